@@ -1,0 +1,219 @@
+//! The one transaction in which a statement's changes become visible.
+//!
+//! Writers work from a snapshot and take the write lock only here, so each checks that what it
+//! relied on still holds. Appends rely on the table's definition alone, and so never conflict
+//! with each other. A write that read its own target also relies on the partitions it could see.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use tamis_model::partition::PartitionValues;
+use tamis_model::{Bounds, DataFile, Error, ErrorKind, Result, Table};
+
+use crate::database::{self, Fault};
+use crate::{stored, view};
+
+pub enum Change<'a> {
+    Create {
+        table: &'a Table,
+        if_not_exists: bool,
+    },
+    /// Gives an existing table this definition. Its files stay as they are.
+    Alter(&'a Table),
+    Drop(&'a str),
+    Write(Write<'a>),
+}
+
+pub struct Write<'a> {
+    pub table: &'a Table,
+    /// Whether the new files replace those of their partitions, or join them.
+    pub overwrite: bool,
+    pub partitions: Vec<NewPartition>,
+    /// Says whether the statement would have read any of these partitions of its own target.
+    pub would_read: &'a dyn Fn(&[PartitionValues]) -> bool,
+}
+
+pub struct NewPartition {
+    pub values: PartitionValues,
+    pub files: Vec<NewFile>,
+}
+
+pub struct NewFile {
+    pub file: DataFile,
+    /// One for each column.
+    pub bounds: Vec<Option<Bounds>>,
+}
+
+/// `base` is the commit that the statement's snapshot read.
+pub(crate) fn apply(
+    warehouse: &Path,
+    connection: &Connection,
+    base: i64,
+    changes: &[Change],
+) -> Result<(), Fault> {
+    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    let number = database::latest_commit(connection)? + 1;
+    let commit = Commit { connection, base, number };
+    for change in changes {
+        match change {
+            Change::Create { table, if_not_exists } => match commit.find(&table.name)? {
+                None => commit.create(warehouse, table)?,
+                Some(_) if *if_not_exists => return Ok(()),
+                Some(_) => return Err(conflict(&table.name, "was created")),
+            },
+            Change::Alter(table) => commit.alter(table)?,
+            Change::Drop(name) => commit.drop_table(name)?,
+            Change::Write(write) => commit.write(write)?,
+        }
+    }
+    connection.execute("UPDATE clock SET commit_number = ?1", [number])?;
+    Ok(transaction.commit()?)
+}
+
+fn conflict(table: &str, what: &str) -> Fault {
+    Fault::Known(Error::new(
+        ErrorKind::Conflict,
+        format!(
+            "conflict: table {table} {what} by another statement meanwhile; nothing was written, so run this one again"
+        ),
+    ))
+}
+
+struct Commit<'a> {
+    connection: &'a Connection,
+    base: i64,
+    number: i64,
+}
+
+impl Commit<'_> {
+    fn execute(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<(), Fault> {
+        self.connection.prepare_cached(sql)?.execute(parameters)?;
+        Ok(())
+    }
+
+    fn rows<T: rusqlite::types::FromSql>(
+        &self,
+        sql: &str,
+        parameters: impl rusqlite::Params,
+    ) -> Result<Vec<T>, Fault> {
+        let mut query = self.connection.prepare_cached(sql)?;
+        Ok(query.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?)
+    }
+
+    fn id(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<i64, Fault> {
+        Ok(self.connection.prepare_cached(sql)?.query_row(parameters, |row| row.get(0))?)
+    }
+
+    fn find(&self, name: &str) -> Result<Option<i64>, Fault> {
+        Ok(self.rows("SELECT id FROM tables WHERE name = ?1", [name])?.pop())
+    }
+
+    /// The id of a table that is still as the snapshot saw it, or that this commit defined.
+    fn unchanged(&self, name: &str) -> Result<i64, Fault> {
+        let sql = "SELECT id FROM tables WHERE name = ?1 AND (defined_at <= ?2 OR defined_at = ?3)";
+        let id = self.rows(sql, (name, self.base, self.number))?.pop();
+        id.ok_or_else(|| conflict(name, "was dropped or altered"))
+    }
+
+    fn create(&self, warehouse: &Path, table: &Table) -> Result<(), Fault> {
+        view::check_vacant(warehouse, self.connection, &table.name)?;
+        self.execute(
+            "INSERT INTO tables (name, definition, defined_at) VALUES (?1, ?2, ?3)",
+            (&table.name, stored::write_table(table)?, self.number),
+        )
+    }
+
+    fn alter(&self, table: &Table) -> Result<(), Fault> {
+        self.execute(
+            "UPDATE tables SET definition = ?2, defined_at = ?3 WHERE id = ?1",
+            (self.unchanged(&table.name)?, stored::write_table(table)?, self.number),
+        )
+    }
+
+    fn drop_table(&self, name: &str) -> Result<(), Fault> {
+        let id = self.unchanged(name)?;
+        for partition in self.rows("SELECT id FROM partitions WHERE table_id = ?1", [id])? {
+            self.retire_files(partition)?;
+            self.mark_stale(name, partition)?;
+        }
+        self.execute("DELETE FROM tables WHERE id = ?1", [id])
+    }
+
+    fn write(&self, write: &Write) -> Result<(), Fault> {
+        let name = &write.table.name;
+        let table = self.unchanged(name)?;
+        if self.number > self.base + 1 {
+            let sql = "SELECT part_values FROM partitions WHERE table_id = ?1 AND changed_at > ?2";
+            let changed = self.rows::<String>(sql, (table, self.base))?;
+            let changed =
+                changed.iter().map(|json| serde_json::from_str(json).map(PartitionValues));
+            let changed: Vec<_> = changed.collect::<Result<_, _>>()?;
+            if !changed.is_empty() && (write.would_read)(&changed) {
+                return Err(conflict(name, "had rows that this statement reads changed"));
+            }
+        }
+        for NewPartition { values, files } in &write.partitions {
+            let partition = self.id(
+                "INSERT INTO partitions (table_id, name, part_values, changed_at) VALUES (?1, ?2, ?3, ?4)
+                 ON CONFLICT DO UPDATE SET changed_at = ?4 RETURNING id",
+                params![
+                    table,
+                    values.name(&write.table.partition_columns)?,
+                    serde_json::to_string(&values.0)?,
+                    self.number
+                ],
+            )?;
+            if write.overwrite {
+                self.retire_files(partition)?;
+            }
+            self.add_files(partition, files)?;
+            self.mark_stale(name, partition)?;
+        }
+        Ok(())
+    }
+
+    fn add_files(&self, partition: i64, files: &[NewFile]) -> Result<(), Fault> {
+        let taken = self.rows("SELECT name FROM files WHERE partition_id = ?1", [partition])?;
+        let mut taken: HashSet<String> = taken.into_iter().collect();
+        for (ordinal, NewFile { file, bounds }) in (0..).zip(files) {
+            let mut names = (0..).map(|copy| view::file_name(file.bucket.unwrap_or(ordinal), copy));
+            let name = names.find(|name| taken.insert(name.clone()));
+            let layout = self.id(
+                "INSERT INTO layouts (definition) VALUES (?1)
+                 ON CONFLICT DO UPDATE SET definition = ?1 RETURNING id",
+                [stored::write_layout(&file.layout)?],
+            )?;
+            let [rows, bytes, pages] = [file.rows, file.bytes, file.pages].map(u64::cast_signed);
+            let id = self.id(
+                "INSERT INTO files (partition_id, name, path, format, layout_id, bucket, row_count,
+                                    byte_count, page_count)
+                 VALUES (?1, ?2, ?3, 'parquet', ?4, ?5, ?6, ?7, ?8) RETURNING id",
+                params![partition, name, file.path, layout, file.bucket, rows, bytes, pages],
+            )?;
+            for (position, bounds) in (0i64..).zip(bounds) {
+                if let Some(Bounds { min, max }) = bounds {
+                    let sql = "INSERT INTO bounds VALUES (?1, ?2, ?3, ?4)";
+                    self.execute(sql, (id, position, min, max))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn retire_files(&self, partition: i64) -> Result<(), Fault> {
+        self.execute(
+            "INSERT INTO retired_files SELECT path, ?2 FROM files WHERE partition_id = ?1",
+            (partition, self.number),
+        )?;
+        self.execute("DELETE FROM files WHERE partition_id = ?1", [partition])
+    }
+
+    fn mark_stale(&self, table: &str, partition: i64) -> Result<(), Fault> {
+        self.execute(
+            "INSERT INTO stale_directories (table_name, partition_name)
+             SELECT ?1, name FROM partitions WHERE id = ?2",
+            (table, partition),
+        )
+    }
+}

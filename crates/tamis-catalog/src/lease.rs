@@ -1,0 +1,104 @@
+//! A running statement's claim on the warehouse.
+//!
+//! A lease is a file that its statement keeps locked. The operating system drops the lock when
+//! the process ends, however it ends, so a lease that can be locked is dead. The file holds the
+//! number of the commit that the statement reads, and is empty until that is known.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Read, Write};
+use std::path::{Path, PathBuf};
+
+use tamis_model::{Error, Result};
+
+use crate::STORE;
+
+#[derive(Debug)]
+pub(crate) struct Lease {
+    pub name: String,
+    path: PathBuf,
+    file: File,
+}
+
+/// What the leases other than one's own allow.
+pub(crate) struct Survey {
+    /// The oldest commit that a live statement may be reading.
+    pub oldest_read: i64,
+    /// Leases whose statements are gone, now locked by us.
+    pub dead: Vec<Lease>,
+}
+
+impl Lease {
+    pub fn take(warehouse: &Path) -> Result<Self> {
+        let directory = leases(warehouse);
+        fs::create_dir_all(&directory).map_err(Error::io("create", &directory))?;
+        loop {
+            let name = uuid::Uuid::new_v4().simple().to_string();
+            let path = directory.join(&name);
+            let file = File::create_new(&path).map_err(Error::io("create", &path))?;
+            file.lock().map_err(Error::io("lock", &path))?;
+            // Before it was locked, a clean-up may have taken it for dead and removed it.
+            if path.exists() {
+                return Ok(Self { name, path, file });
+            }
+        }
+    }
+
+    pub fn record(&mut self, commit: i64) -> Result<()> {
+        let text = commit.to_string();
+        self.file.write_all(text.as_bytes()).map_err(Error::io("write", &self.path))
+    }
+
+    /// The directory of the files written under this lease, relative to the warehouse.
+    pub fn data_directory(&self) -> String {
+        format!("{STORE}/data/{}", self.name)
+    }
+
+    /// Removes the lease while it is still locked.
+    pub fn release(&self) -> Result<()> {
+        remove_file(&self.path)
+    }
+
+    pub fn survey(&self, warehouse: &Path) -> Result<Survey> {
+        let directory = leases(warehouse);
+        let (mut oldest_read, mut dead) = (i64::MAX, Vec::new());
+        for name in names_in(&directory)?.into_iter().filter(|name| *name != self.name) {
+            let path = directory.join(&name);
+            let mut file = match File::open(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                opened => opened.map_err(Error::io("open", &path))?,
+            };
+            match file.try_lock() {
+                Ok(()) => dead.push(Self { name, path, file }),
+                Err(TryLockError::WouldBlock) => {
+                    let mut commit = String::new();
+                    file.read_to_string(&mut commit).map_err(Error::io("read", &path))?;
+                    oldest_read = oldest_read.min(commit.parse().unwrap_or(0));
+                }
+                Err(TryLockError::Error(error)) => return Err(Error::io("lock", &path)(error)),
+            }
+        }
+        Ok(Survey { oldest_read, dead })
+    }
+}
+
+fn leases(warehouse: &Path) -> PathBuf {
+    warehouse.join(STORE).join("leases")
+}
+
+/// A directory that does not exist is empty.
+pub(crate) fn names_in(directory: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(Error::io("list", directory))?,
+    };
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    names.collect::<Result<_, _>>().map_err(Error::io("list", directory))
+}
+
+/// A file that is already gone counts as removed.
+pub(crate) fn remove_file(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(Error::io("remove", path)),
+    }
+}

@@ -1,0 +1,65 @@
+-- Format version 1. `stored.rs` defines the JSON.
+
+-- One row: the number of the latest commit.
+CREATE TABLE clock (commit_number INTEGER NOT NULL) STRICT;
+INSERT INTO clock VALUES (0);
+
+-- Ids are never reused, so that a writer can tell its table from a new one of the same name.
+CREATE TABLE tables (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    name       TEXT NOT NULL UNIQUE,
+    definition TEXT NOT NULL,
+    defined_at INTEGER NOT NULL
+) STRICT;
+
+-- A table with no partition columns has at most one partition, whose name is empty.
+CREATE TABLE partitions (
+    id          INTEGER PRIMARY KEY,
+    table_id    INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+    name        TEXT NOT NULL,
+    part_values TEXT NOT NULL,
+    changed_at  INTEGER NOT NULL,
+    UNIQUE (table_id, name)
+) STRICT;
+
+CREATE TABLE layouts (
+    id         INTEGER PRIMARY KEY,
+    definition TEXT NOT NULL UNIQUE
+) STRICT;
+
+-- `path` is relative to the warehouse. `name` is the file's name in the view.
+CREATE TABLE files (
+    id           INTEGER PRIMARY KEY AUTOINCREMENT,
+    partition_id INTEGER NOT NULL REFERENCES partitions ON DELETE CASCADE,
+    name         TEXT NOT NULL,
+    path         TEXT NOT NULL UNIQUE,
+    format       TEXT NOT NULL,
+    layout_id    INTEGER NOT NULL REFERENCES layouts,
+    bucket       INTEGER,
+    row_count    INTEGER NOT NULL,
+    byte_count   INTEGER NOT NULL,
+    page_count   INTEGER NOT NULL,
+    UNIQUE (partition_id, name)
+) STRICT;
+
+-- A column with no row here has unknown bounds in that file.
+CREATE TABLE bounds (
+    file_id  INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
+    position INTEGER NOT NULL,
+    min      TEXT NOT NULL,
+    max      TEXT NOT NULL,
+    PRIMARY KEY (file_id, position)
+) STRICT, WITHOUT ROWID;
+
+-- Files that left their table, and that an older snapshot may still be reading.
+CREATE TABLE retired_files (
+    path       TEXT PRIMARY KEY,
+    retired_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Directories of the view that a commit changed, until they have been brought up to date.
+CREATE TABLE stale_directories (
+    id             INTEGER PRIMARY KEY AUTOINCREMENT,
+    table_name     TEXT NOT NULL,
+    partition_name TEXT NOT NULL
+) STRICT;

@@ -1,0 +1,111 @@
+//! The Hive-style directories that other engines read.
+//!
+//! They hold hard links to the current files, and nothing else: DuckDB reads hidden names too.
+//! A commit records which directories it made stale, in its own transaction, and [`refresh`]
+//! works through that list. So the next write finishes whatever a crash left undone. The view
+//! is not atomic for outside readers.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use rusqlite::Connection;
+use tamis_model::{Error, Result};
+
+use crate::database::{self, Fault};
+use crate::lease::{names_in, remove_file};
+
+/// Hive's name for the `copy`-th file of a bucket, counting from 0.
+pub(crate) fn file_name(number: u32, copy: u32) -> String {
+    match copy {
+        0 => format!("{number:06}_0.parquet"),
+        _ => format!("{number:06}_0_copy_{copy}.parquet"),
+    }
+}
+
+/// Only files named as we name them are ever removed.
+fn is_ours(name: &str) -> bool {
+    let Some(stem) = name.strip_suffix(".parquet") else {
+        return false;
+    };
+    let numbers = stem.split_once("_0_copy_").or_else(|| Some((stem.strip_suffix("_0")?, "0")));
+    let parsed =
+        numbers.and_then(|(number, copy)| Some((number.parse().ok()?, copy.parse().ok()?)));
+    parsed.is_some_and(|(number, copy)| file_name(number, copy) == name)
+}
+
+/// Refuses to make a table where somebody else's files are.
+pub(crate) fn check_vacant(
+    warehouse: &Path,
+    connection: &Connection,
+    table: &str,
+) -> Result<(), Fault> {
+    let directory = warehouse.join(table);
+    let mut stale = connection.prepare("SELECT 1 FROM stale_directories WHERE table_name = ?1")?;
+    if stale.exists([table])? || names_in(&directory)?.is_empty() {
+        return Ok(());
+    }
+    Err(Fault::Known(Error::invalid(format!(
+        "cannot create table {table}: {} holds files that are not this warehouse's; move them, \
+         or choose another name",
+        directory.display()
+    ))))
+}
+
+pub(crate) fn refresh(warehouse: &Path, connection: &Connection) -> Result<(), Fault> {
+    let _alone = database::lock(warehouse)?;
+    let stale: Vec<(i64, String, String)> = connection
+        .prepare("SELECT id, table_name, partition_name FROM stale_directories ORDER BY id")?
+        .query_map([], |row| row.try_into())?
+        .collect::<Result<_, _>>()?;
+    let Some((last, ..)) = stale.last() else {
+        return Ok(());
+    };
+    let mut current = connection.prepare(
+        "SELECT f.name, f.path FROM tables t
+         JOIN partitions p ON p.table_id = t.id JOIN files f ON f.partition_id = p.id
+         WHERE t.name = ?1 AND p.name = ?2",
+    )?;
+    let directories: BTreeSet<_> = stale.iter().map(|(_, table, part)| (table, part)).collect();
+    for (table, partition) in directories {
+        let files = current.query_map([table, partition], |row| row.try_into())?;
+        let directory = Path::new(table).join(partition);
+        link(warehouse, &directory, files.collect::<Result<_, _>>()?)?;
+    }
+    connection.execute("DELETE FROM stale_directories WHERE id <= ?1", [last])?;
+    Ok(())
+}
+
+/// Makes `relative` hold exactly `files`, a map from name to path in the store.
+fn link(warehouse: &Path, relative: &Path, mut files: HashMap<String, String>) -> Result<()> {
+    let directory = warehouse.join(relative);
+    let is_empty = files.is_empty();
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    for name in names_in(&directory)?.into_iter().filter(|name| is_ours(name)) {
+        let shown = directory.join(&name);
+        let wanted = files.get(&name).and_then(|path| identity(&warehouse.join(path)));
+        if wanted.is_some() && wanted == identity(&shown) {
+            files.remove(&name);
+        } else {
+            remove_file(&shown)?;
+        }
+    }
+    if is_empty {
+        // Each of these fails, rightly, while it has something in it.
+        for level in relative.ancestors().filter(|level| *level != Path::new("")) {
+            let _ = fs::remove_dir(warehouse.join(level));
+        }
+        return Ok(());
+    }
+    fs::create_dir_all(&directory).map_err(Error::io("create", &directory))?;
+    for (name, path) in files {
+        let (stored, shown) = (warehouse.join(path), directory.join(name));
+        // If a later commit has already replaced this file, its own refresh is waiting its turn.
+        match fs::hard_link(&stored, &shown) {
+            Err(_) if !stored.exists() => {}
+            linked => linked.map_err(Error::io("link", &shown))?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::output::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  tamis demo
+  tamis -e \"SELECT count(*) FROM 'trades.csv'\"
+  tamis -w /data/warehouse -f daily.sql --hivevar bizdate=20240818 --job-log jobs.jsonl
+
+With no -e or -f, tamis runs the script on stdin, or opens a shell on a terminal.";
+
+/// A SQL warehouse engine in which a join costs what its keys cost.
+#[derive(Debug, Parser)]
+#[command(name = "tamis", version, after_help = EXAMPLES)]
+pub struct Flags {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
+    /// The warehouse's directory. It is made on first write
+    #[arg(short, long, value_name = "DIR", env = "TAMIS_WAREHOUSE", default_value = "warehouse")]
+    pub warehouse: PathBuf,
+
+    /// Run these statements. May be repeated, and mixed with -f
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    execute: Vec<String>,
+
+    /// Run the statements in this file
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+
+    /// How to print rows [default: table on a terminal, tsv in a pipe]
+    #[arg(long)]
+    pub format: Option<Format>,
+
+    /// Change a setting, as SET does
+    #[arg(long, visible_alias = "hiveconf", value_name = "KEY=VALUE", value_parser = pair)]
+    pub set: Vec<(String, String)>,
+
+    /// Give ${NAME} a value
+    #[arg(short = 'd', long, alias = "define", value_name = "NAME=VALUE", value_parser = pair)]
+    pub hivevar: Vec<(String, String)>,
+
+    /// Append a line of JSON to this file for each statement
+    #[arg(long, value_name = "FILE")]
+    pub job_log: Option<PathBuf>,
+
+    /// How many threads to use [default: one for each core]
+    #[arg(long, value_name = "N", global = true)]
+    threads: Option<NonZeroUsize>,
+
+    /// How much memory to use, such as 512MiB or 4G [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = size, global = true)]
+    memory_limit: Option<u64>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Make a billing history, and look up a day's trades in it with and without a filter
+    Demo {
+        /// Rows of history
+        #[arg(long, value_name = "N", default_value_t = 5_000_000)]
+        #[arg(value_parser = clap::value_parser!(u64).range(1_000..=1_000_000_000))]
+        rows: u64,
+    },
+}
+
+pub enum Script {
+    Inline(String),
+    File(PathBuf),
+    Stdin,
+}
+
+impl Flags {
+    /// The flags, and the scripts in the order given. Exits with status 2 if they are wrong.
+    pub fn read() -> (Self, Vec<Script>) {
+        let matches = Self::command().get_matches();
+        let flags = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let places = |name| matches.indices_of(name).into_iter().flatten();
+        let inline = places("execute").zip(flags.execute.iter().cloned().map(Script::Inline));
+        let files = places("file").zip(flags.file.iter().cloned().map(Script::File));
+        let mut scripts: Vec<_> = inline.chain(files).collect();
+        scripts.sort_by_key(|(place, _)| *place);
+
+        let given = |name: &&str| {
+            matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine)
+        };
+        let for_scripts = ["warehouse", "execute", "file", "format", "set", "hivevar", "job_log"];
+        if let Some(name) = for_scripts.into_iter().find(given).filter(|_| flags.command.is_some())
+        {
+            let message = format!("--{} does not apply to demo", name.replace('_', "-"));
+            Self::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
+        }
+        (flags, scripts.into_iter().map(|(_, script)| script).collect())
+    }
+
+    pub fn options(&self) -> tamis::Options {
+        let mut options = tamis::Options::default();
+        (options.threads, options.memory_limit) = (self.threads, self.memory_limit);
+        options
+    }
+}
+
+impl Script {
+    pub fn read(&self) -> Result<String, String> {
+        match self {
+            Self::Inline(text) => Ok(text.clone()),
+            Self::File(path) => std::fs::read_to_string(path)
+                .map_err(|cause| format!("cannot read {}: {cause}", path.display())),
+            Self::Stdin => std::io::read_to_string(std::io::stdin())
+                .map_err(|cause| format!("cannot read stdin: {cause}")),
+        }
+    }
+
+    /// How an error says which statement it is about.
+    pub fn place(&self, text: &str, statement: &tamis::Statement) -> String {
+        match self {
+            Self::File(path) => format!("{}:{}: ", path.display(), statement.line()),
+            _ if text.trim().contains('\n') => format!("line {}: ", statement.line()),
+            _ => String::new(),
+        }
+    }
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) =
+        text.split_once('=').ok_or("it needs an = between the name and the value")?;
+    Ok((key.trim().into(), value.into()))
+}
+
+/// Units are powers of 1024, however they are spelt, as they are for Java and Spark.
+fn size(text: &str) -> Result<u64, &'static str> {
+    let wrong = "it must be a number and a unit, such as 512MiB or 4G";
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let power = match text[number.len()..].to_lowercase().as_str() {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 1,
+        "m" | "mb" | "mib" => 2,
+        "g" | "gb" | "gib" => 3,
+        "t" | "tb" | "tib" => 4,
+        _ => return Err(wrong),
+    };
+    Ok((number.trim().parse::<f64>().map_err(|_| wrong)? * 1024f64.powi(power)) as u64)
+}

@@ -1,0 +1,81 @@
+//! The `tamis` command. Rows go to stdout, and everything else to stderr.
+
+mod demo;
+mod flags;
+mod output;
+mod progress;
+mod runner;
+mod shell;
+mod stop;
+mod summary;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use flags::{Command, Flags, Script};
+use runner::Runner;
+use stop::Stop;
+
+// A scan allocates a buffer for every page, and the system's allocator returns each to the kernel.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// What a shell reports for a command that a closed pipe ended.
+const CLOSED_PIPE: u8 = 141;
+
+fn main() -> ExitCode {
+    // A panic on a worker thread comes back as an error that says what was being done.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::thread::current().name() == Some("main")
+            || std::env::var_os("RUST_BACKTRACE").is_some()
+        {
+            report(panic);
+        }
+    }));
+
+    let (flags, scripts) = Flags::read();
+    match run(&flags, scripts) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Stop::ClosedPipe) => ExitCode::from(CLOSED_PIPE),
+        Err(Stop::Failed(message)) => {
+            output::say(&format!("error: {message}"));
+            ExitCode::FAILURE
+        }
+        Err(Stop::WrongFlag(message)) => {
+            output::say(&format!("error: {message}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(flags: &Flags, mut scripts: Vec<Script>) -> Result<(), Stop> {
+    if let Some(Command::Demo { rows }) = flags.command {
+        return demo::run(rows, flags.options());
+    }
+    let mut runner = Runner::new(flags)?;
+    if scripts.is_empty() && std::io::stdin().is_terminal() {
+        return shell::run(&mut runner);
+    }
+    if scripts.is_empty() {
+        scripts.push(Script::Stdin);
+    }
+    // Every script is read first, so that a wrong path does not leave a job half done.
+    let texts =
+        scripts.iter().map(Script::read).collect::<Result<Vec<_>, _>>().map_err(Stop::Failed)?;
+    let statements = scripts.iter().zip(&texts).flat_map(|(script, text)| {
+        tamis::split(text)
+            .into_iter()
+            .map(move |statement| (script.place(text, &statement), statement))
+    });
+    let mut statements = statements.peekable();
+    while let Some((place, statement)) = statements.next() {
+        match runner.run(&statement) {
+            Err(Stop::Failed(message)) => return Err(Stop::Failed(format!("{place}{message}"))),
+            // The reader has what it wanted, and nothing is left undone.
+            Err(Stop::ClosedPipe) if statements.peek().is_none() => {}
+            outcome => outcome?,
+        }
+    }
+    Ok(())
+}

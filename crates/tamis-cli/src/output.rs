@@ -1,0 +1,189 @@
+//! Prints results.
+
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
+
+use comfy_table::{Cell, CellAlignment, ContentArrangement, Table, presets};
+use tamis::Rows;
+use tamis::arrow::array::{Array, RecordBatch};
+use tamis::arrow::datatypes::{DataType, Schema};
+use tamis::arrow::error::ArrowError;
+use tamis::arrow::ipc::writer::StreamWriter;
+
+use crate::stop::Stop;
+
+/// A table is laid out whole, so on a terminal it stops here.
+const TERMINAL_ROWS: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    /// As `hive -e` prints: no header, and NULL
+    Tsv,
+    /// With a header. NULL is an empty field, and the empty string is ""
+    Csv,
+    /// An array of objects
+    Json,
+    /// An object on each line
+    Jsonl,
+    /// An Arrow IPC stream
+    Arrow,
+}
+
+/// Prints a line on stderr. Messages quote data, which must not drive the terminal.
+pub fn say(text: &str) {
+    let lines: Vec<_> = text.lines().map(visible).collect();
+    let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
+}
+
+fn visible(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    text.chars().map(shown).collect::<String>().into()
+}
+
+pub fn print(
+    format: Format,
+    schema: &Schema,
+    rows: Rows,
+    out: &mut impl Write,
+) -> Result<(), Stop> {
+    match format {
+        Format::Table => table(schema, rows, out),
+        Format::Tsv => each_row(rows, |cells| {
+            delimited(cells, b'\t', out, |cell, out| {
+                out.write_all(cell.unwrap_or("NULL").as_bytes())
+            })
+        }),
+        Format::Csv => {
+            let names: Vec<_> =
+                schema.fields().iter().map(|field| Some(field.name().as_str())).collect();
+            delimited(&names, b',', out, csv_field)?;
+            each_row(rows, |cells| delimited(cells, b',', out, csv_field))
+        }
+        Format::Jsonl => {
+            each_row(rows, |cells| json_object(schema, cells, out).and_then(|()| writeln!(out)))
+        }
+        Format::Json => {
+            let mut before = "[";
+            each_row(rows, |cells| {
+                write!(out, "{}", std::mem::replace(&mut before, ",\n "))?;
+                json_object(schema, cells, out)
+            })?;
+            Ok(writeln!(out, "{}]", if before == "[" { "[" } else { "" })?)
+        }
+        Format::Arrow => {
+            let failed = |error| match error {
+                ArrowError::IoError(_, cause) => Stop::from(cause),
+                other => Stop::Failed(other.to_string()),
+            };
+            let mut stream = StreamWriter::try_new(out, schema).map_err(failed)?;
+            for batch in rows {
+                stream.write(&batch?).map_err(failed)?;
+            }
+            stream.finish().map_err(failed)
+        }
+    }
+}
+
+fn each_row(
+    batches: impl Iterator<Item = tamis::Result<RecordBatch>>,
+    mut write: impl FnMut(&[Option<&str>]) -> io::Result<()>,
+) -> Result<(), Stop> {
+    for batch in batches {
+        let batch = batch?;
+        let columns = batch.columns().iter().map(|column| tamis::to_text(column));
+        let columns = columns.collect::<Result<Vec<_>, _>>()?;
+        let mut cells = Vec::with_capacity(columns.len());
+        for row in 0..batch.num_rows() {
+            cells.clear();
+            cells.extend(
+                columns.iter().map(|column| column.is_valid(row).then(|| column.value(row))),
+            );
+            write(&cells)?;
+        }
+    }
+    Ok(())
+}
+
+fn delimited<W: Write>(
+    cells: &[Option<&str>],
+    separator: u8,
+    out: &mut W,
+    field: impl Fn(Option<&str>, &mut W) -> io::Result<()>,
+) -> io::Result<()> {
+    for (at, cell) in cells.iter().enumerate() {
+        if at > 0 {
+            out.write_all(&[separator])?;
+        }
+        field(*cell, out)?;
+    }
+    out.write_all(b"\n")
+}
+
+/// The csv crate cannot write NULL and the empty string differently.
+fn csv_field(cell: Option<&str>, out: &mut impl Write) -> io::Result<()> {
+    match cell {
+        Some(text) if text.is_empty() || text.contains([',', '"', '\n', '\r']) => {
+            write!(out, "\"{}\"", text.replace('"', "\"\""))
+        }
+        _ => out.write_all(cell.unwrap_or_default().as_bytes()),
+    }
+}
+
+/// Numbers keep all their digits. JSON has no NaN or infinity, so those are strings.
+fn json_object(schema: &Schema, cells: &[Option<&str>], out: &mut impl Write) -> io::Result<()> {
+    for (at, (field, cell)) in schema.fields().iter().zip(cells).enumerate() {
+        write!(out, "{}", if at == 0 { "{" } else { "," })?;
+        serde_json::to_writer(&mut *out, field.name())?;
+        let is_number = |text: &str| {
+            field.data_type().is_numeric() && text.ends_with(|c: char| c.is_ascii_digit())
+        };
+        match cell {
+            Some(text) if is_number(text) || *field.data_type() == DataType::Boolean => {
+                write!(out, ":{text}")?
+            }
+            _ => write!(out, ":{}", serde_json::to_string(cell)?)?,
+        }
+    }
+    write!(out, "}}")
+}
+
+pub fn new_table() -> Table {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::UTF8_FULL_CONDENSED)
+        .set_content_arrangement(ContentArrangement::Dynamic);
+    table
+}
+
+fn table(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Stop> {
+    let most = if io::stdout().is_terminal() { TERMINAL_ROWS } else { usize::MAX };
+    let mut table = new_table();
+    table.set_header(schema.fields().iter().map(|field| visible(field.name())));
+    let mut count = 0;
+    let shown = rows.map(|batch| {
+        let batch = batch?;
+        let room = most.saturating_sub(count).min(batch.num_rows());
+        count += batch.num_rows();
+        Ok(batch.slice(0, room))
+    });
+    each_row(shown, |cells| {
+        table.add_row(cells.iter().zip(schema.fields()).map(|(cell, field)| {
+            let side = if field.data_type().is_numeric() {
+                CellAlignment::Right
+            } else {
+                CellAlignment::Left
+            };
+            Cell::new(visible(cell.unwrap_or("NULL"))).set_alignment(side)
+        }));
+        Ok(())
+    })?;
+    writeln!(out, "{table}")?;
+    if count > most {
+        writeln!(out, "{} more rows are not shown; --format tsv prints them all", count - most)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,24 @@
+//! Why the command ends early.
+
+use std::io;
+
+pub enum Stop {
+    Failed(String),
+    WrongFlag(String),
+    ClosedPipe,
+}
+
+impl From<tamis::Error> for Stop {
+    fn from(error: tamis::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::ClosedPipe,
+            _ => Self::Failed(format!("cannot write the result: {error}")),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The conversions of `tamis_model::convert`, as expressions.
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    expr_fn, lit,
+};
+use tamis_model::{ColumnType, convert};
+
+use crate::external;
+
+/// Hive's CAST: a bad value gives NULL.
+pub fn cast(expr: Expr, to: ColumnType) -> Result<Expr> {
+    Conversion::new(format!("as_{to}"), Kind::Cast(to)).apply(expr)
+}
+
+/// A bad value is an error, which names `place`.
+pub fn fit(expr: Expr, to: ColumnType, place: String) -> Result<Expr> {
+    Conversion::new(format!("fit_{to}"), Kind::Fit(to, place)).apply(expr)
+}
+
+/// Text as a number that compares exactly with numbers of these digits.
+pub(crate) fn comparable(text: Expr, whole: u8, scale: u8) -> Result<Expr> {
+    Conversion::new(format!("as_number({whole},{scale})"), Kind::Comparable(whole, scale))
+        .apply(text)
+}
+
+/// The function that gives equal floats equal bits.
+pub fn canonical() -> ScalarUDF {
+    Conversion::new("canonical".into(), Kind::Canonical).into()
+}
+
+/// The type that a CAST names, which says more than its Arrow type: VARCHAR(8), say.
+pub fn cast_type(expr: &Expr) -> Option<ColumnType> {
+    match conversion(expr)?.0.kind {
+        Kind::Cast(to) => Some(to),
+        _ => None,
+    }
+}
+
+/// The operand of a cast or other conversion. Each gives NULL for NULL.
+pub fn converted(expr: &Expr) -> Option<&Expr> {
+    conversion(expr).map(|(_, operand)| operand)
+}
+
+fn conversion(expr: &Expr) -> Option<(&Conversion, &Expr)> {
+    let Expr::ScalarFunction(call) = expr else {
+        return None;
+    };
+    Some((call.func.inner().downcast_ref()?, call.args.first()?))
+}
+
+/// The column type of an expression's result. DataFusion counts in unsigned integers, as in
+/// `row_number()`, and those are BIGINT here.
+pub fn computed_type(data_type: &DataType) -> Option<ColumnType> {
+    match data_type {
+        DataType::UInt64 => Some(ColumnType::BigInt),
+        other => ColumnType::holding(other),
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Conversion {
+    name: String,
+    kind: Kind,
+    signature: Signature,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Kind {
+    Cast(ColumnType),
+    Fit(ColumnType, String),
+    Comparable(u8, u8),
+    Canonical,
+}
+
+impl Conversion {
+    fn new(name: String, kind: Kind) -> Self {
+        let signature = Signature::any(1, Volatility::Immutable);
+        Self { name, kind, signature }
+    }
+
+    /// A literal is converted at once, because some functions need to see one when planned.
+    fn apply(self, expr: Expr) -> Result<Expr> {
+        match expr {
+            Expr::Literal(value, _) => Ok(lit(self.convert_one(&value)?)),
+            other => Ok(ScalarUDF::from(self).call(vec![other])),
+        }
+    }
+
+    fn convert_one(&self, value: &ScalarValue) -> Result<ScalarValue> {
+        ScalarValue::try_from_array(&self.convert(&value.to_array()?)?, 0)
+    }
+
+    fn convert(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        let converted = match &self.kind {
+            Kind::Cast(to) => convert::cast(array, *to),
+            Kind::Fit(to, place) => convert::fit(array, *to, place),
+            Kind::Comparable(whole, scale) => convert::cast(array, ColumnType::String)
+                .and_then(|texts| convert::comparable(texts.as_string_view(), *whole, *scale)),
+            Kind::Canonical => Ok(convert::canonical(array)),
+        };
+        converted.map_err(external)
+    }
+}
+
+impl ScalarUDFImpl for Conversion {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        let from = arguments.first().unwrap_or(&DataType::Null);
+        let checked = match &self.kind {
+            Kind::Cast(to) => convert::check(from, *to).map(|()| to.arrow()),
+            Kind::Fit(to, place) => {
+                convert::check(from, *to).map(|()| to.arrow()).map_err(|e| e.within(place))
+            }
+            Kind::Comparable(whole, scale) => Ok(convert::comparable_type(*whole, *scale)),
+            Kind::Canonical => Ok(from.clone()),
+        };
+        checked.map_err(external)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        match datafusion::common::utils::take_function_args(self.name(), call.args)? {
+            [ColumnarValue::Array(array)] => self.convert(&array).map(ColumnarValue::Array),
+            [ColumnarValue::Scalar(value)] => self.convert_one(&value).map(ColumnarValue::Scalar),
+        }
+    }
+
+    /// A cast that can lose nothing becomes DataFusion's own, which filters can see through.
+    fn simplify(
+        &self,
+        mut arguments: Vec<Expr>,
+        context: &SimplifyContext,
+    ) -> Result<ExprSimplifyResult> {
+        if let (Kind::Cast(to), [argument]) = (&self.kind, arguments.as_mut_slice())
+            && (to.arrow().is_numeric() || *to == ColumnType::String)
+            && convert::is_widening(&context.get_data_type(argument)?, &to.arrow())
+        {
+            let widened = expr_fn::cast(std::mem::take(argument), to.arrow());
+            return Ok(ExprSimplifyResult::Simplified(widened));
+        }
+        Ok(ExprSimplifyResult::Original(arguments))
+    }
+}

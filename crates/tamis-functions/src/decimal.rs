@@ -1,0 +1,100 @@
+//! Decimal arithmetic with Hive's result types. Halves round away from zero.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, ArrowNativeTypeOp, AsArray, Datum, Decimal128Array};
+use arrow::compute::try_binary;
+use arrow::datatypes::{Decimal128Type, DecimalType, i256};
+use arrow::error::ArrowError;
+use datafusion::logical_expr::Operator;
+use tamis_model::ColumnType;
+
+/// `None` unless both operands are decimals.
+pub(crate) fn result_type(left: ColumnType, op: Operator, right: ColumnType) -> Option<ColumnType> {
+    let (ColumnType::Decimal(p1, s1), ColumnType::Decimal(p2, s2)) = (left, right) else {
+        return None;
+    };
+    let (w1, w2) = (p1 - s1, p2 - s2);
+    let (whole, scale) = match op {
+        Operator::Multiply => (w1 + w2 + 1, s1 + s2),
+        Operator::Divide => (w1 + s2, (s1 + p2 + 1).max(6)),
+        Operator::Modulo => (w1.min(w2), s1.max(s2)),
+        _ => (w1.max(w2) + 1, s1.max(s2)),
+    };
+    // Past 38 digits the fraction gives way, but keeps six.
+    let scale = scale.min(38u8.saturating_sub(whole).max(6));
+    Some(ColumnType::Decimal((whole + scale).clamp(1, 38), scale))
+}
+
+/// A divisor must not be zero.
+pub(crate) fn compute(
+    left: &dyn Datum,
+    op: Operator,
+    right: &dyn Datum,
+    precision: u8,
+    scale: u8,
+) -> Result<ArrayRef, ArrowError> {
+    let ((left, left_is_constant), (right, right_is_constant)) = (left.get(), right.get());
+    let (left, right): (&Decimal128Array, &Decimal128Array) =
+        (left.as_primitive(), right.as_primitive());
+    let (s1, s2) = (left.scale() as u8, right.scale() as u8);
+    // The powers of ten that bring the operands to one scale, and the result down to its own.
+    let exponents = match op {
+        Operator::Multiply => [0, 0, s1 + s2 - scale],
+        Operator::Divide => [(scale + s2).saturating_sub(s1), s1.saturating_sub(scale + s2), 0],
+        _ => [s1.max(s2) - s1, s1.max(s2) - s2, s1.max(s2) - scale],
+    };
+    let narrow =
+        exponents.iter().all(|&n| n <= 38).then(|| exponents.map(|n| 10i128.pow(n.into())));
+    let wide = exponents.map(|n| i256::from_i128(10).wrapping_pow(n.into()));
+    let limit = 10u128.pow(precision.into());
+
+    let one = |a: i128, b: i128| {
+        let result = narrow.and_then(|powers| exact(a, op, b, powers));
+        let result =
+            result.or_else(|| exact(i256::from_i128(a), op, i256::from_i128(b), wide)?.to_i128());
+        result.filter(|result| result.unsigned_abs() < limit).ok_or_else(|| {
+            let text = |value, scale| Decimal128Type::format_decimal(value, 38, scale as i8);
+            ArrowError::ArithmeticOverflow(format!("{} {op} {}", text(a, s1), text(b, s2)))
+        })
+    };
+    let rows = if left_is_constant { right.len() } else { left.len() };
+    let result: Decimal128Array = match (left_is_constant, right_is_constant) {
+        (true, _) if left.is_null(0) => Decimal128Array::new_null(rows),
+        (_, true) if right.is_null(0) => Decimal128Array::new_null(rows),
+        (true, _) => right.try_unary(|b| one(left.value(0), b))?,
+        (_, true) => left.try_unary(|a| one(a, right.value(0)))?,
+        _ => try_binary(left, right, one)?,
+    };
+    Ok(Arc::new(result.with_precision_and_scale(precision, scale as i8)?))
+}
+
+/// `None` if a step overflows `N`.
+#[inline(always)]
+fn exact<N: ArrowNativeTypeOp>(a: N, op: Operator, b: N, [up_a, up_b, down]: [N; 3]) -> Option<N> {
+    let raise = |value: N, power: N| {
+        if power == N::ONE { Some(value) } else { value.mul_checked(power).ok() }
+    };
+    let (a, b) = (raise(a, up_a)?, raise(b, up_b)?);
+    let result = match op {
+        Operator::Plus => a.add_checked(b),
+        Operator::Minus => a.sub_checked(b),
+        Operator::Multiply => a.mul_checked(b),
+        Operator::Modulo => a.mod_checked(b),
+        _ => return divide_rounding(a, b),
+    };
+    if down == N::ONE { result.ok() } else { divide_rounding(result.ok()?, down) }
+}
+
+fn divide_rounding<N: ArrowNativeTypeOp>(a: N, b: N) -> Option<N> {
+    let size = |value: N| if value.is_lt(N::ZERO) { value.neg_wrapping() } else { value };
+    let quotient = a.div_checked(b).ok()?;
+    let rest = size(a.sub_wrapping(quotient.mul_wrapping(b)));
+    if rest.is_lt(size(b).sub_wrapping(rest)) {
+        Some(quotient)
+    } else if a.is_lt(N::ZERO) == b.is_lt(N::ZERO) {
+        quotient.add_checked(N::ONE).ok()
+    } else {
+        quotient.sub_checked(N::ONE).ok()
+    }
+}

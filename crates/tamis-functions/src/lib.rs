@@ -1,0 +1,24 @@
+//! Hive's and MaxCompute's meaning for casts, arithmetic, comparisons and functions, where it is
+//! not DataFusion's.
+//!
+//! This crate knows nothing of tables. It is internal; the `tamis` crate is the API.
+
+mod arithmetic;
+mod comparison;
+mod conversion;
+mod decimal;
+mod registry;
+mod sum;
+
+pub use arithmetic::arithmetic;
+pub use comparison::Comparisons;
+pub use conversion::{canonical, cast, cast_type, computed_type, converted, fit};
+pub use registry::{Functions, functions};
+pub use sum::CheckedSums;
+
+use datafusion::error::DataFusionError;
+
+/// Carries one of our errors through DataFusion, to be unwrapped on the other side.
+pub fn external(error: tamis_model::Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
+}

@@ -1,0 +1,68 @@
+//! The functions that SQL can call, by name.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::execution::SessionStateDefaults as Defaults;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+use datafusion_spark::function as spark;
+
+pub struct Functions {
+    pub scalar: HashMap<String, Arc<ScalarUDF>>,
+    pub aggregate: HashMap<String, Arc<AggregateUDF>>,
+    pub window: HashMap<String, Arc<WindowUDF>>,
+}
+
+/// DataFusion has these names for something other than what Hive means by them. An error is
+/// better than that answer.
+const OTHER_MEANING: [&str; 10] = [
+    "date_format",
+    "decode",
+    "encode",
+    "from_unixtime",
+    "log",
+    "regexp_replace",
+    "to_char",
+    "to_date",
+    "translate",
+    "trunc",
+];
+
+pub fn functions() -> &'static Functions {
+    static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
+        // These come last, to replace DataFusion's.
+        let as_in_hive = [
+            spark::conditional::r#if(),
+            spark::math::hex(),
+            spark::math::pmod(),
+            spark::math::unhex(),
+            spark::string::concat(),
+            spark::string::substring(),
+        ];
+        let scalar = datafusion::functions::all_default_functions().into_iter().chain(as_in_hive);
+        let mut scalar = by_name(scalar, |f| (f.name(), f.aliases()));
+        scalar.retain(|name, _| !OTHER_MEANING.contains(&name.as_str()));
+        Functions {
+            scalar,
+            aggregate: by_name(Defaults::default_aggregate_functions(), |f| {
+                (f.name(), f.aliases())
+            }),
+            window: by_name(Defaults::default_window_functions(), |f| (f.name(), f.aliases())),
+        }
+    });
+    &FUNCTIONS
+}
+
+fn by_name<F>(
+    functions: impl IntoIterator<Item = Arc<F>>,
+    names: impl Fn(&F) -> (&str, &[String]),
+) -> HashMap<String, Arc<F>> {
+    let mut named = HashMap::new();
+    for function in functions {
+        let (name, aliases) = names(&function);
+        for name in aliases.iter().map(String::as_str).chain([name]) {
+            named.insert(name.to_string(), Arc::clone(&function));
+        }
+    }
+    named
+}

@@ -1,0 +1,87 @@
+//! The error that every crate below `tamis` returns.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use arrow::error::ArrowError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, sorted by what the caller does next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The statement, a setting or a value is wrong. Correct it.
+    Invalid,
+    /// A table or file that the statement names does not exist.
+    NotFound,
+    /// The statement asks for something that Tamis does not do.
+    Unsupported,
+    /// Another statement changed the table first. Nothing was written: run it again.
+    Conflict,
+    /// The disk, the memory limit or the operating system refused.
+    Unavailable,
+    /// A file or the catalog is damaged.
+    Corrupt,
+    /// A fault in Tamis.
+    Internal,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { kind, message }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    /// For `map_err`: "cannot `action` `path`: cause".
+    pub fn io<'a>(action: &'a str, path: &'a Path) -> impl Fn(std::io::Error) -> Self + 'a {
+        move |cause| {
+            let kind = match cause.kind() {
+                std::io::ErrorKind::NotFound => ErrorKind::NotFound,
+                _ => ErrorKind::Unavailable,
+            };
+            Self::new(kind, format!("cannot {action} {}: {cause}", path.display()))
+        }
+    }
+
+    /// Says where the error happened.
+    pub fn within(self, place: impl Display) -> Self {
+        Self::new(self.kind, format!("{place}: {}", self.message))
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::internal(error.to_string())
+    }
+}
+
+/// "; did you mean x?" when one of `known` is a near miss for `name`, and otherwise nothing.
+pub fn suggestion<S: AsRef<str>>(name: &str, known: impl IntoIterator<Item = S>) -> String {
+    known
+        .into_iter()
+        .map(|other| (strsim::damerau_levenshtein(name, other.as_ref()), other))
+        .filter(|(distance, _)| *distance <= name.len().div_ceil(3))
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, nearest)| format!("; did you mean {}?", nearest.as_ref()))
+        .unwrap_or_default()
+}

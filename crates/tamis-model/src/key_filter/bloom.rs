@@ -1,0 +1,50 @@
+//! A split-block Bloom filter: a key sets one bit in each word of one block, so that a probe
+//! touches one cache line.
+
+use arrow::buffer::BooleanBuffer;
+
+type Block = [u32; 8];
+
+/// Gives about 1% false positives.
+pub(super) const BITS_PER_KEY: u64 = 11;
+
+pub(super) struct Bloom(Vec<Block>);
+
+impl Bloom {
+    pub fn with_bits(bits: u64) -> Self {
+        Self(vec![[0; 8]; bits.div_ceil(256).clamp(1, u32::MAX.into()) as usize])
+    }
+
+    pub fn insert(&mut self, hashes: &[u64]) {
+        for &hash in hashes {
+            let block = self.block(hash);
+            for (word, bit) in self.0[block].iter_mut().zip(bits(hash)) {
+                *word |= bit;
+            }
+        }
+    }
+
+    pub fn contains(&self, hashes: &[u64]) -> BooleanBuffer {
+        BooleanBuffer::collect_bool(hashes.len(), |row| {
+            let words = self.0[self.block(hashes[row])].iter();
+            words.zip(bits(hashes[row])).fold(0, |missing, (word, bit)| missing | (!word & bit))
+                == 0
+        })
+    }
+
+    fn block(&self, hash: u64) -> usize {
+        (((hash >> 32) * self.0.len() as u64) >> 32) as usize
+    }
+}
+
+fn bits(hash: u64) -> Block {
+    // The block number used the top of this hash, so stir it before taking eight more numbers.
+    let stirred = (hash ^ (hash >> 29)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    std::array::from_fn(|word| 1 << ((stirred >> (59 - 5 * word)) & 31))
+}
+
+impl std::fmt::Debug for Bloom {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "Bloom({} blocks)", self.0.len())
+    }
+}

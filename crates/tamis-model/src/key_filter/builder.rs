@@ -1,0 +1,135 @@
+//! Makes the best filter that a memory budget allows: exact, else Bloom, else a range.
+
+use arrow::array::{Array, ArrayRef, BooleanArray, new_empty_array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{concat, filter};
+use arrow::datatypes::DataType;
+
+use super::bloom::{BITS_PER_KEY, Bloom};
+use super::key_set::{KeySet, hash_rows};
+use super::{Form, KeyFilter, KeyRange};
+use crate::convert::canonical;
+use crate::{Result, compact};
+
+/// The set's table, its hashes while it is built, and the keys' copies sorted by bucket.
+const OVERHEAD_PER_KEY: usize = 40;
+/// With fewer bits than this, a Bloom filter passes most rows.
+const FEWEST_BITS_PER_KEY: u64 = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub struct KeyBudget {
+    pub bytes: usize,
+    pub exact_keys: usize,
+}
+
+pub struct KeyFilterBuilder {
+    types: Vec<DataType>,
+    null_safe: Vec<bool>,
+    budget: KeyBudget,
+    expected_rows: u64,
+    rows: u64,
+    state: State,
+}
+
+enum State {
+    /// Batches of keys that may repeat, and their size.
+    Exact(Vec<Vec<ArrayRef>>, usize),
+    Summary(Vec<KeyRange>, Option<Bloom>),
+}
+
+impl KeyFilterBuilder {
+    /// `columns` gives each key column's type, and whether NULL matches NULL in it.
+    /// `expected_rows` is at least the number of rows to come, and sizes a Bloom filter.
+    pub fn new(columns: Vec<(DataType, bool)>, expected_rows: u64, budget: KeyBudget) -> Self {
+        let (types, null_safe) = columns.into_iter().unzip();
+        // A set numbers its rows in 32 bits.
+        let bytes = budget.bytes.min(u32::MAX as usize);
+        Self {
+            types,
+            null_safe,
+            budget: KeyBudget { bytes, ..budget },
+            expected_rows,
+            rows: 0,
+            state: State::Exact(Vec::new(), 0),
+        }
+    }
+
+    pub fn add(&mut self, key: &[ArrayRef]) -> Result<()> {
+        let strict = key.iter().zip(&self.null_safe).filter(|(_, safe)| !**safe);
+        let valid =
+            strict.fold(None, |all, (column, _)| NullBuffer::union(all.as_ref(), column.nulls()));
+        let valid = valid.map(|valid| BooleanArray::new(valid.into_inner(), None));
+        let prepare = |column: &ArrayRef| match &valid {
+            Some(valid) => Ok(compact(&canonical(&filter(column, valid)?))),
+            None => Ok(compact(&canonical(column))),
+        };
+        let key = key.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        self.rows += key.first().map_or(0, Array::len) as u64;
+
+        match &mut self.state {
+            State::Summary(ranges, bloom) => summarise(&key, ranges, bloom),
+            State::Exact(batches, bytes) => {
+                *bytes += size(&key);
+                batches.push(key);
+                if *bytes > self.budget.bytes {
+                    // Repeats may be all that fills the budget. Asking for half of it back
+                    // keeps this from running again at every batch.
+                    self.settle(self.budget.bytes / 2)?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Result<KeyFilter> {
+        let set = self.settle(self.budget.bytes)?;
+        Ok(match (set, self.state) {
+            (_, State::Summary(ranges, bloom)) => {
+                KeyFilter { form: Form::Summary(ranges, bloom), keys: self.rows }
+            }
+            (set, State::Exact(..)) => {
+                let set = set.map_or_else(|| KeySet::new(Vec::new()), Ok)?;
+                KeyFilter { keys: set.len() as u64, form: Form::Exact(set) }
+            }
+        })
+    }
+
+    /// Drops repeated keys. Returns the rest if they fit `bytes`, and otherwise gives up exactness.
+    fn settle(&mut self, bytes: usize) -> Result<Option<KeySet>> {
+        let State::Exact(batches, _) = &mut self.state else {
+            return Ok(None);
+        };
+        let batches = std::mem::take(batches);
+        let whole = |(at, data_type): (usize, &DataType)| {
+            let parts: Vec<_> = batches.iter().map(|batch| batch[at].as_ref()).collect();
+            Ok(if parts.is_empty() { new_empty_array(data_type) } else { concat(&parts)? })
+        };
+        let set = KeySet::new(self.types.iter().enumerate().map(whole).collect::<Result<_>>()?)?;
+        let key: Vec<_> = set.columns().iter().map(compact).collect();
+        if set.len() == 0 || (set.len() <= self.budget.exact_keys && size(&key) <= bytes) {
+            self.state = State::Exact(vec![key.clone()], size(&key));
+            return Ok(Some(set));
+        }
+
+        let at_most = self.expected_rows.saturating_sub(self.rows) + set.len() as u64;
+        let bits = (at_most * BITS_PER_KEY).min(self.budget.bytes as u64 * 8);
+        let mut bloom = (bits >= at_most * FEWEST_BITS_PER_KEY).then(|| Bloom::with_bits(bits));
+        let open = |&null_matches| KeyRange { null_matches, ..KeyRange::default() };
+        let mut ranges: Vec<_> = self.null_safe.iter().map(open).collect();
+        summarise(&key, &mut ranges, &mut bloom)?;
+        self.state = State::Summary(ranges, bloom);
+        Ok(None)
+    }
+}
+
+fn summarise(key: &[ArrayRef], ranges: &mut [KeyRange], bloom: &mut Option<Bloom>) -> Result<()> {
+    if let Some(bloom) = bloom {
+        bloom.insert(&hash_rows(key)?);
+    }
+    ranges.iter_mut().zip(key).try_for_each(|(range, column)| range.widen(column))
+}
+
+fn size(key: &[ArrayRef]) -> usize {
+    let rows = key.first().map_or(0, Array::len);
+    key.iter().map(crate::used_bytes).sum::<usize>() + rows * OVERHEAD_PER_KEY
+}

@@ -1,0 +1,22 @@
+//! The values that the rest of Tamis passes around: types, tables, buckets and key filters.
+//!
+//! Nothing here does I/O. This crate is internal; the `tamis` crate is the API.
+
+mod bucket;
+pub mod convert;
+mod error;
+pub mod key_filter;
+mod memory;
+mod number;
+pub mod partition;
+mod table;
+pub mod text;
+mod types;
+
+pub use bucket::{BucketHash, BucketSpec};
+pub use error::{Error, ErrorKind, Result, suggestion};
+pub use memory::{compact, used_bytes};
+pub use table::{
+    Bounds, Column, DataFile, Layout, MAX_PAGE_ROWS, PAGE_ROWS, SortKey, Table, check_database,
+};
+pub use types::{ColumnType, TIMESTAMP, type_name};

@@ -1,0 +1,34 @@
+//! The memory behind arrays.
+//!
+//! A string array is a list of views into shared buffers, often whole Parquet pages. A few rows
+//! picked from many keep all those pages alive, so whatever holds rows for long compacts them.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray};
+use arrow::datatypes::{ByteViewType, DataType};
+
+/// The same values, copied if they use under half of the buffers that they keep alive.
+pub fn compact(array: &ArrayRef) -> ArrayRef {
+    fn copy<T: ByteViewType>(views: &GenericByteViewArray<T>) -> Option<ArrayRef> {
+        let held: usize = views.data_buffers().iter().map(|buffer| buffer.capacity()).sum();
+        (held > 2 * views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as ArrayRef)
+    }
+    let copied = match array.data_type() {
+        DataType::Utf8View => copy(array.as_string_view()),
+        DataType::BinaryView => copy(array.as_binary_view()),
+        _ => None,
+    };
+    copied.unwrap_or_else(|| Arc::clone(array))
+}
+
+/// The bytes that the array's own rows take, whatever buffers it shares.
+pub fn used_bytes(array: &ArrayRef) -> usize {
+    let views = 16 * array.len();
+    match array.data_type() {
+        DataType::Utf8View => views + array.as_string_view().total_buffer_bytes_used(),
+        DataType::BinaryView => views + array.as_binary_view().total_buffer_bytes_used(),
+        _ => (array.to_data().get_slice_memory_size())
+            .unwrap_or_else(|_| array.get_buffer_memory_size()),
+    }
+}

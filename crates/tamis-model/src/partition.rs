@@ -1,0 +1,53 @@
+//! Partition values, and the directory names that Hive gives them.
+
+use std::fmt::Write;
+
+use crate::{Column, Error, Result};
+
+/// The directory name's value for NULL.
+const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+/// The longest file name that common file systems take.
+const MAX_NAME_BYTES: usize = 255;
+
+/// One value for each partition column, as the text of its type. Empty for a table with none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PartitionValues(pub Vec<Option<String>>);
+
+impl PartitionValues {
+    /// As in Hive, the empty string shares NULL's partition.
+    pub fn new<'a>(texts: impl IntoIterator<Item = Option<&'a str>>) -> Self {
+        let named = |text: &&str| !text.is_empty() && *text != DEFAULT_PARTITION;
+        Self(texts.into_iter().map(|text| text.filter(named).map(String::from)).collect())
+    }
+
+    /// The path below the table's directory, such as `dt=20240818/region=east`.
+    /// Separators in values are escaped, so it cannot lead anywhere else.
+    pub fn name(&self, columns: &[Column]) -> Result<String> {
+        let levels = columns.iter().zip(&self.0).map(|(column, value)| {
+            let value = value.as_deref().unwrap_or(DEFAULT_PARTITION);
+            let level = format!("{}={}", escape(&column.name), escape(value));
+            if level.len() > MAX_NAME_BYTES {
+                let start: String = value.chars().take(40).collect();
+                return Err(Error::invalid(format!(
+                    "partition column {}: the value '{start}...' makes a directory name of over \
+                     {MAX_NAME_BYTES} bytes; partition by something shorter",
+                    column.name
+                )));
+            }
+            Ok(level)
+        });
+        Ok(levels.collect::<Result<Vec<_>>>()?.join("/"))
+    }
+}
+
+fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_ascii_control() || "\"#%'*/:=?[\\]^{".contains(c) {
+            let _ = write!(escaped, "%{:02X}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}

@@ -1,0 +1,21 @@
+//! From the text of a script to statements.
+//!
+//! [`split`] cuts a script at its semicolons, so that one statement can run before the next is
+//! looked at. [`parse`] then reads each. Commands and DDL become a [`Statement`] of our own.
+//! Queries stay as sqlparser's tree, rewritten so that DataFusion plans them with our meaning.
+//!
+//! This crate knows nothing of the catalog. It is internal; the `tamis` crate is the API.
+
+mod dialect;
+mod parse;
+mod query;
+mod script;
+mod statement;
+mod table;
+mod tokens;
+mod words;
+
+pub use parse::parse;
+pub use query::{CAST, FileReference, Hint, HintedRelation, LITERAL, Query, is_marker};
+pub use script::{Source, ends_with_semicolon, split, substitute};
+pub use statement::{Clustering, CreateTable, Insert, PartitionColumn, Statement};

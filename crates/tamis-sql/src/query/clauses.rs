@@ -1,0 +1,81 @@
+//! Refuses what sqlparser reads and DataFusion would ignore, or would give another meaning.
+
+use sqlparser::ast::{Expr, FunctionArguments, GroupByExpr, Query, Select, SetExpr, TableFactor};
+use tamis_model::{Error, Result};
+
+fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
+    match clauses.iter().find(|(present, _)| *present) {
+        Some((_, clause)) => Err(Error::unsupported(format!("{clause} is not supported"))),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_query(query: &Query) -> Result<()> {
+    use SetExpr::{Delete, Insert, Merge, Update};
+    refuse([
+        (!query.locks.is_empty() || query.for_clause.is_some(), "FOR after a query"),
+        (query.settings.is_some(), "SETTINGS"),
+        (query.format_clause.is_some(), "FORMAT"),
+        (
+            matches!(*query.body, Insert(_) | Update(_) | Delete(_) | Merge(_)),
+            "a write inside a query",
+        ),
+    ])
+}
+
+pub(super) fn check_select(select: &Select) -> Result<()> {
+    let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
+    refuse([
+        (select.into.is_some(), "SELECT INTO"),
+        (select.exclude.is_some(), "EXCLUDE"),
+        (select.prewhere.is_some(), "PREWHERE"),
+        (!select.connect_by.is_empty(), "CONNECT BY"),
+        (!select.lateral_views.is_empty(), "LATERAL VIEW"),
+        (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
+        (!select.cluster_by.is_empty(), "CLUSTER BY"),
+        (!select.sort_by.is_empty(), "SORT BY"),
+        (!modifiers.is_empty(), "a modifier after the columns of GROUP BY"),
+    ])
+}
+
+pub(super) fn check_table(table: &TableFactor) -> Result<()> {
+    match table {
+        TableFactor::Table {
+            with_hints,
+            version,
+            with_ordinality,
+            partitions,
+            json_path,
+            sample,
+            index_hints,
+            ..
+        } => refuse([
+            (sample.is_some(), "TABLESAMPLE"),
+            (!partitions.is_empty(), "PARTITION after a table in FROM"),
+            (!with_hints.is_empty() || !index_hints.is_empty(), "a hint after a table"),
+            (version.is_some(), "reading an earlier version of a table"),
+            (*with_ordinality, "WITH ORDINALITY"),
+            (json_path.is_some(), "a JSON path after a table"),
+        ]),
+        TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
+        TableFactor::NestedJoin { .. } => Ok(()),
+        _ => refuse([(true, "anything in FROM but a table, a file, a subquery or a join")]),
+    }
+}
+
+pub(super) fn check_expr(expr: &Expr) -> Result<()> {
+    match expr {
+        // DataFusion counts from 1, and Hive from 0.
+        Expr::CompoundFieldAccess { .. } => refuse([(true, "a subscript")]),
+        Expr::Collate { .. } => refuse([(true, "COLLATE")]),
+        Expr::RLike { .. } => refuse([(true, "RLIKE")]),
+        Expr::Cast { format, array, .. } => {
+            refuse([(format.is_some() || *array, "this form of CAST")])
+        }
+        Expr::Function(function) => refuse([(
+            function.parameters != FunctionArguments::None,
+            "a function with two lists of arguments",
+        )]),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,141 @@
+//! The work done on a script's text: finding its statements, and filling in variables.
+
+use std::ops::Range;
+
+use tamis_model::{Error, Result};
+
+/// One statement, without the comments before it or the semicolon after it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    pub text: String,
+    /// Where it starts in the script, counting from 1.
+    pub line: u64,
+    pub column: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// A comment, or one space.
+    Blank,
+    /// A string or a name in backticks.
+    Quoted,
+    /// A string in the quotes of a word processor.
+    Typographic,
+    Semicolon,
+    Other,
+}
+
+/// Cuts text into the pieces that decide where a statement ends. A string or a comment that is
+/// never closed runs to the end, where the tokenizer will report it.
+fn pieces(text: &str) -> impl Iterator<Item = (Kind, Range<usize>)> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let rest = &text[start..];
+        let first = rest.chars().next()?;
+        let (kind, length) = match first {
+            ';' => (Kind::Semicolon, Some(1)),
+            '-' if rest.starts_with("--") => (Kind::Blank, rest.find('\n').or(Some(rest.len()))),
+            '/' if rest.starts_with("/*") => (Kind::Blank, rest[2..].find("*/").map(|at| at + 4)),
+            '`' => (Kind::Quoted, rest[1..].find('`').map(|at| at + 2)),
+            '\'' | '"' => (Kind::Quoted, string_length(rest, &[first])),
+            '‘' | '’' => (Kind::Typographic, string_length(rest, &['‘', '’'])),
+            '“' | '”' => (Kind::Typographic, string_length(rest, &['“', '”'])),
+            _ if first.is_whitespace() || first == '\u{feff}' => {
+                (Kind::Blank, Some(first.len_utf8()))
+            }
+            _ => (Kind::Other, Some(first.len_utf8())),
+        };
+        let range = start..start + length.unwrap_or(rest.len());
+        start = range.end;
+        Some((if length.is_some() { kind } else { Kind::Other }, range))
+    })
+}
+
+fn string_length(text: &str, closers: &[char]) -> Option<usize> {
+    let mut chars = text.char_indices().skip(1);
+    while let Some((at, c)) = chars.next() {
+        if c == '\\' {
+            chars.next();
+        } else if closers.contains(&c) {
+            return Some(at + c.len_utf8());
+        }
+    }
+    None
+}
+
+pub fn split(script: &str) -> Vec<Source> {
+    let mut ranges: Vec<Range<usize>> = Vec::new();
+    let mut current: Option<Range<usize>> = None;
+    for (kind, range) in pieces(script) {
+        match kind {
+            Kind::Blank => {}
+            Kind::Semicolon => ranges.extend(current.take()),
+            _ => current.get_or_insert(range.clone()).end = range.end,
+        }
+    }
+    ranges.extend(current);
+
+    let (mut line, mut column, mut seen) = (1, 1, 0);
+    let locate = |range: Range<usize>| {
+        for c in script[seen..range.start].chars() {
+            (line, column) = if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
+        }
+        seen = range.start;
+        let text = script[range].to_string();
+        Source { text, line, column }
+    };
+    ranges.into_iter().map(locate).collect()
+}
+
+/// Whether nothing but comments follows the last semicolon.
+pub fn ends_with_semicolon(script: &str) -> bool {
+    let last = pieces(script).filter(|(kind, _)| *kind != Kind::Blank).last();
+    last.is_none_or(|(kind, _)| kind == Kind::Semicolon)
+}
+
+/// Replaces each `${name}` outside comments with what `value` gives, as text, as Hive does.
+pub fn substitute(text: &str, value: impl Fn(&str) -> Option<String>) -> Result<String> {
+    let (mut filled, mut copied) = (String::with_capacity(text.len()), 0);
+    for (_, range) in pieces(text).filter(|(kind, _)| *kind != Kind::Blank) {
+        for at in text[range.clone()].match_indices('$').map(|(at, _)| range.start + at) {
+            let is_name = |c: char| c.is_alphanumeric() || "_.:-".contains(c);
+            let Some(rest) = text[at..].strip_prefix("${") else {
+                continue;
+            };
+            let name = &rest[..rest.len() - rest.trim_start_matches(is_name).len()];
+            if name.is_empty() || !rest[name.len()..].starts_with('}') {
+                continue;
+            }
+            filled.push_str(&text[copied..at]);
+            filled.push_str(&value(name).ok_or_else(|| {
+                Error::invalid(format!("${{{name}}} is not set; give it with --hivevar NAME=VALUE"))
+            })?);
+            copied = at + name.len() + 3;
+        }
+    }
+    Ok(filled + &text[copied..])
+}
+
+/// Turns `‘,’` into `','`.
+pub(crate) fn straighten_quotes(text: &str) -> String {
+    let mut straight = String::with_capacity(text.len());
+    for (kind, range) in pieces(text) {
+        if kind != Kind::Typographic {
+            straight.push_str(&text[range]);
+            continue;
+        }
+        let mut inside = text[range].chars();
+        inside.next();
+        inside.next_back();
+        straight.push('\'');
+        while let Some(c) = inside.next() {
+            match c {
+                '\\' => straight.extend([Some(c), inside.next()].into_iter().flatten()),
+                '\'' => straight.push_str("\\'"),
+                _ => straight.push(c),
+            }
+        }
+        straight.push('\'');
+    }
+    straight
+}

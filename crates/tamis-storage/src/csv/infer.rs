@@ -1,0 +1,97 @@
+//! Chooses a column's type from its text, and only one that loses nothing.
+
+use tamis_model::ColumnType;
+use tamis_model::convert::parse_time;
+
+/// What all of a column's values, so far, could be.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ValueKind {
+    #[default]
+    Unknown,
+    Boolean,
+    Number {
+        whole: u8,
+        scale: u8,
+        fits_bigint: bool,
+    },
+    /// A number with a signed exponent, such as `1.5e-7`.
+    Scientific,
+    Date,
+    Timestamp,
+    Text,
+}
+
+impl ValueKind {
+    pub(super) fn observe(&mut self, text: &str) {
+        if *self != Self::Text {
+            *self = self.merge(Self::of(text.trim()));
+        }
+    }
+
+    fn of(text: &str) -> Self {
+        let digits = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
+        let unsigned = text.strip_prefix('-').unwrap_or(text);
+        let (whole, fraction) = unsigned.split_once('.').unzip();
+        let whole = whole.unwrap_or(unsigned);
+        if digits(whole) && fraction.is_none_or(digits) {
+            let scale = fraction.map_or(0, str::len);
+            // A leading zero marks a code, such as a postcode, which a number would spoil.
+            if (whole.len() > 1 && whole.starts_with('0')) || whole.len() + scale > 38 {
+                return Self::Text;
+            }
+            return Self::Number {
+                whole: whole.len() as u8,
+                scale: scale as u8,
+                fits_bigint: scale == 0 && (whole.len() < 19 || text.parse::<i64>().is_ok()),
+            };
+        }
+        if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
+            return Self::Boolean;
+        }
+        // Without a sign or a point, `12e45` is more likely an id in hexadecimal.
+        let is_scientific = text.contains(['e', 'E']) && unsigned.contains(['.', '+', '-']);
+        if is_scientific && text.parse::<f64>().is_ok_and(f64::is_finite) {
+            return Self::Scientific;
+        }
+        match parse_time(text) {
+            Some(_) if text.contains(':') => Self::Timestamp,
+            Some(_) => Self::Date,
+            None => Self::Text,
+        }
+    }
+
+    pub fn merge(self, other: Self) -> Self {
+        use ValueKind::*;
+        match (self, other) {
+            _ if self == other => self,
+            (Unknown, kind) | (kind, Unknown) => kind,
+            (
+                Number { whole, scale, fits_bigint },
+                Number { whole: w, scale: s, fits_bigint: f },
+            ) => Number { whole: whole.max(w), scale: scale.max(s), fits_bigint: fits_bigint && f },
+            // A DOUBLE keeps 15 digits, so longer ids stay text.
+            (Number { whole: ..=15, .. }, Scientific)
+            | (Scientific, Number { whole: ..=15, .. }) => Scientific,
+            (Date, Timestamp) | (Timestamp, Date) => Timestamp,
+            _ => Text,
+        }
+    }
+
+    pub fn column_type(self) -> ColumnType {
+        match self {
+            Self::Boolean => ColumnType::Boolean,
+            Self::Number { fits_bigint: true, .. } => ColumnType::BigInt,
+            // Room to grow, so that a table made from one day's file takes the next day's.
+            Self::Number { whole, scale, .. } if whole + scale <= 14 => {
+                ColumnType::Decimal(18, scale)
+            }
+            Self::Number { whole, scale, .. } if whole + scale <= 38 => {
+                ColumnType::Decimal(38, scale)
+            }
+            Self::Scientific => ColumnType::Double,
+            Self::Date => ColumnType::Date,
+            Self::Timestamp => ColumnType::Timestamp,
+            Self::Unknown | Self::Number { .. } | Self::Text => ColumnType::String,
+        }
+    }
+}

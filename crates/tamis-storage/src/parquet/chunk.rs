@@ -1,0 +1,227 @@
+//! Feeds the parquet crate's decoder with chosen pages of one column chunk.
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use parquet::arrow::arrow_reader::RowGroups;
+use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::page_index::offset_index::PageLocation;
+use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use crate::file::CountedFile;
+
+/// The most that one read fetches beyond need: small enough to be decoded from the CPU's cache.
+const READ_AHEAD: u64 = 256 << 10;
+
+/// The row group of one column, as the decoder is to see it.
+pub(super) struct ChosenPages<'a> {
+    pub file: &'a Arc<CountedFile>,
+    pub metadata: &'a ParquetMetaData,
+    pub row_group: &'a RowGroupMetaData,
+    /// The pages to show, with their rows numbered as if there were no others, and the end of
+    /// the chunk's dictionary. `None` shows every page.
+    pub pages: Option<(Vec<PageLocation>, u64)>,
+    pub rows: usize,
+}
+
+impl RowGroups for ChosenPages<'_> {
+    fn num_rows(&self) -> usize {
+        self.rows
+    }
+
+    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
+        let chunk = self.row_group.column(leaf);
+        let (start, length) = chunk.byte_range();
+        let Some((pages, dictionary_end)) = &self.pages else {
+            return self.open(chunk, std::iter::once(start..start + length), None);
+        };
+        let bytes = |page: &PageLocation| {
+            page.offset as u64..page.offset as u64 + page.compressed_page_size as u64
+        };
+        let ranges = std::iter::once(start..*dictionary_end).chain(pages.iter().map(bytes));
+        let mut locations = pages.clone();
+        if pages.first().is_some_and(|first| first.offset as u64 != *dictionary_end) {
+            // The decoder takes all that precedes the first page for the dictionary. An empty
+            // page, which `CountedPages` steps over, shows it where the dictionary really ends.
+            let marker = PageLocation {
+                offset: *dictionary_end as i64,
+                compressed_page_size: 0,
+                first_row_index: 0,
+            };
+            locations.insert(0, marker);
+        }
+        self.open(chunk, ranges, Some(locations))
+    }
+
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(std::iter::once(self.row_group))
+    }
+
+    fn metadata(&self) -> &ParquetMetaData {
+        self.metadata
+    }
+}
+
+impl ChosenPages<'_> {
+    fn open(
+        &self,
+        chunk: &ColumnChunkMetaData,
+        ranges: impl Iterator<Item = Range<u64>>,
+        locations: Option<Vec<PageLocation>>,
+    ) -> Result<Box<dyn PageIterator>> {
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        for range in ranges {
+            match runs.last_mut() {
+                Some(run) if run.end == range.start => run.end = range.end,
+                _ => runs.push(range),
+            }
+        }
+        let bytes = ChunkBytes(Arc::new(Window {
+            file: Arc::clone(self.file),
+            runs,
+            held: Mutex::default(),
+        }));
+        let first = locations.as_ref().and_then(|locations| locations.first());
+        let has_marker = first.is_some_and(|page| page.compressed_page_size == 0);
+        let pages = CountedPages {
+            pages: SerializedPageReader::new(Arc::new(bytes), chunk, self.rows, locations)?,
+            file: Arc::clone(self.file),
+            has_marker,
+        };
+        Ok(Box::new(OneChunk(Some(Box::new(pages)))))
+    }
+}
+
+struct OneChunk(Option<Box<dyn PageReader>>);
+
+impl Iterator for OneChunk {
+    type Item = Result<Box<dyn PageReader>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.take().map(Ok)
+    }
+}
+
+impl PageIterator for OneChunk {}
+
+struct CountedPages {
+    pages: SerializedPageReader<ChunkBytes>,
+    file: Arc<CountedFile>,
+    has_marker: bool,
+}
+
+impl CountedPages {
+    fn pass_marker(&mut self) -> Result<()> {
+        if self.has_marker && self.pages.peek_next_page()?.is_some_and(|page| !page.is_dict) {
+            self.has_marker = false;
+            self.pages.skip_next_page()?;
+        }
+        Ok(())
+    }
+}
+
+impl PageReader for CountedPages {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        self.pass_marker()?;
+        let page = self.pages.get_next_page()?;
+        if page.as_ref().is_some_and(Page::is_data_page) {
+            self.file.counts.pages.fetch_add(1, Relaxed);
+        }
+        Ok(page)
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        self.pass_marker()?;
+        self.pages.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.pass_marker()?;
+        self.pages.skip_next_page()
+    }
+
+    fn at_record_boundary(&mut self) -> Result<bool> {
+        self.pages.at_record_boundary()
+    }
+}
+
+impl Iterator for CountedPages {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}
+
+/// Slides over the runs of bytes that are wanted, and reads none of them twice.
+struct Window {
+    file: Arc<CountedFile>,
+    runs: Vec<Range<u64>>,
+    /// An offset, and the bytes from there on.
+    held: Mutex<(u64, Bytes)>,
+}
+
+impl Window {
+    /// The bytes from `start` on: at least `length` of them.
+    fn from(&self, start: u64, length: u64) -> Result<Bytes> {
+        let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
+        let offset = start.checked_sub(held.0).filter(|&offset| offset <= held.1.len() as u64);
+        let known = offset.map(|offset| held.1.slice(offset as usize..)).unwrap_or_default();
+        if known.len() as u64 >= length {
+            return Ok(known);
+        }
+        let run = self.runs.get(self.runs.partition_point(|run| run.end <= start));
+        let run = run.ok_or_else(|| ParquetError::EOF("a page runs past its column".into()))?;
+        let end = (start + length).max(run.end.min(start + READ_AHEAD));
+        *held = (start, self.file.read_after(&known, start..end)?);
+        Ok(held.1.clone())
+    }
+}
+
+struct ChunkBytes(Arc<Window>);
+
+impl Length for ChunkBytes {
+    fn len(&self) -> u64 {
+        self.0.file.location.bytes
+    }
+}
+
+impl ChunkReader for ChunkBytes {
+    type T = HeaderReader;
+
+    fn get_read(&self, start: u64) -> Result<HeaderReader> {
+        Ok(HeaderReader { window: Arc::clone(&self.0), end: start, ready: Bytes::new() })
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
+        let mut bytes = self.0.from(start, length as u64)?;
+        bytes.truncate(length);
+        Ok(bytes)
+    }
+}
+
+/// Serves a page header, whose length is unknown until it has been parsed.
+struct HeaderReader {
+    window: Arc<Window>,
+    /// The offset that follows `ready`.
+    end: u64,
+    ready: Bytes,
+}
+
+impl Read for HeaderReader {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        if self.ready.is_empty() {
+            self.ready = self.window.from(self.end, 1)?;
+            self.end += self.ready.len() as u64;
+        }
+        let length = buffer.len().min(self.ready.len());
+        bytes::Buf::copy_to_slice(&mut self.ready, &mut buffer[..length]);
+        Ok(length)
+    }
+}

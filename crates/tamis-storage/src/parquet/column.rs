@@ -1,0 +1,270 @@
+//! One column of one file: its bounds, and its values for chosen rows of a row group.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanBufferBuilder};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use parquet::DecodeResult;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::{ColumnOrder, SortOrder};
+use parquet::file::metadata::PageIndexPolicy::{Optional, Skip};
+use parquet::file::metadata::{
+    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
+};
+use parquet::file::page_index::column_index::ColumnIndexMetaData;
+use parquet::file::page_index::offset_index::PageLocation;
+use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type};
+use tamis_model::key_filter::Candidates;
+use tamis_model::{ColumnType, Error, convert, type_name};
+
+use super::Fault;
+use super::chunk::ChosenPages;
+use super::footer::Footer;
+use crate::file::CountedFile;
+
+pub(super) struct Column {
+    file: Arc<CountedFile>,
+    footer: Arc<Footer>,
+    /// The column as the file has it, and the type that the caller wants.
+    field: FieldRef,
+    wanted: DataType,
+    levels: FieldLevels,
+    /// Absent for a nested column, which has no usable index.
+    flat: Option<Flat>,
+}
+
+struct Flat {
+    leaf: usize,
+    /// A schema of this column only.
+    alone: SchemaDescPtr,
+}
+
+/// Where a column's pages lie in one row group.
+pub(super) struct Pages {
+    index: ParquetMetaData,
+    rows: usize,
+}
+
+impl Column {
+    pub fn new(
+        file: &Arc<CountedFile>,
+        footer: &Arc<Footer>,
+        root: usize,
+        wanted: &DataType,
+    ) -> Result<Self, Fault> {
+        let parquet = footer.metadata.file_metadata().schema_descr();
+        let field = Arc::clone(&footer.fields[root]);
+        let own = ColumnType::holding(field.data_type()).map(ColumnType::arrow);
+        let own = own.as_ref().unwrap_or(field.data_type());
+        if !own.is_null() && !convert::is_widening(own, wanted) {
+            let (name, own, wanted) = (field.name(), type_name(own), type_name(wanted));
+            return Err(Box::new(Error::invalid(format!(
+                "column {name} is {own} here and {wanted} elsewhere; read the files one by one \
+                 and join them with UNION ALL"
+            ))));
+        }
+
+        let leaf =
+            (0..parquet.num_columns()).find(|&leaf| parquet.get_column_root_idx(leaf) == root);
+        let flat = match leaf.filter(|_| !field.data_type().is_nested()) {
+            None => None,
+            Some(leaf) => {
+                let only = vec![parquet.get_column_root_ptr(leaf)];
+                let root = Type::group_type_builder("schema").with_fields(only).build()?;
+                let alone = Arc::new(SchemaDescriptor::new(Arc::new(root)));
+                Some(Flat { leaf, alone })
+            }
+        };
+        let mask = ProjectionMask::roots(parquet, [root]);
+        Ok(Self {
+            file: Arc::clone(file),
+            footer: Arc::clone(footer),
+            levels: parquet_to_arrow_field_levels(parquet, mask, Some(&footer.fields))?,
+            field,
+            wanted: wanted.clone(),
+            flat,
+        })
+    }
+
+    /// Old writers ordered strings as signed bytes. They record no order, and are not believed.
+    fn with_trusted_bounds(&self) -> Option<&Flat> {
+        let flat = self.flat.as_ref().filter(|_| *self.field.data_type() == self.wanted)?;
+        let order = self.footer.metadata.file_metadata().column_order(flat.leaf);
+        matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(SortOrder::SIGNED | SortOrder::UNSIGNED))
+            .then_some(flat)
+    }
+
+    /// For each row group, whether it may hold a candidate.
+    pub fn row_groups_with(&self, candidates: &Candidates) -> Result<BooleanBuffer, Fault> {
+        let groups = self.footer.metadata.row_groups();
+        let Some(flat) = self.with_trusted_bounds() else {
+            return Ok(BooleanBuffer::new_set(groups.len()));
+        };
+        let schema = Schema::new(self.footer.fields.clone());
+        let parquet = self.footer.metadata.file_metadata().schema_descr();
+        let bounds = StatisticsConverter::try_new(self.field.name(), &schema, parquet)?;
+        let hit = candidates
+            .overlap(&bounds.row_group_mins(groups)?, &bounds.row_group_maxes(groups)?)?;
+        Ok(BooleanBuffer::collect_bool(groups.len(), |group| {
+            let statistics = groups[group].column(flat.leaf).statistics();
+            hit.value(group) || statistics.is_none_or(|found| found.is_min_max_deprecated())
+        }))
+    }
+
+    pub fn has_page_bounds(&self, group: &RowGroupMetaData) -> bool {
+        let indexed = |flat: &Flat| group.column(flat.leaf).column_index_offset().is_some();
+        self.with_trusted_bounds().is_some_and(indexed)
+    }
+
+    /// The rows of the pages that may hold a candidate. Needs [`Self::has_page_bounds`].
+    pub fn rows_with(
+        &self,
+        group: &RowGroupMetaData,
+        pages: &Pages,
+        candidates: &Candidates,
+    ) -> Result<BooleanBuffer, Fault> {
+        let flat = self.flat.as_ref().ok_or("a nested column has no page bounds")?;
+        let index = self.read_index(flat, group, Optional, Skip)?;
+        let (Some(bounds), Some(offsets)) = (index.column_index(), pages.index.offset_index())
+        else {
+            return Ok(BooleanBuffer::new_set(pages.rows));
+        };
+        let schema = Schema::new(vec![Arc::clone(&self.field)]);
+        let converter = StatisticsConverter::try_new(self.field.name(), &schema, &flat.alone)?;
+        let mins = converter.data_page_mins(bounds, offsets, &[0])?;
+        let hit = candidates.overlap(&mins, &converter.data_page_maxes(bounds, offsets, &[0])?)?;
+        if hit.len() != pages.locations().len() {
+            return Err("its page indexes disagree".into());
+        }
+        let is_all_null = |page| match &bounds[0][0] {
+            ColumnIndexMetaData::NONE => false,
+            bounds => bounds.is_null_page(page),
+        };
+        let mut rows = BooleanBufferBuilder::new(pages.rows);
+        for (page, hit) in hit.iter().enumerate() {
+            rows.append_n(pages.rows_of(page).len(), hit && !is_all_null(page));
+        }
+        Ok(rows.finish())
+    }
+
+    /// `None` if the file does not say where its pages are.
+    pub fn pages(&self, group: &RowGroupMetaData) -> Result<Option<Pages>, Fault> {
+        let Some(flat) = &self.flat else {
+            return Ok(None);
+        };
+        let pages = Pages {
+            index: self.read_index(flat, group, Skip, Optional)?,
+            rows: usize::try_from(group.num_rows())?,
+        };
+        let starts = || pages.locations().iter().map(|page| page.first_row_index);
+        match starts().next() {
+            None => Ok(None),
+            Some(0) if starts().chain([group.num_rows()]).is_sorted() => Ok(Some(pages)),
+            Some(_) => Err("its page index is out of order".into()),
+        }
+    }
+
+    /// The parquet crate parses indexes only for a whole file, so it is shown a file that has
+    /// just this column of this row group.
+    fn read_index(
+        &self,
+        flat: &Flat,
+        group: &RowGroupMetaData,
+        bounds: PageIndexPolicy,
+        offsets: PageIndexPolicy,
+    ) -> Result<ParquetMetaData, Fault> {
+        let group = RowGroupMetaData::builder(Arc::clone(&flat.alone))
+            .add_column_metadata(group.column(flat.leaf).clone())
+            .build()?;
+        let header = FileMetaData::new(1, 0, None, None, Arc::clone(&flat.alone), None);
+        let metadata = ParquetMetaData::new(header, vec![group]);
+        let mut decoder =
+            ParquetMetaDataPushDecoder::try_new_with_metadata(self.file.location.bytes, metadata)?
+                .with_column_index_policy(bounds)
+                .with_offset_index_policy(offsets);
+        loop {
+            match decoder.try_decode()? {
+                DecodeResult::Data(metadata) => return Ok(metadata),
+                DecodeResult::Finished => return Err("its page index is empty".into()),
+                DecodeResult::NeedsData(ranges) => {
+                    for range in ranges {
+                        decoder.push_range(range.clone(), self.file.read(range)?)?;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The values of the rows set in `rows`, or of all rows, in arrays of `batch_rows`.
+    pub fn values(
+        &self,
+        group: &RowGroupMetaData,
+        rows: Option<(&BooleanBuffer, Option<&Pages>)>,
+        batch_rows: usize,
+    ) -> Result<impl Iterator<Item = Result<ArrayRef, Fault>> + Send + use<>, Fault> {
+        let mut chosen = ChosenPages {
+            file: &self.file,
+            metadata: &self.footer.metadata,
+            row_group: group,
+            pages: None,
+            rows: usize::try_from(group.num_rows())?,
+        };
+        let selection = match rows {
+            None => None,
+            Some((rows, None)) => Some(rows.clone()),
+            Some((rows, Some(pages))) => {
+                let (locations, rows) = pages.holding(rows);
+                chosen.rows = rows.len();
+                chosen.pages = Some((locations, u64::try_from(pages.locations()[0].offset)?));
+                Some(rows).filter(|rows| rows.count_set_bits() < rows.len())
+            }
+        };
+        let selection = selection.map(RowSelection::from_boolean_buffer);
+        let reader = ParquetRecordBatchReader::try_new_with_row_groups(
+            &self.levels,
+            &chosen,
+            batch_rows,
+            selection,
+        )?;
+        let (name, wanted) = (self.field.name().clone(), self.wanted.clone());
+        Ok(reader.map(move |batch| {
+            let array = Arc::clone(batch?.column(0));
+            match ColumnType::holding(&wanted).filter(|_| *array.data_type() != wanted) {
+                Some(to) => Ok(convert::fit(&array, to, &format!("column {name}"))?),
+                None => Ok(array),
+            }
+        }))
+    }
+}
+
+impl Pages {
+    fn locations(&self) -> &[PageLocation] {
+        let only = self.index.offset_index().and_then(|groups| groups.first()?.first());
+        only.map_or(&[], |offsets| offsets.page_locations())
+    }
+
+    fn rows_of(&self, page: usize) -> Range<usize> {
+        let start = |page: &PageLocation| page.first_row_index as usize;
+        let locations = self.locations();
+        start(&locations[page])..locations.get(page + 1).map_or(self.rows, start)
+    }
+
+    /// The pages that hold any of `rows`, renumbered from row 0, and `rows` within just those.
+    fn holding(&self, rows: &BooleanBuffer) -> (Vec<PageLocation>, BooleanBuffer) {
+        let (mut chosen, mut within) = (Vec::new(), BooleanBufferBuilder::new(0));
+        let (locations, mut next_row) = (self.locations(), 0);
+        while let Some(skipped) = rows.slice(next_row, rows.len() - next_row).set_indices().next() {
+            let row = (next_row + skipped) as i64;
+            let page = locations.partition_point(|page| page.first_row_index <= row) - 1;
+            let own = self.rows_of(page);
+            chosen.push(PageLocation { first_row_index: within.len() as i64, ..locations[page] });
+            within.append_buffer(&rows.slice(own.start, own.len()));
+            next_row = own.end;
+        }
+        (chosen, within.finish())
+    }
+}

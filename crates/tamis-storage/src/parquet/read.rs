@@ -1,0 +1,186 @@
+//! Narrows each row group to the rows that a request wants, and then fetches them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter;
+use parquet::file::metadata::RowGroupMetaData;
+use tamis_model::Result;
+
+use super::column::{Column, Pages};
+use super::footer::Footer;
+use super::{Fault, ParquetFile, naming};
+use crate::file::CountedFile;
+use crate::request::chain;
+use crate::{BATCH_ROWS, Batches, Part, ReadCounts, ReadRequest};
+
+type Arrays = Box<dyn Iterator<Item = Result<ArrayRef, Fault>> + Send>;
+
+pub fn read(
+    parquet: &ParquetFile,
+    part: Part,
+    request: ReadRequest,
+    counts: &Arc<ReadCounts>,
+) -> Result<Batches> {
+    let file = Arc::new(CountedFile::open(&parquet.location, counts)?);
+    let footer = parquet.footer(&file)?;
+    let (reader, may_match) = naming(&parquet.location, || {
+        let mut columns = HashMap::new();
+        let bounded = request.candidates.iter().map(|(position, _)| position);
+        let tested = request.tests.iter().flat_map(|test| test.columns());
+        for &position in request.columns.iter().chain(bounded).chain(tested) {
+            if let std::collections::hash_map::Entry::Vacant(slot) = columns.entry(position) {
+                let root = parquet.find(&footer, &request.schema, position)?;
+                let wanted = request.schema.field(position).data_type();
+                slot.insert(Column::new(&file, &footer, root, wanted)?);
+            }
+        }
+        let mut may_match = BooleanBuffer::new_set(footer.metadata.num_row_groups());
+        for (position, candidates) in &request.candidates {
+            may_match = &may_match & &columns[position].row_groups_with(candidates)?;
+        }
+        let reader = FileReader { file, footer, request: Arc::new(request), columns };
+        Ok((reader, may_match))
+    })?;
+
+    Ok(chain(part.stretches(may_match.len()).map(move |index| {
+        let group = reader.footer.metadata.row_group(index);
+        reader.file.counts.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
+        match may_match.value(index) {
+            true => naming(&reader.file.location, || reader.read_group(group)),
+            false => Ok(Box::new(std::iter::empty()) as Batches),
+        }
+    })))
+}
+
+struct FileReader {
+    file: Arc<CountedFile>,
+    footer: Arc<Footer>,
+    request: Arc<ReadRequest>,
+    /// By position in the request's schema.
+    columns: HashMap<usize, Column>,
+}
+
+/// A row group on its way to being narrowed.
+struct Narrowing<'a> {
+    columns: &'a HashMap<usize, Column>,
+    group: &'a RowGroupMetaData,
+    /// The rows still wanted, and their count.
+    rows: BooleanBuffer,
+    count: usize,
+    /// What has been read so far, so that nothing is read twice. Values cover just `rows`.
+    pages: HashMap<usize, Option<Pages>>,
+    values: HashMap<usize, ArrayRef>,
+}
+
+impl FileReader {
+    fn read_group(&self, group: &RowGroupMetaData) -> Result<Batches, Fault> {
+        let count = usize::try_from(group.num_rows())?;
+        if count > u32::MAX as usize {
+            return Err("a row group claims over 2^32 rows".into());
+        }
+        let mut narrowing = Narrowing {
+            columns: &self.columns,
+            group,
+            rows: BooleanBuffer::new_set(count),
+            count,
+            pages: HashMap::new(),
+            values: HashMap::new(),
+        };
+        for (position, candidates) in &self.request.candidates {
+            let column = &self.columns[position];
+            if narrowing.count > 0 && column.has_page_bounds(group) {
+                narrowing.load_pages(*position)?;
+                if let Some(pages) = &narrowing.pages[position] {
+                    narrowing.rows =
+                        &narrowing.rows & &column.rows_with(group, pages, candidates)?;
+                    narrowing.count = narrowing.rows.count_set_bits();
+                }
+            }
+        }
+        for test in &self.request.tests {
+            if narrowing.count > 0 && test.is_wanted() {
+                let key = test.columns().iter().map(|&position| narrowing.whole(position));
+                let kept = test.keep(&key.collect::<Result<Vec<_>, _>>()?)?;
+                narrowing.retain(kept)?;
+            }
+        }
+        if narrowing.count == 0 {
+            return Ok(Box::new(std::iter::empty()));
+        }
+
+        let batch_rows = narrowing.count.min(BATCH_ROWS);
+        let arrays =
+            self.request.columns.iter().map(|&position| narrowing.arrays(position, batch_rows));
+        let mut arrays = arrays.collect::<Result<Vec<_>, _>>()?;
+        let (file, request, count) =
+            (Arc::clone(&self.file), Arc::clone(&self.request), narrowing.count);
+        Ok(Box::new((0..count).step_by(batch_rows).map(move |start| {
+            naming(&file.location, || {
+                let rows = batch_rows.min(count - start);
+                let columns = arrays.iter_mut().map(|column| next(column, rows));
+                Ok(request.batch(columns.collect::<Result<_, _>>()?, rows)?)
+            })
+        })))
+    }
+}
+
+fn next(arrays: &mut Arrays, rows: usize) -> Result<ArrayRef, Fault> {
+    let array = arrays.next().transpose()?.filter(|array| array.len() == rows);
+    Ok(array.ok_or("a column has fewer rows than the footer says")?)
+}
+
+impl Narrowing<'_> {
+    fn load_pages(&mut self, position: usize) -> Result<(), Fault> {
+        if !self.pages.contains_key(&position) {
+            self.pages.insert(position, self.columns[&position].pages(self.group)?);
+        }
+        Ok(())
+    }
+
+    /// A column's values in the rows still wanted, `batch_rows` at a time.
+    fn arrays(&mut self, position: usize, batch_rows: usize) -> Result<Arrays, Fault> {
+        if let Some(whole) = self.values.get(&position).cloned() {
+            let starts = (0..whole.len()).step_by(batch_rows);
+            let slice = move |start| Ok(whole.slice(start, batch_rows.min(whole.len() - start)));
+            return Ok(Box::new(starts.map(slice)));
+        }
+        let mut rows = None;
+        if self.count < self.rows.len() {
+            self.load_pages(position)?;
+            rows = Some((&self.rows, self.pages[&position].as_ref()));
+        }
+        Ok(Box::new(self.columns[&position].values(self.group, rows, batch_rows)?))
+    }
+
+    fn whole(&mut self, position: usize) -> Result<ArrayRef, Fault> {
+        let whole = next(&mut self.arrays(position, self.count)?, self.count)?;
+        self.values.insert(position, Arc::clone(&whole));
+        Ok(whole)
+    }
+
+    /// `kept` has a bit for each row still wanted.
+    fn retain(&mut self, kept: BooleanBuffer) -> Result<(), Fault> {
+        let count = kept.count_set_bits();
+        if count == self.count {
+            return Ok(());
+        }
+        let (mut rows, mut used) = (BooleanBufferBuilder::new(self.rows.len()), 0);
+        for (start, end) in self.rows.set_slices() {
+            rows.append_n(start - rows.len(), false);
+            rows.append_buffer(&kept.slice(used, end - start));
+            used += end - start;
+        }
+        rows.append_n(self.rows.len() - rows.len(), false);
+        (self.rows, self.count) = (rows.finish(), count);
+
+        let kept = BooleanArray::new(kept, None);
+        for values in self.values.values_mut() {
+            *values = filter(values, &kept)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! The public error, and the translation of DataFusion's.
+
+use std::error::Error as StdError;
+use std::fmt;
+
+use arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, SchemaError};
+pub use tamis_model::ErrorKind;
+use tamis_model::suggestion;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. A statement that fails has changed no table.
+#[derive(Clone, Debug)]
+pub struct Error(tamis_model::Error);
+
+impl Error {
+    /// What kind of failure it is, and so what to do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl StdError for Error {}
+
+/// The error inside this crate. It is apart from [`Error`] so that the conversions, which name
+/// other crates' types, are not API.
+#[derive(Debug)]
+pub(crate) struct Failure(tamis_model::Error);
+
+pub(crate) type Outcome<T> = std::result::Result<T, Failure>;
+
+impl Failure {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(tamis_model::Error::new(kind, message))
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub fn internal(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Internal, format!("internal error, please report it: {message}"))
+    }
+
+    pub fn public(self) -> Error {
+        Error(self.0)
+    }
+}
+
+impl From<tamis_model::Error> for Failure {
+    fn from(error: tamis_model::Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<Failure> for DataFusionError {
+    fn from(failure: Failure) -> Self {
+        tamis_functions::external(failure.0)
+    }
+}
+
+impl From<ArrowError> for Failure {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<tokio::task::JoinError> for Failure {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::internal(error)
+    }
+}
+
+impl From<DataFusionError> for Failure {
+    fn from(error: DataFusionError) -> Self {
+        let first: &dyn StdError = &error;
+        let mut causes = std::iter::successors(Some(first), |&cause| cause.source());
+        if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<tamis_model::Error>()) {
+            return Self(ours.clone());
+        }
+        match error.find_root() {
+            DataFusionError::SchemaError(cause, _) => Self::invalid(column_message(cause)),
+            DataFusionError::NotImplemented(what) => Self::new(ErrorKind::Unsupported, what),
+            DataFusionError::ResourcesExhausted(what) => Self::new(
+                ErrorKind::Unavailable,
+                format!("out of memory; raise --memory-limit or lower --threads: {what}"),
+            ),
+            DataFusionError::IoError(cause) => Self::new(ErrorKind::Unavailable, cause.to_string()),
+            root @ (DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_)) => {
+                Self::internal(root.message().lines().next().unwrap_or_default())
+            }
+            root => Self::invalid(root.message()),
+        }
+    }
+}
+
+fn column_message(error: &SchemaError) -> String {
+    match error {
+        SchemaError::FieldNotFound { field, valid_fields } => {
+            let near = suggestion(&field.name, valid_fields.iter().map(|column| &column.name));
+            let known = valid_fields.iter().take(20).map(|column| column.flat_name());
+            let known = known.collect::<Vec<_>>().join(", ");
+            let help = match valid_fields.iter().any(|column| column.name == field.name) {
+                false if !near.is_empty() || known.is_empty() => near,
+                _ => format!("; the columns here are {known}"),
+            };
+            format!("column {} does not exist{help}", field.flat_name())
+        }
+        SchemaError::AmbiguousReference { field } => {
+            format!("column {} is ambiguous; put its table's alias before it", field.name)
+        }
+        other => other.to_string(),
+    }
+}

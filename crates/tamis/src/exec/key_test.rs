@@ -1,0 +1,112 @@
+//! A filter at work on a scan's rows.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_plan::PhysicalExpr;
+use tamis_model::key_filter::KeyFilter;
+use tamis_storage::RowTest;
+
+use crate::error::Outcome;
+
+/// A test that passes more than this share of its rows costs more than it saves.
+const USELESS_SHARE: f64 = 0.9;
+/// Fewer rows than this say little, and cost little.
+const ROWS_TO_JUDGE: usize = 4096;
+const LONGEST_REST: u64 = 32;
+
+/// Expressions that give a key, over batches of `schema`.
+#[derive(Debug)]
+pub(crate) struct Keys {
+    pub schema: SchemaRef,
+    pub exprs: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+impl Keys {
+    pub fn of(&self, batch: &RecordBatch) -> Outcome<Vec<ArrayRef>> {
+        let evaluate = |expr: &Arc<dyn PhysicalExpr>| {
+            Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
+        };
+        self.exprs.iter().map(evaluate).collect()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct KeyTest {
+    /// The table's columns that `keys` reads.
+    columns: Vec<usize>,
+    keys: Keys,
+    filter: Arc<KeyFilter>,
+    /// The stretches still to sit out, and the length of the last such rest.
+    resting: AtomicU64,
+    last_rest: AtomicU64,
+    tested: AtomicU64,
+    dropped: AtomicU64,
+}
+
+impl KeyTest {
+    pub fn new(columns: Vec<usize>, keys: Keys, filter: Arc<KeyFilter>) -> Self {
+        Self {
+            columns,
+            keys,
+            filter,
+            resting: AtomicU64::new(0),
+            last_rest: AtomicU64::new(0),
+            tested: AtomicU64::new(0),
+            dropped: AtomicU64::new(0),
+        }
+    }
+}
+
+impl RowTest for KeyTest {
+    fn columns(&self) -> &[usize] {
+        &self.columns
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.resting.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
+    }
+
+    fn keep(&self, columns: &[ArrayRef]) -> tamis_model::Result<BooleanBuffer> {
+        let batch = RecordBatch::try_new(Arc::clone(&self.keys.schema), columns.to_vec())?;
+        let rows = batch.num_rows();
+        // A key may fail on a row that the query would have dropped before computing it.
+        let kept = match self.keys.of(&batch) {
+            Ok(key) => self.filter.keep(&key)?,
+            Err(_) => BooleanBuffer::new_set(rows),
+        };
+        let passed = kept.count_set_bits();
+        self.tested.fetch_add(rows as u64, Relaxed);
+        self.dropped.fetch_add((rows - passed) as u64, Relaxed);
+
+        // A useless test rests for twice as long each time. It never stops for good, because
+        // later rows may differ.
+        if rows >= ROWS_TO_JUDGE {
+            let is_useless = passed as f64 > USELESS_SHARE * rows as f64;
+            let doubled = (2 * self.last_rest.load(Relaxed)).clamp(1, LONGEST_REST);
+            let rest = if is_useless { doubled } else { 0 };
+            self.last_rest.store(rest, Relaxed);
+            self.resting.store(rest, Relaxed);
+        }
+        Ok(kept)
+    }
+}
+
+/// A dynamic filter on a scan, as plans show it.
+#[derive(Clone, Debug)]
+pub(crate) struct Consumer {
+    pub description: String,
+    pub tests: Vec<Arc<KeyTest>>,
+}
+
+impl Consumer {
+    pub(super) fn figures(&self) -> String {
+        let sum = |count: fn(&KeyTest) -> &AtomicU64| -> u64 {
+            self.tests.iter().map(|test| count(test).load(Relaxed)).sum()
+        };
+        format!("rows tested={}, dropped={}", sum(|test| &test.tested), sum(|test| &test.dropped))
+    }
+}

@@ -1,0 +1,43 @@
+//! The operators that are ours: the scan, a producer's kept rows, and the write.
+
+mod explain;
+mod kept;
+mod key_test;
+mod leaf;
+mod scan;
+mod write;
+
+use std::future::Future;
+
+use tokio::task::JoinSet;
+
+pub(crate) use self::explain::explain;
+pub(crate) use self::kept::{KeptExec, KeptRows};
+pub(crate) use self::key_test::{Consumer, KeyTest, Keys};
+pub(crate) use self::scan::{FileFormat, Reading, ScanExec, ScanFile};
+pub(crate) use self::write::Writer;
+use crate::error::Outcome;
+
+/// Runs the tasks side by side, and gives their results in order. After a failure it waits for
+/// the others to stop, so that none is still writing when its statement cleans up.
+async fn in_parallel<T, F>(tasks: impl IntoIterator<Item = F>) -> Outcome<Vec<T>>
+where
+    T: Send + 'static,
+    F: Future<Output = Outcome<T>> + Send + 'static,
+{
+    let numbered = tasks.into_iter().enumerate();
+    let mut running: JoinSet<_> =
+        numbered.map(|(at, task)| async move { (at, task.await) }).collect();
+    let mut results = Vec::new();
+    while let Some(joined) = running.join_next().await {
+        match joined.map_err(Into::into).and_then(|(at, result)| Ok((at, result?))) {
+            Ok(result) => results.push(result),
+            Err(failure) => {
+                running.shutdown().await;
+                return Err(failure);
+            }
+        }
+    }
+    results.sort_by_key(|(at, _)| *at);
+    Ok(results.into_iter().map(|(_, result)| result).collect())
+}

@@ -1,0 +1,135 @@
+//! One thread's sorting of incoming rows into partitions and buckets.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use arrow::row::{RowConverter, SortField};
+use tamis_model::partition::PartitionValues;
+use tamis_model::text::to_text;
+use tamis_storage::{BATCH_ROWS, Stashed, batch_bytes, gather};
+
+use super::{Group, Writer};
+use crate::error::{Failure, Outcome};
+
+const MAX_PARTITIONS: usize = 60_000;
+/// Rows wait until each group would get a piece of about this size.
+const PIECE_BYTES: usize = 256 << 10;
+
+pub(super) struct Scatter<'a> {
+    writer: &'a Writer,
+    stored: SchemaRef,
+    /// Each partition met, and its number by the bytes of its values.
+    partitions: Vec<PartitionValues>,
+    partition_numbers: HashMap<Box<[u8]>, usize>,
+    encoder: RowConverter,
+    groups: HashMap<(usize, u32), Pile>,
+    waiting: Vec<RecordBatch>,
+    waiting_bytes: usize,
+}
+
+#[derive(Default)]
+struct Pile {
+    /// Places among the waiting batches.
+    waiting: Vec<(usize, usize)>,
+    stashed: Vec<Stashed>,
+}
+
+pub(super) fn check_partition_count(count: usize) -> Outcome<()> {
+    if count <= MAX_PARTITIONS {
+        return Ok(());
+    }
+    Err(Failure::invalid(format!(
+        "one statement can write to at most {MAX_PARTITIONS} partitions; check that the query's \
+         last columns are the partition's, or load it in parts"
+    )))
+}
+
+impl<'a> Scatter<'a> {
+    pub fn new(writer: &'a Writer) -> Outcome<Self> {
+        let levels = writer.table.partition_columns.iter();
+        Ok(Self {
+            writer,
+            stored: writer.stored_schema()?,
+            partitions: writer.partition.iter().cloned().collect(),
+            partition_numbers: HashMap::new(),
+            encoder: RowConverter::new(
+                levels.map(|level| SortField::new(level.column_type.arrow())).collect(),
+            )?,
+            groups: HashMap::new(),
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+        })
+    }
+
+    pub fn add(&mut self, batch: &RecordBatch) -> Outcome<()> {
+        let (stored, levels) = batch.columns().split_at(self.stored.fields().len());
+        let partitions = match levels {
+            [] => vec![0; batch.num_rows()],
+            _ => self.number_partitions(levels)?,
+        };
+        let buckets = match &self.writer.table.layout.buckets {
+            None => vec![0; batch.num_rows()],
+            Some(spec) => spec.buckets(
+                &spec.columns.iter().map(|&at| Arc::clone(&stored[at])).collect::<Vec<_>>(),
+            )?,
+        };
+        for (row, group) in partitions.into_iter().zip(buckets).enumerate() {
+            self.groups.entry(group).or_default().waiting.push((self.waiting.len(), row));
+        }
+        let batch = RecordBatch::try_new(
+            Arc::clone(&self.stored),
+            stored.iter().map(tamis_model::compact).collect(),
+        )?;
+        self.waiting_bytes += batch_bytes(&batch);
+        self.waiting.push(batch);
+
+        let most = self.writer.resources.sort_memory() / 2;
+        if self.waiting_bytes >= (self.groups.len().max(16) * PIECE_BYTES).min(most) {
+            self.stash_waiting()?;
+        }
+        Ok(())
+    }
+
+    fn number_partitions(&mut self, levels: &[ArrayRef]) -> Outcome<Vec<usize>> {
+        let levels: Vec<_> = levels.iter().map(tamis_model::convert::canonical).collect();
+        let encoded = self.encoder.convert_columns(&levels)?;
+        let number = |(row, key): (usize, arrow::row::Row)| {
+            if let Some(&known) = self.partition_numbers.get(key.as_ref()) {
+                return Ok(known);
+            }
+            let texts = levels.iter().map(|level| to_text(&level.slice(row, 1)));
+            let texts = texts.collect::<Result<Vec<_>, _>>()?;
+            let values = PartitionValues::new(
+                texts.iter().map(|text| text.is_valid(0).then(|| text.value(0))),
+            );
+            values.name(&self.writer.table.partition_columns)?;
+            check_partition_count(self.partitions.len() + 1)?;
+            self.partition_numbers.insert(key.as_ref().into(), self.partitions.len());
+            self.partitions.push(values);
+            Ok(self.partitions.len() - 1)
+        };
+        encoded.iter().enumerate().map(number).collect()
+    }
+
+    fn stash_waiting(&mut self) -> Outcome<()> {
+        for pile in self.groups.values_mut() {
+            for rows in std::mem::take(&mut pile.waiting).chunks(BATCH_ROWS) {
+                pile.stashed.push(self.writer.stash.put(gather(&self.waiting, rows)?)?);
+            }
+        }
+        self.waiting.clear();
+        self.waiting_bytes = 0;
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Outcome<Vec<(Group, Vec<Stashed>)>> {
+        self.stash_waiting()?;
+        let is_bucketed = self.writer.table.layout.buckets.is_some();
+        let groups = self.groups.into_iter().map(|((partition, bucket), pile)| {
+            ((self.partitions[partition].clone(), is_bucketed.then_some(bucket)), pile.stashed)
+        });
+        Ok(groups.collect())
+    }
+}

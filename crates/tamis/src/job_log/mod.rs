@@ -1,0 +1,121 @@
+//! What a statement did. Every figure is counted where it happens, never estimated.
+
+mod recorder;
+
+use serde::Serialize;
+
+pub(crate) use self::recorder::{Recorder, ScanCounts};
+
+/// The record of one statement. It serialises to a line of `--job-log`.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct JobLog {
+    /// The statement, with its variables filled in.
+    pub sql: String,
+    /// Elapsed time, until its last row was taken.
+    pub wall_ms: u64,
+    /// The CPU time of the whole process over that span.
+    pub cpu_ms: u64,
+    /// Rows returned or, for a write, written.
+    pub rows: u64,
+    /// Rows redistributed among threads by key.
+    pub shuffled_rows: u64,
+    /// What the user should hear.
+    pub warnings: Vec<String>,
+    /// One for each reference to a table or file.
+    pub scans: Vec<ScanLog>,
+    /// One for each pair of producer and consumer that was hinted or applied.
+    pub filters: Vec<FilterLog>,
+    /// One for each join.
+    pub joins: Vec<JoinLog>,
+    /// What it committed, if it wrote rows.
+    pub write: Option<WriteLog>,
+    /// Why it failed, if it did.
+    pub error: Option<String>,
+}
+
+/// What was read, out of what there is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Share {
+    /// How many were read.
+    pub read: u64,
+    /// How many there are.
+    pub total: u64,
+}
+
+/// One scan. Apart from `partitions`, totals cover the partitions that constant predicates leave.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct ScanLog {
+    /// The table's name, or the path of files read in place.
+    pub table: String,
+    /// A partition is read if any of its files is opened.
+    pub partitions: Share,
+    /// Counted in each partition. A bucket is read if any of its files is opened.
+    pub buckets: Share,
+    /// Files opened.
+    pub files: Share,
+    /// Data pages decoded, over all columns. `None` for files read in place.
+    pub pages: Option<Share>,
+    /// Rows that the scan passed on.
+    pub rows: Share,
+    /// Bytes asked of the operating system, footers and indexes included.
+    pub bytes: Share,
+}
+
+/// One dynamic filter.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct FilterLog {
+    /// The consumer's name in plans, such as `DynamicFilterConsumer1`.
+    pub operator: String,
+    /// The alias of the side that gives the keys.
+    pub producer: String,
+    /// The alias of the side that is filtered.
+    pub consumer: String,
+    /// `in` for exact keys, `bloom` or `range`. `None` if it was not applied.
+    pub kind: Option<String>,
+    /// Distinct keys for `in`. The other kinds count repeats too.
+    pub keys: u64,
+    /// Whether the consumer was filtered.
+    pub applied: bool,
+    /// Why it was not.
+    pub reason: Option<String>,
+}
+
+/// One join.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct JoinLog {
+    /// `map` if every thread holds one side whole, `hash` or `merge` if both sides are shuffled.
+    pub strategy: String,
+}
+
+/// One committed write.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct WriteLog {
+    /// The table written to.
+    pub table: String,
+    /// Partitions added to or replaced.
+    pub partitions: u64,
+    /// New files.
+    pub files: u64,
+    /// Their size.
+    pub bytes: u64,
+    /// Bytes that waited on disk to be sorted, for want of memory.
+    pub spilled_bytes: u64,
+}
+
+/// How far a running statement has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Whether it has finished reading, and is sorting and writing files.
+    pub writing: bool,
+    /// Rows dealt with.
+    pub done: u64,
+    /// Rows to deal with, as far as is known. It grows as later phases are planned.
+    pub total: u64,
+}

@@ -1,0 +1,136 @@
+//! The live counters behind a [`JobLog`].
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
+};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, Partitioning};
+use parking_lot::{Mutex, MutexGuard};
+use tamis_storage::ReadCounts;
+
+use super::{JobLog, JoinLog, Progress, ScanLog, Share};
+
+#[derive(Debug, Default)]
+pub(crate) struct Recorder {
+    log: Mutex<JobLog>,
+    scans: Mutex<Vec<Arc<ScanCounts>>>,
+    /// The plans that were run, one for each phase.
+    plans: Mutex<Vec<Arc<dyn ExecutionPlan>>>,
+    /// Rows that wait to be sorted into files, and those that have been.
+    pub rows_to_write: AtomicU64,
+    pub rows_written: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ScanCounts {
+    /// A log in which nothing has been read.
+    totals: ScanLog,
+    opened: Mutex<Opened>,
+    pub read: Arc<ReadCounts>,
+    /// The rows of the files that are left to open after pruning.
+    pub rows_planned: AtomicU64,
+    pub rows_passed: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct Opened {
+    partitions: HashSet<usize>,
+    buckets: HashSet<usize>,
+    files: HashSet<usize>,
+}
+
+impl ScanCounts {
+    /// The arguments are any numbers that tell the scan's partitions, buckets and files apart.
+    pub fn opened(&self, partition: usize, bucket: Option<usize>, file: usize) {
+        let mut opened = self.opened.lock();
+        opened.partitions.insert(partition);
+        opened.buckets.extend(bucket);
+        opened.files.insert(file);
+    }
+
+    pub fn log(&self) -> ScanLog {
+        let (opened, totals) = (self.opened.lock(), &self.totals);
+        let of = |total: Share, read: u64| Share { read, ..total };
+        ScanLog {
+            table: totals.table.clone(),
+            partitions: of(totals.partitions, opened.partitions.len() as u64),
+            buckets: of(totals.buckets, opened.buckets.len() as u64),
+            files: of(totals.files, opened.files.len() as u64),
+            pages: totals.pages.map(|pages| of(pages, self.read.pages.load(Relaxed))),
+            rows: of(totals.rows, self.rows_passed.load(Relaxed)),
+            bytes: of(totals.bytes, self.read.bytes.load(Relaxed)),
+        }
+    }
+}
+
+impl Recorder {
+    pub fn log(&self) -> MutexGuard<'_, JobLog> {
+        self.log.lock()
+    }
+
+    pub fn warn(&self, warning: String) {
+        let warnings = &mut self.log().warnings;
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn add_scan(&self, totals: ScanLog, read: Arc<ReadCounts>) -> Arc<ScanCounts> {
+        let counts = Arc::new(ScanCounts { totals, read, ..ScanCounts::default() });
+        self.scans.lock().push(Arc::clone(&counts));
+        counts
+    }
+
+    pub fn add_plan(&self, plan: &Arc<dyn ExecutionPlan>) {
+        self.plans.lock().push(Arc::clone(plan));
+    }
+
+    pub fn progress(&self) -> Progress {
+        let total = self.rows_to_write.load(Relaxed);
+        if total > 0 {
+            let done = self.rows_written.load(Relaxed);
+            return Progress { writing: true, done, total };
+        }
+        let scans = self.scans.lock();
+        Progress {
+            writing: false,
+            done: scans.iter().map(|scan| scan.read.rows_settled.load(Relaxed)).sum(),
+            total: scans.iter().map(|scan| scan.rows_planned.load(Relaxed)).sum(),
+        }
+    }
+
+    /// The log, with the counters as they stand. The plans are let go.
+    pub fn finish(&self) -> JobLog {
+        let mut log = self.log().clone();
+        log.scans = self.scans.lock().iter().map(|scan| scan.log()).collect();
+        for plan in std::mem::take(&mut *self.plans.lock()) {
+            let mut pending = vec![&plan];
+            while let Some(operator) = pending.pop() {
+                tally(operator.as_ref(), &mut log);
+                pending.extend(operator.children());
+            }
+        }
+        log
+    }
+}
+
+fn tally(operator: &dyn ExecutionPlan, log: &mut JobLog) {
+    if let Some(shuffle) = operator.downcast_ref::<RepartitionExec>()
+        && let Partitioning::Hash(..) = shuffle.partitioning()
+    {
+        log.shuffled_rows +=
+            shuffle.metrics().and_then(|all| all.output_rows()).unwrap_or(0) as u64;
+    }
+    let strategy = match operator.downcast_ref::<HashJoinExec>().map(HashJoinExec::partition_mode) {
+        Some(PartitionMode::CollectLeft) => "map",
+        Some(_) => "hash",
+        None if operator.is::<SortMergeJoinExec>() => "merge",
+        None if operator.is::<CrossJoinExec>() || operator.is::<NestedLoopJoinExec>() => "map",
+        None => return,
+    };
+    log.joins.push(JoinLog { strategy: strategy.into() });
+}

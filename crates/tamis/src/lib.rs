@@ -1,0 +1,43 @@
+//! Tamis is a SQL warehouse engine for Hive-style partitioned, bucketed tables, in which a join
+//! costs what its keys cost, not what its table weighs.
+//!
+//! ```
+//! use tamis::{Options, Session};
+//!
+//! let folder = tempfile::tempdir()?;
+//! let mut session = Session::open(folder.path(), Options::default())?;
+//! let script = "
+//!     CREATE TABLE trades (id BIGINT, amount DECIMAL(18,2)) CLUSTERED BY (id) INTO 8 BUCKETS;
+//!     INSERT INTO trades VALUES (1, 9.50), (2, 20.00), (3, 0.25);
+//!     SELECT amount FROM trades WHERE id = 2;";
+//! for statement in tamis::split(script) {
+//!     for batch in session.execute(&statement)? {
+//!         assert_eq!(tamis::to_text(batch?.column(0))?.value(0), "20.00");
+//!     }
+//! }
+//! let job = session.last_job().ok_or("no job")?;
+//! assert_eq!((job.scans[0].buckets.read, job.scans[0].buckets.total), (1, 8));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![warn(missing_docs)]
+
+// Modules follow the way a query goes. Each imports only from those after it.
+mod session;
+
+mod statement;
+
+mod plan;
+
+mod exec;
+
+mod job_log;
+
+mod settings;
+
+mod error;
+
+pub use arrow;
+pub use error::{Error, ErrorKind, Result};
+pub use job_log::{FilterLog, JobLog, JoinLog, Progress, ScanLog, Share, WriteLog};
+pub use session::{Options, Rows, Session, Statement, Watcher, is_complete, split, to_text};

@@ -1,0 +1,130 @@
+//! What one statement plans and runs with.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::execution::memory_pool::{FairSpillPool, TrackConsumersPool};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::Expr;
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::Analyzer;
+use datafusion::physical_expr::create_physical_expr;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::prelude::SessionConfig;
+use tamis_catalog::{Change, Snapshot, TableEntry};
+use tamis_functions::{CheckedSums, Comparisons};
+use tamis_model::{ErrorKind, suggestion};
+use tamis_storage::{BATCH_ROWS, Stash};
+
+use crate::error::{Failure, Outcome};
+use crate::exec::Keys;
+use crate::job_log::Recorder;
+use crate::settings::{Resources, Settings};
+
+pub(crate) struct Context {
+    pub snapshot: Arc<Snapshot>,
+    pub settings: Settings,
+    pub resources: Resources,
+    pub recorder: Arc<Recorder>,
+    pub stash: Arc<Stash>,
+    pub state: SessionState,
+    pub task: Arc<TaskContext>,
+}
+
+impl Context {
+    pub fn new(
+        snapshot: Snapshot,
+        settings: Settings,
+        resources: Resources,
+        recorder: Arc<Recorder>,
+    ) -> Outcome<Self> {
+        let spill_directory = snapshot.spill_directory().unwrap_or_else(std::env::temp_dir);
+        let state = datafusion_state(resources)?;
+        Ok(Self {
+            snapshot: Arc::new(snapshot),
+            settings,
+            resources,
+            recorder,
+            stash: Stash::new(resources.stash_memory(), spill_directory),
+            task: state.task_ctx(),
+            state,
+        })
+    }
+
+    pub fn table(&self, name: &str) -> Outcome<TableEntry> {
+        if let Some(entry) = self.snapshot.table(name)? {
+            return Ok(entry);
+        }
+        let names = self.snapshot.table_names()?;
+        let help = match suggestion(name, &names) {
+            _ if names.is_empty() => {
+                format!("; the warehouse {} has no tables", self.snapshot.warehouse().display())
+            }
+            near if near.is_empty() => "; SHOW TABLES lists those that do".into(),
+            near => near,
+        };
+        Err(Failure::new(ErrorKind::NotFound, format!("table {name} does not exist{help}")))
+    }
+
+    pub fn commit(&self, changes: &[Change]) -> Outcome<()> {
+        self.snapshot.commit(changes)?.into_iter().for_each(|warning| self.recorder.warn(warning));
+        Ok(())
+    }
+
+    /// Makes expressions ready to evaluate on batches of `schema`.
+    pub fn compile(&self, exprs: &[Expr], schema: &DFSchema) -> Outcome<Keys> {
+        let props = self.state.execution_props();
+        let compile = |expr| create_physical_expr(expr, schema, props, &Default::default());
+        Ok(Keys {
+            schema: Arc::clone(schema.inner()),
+            exprs: exprs.iter().map(compile).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// As [`Self::compile`], for expressions over columns with no qualifier.
+    pub fn compile_plain(&self, exprs: &[Expr], schema: &SchemaRef) -> Outcome<Keys> {
+        self.compile(exprs, &DFSchema::try_from(Schema::clone(schema))?)
+    }
+}
+
+fn datafusion_state(resources: Resources) -> Outcome<SessionState> {
+    let mut config = SessionConfig::new()
+        .with_target_partitions(resources.threads)
+        .with_batch_size(BATCH_ROWS)
+        .with_create_default_catalog_and_schema(false);
+    let options = config.options_mut();
+    options.sql_parser.default_null_ordering = "nulls_min".into();
+    // The scan shares out its own work, so dealing batches round again would only copy them.
+    options.optimizer.enable_round_robin_repartition = false;
+    options.optimizer.repartition_file_scans = false;
+    // DataFusion's own dynamic filters skip nothing past 20 keys, and have lost rows.
+    options.optimizer.enable_dynamic_filter_pushdown = false;
+    options.optimizer.enable_join_dynamic_filter_pushdown = false;
+    options.optimizer.enable_topk_dynamic_filter_pushdown = false;
+    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
+    // Each sorter sets this much aside. The default would exhaust a small limit by itself.
+    let reservation = &mut options.execution.sort_spill_reservation_bytes;
+    *reservation = (*reservation).min(resources.sort_memory() / 8);
+
+    let mut analyzer = Analyzer::new().rules;
+    let comparisons: Arc<dyn AnalyzerRule + Send + Sync> =
+        Arc::new(Comparisons { is_char: super::origin::is_char });
+    analyzer.insert(0, comparisons);
+    analyzer.push(Arc::new(CheckedSums));
+    // `joins` chooses each join's strategy instead.
+    let mut physical = PhysicalOptimizer::new().rules;
+    physical.retain(|rule| rule.name() != "join_selection");
+
+    let pool = FairSpillPool::new(resources.operator_memory());
+    let pool = TrackConsumersPool::new(pool, std::num::NonZeroUsize::MIN);
+    let mut state = SessionStateBuilder::new()
+        .with_config(config)
+        .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()?)
+        .with_analyzer_rules(analyzer)
+        .with_physical_optimizer_rules(physical)
+        .build();
+    state.mark_start_execution();
+    Ok(state)
+}

@@ -1,0 +1,205 @@
+//! Lists the producers and scans that a plan's joins tie together.
+
+use std::collections::BTreeMap;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{JoinType, NullEquality};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator};
+use tamis_model::ColumnType;
+
+use super::trace::{self, Purpose, belongs_to};
+use crate::plan::node::{Path, at, kept_of, scan_of};
+use crate::plan::source::is_pure;
+
+/// The search grows with the cube of the joins, so past this it is not begun.
+const MAX_JOINS: usize = 64;
+
+/// A row of the consumer can match only if `consumer op producer` for some row of the producer.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Condition {
+    pub producer: Expr,
+    pub op: Operator,
+    pub consumer: Expr,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(in crate::plan) struct Pair {
+    pub producer: Path,
+    pub(super) scan: Path,
+    /// Over the producer's output, and over the unqualified columns of the scan's table.
+    pub(super) conditions: Vec<Condition>,
+}
+
+/// Why a producer cannot filter what is at or below `consumer`.
+pub(super) struct Refusal {
+    pub producer: Path,
+    pub consumer: Path,
+    pub reason: &'static str,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub pairs: Vec<Pair>,
+    pub refusals: Vec<Refusal>,
+}
+
+pub(super) fn find(plan: &LogicalPlan, prune_partitions: bool) -> Found {
+    let mut joins = Vec::new();
+    let mut pending = vec![(Path::new(), plan, false)];
+    while let Some((path, node, is_repeated)) = pending.pop() {
+        if let LogicalPlan::Join(join) = node {
+            joins.push((path.clone(), join, is_repeated));
+        }
+        for (step, input) in node.inputs().into_iter().enumerate() {
+            let is_recursive_term = matches!(node, LogicalPlan::RecursiveQuery(_)) && step == 1;
+            pending.push(([&path[..], &[step]].concat(), input, is_repeated || is_recursive_term));
+        }
+    }
+
+    let mut found = Found::default();
+    let too_many = joins.len() > MAX_JOINS;
+    for (path, join, is_repeated) in joins {
+        for (from, to) in [(0, 1), (1, 0)] {
+            let (producer, consumer) = ([&path[..], &[from]].concat(), [&path[..], &[to]].concat());
+            let reason = if too_many {
+                Some("the query has over 64 joins")
+            } else if is_repeated {
+                Some("the join is in a recursive query, and has other keys in each round")
+            } else {
+                unsound(join, to)
+            };
+            match reason {
+                Some(reason) => found.refusals.push(Refusal { producer, consumer, reason }),
+                None => {
+                    found.add(plan, &conditions(join, from), &producer, &consumer, prune_partitions)
+                }
+            }
+        }
+    }
+    found
+}
+
+/// Why rows may not be dropped from input `side` for having no match.
+fn unsound(join: &Join, side: usize) -> Option<&'static str> {
+    use JoinType::*;
+    match (join.join_type, side) {
+        _ if join.null_aware => Some("NOT IN depends on the rows that do not match too"),
+        (Inner | LeftSemi | RightSemi, _) => None,
+        (Left | LeftAnti | LeftMark, 1) | (Right | RightAnti | RightMark, 0) => None,
+        _ => Some("the join keeps the consumer's rows that have no match"),
+    }
+}
+
+/// The comparisons that every match satisfies, with input `from` as the producer.
+fn conditions(join: &Join, from: usize) -> Vec<Condition> {
+    use Operator::{Eq, Gt, GtEq, IsNotDistinctFrom, Lt, LtEq};
+    let equality =
+        if join.null_equality == NullEquality::NullEqualsNull { IsNotDistinctFrom } else { Eq };
+    let keys = join.on.iter().map(|(left, right)| (left, equality, right));
+    let others =
+        join.filter.iter().flat_map(split_conjunction).filter_map(|conjunct| match conjunct {
+            Expr::BinaryExpr(binary)
+                if matches!(binary.op, Eq | IsNotDistinctFrom | Lt | LtEq | Gt | GtEq) =>
+            {
+                Some((&*binary.left, binary.op, &*binary.right))
+            }
+            _ => None,
+        });
+    let sides = [&*join.left, &*join.right];
+    let (producers, consumers) = (sides[from], sides[1 - from]);
+    let condition = |(a, op, b): (&Expr, Operator, &Expr)| {
+        let (consumer, op, producer) =
+            if belongs_to(a, consumers) { (a, op, b) } else { (b, op.swap()?, a) };
+        if !(belongs_to(consumer, consumers)
+            && belongs_to(producer, producers)
+            && is_pure(a)
+            && is_pure(b))
+        {
+            return None;
+        }
+        let key_type = producer.get_type(producers.schema()).ok()?;
+        let is_scalar = ColumnType::holding(&key_type).is_some()
+            || matches!(key_type, DataType::Decimal256(..));
+        let is_orderly = matches!(op, Eq | IsNotDistinctFrom) || !key_type.is_floating();
+        (is_scalar && is_orderly && consumer.get_type(consumers.schema()).ok()? == key_type)
+            .then(|| Condition { producer: producer.clone(), op, consumer: consumer.clone() })
+    };
+    keys.chain(others).filter_map(condition).collect()
+}
+
+impl Found {
+    fn add(
+        &mut self,
+        plan: &LogicalPlan,
+        conditions: &[Condition],
+        producer: &Path,
+        consumer: &Path,
+        prune_partitions: bool,
+    ) {
+        let mut tied: BTreeMap<(Path, Path), Vec<Condition>> = BTreeMap::new();
+        for Condition { producer: from, op, consumer: to } in conditions {
+            let rejects_null = *op != Operator::IsNotDistinctFrom;
+            let producers = trace::follow(plan, producer, from, Purpose::Produce, rejects_null);
+            let consumers = trace::follow(plan, consumer, to, Purpose::Consume, rejects_null);
+            let is_join_input =
+                |path: &Path| matches!(at(plan, &path[..path.len() - 1]), LogicalPlan::Join(_));
+            for producer in producers.iter().filter(|reached| is_join_input(&reached.path)) {
+                for end in consumers.iter().filter(|reached| reached.is_end) {
+                    match scan_key(at(plan, &end.path), &end.key, prune_partitions) {
+                        Ok(key) => {
+                            let known =
+                                tied.entry((producer.path.clone(), end.path.clone())).or_default();
+                            let condition = Condition {
+                                producer: producer.key.clone(),
+                                op: *op,
+                                consumer: key,
+                            };
+                            if !known.contains(&condition) {
+                                known.push(condition);
+                            }
+                        }
+                        Err(reason) => self.refusals.push(Refusal {
+                            producer: producer.path.clone(),
+                            consumer: end.path.clone(),
+                            reason,
+                        }),
+                    }
+                }
+            }
+        }
+        let pairs = tied.into_iter().map(|((producer, scan), conditions)| Pair {
+            producer,
+            scan,
+            conditions,
+        });
+        self.pairs.extend(pairs);
+    }
+}
+
+/// The key as a scan can use it, or why the node where tracing ended is of no use.
+fn scan_key(node: &LogicalPlan, key: &Expr, prune_partitions: bool) -> Result<Expr, &'static str> {
+    let Some(scan) = scan_of(node) else {
+        return Err(match node {
+            _ if kept_of(node).is_some() => {
+                "the consumer had to run first, as another filter's producer"
+            }
+            LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => {
+                "a filter below LIMIT would change which rows it takes"
+            }
+            LogicalPlan::Window(_) => "a window is not partitioned by the key",
+            LogicalPlan::Aggregate(_) => "the key is not one that the consumer groups by",
+            _ => "the key does not come from a table's columns alone",
+        });
+    };
+    let (source, key) = (
+        &scan.lock().source,
+        datafusion::logical_expr::expr_rewriter::unnormalize_col(key.clone()),
+    );
+    match source.reads_only_partitions(&key) {
+        true if prune_partitions => Ok(key),
+        true => Err("odps.optimizer.dynamic.filter.dpp.enable is false"),
+        false if source.reads_only_stored(&key) => Ok(key),
+        false => Err("the key mixes partition columns with others"),
+    }
+}

@@ -1,0 +1,167 @@
+//! Chooses how each join is done, once its producers have run and their sizes are known.
+//!
+//! | Strategy | When | Cost |
+//! |---|---|---|
+//! | map | one side is small | every thread probes one table of it; nothing is shuffled |
+//! | hash | the smaller side fits in memory | both sides are shuffled |
+//! | merge | neither does | both are shuffled and sorted; it alone can spill |
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{JoinType, Result};
+use datafusion::logical_expr::{Join, LogicalPlan};
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
+};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+use tamis_sql::{Hint, HintedRelation};
+
+use super::context::Context;
+use super::estimate;
+use super::node::{JoinChoice, Label, Role, Strategy, has_join};
+
+/// A side this small is held whole whatever the other's size.
+const ALWAYS_MAP_BYTES: f64 = (8 << 20) as f64;
+/// One thread builds a map join's table, so a larger side must be dwarfed by the other.
+const MAP_RATIO: f64 = 4.0;
+/// A hash table and its rows take a multiple of the rows' size, and estimates run low.
+const HEADROOM: f64 = 4.0;
+
+/// Puts a [`JoinChoice`] above each join.
+pub(super) fn choose(context: &Context, plan: LogicalPlan, hints: &[Hint]) -> Result<LogicalPlan> {
+    let chosen = plan.transform_up_with_subqueries(|node| {
+        let LogicalPlan::Join(join) = &node else {
+            return Ok(Transformed::no(node));
+        };
+        let choice = Role::Join(choice(context, join, hints));
+        Ok(Transformed::yes(choice.into_plan(&Arc::clone(node.schema()), Some(node))))
+    });
+    chosen.data()
+}
+
+fn choice(context: &Context, join: &Join, hints: &[Hint]) -> JoinChoice {
+    let (settings, sides) = (&context.settings, [&*join.left, &*join.right]);
+    let is_nested = sides.into_iter().any(has_join);
+    let learned = settings.conditional_map_join && (settings.nested_map_join || !is_nested);
+    let sizes = sides.map(|side| estimate::bytes(side, learned));
+    let room = context.resources.operator_memory() as f64 / HEADROOM;
+
+    let hold_right = sizes[1] < sizes[0];
+    // If both sides are hinted, the smaller is held.
+    for at in [hold_right, !hold_right].map(usize::from) {
+        let side = sides[at];
+        let markers = Label::of(side).markers;
+        let hinted = hints.iter().find_map(|hint| match hint {
+            Hint::MapJoin(HintedRelation { alias, marker: Some(marker) })
+                if markers.contains(marker) =>
+            {
+                Some(alias)
+            }
+            _ => None,
+        });
+        let Some(alias) = hinted else {
+            continue;
+        };
+        let reason = if !settings.hash_joins && !join.on.is_empty() {
+            "odps.optimizer.cbo.rule.filter.black forbids map joins"
+        } else if estimate::bytes(side, true) > room {
+            "it is too large for the memory limit"
+        } else {
+            return JoinChoice { strategy: Strategy::Map, hold_right: at == 1 };
+        };
+        context.recorder.warn(format!("the hint mapjoin({alias}) was declined: {reason}"));
+    }
+
+    let (small, large) = (sizes[0].min(sizes[1]), sizes[0].max(sizes[1]));
+    let strategy = if !settings.hash_joins || small > room {
+        Strategy::Merge
+    } else if small <= ALWAYS_MAP_BYTES
+        || small * MAP_RATIO <= large
+        || context.resources.threads == 1
+    {
+        Strategy::Map
+    } else {
+        Strategy::Hash
+    };
+    JoinChoice { strategy, hold_right }
+}
+
+/// Remakes the join that DataFusion planned, which may be under a projection.
+pub(super) fn apply(
+    choice: JoinChoice,
+    planned: Arc<dyn ExecutionPlan>,
+    context: &Context,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    if planned.is::<ProjectionExec>() {
+        return planned
+            .map_children(|join| apply(choice, join, context).map(Transformed::yes))
+            .data();
+    }
+    let swaps = |join_type: &JoinType| choice.hold_right && join_type.supports_swap();
+    if let Some(join) = planned.downcast_ref::<CrossJoinExec>().filter(|_| choice.hold_right) {
+        return join.swap_inputs();
+    }
+    if let Some(join) =
+        planned.downcast_ref::<NestedLoopJoinExec>().filter(|join| swaps(join.join_type()))
+    {
+        return join.swap_inputs();
+    }
+    let Some(join) = planned.downcast_ref::<HashJoinExec>() else {
+        return Ok(planned);
+    };
+
+    let key = |key, side: &Arc<dyn ExecutionPlan>| canonical_key(key, side.as_ref(), context);
+    let on = join
+        .on()
+        .iter()
+        .map(|(left, right)| Ok((key(left, join.left())?, key(right, join.right())?)));
+    let on = on.collect::<Result<Vec<_>>>()?;
+    // NOT IN needs all of one side in one place, to know whether it holds a NULL.
+    if join.null_aware {
+        return join.builder().with_on(on).recompute_properties().build_exec();
+    }
+    let mode = match choice.strategy {
+        Strategy::Map => PartitionMode::CollectLeft,
+        Strategy::Hash => PartitionMode::Partitioned,
+        Strategy::Merge => {
+            let (left, right, order) =
+                (join.left().clone(), join.right().clone(), vec![SortOptions::default(); on.len()]);
+            let (filter, nulls) = (join.filter().cloned(), join.null_equality());
+            return Ok(Arc::new(SortMergeJoinExec::try_new(
+                left,
+                right,
+                on,
+                filter,
+                join.join_type,
+                order,
+                nulls,
+            )?));
+        }
+    };
+    let join =
+        join.builder().with_on(on).with_partition_mode(mode).recompute_properties().build()?;
+    if swaps(join.join_type()) { join.swap_inputs(mode) } else { Ok(Arc::new(join)) }
+}
+
+/// NaN has many bit patterns, and a hash or a sort would tell them apart.
+fn canonical_key(
+    key: &Arc<dyn PhysicalExpr>,
+    side: &dyn ExecutionPlan,
+    context: &Context,
+) -> Result<Arc<dyn PhysicalExpr>> {
+    if !key.data_type(&side.schema())?.is_floating() {
+        return Ok(Arc::clone(key));
+    }
+    let (function, options) =
+        (Arc::new(tamis_functions::canonical()), Arc::clone(context.state.config_options()));
+    Ok(Arc::new(ScalarFunctionExpr::try_new(
+        function,
+        vec![Arc::clone(key)],
+        &side.schema(),
+        options,
+    )?))
+}

@@ -1,0 +1,246 @@
+//! Runs a query's early phases, and plans its last.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, UserDefinedLogicalNode, lit};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use tamis_sql::Hint;
+
+use super::context::Context;
+use super::filters::{Filters, Served};
+use super::node::{self, Kept, Label, Node, Role};
+use super::scan::{PartitionTest, Scan};
+use super::source::Source;
+use super::{estimate, joins};
+use crate::error::{Failure, Outcome};
+use crate::exec::{KeptExec, KeptRows};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Run,
+    /// Plans as for a run, from estimates, and runs nothing.
+    Explain,
+}
+
+pub(crate) struct Planned {
+    /// The last phase, which has yet to run.
+    pub plan: Arc<dyn ExecutionPlan>,
+    /// The partitions that the statement may read, a test for each scan.
+    pub reads: Vec<PartitionTest>,
+}
+
+pub(crate) async fn plan(
+    context: &Arc<Context>,
+    logical: LogicalPlan,
+    hints: &[Hint],
+    mode: Mode,
+) -> Outcome<Planned> {
+    let state = &context.state;
+    let logical = state.analyzer().execute_and_check(logical, state.config_options(), |_, _| {})?;
+    let phases = Phases {
+        context,
+        hints,
+        mode,
+        filters: Filters::new(context, hints),
+        reads: Mutex::default(),
+    };
+    let plan = phases.plan(logical).await?;
+    phases.filters.warn_of_declined();
+    Ok(Planned { plan, reads: phases.reads.into_inner() })
+}
+
+struct Phases<'a> {
+    context: &'a Arc<Context>,
+    hints: &'a [Hint],
+    mode: Mode,
+    filters: Filters<'a>,
+    reads: Mutex<Vec<PartitionTest>>,
+}
+
+impl Phases<'_> {
+    async fn plan(&self, logical: LogicalPlan) -> Outcome<Arc<dyn ExecutionPlan>> {
+        let state = &self.context.state;
+        let logical = self.fold_scalar_subqueries(logical).await?;
+        let mut logical =
+            self.place_scans(state.optimizer().optimize(logical, state, |_, _| {})?)?;
+        let mut served = Served::default();
+        while let Some(pair) = self.filters.next(&logical, &served)? {
+            let producer = node::at(&logical, &pair.producer);
+            if node::kept_of(producer).is_some() {
+                self.filters.serve(&logical, pair, &mut served)?;
+            } else {
+                // The pair is judged again afterwards, by the producer's true size.
+                let kept = self.keep(producer).await?;
+                logical = node::replace(logical, &pair.producer, &kept)?;
+            }
+        }
+        self.physical(logical).await
+    }
+
+    fn place_scans(&self, logical: LogicalPlan) -> Outcome<LogicalPlan> {
+        let placed = logical.transform_up_with_subqueries(|plan| {
+            let LogicalPlan::TableScan(node) = &plan else {
+                return Ok(Transformed::no(plan));
+            };
+            let Some(source) = Source::of(node) else {
+                return Ok(Transformed::no(plan));
+            };
+            let scan = Scan::new(self.context, source, node)?;
+            self.reads.lock().push(scan.partition_test());
+            Ok(Transformed::yes(Role::Scan(Mutex::new(scan)).into_plan(plan.schema(), None)))
+        });
+        Ok(placed.data()?)
+    }
+
+    async fn keep(&self, producer: &LogicalPlan) -> Outcome<LogicalPlan> {
+        let (source, schema) =
+            (self.physical(producer.clone()).await?, Arc::clone(producer.schema().inner()));
+        let Context { task, stash, .. } = &**self.context;
+        let rows = match self.mode {
+            Mode::Run => {
+                KeptRows::collect(Arc::clone(&source), schema, Arc::clone(task), stash).await?
+            }
+            Mode::Explain => KeptRows::new(schema, Vec::new()),
+        };
+        let kept = Kept {
+            rows: Arc::new(rows),
+            source,
+            label: Label::of(producer),
+            estimated_rows: estimate::rows(producer, false),
+            has_run: self.mode == Mode::Run,
+            has_join: node::has_join(producer),
+            filters: Mutex::default(),
+        };
+        Ok(Role::Kept(kept).into_plan(producer.schema(), None))
+    }
+
+    async fn physical(&self, logical: LogicalPlan) -> Outcome<Arc<dyn ExecutionPlan>> {
+        let logical = joins::choose(self.context, logical, self.hints)?;
+        let ours = Arc::new(NodePlanner(Arc::clone(self.context)));
+        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![ours]);
+        let plan = planner.create_physical_plan(&logical, &self.context.state).await?;
+        self.context.recorder.add_plan(&plan);
+        Ok(plan)
+    }
+
+    /// Runs each scalar subquery that stands alone, and puts its value in its place. Then
+    /// `dt = (SELECT max(dt) ...)` prunes as any constant does.
+    async fn fold_scalar_subqueries(&self, mut logical: LogicalPlan) -> Outcome<LogicalPlan> {
+        while self.mode == Mode::Run
+            && let Some(subquery) = first_independent_subquery(&logical)?
+        {
+            let plan = Box::pin(self.plan(LogicalPlan::clone(&subquery.subquery))).await?;
+            let mut value = ScalarValue::try_from(subquery.subquery.schema().field(0).data_type())?;
+            let (mut batches, mut rows) =
+                (execute_stream(plan, Arc::clone(&self.context.task))?, 0);
+            while let Some(batch) = batches.try_next().await? {
+                rows += batch.num_rows();
+                if rows > 1 {
+                    return Err(Failure::invalid(
+                        "a subquery used as a value gave more than one row; use IN, or an aggregate",
+                    ));
+                } else if batch.num_rows() == 1 {
+                    value = ScalarValue::try_from_array(batch.column(0), 0)?;
+                }
+            }
+            let fold = |expr| match &expr {
+                Expr::ScalarSubquery(own)
+                    if Arc::ptr_eq(&own.subquery, &subquery.subquery) || *own == subquery =>
+                {
+                    Ok(Transformed::yes(lit(value.clone())))
+                }
+                _ => Ok(Transformed::no(expr)),
+            };
+            logical = logical
+                .transform_down_with_subqueries(|plan| {
+                    let names = NamePreserver::new(&plan);
+                    plan.map_expressions(|expr| {
+                        let name = names.save(&expr);
+                        Ok(expr.transform_down(fold)?.update_data(|expr| name.restore(expr)))
+                    })
+                })?
+                .data;
+        }
+        Ok(logical)
+    }
+}
+
+fn first_independent_subquery(logical: &LogicalPlan) -> Result<Option<Subquery>> {
+    let mut found = None;
+    logical.apply_with_subqueries(|plan| {
+        if matches!(plan, LogicalPlan::RecursiveQuery(_)) {
+            return Ok(TreeNodeRecursion::Jump);
+        }
+        plan.apply_expressions(|expr| {
+            expr.apply(|expr| match expr {
+                Expr::ScalarSubquery(subquery) if is_independent(subquery)? => {
+                    found = Some(subquery.clone());
+                    Ok(TreeNodeRecursion::Stop)
+                }
+                _ => Ok(TreeNodeRecursion::Continue),
+            })
+        })
+    })?;
+    Ok(found)
+}
+
+fn is_independent(subquery: &Subquery) -> Result<bool> {
+    let found = subquery.subquery.apply_with_subqueries(|plan| {
+        Ok(if plan.contains_outer_reference() {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    })?;
+    Ok(found != TreeNodeRecursion::Stop && subquery.outer_ref_columns.is_empty())
+}
+
+struct NodePlanner(Arc<Context>);
+
+#[async_trait]
+impl ExtensionPlanner for NodePlanner {
+    async fn plan_extension(
+        &self,
+        _: &dyn PhysicalPlanner,
+        node: &dyn UserDefinedLogicalNode,
+        _: &[&LogicalPlan],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        _: &dyn Session,
+        _: &PhysicalPlanningContext,
+    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
+        let Some(node) = node.as_any().downcast_ref::<Node>() else {
+            return Ok(None);
+        };
+        let threads = self.0.resources.threads;
+        Ok(Some(match &*node.role {
+            Role::Scan(scan) => Arc::new(scan.lock().to_exec(threads)?),
+            Role::Join(choice) => joins::apply(*choice, Arc::clone(&inputs[0]), &self.0)?,
+            Role::Kept(kept) => {
+                let producers = kept
+                    .filters
+                    .lock()
+                    .iter()
+                    .map(|n| format!("DynamicFilterProducer{n}"))
+                    .collect::<Vec<_>>();
+                let operator =
+                    if producers.is_empty() { "KeptRows".into() } else { producers.join(", ") };
+                let description = format!("{operator}: {}", kept.label.name);
+                Arc::new(KeptExec::new(
+                    Arc::clone(&kept.rows),
+                    threads,
+                    description,
+                    Some(Arc::clone(&kept.source)),
+                ))
+            }
+        }))
+    }
+}

@@ -1,0 +1,126 @@
+//! Turns a scan's constant predicates into filters.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, UInt32Array};
+use arrow::compute::{filter, take};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::utils::{split_binary, split_conjunction};
+use datafusion::logical_expr::{Expr, Operator};
+use tamis_model::convert::exactly;
+use tamis_model::key_filter::{KeyBudget, KeyFilter, KeyFilterBuilder, KeyRange};
+
+use super::{Scan, stored_column};
+use crate::error::Outcome;
+use crate::plan::context::Context;
+use crate::plan::source::Source;
+
+/// Lists on several columns are multiplied out to tuples, which a bucket key needs, up to this.
+const MAX_TUPLES: usize = 65_536;
+/// A guess at the share of rows that pass a predicate that is no filter.
+const OTHER_PREDICATE_SHARE: f64 = 0.25;
+
+impl Scan {
+    pub(super) fn bind_constants(&mut self, context: &Context) -> Outcome<()> {
+        let source = Arc::clone(&self.source);
+        let mut lists: Vec<(usize, ArrayRef)> = Vec::new();
+        let mut ranges: BTreeMap<usize, KeyRange> = BTreeMap::new();
+        for predicate in self.predicates.iter().flat_map(split_conjunction) {
+            if let Some(list) = listed(&source, predicate) {
+                lists.push(list);
+            } else if let Some((position, op, end)) = compared(&source, predicate) {
+                let range = ranges.entry(position).or_default();
+                *(if matches!(op, Operator::Gt | Operator::GtEq) {
+                    &mut range.low
+                } else {
+                    &mut range.high
+                }) = Some(end);
+            } else if !source.reads_only_partitions(predicate) {
+                self.estimated_rows *= OTHER_PREDICATE_SHARE;
+            }
+        }
+
+        let column = |position: usize| {
+            Expr::Column(Column::new_unqualified(source.schema.field(position).name()))
+        };
+        let tuples =
+            lists.iter().try_fold(1usize, |count, (_, values)| count.checked_mul(values.len()));
+        let together =
+            if tuples.is_some_and(|count| count <= MAX_TUPLES) { lists.len().max(1) } else { 1 };
+        for lists in lists.chunks(together) {
+            let keys: Vec<_> = lists.iter().map(|(position, _)| column(*position)).collect();
+            self.bind_to_rows(context, &keys, Arc::new(every_tuple(lists)?))?;
+        }
+        for (position, range) in ranges {
+            self.bind_to_rows(context, &[column(position)], Arc::new(KeyFilter::range(range, 1)))?;
+        }
+        Ok(())
+    }
+}
+
+/// `c = 1`, `c IN (1, 2)`, or those joined by OR: the column, and the values in its type.
+fn listed(source: &Source, predicate: &Expr) -> Option<(usize, ArrayRef)> {
+    let (mut key, mut values) = (None, Vec::new());
+    for choice in split_binary(predicate, Operator::Or) {
+        let own = match choice {
+            Expr::InList(list) if !list.negated => {
+                values.extend(list.list.iter().map(Expr::as_literal).collect::<Option<Vec<_>>>()?);
+                &*list.expr
+            }
+            _ => {
+                let (own, _, value) =
+                    against_literal(choice).filter(|(_, op, _)| *op == Operator::Eq)?;
+                values.push(value);
+                own
+            }
+        };
+        if *key.get_or_insert(own) != own {
+            return None;
+        }
+    }
+    let position = stored_column(source, key?)?;
+    let values = ScalarValue::iter_to_array(values.into_iter().cloned()).ok()?;
+    let (values, is_exact) = exactly(&values, source.schema.field(position).data_type()).ok()?;
+    Some((position, filter(&values, &is_exact).ok()?))
+}
+
+/// `c < 1` and the like, where the literal is a value of the column's type.
+fn compared(source: &Source, predicate: &Expr) -> Option<(usize, Operator, ArrayRef)> {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    let (key, op, value) =
+        against_literal(predicate).filter(|(_, op, _)| matches!(op, Lt | LtEq | Gt | GtEq))?;
+    let position = stored_column(source, key)?;
+    let stored = source.schema.field(position).data_type();
+    let (end, is_exact) = exactly(&value.to_array().ok()?, stored).ok()?;
+    (is_exact.value(0) && end.is_valid(0) && !stored.is_floating()).then_some((position, op, end))
+}
+
+/// A comparison, turned so that its literal is on the right.
+fn against_literal(predicate: &Expr) -> Option<(&Expr, Operator, &ScalarValue)> {
+    let Expr::BinaryExpr(binary) = predicate else {
+        return None;
+    };
+    match (binary.left.as_literal(), binary.right.as_literal()) {
+        (None, Some(value)) => Some((&binary.left, binary.op, value)),
+        (Some(value), None) => Some((&binary.right, binary.op.swap()?, value)),
+        _ => None,
+    }
+}
+
+fn every_tuple(lists: &[(usize, ArrayRef)]) -> Outcome<KeyFilter> {
+    let count: usize = lists.iter().map(|(_, values)| values.len()).product();
+    let (mut columns, mut run) = (Vec::new(), 1);
+    for (_, values) in lists {
+        let picks: UInt32Array =
+            (0..count).map(|tuple| (tuple / run % values.len()) as u32).collect();
+        columns.push(take(values, &picks, None)?);
+        run *= values.len();
+    }
+    let types = columns.iter().map(|column| (column.data_type().clone(), false)).collect();
+    // The keys are in the statement's text, so they are known to be few enough.
+    let unlimited = KeyBudget { bytes: usize::MAX, exact_keys: usize::MAX };
+    let mut builder = KeyFilterBuilder::new(types, count as u64, unlimited);
+    builder.add(&columns)?;
+    Ok(builder.finish()?)
+}

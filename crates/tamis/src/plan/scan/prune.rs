@@ -1,0 +1,239 @@
+//! Binds a filter to a scan, and drops what it rules out without opening a file.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use arrow::compute::{cast, max, min};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::logical_expr::Expr;
+use tamis_model::key_filter::{Candidates, KeyFilter};
+use tamis_model::{BucketSpec, ColumnType, convert};
+
+use super::Scan;
+use crate::error::Outcome;
+use crate::exec::KeyTest;
+use crate::plan::context::Context;
+use crate::plan::source::Source;
+
+/// The candidates of each key column that is a stored column, by its position in the table.
+type ColumnCandidates = Vec<(usize, Arc<Candidates>)>;
+
+/// The stored column that `key` is, or widens. Keys converted exactly to that column's type can
+/// be hashed and compared as it was written. Under any other expression, such as text read as a
+/// number, many stored values may give one key, so only rows can be tested.
+pub(in crate::plan) fn stored_column(source: &Source, key: &Expr) -> Option<usize> {
+    fn widened(source: &Source, key: &Expr) -> Option<(usize, DataType)> {
+        let (inner, to) = match key {
+            Expr::Column(column) => {
+                let position = source.schema.index_of(&column.name).ok()?;
+                return Some((position, source.schema.field(position).data_type().clone()));
+            }
+            Expr::Cast(cast) => (&cast.expr, cast.field.data_type()),
+            Expr::TryCast(cast) => (&cast.expr, cast.field.data_type()),
+            _ => return None,
+        };
+        let (position, from) = widened(source, inner)?;
+        convert::is_widening(&from, to).then(|| (position, to.clone()))
+    }
+    let (position, _) = widened(source, key)?;
+    let is_scalar = ColumnType::holding(source.schema.field(position).data_type()).is_some();
+    (is_scalar && position < source.stored).then_some(position)
+}
+
+impl Scan {
+    /// `keys` read only partition columns. Each is evaluated on each partition's values.
+    pub fn bind_to_partitions(
+        &mut self,
+        context: &Context,
+        keys: &[Expr],
+        filter: &KeyFilter,
+    ) -> Outcome<()> {
+        let keys = context.compile_plain(keys, self.partitions.schema_ref())?;
+        // If a key fails here, it is for the query itself to say so, should it reach that row.
+        if let Ok(values) = keys.of(&self.partitions) {
+            let (kept, before) = (filter.keep(&values)?, self.rows());
+            self.files.retain(|(file, _)| kept.value(file.partition));
+            self.estimated_rows *= self.rows() as f64 / before.max(1) as f64;
+        }
+        Ok(())
+    }
+
+    /// `keys` read only stored columns. A key that is a bare column prunes buckets and bounds.
+    pub fn bind_to_rows(
+        &mut self,
+        context: &Context,
+        keys: &[Expr],
+        filter: Arc<KeyFilter>,
+    ) -> Outcome<Arc<KeyTest>> {
+        let position = |key: &Expr| self.source.schema.index_of(&key.try_as_col()?.name).ok();
+        let stored: Vec<_> = keys.iter().map(position).collect();
+        let (before, share) = (self.rows(), self.share_passing(context, &stored, &filter)?);
+        if filter.keys() == 0 {
+            self.files.clear();
+        }
+        self.prune_buckets(&stored, &filter)?;
+        for &position in stored.iter().flatten() {
+            self.prune_files(context, position)?;
+        }
+        let left = self.rows() as f64 / before.max(1) as f64;
+        self.estimated_rows *= share.min(left);
+
+        let columns = self.source.positions(keys);
+        let keys = context.compile_plain(keys, &Arc::new(self.source.schema.project(&columns)?))?;
+        let test = Arc::new(KeyTest::new(columns, keys, filter));
+        self.tests.push(Arc::clone(&test));
+        Ok(test)
+    }
+
+    /// Drops the files of buckets that have no key, and gives every other file its candidates.
+    fn prune_buckets(&mut self, stored: &[Option<usize>], filter: &KeyFilter) -> Outcome<()> {
+        let candidates = |of: &dyn Fn(usize) -> tamis_model::Result<Candidates>| {
+            let own =
+                stored.iter().enumerate().filter_map(|(key, position)| Some((key, (*position)?)));
+            let all = own.map(|(key, position)| Ok((position, Arc::new(of(key)?))));
+            let all = all.collect::<Outcome<ColumnCandidates>>()?;
+            Outcome::Ok(all.into_iter().filter(|(_, candidates)| candidates.can_skip()).collect())
+        };
+        let mut by_spec: HashMap<BucketSpec, Option<HashMap<u32, ColumnCandidates>>> =
+            HashMap::new();
+        let mut of_all_keys: Option<ColumnCandidates> = None;
+
+        for (mut file, entry) in std::mem::take(&mut self.files) {
+            let placed = entry
+                .as_ref()
+                .and_then(|entry| entry.file.layout.buckets.clone().zip(entry.file.bucket));
+            let mut own = None;
+            if let Some((spec, bucket)) = placed {
+                let buckets = match by_spec.entry(spec) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(slot) => {
+                        let sort = |(bucket, keys): (u32, Vec<ArrayRef>)| {
+                            Ok((bucket, candidates(&|key| Candidates::listed(&keys[key]))?))
+                        };
+                        let buckets = filter.by_bucket(slot.key(), stored)?;
+                        slot.insert(
+                            buckets
+                                .map(|all| all.into_iter().map(sort).collect::<Outcome<_>>())
+                                .transpose()?,
+                        )
+                    }
+                };
+                own = buckets.as_ref().map(|buckets| buckets.get(&bucket));
+            }
+            let own = match (own, &of_all_keys) {
+                (Some(None), _) => continue,
+                (Some(Some(own)), _) | (None, Some(own)) => own,
+                (None, None) => of_all_keys.insert(candidates(&|key| filter.candidates(key))?),
+            };
+            file.candidates.extend(own.iter().cloned());
+            self.files.push((file, entry));
+        }
+        Ok(())
+    }
+
+    /// Drops the files whose bounds on a column hold none of their candidates.
+    fn prune_files(&mut self, context: &Context, position: usize) -> Outcome<()> {
+        let Some([mins, maxs]) = self.bounds(context, position)? else {
+            return Ok(());
+        };
+        let mut kept = Vec::with_capacity(self.files.len());
+        for (at, (file, _)) in self.files.iter().enumerate() {
+            let mut own = file.candidates.iter().filter(|(column, _)| *column == position);
+            kept.push(match own.next_back() {
+                Some((_, newest)) => {
+                    newest.overlap(&mins.slice(at, 1), &maxs.slice(at, 1))?.value(0)
+                }
+                None => true,
+            });
+        }
+        let mut kept = kept.into_iter();
+        self.files.retain(|_| kept.next().unwrap_or(true));
+        Ok(())
+    }
+
+    /// Each file's least and greatest value of a column, NULL where unknown. `None` for files read
+    /// in place.
+    fn bounds(&self, context: &Context, position: usize) -> Outcome<Option<[ArrayRef; 2]>> {
+        let Some(column_type) = self.source.declared_type(position) else {
+            return Ok(None);
+        };
+        // A bound is not a value of the column, and must not be cut to its length.
+        let column_type = if column_type.is_text() { ColumnType::String } else { column_type };
+        let bounds = context.snapshot.bounds(&self.entries().collect::<Vec<_>>(), position)?;
+        let end = |end: fn(&tamis_model::Bounds) -> &str| {
+            let texts: StringViewArray =
+                bounds.iter().map(|bounds| bounds.as_ref().map(end)).collect();
+            convert::cast(&(Arc::new(texts) as ArrayRef), column_type)
+        };
+        Ok(Some([end(|bounds| &bounds.min)?, end(|bounds| &bounds.max)?]))
+    }
+
+    /// At most how many distinct values a column has: its rows, or the span of its integers.
+    pub fn most_distinct(&self, context: &Context, position: usize) -> Outcome<f64> {
+        let (rows, data_type) =
+            (self.rows() as f64, self.source.schema.field(position).data_type());
+        let is_counted = data_type.is_integer() || *data_type == DataType::Date32;
+        let span = if is_counted { self.span(context, position)? } else { None };
+        Ok(span.map_or(rows, |(low, high)| rows.min(high - low + 1.0)).max(1.0))
+    }
+
+    /// The least and greatest value of a column of numbers or times, roughly.
+    fn span(&self, context: &Context, position: usize) -> Outcome<Option<(f64, f64)>> {
+        let Some([mins, maxs]) = self.bounds(context, position)? else {
+            return Ok(None);
+        };
+        let ends = roughly(&mins).zip(roughly(&maxs)).filter(|_| mins.null_count() == 0);
+        Ok(ends.and_then(|(mins, maxs)| {
+            min(mins.as_primitive::<Float64Type>()).zip(max(maxs.as_primitive::<Float64Type>()))
+        }))
+    }
+
+    /// A guess at the share of rows that a filter passes. It errs high, because a scan wrongly
+    /// thought small would be run first and kept.
+    fn share_passing(
+        &self,
+        context: &Context,
+        stored: &[Option<usize>],
+        filter: &KeyFilter,
+    ) -> Outcome<f64> {
+        const UNKNOWN: f64 = 0.5;
+        if let Some(range) = filter.only_range() {
+            let span =
+                stored[0].map(|position| self.span(context, position)).transpose()?.flatten();
+            let end = |end: &Option<ArrayRef>| {
+                Some(roughly(end.as_ref()?)?.as_primitive::<Float64Type>().value(0))
+            };
+            return Ok(span.filter(|(low, high)| low < high).map_or(UNKNOWN, |(low, high)| {
+                let (from, to) = (end(&range.low).unwrap_or(low), end(&range.high).unwrap_or(high));
+                ((to.min(high) - from.max(low)) / (high - low)).clamp(0.01, 1.0)
+            }));
+        }
+        let mut distinct: f64 = 1.0;
+        for &position in stored.iter().flatten() {
+            let most = self.most_distinct(context, position)?;
+            let is_cluster_key = self.entries().any(|entry| {
+                entry
+                    .file
+                    .layout
+                    .buckets
+                    .as_ref()
+                    .is_some_and(|spec| spec.columns.contains(&position))
+            });
+            let is_text = self.source.schema.field(position).data_type().is_string();
+            // Text that nobody clustered by is as likely a status as an id.
+            distinct *= if is_text && !is_cluster_key { most.min(10.0) } else { most };
+        }
+        Ok((filter.keys() as f64 / distinct.min(self.rows().max(1) as f64)).min(1.0))
+    }
+}
+
+fn roughly(values: &ArrayRef) -> Option<ArrayRef> {
+    let values = match values.data_type() {
+        time if time.is_temporal() => &cast(values, &DataType::Int64).ok()?,
+        number if number.is_numeric() => values,
+        _ => return None,
+    };
+    cast(values, &DataType::Float64).ok()
+}

@@ -1,0 +1,136 @@
+//! A table or a set of files, as DataFusion's planner sees it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{
+    Expr, TableProviderFilterPushDown as PushDown, TableScan, TableSource,
+};
+use tamis_catalog::TableEntry;
+use tamis_model::partition::PartitionValues;
+use tamis_model::{ColumnType, convert};
+use tamis_storage::ReadCounts;
+
+use crate::error::Outcome;
+use crate::exec::ScanFile;
+
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub name: String,
+    /// The stored columns, and then the partition columns.
+    pub schema: SchemaRef,
+    pub stored: usize,
+    pub place: Place,
+}
+
+#[derive(Debug)]
+pub(crate) enum Place {
+    Table(TableEntry),
+    /// With what was read to learn their columns.
+    Files(Vec<ScanFile>, Arc<ReadCounts>),
+}
+
+impl Source {
+    pub fn table(entry: TableEntry) -> Self {
+        Self {
+            name: entry.table.name.clone(),
+            schema: entry.table.schema(),
+            stored: entry.table.columns.len(),
+            place: Place::Table(entry),
+        }
+    }
+
+    /// `None` for a scan of something that is DataFusion's, such as `range(10)`.
+    pub fn of(scan: &TableScan) -> Option<Arc<Self>> {
+        let any: Arc<dyn std::any::Any + Send + Sync> = Arc::clone(&scan.source) as _;
+        any.downcast().ok()
+    }
+
+    pub fn declared_type(&self, position: usize) -> Option<ColumnType> {
+        match &self.place {
+            Place::Table(entry) => {
+                entry.table.all_columns().nth(position).map(|column| column.column_type)
+            }
+            Place::Files(..) => None,
+        }
+    }
+
+    /// The positions of the columns that `exprs` read, in order.
+    pub fn positions<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<usize> {
+        let columns = exprs.into_iter().flat_map(Expr::column_refs);
+        let mut positions: Vec<_> =
+            columns.filter_map(|column| self.schema.index_of(&column.name).ok()).collect();
+        positions.sort_unstable();
+        positions.dedup();
+        positions
+    }
+
+    pub fn reads_only_partitions(&self, expr: &Expr) -> bool {
+        self.positions([expr]).first().is_some_and(|&lowest| lowest >= self.stored)
+    }
+
+    pub fn reads_only_stored(&self, expr: &Expr) -> bool {
+        self.positions([expr]).last().is_some_and(|&highest| highest < self.stored)
+    }
+
+    /// A row for each partition, in the partition columns' types.
+    pub fn partition_batch<'a>(
+        &self,
+        partitions: impl ExactSizeIterator<Item = &'a PartitionValues> + Clone,
+    ) -> Outcome<RecordBatch> {
+        let levels = &self.schema.fields()[self.stored..];
+        let level = |level: usize| {
+            let texts = partitions.clone().map(|values| values.0.get(level)?.as_deref());
+            let texts: ArrayRef = Arc::new(texts.collect::<StringViewArray>());
+            convert::cast(
+                &texts,
+                self.declared_type(self.stored + level).unwrap_or(ColumnType::String),
+            )
+        };
+        let columns = (0..levels.len()).map(level).collect::<Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(partitions.len()));
+        Ok(RecordBatch::try_new_with_options(
+            Arc::new(Schema::new(levels.to_vec())),
+            columns,
+            &options,
+        )?)
+    }
+}
+
+/// Whether an expression gives the same value whenever and wherever it is given the same row.
+pub(crate) fn is_pure(expr: &Expr) -> bool {
+    let needs_more = |expr: &Expr| {
+        use Expr::{
+            Exists, InSubquery, OuterReferenceColumn, Placeholder, ScalarSubquery, SetComparison,
+        };
+        Ok(matches!(
+            expr,
+            ScalarSubquery(_)
+                | InSubquery(_)
+                | Exists(_)
+                | SetComparison(_)
+                | OuterReferenceColumn(..)
+                | Placeholder(_)
+        ))
+    };
+    !expr.is_volatile() && !expr.exists(needs_more).unwrap_or(true)
+}
+
+impl TableSource for Source {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    /// Partitions are tested exactly. On other columns a predicate only skips, and is run again.
+    fn supports_filters_pushdown(&self, predicates: &[&Expr]) -> Result<Vec<PushDown>> {
+        let judge = |predicate: &&Expr| match is_pure(predicate) {
+            false => PushDown::Unsupported,
+            true if self.reads_only_partitions(predicate) => PushDown::Exact,
+            true => PushDown::Inexact,
+        };
+        Ok(predicates.iter().map(judge).collect())
+    }
+}

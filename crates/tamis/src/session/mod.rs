@@ -1,0 +1,184 @@
+//! The way in: a session runs statements, one at a time.
+
+mod rows;
+mod script;
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{Array, StringViewArray};
+use parking_lot::Mutex;
+use tamis_catalog::Snapshot;
+use tamis_model::ErrorKind;
+use tamis_sql::Statement as Parsed;
+use tokio::runtime::Runtime;
+
+use self::rows::Job;
+pub use self::rows::Rows;
+pub use self::script::{Statement, is_complete, split};
+use crate::error::{Failure, Outcome, Result};
+use crate::job_log::{JobLog, Progress, Recorder};
+use crate::plan::Context;
+use crate::settings::{Resources, Settings};
+use crate::statement::{self, Answer};
+
+/// Planning recurses through a query's tree. Only the pages that are touched cost memory.
+const STACK_BYTES: usize = 256 << 20;
+const MAX_THREADS: usize = 1024;
+const LEAST_MEMORY: u64 = 16 << 20;
+
+/// How much of the machine a session may use.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// By default, one for each core.
+    pub threads: Option<NonZeroUsize>,
+    /// In bytes. By default, half of what the machine or container has.
+    pub memory_limit: Option<u64>,
+}
+
+/// A connection to a warehouse, with its own settings and threads.
+///
+/// Its methods block. Any number of sessions, in any processes, may share a warehouse.
+#[derive(Debug)]
+pub struct Session {
+    warehouse: PathBuf,
+    settings: Settings,
+    resources: Resources,
+    runtime: Runtime,
+    watcher: Watcher,
+    last_job: Option<JobLog>,
+}
+
+/// Follows a session's running statement from another thread.
+#[derive(Clone, Debug, Default)]
+pub struct Watcher(Arc<Mutex<Option<Arc<Recorder>>>>);
+
+impl Watcher {
+    /// `None` between statements.
+    pub fn progress(&self) -> Option<Progress> {
+        self.0.lock().as_ref().map(|recorder| recorder.progress())
+    }
+}
+
+impl Session {
+    /// Nothing is created in `warehouse` until the first table is.
+    pub fn open(warehouse: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
+        let threads = threads.map_or(1, NonZeroUsize::get);
+        let memory = options.memory_limit.unwrap_or_else(|| machine_memory() / 2);
+        if threads > MAX_THREADS || memory < LEAST_MEMORY {
+            let message =
+                format!("a session takes at most {MAX_THREADS} threads, and needs at least 16 MiB");
+            return Err(Failure::invalid(message).public());
+        }
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_stack_size(STACK_BYTES)
+            .build()
+            .map_err(|cause| {
+                Failure::new(ErrorKind::Unavailable, format!("cannot start threads: {cause}"))
+                    .public()
+            })?;
+        Ok(Self {
+            warehouse: warehouse.as_ref().into(),
+            settings: Settings::default(),
+            resources: Resources { threads, memory: usize::try_from(memory).unwrap_or(usize::MAX) },
+            runtime,
+            watcher: Watcher::default(),
+            last_job: None,
+        })
+    }
+
+    /// As `SET key=value`. Returns a notice for the user if the setting has no effect.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
+        self.settings.set(key, value).map_err(Failure::public)
+    }
+
+    /// Gives `${name}` a value, which goes into later statements as text.
+    pub fn define(&mut self, name: &str, value: &str) {
+        self.settings.define(name, value);
+    }
+
+    /// Runs a statement. A write has committed when this returns. A query runs on as its rows
+    /// are taken, so it may still fail.
+    pub fn execute(&mut self, statement: &Statement) -> Result<Rows<'_>> {
+        let mut job = Job::begin(statement.text());
+        *self.watcher.0.lock() = Some(Arc::clone(&job.recorder));
+        match self.start(statement, &mut job) {
+            Ok(answer) => Ok(Rows::new(self, job, answer)),
+            Err(failure) => {
+                let error = failure.public();
+                self.end(job, Some(&error));
+                Err(error)
+            }
+        }
+    }
+
+    /// The log of the last statement that ended, whether or not it succeeded.
+    pub fn last_job(&self) -> Option<&JobLog> {
+        self.last_job.as_ref()
+    }
+
+    /// A handle on the progress of whichever statement is running.
+    pub fn watcher(&self) -> Watcher {
+        self.watcher.clone()
+    }
+
+    fn start(&mut self, statement: &Statement, job: &mut Job) -> Outcome<Option<Answer>> {
+        let mut source = statement.source().clone();
+        source.text = tamis_sql::substitute(&source.text, |name| self.settings.lookup(name))?;
+        job.recorder.log().sql.clone_from(&source.text);
+
+        // All the work is done on the runtime's threads, which have the stack for it, and whose
+        // panics come back as errors.
+        let (warehouse, resources) = (self.warehouse.clone(), self.resources);
+        let (mut settings, recorder) = (self.settings.clone(), Arc::clone(&job.recorder));
+        let work = self.runtime.spawn(async move {
+            let (context, answer) = match tamis_sql::parse(&source)? {
+                Parsed::Set { key, value } => {
+                    settings
+                        .set(&key, &value)?
+                        .into_iter()
+                        .for_each(|notice| recorder.warn(notice));
+                    (None, None)
+                }
+                Parsed::ShowSettings { key } => {
+                    (None, statement::show_settings(&settings, key.as_deref())?)
+                }
+                parsed => {
+                    let snapshot = match statement::creates_warehouse(&parsed) {
+                        true => Snapshot::for_writing(&warehouse)?,
+                        false => Snapshot::for_reading(&warehouse)?,
+                    };
+                    let context =
+                        Arc::new(Context::new(snapshot, settings.clone(), resources, recorder)?);
+                    let answer = statement::run(&context, parsed).await?;
+                    (Some(context), answer)
+                }
+            };
+            Outcome::Ok((settings, context, answer))
+        });
+        let answer;
+        (self.settings, job.context, answer) = self.runtime.block_on(work)??;
+        Ok(answer)
+    }
+
+    fn end(&mut self, job: Job, error: Option<&crate::Error>) {
+        *self.watcher.0.lock() = None;
+        self.last_job = Some(job.end(error));
+    }
+}
+
+fn machine_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    system.total_memory().min(container).max(2 * LEAST_MEMORY)
+}
+
+/// Each value of a result's column as Hive prints it. NULL stays NULL.
+pub fn to_text(column: &dyn Array) -> Result<StringViewArray> {
+    tamis_model::text::to_text(column).map_err(|error| Failure::from(error).public())
+}

@@ -1,0 +1,175 @@
+//! What `SET` changes.
+
+use std::collections::BTreeMap;
+
+use tamis_model::{MAX_PAGE_ROWS, PAGE_ROWS, suggestion};
+
+use crate::error::{Failure, Outcome};
+
+const AUTOMATIC_FILTERS: &str = "odps.optimizer.enable.dynamic.filter";
+const FORCE_FILTERS: &str = "odps.optimizer.force.dynamic.filter";
+const PRUNE_PARTITIONS: &str = "odps.optimizer.dynamic.filter.dpp.enable";
+const FORBIDDEN_RULES: &str = "odps.optimizer.cbo.rule.filter.black";
+const CONDITIONAL_MAP_JOIN: &str = "odps.optimizer.enable.conditional.mapjoin";
+const NESTED_MAP_JOIN: &str = "odps.optimizer.enable.nested.conditional.mapjoin";
+const ALLOW_FULL_SCAN: &str = "odps.sql.allow.fullscan";
+const ENFORCE_BUCKETING: &str = "hive.enforce.bucketing";
+const MAX_EXACT_KEYS: &str = "tamis.filter.max_exact_keys";
+
+/// A setting whose value Tamis chooses.
+const AUTO: &str = "auto";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub automatic_filters: bool,
+    pub force_filters: bool,
+    pub prune_partitions: bool,
+    pub hash_joins: bool,
+    pub conditional_map_join: bool,
+    pub nested_map_join: bool,
+    pub allow_full_scan: bool,
+    pub page_rows: Option<usize>,
+    pub max_exact_keys: Option<usize>,
+    /// Other engines' settings, which only `SET` and `${hiveconf:x}` read back.
+    others: BTreeMap<String, String>,
+    variables: BTreeMap<String, String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            automatic_filters: true,
+            force_filters: false,
+            prune_partitions: true,
+            hash_joins: true,
+            conditional_map_join: true,
+            nested_map_join: true,
+            allow_full_scan: true,
+            page_rows: None,
+            max_exact_keys: None,
+            others: BTreeMap::new(),
+            variables: BTreeMap::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// Returns a notice if the setting has no effect.
+    pub fn set(&mut self, key: &str, text: &str) -> Outcome<Option<String>> {
+        if let Some(name) = key.strip_prefix("hivevar:") {
+            self.define(name, text);
+            return Ok(None);
+        }
+        let key = key.strip_prefix("hiveconf:").unwrap_or(key).to_lowercase();
+        let value = text.trim_matches(['\'', '"']).to_lowercase();
+        let refuse =
+            |wanted: &str| Failure::invalid(format!("{key} must be {wanted}, not '{text}'"));
+        let switch = || value.parse::<bool>().map_err(|_| refuse("true or false"));
+        let count = |allowed: std::ops::RangeInclusive<usize>| match value.parse() {
+            _ if value == AUTO => Ok(None),
+            Ok(count) if allowed.contains(&count) => Ok(Some(count)),
+            _ => Err(refuse(&format!(
+                "{AUTO} or a number from {} to {}",
+                allowed.start(),
+                allowed.end()
+            ))),
+        };
+        match key.as_str() {
+            AUTOMATIC_FILTERS => self.automatic_filters = switch()?,
+            FORCE_FILTERS => self.force_filters = switch()?,
+            PRUNE_PARTITIONS => self.prune_partitions = switch()?,
+            CONDITIONAL_MAP_JOIN => self.conditional_map_join = switch()?,
+            NESTED_MAP_JOIN => self.nested_map_join = switch()?,
+            ALLOW_FULL_SCAN => self.allow_full_scan = switch()?,
+            PAGE_ROWS => self.page_rows = count(1..=MAX_PAGE_ROWS)?,
+            MAX_EXACT_KEYS => self.max_exact_keys = count(0..=u32::MAX as usize)?,
+            ENFORCE_BUCKETING => {
+                return Ok((!switch()?)
+                    .then(|| format!("{key} has no effect: writes are always bucketed")));
+            }
+            FORBIDDEN_RULES => {
+                let rules = value.split(',').map(str::trim).filter(|rule| !rule.is_empty());
+                let (known, others): (Vec<_>, Vec<_>) = rules.partition(|rule| *rule == "hj");
+                self.hash_joins = known.is_empty();
+                return Ok(others
+                    .first()
+                    .map(|rule| format!("{key}: only hj has an effect, not {rule}")));
+            }
+            _ => return self.set_other(key, text),
+        }
+        Ok(None)
+    }
+
+    fn set_other(&mut self, key: String, value: &str) -> Outcome<Option<String>> {
+        let near = suggestion(&key, self.all().keys());
+        if key.starts_with("tamis.") || key.is_empty() || key.contains(char::is_whitespace) {
+            let near = if near.is_empty() { "; SET alone lists them".into() } else { near };
+            return Err(Failure::invalid(format!("there is no setting '{key}'{near}")));
+        }
+        // Scripts also use SET for values of their own, which have no dotted name.
+        let notice = key.contains('.').then(|| format!("{key} has no effect in Tamis"));
+        self.others.insert(key, value.into());
+        Ok(notice)
+    }
+
+    pub fn all(&self) -> BTreeMap<String, String> {
+        let count = |count: Option<usize>| count.map_or(AUTO.into(), |count| count.to_string());
+        let own = [
+            (AUTOMATIC_FILTERS, self.automatic_filters.to_string()),
+            (FORCE_FILTERS, self.force_filters.to_string()),
+            (PRUNE_PARTITIONS, self.prune_partitions.to_string()),
+            (FORBIDDEN_RULES, if self.hash_joins { "" } else { "hj" }.into()),
+            (CONDITIONAL_MAP_JOIN, self.conditional_map_join.to_string()),
+            (NESTED_MAP_JOIN, self.nested_map_join.to_string()),
+            (ALLOW_FULL_SCAN, self.allow_full_scan.to_string()),
+            (ENFORCE_BUCKETING, true.to_string()),
+            (PAGE_ROWS, count(self.page_rows)),
+            (MAX_EXACT_KEYS, count(self.max_exact_keys)),
+        ];
+        own.into_iter().map(|(key, value)| (key.into(), value)).chain(self.others.clone()).collect()
+    }
+
+    pub fn define(&mut self, name: &str, value: &str) {
+        self.variables.insert(name.into(), value.into());
+    }
+
+    /// The value of `${name}`: a variable, or else a setting, unless a prefix says which.
+    pub fn lookup(&self, name: &str) -> Option<String> {
+        let variable = |name: &str| self.variables.get(name).cloned();
+        let setting = |name: &str| self.all().remove(&name.to_lowercase());
+        match name.split_once(':') {
+            Some(("hivevar", name)) => variable(name),
+            Some(("hiveconf", name)) => setting(name),
+            _ => variable(name).or_else(|| setting(name)),
+        }
+    }
+}
+
+/// The machine's share that a session may use, and how its memory is divided.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Resources {
+    pub threads: usize,
+    pub memory: usize,
+}
+
+impl Resources {
+    /// For DataFusion's sorts, groups and joins.
+    pub fn operator_memory(self) -> usize {
+        self.memory / 2
+    }
+
+    /// For rows that wait: a producer's, and a write's before they are sorted.
+    pub fn stash_memory(self) -> usize {
+        self.memory / 4
+    }
+
+    /// For one filter's keys.
+    pub fn filter_memory(self) -> usize {
+        self.memory / 16
+    }
+
+    /// For one thread of a write. It sorts when the query has ended and the operators are idle.
+    pub fn sort_memory(self) -> usize {
+        self.operator_memory() / 2 / self.threads
+    }
+}

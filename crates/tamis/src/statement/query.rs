@@ -1,0 +1,74 @@
+//! SELECT.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::{StreamExt, TryStreamExt};
+use tamis_model::ColumnType;
+use tamis_sql::Query;
+
+use super::answer::Answer;
+use crate::error::Outcome;
+use crate::plan::{self, Analysis, Context, Mode};
+
+async fn last_phase(
+    context: &Arc<Context>,
+    query: Query,
+    mode: Mode,
+) -> Outcome<(Schema, Arc<dyn ExecutionPlan>)> {
+    let logical = Analysis::new(context, &query)?.plan(&query)?;
+    let names: Vec<_> =
+        logical.schema().fields().iter().map(|field| field.name().clone()).collect();
+    let plan = plan::plan(context, logical, &query.hints, mode).await?.plan;
+    let fields = names.into_iter().zip(plan.schema().fields().to_vec());
+    let fields = fields.map(|(name, field)| Field::new(name, result_type(field.data_type()), true));
+    Ok((Schema::new(fields.collect::<Vec<_>>()), plan))
+}
+
+/// Results hold plain strings. A view keeps alive the whole page that it points into, and not
+/// every client reads views.
+fn result_type(own: &DataType) -> DataType {
+    match tamis_functions::computed_type(own) {
+        Some(ColumnType::String) => DataType::Utf8,
+        Some(ColumnType::Binary) => DataType::Binary,
+        Some(known) => known.arrow(),
+        None => own.clone(),
+    }
+}
+
+pub(super) async fn run(context: &Arc<Context>, query: Query) -> Outcome<Answer> {
+    let (schema, plan) = last_phase(context, query, Mode::Run).await?;
+    let schema = Arc::new(schema);
+    let result = Arc::clone(&schema);
+    let batches = execute_stream(plan, Arc::clone(&context.task))?.map(move |batch| {
+        let batch = batch?;
+        let strictly = CastOptions { safe: false, ..CastOptions::default() };
+        let columns = batch.columns().iter().zip(result.fields());
+        let columns =
+            columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strictly));
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        Ok(RecordBatch::try_new_with_options(
+            Arc::clone(&result),
+            columns.collect::<Result<_, _>>()?,
+            &options,
+        )?)
+    });
+    Ok(Answer { schema, batches: batches.boxed() })
+}
+
+/// Plans a query for EXPLAIN and, in [`Mode::Run`], runs it and throws its rows away.
+pub(super) async fn discard(
+    context: &Arc<Context>,
+    query: Query,
+    mode: Mode,
+) -> Outcome<Arc<dyn ExecutionPlan>> {
+    let (_, plan) = last_phase(context, query, mode).await?;
+    if mode == Mode::Run {
+        let mut batches = execute_stream(Arc::clone(&plan), Arc::clone(&context.task))?;
+        while batches.try_next().await?.is_some() {}
+    }
+    Ok(plan)
+}
