@@ -11,10 +11,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Operator, Projection, expr_fn, lit,
@@ -23,6 +22,7 @@ use datafusion::optimizer::AnalyzerRule;
 use tamis_model::{ColumnType, TIMESTAMP, convert};
 
 use crate::conversion::{cast, comparable};
+use crate::rewrite::rewrite_expressions;
 
 #[derive(Debug)]
 pub struct Comparisons {
@@ -47,13 +47,7 @@ impl AnalyzerRule for Comparisons {
                     scope.align(&mut [left, right])?;
                 }
             }
-            let names = NamePreserver::new(&plan);
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(expr
-                    .transform_up(|expr| scope.rewrite(expr))?
-                    .update_data(|expr| name.restore(expr)))
-            })
+            rewrite_expressions(plan, |expr| scope.rewrite(expr))
         })
         .data()
     }

@@ -28,6 +28,11 @@ pub(crate) fn comparable(text: Expr, whole: u8, scale: u8) -> Result<Expr> {
         .apply(text)
 }
 
+/// A float whose every NaN has the same bits.
+pub(crate) fn one_nan(float: Expr) -> Result<Expr> {
+    Conversion::new("one_nan".into(), Kind::OneNan).apply(float)
+}
+
 /// The function that gives equal floats equal bits.
 pub fn canonical() -> ScalarUDF {
     Conversion::new("canonical".into(), Kind::Canonical).into()
@@ -74,6 +79,7 @@ enum Kind {
     Cast(ColumnType),
     Fit(ColumnType, String),
     Comparable(u8, u8),
+    OneNan,
     Canonical,
 }
 
@@ -101,6 +107,7 @@ impl Conversion {
             Kind::Fit(to, place) => convert::fit(array, *to, place),
             Kind::Comparable(whole, scale) => convert::cast(array, ColumnType::String)
                 .and_then(|texts| convert::comparable(texts.as_string_view(), *whole, *scale)),
+            Kind::OneNan => Ok(convert::one_nan(ArrayRef::clone(array))),
             Kind::Canonical => Ok(convert::canonical(array)),
         };
         converted.map_err(external)
@@ -124,7 +131,7 @@ impl ScalarUDFImpl for Conversion {
                 convert::check(from, *to).map(|()| to.arrow()).map_err(|e| e.within(place))
             }
             Kind::Comparable(whole, scale) => Ok(convert::comparable_type(*whole, *scale)),
-            Kind::Canonical => Ok(from.clone()),
+            Kind::OneNan | Kind::Canonical => Ok(from.clone()),
         };
         checked.map_err(external)
     }

@@ -7,14 +7,18 @@ mod arithmetic;
 mod comparison;
 mod conversion;
 mod decimal;
+mod in_subquery;
+mod numbers;
 mod registry;
-mod sum;
+mod rewrite;
 
 pub use arithmetic::arithmetic;
 pub use comparison::Comparisons;
 pub use conversion::{canonical, cast, cast_type, computed_type, converted, fit};
+pub use in_subquery::InSubqueries;
+pub use numbers::Numbers;
 pub use registry::{Functions, functions};
-pub use sum::CheckedSums;
+pub use rewrite::rewrite_expressions;
 
 use datafusion::error::DataFusionError;
 

@@ -15,35 +15,31 @@ pub struct Functions {
 
 /// DataFusion has these names for something other than what Hive means by them. An error is
 /// better than that answer.
-const OTHER_MEANING: [&str; 10] = [
+const OTHER_MEANING: [&str; 14] = [
     "date_format",
     "decode",
     "encode",
     "from_unixtime",
+    "greatest",
+    "least",
     "log",
     "regexp_replace",
+    "stddev",
     "to_char",
     "to_date",
     "translate",
     "trunc",
+    "var",
 ];
 
 pub fn functions() -> &'static Functions {
     static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
         // These come last, to replace DataFusion's.
-        let as_in_hive = [
-            spark::conditional::r#if(),
-            spark::math::hex(),
-            spark::math::pmod(),
-            spark::math::unhex(),
-            spark::string::concat(),
-            spark::string::substring(),
-        ];
+        let as_in_hive =
+            [spark::conditional::r#if(), spark::string::concat(), spark::string::substring()];
         let scalar = datafusion::functions::all_default_functions().into_iter().chain(as_in_hive);
-        let mut scalar = by_name(scalar, |f| (f.name(), f.aliases()));
-        scalar.retain(|name, _| !OTHER_MEANING.contains(&name.as_str()));
         Functions {
-            scalar,
+            scalar: by_name(scalar, |f| (f.name(), f.aliases())),
             aggregate: by_name(Defaults::default_aggregate_functions(), |f| {
                 (f.name(), f.aliases())
             }),
@@ -64,5 +60,6 @@ fn by_name<F>(
             named.insert(name.to_string(), Arc::clone(&function));
         }
     }
+    named.retain(|name, _| !OTHER_MEANING.contains(&name.as_str()));
     named
 }

@@ -9,8 +9,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Decimal256Array, Int64Array,
-    StringViewArray, new_null_array,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, Decimal128Array, Decimal256Array,
+    Int64Array, StringViewArray, new_null_array,
 };
 use arrow::compute::kernels::cmp::{distinct, not_distinct};
 use arrow::compute::{can_cast_types, cast as arrow_cast};
@@ -167,6 +167,26 @@ pub fn canonical(array: &ArrayRef) -> ArrayRef {
     }
 }
 
+/// Gives every NaN the same bits, and keeps the sign of zero.
+///
+/// Arrow compares, sorts and groups floats by their bits, and a processor may set a NaN's sign. So
+/// this is done wherever a float comes into being: a cast, a function, or another writer's file.
+pub fn one_nan(array: ArrayRef) -> ArrayRef {
+    fn unify<T: ArrowPrimitiveType>(array: ArrayRef, nan: T::Native) -> ArrayRef {
+        let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
+        let floats = array.as_primitive::<T>();
+        if !floats.values().iter().fold(false, |any, &value| any | is_nan(value)) {
+            return array;
+        }
+        Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value }))
+    }
+    match array.data_type() {
+        DataType::Float32 => unify::<Float32Type>(array, f32::NAN),
+        DataType::Float64 => unify::<Float64Type>(array, f64::NAN),
+        _ => array,
+    }
+}
+
 /// The digits that an integer or decimal type has before and after the point.
 pub fn exact_digits(number: &DataType) -> Option<(u8, u8)> {
     match ColumnType::holding(number) {
@@ -302,6 +322,6 @@ fn confine(array: ArrayRef, to: ColumnType) -> ArrayRef {
                 })
             }))
         }
-        _ => array,
+        _ => one_nan(array),
     }
 }

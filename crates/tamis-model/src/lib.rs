@@ -15,7 +15,7 @@ mod types;
 
 pub use bucket::{BucketHash, BucketSpec};
 pub use error::{Error, ErrorKind, Result, suggestion};
-pub use memory::{compact, used_bytes};
+pub use memory::{compact, consolidate, used_bytes};
 pub use table::{
     Bounds, Column, DataFile, Layout, MAX_PAGE_ROWS, PAGE_ROWS, SortKey, Table, check_database,
 };

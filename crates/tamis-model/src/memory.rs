@@ -8,15 +8,29 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, GenericByteViewArray};
 use arrow::datatypes::{ByteViewType, DataType};
 
-/// The same values, copied if they use under half of the buffers that they keep alive.
+/// The same values, copied into one buffer if they use under half of those that they keep alive.
 pub fn compact(array: &ArrayRef) -> ArrayRef {
-    fn copy<T: ByteViewType>(views: &GenericByteViewArray<T>) -> Option<ArrayRef> {
-        let held: usize = views.data_buffers().iter().map(|buffer| buffer.capacity()).sum();
-        (held > 2 * views.total_buffer_bytes_used()).then(|| Arc::new(views.gc()) as ArrayRef)
+    copy_past(array, usize::MAX)
+}
+
+/// As [`compact`], and also if they lie in several buffers.
+///
+/// This is for rows that will be joined into one array. Every batch taken from that array lists
+/// all of its buffers, so a buffer for each page makes a join's cost grow with its square.
+pub fn consolidate(array: &ArrayRef) -> ArrayRef {
+    copy_past(array, 1)
+}
+
+fn copy_past(array: &ArrayRef, most_buffers: usize) -> ArrayRef {
+    fn copy<T: ByteViewType>(views: &GenericByteViewArray<T>, most: usize) -> Option<ArrayRef> {
+        let held = || views.data_buffers().iter().map(|buffer| buffer.capacity()).sum::<usize>();
+        let is_loose =
+            views.data_buffers().len() > most || held() > 2 * views.total_buffer_bytes_used();
+        is_loose.then(|| Arc::new(views.gc()) as ArrayRef)
     }
     let copied = match array.data_type() {
-        DataType::Utf8View => copy(array.as_string_view()),
-        DataType::BinaryView => copy(array.as_binary_view()),
+        DataType::Utf8View => copy(array.as_string_view(), most_buffers),
+        DataType::BinaryView => copy(array.as_binary_view(), most_buffers),
         _ => None,
     };
     copied.unwrap_or_else(|| Arc::clone(array))

@@ -15,6 +15,10 @@ impl Bloom {
         Self(vec![[0; 8]; bits.div_ceil(256).clamp(1, u32::MAX.into()) as usize])
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(self.0.as_slice())
+    }
+
     pub fn insert(&mut self, hashes: &[u64]) {
         for &hash in hashes {
             let block = self.block(hash);

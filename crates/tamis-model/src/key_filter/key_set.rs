@@ -10,18 +10,30 @@ use arrow::datatypes::{ArrowNativeType, DataType};
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
+use super::bitmap::Bitmap;
 use crate::{Error, Result};
 
 #[derive(Debug)]
 pub(super) struct KeySet {
     columns: Vec<ArrayRef>,
-    /// Row numbers in `columns`, by the hash of the tuple.
-    rows: HashTable<u32>,
+    members: Members,
+}
+
+#[derive(Debug)]
+enum Members {
+    /// Row numbers in the set's columns, by the hash of the tuple.
+    Hashed(HashTable<u32>),
+    Dense(Bitmap),
 }
 
 impl KeySet {
     /// `columns` may repeat tuples, and must have fewer than 2^32 rows.
     pub fn new(columns: Vec<ArrayRef>) -> Result<Self> {
+        if let [only] = columns.as_slice()
+            && let Some((bitmap, distinct)) = Bitmap::new(only)?
+        {
+            return Ok(Self { columns: vec![distinct], members: Members::Dense(bitmap) });
+        }
         let hashes = hash_rows(&columns)?;
         let same = Equality::new(&columns, &columns)?;
         let mut rows = HashTable::with_capacity(hashes.len());
@@ -35,11 +47,11 @@ impl KeySet {
             }
         }
         if firsts.len() == hashes.len() {
-            return Ok(Self { columns, rows });
+            return Ok(Self { columns, members: Members::Hashed(rows) });
         }
         rows.shrink_to_fit(|&key| hashes[firsts[key as usize] as usize]);
         let columns = take_arrays(&columns, &UInt32Array::from(firsts), None)?;
-        Ok(Self { columns, rows })
+        Ok(Self { columns, members: Members::Hashed(rows) })
     }
 
     pub fn columns(&self) -> &[ArrayRef] {
@@ -47,15 +59,27 @@ impl KeySet {
     }
 
     pub fn len(&self) -> usize {
-        self.rows.len()
+        self.columns.first().map_or(0, Array::len)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let members = match &self.members {
+            Members::Hashed(rows) => rows.allocation_size(),
+            Members::Dense(bitmap) => bitmap.bytes(),
+        };
+        self.columns.iter().map(crate::used_bytes).sum::<usize>() + members
     }
 
     pub fn contains(&self, probe: &[ArrayRef]) -> Result<BooleanBuffer> {
+        let rows = match &self.members {
+            Members::Dense(bitmap) => return bitmap.contains(&probe[0]),
+            Members::Hashed(rows) => rows,
+        };
         let hashes = hash_rows(probe)?;
         let same = Equality::new(&self.columns, probe)?;
         Ok(BooleanBuffer::collect_bool(hashes.len(), |row| {
             let is_same = |&key: &u32| same.holds(key as usize, row);
-            self.rows.find(hashes[row], is_same).is_some()
+            rows.find(hashes[row], is_same).is_some()
         }))
     }
 }

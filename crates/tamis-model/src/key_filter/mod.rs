@@ -13,6 +13,7 @@
 //! is unknown passes. Equality is the join's: `-0.0` equals `0.0`, NaN equals NaN, and NULL
 //! matches only in a column marked null-safe.
 
+mod bitmap;
 mod bloom;
 mod builder;
 mod candidates;
@@ -65,6 +66,14 @@ impl KeyFilter {
     /// The distinct keys of an exact filter. The other kinds cannot tell repeats, and count them.
     pub fn keys(&self) -> u64 {
         self.keys
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        match &self.form {
+            Form::Exact(set) => set.bytes(),
+            Form::Summary(_, bloom) => bloom.as_ref().map_or(0, Bloom::bytes),
+        }
     }
 
     /// The first column's range, if the filter knows nothing finer.

@@ -1,6 +1,9 @@
 //! Refuses what sqlparser reads and DataFusion would ignore, or would give another meaning.
 
-use sqlparser::ast::{Expr, FunctionArguments, GroupByExpr, Query, Select, SetExpr, TableFactor};
+use sqlparser::ast::{
+    Expr, FunctionArguments, GroupByExpr, Query, Select, SetExpr, SetOperator, SetQuantifier,
+    TableFactor,
+};
 use tamis_model::{Error, Result};
 
 fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
@@ -14,6 +17,7 @@ pub(super) fn check_query(query: &Query) -> Result<()> {
     use SetExpr::{Delete, Insert, Merge, Update};
     refuse([
         (!query.locks.is_empty() || query.for_clause.is_some(), "FOR after a query"),
+        (counts_repeats(&query.body), "ALL after INTERSECT or EXCEPT"),
         (query.settings.is_some(), "SETTINGS"),
         (query.format_clause.is_some(), "FORMAT"),
         (
@@ -21,6 +25,16 @@ pub(super) fn check_query(query: &Query) -> Result<()> {
             "a write inside a query",
         ),
     ])
+}
+
+/// DataFusion plans these as if they had no ALL on one side, and gives too many rows or too few.
+fn counts_repeats(body: &SetExpr) -> bool {
+    let SetExpr::SetOperation { left, op, set_quantifier, right } = body else {
+        return false;
+    };
+    (*op != SetOperator::Union && *set_quantifier == SetQuantifier::All)
+        || counts_repeats(left)
+        || counts_repeats(right)
 }
 
 pub(super) fn check_select(select: &Select) -> Result<()> {

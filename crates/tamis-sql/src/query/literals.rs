@@ -86,7 +86,11 @@ pub(super) fn after_children(expr: &mut Expr) -> Result<()> {
         Expr::TypedString(typed) => {
             (Expr::Value(typed.value.clone()), LITERAL, typed.data_type.to_string().parse()?)
         }
-        Expr::Value(value) => match &value.value {
+        Expr::Value(value) => match &mut value.value {
+            Value::Number(_, kept @ true) => {
+                *kept = false;
+                return Ok(());
+            }
             Value::Number(number, false) => {
                 let (digits, to) = number_type(number)?;
                 (text(digits), LITERAL, to)

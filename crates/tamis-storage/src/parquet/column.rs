@@ -235,7 +235,7 @@ impl Column {
             let array = Arc::clone(batch?.column(0));
             match ColumnType::holding(&wanted).filter(|_| *array.data_type() != wanted) {
                 Some(to) => Ok(convert::fit(&array, to, &format!("column {name}"))?),
-                None => Ok(array),
+                None => Ok(convert::one_nan(array)),
             }
         }))
     }

@@ -15,6 +15,7 @@
 mod chunk;
 mod column;
 mod footer;
+mod packing;
 mod read;
 mod write;
 

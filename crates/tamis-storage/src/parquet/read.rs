@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder};
+use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
 use parquet::file::metadata::RowGroupMetaData;
@@ -168,14 +168,16 @@ impl Narrowing<'_> {
         if count == self.count {
             return Ok(());
         }
-        let (mut rows, mut used) = (BooleanBufferBuilder::new(self.rows.len()), 0);
-        for (start, end) in self.rows.set_slices() {
-            rows.append_n(start - rows.len(), false);
-            rows.append_buffer(&kept.slice(used, end - start));
-            used += end - start;
+        if self.count == self.rows.len() {
+            self.rows = kept.clone();
+        } else {
+            let mut rows = vec![0u8; self.rows.len().div_ceil(8)];
+            for (row, is_kept) in self.rows.set_indices().zip(&kept) {
+                rows[row / 8] |= u8::from(is_kept) << (row % 8);
+            }
+            self.rows = BooleanBuffer::new(rows.into(), 0, self.rows.len());
         }
-        rows.append_n(self.rows.len() - rows.len(), false);
-        (self.rows, self.count) = (rows.finish(), count);
+        self.count = count;
 
         let kept = BooleanArray::new(kept, None);
         for values in self.values.values_mut() {

@@ -1,6 +1,5 @@
 //! Writes one data file, shaped for the keyed read.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -11,14 +10,15 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, SortingColumn};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
-use tamis_model::key_filter::{KeyRange, hash_rows};
+use tamis_model::key_filter::KeyRange;
 use tamis_model::text::to_text;
 use tamis_model::{Bounds, Error, ErrorKind, Layout, Result};
+
+use super::packing::Packing;
 
 /// A lookup fetches a page of every column for each key, so a sorted file wants small ones.
 const SORTED_PAGE_ROWS: usize = 256;
@@ -112,7 +112,6 @@ fn properties(options: &WriteOptions, sample: &RecordBatch) -> Result<WriterProp
     });
     let mut properties = WriterProperties::builder()
         .set_created_by(concat!("tamis version ", env!("CARGO_PKG_VERSION")).into())
-        .set_compression(Compression::LZ4_RAW)
         .set_data_page_row_count_limit(page_rows)
         // The page limit is only checked between write batches.
         .set_write_batch_size(page_rows.min(1024))
@@ -130,19 +129,14 @@ fn properties(options: &WriteOptions, sample: &RecordBatch) -> Result<WriterProp
             false => EnabledStatistics::Chunk,
         };
         let path = ColumnPath::new(vec![field.name().clone()]);
+        let packing = Packing::choose(values, dictionary_bytes)?;
         properties = properties
             .set_column_statistics_enabled(path.clone(), statistics)
-            .set_column_dictionary_enabled(path, repeats_enough(values, dictionary_bytes)?);
+            .set_column_dictionary_enabled(path.clone(), packing.dictionary)
+            .set_column_encoding(path.clone(), packing.encoding)
+            .set_column_compression(path, packing.codec);
     }
     Ok(properties.build())
-}
-
-/// Whether a dictionary would be small, and much used.
-fn repeats_enough(sample: &ArrayRef, dictionary_bytes: usize) -> Result<bool> {
-    let distinct =
-        hash_rows(std::slice::from_ref(sample))?.into_iter().collect::<HashSet<_>>().len();
-    let width = tamis_model::used_bytes(sample) / sample.len().max(1);
-    Ok(distinct <= sample.len() / 4 && distinct * width <= dictionary_bytes)
 }
 
 /// A column's bounds over the whole file. They are unknown unless every row group gives its own.

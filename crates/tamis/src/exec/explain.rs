@@ -3,6 +3,7 @@
 use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
+use super::consolidate::ConsolidateExec;
 use super::{KeptExec, ScanExec};
 use crate::job_log::ScanLog;
 
@@ -29,7 +30,7 @@ pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
         } else if let Some(kept) = operator.downcast_ref::<KeptExec>() {
             add(text.trim_end(), format!("rows={}", kept.rows()));
             inputs.extend(&kept.source);
-        } else if !operator.is::<CooperativeExec>() {
+        } else if !operator.is::<CooperativeExec>() && !operator.is::<ConsolidateExec>() {
             add(text.trim_end(), figures(operator));
         }
         pending.extend(inputs.into_iter().rev().map(|input| (input.as_ref(), depth)));

@@ -43,7 +43,7 @@ impl KeptRows {
             async move {
                 let mut kept = Vec::new();
                 while let Some(batch) = rows.try_next().await? {
-                    let columns = batch.columns().iter().map(tamis_model::compact).collect();
+                    let columns = batch.columns().iter().map(tamis_model::consolidate).collect();
                     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
                     kept.push(stash.put(RecordBatch::try_new_with_options(
                         Arc::clone(&schema),

@@ -1,9 +1,11 @@
-//! The operators that are ours: the scan, a producer's kept rows, and the write.
+//! The operators that are ours: chiefly the scan, a producer's kept rows, and the write.
 
+mod consolidate;
 mod explain;
 mod kept;
 mod key_test;
 mod leaf;
+mod pool;
 mod scan;
 mod write;
 
@@ -11,9 +13,11 @@ use std::future::Future;
 
 use tokio::task::JoinSet;
 
+pub(crate) use self::consolidate::ConsolidateStrings;
 pub(crate) use self::explain::explain;
 pub(crate) use self::kept::{KeptExec, KeptRows};
 pub(crate) use self::key_test::{Consumer, KeyTest, Keys};
+pub(crate) use self::pool::Pool;
 pub(crate) use self::scan::{FileFormat, Reading, ScanExec, ScanFile};
 pub(crate) use self::write::Writer;
 use crate::error::Outcome;

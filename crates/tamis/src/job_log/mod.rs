@@ -78,6 +78,8 @@ pub struct FilterLog {
     pub kind: Option<String>,
     /// Distinct keys for `in`. The other kinds count repeats too.
     pub keys: u64,
+    /// The memory that its keys take.
+    pub bytes: u64,
     /// Whether the consumer was filtered.
     pub applied: bool,
     /// Why it was not.

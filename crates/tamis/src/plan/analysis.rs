@@ -159,11 +159,19 @@ impl ContextProvider for Analysis<'_> {
     }
 }
 
-/// Plans arithmetic, and the two operators that `tamis_sql` writes for casts and literals.
+/// Plans arithmetic, `substr`, and the two operators that `tamis_sql` writes for casts and literals.
 #[derive(Debug)]
 struct Operators;
 
 impl ExprPlanner for Operators {
+    /// `substr` is syntax to the parser, so it would not be looked up by name.
+    fn plan_substring(&self, arguments: Vec<Expr>) -> Result<PlannerResult<Vec<Expr>>> {
+        Ok(match functions().scalar.get("substring") {
+            Some(function) => PlannerResult::Planned(function.call(arguments)),
+            None => PlannerResult::Original(arguments),
+        })
+    }
+
     fn plan_binary_op(
         &self,
         raw: RawBinaryExpr,

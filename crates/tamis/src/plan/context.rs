@@ -4,22 +4,20 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::DFSchema;
-use datafusion::execution::memory_pool::{FairSpillPool, TrackConsumersPool};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::Expr;
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::prelude::SessionConfig;
 use tamis_catalog::{Change, Snapshot, TableEntry};
-use tamis_functions::{CheckedSums, Comparisons};
+use tamis_functions::{Comparisons, InSubqueries, Numbers};
 use tamis_model::{ErrorKind, suggestion};
 use tamis_storage::{BATCH_ROWS, Stash};
 
 use crate::error::{Failure, Outcome};
-use crate::exec::Keys;
+use crate::exec::{ConsolidateStrings, Keys, Pool};
 use crate::job_log::Recorder;
 use crate::settings::{Resources, Settings};
 
@@ -109,19 +107,17 @@ fn datafusion_state(resources: Resources) -> Outcome<SessionState> {
     *reservation = (*reservation).min(resources.sort_memory() / 8);
 
     let mut analyzer = Analyzer::new().rules;
-    let comparisons: Arc<dyn AnalyzerRule + Send + Sync> =
-        Arc::new(Comparisons { is_char: super::origin::is_char });
-    analyzer.insert(0, comparisons);
-    analyzer.push(Arc::new(CheckedSums));
+    analyzer.insert(0, Arc::new(InSubqueries));
+    analyzer.insert(1, Arc::new(Comparisons { is_char: super::origin::is_char }));
+    analyzer.push(Arc::new(Numbers));
     // `joins` chooses each join's strategy instead.
     let mut physical = PhysicalOptimizer::new().rules;
     physical.retain(|rule| rule.name() != "join_selection");
+    physical.push(Arc::new(ConsolidateStrings));
 
-    let pool = FairSpillPool::new(resources.operator_memory());
-    let pool = TrackConsumersPool::new(pool, std::num::NonZeroUsize::MIN);
     let mut state = SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()?)
+        .with_runtime_env(Pool::runtime(resources.operator_memory())?)
         .with_analyzer_rules(analyzer)
         .with_physical_optimizer_rules(physical)
         .build();

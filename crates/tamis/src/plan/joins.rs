@@ -147,7 +147,7 @@ pub(super) fn apply(
     if swaps(join.join_type()) { join.swap_inputs(mode) } else { Ok(Arc::new(join)) }
 }
 
-/// NaN has many bit patterns, and a hash or a sort would tell them apart.
+/// A merge join's sort would tell `-0.0` from `0.0`.
 fn canonical_key(
     key: &Arc<dyn PhysicalExpr>,
     side: &dyn ExecutionPlan,

@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, UserDefinedLogicalNode, lit};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
+use tamis_functions::rewrite_expressions;
 use tamis_sql::Hint;
 
 use super::context::Context;
@@ -54,7 +54,7 @@ pub(crate) async fn plan(
         reads: Mutex::default(),
     };
     let plan = phases.plan(logical).await?;
-    phases.filters.warn_of_declined();
+    phases.filters.finish();
     Ok(Planned { plan, reads: phases.reads.into_inner() })
 }
 
@@ -161,13 +161,7 @@ impl Phases<'_> {
                 _ => Ok(Transformed::no(expr)),
             };
             logical = logical
-                .transform_down_with_subqueries(|plan| {
-                    let names = NamePreserver::new(&plan);
-                    plan.map_expressions(|expr| {
-                        let name = names.save(&expr);
-                        Ok(expr.transform_down(fold)?.update_data(|expr| name.restore(expr)))
-                    })
-                })?
+                .transform_down_with_subqueries(|plan| rewrite_expressions(plan, fold))?
                 .data;
         }
         Ok(logical)

@@ -54,7 +54,7 @@ pub(super) fn describe(context: &Context, name: &str) -> Outcome<Option<Answer>>
 /// A pattern has `*` or `%` for any text, and `|` between choices.
 pub(super) fn tables(context: &Context, pattern: Option<&str>) -> Outcome<Option<Answer>> {
     let choices = pattern.unwrap_or("*").split('|').map(|choice| choice.trim().replace('*', "%"));
-    let choices = StringArray::from_iter_values(choices);
+    let choices = StringArray::from(choices.collect::<Vec<_>>());
     let mut rows = Vec::new();
     for name in context.snapshot.table_names()? {
         if ilike(&StringArray::new_scalar(&name), &choices)?.true_count() > 0 {

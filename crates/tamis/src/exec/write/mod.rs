@@ -29,7 +29,7 @@ use tamis_storage::parquet::{ParquetWriter, WriteOptions};
 use tamis_storage::{Stash, Stashed};
 
 use self::scatter::Scatter;
-use super::{KeptExec, KeptRows, in_parallel};
+use super::{KeptExec, KeptRows, Pool, in_parallel};
 use crate::error::{Failure, Outcome};
 use crate::job_log::Recorder;
 use crate::settings::Resources;
@@ -157,7 +157,10 @@ impl Writer {
         if let Some(order) = LexOrdering::new(order) {
             plan = Arc::new(SortExec::new(order, plan));
         }
-        Ok(execute_stream(plan, Arc::clone(&self.task))?.err_into().boxed())
+        // Each sort has a pool to itself. In a shared one, the merge of one starves the others.
+        let runtime = Pool::runtime(self.resources.operator_memory() / self.resources.threads)?;
+        let task = TaskContext::default().with_session_config(self.task.session_config().clone());
+        Ok(execute_stream(plan, Arc::new(task.with_runtime(runtime)))?.err_into().boxed())
     }
 
     async fn write_files(

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::{and, filter};
 use arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema};
@@ -46,27 +46,31 @@ pub(super) fn bind(
         let made = if is_equality(&group[0]) {
             producer.key_set(&group)
         } else {
-            producer.range(group[0])
+            producer.range(group[0]).map(Some)
         };
         // A key may fail on a row that never reaches the join. The join will say if one does.
-        let Ok((keys, filter)) = made else {
+        let Ok(Some((keys, filter))) = made else {
             continue;
         };
         if log.kind.is_none() {
             (log.kind, log.keys) = (Some(filter.kind().into()), filter.keys());
         }
+        log.bytes += filter.bytes() as u64;
         match on_partitions(&group[0]) {
             true => scan.bind_to_partitions(context, &keys, &filter)?,
             false => tests.push(scan.bind_to_rows(context, &keys, Arc::new(filter))?),
         }
     }
     if kept.has_run && log.kind.is_none() {
-        (log.applied, log.reason) =
-            (false, Some("the producer's key could not be computed".into()));
+        let reason = match conditions.iter().any(|condition| condition.is_not_in) {
+            true => "the producer has a NULL key, so NOT IN depends on every row",
+            false => "the producer's key could not be computed",
+        };
+        (log.applied, log.reason) = (false, Some(reason.into()));
         return Ok(());
     }
 
-    let shown = conditions.iter().map(|Condition { producer, op, consumer }| {
+    let shown = conditions.iter().map(|Condition { producer, op, consumer, .. }| {
         format!("{} {op} {}", consumer.human_display(), producer.human_display())
     });
     let mut description = format!(
@@ -102,7 +106,8 @@ impl Producer<'_> {
         })
     }
 
-    fn key_set(&self, conditions: &[&Condition]) -> Outcome<(Vec<Expr>, KeyFilter)> {
+    /// `None` if the keys turn out not to allow a filter.
+    fn key_set(&self, conditions: &[&Condition]) -> Outcome<Option<(Vec<Expr>, KeyFilter)>> {
         let narrowed = conditions.iter().map(|condition| self.narrowed(condition));
         let (keys, types): (Vec<_>, Vec<_>) = narrowed.collect::<Outcome<_>>()?;
         let null_safe =
@@ -117,10 +122,18 @@ impl Producer<'_> {
 
         let exprs: Vec<_> = conditions.iter().map(|condition| condition.producer.clone()).collect();
         let produce = self.context.compile(&exprs, self.schema)?;
+        let is_not_in = conditions.iter().any(|condition| condition.is_not_in);
         for batch in self.kept.rows.batches() {
-            builder.add(&convert_rows(produce.of(&batch?)?, &types)?)?;
+            let key = produce.of(&batch?)?;
+            if is_not_in && key.iter().any(|column| column.null_count() > 0) {
+                return Ok(None);
+            }
+            builder.add(&convert_rows(key, &types)?)?;
         }
-        Ok((keys, builder.finish()?))
+        if is_not_in {
+            builder.add(&types.iter().map(|own| new_null_array(own, 1)).collect::<Vec<_>>())?;
+        }
+        Ok(Some((keys, builder.finish()?)))
     }
 
     /// Only the loosest of the producer's values is a safe bound.

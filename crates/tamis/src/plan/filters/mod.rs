@@ -14,19 +14,20 @@
 //! No task waits on another, and the filter works under any kind of join.
 
 mod bind;
+mod log;
 mod pairs;
 mod trace;
 
 use datafusion::logical_expr::LogicalPlan;
-use tamis_sql::{Hint, HintedRelation};
+use tamis_sql::Hint;
 
+use self::log::Log;
 use self::pairs::Pair;
 use super::context::Context;
 use super::estimate;
 use super::node::{Label, Path, at, kept_of, scan_of};
 use super::scan::stored_column;
-use crate::error::Outcome;
-use crate::job_log::FilterLog;
+use crate::error::{Failure, Outcome};
 
 /// A producer of at most this many rows may prune partitions, however small the consumer.
 const SMALL_PRODUCER_ROWS: f64 = 100_000.0;
@@ -36,8 +37,7 @@ const NEGLIGIBLE_RATIO: f64 = 64.0;
 /// The filters of one statement.
 pub(super) struct Filters<'a> {
     context: &'a Context,
-    /// Each hinted producer and consumer, and its entry in the job log.
-    hints: Vec<(&'a HintedRelation, &'a HintedRelation, usize)>,
+    log: Log<'a>,
 }
 
 /// The filters of one plan, as they are served.
@@ -50,112 +50,27 @@ pub(super) struct Served {
 }
 
 impl<'a> Filters<'a> {
-    /// Every hint is logged as declined until it is served.
     pub fn new(context: &'a Context, hints: &'a [Hint]) -> Self {
-        let mut filters = Self { context, hints: Vec::new() };
-        for hint in hints {
-            let unknown = |named: &HintedRelation| {
-                named
-                    .marker
-                    .is_none()
-                    .then(|| format!("its SELECT has no table or alias {}", named.alias))
-            };
-            match hint {
-                Hint::MapJoin(named) => {
-                    if let Some(reason) = unknown(named) {
-                        context.recorder.warn(format!(
-                            "the hint mapjoin({}) was declined: {reason}",
-                            named.alias
-                        ));
-                    }
-                }
-                Hint::DynamicFilter { producer, consumer } => {
-                    let entry = filters.add_entry(&producer.alias, &consumer.alias);
-                    let reason =
-                        unknown(producer).or_else(|| unknown(consumer)).unwrap_or_else(|| {
-                            format!(
-                                "no join condition ties the rows of {} to {}",
-                                consumer.alias, producer.alias
-                            )
-                        });
-                    filters.decline(entry, reason);
-                    filters.hints.push((producer, consumer, entry));
-                }
-            }
-        }
-        filters
-    }
-
-    fn add_entry(&self, producer: &str, consumer: &str) -> usize {
-        let entries = &mut self.context.recorder.log().filters;
-        entries.push(FilterLog {
-            operator: format!("DynamicFilterConsumer{}", entries.len() + 1),
-            producer: producer.into(),
-            consumer: consumer.into(),
-            ..FilterLog::default()
-        });
-        entries.len() - 1
-    }
-
-    fn decline(&self, entry: usize, reason: String) {
-        let entry = &mut self.context.recorder.log().filters[entry];
-        if !entry.applied {
-            entry.reason = Some(reason);
-        }
+        Self { context, log: Log::new(&context.recorder, hints) }
     }
 
     /// Tells the user of each hint that was not served.
-    pub fn warn_of_declined(&self) {
-        let entries = self.context.recorder.log().filters.clone();
-        for FilterLog { producer, consumer, reason, .. } in entries {
-            if let Some(reason) = reason {
-                let warning = format!(
-                    "the hint dynamicfilter({producer}, {consumer}) was declined: {reason}"
-                );
-                self.context.recorder.warn(warning);
-            }
-        }
-    }
-
-    /// The job log's entry for the hint that asks for this producer and consumer, if one does.
-    fn hint_for(
-        &self,
-        plan: &LogicalPlan,
-        producer: &[usize],
-        consumer: &[usize],
-    ) -> Option<usize> {
-        let produces = Label::of(at(plan, producer)).markers;
-        let mut consumes = Label::of(at(plan, consumer)).markers;
-        for depth in 0..consumer.len() {
-            if let LogicalPlan::SubqueryAlias(node) = at(plan, &consumer[..depth]) {
-                consumes.push(node.alias.table().into());
-            }
-        }
-        let is_in = |named: &HintedRelation, markers: &[String]| {
-            named.marker.as_ref().is_some_and(|own| markers.contains(own))
-        };
-        let asks = |(from, to, _): &&(&HintedRelation, &HintedRelation, usize)| {
-            is_in(from, &produces) && is_in(to, &consumes)
-        };
-        self.hints.iter().find(asks).map(|(.., entry)| *entry)
+    pub fn finish(self) {
+        self.log.warn_of_declined();
     }
 
     /// The pair to serve next. Its producer may have yet to run.
     pub fn next(&self, plan: &LogicalPlan, served: &Served) -> Outcome<Option<Pair>> {
         let settings = &self.context.settings;
-        if self.hints.is_empty() && !settings.automatic_filters && !settings.force_filters {
+        if !self.log.has_hints() && !settings.automatic_filters && !settings.force_filters {
             return Ok(None);
         }
         let found = pairs::find(plan, settings.prune_partitions);
-        for refusal in found.refusals.iter().filter(|_| !self.hints.is_empty()) {
-            if let Some(entry) = self.hint_for(plan, &refusal.producer, &refusal.consumer) {
-                self.decline(entry, refusal.reason.into());
-            }
-        }
+        found.refusals.iter().for_each(|refusal| self.log.decline(plan, refusal));
 
         let mut wanted = Vec::new();
         for pair in found.pairs.into_iter().filter(|pair| !served.pairs.contains(pair)) {
-            let is_hinted = self.hint_for(plan, &pair.producer, &pair.scan).is_some();
+            let is_hinted = self.log.hint_for(plan, &pair).is_some();
             let rows = estimate::rows(at(plan, &pair.producer), true);
             if is_hinted
                 || settings.force_filters
@@ -210,22 +125,15 @@ impl<'a> Filters<'a> {
     pub fn serve(&self, plan: &LogicalPlan, pair: Pair, served: &mut Served) -> Outcome<()> {
         let producer = at(plan, &pair.producer);
         let (Some(kept), Some(scan)) = (kept_of(producer), scan_of(at(plan, &pair.scan))) else {
-            return Err(crate::error::Failure::internal(
-                "a filter has lost its producer or its scan",
-            ));
+            return Err(Failure::internal("a filter has lost its producer or its scan"));
         };
-        let entry = self.hint_for(plan, &pair.producer, &pair.scan).unwrap_or_else(|| {
-            let name = consumer_name(plan, &pair.scan);
-            let mut known = served.entries.iter();
-            if let Some((.., entry)) =
-                known.find(|(path, own, _)| *path == pair.producer && *own == name)
-            {
-                return *entry;
-            }
-            let entry = self.add_entry(&kept.label.name, &name);
-            served.entries.push((pair.producer.clone(), name, entry));
-            entry
+        let name = consumer_name(plan, &pair.scan);
+        let known = self.log.hint_for(plan, &pair).or_else(|| {
+            let same =
+                |(path, own, _): &&(Path, String, usize)| *path == pair.producer && *own == name;
+            served.entries.iter().find(same).map(|(.., entry)| *entry)
         });
+        let entry = known.unwrap_or_else(|| self.log.add_entry(&kept.label.name, &name));
         let mut log = self.context.recorder.log().filters[entry].clone();
         bind::bind(
             self.context,
@@ -235,10 +143,16 @@ impl<'a> Filters<'a> {
             &pair.conditions,
             &mut log,
         )?;
-        self.context.recorder.log().filters[entry] = log;
-        let mut fed = kept.filters.lock();
-        if !fed.contains(&(entry + 1)) {
+
+        let (entries, mut fed) = (&mut self.context.recorder.log().filters, kept.filters.lock());
+        if log.applied && !fed.contains(&(entry + 1)) {
             fed.push(entry + 1);
+            served.entries.push((pair.producer.clone(), name, entry));
+        }
+        // A filter that nobody asked for, and that came to nothing, is not news.
+        match log.applied || known.is_some() {
+            true => entries[entry] = log,
+            false => entries.truncate(entry),
         }
         served.pairs.push(pair);
         Ok(())

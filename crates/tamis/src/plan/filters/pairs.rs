@@ -21,6 +21,9 @@ pub(super) struct Condition {
     pub producer: Expr,
     pub op: Operator,
     pub consumer: Expr,
+    /// The consumer is the subquery of a NOT IN. Its NULLs always matter, and if the producer has
+    /// a NULL, so does whether it has any row at all.
+    pub is_not_in: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,7 +87,6 @@ pub(super) fn find(plan: &LogicalPlan, prune_partitions: bool) -> Found {
 fn unsound(join: &Join, side: usize) -> Option<&'static str> {
     use JoinType::*;
     match (join.join_type, side) {
-        _ if join.null_aware => Some("NOT IN depends on the rows that do not match too"),
         (Inner | LeftSemi | RightSemi, _) => None,
         (Left | LeftAnti | LeftMark, 1) | (Right | RightAnti | RightMark, 0) => None,
         _ => Some("the join keeps the consumer's rows that have no match"),
@@ -94,8 +96,11 @@ fn unsound(join: &Join, side: usize) -> Option<&'static str> {
 /// The comparisons that every match satisfies, with input `from` as the producer.
 fn conditions(join: &Join, from: usize) -> Vec<Condition> {
     use Operator::{Eq, Gt, GtEq, IsNotDistinctFrom, Lt, LtEq};
-    let equality =
-        if join.null_equality == NullEquality::NullEqualsNull { IsNotDistinctFrom } else { Eq };
+    let equality = if join.null_aware || join.null_equality == NullEquality::NullEqualsNull {
+        IsNotDistinctFrom
+    } else {
+        Eq
+    };
     let keys = join.on.iter().map(|(left, right)| (left, equality, right));
     let others =
         join.filter.iter().flat_map(split_conjunction).filter_map(|conjunct| match conjunct {
@@ -122,8 +127,14 @@ fn conditions(join: &Join, from: usize) -> Vec<Condition> {
         let is_scalar = ColumnType::holding(&key_type).is_some()
             || matches!(key_type, DataType::Decimal256(..));
         let is_orderly = matches!(op, Eq | IsNotDistinctFrom) || !key_type.is_floating();
-        (is_scalar && is_orderly && consumer.get_type(consumers.schema()).ok()? == key_type)
-            .then(|| Condition { producer: producer.clone(), op, consumer: consumer.clone() })
+        (is_scalar && is_orderly && consumer.get_type(consumers.schema()).ok()? == key_type).then(
+            || Condition {
+                producer: producer.clone(),
+                op,
+                consumer: consumer.clone(),
+                is_not_in: join.null_aware,
+            },
+        )
     };
     keys.chain(others).filter_map(condition).collect()
 }
@@ -138,8 +149,9 @@ impl Found {
         prune_partitions: bool,
     ) {
         let mut tied: BTreeMap<(Path, Path), Vec<Condition>> = BTreeMap::new();
-        for Condition { producer: from, op, consumer: to } in conditions {
-            let rejects_null = *op != Operator::IsNotDistinctFrom;
+        for original in conditions {
+            let (from, to) = (&original.producer, &original.consumer);
+            let rejects_null = original.op != Operator::IsNotDistinctFrom;
             let producers = trace::follow(plan, producer, from, Purpose::Produce, rejects_null);
             let consumers = trace::follow(plan, consumer, to, Purpose::Consume, rejects_null);
             let is_join_input =
@@ -152,8 +164,8 @@ impl Found {
                                 tied.entry((producer.path.clone(), end.path.clone())).or_default();
                             let condition = Condition {
                                 producer: producer.key.clone(),
-                                op: *op,
                                 consumer: key,
+                                ..*original
                             };
                             if !known.contains(&condition) {
                                 known.push(condition);

@@ -1,32 +1,60 @@
-//! Makes a sum of integers fail when it overflows BIGINT. DataFusion's wraps around.
+//! Mends the numbers that DataFusion's own operators and functions give.
+//!
+//! Its sum and negation of integers wrap around, where ours must fail. Its functions give NaNs of
+//! either sign, which would not equal each other.
 
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Projection, expr_fn};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    Expr, ExprSchemable, LogicalPlan, Operator, Projection, expr_fn, lit,
+};
 use datafusion::optimizer::AnalyzerRule;
 use tamis_model::ColumnType;
 
-use crate::fit;
+use crate::arithmetic::arithmetic;
+use crate::conversion::{converted, fit, one_nan};
+use crate::rewrite::rewrite_expressions;
 
-/// Sums in a decimal, which has room for any count of rows, and then narrows the total.
+/// Runs after DataFusion has settled every type.
 #[derive(Debug)]
-pub struct CheckedSums;
+pub struct Numbers;
 
-impl AnalyzerRule for CheckedSums {
+impl AnalyzerRule for Numbers {
     fn name(&self) -> &str {
-        "checked_sums"
+        "numbers"
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(check).data()
+        let mended = plan.transform_up_with_subqueries(|plan| {
+            let schema = merge_schema(&plan.inputs());
+            rewrite_expressions(plan, |expr| mend(expr, &schema))?.transform_data(check_sums)
+        });
+        mended.data()
     }
 }
 
-fn check(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
+    if !matches!(expr, Expr::Negative(_) | Expr::ScalarFunction(_)) || converted(&expr).is_some() {
+        return Ok(Transformed::no(expr));
+    }
+    match (expr.get_type(schema)?, expr) {
+        (own, expr) if own.is_floating() => one_nan(expr).map(Transformed::yes),
+        (own, Expr::Negative(operand)) if own.is_integer() => {
+            let difference =
+                arithmetic(lit(ScalarValue::new_zero(&own)?), Operator::Minus, *operand, schema)?;
+            Ok(Transformed::yes(difference.unwrap_or_else(|[_, operand]| -operand)))
+        }
+        (_, other) => Ok(Transformed::no(other)),
+    }
+}
+
+/// Sums integers in a decimal, which has room for any count of rows, and then narrows the total.
+fn check_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let input = match &plan {
         LogicalPlan::Aggregate(node) => Arc::clone(node.input.schema()),
         LogicalPlan::Window(node) => Arc::clone(node.input.schema()),

@@ -1,0 +1,64 @@
+//! An exact set of integers that lie close together: a bit for each value in their range.
+//!
+//! Generated ids usually do, and testing a bit is several times quicker than probing a hash table.
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, Int64Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{cast, max, min};
+use arrow::datatypes::{DataType, Int64Type};
+
+use crate::Result;
+
+/// With more bits than this for each key, a hash table is the smaller.
+const MOST_BITS_PER_KEY: u64 = 128;
+
+#[derive(Debug)]
+pub(super) struct Bitmap {
+    lowest: i64,
+    /// The last bit is never set, and stands for every value outside the range.
+    bits: BooleanBuffer,
+}
+
+impl Bitmap {
+    /// The set, and its distinct keys in order. `None` if these keys do not suit a bitmap.
+    pub fn new(keys: &ArrayRef) -> Result<Option<(Self, ArrayRef)>> {
+        let own = keys.data_type();
+        if keys.null_count() > 0 || !(own.is_signed_integer() || *own == DataType::Date32) {
+            return Ok(None);
+        }
+        let wide = cast(keys, &DataType::Int64)?;
+        let wide = wide.as_primitive::<Int64Type>();
+        let ends = min(wide).zip(max(wide));
+        let is_dense =
+            |&(low, high): &(i64, i64)| high.abs_diff(low) / MOST_BITS_PER_KEY < keys.len() as u64;
+        let Some((lowest, highest)) = ends.filter(is_dense) else {
+            return Ok(None);
+        };
+
+        let mut bits = BooleanBufferBuilder::new(0);
+        bits.append_n(highest.abs_diff(lowest) as usize + 2, false);
+        wide.values().iter().for_each(|key| bits.set_bit(key.abs_diff(lowest) as usize, true));
+        let bits = bits.finish();
+        let distinct =
+            Int64Array::from(bits.set_indices().map(|at| lowest + at as i64).collect::<Vec<_>>());
+        Ok(Some((Self { lowest, bits }, cast(&distinct, own)?)))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bits.values().len()
+    }
+
+    pub fn contains(&self, probe: &ArrayRef) -> Result<BooleanBuffer> {
+        let wide = cast(probe, &DataType::Int64)?;
+        let values = wide.as_primitive::<Int64Type>().values();
+        let (bytes, outside) = (self.bits.values(), self.bits.len() as u64 - 1);
+        let found = BooleanBuffer::collect_bool(values.len(), |row| {
+            let at = (values[row].wrapping_sub(self.lowest) as u64).min(outside) as usize;
+            (bytes[at / 8] >> (at % 8)) & 1 == 1
+        });
+        Ok(match probe.nulls() {
+            Some(nulls) => &found & nulls.inner(),
+            None => found,
+        })
+    }
+}

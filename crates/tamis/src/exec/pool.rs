@@ -1,0 +1,90 @@
+//! The memory that DataFusion's operators share.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use datafusion::common::{Result, resources_datafusion_err};
+use datafusion::execution::memory_pool::{
+    FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+
+/// A fair pool in which what cannot spill does not wait for what can.
+///
+/// In DataFusion's, one sort may fill the pool, and the next then fails for want of the small
+/// reserve that it needs in order to spill. Here that reserve is granted, and the first sort
+/// spills when it next asks for more.
+#[derive(Debug)]
+pub(crate) struct Pool {
+    fair: FairSpillPool,
+    size: usize,
+    unspillable: AtomicUsize,
+}
+
+impl Pool {
+    /// An environment for operators that share `size` bytes.
+    pub fn runtime(size: usize) -> Result<Arc<RuntimeEnv>> {
+        let pool = Self { fair: FairSpillPool::new(size), size, unspillable: AtomicUsize::new(0) };
+        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()
+    }
+}
+
+impl MemoryPool for Pool {
+    fn name(&self) -> &str {
+        "tamis"
+    }
+
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.fair.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.fair.unregister(consumer);
+    }
+
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        if !reservation.consumer().can_spill() {
+            self.unspillable.fetch_add(bytes, Relaxed);
+        }
+        self.fair.grow(reservation, bytes);
+    }
+
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        if !reservation.consumer().can_spill() {
+            self.unspillable.fetch_sub(bytes, Relaxed);
+        }
+        self.fair.shrink(reservation, bytes);
+    }
+
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let consumer = reservation.consumer();
+        if consumer.can_spill() && reservation.size() == 0 && bytes <= self.size {
+            // It has nothing to spill, so a refusal would end the query.
+            self.fair.grow(reservation, bytes);
+            return Ok(());
+        } else if consumer.can_spill() {
+            return self.fair.try_grow(reservation, bytes);
+        }
+        let within = |held: usize| held.checked_add(bytes).filter(|&total| total <= self.size);
+        self.unspillable.fetch_update(Relaxed, Relaxed, within).map_err(|_| {
+            resources_datafusion_err!("{} cannot spill, and has outgrown {self}", consumer.name())
+        })?;
+        self.fair.grow(reservation, bytes);
+        Ok(())
+    }
+
+    fn reserved(&self) -> usize {
+        self.fair.reserved()
+    }
+
+    fn memory_limit(&self) -> MemoryLimit {
+        MemoryLimit::Finite(self.size)
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "the {} MiB that operators share", self.size >> 20)
+    }
+}

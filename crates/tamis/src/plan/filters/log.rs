@@ -1,0 +1,121 @@
+//! The job log's entries for filters, and which hint each answers.
+
+use datafusion::logical_expr::LogicalPlan;
+use tamis_sql::{Hint, HintedRelation};
+
+use super::pairs::{Pair, Refusal};
+use crate::job_log::{FilterLog, Recorder};
+use crate::plan::node::{Label, at};
+
+pub(super) struct Log<'a> {
+    recorder: &'a Recorder,
+    /// Each hinted producer and consumer, and its entry.
+    hints: Vec<(&'a HintedRelation, &'a HintedRelation, usize)>,
+}
+
+impl<'a> Log<'a> {
+    /// Every hint is logged as declined until it is served.
+    pub fn new(recorder: &'a Recorder, hints: &'a [Hint]) -> Self {
+        let unknown = |named: &HintedRelation| {
+            let reason = format!("its SELECT has no table or alias {}", named.alias);
+            named.marker.is_none().then_some(reason)
+        };
+        let mut log = Self { recorder, hints: Vec::new() };
+        for hint in hints {
+            match hint {
+                Hint::MapJoin(named) => {
+                    if let Some(reason) = unknown(named) {
+                        recorder.warn(format!(
+                            "the hint mapjoin({}) was declined: {reason}",
+                            named.alias
+                        ));
+                    }
+                }
+                Hint::DynamicFilter { producer, consumer } => {
+                    let (from, to) = (&producer.alias, &consumer.alias);
+                    let entry = log.add_entry(from, to);
+                    let untied = format!("no join condition ties the rows of {to} to {from}");
+                    let reason = unknown(producer).or_else(|| unknown(consumer)).or(Some(untied));
+                    recorder.log().filters[entry].reason = reason;
+                    log.hints.push((producer, consumer, entry));
+                }
+            }
+        }
+        log
+    }
+
+    pub fn has_hints(&self) -> bool {
+        !self.hints.is_empty()
+    }
+
+    pub fn add_entry(&self, producer: &str, consumer: &str) -> usize {
+        let entries = &mut self.recorder.log().filters;
+        entries.push(FilterLog {
+            operator: format!("DynamicFilterConsumer{}", entries.len() + 1),
+            producer: producer.into(),
+            consumer: consumer.into(),
+            ..FilterLog::default()
+        });
+        entries.len() - 1
+    }
+
+    /// The entry of the hint that asks for this pair, if one does.
+    pub fn hint_for(&self, plan: &LogicalPlan, pair: &Pair) -> Option<usize> {
+        let producers = Label::of(at(plan, &pair.producer)).markers;
+        let consumers = markers_around(plan, &pair.scan);
+        self.entries(&producers, &consumers).next()
+    }
+
+    /// Gives a reason to the hints that a refusal bears on.
+    pub fn decline(&self, plan: &LogicalPlan, refusal: &Refusal) {
+        if !self.has_hints() {
+            return;
+        }
+        let producers = markers_within(at(plan, &refusal.producer));
+        for entry in self.entries(&producers, &markers_around(plan, &refusal.consumer)) {
+            let entry = &mut self.recorder.log().filters[entry];
+            entry.reason = (!entry.applied).then(|| refusal.reason.into());
+        }
+    }
+
+    fn entries(&self, producers: &[String], consumers: &[String]) -> impl Iterator<Item = usize> {
+        let is_in = |named: &HintedRelation, markers: &[String]| {
+            named.marker.as_ref().is_some_and(|own| markers.contains(own))
+        };
+        let asking = self
+            .hints
+            .iter()
+            .filter(move |(from, to, _)| is_in(from, producers) && is_in(to, consumers));
+        asking.map(|(.., entry)| *entry)
+    }
+
+    pub fn warn_of_declined(&self) {
+        let entries = self.recorder.log().filters.clone();
+        for FilterLog { producer, consumer, reason, .. } in entries {
+            if let Some(reason) = reason {
+                self.recorder.warn(format!(
+                    "the hint dynamicfilter({producer}, {consumer}) was declined: {reason}"
+                ));
+            }
+        }
+    }
+}
+
+fn markers_within(plan: &LogicalPlan) -> Vec<String> {
+    let mut markers = Label::of(plan).markers;
+    let mut node = plan;
+    while let [only] = node.inputs()[..] {
+        node = only;
+    }
+    markers.extend(node.inputs().into_iter().flat_map(markers_within));
+    markers
+}
+
+/// The markers within the node at `path`, and on the way to it.
+fn markers_around(plan: &LogicalPlan, path: &[usize]) -> Vec<String> {
+    let above = (0..path.len()).filter_map(|depth| match at(plan, &path[..depth]) {
+        LogicalPlan::SubqueryAlias(node) => Some(node.alias.table().to_string()),
+        _ => None,
+    });
+    above.chain(markers_within(at(plan, path))).collect()
+}

@@ -1,0 +1,104 @@
+//! A warehouse in a temporary folder.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tamis::{JobLog, Options, Result, ScanLog, Session};
+use tempfile::TempDir;
+
+pub struct House {
+    pub folder: Arc<TempDir>,
+    pub session: Session,
+}
+
+pub fn threads(count: usize) -> Options {
+    let mut options = Options::default();
+    options.threads = NonZeroUsize::new(count);
+    options
+}
+
+/// A path among this crate's test data.
+pub fn data(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(path)
+}
+
+/// Every file below `directory`, relative to it and in order.
+pub fn files_in(directory: &Path) -> Vec<String> {
+    let (mut found, mut pending) = (Vec::new(), vec![directory.to_path_buf()]);
+    while let Some(next) = pending.pop() {
+        match next.read_dir() {
+            Ok(entries) => pending.extend(entries.map(|entry| entry.unwrap().path())),
+            Err(_) if next.exists() => {
+                found.push(next.strip_prefix(directory).unwrap().display().to_string())
+            }
+            Err(_) => {}
+        }
+    }
+    found.sort();
+    found
+}
+
+/// A batch's rows, as `hive -e` prints their cells.
+pub fn cells(batch: &tamis::arrow::array::RecordBatch) -> Vec<Vec<String>> {
+    let mut rows = vec![Vec::new(); batch.num_rows()];
+    for column in batch.columns() {
+        for (row, cell) in rows.iter_mut().zip(&tamis::to_text(column).unwrap()) {
+            row.push(cell.unwrap_or("NULL").to_string());
+        }
+    }
+    rows
+}
+
+impl House {
+    pub fn new() -> Self {
+        Self::with(threads(2))
+    }
+
+    pub fn with(options: Options) -> Self {
+        Self::within(Arc::new(tempfile::tempdir().unwrap()), options)
+    }
+
+    /// Another session on the same warehouse.
+    pub fn again(&self, options: Options) -> Self {
+        Self::within(Arc::clone(&self.folder), options)
+    }
+
+    fn within(folder: Arc<TempDir>, options: Options) -> Self {
+        let session = Session::open(folder.path().join("warehouse"), options).unwrap();
+        Self { folder, session }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("warehouse")
+    }
+
+    /// The rows of all the script's statements.
+    pub fn attempt(&mut self, script: &str) -> Result<Vec<Vec<String>>> {
+        let mut rows = Vec::new();
+        for statement in tamis::split(script) {
+            for batch in self.session.execute(&statement)? {
+                rows.extend(cells(&batch?));
+            }
+        }
+        Ok(rows)
+    }
+
+    /// As lines, with tabs between the cells.
+    pub fn run(&mut self, script: &str) -> Vec<String> {
+        let rows = self.attempt(script).unwrap_or_else(|error| panic!("{error}\n{script}"));
+        rows.iter().map(|row| row.join("\t")).collect()
+    }
+
+    pub fn refusal(&mut self, script: &str) -> String {
+        self.attempt(script).unwrap_err().to_string()
+    }
+
+    pub fn job(&self) -> &JobLog {
+        self.session.last_job().unwrap()
+    }
+
+    pub fn scan(&self, table: &str) -> &ScanLog {
+        self.job().scans.iter().find(|scan| scan.table.ends_with(table)).unwrap()
+    }
+}

@@ -1,0 +1,113 @@
+//! Runs the SQL tests that are data files.
+//!
+//! `sql/*.slt` are sqllogictest files. Besides SQL, they may ask about the last statement's job:
+//! `JOB scans partitions buckets` gives those figures for each scan, and `JOB filters`,
+//! `JOB joins` and `JOB warnings` give those lists.
+//!
+//! `traps/*.sql` are ways in which other engines' filters have lost rows. Each runs in every mode.
+
+use std::fs;
+use std::path::PathBuf;
+
+use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
+use tamis::{JobLog, Share};
+
+use crate::house::{House, data, threads};
+
+fn listed(directory: &str, extension: &str) -> Vec<PathBuf> {
+    let paths = data(directory).read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let paths: Vec<_> = paths.filter(|path| path.extension().unwrap() == extension).collect();
+    assert!(!paths.is_empty());
+    paths
+}
+
+fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
+    let share = |share: Share| format!("{}/{}", share.read, share.total);
+    match words {
+        ["scans", figures @ ..] => (job.scans.iter())
+            .map(|scan| {
+                let figures = figures.iter().map(|&name| match name {
+                    "partitions" => share(scan.partitions),
+                    "buckets" => share(scan.buckets),
+                    "files" => share(scan.files),
+                    "pages" => share(scan.pages.unwrap()),
+                    "rows" => share(scan.rows),
+                    other => panic!("a scan has no {other}"),
+                });
+                format!("{} {}", scan.table, figures.collect::<Vec<_>>().join(" "))
+            })
+            .collect(),
+        ["filters"] => (job.filters.iter())
+            .map(|filter| match (&filter.kind, &filter.reason) {
+                (Some(kind), None) => {
+                    format!("{} {} {kind} {}", filter.producer, filter.consumer, filter.keys)
+                }
+                (_, reason) => format!(
+                    "{} {} declined: {}",
+                    filter.producer,
+                    filter.consumer,
+                    reason.as_ref().unwrap()
+                ),
+            })
+            .collect(),
+        ["joins"] => job
+            .joins
+            .iter()
+            .map(|join| format!("{} {}", join.strategy, job.shuffled_rows))
+            .collect(),
+        ["warnings"] => job.warnings.clone(),
+        other => panic!("a job has no {other:?}"),
+    }
+}
+
+impl DB for House {
+    type Error = tamis::Error;
+    type ColumnType = DefaultColumnType;
+
+    fn run(&mut self, sql: &str) -> tamis::Result<DBOutput<DefaultColumnType>> {
+        let rows = match sql.split_whitespace().collect::<Vec<_>>().as_slice() {
+            ["JOB", words @ ..] => {
+                about(self.job(), words).into_iter().map(|line| vec![line]).collect()
+            }
+            _ => self.attempt(sql)?,
+        };
+        let shown = |cell: String| if cell.is_empty() { "(empty)".into() } else { cell };
+        let rows: Vec<Vec<_>> =
+            rows.into_iter().map(|row| row.into_iter().map(shown).collect()).collect();
+        let types = vec![DefaultColumnType::Text; rows.first().map_or(1, Vec::len)];
+        Ok(DBOutput::Rows { types, rows })
+    }
+}
+
+#[test]
+fn sql_files_pass() {
+    let failures = listed("sql", "slt").into_iter().filter_map(|path| {
+        let failure = Runner::new(|| async { Ok(House::new()) }).run_file(path).err()?;
+        Some(failure.display(false).to_string())
+    });
+    let failures: Vec<_> = failures.collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn no_trap_changes_an_answer() {
+    let modes = [
+        (1, ""),
+        (4, ""),
+        (2, "SET tamis.page_rows=2; SET odps.optimizer.force.dynamic.filter=true"),
+        (2, "SET tamis.filter.max_exact_keys=0"),
+        (2, "SET odps.optimizer.cbo.rule.filter.black=hj"),
+    ];
+    for path in listed("traps", "sql") {
+        let expected = fs::read_to_string(path.with_extension("expected.tsv")).unwrap();
+        for (count, settings) in modes {
+            let mut house = House::with(threads(count));
+            let rows = house.run(&format!("{settings};\n{}", fs::read_to_string(&path).unwrap()));
+            assert_eq!(
+                rows,
+                expected.lines().collect::<Vec<_>>(),
+                "{path:?}, {count} threads, {settings}"
+            );
+        }
+    }
+}

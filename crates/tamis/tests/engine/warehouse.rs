@@ -1,0 +1,225 @@
+//! What is on disk: the view, clean-up, snapshots, damage and old formats.
+
+use std::fs;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+
+use tamis::ErrorKind;
+
+use crate::house::{House, cells, data, files_in, threads};
+
+const TRADES: &str = "
+    CREATE TABLE t (id INT) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 2 BUCKETS;
+    INSERT INTO t PARTITION (dt = 'a') SELECT * FROM range(10)";
+
+fn stored_files(house: &House) -> usize {
+    files_in(&house.path().join("_store/data")).len()
+}
+
+#[test]
+fn reading_does_not_make_a_warehouse() {
+    let mut house = House::new();
+    assert_eq!(house.run("SELECT 1; SHOW TABLES; DROP TABLE IF EXISTS t"), ["1"]);
+    assert!(!house.path().exists());
+}
+
+#[test]
+fn the_view_holds_only_current_files_under_hives_names() {
+    let mut house = House::new();
+    house.run(TRADES);
+    house.run("INSERT INTO t PARTITION (dt) VALUES (1, 'a'), (1, '../x'), (1, NULL)");
+    let view = house.path().join("t");
+    assert_eq!(
+        files_in(&view),
+        [
+            "dt=..%2Fx/000001_0.parquet",
+            "dt=__HIVE_DEFAULT_PARTITION__/000001_0.parquet",
+            "dt=a/000000_0.parquet",
+            "dt=a/000001_0.parquet",
+            "dt=a/000001_0_copy_1.parquet",
+        ]
+    );
+
+    house.run(
+        "INSERT OVERWRITE TABLE t PARTITION (dt = 'a') SELECT id FROM t WHERE dt = 'a' AND id = 1",
+    );
+    assert_eq!(files_in(&view.join("dt=a")), ["000001_0.parquet"]);
+    assert_eq!(
+        house.run(&format!("SELECT * FROM '{}/dt=a/*.parquet'", view.display())),
+        ["1", "1"]
+    );
+    assert_eq!(stored_files(&house), 3);
+
+    house.run("DROP TABLE t");
+    assert!(!view.exists());
+    assert_eq!(stored_files(&house), 0);
+}
+
+#[test]
+fn files_that_are_not_ours_are_never_removed() {
+    let mut house = House::new();
+    house.run(TRADES);
+    fs::write(house.path().join("t/dt=a/notes.parquet"), "mine").unwrap();
+    house.run("DROP TABLE t");
+    assert_eq!(files_in(&house.path().join("t")), ["dt=a/notes.parquet"]);
+    assert!(house.refusal(TRADES).contains("holds files that are not this warehouse's"));
+}
+
+#[test]
+fn a_write_that_fails_late_changes_nothing_and_leaves_nothing() {
+    let mut house = House::new();
+    house.run("CREATE TABLE t (id SMALLINT); INSERT INTO t VALUES (1)");
+    assert!(
+        house.refusal("INSERT OVERWRITE TABLE t SELECT * FROM range(40000)").contains("'32768'")
+    );
+    assert!(
+        house
+            .refusal("CREATE TABLE u (id SMALLINT) AS SELECT * FROM range(40000)")
+            .contains("'32768'")
+    );
+    assert_eq!(house.run("SELECT * FROM t; SHOW TABLES"), ["1", "t"]);
+    assert_eq!(stored_files(&house), 1);
+    assert!(files_in(&house.path().join("_store/leases")).is_empty());
+}
+
+#[test]
+fn the_next_write_clears_what_a_dead_writer_left() {
+    let mut house = House::new();
+    house.run(TRADES);
+    fs::write(house.path().join("_store/leases/dead"), "1").unwrap();
+    fs::create_dir(house.path().join("_store/data/dead")).unwrap();
+    fs::write(house.path().join("_store/data/dead/0.parquet"), "half").unwrap();
+    house.run("CREATE TABLE u (id INT)");
+    assert_eq!(stored_files(&house), 2);
+    assert!(files_in(&house.path().join("_store/leases")).is_empty());
+}
+
+#[test]
+fn a_reader_keeps_its_snapshot_while_its_files_are_replaced() {
+    let mut reader = House::with(threads(1));
+    reader.run(
+        "CREATE TABLE t (id INT) CLUSTERED BY (id) INTO 16 BUCKETS;
+         INSERT INTO t SELECT * FROM range(160000)",
+    );
+    let mut writer = reader.again(threads(1));
+    let mut rows = reader.session.execute(&tamis::split("SELECT * FROM t")[0]).unwrap();
+    let first = rows.next().unwrap().unwrap().num_rows();
+    writer.run("INSERT OVERWRITE TABLE t VALUES (1)");
+    assert_eq!(stored_files(&writer), 17);
+    assert_eq!(first + rows.map(|batch| batch.unwrap().num_rows()).sum::<usize>(), 160_000);
+
+    writer.run("CREATE TABLE u (id INT)");
+    assert_eq!(stored_files(&writer), 1);
+}
+
+#[test]
+fn racing_appends_all_land_and_racing_updates_lose_nothing() {
+    let mut house = House::new();
+    house.run(
+        "CREATE TABLE t (n INT) PARTITIONED BY (dt STRING);
+         INSERT INTO t PARTITION (dt = 'count') VALUES (0)",
+    );
+    let increment =
+        "INSERT OVERWRITE TABLE t PARTITION (dt = 'count') SELECT n + 1 FROM t WHERE dt = 'count'";
+    std::thread::scope(|scope| {
+        for mut own in [(); 4].map(|()| house.again(threads(1))) {
+            scope.spawn(move || {
+                for _ in 0..5 {
+                    own.run("INSERT INTO t PARTITION (dt = 'log') VALUES (1)");
+                    while let Err(error) = own.attempt(increment) {
+                        assert_eq!(error.kind(), ErrorKind::Conflict, "{error}");
+                    }
+                }
+            });
+        }
+    });
+    assert_eq!(
+        house.run("SELECT dt, sum(n) FROM t GROUP BY dt ORDER BY dt"),
+        ["count\t20", "log\t20"]
+    );
+    assert_eq!(files_in(&house.path().join("t")).len(), 21);
+}
+
+#[test]
+fn a_table_larger_than_memory_loads_in_order_and_serves_as_a_producer() {
+    let mut options = threads(2);
+    options.memory_limit = Some(24 << 20);
+    let mut house = House::with(options);
+    house.run(
+        "CREATE TABLE t (id BIGINT, note STRING) CLUSTERED BY (id) SORTED BY (id DESC) INTO 2 BUCKETS;
+         INSERT INTO t SELECT value * 7919 % 200003, repeat('x', 150) FROM range(200003)",
+    );
+    assert!(house.job().write.as_ref().unwrap().spilled_bytes > 24 << 20);
+
+    let mut one_thread = house.again(threads(1));
+    let file = house.path().join("t/000001_0.parquet");
+    let rows = one_thread
+        .session
+        .execute(&tamis::split(&format!("SELECT id FROM '{}'", file.display()))[0]);
+    let ids = rows.unwrap().flat_map(|batch| cells(&batch.unwrap()));
+    assert!(ids.map(|row| -row[0].parse::<i64>().unwrap()).is_sorted());
+
+    let joined =
+        "SELECT /*+ dynamicfilter(x, y) */ count(*), sum(y.id), min(length(concat(x.note, y.note)))
+                  FROM t x JOIN t y ON x.id = y.id";
+    assert_eq!(house.run(joined), ["200003\t20000500003\t300"]);
+    assert_eq!(house.job().filters[0].kind.as_deref(), Some("bloom"));
+    assert_eq!(house.job().joins[0].strategy, "merge");
+}
+
+#[test]
+fn a_damaged_file_is_an_error_under_the_name_that_the_user_sees() {
+    let mut house = House::new();
+    house.run(TRADES);
+    let victim = house.path().join("t/dt=a/000001_0.parquet");
+    fs::set_permissions(&victim, fs::Permissions::from_mode(0o644)).unwrap();
+    let file = fs::File::options().write(true).open(&victim).unwrap();
+    let damage: [&dyn Fn(); 2] =
+        [&|| file.write_all_at(&[0xff; 16], 4).unwrap(), &|| file.set_len(20).unwrap()];
+    for damage in damage {
+        damage();
+        let error = house.attempt("SELECT sum(id) FROM t").unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Corrupt);
+        assert!(error.to_string().contains("t/dt=a/000001_0.parquet"), "{error}");
+    }
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let mut house = House::new();
+    house.run(TRADES);
+    let catalog = house.path().join("_store/catalog.sqlite");
+    // SQLite keeps `user_version` at this offset.
+    fs::File::options()
+        .write(true)
+        .open(&catalog)
+        .unwrap()
+        .write_all_at(&[0, 0, 0, 99], 60)
+        .unwrap();
+    let before = (files_in(&house.path()), fs::read(&catalog).unwrap());
+    assert!(house.refusal("SELECT * FROM t").contains("format version 99"));
+    assert!(house.refusal("CREATE TABLE u (id INT)").contains("format version 99"));
+    assert_eq!(before, (files_in(&house.path()), fs::read(&catalog).unwrap()));
+}
+
+/// `make.sql` there wrote the warehouse, which must never be written again.
+#[test]
+fn a_warehouse_of_format_1_opens_whole_and_takes_writes() {
+    let (mut house, fixture) = (House::new(), data("formats/1"));
+    for name in files_in(&fixture.join("warehouse")) {
+        let copy = house.path().join(&name);
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(fixture.join("warehouse").join(name), copy).unwrap();
+    }
+    let read = |name| fs::read_to_string(fixture.join(name)).unwrap();
+    assert_eq!(
+        house.run(&read("check.sql")),
+        read("check.expected.tsv").lines().collect::<Vec<_>>()
+    );
+
+    house.run("INSERT INTO trades PARTITION (dt = '20240818') VALUES (7, 0.07)");
+    assert_eq!(
+        house.run("SELECT amount FROM trades WHERE id = 7 AND dt = '20240818' ORDER BY 1"),
+        ["0.07", "7.50"]
+    );
+    assert_eq!(house.scan("trades").buckets.read, 1);
+}
