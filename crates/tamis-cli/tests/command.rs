@@ -104,7 +104,13 @@ fn a_statement_past_a_limit_is_refused_and_one_below_it_runs() {
         let done = piped(&folder, &[], &sql);
         assert!(done.status == 1 && done.err.contains("split the statement"), "{}", done.err);
     }
-    for (sql, answer) in [(nested(60), "1\n"), (chained(300), "300\n"), (unions(200), "201\n")] {
+    let choices = format!(
+        "SELECT count(*) FROM range(9) WHERE value = 3{}",
+        " OR (value = 5 AND true)".repeat(500)
+    );
+    for (sql, answer) in
+        [(choices, "2\n"), (nested(60), "1\n"), (chained(1000), "1000\n"), (unions(200), "201\n")]
+    {
         assert_eq!(piped(&folder, &[], &sql).out, answer);
     }
 }

@@ -10,16 +10,17 @@ use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::nullif;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use datafusion::common::utils::take_function_args;
-use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_datafusion_err};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
     Signature, Volatility,
 };
 use tamis_model::{ColumnType, Error, convert, type_name};
 
-use crate::conversion::{cast, computed_type};
+use crate::conversion::{cast, computed_type, converted};
 use crate::{decimal, external};
+
+const MAX_NESTED_STEPS: usize = 8;
 
 /// Gives the operands back if they are not numbers, for DataFusion to plan: dates, say.
 pub fn arithmetic(
@@ -28,7 +29,11 @@ pub fn arithmetic(
     right: Expr,
     schema: &DFSchema,
 ) -> Result<Result<Expr, [Expr; 2]>> {
-    let types = [left.get_type(schema)?, right.get_type(schema)?];
+    let left_type = match arithmetic_call(&left) {
+        Some((function, _)) => function.return_type(&[])?,
+        None => left.get_type(schema)?,
+    };
+    let types = [left_type, right.get_type(schema)?];
     let operand = |data_type: &DataType| match computed_type(data_type) {
         Some(ColumnType::String) => Some(ColumnType::Double),
         Some(number) if number.arrow().is_numeric() => Some(number),
@@ -60,16 +65,37 @@ pub fn arithmetic(
         (as_decimal(&left, a), as_decimal(&right, b))
     };
 
-    let function = Arithmetic {
-        op,
-        result: decimal::result_type(a, op, b).unwrap_or(a),
-        signature: Signature::any(2, Volatility::Immutable),
+    let step = Step { left: a, op, result: decimal::result_type(a, op, b).unwrap_or(a) };
+    let right = if types[1] == b.arrow() { right } else { cast(right, b)? };
+    let (mut steps, mut operands) = match (chain(&left), left) {
+        (Some(steps), Expr::ScalarFunction(call)) => (steps, call.args),
+        (_, left) if types[0] == a.arrow() => (Vec::new(), vec![left]),
+        (_, left) => (Vec::new(), vec![cast(left, a)?]),
     };
-    let convert = |expr, from: &DataType, to: ColumnType| {
-        if *from == to.arrow() { Ok(expr) } else { cast(expr, to) }
+    steps.push(step);
+    operands.push(right);
+    let name = steps.iter().map(Step::name).collect::<Vec<_>>().join("_");
+    let signature = Signature::any(operands.len(), Volatility::Immutable);
+    Ok(Ok(ScalarUDF::from(Arithmetic { name, steps, signature }).call(operands)))
+}
+
+fn arithmetic_call(expr: &Expr) -> Option<(&Arithmetic, &Expr)> {
+    let Expr::ScalarFunction(call) = expr else {
+        return None;
     };
-    let operands = vec![convert(left, &types[0], a)?, convert(right, &types[1], b)?];
-    Ok(Ok(ScalarUDF::from(function).call(operands)))
+    Some((call.func.inner().downcast_ref()?, call.args.first()?))
+}
+
+/// The steps of `left`, if it is deep enough that the next should join them and not nest.
+///
+/// DataFusion's time to plan nested calls grows with the cube of their depth. Shallow ones stay
+/// nested, so that `a + b + 1` can be recognised as made from `GROUP BY a + b`.
+fn chain(left: &Expr) -> Option<Vec<Step>> {
+    let nested = std::iter::successors(arithmetic_call(left), |(_, first)| {
+        arithmetic_call(converted(first).unwrap_or(first))
+    });
+    let (last, _) = arithmetic_call(left)?;
+    (nested.take(MAX_NESTED_STEPS).count() == MAX_NESTED_STEPS).then(|| last.steps.clone())
 }
 
 /// An integer literal counts only the digits that it has, as in Hive.
@@ -84,14 +110,57 @@ fn as_decimal(expr: &Expr, number: ColumnType) -> ColumnType {
         .map_or(number, |(whole, scale)| ColumnType::Decimal(whole + scale, scale))
 }
 
+/// Takes its first operand through each step in turn, with the next operand on the right.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Arithmetic {
-    op: Operator,
-    result: ColumnType,
+    name: String,
+    steps: Vec<Step>,
     signature: Signature,
 }
 
-impl Arithmetic {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Step {
+    /// The type in which it takes the result so far.
+    left: ColumnType,
+    op: Operator,
+    result: ColumnType,
+}
+
+impl ScalarUDFImpl for Arithmetic {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.steps.last().map_or(DataType::Null, |step| step.result.arrow()))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let mut operands = call.args.into_iter();
+        let first = operands.next().ok_or_else(|| internal_datafusion_err!("no operands"))?;
+        self.steps
+            .iter()
+            .zip(operands)
+            .try_fold(first, |left, (step, right)| step.apply(left, right))
+    }
+}
+
+impl Step {
+    fn name(&self) -> &'static str {
+        match self.op {
+            Operator::Plus => "add",
+            Operator::Minus => "subtract",
+            Operator::Multiply => "multiply",
+            Operator::Divide => "divide",
+            Operator::Modulo => "remainder",
+            _ => "div",
+        }
+    }
+
     fn compute(&self, left: &dyn Datum, right: &dyn Datum) -> Result<ArrayRef, ArrowError> {
         match (self.result, self.op) {
             (ColumnType::Decimal(precision, scale), op) => {
@@ -104,36 +173,15 @@ impl Arithmetic {
             _ => numeric::div(left, right),
         }
     }
-}
 
-impl ScalarUDFImpl for Arithmetic {
-    fn name(&self) -> &str {
-        match self.op {
-            Operator::Plus => "add",
-            Operator::Minus => "subtract",
-            Operator::Multiply => "multiply",
-            Operator::Divide => "divide",
-            Operator::Modulo => "remainder",
-            _ => "div",
-        }
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.result.arrow())
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [left, right] = take_function_args(self.name(), call.args)?;
+    fn apply(&self, left: ColumnarValue, right: ColumnarValue) -> Result<ColumnarValue> {
         let is_constant = [&left, &right].map(|side| matches!(side, ColumnarValue::Scalar(_)));
         let values = |side: ColumnarValue| match side {
             ColumnarValue::Array(array) => Ok(array),
             ColumnarValue::Scalar(value) => value.to_array(),
         };
-        let (left, mut right) = (values(left)?, values(right)?);
+        let left = convert::cast(&values(left)?, self.left).map_err(external)?;
+        let mut right = values(right)?;
         if !matches!(self.op, Operator::Plus | Operator::Minus | Operator::Multiply) {
             let zero = ScalarValue::new_zero(right.data_type())?.to_scalar()?;
             let is_zero: BooleanArray = cmp::eq(&convert::canonical(&right), &zero)?;

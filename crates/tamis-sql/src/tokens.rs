@@ -8,7 +8,7 @@ use crate::dialect::TamisDialect;
 use crate::script::{Source, straighten_quotes};
 
 /// Each link of a chain deepens the tree, and everything that walks a tree recurses.
-const MAX_CHAINED_OPERATORS: usize = 5_000;
+const MAX_CHAINED_OPERATORS: usize = 10_000;
 const MAX_JOINS_AND_UNIONS: usize = 1_000;
 pub(crate) const MAX_NESTING: usize = 64;
 

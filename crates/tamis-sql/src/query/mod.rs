@@ -1,5 +1,6 @@
 //! Rewrites a query's tree so that DataFusion's planner gives it our meaning.
 
+mod chains;
 mod clauses;
 mod files;
 mod hints;
@@ -73,6 +74,7 @@ impl VisitorMut for Rewriter {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        chains::balance(expr);
         literals::before_children(expr);
         flow(clauses::check_expr(expr))
     }

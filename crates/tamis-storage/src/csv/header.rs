@@ -13,8 +13,8 @@ pub(super) struct Opening {
     pub separator: u8,
     /// The offset of the header, or of the first row if there is no header.
     pub start: u64,
-    /// Lines above `start` that were taken for a title.
-    pub title_lines: usize,
+    /// Whether lines above `start` were taken for a title.
+    pub has_title: bool,
 }
 
 /// The opening rows under one separator.
@@ -51,7 +51,7 @@ pub(super) fn find(head: &[u8], options: &CsvOptions) -> Result<Opening> {
     Ok(Opening {
         separator: reading.separator,
         start: (head.len() - body.len()) as u64 + first.byte(),
-        title_lines,
+        has_title: title_lines > 0,
     })
 }
 

@@ -21,13 +21,52 @@ pub enum ValueKind {
     Text,
 }
 
-impl ValueKind {
-    pub(super) fn observe(&mut self, text: &str) {
-        if *self != Self::Text {
-            *self = self.merge(Self::of(text.trim()));
+/// What has been seen of one column.
+#[derive(Default)]
+pub(super) struct Observed {
+    /// The kind and count of the values that are not text.
+    typed: (ValueKind, u64),
+    texts: u64,
+    /// The first text, cut short, and its line.
+    first_text: Option<(u64, String)>,
+}
+
+impl Observed {
+    pub fn add(&mut self, text: &str, line: u64) {
+        // So much text settles it, and the rest need not be looked at.
+        if self.texts > self.typed.1 + 1000 {
+            return;
+        }
+        match ValueKind::of(text.trim()) {
+            ValueKind::Text => {
+                self.texts += 1;
+                self.first_text.get_or_insert_with(|| (line, text.chars().take(40).collect()));
+            }
+            kind => self.typed = (self.typed.0.merge(kind), self.typed.1 + 1),
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.kind() == ValueKind::Unknown
+    }
+
+    pub fn kind(&self) -> ValueKind {
+        if self.texts > 0 { ValueKind::Text } else { self.typed.0 }
+    }
+
+    /// The value that makes this a column of text, if it was probably meant to hold numbers or
+    /// dates: most of its values are such, or this one is a number with commas in it.
+    pub fn spoiler(&self) -> Option<&(u64, String)> {
+        self.first_text.as_ref().filter(|(_, text)| {
+            let is_code = text.bytes().all(|byte| byte.is_ascii_digit());
+            let has_commas =
+                text.contains(',') && text.bytes().all(|byte| b"0123456789,.-".contains(&byte));
+            has_commas || (self.typed.1 >= self.texts && !is_code)
+        })
+    }
+}
+
+impl ValueKind {
     fn of(text: &str) -> Self {
         let digits = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
         let unsigned = text.strip_prefix('-').unwrap_or(text);

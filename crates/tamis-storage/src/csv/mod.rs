@@ -25,12 +25,6 @@ pub struct CsvOptions {
     pub null_text: Option<String>,
 }
 
-impl CsvOptions {
-    fn value<'a>(&self, field: &'a str) -> Option<&'a str> {
-        (!field.is_empty() && self.null_text.as_deref() != Some(field)).then_some(field)
-    }
-}
-
 fn reader<R: std::io::Read>(separator: u8, bytes: R) -> csv::Reader<R> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true);

@@ -53,7 +53,7 @@ fn read_stretch(
         if !is_blank(row.as_byte_record()) {
             count += 1;
             for (field, column) in texts.values_mut() {
-                column.append_option(row.get(*field).and_then(|text| csv.options.value(text)));
+                column.append_option(row.get(*field).and_then(|text| csv.value(text)));
             }
         }
     }

@@ -89,13 +89,7 @@ fn open_csv(
     for location in locations {
         let shown = location.shown.display().to_string();
         let file = CsvFile::survey(location, options, counts)?;
-        if file.title_lines > 0 {
-            recorder.warn(format!(
-                "{shown}: the header was taken to be the row that starts with {}, and what is above \
-                 it to be a title; give (skip_lines => n) to say otherwise",
-                file.names[0]
-            ));
-        }
+        file.warnings.iter().for_each(|warning| recorder.warn(format!("{shown}: {warning}")));
         if files.is_empty() {
             columns = file.names.iter().cloned().zip(file.kinds.iter().copied()).collect();
         }

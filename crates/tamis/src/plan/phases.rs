@@ -73,15 +73,9 @@ impl Phases<'_> {
         let mut logical =
             self.place_scans(state.optimizer().optimize(logical, state, |_, _| {})?)?;
         let mut served = Served::default();
-        while let Some(pair) = self.filters.next(&logical, &served)? {
-            let producer = node::at(&logical, &pair.producer);
-            if node::kept_of(producer).is_some() {
-                self.filters.serve(&logical, pair, &mut served)?;
-            } else {
-                // The pair is judged again afterwards, by the producer's true size.
-                let kept = self.keep(producer).await?;
-                logical = node::replace(logical, &pair.producer, &kept)?;
-            }
+        while let Some(producer) = self.filters.advance(&logical, &mut served)? {
+            let kept = self.keep(node::at(&logical, &producer)).await?;
+            logical = node::replace(logical, &producer, &kept)?;
         }
         self.physical(logical).await
     }

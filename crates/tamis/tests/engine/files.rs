@@ -24,13 +24,17 @@ fn a_csv_gives_the_same_rows_however_it_was_saved() {
         "id;day;amount;note\n1;2024/8/18;1.50;a, b\n\n;;;\n2;2024/8/19;20;\n\n",
         "sep=|\nid|day|amount|note\n1|2024-08-18|1.50|a, b\n2|2024-08-19|20|\n",
         "id\tday\tamount\tnote\n1\t2024-08-18\t1.50\ta, b\n2\t2024-08-19\t20\t\n",
+        "id; day; amount; note\n1; 2024-08-18; 1.50; a, b\n2; 2024-08-19; 20; \n",
+        "id;day;amount;note;\n1;2024-08-18;1.50;a, b;\n2;2024-08-19;20;;\n",
         "Trades, August\n\nid,day,amount,note\n1,2024-08-18,1.50,\"a, b\"\n2,2024-08-19,20,\n",
         "Trades,,,\n,,,\nid,day,amount,note\n1,2024-08-18,1.50,\"a, b\"\n2,2024-08-19,20,\n",
     ];
     let mut house = House::new();
     for text in ways {
-        let query =
-            format!("SELECT id, day, amount, note FROM {}", saved(&house, "trades.csv", text));
+        let query = format!(
+            "SELECT * FROM {} WHERE id > 0 AND note <=> note",
+            saved(&house, "trades.csv", text)
+        );
         assert_eq!(
             house.run(&query),
             ["1\t2024-08-18\t1.50\ta, b", "2\t2024-08-19\t20.00\tNULL"],
@@ -81,6 +85,24 @@ fn a_csv_that_is_wrong_or_ambiguous_says_why() {
         let message = house.refusal(&format!("SELECT * FROM {}", saved(&house, "bad.csv", bytes)));
         assert!(message.contains("bad.csv") && message.contains(cause), "{message}");
     }
+}
+
+#[test]
+fn a_csv_that_may_not_mean_what_it_says_gives_a_warning() {
+    let cases = [
+        ("a,b\n1,2\n3,NA\n", "column b is read as text, because of 'NA' on line 3"),
+        ("a;b\n1;2,50\n3;4,50\n", "column b is read as text, because of '2,50' on line 2"),
+        ("a,b\nx,2\nTotal,2\n", "line 3 looks like a row of totals"),
+        ("who,,what\na,b,c\n1,2,3\n", "the header has empty names"),
+        ("Report\na,b\n1,2\n", "the header was taken to be the row that starts with a"),
+    ];
+    let mut house = House::new();
+    for (text, warning) in cases {
+        house.run(&format!("SELECT * FROM {}", saved(&house, "odd.csv", text)));
+        assert!(house.job().warnings[0].contains(warning), "{:?}", house.job().warnings);
+    }
+    house.run(&format!("SELECT * FROM {}", saved(&house, "fine.csv", "zip,name\n01,x\n10,y\n")));
+    assert!(house.job().warnings.is_empty());
 }
 
 #[test]

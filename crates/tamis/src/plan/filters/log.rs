@@ -61,6 +61,9 @@ impl<'a> Log<'a> {
 
     /// The entry of the hint that asks for this pair, if one does.
     pub fn hint_for(&self, plan: &LogicalPlan, pair: &Pair) -> Option<usize> {
+        if !self.has_hints() {
+            return None;
+        }
         let producers = Label::of(at(plan, &pair.producer)).markers;
         let consumers = markers_around(plan, &pair.scan);
         self.entries(&producers, &consumers).next()

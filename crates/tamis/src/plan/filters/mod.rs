@@ -5,7 +5,7 @@
 //! ```
 //!
 //! [`pairs`] lists every producer whose keys may soundly filter some scan: here `w` for `b`, `b`
-//! for `e`, and their reverses. [`next`] picks the pair to serve first: `w` is tiny, so it is run
+//! for `e`, and their reverses. [`Filters::advance`] picks which runs first: `w` is tiny, so it is run
 //! and its rows are kept as the join's input. [`bind`] makes its keys into a filter, as plain
 //! data, on the scan of `b`. Then the list is made again. `b` has become small, so it runs next
 //! and filters `e`.
@@ -17,6 +17,8 @@ mod bind;
 mod log;
 mod pairs;
 mod trace;
+
+use std::collections::BTreeSet;
 
 use datafusion::logical_expr::LogicalPlan;
 use tamis_sql::Hint;
@@ -49,6 +51,12 @@ pub(super) struct Served {
     entries: Vec<(Path, String, usize)>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Wish {
+    Hinted,
+    Automatic,
+}
+
 impl<'a> Filters<'a> {
     pub fn new(context: &'a Context, hints: &'a [Hint]) -> Self {
         Self { context, log: Log::new(&context.recorder, hints) }
@@ -59,44 +67,58 @@ impl<'a> Filters<'a> {
         self.log.warn_of_declined();
     }
 
-    /// The pair to serve next. Its producer may have yet to run.
-    pub fn next(&self, plan: &LogicalPlan, served: &Served) -> Outcome<Option<Pair>> {
+    /// Binds the filters of the producers that have been kept, and says which to keep next.
+    pub fn advance(&self, plan: &LogicalPlan, served: &mut Served) -> Outcome<Option<Path>> {
         let settings = &self.context.settings;
         if !self.log.has_hints() && !settings.automatic_filters && !settings.force_filters {
             return Ok(None);
         }
         let found = pairs::find(plan, settings.prune_partitions);
         found.refusals.iter().for_each(|refusal| self.log.decline(plan, refusal));
+        let is_kept = |pair: &Pair| kept_of(at(plan, &pair.producer)).is_some();
+        let (ready, waiting): (Vec<_>, Vec<_>) = found.pairs.into_iter().partition(is_kept);
+        // A pair is judged again once its producer's true size is known.
+        for pair in ready {
+            if !served.pairs.contains(&pair) && self.wish(plan, &pair)?.is_some() {
+                self.serve(plan, pair, served)?;
+            }
+        }
 
         let mut wanted = Vec::new();
-        for pair in found.pairs.into_iter().filter(|pair| !served.pairs.contains(pair)) {
-            let is_hinted = self.log.hint_for(plan, &pair).is_some();
-            let rows = estimate::rows(at(plan, &pair.producer), true);
-            if is_hinted
-                || settings.force_filters
-                || (settings.automatic_filters && self.pays(plan, &pair, rows)?)
-            {
-                wanted.push((pair, is_hinted, rows));
-            }
+        for pair in waiting {
+            wanted.extend(self.wish(plan, &pair)?.map(|wish| (pair, wish)));
         }
         // A producer waits for the filters on its own scans, which make it cheaper. Where two
         // would wait for each other, a hint decides, and then size.
-        let turn = |(pair, is_hinted, rows): &(Pair, bool, f64)| {
-            let inside =
-                || wanted.iter().filter(|(other, ..)| other.scan.starts_with(&pair.producer));
+        let turn = |producer: &&Path| {
+            let inside = || wanted.iter().filter(|(pair, _)| pair.scan.starts_with(producer));
+            let own = wanted.iter().filter(|(pair, _)| pair.producer == **producer);
             (
-                inside().any(|(other, ..)| other.producer.starts_with(&pair.producer)),
-                inside().any(|(_, is_hinted, _)| *is_hinted),
+                inside().any(|(pair, _)| pair.producer.starts_with(producer)),
+                inside().any(|(_, wish)| *wish == Wish::Hinted),
                 inside().next().is_some(),
-                !is_hinted,
-                *rows as u64,
+                own.map(|(_, wish)| *wish).min(),
+                estimate::rows(at(plan, producer), true) as u64,
             )
         };
-        Ok(wanted.iter().min_by_key(|wish| turn(wish)).map(|(pair, ..)| pair.clone()))
+        let producers: BTreeSet<_> = wanted.iter().map(|(pair, _)| &pair.producer).collect();
+        Ok(producers.into_iter().min_by_key(turn).cloned())
     }
 
-    /// Whether a filter from a producer of this many rows is likely to save more than it costs.
-    fn pays(&self, plan: &LogicalPlan, pair: &Pair, rows: f64) -> Outcome<bool> {
+    /// Why a pair should have its filter, if it should.
+    fn wish(&self, plan: &LogicalPlan, pair: &Pair) -> Outcome<Option<Wish>> {
+        if self.log.hint_for(plan, pair).is_some() {
+            return Ok(Some(Wish::Hinted));
+        }
+        let settings = &self.context.settings;
+        let is_wanted =
+            settings.force_filters || (settings.automatic_filters && self.pays(plan, pair)?);
+        Ok(is_wanted.then_some(Wish::Automatic))
+    }
+
+    /// Whether a filter is likely to save more than it costs.
+    fn pays(&self, plan: &LogicalPlan, pair: &Pair) -> Outcome<bool> {
+        let rows = estimate::rows(at(plan, &pair.producer), true);
         let Some(scan) = scan_of(at(plan, &pair.scan)).map(|scan| scan.lock()) else {
             return Ok(false);
         };
@@ -122,7 +144,7 @@ impl<'a> Filters<'a> {
     }
 
     /// Binds the keys of a pair's producer, which has been kept, to its scan.
-    pub fn serve(&self, plan: &LogicalPlan, pair: Pair, served: &mut Served) -> Outcome<()> {
+    fn serve(&self, plan: &LogicalPlan, pair: Pair, served: &mut Served) -> Outcome<()> {
         let producer = at(plan, &pair.producer);
         let (Some(kept), Some(scan)) = (kept_of(producer), scan_of(at(plan, &pair.scan))) else {
             return Err(Failure::internal("a filter has lost its producer or its scan"));

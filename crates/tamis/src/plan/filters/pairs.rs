@@ -27,11 +27,11 @@ pub(super) struct Condition {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(in crate::plan) struct Pair {
+pub(super) struct Pair {
     pub producer: Path,
-    pub(super) scan: Path,
+    pub scan: Path,
     /// Over the producer's output, and over the unqualified columns of the scan's table.
-    pub(super) conditions: Vec<Condition>,
+    pub conditions: Vec<Condition>,
 }
 
 /// Why a producer cannot filter what is at or below `consumer`.
@@ -156,9 +156,12 @@ impl Found {
             let consumers = trace::follow(plan, consumer, to, Purpose::Consume, rejects_null);
             let is_join_input =
                 |path: &Path| matches!(at(plan, &path[..path.len() - 1]), LogicalPlan::Join(_));
-            for producer in producers.iter().filter(|reached| is_join_input(&reached.path)) {
-                for end in consumers.iter().filter(|reached| reached.is_end) {
-                    match scan_key(at(plan, &end.path), &end.key, prune_partitions) {
+            let producers: Vec<_> =
+                producers.iter().filter(|reached| is_join_input(&reached.path)).collect();
+            for end in consumers.iter().filter(|reached| reached.is_end) {
+                let key = scan_key(at(plan, &end.path), &end.key, prune_partitions);
+                for producer in &producers {
+                    match key.clone() {
                         Ok(key) => {
                             let known =
                                 tied.entry((producer.path.clone(), end.path.clone())).or_default();

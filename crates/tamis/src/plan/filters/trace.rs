@@ -4,6 +4,8 @@
 //! change only output rows that the join would drop anyway. To **produce**, every key that
 //! reaches the join must be found below, though more may be. Any operator not listed stops both.
 
+use std::collections::HashSet;
+
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, JoinType};
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan};
@@ -17,7 +19,6 @@ pub(super) enum Purpose {
     Consume,
 }
 
-#[derive(PartialEq)]
 pub(super) struct Reached {
     pub path: Path,
     /// The key, over the output of the node at `path`.
@@ -35,10 +36,10 @@ pub(super) fn follow(
     purpose: Purpose,
     rejects_null: bool,
 ) -> Vec<Reached> {
-    let mut reached: Vec<Reached> = Vec::new();
+    let (mut reached, mut seen) = (Vec::new(), HashSet::new());
     let mut pending = vec![(start.clone(), key.clone())];
     while let Some((path, key)) = pending.pop() {
-        if reached.iter().any(|known| known.path == path && known.key == key) {
+        if !seen.insert((path.clone(), key.clone())) {
             continue;
         }
         let below = descend(at(plan, &path), &key, purpose, rejects_null);

@@ -1,0 +1,44 @@
+//! Balances long chains of AND or OR, such as programs write for a list of keys.
+//!
+//! They are parsed as deep as they are long, and DataFusion's time grows with a power of depth.
+
+use sqlparser::ast::{BinaryOperator, Expr, Value};
+
+const LONGEST_UNBALANCED: usize = 16;
+
+pub(super) fn balance(expr: &mut Expr) {
+    let Expr::BinaryOp { op: own @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr else {
+        return;
+    };
+    let own = own.clone();
+    let links = std::iter::successors(Some(&*expr), |link| match link {
+        Expr::BinaryOp { left, op, .. } if *op == own => Some(left),
+        _ => None,
+    });
+    if links.take(LONGEST_UNBALANCED + 1).count() <= LONGEST_UNBALANCED {
+        return;
+    }
+
+    let (mut rest, mut terms) = (std::mem::replace(expr, Expr::value(Value::Null)), Vec::new());
+    let first = loop {
+        match rest {
+            Expr::BinaryOp { left, op, right } if op == own => {
+                terms.push(*right);
+                rest = *left;
+            }
+            first => break first,
+        }
+    };
+    terms.push(first);
+    terms.reverse();
+    *expr = joined(terms, &own);
+}
+
+/// There must be at least one term.
+fn joined(mut terms: Vec<Expr>, op: &BinaryOperator) -> Expr {
+    if terms.len() == 1 {
+        return terms.remove(0);
+    }
+    let right = Box::new(joined(terms.split_off(terms.len() / 2), op));
+    Expr::BinaryOp { left: Box::new(joined(terms, op)), op: op.clone(), right }
+}
