@@ -28,6 +28,9 @@ pub enum Format {
     Jsonl,
     /// An Arrow IPC stream
     Arrow,
+    /// For a plan, whose indentation a table would spoil.
+    #[value(skip)]
+    Lines,
 }
 
 /// Prints a line on stderr. Messages quote data, which must not drive the terminal.
@@ -52,6 +55,9 @@ pub fn print(
 ) -> Result<(), Stop> {
     match format {
         Format::Table => table(schema, rows, out),
+        Format::Lines => each_row(rows, |cells| {
+            cells.iter().flatten().try_for_each(|line| writeln!(out, "{}", visible(line)))
+        }),
         Format::Tsv => each_row(rows, |cells| {
             delimited(cells, b'\t', out, |cell, out| {
                 out.write_all(cell.unwrap_or("NULL").as_bytes())

@@ -69,7 +69,11 @@ impl Runner {
             return Ok(());
         };
         let mut out = BufWriter::with_capacity(1 << 16, bar.clearing(io::stdout().lock()));
-        output::print(self.format, &schema, rows, &mut out)?;
+        let is_plan =
+            statement.text().get(..7).is_some_and(|word| word.eq_ignore_ascii_case("explain"));
+        let format =
+            if is_plan && self.format == Format::Table { Format::Lines } else { self.format };
+        output::print(format, &schema, rows, &mut out)?;
         Ok(out.flush()?)
     }
 }

@@ -118,8 +118,11 @@ impl Scan {
     }
 
     pub fn partition_test(&self) -> PartitionTest {
-        let own =
-            self.predicates.iter().filter(|predicate| self.source.reads_only_partitions(predicate));
+        // The optimizer may reduce a predicate that it left to us to a constant, such as NULL.
+        let is_ours = |predicate: &&Expr| {
+            !predicate.any_column_refs() || self.source.reads_only_partitions(predicate)
+        };
+        let own = self.predicates.iter().filter(is_ours);
         PartitionTest { source: Arc::clone(&self.source), predicates: own.cloned().collect() }
     }
 
