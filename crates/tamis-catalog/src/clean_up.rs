@@ -50,7 +50,8 @@ pub(crate) fn abandon(
     for name in &names {
         let path = format!("{directory}/{name}");
         let mut is_named = connection.prepare_cached(
-            "SELECT 1 FROM files WHERE path = ?1 UNION ALL SELECT 1 FROM retired_files WHERE path = ?1",
+            "SELECT 1 FROM files WHERE path = ?1
+             UNION ALL SELECT 1 FROM retired_files WHERE path = ?1",
         )?;
         if !is_named.exists([&path])? {
             remove_file(&warehouse.join(path))?;

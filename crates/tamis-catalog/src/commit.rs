@@ -75,7 +75,8 @@ fn conflict(table: &str, what: &str) -> Fault {
     Fault::Known(Error::new(
         ErrorKind::Conflict,
         format!(
-            "conflict: table {table} {what} by another statement meanwhile; nothing was written, so run this one again"
+            "conflict: table {table} {what} by another statement meanwhile; nothing was \
+             written, so run this one again"
         ),
     ))
 }
@@ -155,7 +156,8 @@ impl Commit<'_> {
         }
         for NewPartition { values, files } in &write.partitions {
             let partition = self.id(
-                "INSERT INTO partitions (table_id, name, part_values, changed_at) VALUES (?1, ?2, ?3, ?4)
+                "INSERT INTO partitions (table_id, name, part_values, changed_at)
+                 VALUES (?1, ?2, ?3, ?4)
                  ON CONFLICT DO UPDATE SET changed_at = ?4 RETURNING id",
                 params![
                     table,

@@ -136,8 +136,10 @@ impl Snapshot {
     pub fn files(&self, partition: &Partition) -> Result<Vec<FileEntry>> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
-                "SELECT f.id, name, path, layout_id, definition, bucket, row_count, byte_count, page_count
-                 FROM files f JOIN layouts l ON l.id = layout_id WHERE partition_id = ?1 ORDER BY f.id",
+                "SELECT f.id, name, path, layout_id, definition, bucket,
+                        row_count, byte_count, page_count
+                 FROM files f JOIN layouts l ON l.id = layout_id
+                 WHERE partition_id = ?1 ORDER BY f.id",
             )?;
             let mut layouts: HashMap<i64, Arc<Layout>> = HashMap::new();
             let files = query.query_and_then([partition.id], |row| {

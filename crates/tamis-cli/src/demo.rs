@@ -111,7 +111,8 @@ fn report(plain: &JobLog, filtered: &JobLog, warehouse: &Path) -> io::Result<()>
          {table}\n\n\
          To go on, open a shell on this warehouse:\n\n    {program} -w {warehouse}\n\n\
          and try:\n\n\
-         \x20   EXPLAIN ANALYZE SELECT sum(h.amount) FROM small_index_table s JOIN large_his_table h ON s.id = h.id;\n\
+         \x20   EXPLAIN ANALYZE SELECT sum(h.amount)\n\
+         \x20     FROM small_index_table s JOIN large_his_table h ON s.id = h.id;\n\
          \x20   SELECT * FROM large_his_table WHERE id = (SELECT min(id) FROM small_index_table);\n\
          \x20   DESCRIBE large_his_table;\n\n\
          To remove it: rm -r {warehouse}",

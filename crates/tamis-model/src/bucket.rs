@@ -37,6 +37,7 @@ impl BucketSpec {
 }
 
 impl BucketHash {
+    /// The hash of each row of `key`.
     pub fn rows(self, key: &[ArrayRef]) -> Result<Vec<i32>> {
         let mut hashes = vec![0; key.first().map_or(0, Array::len)];
         key.iter().try_for_each(|column| add_column(column, &mut hashes))?;

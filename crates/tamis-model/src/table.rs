@@ -104,7 +104,8 @@ impl Table {
         }
         if self.columns.is_empty() || self.all_columns().count() > MAX_COLUMNS {
             return refuse(format!(
-                "a table needs a column besides its partition columns, and has at most {MAX_COLUMNS}"
+                "a table needs a column besides its partition columns, \
+                 and has at most {MAX_COLUMNS}"
             ));
         }
         let mut names = HashSet::new();

@@ -115,8 +115,9 @@ impl FromStr for ColumnType {
     fn from_str(text: &str) -> Result<Self> {
         let unknown = || {
             Error::unsupported(format!(
-                "type {text} is not supported; use BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, FLOAT, \
-                 DOUBLE, DECIMAL(p,s), STRING, VARCHAR(n), CHAR(n), BINARY, DATE, TIMESTAMP or DATETIME"
+                "type {text} is not supported; use BOOLEAN, TINYINT, SMALLINT, INT, BIGINT, \
+                 FLOAT, DOUBLE, DECIMAL(p,s), STRING, VARCHAR(n), CHAR(n), BINARY, DATE, \
+                 TIMESTAMP or DATETIME"
             ))
         };
         let lower = text.to_ascii_lowercase();

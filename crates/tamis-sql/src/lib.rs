@@ -17,5 +17,5 @@ mod words;
 
 pub use parse::parse;
 pub use query::{CAST, FileReference, Hint, HintedRelation, LITERAL, Query, is_marker};
-pub use script::{Source, ends_with_semicolon, split, substitute};
+pub use script::{Source, ends_with_semicolon, misplaced_hints, split, substitute};
 pub use statement::{Clustering, CreateTable, Insert, PartitionColumn, Statement};

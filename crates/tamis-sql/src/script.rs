@@ -116,6 +116,22 @@ pub fn substitute(text: &str, value: impl Fn(&str) -> Option<String>) -> Result<
     Ok(filled + &text[copied..])
 }
 
+/// A notice for each hint that does not follow SELECT, and so is only a comment.
+pub fn misplaced_hints(text: &str) -> Vec<String> {
+    let (mut notices, mut code_end) = (Vec::new(), 0usize);
+    for (kind, range) in pieces(text) {
+        let word = text.get(code_end.saturating_sub(6)..code_end).unwrap_or_default();
+        let piece = &text[range.clone()];
+        if kind != Kind::Blank {
+            code_end = range.end;
+        } else if piece.starts_with("/*+") && !word.eq_ignore_ascii_case("select") {
+            notices
+                .push(format!("the hint {piece} has no effect, since it does not follow SELECT"));
+        }
+    }
+    notices
+}
+
 /// Turns `‘,’` into `','`.
 pub(crate) fn straighten_quotes(text: &str) -> String {
     let mut straight = String::with_capacity(text.len());

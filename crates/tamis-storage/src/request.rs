@@ -50,8 +50,6 @@ pub struct Part {
 }
 
 impl Part {
-    pub const WHOLE: Self = Self { index: 0, of: 1 };
-
     /// This part's stretches, out of `count`. They are dealt in turn, because the matches in a
     /// sorted file often lie together.
     pub(crate) fn stretches(self, count: usize) -> impl Iterator<Item = usize> {

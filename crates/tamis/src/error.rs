@@ -91,7 +91,8 @@ impl From<DataFusionError> for Failure {
             // What follows is a dump of a subquery that could not be made into a join.
             DataFusionError::NotImplemented(what) if what.contains("Subquery") => Self::new(
                 ErrorKind::Unsupported,
-                "this subquery is not supported where it stands; move it into WHERE, or write it as a join",
+                "this subquery is not supported where it stands; \
+                 move it into WHERE, or write it as a join",
             ),
             DataFusionError::NotImplemented(what) => Self::new(ErrorKind::Unsupported, what),
             DataFusionError::ResourcesExhausted(what) => Self::new(

@@ -9,7 +9,7 @@ use super::bloom::{BITS_PER_KEY, Bloom};
 use super::key_set::{KeySet, hash_rows};
 use super::{Form, KeyFilter, KeyRange};
 use crate::convert::canonical;
-use crate::{Result, compact};
+use crate::{Error, Result, compact};
 
 /// The set's table, its hashes while it is built, and the keys' copies sorted by bucket.
 const OVERHEAD_PER_KEY: usize = 40;
@@ -82,16 +82,13 @@ impl KeyFilterBuilder {
     }
 
     pub fn finish(mut self) -> Result<KeyFilter> {
-        let set = self.settle(self.budget.bytes)?;
-        Ok(match (set, self.state) {
-            (_, State::Summary(ranges, bloom)) => {
-                KeyFilter { form: Form::Summary(ranges, bloom), keys: self.rows }
+        match (self.settle(self.budget.bytes)?, self.state) {
+            (Some(set), _) => Ok(KeyFilter { keys: set.len() as u64, form: Form::Exact(set) }),
+            (None, State::Summary(ranges, bloom)) => {
+                Ok(KeyFilter { form: Form::Summary(ranges, bloom), keys: self.rows })
             }
-            (set, State::Exact(..)) => {
-                let set = set.map_or_else(|| KeySet::new(Vec::new()), Ok)?;
-                KeyFilter { keys: set.len() as u64, form: Form::Exact(set) }
-            }
-        })
+            (None, State::Exact(..)) => Err(Error::internal("a filter's keys were not settled")),
+        }
     }
 
     /// Drops repeated keys. Returns the rest if they fit `bytes`, and otherwise gives up exactness.

@@ -32,6 +32,17 @@ pub struct HintedRelation {
     pub marker: Option<String>,
 }
 
+impl HintedRelation {
+    pub fn is_among(&self, markers: &[String]) -> bool {
+        self.marker.as_ref().is_some_and(|own| markers.contains(own))
+    }
+
+    /// The reason to decline its hint, if it names nothing.
+    pub fn unknown(&self) -> Option<String> {
+        self.marker.is_none().then(|| format!("its SELECT has no table or alias {}", self.alias))
+    }
+}
+
 pub fn is_marker(alias: &str) -> bool {
     alias.starts_with(MARKER_PREFIX)
 }

@@ -72,8 +72,8 @@ impl CsvFile {
         survey.settle_columns(columns.map_err(named)?);
         if opening.has_title {
             survey.warnings.push(format!(
-                "the header was taken to be the row that starts with {}, and what is above it to be \
-                 a title; give (skip_lines => n) to say otherwise",
+                "the header was taken to be the row that starts with {}, and what is above \
+                 it to be a title; give (skip_lines => n) to say otherwise",
                 survey.names[0]
             ));
         }
@@ -139,7 +139,10 @@ impl CsvFile {
         }
         self.stretches.push(self.location.bytes);
         self.warnings.extend(totals.map(|line| {
-            format!("line {line} looks like a row of totals, and is read as data; remove it, or leave it out with WHERE")
+            format!(
+                "line {line} looks like a row of totals, and is read as data; \
+                 remove it, or leave it out with WHERE"
+            )
         }));
         Ok(columns)
     }
@@ -176,8 +179,8 @@ impl CsvFile {
             };
             self.warnings.extend(column.spoiler().map(|(line, text)| {
                 format!(
-                    "column {name} is read as text, because of '{text}' on line {line}; if that means \
-                     NULL, give (null_text => '{text}')"
+                    "column {name} is read as text, because of '{text}' on line {line}; \
+                     if that means NULL, give (null_text => '{text}')"
                 )
             }));
         }

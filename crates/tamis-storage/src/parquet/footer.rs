@@ -61,6 +61,11 @@ impl ParquetFile {
         Ok(Arc::clone(known.insert(Arc::new(footer))))
     }
 
+    /// Lets the footer go, so that a scan of many files does not hold them all.
+    pub(super) fn forget_footer(&self) {
+        *self.footer.lock().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+
     /// Which of the file's columns is the one at `position` in `schema`.
     pub(super) fn find(&self, footer: &Footer, schema: &Schema, position: usize) -> Result<usize> {
         let name = schema.field(position).name();

@@ -27,6 +27,9 @@ pub fn read(
 ) -> Result<Batches> {
     let file = Arc::new(CountedFile::open(&parquet.location, counts)?);
     let footer = parquet.footer(&file)?;
+    if part.of == 1 {
+        parquet.forget_footer();
+    }
     let (reader, may_match) = naming(&parquet.location, || {
         let mut columns = HashMap::new();
         let bounded = request.candidates.iter().map(|(position, _)| position);

@@ -159,7 +159,8 @@ impl ContextProvider for Analysis<'_> {
     }
 }
 
-/// Plans arithmetic, `substr`, and the two operators that `tamis_sql` writes for casts and literals.
+/// Plans arithmetic, `substr`, and the two operators that `tamis_sql` writes for casts and
+/// literals.
 #[derive(Debug)]
 struct Operators;
 

@@ -18,6 +18,7 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
+use parking_lot::Mutex;
 use tamis_sql::{Hint, HintedRelation};
 
 use super::context::Context;
@@ -31,63 +32,90 @@ const MAP_RATIO: f64 = 4.0;
 /// A hash table and its rows take a multiple of the rows' size, and estimates run low.
 const HEADROOM: f64 = 4.0;
 
-/// Puts a [`JoinChoice`] above each join.
-pub(super) fn choose(context: &Context, plan: LogicalPlan, hints: &[Hint]) -> Result<LogicalPlan> {
-    let chosen = plan.transform_up_with_subqueries(|node| {
-        let LogicalPlan::Join(join) = &node else {
-            return Ok(Transformed::no(node));
-        };
-        let choice = Role::Join(choice(context, join, hints));
-        Ok(Transformed::yes(choice.into_plan(&Arc::clone(node.schema()), Some(node))))
-    });
-    chosen.data()
+/// The joins of one statement.
+pub(super) struct Joins<'a> {
+    context: &'a Context,
+    /// Each relation that a `mapjoin` hint names, and why it has not been held, if it has not.
+    hints: Vec<(&'a HintedRelation, Mutex<Option<String>>)>,
 }
 
-fn choice(context: &Context, join: &Join, hints: &[Hint]) -> JoinChoice {
-    let (settings, sides) = (&context.settings, [&*join.left, &*join.right]);
-    let is_nested = sides.into_iter().any(has_join);
-    let learned = settings.conditional_map_join && (settings.nested_map_join || !is_nested);
-    let sizes = sides.map(|side| estimate::bytes(side, learned));
-    let room = context.resources.operator_memory() as f64 / HEADROOM;
-
-    let hold_right = sizes[1] < sizes[0];
-    // If both sides are hinted, the smaller is held.
-    for at in [hold_right, !hold_right].map(usize::from) {
-        let side = sides[at];
-        let markers = Label::of(side).markers;
-        let hinted = hints.iter().find_map(|hint| match hint {
-            Hint::MapJoin(HintedRelation { alias, marker: Some(marker) })
-                if markers.contains(marker) =>
-            {
-                Some(alias)
+impl<'a> Joins<'a> {
+    pub fn new(context: &'a Context, hints: &'a [Hint]) -> Self {
+        let hints = hints.iter().filter_map(|hint| match hint {
+            Hint::MapJoin(named) => {
+                let reason = named.unknown().unwrap_or("it is not one whole side of a join".into());
+                Some((named, Mutex::new(Some(reason))))
             }
-            _ => None,
+            Hint::DynamicFilter { .. } => None,
         });
-        let Some(alias) = hinted else {
-            continue;
-        };
-        let reason = if !settings.hash_joins && !join.on.is_empty() {
-            "odps.optimizer.cbo.rule.filter.black forbids map joins"
-        } else if estimate::bytes(side, true) > room {
-            "it is too large for the memory limit"
-        } else {
-            return JoinChoice { strategy: Strategy::Map, hold_right: at == 1 };
-        };
-        context.recorder.warn(format!("the hint mapjoin({alias}) was declined: {reason}"));
+        Self { context, hints: hints.collect() }
     }
 
-    let (small, large) = (sizes[0].min(sizes[1]), sizes[0].max(sizes[1]));
-    let strategy = if !settings.hash_joins || small > room {
-        Strategy::Merge
-    } else if small <= ALWAYS_MAP_BYTES
-        || small * MAP_RATIO <= large
-        || context.resources.threads == 1
-    {
-        Strategy::Map
-    } else {
-        Strategy::Hash
-    };
-    JoinChoice { strategy, hold_right }
+    /// Tells the user of each hint that was not followed.
+    pub fn finish(self) {
+        for (HintedRelation { alias, .. }, reason) in self.hints {
+            if let Some(reason) = reason.into_inner() {
+                self.context
+                    .recorder
+                    .warn(format!("the hint mapjoin({alias}) was declined: {reason}"));
+            }
+        }
+    }
+
+    /// Puts a [`JoinChoice`] above each join.
+    pub fn choose(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let chosen = plan.transform_up_with_subqueries(|node| {
+            let LogicalPlan::Join(join) = &node else {
+                return Ok(Transformed::no(node));
+            };
+            let choice = Role::Join(self.choice(join));
+            Ok(Transformed::yes(choice.into_plan(&Arc::clone(node.schema()), Some(node))))
+        });
+        chosen.data()
+    }
+
+    fn choice(&self, join: &Join) -> JoinChoice {
+        let Context { settings, resources, .. } = self.context;
+        let sides = [&*join.left, &*join.right];
+        let is_nested = sides.into_iter().any(has_join);
+        let learned = settings.conditional_map_join && (settings.nested_map_join || !is_nested);
+        let sizes = sides.map(|side| estimate::bytes(side, learned));
+        let room = resources.operator_memory() as f64 / HEADROOM;
+        let hold_right = sizes[1] < sizes[0];
+
+        // If both sides are hinted, the smaller is held.
+        let mut hinted = None;
+        for is_right in [hold_right, !hold_right] {
+            let side = sides[usize::from(is_right)];
+            let markers = Label::of(side).markers;
+            for (_, reason) in self.hints.iter().filter(|(named, _)| named.is_among(&markers)) {
+                let declined = if !settings.hash_joins && !join.on.is_empty() {
+                    Some("odps.optimizer.cbo.rule.filter.black forbids map joins")
+                } else if estimate::bytes(side, true) > room {
+                    Some("it is too large for the memory limit")
+                } else if *hinted.get_or_insert(is_right) != is_right {
+                    Some("the join's other side is hinted too, and is smaller")
+                } else {
+                    None
+                };
+                *reason.lock() = declined.map(String::from);
+            }
+        }
+        if let Some(hold_right) = hinted {
+            return JoinChoice { strategy: Strategy::Map, hold_right };
+        }
+
+        let (small, large) = (sizes[0].min(sizes[1]), sizes[0].max(sizes[1]));
+        let strategy = if !settings.hash_joins || small > room {
+            Strategy::Merge
+        } else if small <= ALWAYS_MAP_BYTES || small * MAP_RATIO <= large || resources.threads == 1
+        {
+            Strategy::Map
+        } else {
+            Strategy::Hash
+        };
+        JoinChoice { strategy, hold_right }
+    }
 }
 
 /// Remakes the join that DataFusion planned, which may be under a projection.

@@ -16,11 +16,12 @@ use tamis_functions::rewrite_expressions;
 use tamis_sql::Hint;
 
 use super::context::Context;
+use super::estimate;
 use super::filters::{Filters, Served};
+use super::joins::{self, Joins};
 use super::node::{self, Kept, Label, Node, Role};
 use super::scan::{PartitionTest, Scan};
 use super::source::Source;
-use super::{estimate, joins};
 use crate::error::{Failure, Outcome};
 use crate::exec::{KeptExec, KeptRows};
 
@@ -48,20 +49,21 @@ pub(crate) async fn plan(
     let logical = state.analyzer().execute_and_check(logical, state.config_options(), |_, _| {})?;
     let phases = Phases {
         context,
-        hints,
         mode,
+        joins: Joins::new(context, hints),
         filters: Filters::new(context, hints),
         reads: Mutex::default(),
     };
     let plan = phases.plan(logical).await?;
     phases.filters.finish();
+    phases.joins.finish();
     Ok(Planned { plan, reads: phases.reads.into_inner() })
 }
 
 struct Phases<'a> {
     context: &'a Arc<Context>,
-    hints: &'a [Hint],
     mode: Mode,
+    joins: Joins<'a>,
     filters: Filters<'a>,
     reads: Mutex<Vec<PartitionTest>>,
 }
@@ -118,7 +120,7 @@ impl Phases<'_> {
     }
 
     async fn physical(&self, logical: LogicalPlan) -> Outcome<Arc<dyn ExecutionPlan>> {
-        let logical = joins::choose(self.context, logical, self.hints)?;
+        let logical = self.joins.choose(logical)?;
         let ours = Arc::new(NodePlanner(Arc::clone(self.context)));
         let planner = DefaultPhysicalPlanner::with_extension_planners(vec![ours]);
         let plan = planner.create_physical_plan(&logical, &self.context.state).await?;
@@ -140,7 +142,7 @@ impl Phases<'_> {
                 rows += batch.num_rows();
                 if rows > 1 {
                     return Err(Failure::invalid(
-                        "a subquery used as a value gave more than one row; use IN, or an aggregate",
+                        "a subquery used as a value gave more than one row; use IN or max()",
                     ));
                 } else if batch.num_rows() == 1 {
                     value = ScalarValue::try_from_array(batch.column(0), 0)?;

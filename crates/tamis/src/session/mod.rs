@@ -130,6 +130,9 @@ impl Session {
         let mut source = statement.source().clone();
         source.text = tamis_sql::substitute(&source.text, |name| self.settings.lookup(name))?;
         job.recorder.log().sql.clone_from(&source.text);
+        tamis_sql::misplaced_hints(&source.text)
+            .into_iter()
+            .for_each(|notice| job.recorder.warn(notice));
 
         // All the work is done on the runtime's threads, which have the stack for it, and whose
         // panics come back as errors.

@@ -78,7 +78,8 @@ fn define(context: &Context, create: CreateTable, is_listed: bool) -> Outcome<Ta
         let column_type = match (column_type, listed.as_ref().map(|column| column.column_type)) {
             (Some(own), Some(other)) if own != other => {
                 return Err(Failure::invalid(format!(
-                    "column {name} is {other} in the column list and {own} in PARTITIONED BY; take it out of the list"
+                    "column {name} is {other} in the column list and {own} in PARTITIONED BY; \
+                     take it out of the list"
                 )));
             }
             (Some(own), Some(_)) if is_listed => {
@@ -127,10 +128,16 @@ pub(super) fn layout(table: &Table, clustering: Option<Clustering>) -> Outcome<L
     let position = |name: &String| {
         let names = || table.columns.iter().map(|column| &column.name);
         names().position(|own| own == name).ok_or_else(|| {
-            Failure::invalid(match table.partition_columns.iter().any(|level| level.name == *name) {
-                true => format!("{name} is a partition column, so a table cannot be clustered or sorted by it"),
-                false => format!("table {} has no column {name}{}", table.name, suggestion(name, names())),
-            })
+            Failure::invalid(
+                match table.partition_columns.iter().any(|level| level.name == *name) {
+                    true => format!("{name} is a partition column, so it cannot cluster or sort"),
+                    false => format!(
+                        "table {} has no column {name}{}",
+                        table.name,
+                        suggestion(name, names())
+                    ),
+                },
+            )
         })
     };
     let sort_key = |(name, descending): &(String, bool)| {

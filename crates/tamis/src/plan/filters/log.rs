@@ -16,29 +16,15 @@ pub(super) struct Log<'a> {
 impl<'a> Log<'a> {
     /// Every hint is logged as declined until it is served.
     pub fn new(recorder: &'a Recorder, hints: &'a [Hint]) -> Self {
-        let unknown = |named: &HintedRelation| {
-            let reason = format!("its SELECT has no table or alias {}", named.alias);
-            named.marker.is_none().then_some(reason)
-        };
         let mut log = Self { recorder, hints: Vec::new() };
         for hint in hints {
-            match hint {
-                Hint::MapJoin(named) => {
-                    if let Some(reason) = unknown(named) {
-                        recorder.warn(format!(
-                            "the hint mapjoin({}) was declined: {reason}",
-                            named.alias
-                        ));
-                    }
-                }
-                Hint::DynamicFilter { producer, consumer } => {
-                    let (from, to) = (&producer.alias, &consumer.alias);
-                    let entry = log.add_entry(from, to);
-                    let untied = format!("no join condition ties the rows of {to} to {from}");
-                    let reason = unknown(producer).or_else(|| unknown(consumer)).or(Some(untied));
-                    recorder.log().filters[entry].reason = reason;
-                    log.hints.push((producer, consumer, entry));
-                }
+            if let Hint::DynamicFilter { producer, consumer } = hint {
+                let (from, to) = (&producer.alias, &consumer.alias);
+                let entry = log.add_entry(from, to);
+                let untied = format!("no join condition ties the rows of {to} to {from}");
+                let reason = producer.unknown().or_else(|| consumer.unknown()).or(Some(untied));
+                recorder.log().filters[entry].reason = reason;
+                log.hints.push((producer, consumer, entry));
             }
         }
         log
@@ -82,13 +68,10 @@ impl<'a> Log<'a> {
     }
 
     fn entries(&self, producers: &[String], consumers: &[String]) -> impl Iterator<Item = usize> {
-        let is_in = |named: &HintedRelation, markers: &[String]| {
-            named.marker.as_ref().is_some_and(|own| markers.contains(own))
-        };
         let asking = self
             .hints
             .iter()
-            .filter(move |(from, to, _)| is_in(from, producers) && is_in(to, consumers));
+            .filter(move |(from, to, _)| from.is_among(producers) && to.is_among(consumers));
         asking.map(|(.., entry)| *entry)
     }
 

@@ -5,8 +5,8 @@
 //! ```
 //!
 //! [`pairs`] lists every producer whose keys may soundly filter some scan: here `w` for `b`, `b`
-//! for `e`, and their reverses. [`Filters::advance`] picks which runs first: `w` is tiny, so it is run
-//! and its rows are kept as the join's input. [`bind`] makes its keys into a filter, as plain
+//! for `e`, and their reverses. [`Filters::advance`] picks which runs first: `w` is tiny, so it is
+//! run and its rows are kept as the join's input. [`bind`] makes its keys into a filter, as plain
 //! data, on the scan of `b`. Then the list is made again. `b` has become small, so it runs next
 //! and filters `e`.
 //!

@@ -138,7 +138,8 @@ impl Scan {
             && !context.settings.allow_full_scan
         {
             return Err(Failure::invalid(format!(
-                "table {} would be read in full; add a predicate on {}, or SET odps.sql.allow.fullscan=true",
+                "table {} would be read in full; add a predicate on {}, \
+                 or SET odps.sql.allow.fullscan=true",
                 table.name, first.name
             )));
         }
