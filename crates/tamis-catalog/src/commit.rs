@@ -9,41 +9,10 @@ use std::path::Path;
 
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, Error, ErrorKind, Result, Table};
+use tamis_model::{Bounds, Error, ErrorKind, Result, Table};
 
 use crate::database::{self, Fault};
-use crate::{stored, view};
-
-pub enum Change<'a> {
-    Create {
-        table: &'a Table,
-        if_not_exists: bool,
-    },
-    /// Gives an existing table this definition. Its files stay as they are.
-    Alter(&'a Table),
-    Drop(&'a str),
-    Write(Write<'a>),
-}
-
-pub struct Write<'a> {
-    pub table: &'a Table,
-    /// Whether the new files replace those of their partitions, or join them.
-    pub overwrite: bool,
-    pub partitions: Vec<NewPartition>,
-    /// Says whether the statement would have read any of these partitions of its own target.
-    pub would_read: &'a dyn Fn(&[PartitionValues]) -> bool,
-}
-
-pub struct NewPartition {
-    pub values: PartitionValues,
-    pub files: Vec<NewFile>,
-}
-
-pub struct NewFile {
-    pub file: DataFile,
-    /// One for each column.
-    pub bounds: Vec<Option<Bounds>>,
-}
+use crate::{Change, NewFile, NewPartition, Partition, Replaces, Write, stored, view};
 
 /// `base` is the commit that the statement's snapshot read.
 pub(crate) fn apply(
@@ -63,7 +32,9 @@ pub(crate) fn apply(
                 Some(_) => return Err(conflict(&table.name, "was created")),
             },
             Change::Alter(table) => commit.alter(table)?,
-            Change::Drop(name) => commit.drop_table(name)?,
+            Change::Drop(table) => commit.drop_table(table)?,
+            Change::DropPartition(table, partition) => commit.drop_partition(table, partition)?,
+            Change::RenamePartition(table, from, to) => commit.rename_partition(table, from, to)?,
             Change::Write(write) => commit.write(write)?,
         }
     }
@@ -118,7 +89,9 @@ impl Commit<'_> {
     }
 
     fn create(&self, warehouse: &Path, table: &Table) -> Result<(), Fault> {
-        view::check_vacant(warehouse, self.connection, &table.name)?;
+        if !table.is_external() {
+            view::check_vacant(warehouse, self.connection, &table.name)?;
+        }
         self.execute(
             "INSERT INTO tables (name, definition, defined_at) VALUES (?1, ?2, ?3)",
             (&table.name, stored::write_table(table)?, self.number),
@@ -132,20 +105,61 @@ impl Commit<'_> {
         )
     }
 
-    fn drop_table(&self, name: &str) -> Result<(), Fault> {
-        let id = self.unchanged(name)?;
+    fn drop_table(&self, table: &Table) -> Result<(), Fault> {
+        let id = self.unchanged(&table.name)?;
         for partition in self.rows("SELECT id FROM partitions WHERE table_id = ?1", [id])? {
-            self.retire_files(partition)?;
-            self.mark_stale(name, partition)?;
+            self.remove_files(table, partition, &Replaces::All)?;
+            self.mark_stale(table, partition)?;
         }
         self.execute("DELETE FROM tables WHERE id = ?1", [id])
+    }
+
+    /// Records that a partition is leaving its name, and gives its id.
+    fn vacate(&self, table: &Table, partition: &Partition) -> Result<i64, Fault> {
+        let sql =
+            "SELECT id FROM partitions WHERE table_id = ?1 AND name = ?2 AND changed_at <= ?3";
+        let id = self.rows(sql, (self.unchanged(&table.name)?, &partition.name, self.base))?.pop();
+        let changed = format!("had the partition {} changed", partition.name);
+        let id = id.ok_or_else(|| conflict(&table.name, &changed))?;
+        self.execute(
+            "INSERT OR REPLACE INTO dropped_partitions
+             SELECT table_id, part_values, ?2 FROM partitions WHERE id = ?1",
+            (id, self.number),
+        )?;
+        self.mark_stale(table, id).map(|()| id)
+    }
+
+    fn drop_partition(&self, table: &Table, partition: &Partition) -> Result<(), Fault> {
+        let id = self.vacate(table, partition)?;
+        self.remove_files(table, id, &Replaces::All)?;
+        self.execute("DELETE FROM partitions WHERE id = ?1", [id])
+    }
+
+    fn rename_partition(
+        &self,
+        table: &Table,
+        from: &Partition,
+        to: &PartitionValues,
+    ) -> Result<(), Fault> {
+        let (id, name) = (self.vacate(table, from)?, to.name(&table.partition_columns)?);
+        let renamed: Vec<i64> = self.rows(
+            "UPDATE OR IGNORE partitions SET name = ?2, part_values = ?3, changed_at = ?4
+             WHERE id = ?1 RETURNING id",
+            (id, &name, serde_json::to_string(&to.0)?, self.number),
+        )?;
+        match renamed.is_empty() {
+            true => Err(conflict(&table.name, &format!("had the partition {name} made"))),
+            false => self.mark_stale(table, id),
+        }
     }
 
     fn write(&self, write: &Write) -> Result<(), Fault> {
         let name = &write.table.name;
         let table = self.unchanged(name)?;
         if self.number > self.base + 1 {
-            let sql = "SELECT part_values FROM partitions WHERE table_id = ?1 AND changed_at > ?2";
+            let sql = "SELECT part_values FROM partitions WHERE table_id = ?1 AND changed_at > ?2
+                UNION SELECT part_values FROM dropped_partitions
+                WHERE table_id = ?1 AND changed_at > ?2";
             let changed = self.rows::<String>(sql, (table, self.base))?;
             let changed =
                 changed.iter().map(|json| serde_json::from_str(json).map(PartitionValues));
@@ -154,33 +168,36 @@ impl Commit<'_> {
                 return Err(conflict(name, "had rows that this statement reads changed"));
             }
         }
-        for NewPartition { values, files } in &write.partitions {
+        for NewPartition { name, values, location, replaces, files } in &write.partitions {
             let partition = self.id(
-                "INSERT INTO partitions (table_id, name, part_values, changed_at)
-                 VALUES (?1, ?2, ?3, ?4)
-                 ON CONFLICT DO UPDATE SET changed_at = ?4 RETURNING id",
-                params![
-                    table,
-                    values.name(&write.table.partition_columns)?,
-                    serde_json::to_string(&values.0)?,
-                    self.number
-                ],
+                "INSERT INTO partitions (table_id, name, part_values, location, changed_at)
+                 VALUES (?1, ?2, ?3, ?4, ?5)
+                 ON CONFLICT DO UPDATE SET changed_at = ?5 RETURNING id",
+                params![table, name, serde_json::to_string(&values.0)?, location, self.number],
             )?;
-            if write.overwrite {
-                self.retire_files(partition)?;
-            }
-            self.add_files(partition, files)?;
-            self.mark_stale(name, partition)?;
+            self.remove_files(write.table, partition, replaces)?;
+            self.add_files(write.table, partition, location.as_deref(), files)?;
+            self.mark_stale(write.table, partition)?;
         }
         Ok(())
     }
 
-    fn add_files(&self, partition: i64, files: &[NewFile]) -> Result<(), Fault> {
+    fn add_files(
+        &self,
+        table: &Table,
+        partition: i64,
+        location: Option<&str>,
+        files: &[NewFile],
+    ) -> Result<(), Fault> {
         let taken = self.rows("SELECT name FROM files WHERE partition_id = ?1", [partition])?;
         let mut taken: HashSet<String> = taken.into_iter().collect();
         for (ordinal, NewFile { file, bounds }) in (0..).zip(files) {
-            let mut names = (0..).map(|copy| view::file_name(file.bucket.unwrap_or(ordinal), copy));
-            let name = names.find(|name| taken.insert(name.clone()));
+            let name = match location {
+                Some(directory) => {
+                    file.path.strip_prefix(directory).map(|own| own.trim_start_matches('/').into())
+                }
+                None => view::names(file, ordinal).find(|name| taken.insert(name.clone())),
+            };
             let layout = self.id(
                 "INSERT INTO layouts (definition) VALUES (?1)
                  ON CONFLICT DO UPDATE SET definition = ?1 RETURNING id",
@@ -189,9 +206,20 @@ impl Commit<'_> {
             let [rows, bytes, pages] = [file.rows, file.bytes, file.pages].map(u64::cast_signed);
             let id = self.id(
                 "INSERT INTO files (partition_id, name, path, format, layout_id, bucket, row_count,
-                                    byte_count, page_count)
-                 VALUES (?1, ?2, ?3, 'parquet', ?4, ?5, ?6, ?7, ?8) RETURNING id",
-                params![partition, name, file.path, layout, file.bucket, rows, bytes, pages],
+                                    byte_count, page_count, modified)
+                 VALUES (?1, ?2, ?3, lower(?4), ?5, ?6, ?7, ?8, ?9, ?10) RETURNING id",
+                params![
+                    partition,
+                    name,
+                    file.path,
+                    table.format.name(),
+                    layout,
+                    file.bucket,
+                    rows,
+                    bytes,
+                    pages,
+                    file.modified
+                ],
             )?;
             for (position, bounds) in (0i64..).zip(bounds) {
                 if let Some(Bounds { min, max }) = bounds {
@@ -203,19 +231,32 @@ impl Commit<'_> {
         Ok(())
     }
 
-    fn retire_files(&self, partition: i64) -> Result<(), Fault> {
-        self.execute(
-            "INSERT INTO retired_files SELECT path, ?2 FROM files WHERE partition_id = ?1",
-            (partition, self.number),
-        )?;
-        self.execute("DELETE FROM files WHERE partition_id = ?1", [partition])
+    /// An external table's files are only forgotten.
+    fn remove_files(&self, table: &Table, partition: i64, which: &Replaces) -> Result<(), Fault> {
+        let ids = match which {
+            Replaces::All => {
+                &self.rows("SELECT id FROM files WHERE partition_id = ?1", [partition])?
+            }
+            Replaces::Files(ids) => ids,
+        };
+        for id in ids {
+            if !table.is_external() {
+                let sql = "INSERT INTO retired_files SELECT path, ?2 FROM files WHERE id = ?1";
+                self.execute(sql, (id, self.number))?;
+            }
+            self.execute("DELETE FROM files WHERE id = ?1", [id])?;
+        }
+        Ok(())
     }
 
-    fn mark_stale(&self, table: &str, partition: i64) -> Result<(), Fault> {
+    fn mark_stale(&self, table: &Table, partition: i64) -> Result<(), Fault> {
+        if table.is_external() {
+            return Ok(());
+        }
         self.execute(
             "INSERT INTO stale_directories (table_name, partition_name)
              SELECT ?1, name FROM partitions WHERE id = ?2",
-            (table, partition),
+            (&table.name, partition),
         )
     }
 }

@@ -15,13 +15,16 @@
 mod clean_up;
 mod commit;
 mod database;
+mod entries;
 mod lease;
 mod snapshot;
 mod stored;
 mod view;
 
-pub use commit::{Change, NewFile, NewPartition, Write};
-pub use snapshot::{FileEntry, Partition, Snapshot, TableEntry};
+pub use entries::{
+    Change, FileEntry, NewFile, NewPartition, Partition, Replaces, TableEntry, Write,
+};
+pub use snapshot::Snapshot;
 
 /// The directory in a warehouse that holds everything but the view.
-const STORE: &str = "_store";
+pub const STORE: &str = "_store";

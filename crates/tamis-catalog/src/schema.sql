@@ -13,14 +13,24 @@ CREATE TABLE tables (
 ) STRICT;
 
 -- A table with no partition columns has at most one partition, whose name is empty.
+-- Only an external table's partitions have a `location`.
 CREATE TABLE partitions (
     id          INTEGER PRIMARY KEY,
     table_id    INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
     name        TEXT NOT NULL,
     part_values TEXT NOT NULL,
+    location    TEXT,
     changed_at  INTEGER NOT NULL,
     UNIQUE (table_id, name)
 ) STRICT;
+
+-- So that a statement can tell that a partition which it read has gone since.
+CREATE TABLE dropped_partitions (
+    table_id    INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+    part_values TEXT NOT NULL,
+    changed_at  INTEGER NOT NULL,
+    PRIMARY KEY (table_id, part_values)
+) STRICT, WITHOUT ROWID;
 
 CREATE TABLE layouts (
     id         INTEGER PRIMARY KEY,
@@ -28,19 +38,23 @@ CREATE TABLE layouts (
 ) STRICT;
 
 -- `path` is relative to the warehouse. `name` is the file's name in the view.
+-- An external table's file has an absolute path, which other tables may share, and the time at
+-- which it was `modified`, in nanoseconds since 1970.
 CREATE TABLE files (
     id           INTEGER PRIMARY KEY AUTOINCREMENT,
     partition_id INTEGER NOT NULL REFERENCES partitions ON DELETE CASCADE,
     name         TEXT NOT NULL,
-    path         TEXT NOT NULL UNIQUE,
+    path         TEXT NOT NULL,
     format       TEXT NOT NULL,
     layout_id    INTEGER NOT NULL REFERENCES layouts,
     bucket       INTEGER,
     row_count    INTEGER NOT NULL,
     byte_count   INTEGER NOT NULL,
     page_count   INTEGER NOT NULL,
+    modified     INTEGER,
     UNIQUE (partition_id, name)
 ) STRICT;
+CREATE INDEX files_by_path ON files (path);
 
 -- A column with no row here has unknown bounds in that file.
 CREATE TABLE bounds (

@@ -7,33 +7,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rusqlite::{Connection, OptionalExtension};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, Error, Layout, Result, Table};
+use tamis_model::{Bounds, DataFile, Error, Layout, Result};
 
-use crate::commit::{self, Change};
 use crate::database::{self, Fault};
 use crate::lease::Lease;
-use crate::{STORE, clean_up, stored, view};
-
-#[derive(Clone, Debug)]
-pub struct TableEntry {
-    pub id: i64,
-    pub table: Table,
-}
-
-#[derive(Clone, Debug)]
-pub struct Partition {
-    pub id: i64,
-    pub name: String,
-    pub values: PartitionValues,
-}
-
-#[derive(Clone, Debug)]
-pub struct FileEntry {
-    pub id: i64,
-    /// The file's name in its partition's directory of the view.
-    pub name: String,
-    pub file: DataFile,
-}
+use crate::{Change, FileEntry, Partition, STORE, TableEntry, clean_up, commit, stored, view};
 
 /// Every file that a snapshot names stays readable until the snapshot is dropped or commits.
 #[derive(Debug)]
@@ -119,13 +97,15 @@ impl Snapshot {
     pub fn partitions(&self, table: &TableEntry) -> Result<Vec<Partition>> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
-                "SELECT id, name, part_values FROM partitions WHERE table_id = ?1 ORDER BY name",
+                "SELECT id, name, part_values, location FROM partitions
+                 WHERE table_id = ?1 ORDER BY name",
             )?;
             let partitions = query.query_and_then([table.id], |row| {
                 Ok(Partition {
                     id: row.get(0)?,
                     name: row.get(1)?,
                     values: PartitionValues(serde_json::from_str(&row.get::<_, String>(2)?)?),
+                    location: row.get(3)?,
                 })
             })?;
             partitions.collect()
@@ -137,7 +117,7 @@ impl Snapshot {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
                 "SELECT f.id, name, path, layout_id, definition, bucket,
-                        row_count, byte_count, page_count
+                        row_count, byte_count, page_count, modified
                  FROM files f JOIN layouts l ON l.id = layout_id
                  WHERE partition_id = ?1 ORDER BY f.id",
             )?;
@@ -159,6 +139,7 @@ impl Snapshot {
                         rows: count(6)?,
                         bytes: count(7)?,
                         pages: count(8)?,
+                        modified: row.get(9)?,
                     },
                 })
             })?;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tamis_model::{BucketHash, BucketSpec, Column, Layout, Result, SortKey, Table};
+use tamis_model::{BucketSpec, Column, Delimited, Format, Layout, Result, SortKey, Table};
 
 use crate::database::Fault;
 
@@ -13,6 +13,8 @@ struct StoredTable {
     columns: Vec<StoredColumn>,
     partition_columns: Vec<StoredColumn>,
     layout: StoredLayout,
+    format: StoredFormat,
+    location: Option<String>,
     comment: Option<String>,
     properties: BTreeMap<String, String>,
 }
@@ -34,14 +36,29 @@ struct StoredLayout {
 #[derive(Serialize, Deserialize)]
 struct StoredBuckets {
     columns: Vec<usize>,
-    hash: StoredHash,
+    types: Vec<String>,
+    /// As the property `bucketing_version` has it.
+    hash: String,
     count: u32,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum StoredHash {
-    Hive2,
+enum StoredFormat {
+    Parquet,
+    Orc,
+    Textfile(StoredDelimited),
+    Sequencefile(StoredDelimited),
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredDelimited {
+    separators: [u8; 8],
+    escape: Option<u8>,
+    null_text: String,
+    header_lines: usize,
+    footer_lines: usize,
+    last_column_takes_rest: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,6 +77,8 @@ pub(crate) fn write_table(table: &Table) -> Result<String, Fault> {
         columns: table.columns.iter().map(store).collect(),
         partition_columns: table.partition_columns.iter().map(store).collect(),
         layout: StoredLayout::from(&table.layout),
+        format: table.format.clone().into(),
+        location: table.location.clone(),
         comment: table.comment.clone(),
         properties: table.properties.clone(),
     })?)
@@ -78,7 +97,9 @@ pub(crate) fn read_table(name: &str, json: &str) -> Result<Table, Fault> {
         name: name.into(),
         columns: stored.columns.into_iter().map(load).collect::<Result<_>>()?,
         partition_columns: stored.partition_columns.into_iter().map(load).collect::<Result<_>>()?,
-        layout: stored.layout.into(),
+        layout: stored.layout.try_into()?,
+        format: stored.format.into(),
+        location: stored.location,
         comment: stored.comment,
         properties: stored.properties,
     })
@@ -89,7 +110,7 @@ pub(crate) fn write_layout(layout: &Layout) -> Result<String, Fault> {
 }
 
 pub(crate) fn read_layout(json: &str) -> Result<Layout, Fault> {
-    Ok(serde_json::from_str::<StoredLayout>(json)?.into())
+    Ok(serde_json::from_str::<StoredLayout>(json)?.try_into()?)
 }
 
 impl From<&Layout> for StoredLayout {
@@ -98,9 +119,8 @@ impl From<&Layout> for StoredLayout {
         Self {
             buckets: layout.buckets.as_ref().map(|spec| StoredBuckets {
                 columns: spec.columns.clone(),
-                hash: match spec.hash {
-                    BucketHash::Hive2 => StoredHash::Hive2,
-                },
+                types: spec.types.iter().map(ToString::to_string).collect(),
+                hash: spec.hash.to_string(),
                 count: spec.count,
             }),
             sorted_by: layout.sorted_by.iter().map(key).collect(),
@@ -108,18 +128,60 @@ impl From<&Layout> for StoredLayout {
     }
 }
 
-impl From<StoredLayout> for Layout {
-    fn from(stored: StoredLayout) -> Self {
+impl TryFrom<StoredLayout> for Layout {
+    type Error = tamis_model::Error;
+
+    fn try_from(stored: StoredLayout) -> Result<Self> {
         let key = |StoredSortKey { column, descending }| SortKey { column, descending };
-        Self {
-            buckets: stored.buckets.map(|spec| BucketSpec {
+        let load = |spec: StoredBuckets| -> Result<BucketSpec> {
+            Ok(BucketSpec {
                 columns: spec.columns,
-                hash: match spec.hash {
-                    StoredHash::Hive2 => BucketHash::Hive2,
-                },
+                types: spec.types.iter().map(|text| text.parse()).collect::<Result<_>>()?,
+                hash: spec.hash.parse()?,
                 count: spec.count,
-            }),
+            })
+        };
+        Ok(Self {
+            buckets: stored.buckets.map(load).transpose()?,
             sorted_by: stored.sorted_by.into_iter().map(key).collect(),
+        })
+    }
+}
+
+impl From<Format> for StoredFormat {
+    fn from(format: Format) -> Self {
+        let store = |own: Delimited| StoredDelimited {
+            separators: own.separators,
+            escape: own.escape,
+            null_text: own.null_text,
+            header_lines: own.header_lines,
+            footer_lines: own.footer_lines,
+            last_column_takes_rest: own.last_column_takes_rest,
+        };
+        match format {
+            Format::Parquet => Self::Parquet,
+            Format::Orc => Self::Orc,
+            Format::Text(own) => Self::Textfile(store(own)),
+            Format::Sequence(own) => Self::Sequencefile(store(own)),
+        }
+    }
+}
+
+impl From<StoredFormat> for Format {
+    fn from(stored: StoredFormat) -> Self {
+        let load = |own: StoredDelimited| Delimited {
+            separators: own.separators,
+            escape: own.escape,
+            null_text: own.null_text,
+            header_lines: own.header_lines,
+            footer_lines: own.footer_lines,
+            last_column_takes_rest: own.last_column_takes_rest,
+        };
+        match stored {
+            StoredFormat::Parquet => Self::Parquet,
+            StoredFormat::Orc => Self::Orc,
+            StoredFormat::Textfile(own) => Self::Text(load(own)),
+            StoredFormat::Sequencefile(own) => Self::Sequence(load(own)),
         }
     }
 }

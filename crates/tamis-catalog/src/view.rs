@@ -11,28 +11,39 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rusqlite::Connection;
-use tamis_model::{Error, Result};
+use tamis_model::{BucketHash, Codec, DataFile, Error, Result};
 
 use crate::database::{self, Fault};
 use crate::lease::{names_in, remove_file};
 
-/// Hive's name for the `copy`-th file of a bucket, counting from 0.
-pub(crate) fn file_name(number: u32, copy: u32) -> String {
+/// The name of a bucket's `copy`-th file, counting from 0. Spark finds the bucket at the end of
+/// the name, and Hive at its start.
+fn stem(is_sparks: bool, number: u32, copy: u32) -> String {
     match copy {
-        0 => format!("{number:06}_0.parquet"),
-        _ => format!("{number:06}_0_copy_{copy}.parquet"),
+        _ if is_sparks => format!("part-{copy:05}-tamis_{number:05}"),
+        0 => format!("{number:06}_0"),
+        _ => format!("{number:06}_0_copy_{copy}"),
     }
+}
+
+/// The names that a file may take, best first. `ordinal` numbers one that is in no bucket.
+pub(crate) fn names(file: &DataFile, ordinal: u32) -> impl Iterator<Item = String> {
+    let is_sparks = file.layout.buckets.as_ref().is_some_and(|own| own.hash == BucketHash::Spark);
+    let extension = file.path.rfind('.').map_or("", |dot| &file.path[dot..]);
+    (0..).map(move |copy| stem(is_sparks, file.bucket.unwrap_or(ordinal), copy) + extension)
 }
 
 /// Only files named as we name them are ever removed.
 fn is_ours(name: &str) -> bool {
-    let Some(stem) = name.strip_suffix(".parquet") else {
-        return false;
-    };
-    let numbers = stem.split_once("_0_copy_").or_else(|| Some((stem.strip_suffix("_0")?, "0")));
-    let parsed =
-        numbers.and_then(|(number, copy)| Some((number.parse().ok()?, copy.parse().ok()?)));
-    parsed.is_some_and(|(number, copy)| file_name(number, copy) == name)
+    let mut extensions = Codec::ALL.map(Codec::extension).into_iter().chain([".parquet"]);
+    let own = extensions.find_map(|extension| name.strip_suffix(extension)).unwrap_or(name);
+    let numbers: Vec<u32> = own.split(['_', '-']).filter_map(|part| part.parse().ok()).collect();
+    own == match numbers[..] {
+        [copy, number] if own.starts_with("part") => stem(true, number, copy),
+        [number, _] => stem(false, number, 0),
+        [number, _, copy] => stem(false, number, copy),
+        _ => return false,
+    }
 }
 
 /// Refuses to make a table where somebody else's files are.
@@ -65,7 +76,7 @@ pub(crate) fn refresh(warehouse: &Path, connection: &Connection) -> Result<(), F
     let mut current = connection.prepare(
         "SELECT f.name, f.path FROM tables t
          JOIN partitions p ON p.table_id = t.id JOIN files f ON f.partition_id = p.id
-         WHERE t.name = ?1 AND p.name = ?2",
+         WHERE t.name = ?1 AND p.name = ?2 AND p.location IS NULL",
     )?;
     let directories: BTreeSet<_> = stale.iter().map(|(_, table, part)| (table, part)).collect();
     for (table, partition) in directories {

@@ -2,6 +2,7 @@
 
 mod demo;
 mod flags;
+mod json;
 mod output;
 mod progress;
 mod runner;

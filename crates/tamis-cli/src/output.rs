@@ -5,11 +5,12 @@ use std::io::{self, IsTerminal, Write};
 
 use comfy_table::{Cell, CellAlignment, ContentArrangement, Table, presets};
 use tamis::Rows;
-use tamis::arrow::array::{Array, RecordBatch};
-use tamis::arrow::datatypes::{DataType, Schema};
+use tamis::arrow::array::{Array, RecordBatch, StructArray};
+use tamis::arrow::datatypes::Schema;
 use tamis::arrow::error::ArrowError;
 use tamis::arrow::ipc::writer::StreamWriter;
 
+use crate::json;
 use crate::stop::Stop;
 
 /// A table is laid out whole, so on a terminal it stops here.
@@ -28,7 +29,7 @@ pub enum Format {
     Jsonl,
     /// An Arrow IPC stream
     Arrow,
-    /// For a plan, whose indentation a table would spoil.
+    /// For a plan or a statement, whose indentation a table would spoil.
     #[value(skip)]
     Lines,
 }
@@ -69,14 +70,11 @@ pub fn print(
             delimited(&names, b',', out, csv_field)?;
             each_row(rows, |cells| delimited(cells, b',', out, csv_field))
         }
-        Format::Jsonl => {
-            each_row(rows, |cells| json_object(schema, cells, out).and_then(|()| writeln!(out)))
-        }
+        Format::Jsonl => each_object(rows, |object| writeln!(out, "{object}")),
         Format::Json => {
             let mut before = "[";
-            each_row(rows, |cells| {
-                write!(out, "{}", std::mem::replace(&mut before, ",\n "))?;
-                json_object(schema, cells, out)
+            each_object(rows, |object| {
+                write!(out, "{}{object}", std::mem::replace(&mut before, ",\n "))
             })?;
             Ok(writeln!(out, "{}]", if before == "[" { "[" } else { "" })?)
         }
@@ -139,22 +137,11 @@ fn csv_field(cell: Option<&str>, out: &mut impl Write) -> io::Result<()> {
     }
 }
 
-/// Numbers keep all their digits. JSON has no NaN or infinity, so those are strings.
-fn json_object(schema: &Schema, cells: &[Option<&str>], out: &mut impl Write) -> io::Result<()> {
-    for (at, (field, cell)) in schema.fields().iter().zip(cells).enumerate() {
-        write!(out, "{}", if at == 0 { "{" } else { "," })?;
-        serde_json::to_writer(&mut *out, field.name())?;
-        let is_number = |text: &str| {
-            field.data_type().is_numeric() && text.ends_with(|c: char| c.is_ascii_digit())
-        };
-        match cell {
-            Some(text) if is_number(text) || *field.data_type() == DataType::Boolean => {
-                write!(out, ":{text}")?
-            }
-            _ => write!(out, ":{}", serde_json::to_string(cell)?)?,
-        }
+fn each_object(rows: Rows, mut write: impl FnMut(&str) -> io::Result<()>) -> Result<(), Stop> {
+    for batch in rows {
+        json::values(&StructArray::from(batch?))?.iter().try_for_each(|object| write(object))?;
     }
-    write!(out, "}}")
+    Ok(())
 }
 
 pub fn new_table() -> Table {

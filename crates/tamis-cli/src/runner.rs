@@ -69,10 +69,16 @@ impl Runner {
             return Ok(());
         };
         let mut out = BufWriter::with_capacity(1 << 16, bar.clearing(io::stdout().lock()));
-        let is_plan =
-            statement.text().get(..7).is_some_and(|word| word.eq_ignore_ascii_case("explain"));
+        let is_lines =
+            ["explain", "show"].iter().zip(["plan", "createtab_stmt"]).any(|(verb, column)| {
+                statement
+                    .text()
+                    .get(..verb.len())
+                    .is_some_and(|word| word.eq_ignore_ascii_case(verb))
+                    && schema.index_of(column).is_ok()
+            });
         let format =
-            if is_plan && self.format == Format::Table { Format::Lines } else { self.format };
+            if is_lines && self.format == Format::Table { Format::Lines } else { self.format };
         output::print(format, &schema, rows, &mut out)?;
         Ok(out.flush()?)
     }

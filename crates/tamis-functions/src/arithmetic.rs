@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
     Signature, Volatility,
 };
-use tamis_model::{ColumnType, Error, convert, type_name};
+use tamis_model::{Error, ScalarType, convert, type_name};
 
 use crate::conversion::{cast, computed_type, converted};
 use crate::{decimal, external};
@@ -35,9 +35,9 @@ pub fn arithmetic(
     };
     let types = [left_type, right.get_type(schema)?];
     let operand = |data_type: &DataType| match computed_type(data_type) {
-        Some(ColumnType::String) => Some(ColumnType::Double),
+        Some(ScalarType::String) => Some(ScalarType::Double),
         Some(number) if number.arrow().is_numeric() => Some(number),
-        _ => data_type.is_null().then_some(ColumnType::TinyInt),
+        _ => data_type.is_null().then_some(ScalarType::TinyInt),
     };
     let (Some(a), Some(b)) = (operand(&types[0]), operand(&types[1])) else {
         return Ok(Err([left, right]));
@@ -46,8 +46,8 @@ pub fn arithmetic(
     let (x, y) = (a.arrow(), b.arrow());
     let (a, b) = if x.is_integer() && y.is_integer() {
         let common = match op {
-            Operator::Divide => ColumnType::Double,
-            Operator::IntegerDivide => ColumnType::BigInt,
+            Operator::Divide => ScalarType::Double,
+            Operator::IntegerDivide => ScalarType::BigInt,
             _ if x.primitive_width() > y.primitive_width() => a,
             _ => b,
         };
@@ -58,8 +58,8 @@ pub fn arithmetic(
             "DIV takes integers, not {x} and {y}; use / or CAST"
         ))));
     } else if x.is_floating() || y.is_floating() {
-        let is_wide = op == Operator::Divide || a == ColumnType::Double || b == ColumnType::Double;
-        let common = if is_wide { ColumnType::Double } else { ColumnType::Float };
+        let is_wide = op == Operator::Divide || a == ScalarType::Double || b == ScalarType::Double;
+        let common = if is_wide { ScalarType::Double } else { ScalarType::Float };
         (common, common)
     } else {
         (as_decimal(&left, a), as_decimal(&right, b))
@@ -99,15 +99,15 @@ fn chain(left: &Expr) -> Option<Vec<Step>> {
 }
 
 /// An integer literal counts only the digits that it has, as in Hive.
-fn as_decimal(expr: &Expr, number: ColumnType) -> ColumnType {
+fn as_decimal(expr: &Expr, number: ScalarType) -> ScalarType {
     if let Expr::Literal(ScalarValue::Int32(Some(value)), _) = expr {
-        return ColumnType::Decimal(
+        return ScalarType::Decimal(
             value.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1,
             0,
         );
     }
     convert::exact_digits(&number.arrow())
-        .map_or(number, |(whole, scale)| ColumnType::Decimal(whole + scale, scale))
+        .map_or(number, |(whole, scale)| ScalarType::Decimal(whole + scale, scale))
 }
 
 /// Takes its first operand through each step in turn, with the next operand on the right.
@@ -121,9 +121,9 @@ struct Arithmetic {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Step {
     /// The type in which it takes the result so far.
-    left: ColumnType,
+    left: ScalarType,
     op: Operator,
-    result: ColumnType,
+    result: ScalarType,
 }
 
 impl ScalarUDFImpl for Arithmetic {
@@ -163,7 +163,7 @@ impl Step {
 
     fn compute(&self, left: &dyn Datum, right: &dyn Datum) -> Result<ArrayRef, ArrowError> {
         match (self.result, self.op) {
-            (ColumnType::Decimal(precision, scale), op) => {
+            (ScalarType::Decimal(precision, scale), op) => {
                 decimal::compute(left, op, right, precision, scale)
             }
             (_, Operator::Plus) => numeric::add(left, right),

@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Operator, Projection, expr_fn, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
-use tamis_model::{ColumnType, TIMESTAMP, convert};
+use tamis_model::{ScalarType, TIMESTAMP, convert};
 
 use crate::conversion::{cast, comparable};
 use crate::rewrite::rewrite_expressions;
@@ -177,20 +177,20 @@ fn align_types(sides: &mut [&mut Expr], types: &[DataType]) -> Result<bool> {
         let is_short =
             |side: &Expr| matches!(side.as_literal(), Some(ScalarValue::Decimal128(_, ..=7, _)));
         match all_others(|t| *t == DataType::Float32, is_short) {
-            true => ColumnType::Float,
-            false => ColumnType::Double,
+            true => ScalarType::Float,
+            false => ScalarType::Double,
         }
     } else if any(DataType::is_string) && any(DataType::is_numeric) && all(is_text_or_number) {
         let numbers = types.iter().filter_map(convert::exact_digits);
         let (whole, scale) =
             numbers.fold((0, 0), |(w, s), (whole, scale)| (whole.max(w), scale.max(s)));
         digits = Some((whole.min(74 - scale), scale));
-        ColumnType::String
+        ScalarType::String
     } else if any(is_time) && types.iter().all(|t| t.is_null() || t.is_string() || is_time(t)) {
         let is_day = |side: &Expr| text_literal(side).is_some_and(|text| !text.contains(':'));
         match all_others(|t| *t == DataType::Date32, is_day) {
-            true => ColumnType::Date,
-            false => ColumnType::Timestamp,
+            true => ScalarType::Date,
+            false => ScalarType::Timestamp,
         }
     } else {
         return Ok(false);

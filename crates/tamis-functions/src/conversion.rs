@@ -1,6 +1,6 @@
 //! The conversions of `tamis_model::convert`, as expressions.
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, new_empty_array};
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
@@ -8,17 +8,19 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
     expr_fn, lit,
 };
-use tamis_model::{ColumnType, convert};
+use tamis_model::{ColumnType, ScalarType, convert};
 
 use crate::external;
 
 /// Hive's CAST: a bad value gives NULL.
-pub fn cast(expr: Expr, to: ColumnType) -> Result<Expr> {
+pub fn cast(expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
+    let to = to.into();
     Conversion::new(format!("as_{to}"), Kind::Cast(to)).apply(expr)
 }
 
 /// A bad value is an error, which names `place`.
-pub fn fit(expr: Expr, to: ColumnType, place: String) -> Result<Expr> {
+pub fn fit(expr: Expr, to: impl Into<ColumnType>, place: String) -> Result<Expr> {
+    let to = to.into();
     Conversion::new(format!("fit_{to}"), Kind::Fit(to, place)).apply(expr)
 }
 
@@ -40,8 +42,8 @@ pub fn canonical() -> ScalarUDF {
 
 /// The type that a CAST names, which says more than its Arrow type: VARCHAR(8), say.
 pub fn cast_type(expr: &Expr) -> Option<ColumnType> {
-    match conversion(expr)?.0.kind {
-        Kind::Cast(to) => Some(to),
+    match &conversion(expr)?.0.kind {
+        Kind::Cast(to) => Some(to.clone()),
         _ => None,
     }
 }
@@ -60,10 +62,10 @@ fn conversion(expr: &Expr) -> Option<(&Conversion, &Expr)> {
 
 /// The column type of an expression's result. DataFusion counts in unsigned integers, as in
 /// `row_number()`, and those are BIGINT here.
-pub fn computed_type(data_type: &DataType) -> Option<ColumnType> {
+pub fn computed_type(data_type: &DataType) -> Option<ScalarType> {
     match data_type {
-        DataType::UInt64 => Some(ColumnType::BigInt),
-        other => ColumnType::holding(other),
+        DataType::UInt64 => Some(ScalarType::BigInt),
+        other => ScalarType::holding(other),
     }
 }
 
@@ -103,9 +105,9 @@ impl Conversion {
 
     fn convert(&self, array: &ArrayRef) -> Result<ArrayRef> {
         let converted = match &self.kind {
-            Kind::Cast(to) => convert::cast(array, *to),
-            Kind::Fit(to, place) => convert::fit(array, *to, place),
-            Kind::Comparable(whole, scale) => convert::cast(array, ColumnType::String)
+            Kind::Cast(to) => convert::cast_column(array, to),
+            Kind::Fit(to, place) => convert::fit_column(array, to, place),
+            Kind::Comparable(whole, scale) => convert::cast(array, ScalarType::String)
                 .and_then(|texts| convert::comparable(texts.as_string_view(), *whole, *scale)),
             Kind::OneNan => Ok(convert::one_nan(ArrayRef::clone(array))),
             Kind::Canonical => Ok(convert::canonical(array)),
@@ -125,15 +127,14 @@ impl ScalarUDFImpl for Conversion {
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
         let from = arguments.first().unwrap_or(&DataType::Null);
-        let checked = match &self.kind {
-            Kind::Cast(to) => convert::check(from, *to).map(|()| to.arrow()),
-            Kind::Fit(to, place) => {
-                convert::check(from, *to).map(|()| to.arrow()).map_err(|e| e.within(place))
+        match &self.kind {
+            // Types that do not convert fail with no rows too.
+            Kind::Cast(to) | Kind::Fit(to, _) => {
+                self.convert(&new_empty_array(from)).map(|_| to.arrow())
             }
             Kind::Comparable(whole, scale) => Ok(convert::comparable_type(*whole, *scale)),
             Kind::OneNan | Kind::Canonical => Ok(from.clone()),
-        };
-        checked.map_err(external)
+        }
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -149,8 +150,9 @@ impl ScalarUDFImpl for Conversion {
         mut arguments: Vec<Expr>,
         context: &SimplifyContext,
     ) -> Result<ExprSimplifyResult> {
-        if let (Kind::Cast(to), [argument]) = (&self.kind, arguments.as_mut_slice())
-            && (to.arrow().is_numeric() || *to == ColumnType::String)
+        if let (Kind::Cast(ColumnType::Scalar(to)), [argument]) =
+            (&self.kind, arguments.as_mut_slice())
+            && (to.arrow().is_numeric() || *to == ScalarType::String)
             && convert::is_widening(&context.get_data_type(argument)?, &to.arrow())
         {
             let widened = expr_fn::cast(std::mem::take(argument), to.arrow());

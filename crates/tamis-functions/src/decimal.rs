@@ -7,11 +7,11 @@ use arrow::compute::try_binary;
 use arrow::datatypes::{Decimal128Type, DecimalType, i256};
 use arrow::error::ArrowError;
 use datafusion::logical_expr::Operator;
-use tamis_model::ColumnType;
+use tamis_model::ScalarType;
 
 /// `None` unless both operands are decimals.
-pub(crate) fn result_type(left: ColumnType, op: Operator, right: ColumnType) -> Option<ColumnType> {
-    let (ColumnType::Decimal(p1, s1), ColumnType::Decimal(p2, s2)) = (left, right) else {
+pub(crate) fn result_type(left: ScalarType, op: Operator, right: ScalarType) -> Option<ScalarType> {
+    let (ScalarType::Decimal(p1, s1), ScalarType::Decimal(p2, s2)) = (left, right) else {
         return None;
     };
     let (w1, w2) = (p1 - s1, p2 - s2);
@@ -23,7 +23,7 @@ pub(crate) fn result_type(left: ColumnType, op: Operator, right: ColumnType) -> 
     };
     // Past 38 digits the fraction gives way, but keeps six.
     let scale = scale.min(38u8.saturating_sub(whole).max(6));
-    Some(ColumnType::Decimal((whole + scale).clamp(1, 38), scale))
+    Some(ScalarType::Decimal((whole + scale).clamp(1, 38), scale))
 }
 
 /// A divisor must not be zero.

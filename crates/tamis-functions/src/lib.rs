@@ -8,17 +8,21 @@ mod comparison;
 mod conversion;
 mod decimal;
 mod in_subquery;
+mod member;
 mod numbers;
 mod registry;
 mod rewrite;
+mod sample;
 
 pub use arithmetic::arithmetic;
 pub use comparison::Comparisons;
 pub use conversion::{canonical, cast, cast_type, computed_type, converted, fit};
 pub use in_subquery::InSubqueries;
+pub use member::member;
 pub use numbers::Numbers;
 pub use registry::{Functions, functions};
 pub use rewrite::rewrite_expressions;
+pub use sample::InBucket;
 
 use datafusion::error::DataFusionError;
 

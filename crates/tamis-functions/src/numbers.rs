@@ -14,7 +14,7 @@ use datafusion::logical_expr::{
     Expr, ExprSchemable, LogicalPlan, Operator, Projection, expr_fn, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
-use tamis_model::ColumnType;
+use tamis_model::ScalarType;
 
 use crate::arithmetic::arithmetic;
 use crate::conversion::{converted, fit, one_nan};
@@ -75,7 +75,7 @@ fn check_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
             return Ok(Expr::Column(column));
         }
         let total =
-            fit(Expr::Column(column.clone()), ColumnType::BigInt, "a sum overflows".into())?;
+            fit(Expr::Column(column.clone()), ScalarType::BigInt, "a sum overflows".into())?;
         Ok(total.alias_qualified(column.relation, column.name))
     };
     let columns =

@@ -35,8 +35,19 @@ const OTHER_MEANING: [&str; 14] = [
 pub fn functions() -> &'static Functions {
     static FUNCTIONS: LazyLock<Functions> = LazyLock::new(|| {
         // These come last, to replace DataFusion's.
-        let as_in_hive =
-            [spark::conditional::r#if(), spark::string::concat(), spark::string::substring()];
+        let as_in_hive = [
+            spark::array::array(),
+            spark::collection::size(),
+            spark::conditional::r#if(),
+            spark::map::map_from_arrays(),
+            spark::math::hex(),
+            spark::math::unhex(),
+            spark::string::concat(),
+            spark::string::substring(),
+            Arc::new(
+                ScalarUDF::clone(&datafusion::functions::math::random()).with_aliases(["rand"]),
+            ),
+        ];
         let scalar = datafusion::functions::all_default_functions().into_iter().chain(as_in_hive);
         Functions {
             scalar: by_name(scalar, |f| (f.name(), f.aliases())),

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::{Column, Error, Result};
 
 /// The directory name's value for NULL.
-const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 /// The longest file name that common file systems take.
 const MAX_NAME_BYTES: usize = 255;
 
@@ -38,6 +38,26 @@ impl PartitionValues {
         });
         Ok(levels.collect::<Result<Vec<_>>>()?.join("/"))
     }
+}
+
+/// The column and the value that a directory such as `dt=2024%2F08` stands for.
+pub fn parse_level(directory: &str) -> Option<(String, String)> {
+    let (column, value) = directory.split_once('=')?;
+    Some((unescape(column).to_lowercase(), unescape(value)))
+}
+
+/// As in Hive, `%XX` is a character and not a byte of UTF-8, and any other `%` is itself.
+fn unescape(text: &str) -> String {
+    let mut pieces = text.split('%');
+    let mut plain = pieces.next().unwrap_or_default().to_string();
+    for piece in pieces {
+        let digits = piece.get(..2).filter(|two| two.bytes().all(|byte| byte.is_ascii_hexdigit()));
+        match digits.and_then(|two| u8::from_str_radix(two, 16).ok()) {
+            Some(code) => plain.extend([code.into()].into_iter().chain(piece[2..].chars())),
+            None => plain.extend(["%", piece]),
+        }
+    }
+    plain
 }
 
 fn escape(text: &str) -> String {

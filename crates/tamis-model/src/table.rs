@@ -1,15 +1,19 @@
 //! What a table is, and what is known of each of its files.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
-use crate::{BucketSpec, ColumnType, Error, Result};
+use crate::{BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType};
 
 /// The name of the setting, and of the table property, that gives the rows in a page.
 pub const PAGE_ROWS: &str = "tamis.page_rows";
 pub const MAX_PAGE_ROWS: usize = 1_000_000;
+/// The table property that names its [`BucketHash`].
+pub const BUCKETING_VERSION: &str = "bucketing_version";
+/// The table property that, when false, has an external table's files taken at their names.
+pub const VERIFY_LAYOUT: &str = "tamis.verify_layout";
 const MAX_BUCKETS: u32 = 65_536;
 const MAX_COLUMNS: usize = 4_096;
 const MAX_NAME_BYTES: usize = 128;
@@ -39,26 +43,31 @@ pub struct Layout {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
     pub name: String,
-    /// The columns that files hold. A file's columns are matched to these by position.
+    /// The columns that files hold.
     pub columns: Vec<Column>,
     pub partition_columns: Vec<Column>,
     pub layout: Layout,
+    pub format: Format,
+    /// The absolute directory of an external table, whose files are somebody else's.
+    pub location: Option<String>,
     pub comment: Option<String>,
     pub properties: BTreeMap<String, String>,
 }
 
-/// One immutable file of a table.
+/// One file of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DataFile {
-    /// Relative to the warehouse.
+    /// Relative to the warehouse or, in an external table, absolute.
     pub path: String,
     pub layout: Arc<Layout>,
     /// Set exactly when the layout has buckets.
     pub bucket: Option<u32>,
     pub rows: u64,
     pub bytes: u64,
-    /// Data pages, over all columns.
+    /// Data pages, over all columns. They are counted only in the Parquet that Tamis writes.
     pub pages: u64,
+    /// When an external table's file was last written, in nanoseconds since 1970.
+    pub modified: Option<i64>,
 }
 
 /// The text of two values between which all of a column's non-NULL values lie.
@@ -66,6 +75,16 @@ pub struct DataFile {
 pub struct Bounds {
     pub min: String,
     pub max: String,
+}
+
+impl Layout {
+    /// The columns that it clusters or sorts by, in order of position.
+    pub fn key_columns(&self) -> Vec<usize> {
+        let clustered = self.buckets.iter().flat_map(|spec| spec.columns.iter().copied());
+        let all: BTreeSet<_> =
+            clustered.chain(self.sorted_by.iter().map(|key| key.column)).collect();
+        all.into_iter().collect()
+    }
 }
 
 impl Table {
@@ -77,6 +96,35 @@ impl Table {
     pub fn schema(&self) -> SchemaRef {
         let field = |column: &Column| Field::new(&column.name, column.column_type.arrow(), true);
         Arc::new(Schema::new(self.all_columns().map(field).collect::<Vec<_>>()))
+    }
+
+    /// The columns that files hold.
+    pub fn stored_schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(&self.schema().fields()[..self.columns.len()]))
+    }
+
+    pub fn is_external(&self) -> bool {
+        self.location.is_some()
+    }
+
+    /// The hash that its definition names, if it names one.
+    pub fn declared_hash(&self) -> Result<Option<BucketHash>> {
+        self.properties.get(BUCKETING_VERSION).map(|text| text.parse()).transpose()
+    }
+
+    /// The hash of its buckets and its samples. To Hive, a table that names none has version 1,
+    /// and a new one is given version 2.
+    pub fn hash(&self) -> Result<BucketHash> {
+        let by_default = if self.is_external() { BucketHash::Hive1 } else { BucketHash::Hive2 };
+        let in_use = self.layout.buckets.as_ref().map(|spec| spec.hash);
+        Ok(self.declared_hash()?.or(in_use).unwrap_or(by_default))
+    }
+
+    pub fn verifies_layout(&self) -> Result<bool> {
+        let text = self.properties.get(VERIFY_LAYOUT).map_or("true", String::as_str);
+        text.to_lowercase().parse().map_err(|_| {
+            Error::invalid(format!("{VERIFY_LAYOUT} must be true or false, not '{text}'"))
+        })
     }
 
     /// The table's own choice of rows in a page, if it has one.
@@ -117,16 +165,42 @@ impl Table {
                 return refuse(format!("column {name} appears twice; rename one"));
             }
         }
-        let is_binary = |column: &&Column| column.column_type == ColumnType::Binary;
-        if let Some(Column { name, .. }) = self.partition_columns.iter().find(is_binary) {
-            return refuse(format!("partition column {name} cannot be BINARY; use STRING"));
+        for Column { name, column_type, .. } in &self.partition_columns {
+            if column_type.scalar().is_none_or(|scalar| scalar == ScalarType::Binary) {
+                return refuse(format!(
+                    "partition column {name} cannot be {column_type}; use STRING"
+                ));
+            }
+        }
+        for Column { name, column_type, .. } in &self.columns {
+            if column_type.to_string().parse::<ColumnType>().ok().as_ref() != Some(column_type) {
+                return refuse(format!(
+                    "column {name}: name the members of {column_type} with letters, digits and \
+                     underscores, each once"
+                ));
+            }
+        }
+        let is_nested = |at: usize| self.columns[at].column_type.scalar().is_none();
+        if let Some(key) = self.layout.sorted_by.iter().find(|key| is_nested(key.column)) {
+            let Column { name, column_type, .. } = &self.columns[key.column];
+            return refuse(format!("it cannot be sorted by {name}, which is {column_type}"));
+        }
+        if self.format == Format::Orc && !self.is_external() {
+            return Err(Error::unsupported(format!(
+                "table {}: Tamis reads ORC, but does not write it; use STORED AS PARQUET, or \
+                 CREATE EXTERNAL TABLE with the LOCATION of existing files",
+                self.name
+            )));
+        }
+        if let Some(Err(error)) = self.format.delimited().map(|text| text.validate(&self.columns)) {
+            return refuse(error.message);
         }
         if let Some(BucketSpec { count, .. }) = self.layout.buckets
             && !(1..=MAX_BUCKETS).contains(&count)
         {
             return refuse(format!("it can have 1 to {MAX_BUCKETS} buckets, not {count}"));
         }
-        self.page_rows().map(drop)
+        self.declared_hash().and(self.verifies_layout()).and(self.page_rows()).map(drop)
     }
 }
 

@@ -33,12 +33,68 @@ pub fn to_text(array: &dyn Array) -> Result<StringViewArray> {
             })
         }
         DataType::Timestamp(..) => timestamps(&cast(array, &TIMESTAMP)?),
+        DataType::List(_) => {
+            let lists = array.as_list::<i32>();
+            collections(array, lists.offsets(), ['[', ']'], &[lists.values()])
+        }
+        DataType::Map(..) => {
+            let maps = array.as_map();
+            collections(array, maps.offsets(), ['{', '}'], &[maps.keys(), maps.values()])
+        }
+        DataType::Struct(fields) => {
+            let members = array.as_struct().columns().iter().map(inner_text);
+            let members = members.collect::<Result<Vec<_>>>()?;
+            each(array, |row, out| {
+                for (at, (field, member)) in fields.iter().zip(&members).enumerate() {
+                    out.push(if at == 0 { '{' } else { ',' });
+                    write!(out, "{}:{}", quoted(field.name()), member[row])?;
+                }
+                out.write_char('}')
+            })
+        }
         _ => {
             let options = FormatOptions::new().with_null("NULL");
             let formatter = ArrayFormatter::try_new(array, &options)?;
             each(array, |row, out| write!(out, "{}", formatter.value(row)))
         }
     }
+}
+
+/// An array's items or a map's entries, between brackets. Each of `parts` is part of an item.
+fn collections(
+    array: &dyn Array,
+    offsets: &[i32],
+    [open, close]: [char; 2],
+    parts: &[&ArrayRef],
+) -> Result<StringViewArray> {
+    let (first, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    let parts = parts.iter().map(|part| inner_text(&part.slice(first, end - first)));
+    let parts = parts.collect::<Result<Vec<_>>>()?;
+    each(array, |row, out| {
+        let items = (offsets[row] as usize..offsets[row + 1] as usize).map(|at| {
+            parts.iter().map(|part| part[at - first].as_str()).collect::<Vec<_>>().join(":")
+        });
+        write!(out, "{open}{}{close}", items.collect::<Vec<_>>().join(","))
+    })
+}
+
+/// Values inside an array, a map or a struct, which Hive prints as JSON does.
+fn inner_text(array: &ArrayRef) -> Result<Vec<String>> {
+    let own = array.data_type();
+    let is_bare = |text: &str| {
+        let is_finite = own.is_numeric() && text.ends_with(|c: char| c.is_ascii_digit());
+        is_finite || own.is_nested() || *own == DataType::Boolean
+    };
+    let spell = |text: Option<&str>| match text {
+        None => "null".into(),
+        Some(text) if is_bare(text) => text.into(),
+        Some(text) => quoted(text),
+    };
+    Ok(to_text(array)?.iter().map(spell).collect())
+}
+
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
 }
 
 fn timestamps(array: &ArrayRef) -> Result<StringViewArray> {

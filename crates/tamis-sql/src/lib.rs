@@ -6,8 +6,11 @@
 //!
 //! This crate knows nothing of the catalog. It is internal; the `tamis` crate is the API.
 
+mod ddl;
 mod dialect;
+mod format;
 mod parse;
+mod partitions;
 mod query;
 mod script;
 mod statement;
@@ -15,7 +18,11 @@ mod table;
 mod tokens;
 mod words;
 
+pub use ddl::create_statement;
 pub use parse::parse;
-pub use query::{CAST, FileReference, Hint, HintedRelation, LITERAL, Query, is_marker};
+pub use query::{CAST, FileReference, Hint, HintedRelation, LITERAL, MEMBER, Query, is_marker};
 pub use script::{Source, ends_with_semicolon, misplaced_hints, split, substitute};
-pub use statement::{Clustering, CreateTable, Insert, PartitionColumn, Statement};
+pub use statement::{
+    Clustering, CreateTable, Insert, Load, PartitionChange, PartitionClause, PartitionColumn,
+    PartitionTest, Statement,
+};

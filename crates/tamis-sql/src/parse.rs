@@ -8,10 +8,10 @@ use tamis_model::{Error, Result};
 
 use crate::dialect::TamisDialect;
 use crate::query::{self, Query};
-use crate::table;
+
 use crate::tokens::{MAX_NESTING, tokenize};
 use crate::words::{Parsed, Words, unsupported};
-use crate::{Insert, Source, Statement};
+use crate::{Insert, Load, Source, Statement, partitions, table};
 
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
 
@@ -49,7 +49,13 @@ fn statement(parser: &mut Parser) -> Parsed<Statement> {
         let statement = Box::new(query_or_insert(parser, "a query or an INSERT after EXPLAIN")?);
         Ok(Statement::Explain { analyze, statement })
     } else if parser.parse_keywords(&[K::CREATE, K::TABLE]) {
-        Ok(Statement::CreateTable(Box::new(table::create(parser)?)))
+        Ok(Statement::CreateTable(Box::new(table::create(parser, false)?)))
+    } else if parser.parse_keywords(&[K::CREATE, K::EXTERNAL, K::TABLE]) {
+        Ok(Statement::CreateTable(Box::new(table::create(parser, true)?)))
+    } else if parser.parse_keywords(&[K::LOAD, K::DATA]) {
+        load(parser)
+    } else if parser.parse_keyword(K::MSCK) {
+        partitions::repair(parser)
     } else if parser.parse_keywords(&[K::ALTER, K::TABLE]) {
         table::alter(parser)
     } else if parser.parse_keywords(&[K::DROP, K::TABLE]) {
@@ -59,24 +65,38 @@ fn statement(parser: &mut Parser) -> Parsed<Statement> {
         parser.word("purge");
         Ok(Statement::DropTable { table, if_exists })
     } else if parser.parse_one_of_keywords(&[K::DESCRIBE, K::DESC]).is_some() {
-        if parser.peek_nth_token(1) != Token::EOF {
-            parser.refuse_any(&["formatted", "extended", "function", "database"], "DESCRIBE ")?;
+        let mut in_full = false;
+        if matches!(parser.peek_nth_token(1).token, Token::Word(_)) {
+            parser.refuse_any(&["function", "database"], "DESCRIBE ")?;
             parser.word("table");
+            in_full = parser.word("formatted") || parser.word("extended");
         }
-        let table = parser.table_name()?;
-        Ok(Statement::Describe { table })
+        Ok(Statement::Describe {
+            table: parser.table_name()?,
+            partition: partitions::tests(parser)?,
+            in_full,
+        })
+    } else if parser.parse_keywords(&[K::SHOW, K::CREATE, K::TABLE]) {
+        Ok(Statement::ShowCreateTable { table: parser.table_name()? })
+    } else if parser.parse_keywords(&[K::SHOW, K::BUCKETS]) {
+        Ok(Statement::ShowBuckets {
+            table: parser.table_name()?,
+            partition: partitions::tests(parser)?,
+        })
     } else if parser.parse_keywords(&[K::SHOW, K::TABLES]) {
         let has_pattern = parser.parse_keyword(K::LIKE) || parser.peek_token() != Token::EOF;
         let pattern = has_pattern.then(|| parser.string()).transpose()?;
         Ok(Statement::ShowTables { pattern })
     } else if parser.parse_keywords(&[K::SHOW, K::PARTITIONS]) {
-        let table = parser.table_name()?;
-        Ok(Statement::ShowPartitions { table })
+        Ok(Statement::ShowPartitions {
+            table: parser.table_name()?,
+            partition: partitions::tests(parser)?,
+        })
     } else {
         refuse_other_statements(parser)?;
         query_or_insert(
             parser,
-            "SELECT, INSERT, CREATE, ALTER, DROP, DESCRIBE, SHOW, EXPLAIN or SET",
+            "SELECT, INSERT, LOAD DATA, CREATE, ALTER, DROP, DESCRIBE, SHOW, EXPLAIN or SET",
         )
     }
 }
@@ -90,8 +110,8 @@ fn refuse_other_statements(parser: &mut Parser) -> Parsed<()> {
         }
     }
     let others = [
-        "update", "delete", "merge", "truncate", "load", "msck", "use", "analyze", "vacuum",
-        "copy", "begin", "commit", "rollback", "grant", "add", "check",
+        "update", "delete", "merge", "truncate", "use", "analyze", "vacuum", "copy", "begin",
+        "commit", "rollback", "grant", "add", "check",
     ];
     parser.refuse_any(&others, "")?;
     parser.refuse_any(&["from"], "a statement that begins with ")
@@ -150,16 +170,7 @@ fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
         if listed { parser.list(Words::name) } else { Ok(Vec::new()) }
     };
     let mut columns = column_list(parser)?;
-    let mut partition = Vec::new();
-    if parser.parse_keyword(K::PARTITION) {
-        partition = parser.list(|parser| {
-            let name = parser.name()?;
-            if !parser.consume_token(&Token::Eq) {
-                return Ok((name, None));
-            }
-            Ok((name, Some(query::prepare_constant(parser.parse_expr()?)?)))
-        })?;
-    }
+    let partition = partitions::clause(parser)?;
     if columns.is_empty() {
         columns = column_list(parser)?;
     }
@@ -170,4 +181,14 @@ fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
         columns,
         query: query(parser, with)?,
     }))
+}
+
+/// After `LOAD DATA`.
+fn load(parser: &mut Parser) -> Parsed<Statement> {
+    let is_local = parser.word("local");
+    parser.expect_word("inpath")?;
+    let (path, overwrite) = (parser.string()?, parser.word("overwrite"));
+    parser.expect_keywords(&[K::INTO, K::TABLE])?;
+    let (table, partition) = (parser.table_name()?, partitions::clause(parser)?);
+    Ok(Statement::Load(Load { path, is_local, overwrite, table, partition }))
 }

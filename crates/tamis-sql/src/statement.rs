@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use sqlparser::ast::Expr;
-use tamis_model::{Column, ColumnType};
+use sqlparser::ast::{BinaryOperator, Expr};
+use tamis_model::{Column, ColumnType, Format};
 
 use crate::Query;
 
@@ -11,6 +11,7 @@ use crate::Query;
 pub enum Statement {
     Query(Query),
     Insert(Insert),
+    Load(Load),
     /// The statement inside is a query or an insert.
     Explain {
         analyze: bool,
@@ -22,18 +23,40 @@ pub enum Statement {
         table: String,
         clustering: Option<Clustering>,
     },
+    Partitions {
+        table: String,
+        change: PartitionChange,
+    },
+    /// `MSCK`. Without `REPAIR`, it only reports.
+    Repair {
+        table: String,
+        only_report: bool,
+        add: bool,
+        drop: bool,
+    },
     DropTable {
         table: String,
         if_exists: bool,
     },
+    /// `in_full` is for FORMATTED and EXTENDED.
     Describe {
         table: String,
+        partition: Vec<PartitionTest>,
+        in_full: bool,
+    },
+    ShowCreateTable {
+        table: String,
+    },
+    ShowBuckets {
+        table: String,
+        partition: Vec<PartitionTest>,
     },
     ShowTables {
         pattern: Option<String>,
     },
     ShowPartitions {
         table: String,
+        partition: Vec<PartitionTest>,
     },
     Set {
         key: String,
@@ -45,12 +68,48 @@ pub enum Statement {
     },
 }
 
+/// A column with no value is dynamic.
+pub type PartitionClause = Vec<(String, Option<Expr>)>;
+
+/// One comparison in a clause that chooses among partitions.
+#[derive(Debug)]
+pub struct PartitionTest {
+    pub column: String,
+    pub op: BinaryOperator,
+    pub value: Expr,
+}
+
+#[derive(Debug)]
+pub enum PartitionChange {
+    /// Each may have a location.
+    Add {
+        partitions: Vec<(PartitionClause, Option<String>)>,
+        if_not_exists: bool,
+    },
+    Drop {
+        choices: Vec<Vec<PartitionTest>>,
+        if_exists: bool,
+    },
+    Rename {
+        from: PartitionClause,
+        to: PartitionClause,
+    },
+}
+
+#[derive(Debug)]
+pub struct Load {
+    pub path: String,
+    pub is_local: bool,
+    pub overwrite: bool,
+    pub table: String,
+    pub partition: PartitionClause,
+}
+
 #[derive(Debug)]
 pub struct Insert {
     pub table: String,
     pub overwrite: bool,
-    /// The PARTITION clause. A column with no value is dynamic.
-    pub partition: Vec<(String, Option<Expr>)>,
+    pub partition: PartitionClause,
     /// Empty if the statement lists none.
     pub columns: Vec<String>,
     pub query: Query,
@@ -60,11 +119,17 @@ pub struct Insert {
 pub struct CreateTable {
     pub table: String,
     pub if_not_exists: bool,
+    pub is_external: bool,
     pub like: Option<String>,
     pub columns: Vec<Column>,
     pub comment: Option<String>,
     pub partitioned_by: Vec<PartitionColumn>,
     pub clustering: Option<Clustering>,
+    pub format: Format,
+    /// Whether it says `USING`, and so is bucketed by Spark's hash.
+    pub is_sparks: bool,
+    pub location: Option<String>,
+    /// Those that the format has not used up.
     pub properties: BTreeMap<String, String>,
     pub query: Option<Query>,
 }
@@ -82,5 +147,7 @@ pub struct Clustering {
     pub columns: Vec<String>,
     /// Each column, and whether it descends.
     pub sorted_by: Vec<(String, bool)>,
+    /// False if `sorted_by` is only the cluster key, for want of a SORTED BY.
+    pub is_order_given: bool,
     pub buckets: u32,
 }

@@ -46,6 +46,7 @@ pub(crate) fn tokenize(source: &Source) -> Result<Vec<TokenWithSpan>> {
         }
     }
     check_depth(&tokens)?;
+    mend_calls(&mut tokens);
     Ok(tokens)
 }
 
@@ -67,6 +68,42 @@ fn absorb(tokens: &mut [TokenWithSpan], token: &Token) -> bool {
         _ => return false,
     }
     true
+}
+
+/// Lets the parser read two of Hive's lists. `array(1, 2)` would be taken for a subquery, and of
+/// the expressions after TABLESAMPLE's ON it reads only one, so they are put in parentheses.
+fn mend_calls(tokens: &mut Vec<TokenWithSpan>) {
+    // The depth of parentheses, and that of each sample that is open, with whether it has an ON.
+    let (mut depth, mut samples) = (0, Vec::new());
+    let mut rest = std::mem::take(tokens).into_iter();
+    while let Some(mut own) = rest.next() {
+        let mark = |token| TokenWithSpan::new(token, own.span);
+        let is_in_sample = samples.last().is_some_and(|&(at, _)| at == depth);
+        let mut after = None;
+        match &mut own.token {
+            Token::LParen => depth += 1,
+            Token::RParen => {
+                depth -= 1;
+                let has_on = samples.pop_if(|_| is_in_sample).is_some_and(|(_, has_on)| has_on);
+                after = has_on.then(|| mark(Token::RParen));
+            }
+            Token::Word(word) if word.keyword == Keyword::ON && is_in_sample => {
+                samples.last_mut().into_iter().for_each(|(_, has_on)| *has_on = true);
+                after = Some(mark(Token::LParen));
+            }
+            Token::Word(word) if matches!(word.keyword, Keyword::ARRAY | Keyword::TABLESAMPLE) => {
+                let next =
+                    rest.as_slice().iter().find(|t| !matches!(t.token, Token::Whitespace(_)));
+                match word.keyword {
+                    _ if next.is_none_or(|next| next.token != Token::LParen) => {}
+                    Keyword::ARRAY => word.keyword = Keyword::NoKeyword,
+                    _ => samples.push((depth + 1, false)),
+                }
+            }
+            _ => {}
+        }
+        tokens.extend([own].into_iter().chain(after));
+    }
 }
 
 fn unescape(raw: &str, quote: char) -> String {

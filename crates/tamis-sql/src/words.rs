@@ -50,6 +50,8 @@ pub(crate) trait Words: Sized {
     fn name(&mut self) -> Parsed<String>;
     fn table_name(&mut self) -> Parsed<String>;
     fn string(&mut self) -> Parsed<String>;
+    /// `('key' = 'value', ...)`
+    fn properties(&mut self) -> Parsed<Vec<(String, String)>>;
     /// `(item, item, ...)`
     fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>>;
 }
@@ -95,7 +97,11 @@ impl Words for Parser<'_> {
 
     fn table_name(&mut self) -> Parsed<String> {
         let first = self.name()?;
-        if !self.consume_token(&Token::Period) {
+        // Hive prints `db.t` inside one pair of backticks.
+        if let Some((database, name)) = first.split_once('.').filter(|(own, _)| !own.is_empty()) {
+            tamis_model::check_database(database)?;
+            return Ok(name.into());
+        } else if !self.consume_token(&Token::Period) {
             return Ok(first);
         }
         tamis_model::check_database(&first)?;
@@ -108,6 +114,18 @@ impl Words for Parser<'_> {
             Token::SingleQuotedString(text) => Ok(text.clone()),
             _ => Ok(self.expected("a string in quotes", next)?),
         }
+    }
+
+    fn properties(&mut self) -> Parsed<Vec<(String, String)>> {
+        // Hive prints the clause even when it is empty.
+        if self.consume_tokens(&[Token::LParen, Token::RParen]) {
+            return Ok(Vec::new());
+        }
+        self.list(|parser| {
+            let key = parser.string()?;
+            parser.expect_token(&Token::Eq)?;
+            Ok((key, parser.string()?))
+        })
     }
 
     fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {

@@ -1,19 +1,37 @@
 //! Reads and writes data files. The keyed read, which fetches only the pages that hold a
-//! filter's keys, is in [`parquet`].
+//! filter's keys, is in `parquet`.
 //!
 //! This crate knows nothing of SQL or the catalog. It is internal; the `tamis` crate is the API.
 
+mod bounds;
+mod codec;
+mod counts;
 pub mod csv;
+mod delimited;
+pub mod directory;
 mod file;
-pub mod parquet;
+mod matching;
+mod orc;
+mod parquet;
+mod reader;
 mod request;
+mod sequence;
+mod shape;
 mod sort;
 mod stash;
+mod survey;
+mod text;
+mod writer;
 
-pub use file::{Location, ReadCounts, expand_glob};
+pub use counts::ReadCounts;
+pub use file::Location;
+pub use reader::FileReader;
 pub use request::{Batches, Part, ReadRequest, RowTest};
+pub use shape::{Shape, WrittenBy};
 pub use sort::{gather, sorted};
 pub use stash::{Stash, Stashed, batch_bytes};
+pub use survey::{Survey, survey};
+pub use writer::{FileWriter, WriteOptions};
 
 /// Rows in a batch.
 pub const BATCH_ROWS: usize = 8192;

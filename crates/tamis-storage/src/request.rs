@@ -1,9 +1,12 @@
 //! What a scan asks of a file, whatever its format.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter;
 use arrow::datatypes::SchemaRef;
 use tamis_model::Result;
 use tamis_model::key_filter::Candidates;
@@ -35,6 +38,41 @@ pub struct ReadRequest {
 }
 
 impl ReadRequest {
+    /// The positions that are returned or tested, in order.
+    pub(crate) fn columns_read(&self) -> Vec<usize> {
+        let tested = self.tests.iter().flat_map(|test| test.columns());
+        let mut positions: Vec<_> = self.columns.iter().chain(tested).copied().collect();
+        positions.sort_unstable();
+        positions.dedup();
+        positions
+    }
+
+    /// The batch that is left of `rows` rows, for a format that cannot fetch just some of them.
+    /// `decode` gives a column's values in the rows that are set, or else in all.
+    pub(crate) fn narrow(
+        &self,
+        rows: usize,
+        decode: impl Fn(usize, Option<&BooleanBuffer>) -> Result<ArrayRef>,
+    ) -> Result<RecordBatch> {
+        let (mut tested, mut kept) = (BTreeMap::new(), BooleanBuffer::new_set(rows));
+        for test in self.tests.iter().filter(|test| test.is_wanted()) {
+            let mut key = Vec::new();
+            for &position in test.columns() {
+                let whole = tested.remove(&position).map_or_else(|| decode(position, None), Ok)?;
+                key.push(Arc::clone(tested.entry(position).or_insert(whole)));
+            }
+            kept = &kept & &test.keep(&key)?;
+        }
+        let count = kept.count_set_bits();
+        let kept = (count < rows).then_some(&kept);
+        let column = |position: &usize| match (tested.get(position), kept) {
+            (Some(whole), Some(kept)) => Ok(filter(whole, &BooleanArray::new(kept.clone(), None))?),
+            (Some(whole), None) => Ok(Arc::clone(whole)),
+            (None, _) => decode(*position, kept),
+        };
+        self.batch(self.columns.iter().map(column).collect::<Result<_>>()?, count)
+    }
+
     pub(crate) fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
         let schema = Arc::new(self.schema.project(&self.columns)?);
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -50,6 +88,14 @@ pub struct Part {
 }
 
 impl Part {
+    pub const WHOLE: Self = Self { index: 0, of: 1 };
+
+    /// This part's share of `size` bytes.
+    pub(crate) fn bytes(self, size: u64) -> Range<u64> {
+        let edge = |index: usize| (size * index as u64).div_ceil(self.of as u64);
+        edge(self.index)..edge(self.index + 1)
+    }
+
     /// This part's stretches, out of `count`. They are dealt in turn, because the matches in a
     /// sorted file often lie together.
     pub(crate) fn stretches(self, count: usize) -> impl Iterator<Item = usize> {

@@ -50,6 +50,11 @@ impl Failure {
         Self::new(ErrorKind::Internal, format!("internal error, please report it: {message}"))
     }
 
+    /// Adds a remedy, if the failure is of this kind.
+    pub fn with_help(self, kind: ErrorKind, help: &str) -> Self {
+        if self.0.kind == kind { Self::new(kind, format!("{}; {help}", self.0)) } else { self }
+    }
+
     pub fn public(self) -> Error {
         Error(self.0)
     }

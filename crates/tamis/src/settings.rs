@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use tamis_model::{MAX_PAGE_ROWS, PAGE_ROWS, suggestion};
+use tamis_model::{Codec, Format, MAX_PAGE_ROWS, PAGE_ROWS, Table, suggestion};
+use tamis_storage::WriteOptions;
 
 use crate::error::{Failure, Outcome};
 
@@ -14,6 +15,15 @@ const CONDITIONAL_MAP_JOIN: &str = "odps.optimizer.enable.conditional.mapjoin";
 const NESTED_MAP_JOIN: &str = "odps.optimizer.enable.nested.conditional.mapjoin";
 const ALLOW_FULL_SCAN: &str = "odps.sql.allow.fullscan";
 const ENFORCE_BUCKETING: &str = "hive.enforce.bucketing";
+const COMPRESS: &str = "hive.exec.compress.output";
+const CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
+const COMPRESSION_TYPE: &str = "mapreduce.output.fileoutputformat.compress.type";
+/// Hadoop's earlier names, which most scripts still use.
+const OLD_NAMES: [(&str, &str); 3] = [
+    ("mapred.output.compression.codec", CODEC),
+    ("mapred.output.compression.type", COMPRESSION_TYPE),
+    ("io.seqfile.compression.type", COMPRESSION_TYPE),
+];
 const MAX_EXACT_KEYS: &str = "tamis.filter.max_exact_keys";
 
 /// A setting whose value Tamis chooses.
@@ -30,6 +40,11 @@ pub(crate) struct Settings {
     pub allow_full_scan: bool,
     pub page_rows: Option<usize>,
     pub max_exact_keys: Option<usize>,
+    compress: bool,
+    /// It is looked up only when it is used, since a script may name one and write only Parquet.
+    codec: String,
+    /// For a SequenceFile: NONE, RECORD or BLOCK.
+    compression_type: String,
     /// Other engines' settings, which only `SET` and `${hiveconf:x}` read back.
     others: BTreeMap<String, String>,
     variables: BTreeMap<String, String>,
@@ -47,6 +62,9 @@ impl Default for Settings {
             allow_full_scan: true,
             page_rows: None,
             max_exact_keys: None,
+            compress: false,
+            codec: Codec::Deflate.class().into(),
+            compression_type: "RECORD".into(),
             others: BTreeMap::new(),
             variables: BTreeMap::new(),
         }
@@ -60,7 +78,7 @@ impl Settings {
             self.define(name, text);
             return Ok(None);
         }
-        let key = key.strip_prefix("hiveconf:").unwrap_or(key).to_lowercase();
+        let key = current_name(key.strip_prefix("hiveconf:").unwrap_or(key));
         let value = text.trim_matches(['\'', '"']).to_lowercase();
         let refuse =
             |wanted: &str| Failure::invalid(format!("{key} must be {wanted}, not '{text}'"));
@@ -83,6 +101,12 @@ impl Settings {
             ALLOW_FULL_SCAN => self.allow_full_scan = switch()?,
             PAGE_ROWS => self.page_rows = count(1..=MAX_PAGE_ROWS)?,
             MAX_EXACT_KEYS => self.max_exact_keys = count(0..=u32::MAX as usize)?,
+            COMPRESS => self.compress = switch()?,
+            CODEC => self.codec = text.trim_matches(['\'', '"']).into(),
+            COMPRESSION_TYPE => match value.as_str() {
+                "none" | "record" | "block" => self.compression_type = value.to_uppercase(),
+                _ => return Err(refuse("NONE, RECORD or BLOCK")),
+            },
             ENFORCE_BUCKETING => {
                 return Ok((!switch()?)
                     .then(|| format!("{key} has no effect: writes are always bucketed")));
@@ -123,10 +147,27 @@ impl Settings {
             (NESTED_MAP_JOIN, self.nested_map_join.to_string()),
             (ALLOW_FULL_SCAN, self.allow_full_scan.to_string()),
             (ENFORCE_BUCKETING, true.to_string()),
+            (COMPRESS, self.compress.to_string()),
+            (CODEC, self.codec.clone()),
+            (COMPRESSION_TYPE, self.compression_type.clone()),
             (PAGE_ROWS, count(self.page_rows)),
             (MAX_EXACT_KEYS, count(self.max_exact_keys)),
         ];
         own.into_iter().map(|(key, value)| (key.into(), value)).chain(self.others.clone()).collect()
+    }
+
+    /// How a table's new files are written.
+    pub fn write_options(&self, table: &Table) -> Outcome<WriteOptions> {
+        let compresses = match table.format {
+            Format::Text(_) => self.compress,
+            Format::Sequence(_) => self.compress && self.compression_type != "NONE",
+            Format::Parquet | Format::Orc => false,
+        };
+        Ok(WriteOptions {
+            page_rows: table.page_rows()?.or(self.page_rows),
+            codec: compresses.then(|| Codec::named(&self.codec)).transpose()?,
+            in_blocks: self.compression_type == "BLOCK",
+        })
     }
 
     pub fn define(&mut self, name: &str, value: &str) {
@@ -136,13 +177,18 @@ impl Settings {
     /// The value of `${name}`: a variable, or else a setting, unless a prefix says which.
     pub fn lookup(&self, name: &str) -> Option<String> {
         let variable = |name: &str| self.variables.get(name).cloned();
-        let setting = |name: &str| self.all().remove(&name.to_lowercase());
+        let setting = |name: &str| self.all().remove(&current_name(name));
         match name.split_once(':') {
             Some(("hivevar", name)) => variable(name),
             Some(("hiveconf", name)) => setting(name),
             _ => variable(name).or_else(|| setting(name)),
         }
     }
+}
+
+fn current_name(key: &str) -> String {
+    let renamed = OLD_NAMES.iter().find(|(old, _)| old.eq_ignore_ascii_case(key));
+    renamed.map_or_else(|| key.to_lowercase(), |(_, new)| (*new).into())
 }
 
 /// The machine's share that a session may use, and how its memory is divided.

@@ -60,18 +60,18 @@ pub(super) fn check_table(table: &TableFactor) -> Result<()> {
             with_ordinality,
             partitions,
             json_path,
-            sample,
             index_hints,
             ..
         } => refuse([
-            (sample.is_some(), "TABLESAMPLE"),
             (!partitions.is_empty(), "PARTITION after a table in FROM"),
             (!with_hints.is_empty() || !index_hints.is_empty(), "a hint after a table"),
             (version.is_some(), "reading an earlier version of a table"),
             (*with_ordinality, "WITH ORDINALITY"),
             (json_path.is_some(), "a JSON path after a table"),
         ]),
-        TableFactor::Derived { sample, .. } => refuse([(sample.is_some(), "TABLESAMPLE")]),
+        TableFactor::Derived { sample, .. } => {
+            refuse([(sample.is_some(), "TABLESAMPLE after a subquery")])
+        }
         TableFactor::NestedJoin { .. } => Ok(()),
         _ => refuse([(true, "anything in FROM but a table, a file, a subquery or a join")]),
     }
@@ -79,8 +79,6 @@ pub(super) fn check_table(table: &TableFactor) -> Result<()> {
 
 pub(super) fn check_expr(expr: &Expr) -> Result<()> {
     match expr {
-        // DataFusion counts from 1, and Hive from 0.
-        Expr::CompoundFieldAccess { .. } => refuse([(true, "a subscript")]),
         Expr::Collate { .. } => refuse([(true, "COLLATE")]),
         Expr::RLike { .. } => refuse([(true, "RLIKE")]),
         Expr::Cast { format, array, .. } => {

@@ -8,7 +8,7 @@ use sqlparser::ast::{
     BinaryOperator, Expr, GroupByExpr, NamedWindowExpr, OrderByKind, Query, Select, UnaryOperator,
     Value, WindowFrameBound, WindowSpec, WindowType,
 };
-use tamis_model::{ColumnType, Error, Result};
+use tamis_model::{ColumnType, Error, Result, ScalarType};
 
 /// The custom operator of `CAST`.
 pub const CAST: &str = "AS";
@@ -80,9 +80,11 @@ pub(super) fn before_children(expr: &mut Expr) {
 pub(super) fn after_children(expr: &mut Expr) -> Result<()> {
     let text = |text: &str| Expr::value(Value::SingleQuotedString(text.into()));
     let (left, operator, to) = match expr {
-        Expr::Cast { expr, data_type, .. } => {
-            (std::mem::replace(&mut **expr, text("")), CAST, data_type.to_string().parse()?)
-        }
+        Expr::Cast { expr, data_type, .. } => (
+            std::mem::replace(&mut **expr, text("")),
+            CAST,
+            data_type.to_string().parse::<ColumnType>()?,
+        ),
         Expr::TypedString(typed) => {
             (Expr::Value(typed.value.clone()), LITERAL, typed.data_type.to_string().parse()?)
         }
@@ -93,7 +95,7 @@ pub(super) fn after_children(expr: &mut Expr) -> Result<()> {
             }
             Value::Number(number, false) => {
                 let (digits, to) = number_type(number)?;
-                (text(digits), LITERAL, to)
+                (text(digits), LITERAL, to.into())
             }
             _ => return Ok(()),
         },
@@ -108,7 +110,7 @@ pub(super) fn after_children(expr: &mut Expr) -> Result<()> {
 }
 
 /// A number's digits, and the type that its suffix or its size gives it.
-fn number_type(number: &str) -> Result<(&str, ColumnType)> {
+fn number_type(number: &str) -> Result<(&str, ScalarType)> {
     let digits = number.trim_end_matches(|c: char| c.is_alphabetic() || c == '_');
     let bad = || {
         Error::invalid(format!(
@@ -117,14 +119,14 @@ fn number_type(number: &str) -> Result<(&str, ColumnType)> {
     };
     digits.parse::<f64>().map_err(|_| bad())?;
     let to = match &number[digits.len()..] {
-        "Y" => ColumnType::TinyInt,
-        "S" => ColumnType::SmallInt,
-        "L" => ColumnType::BigInt,
-        "F" => ColumnType::Float,
-        "D" => ColumnType::Double,
-        "" if digits.parse::<i32>().is_ok() => ColumnType::Int,
-        "" if digits.parse::<i64>().is_ok() => ColumnType::BigInt,
-        "" if digits.contains(['e', 'E']) => ColumnType::Double,
+        "Y" => ScalarType::TinyInt,
+        "S" => ScalarType::SmallInt,
+        "L" => ScalarType::BigInt,
+        "F" => ScalarType::Float,
+        "D" => ScalarType::Double,
+        "" if digits.parse::<i32>().is_ok() => ScalarType::Int,
+        "" if digits.parse::<i64>().is_ok() => ScalarType::BigInt,
+        "" if digits.contains(['e', 'E']) => ScalarType::Double,
         "" | "BD" => decimal_type(digits).ok_or_else(|| {
             Error::invalid(format!(
                 "{number} has over 38 digits; end it with D to make it a DOUBLE"
@@ -135,11 +137,11 @@ fn number_type(number: &str) -> Result<(&str, ColumnType)> {
     Ok((digits, to))
 }
 
-fn decimal_type(digits: &str) -> Option<ColumnType> {
+fn decimal_type(digits: &str) -> Option<ScalarType> {
     let (mantissa, exponent) = digits.split_once(['e', 'E']).unwrap_or((digits, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let exponent = i64::from(exponent.parse::<i32>().ok()?);
     let whole = (whole.trim_start_matches(['-', '0']).len() as i64 + exponent).max(0);
     let scale = (fraction.len() as i64 - exponent).max(0);
-    (whole + scale <= 38).then(|| ColumnType::Decimal((whole + scale).max(1) as u8, scale as u8))
+    (whole + scale <= 38).then(|| ScalarType::Decimal((whole + scale).max(1) as u8, scale as u8))
 }

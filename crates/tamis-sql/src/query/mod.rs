@@ -5,6 +5,7 @@ mod clauses;
 mod files;
 mod hints;
 mod literals;
+mod members;
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
@@ -15,6 +16,7 @@ use tamis_model::{Error, Result};
 pub use self::files::FileReference;
 pub use self::hints::{Hint, HintedRelation, is_marker};
 pub use self::literals::{CAST, LITERAL};
+pub use self::members::MEMBER;
 
 #[derive(Debug)]
 pub struct Query {
@@ -74,6 +76,7 @@ impl VisitorMut for Rewriter {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(members::rewrite(expr))?;
         chains::balance(expr);
         literals::before_children(expr);
         flow(clauses::check_expr(expr))

@@ -1,6 +1,6 @@
 //! Chooses a column's type from its text, and only one that loses nothing.
 
-use tamis_model::ColumnType;
+use tamis_model::ScalarType;
 use tamis_model::convert::parse_time;
 
 /// What all of a column's values, so far, could be.
@@ -116,21 +116,21 @@ impl ValueKind {
         }
     }
 
-    pub fn column_type(self) -> ColumnType {
+    pub fn column_type(self) -> ScalarType {
         match self {
-            Self::Boolean => ColumnType::Boolean,
-            Self::Number { fits_bigint: true, .. } => ColumnType::BigInt,
+            Self::Boolean => ScalarType::Boolean,
+            Self::Number { fits_bigint: true, .. } => ScalarType::BigInt,
             // Room to grow, so that a table made from one day's file takes the next day's.
             Self::Number { whole, scale, .. } if whole + scale <= 14 => {
-                ColumnType::Decimal(18, scale)
+                ScalarType::Decimal(18, scale)
             }
             Self::Number { whole, scale, .. } if whole + scale <= 38 => {
-                ColumnType::Decimal(38, scale)
+                ScalarType::Decimal(38, scale)
             }
-            Self::Scientific => ColumnType::Double,
-            Self::Date => ColumnType::Date,
-            Self::Timestamp => ColumnType::Timestamp,
-            Self::Unknown | Self::Number { .. } | Self::Text => ColumnType::String,
+            Self::Scientific => ScalarType::Double,
+            Self::Date => ScalarType::Date,
+            Self::Timestamp => ScalarType::Timestamp,
+            Self::Unknown | Self::Number { .. } | Self::Text => ScalarType::String,
         }
     }
 }

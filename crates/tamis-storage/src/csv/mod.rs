@@ -11,7 +11,7 @@ mod read;
 mod survey;
 
 pub use infer::ValueKind;
-pub use read::read;
+pub(crate) use read::read;
 pub use survey::CsvFile;
 
 #[derive(Clone, Debug, Default)]

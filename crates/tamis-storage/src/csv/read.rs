@@ -6,27 +6,25 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringViewBuilder};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
+use arrow::compute::filter;
 use csv::StringRecord;
-use tamis_model::{ColumnType, Error, Result, convert};
+use tamis_model::{Error, Result, ScalarType, convert};
 
 use super::{CsvFile, is_blank, reader};
 use crate::file::CountedFile;
-use crate::{Batches, Part, ReadCounts, ReadRequest};
+use crate::{Batches, Part, ReadRequest};
 
-pub fn read(
+pub(crate) fn read(
     csv: Arc<CsvFile>,
+    file: Arc<CountedFile>,
     part: Part,
     request: ReadRequest,
-    counts: &Arc<ReadCounts>,
-) -> Result<Batches> {
-    let file = CountedFile::open(&csv.location, counts)?;
-    Ok(Box::new(part.stretches(csv.stretches.len() - 1).map(move |index| {
+) -> Batches {
+    Box::new(part.stretches(csv.stretches.len() - 1).map(move |index| {
         let range = csv.stretches[index]..csv.stretches[index + 1];
         read_stretch(&csv, &file, range, &request)
             .map_err(|e| e.within(csv.location.shown.display()))
-    })))
+    }))
 }
 
 fn read_stretch(
@@ -38,9 +36,8 @@ fn read_stretch(
     let changed = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("it changed while being read: {cause}"))
     };
-    let tests: Vec<_> = request.tests.iter().filter(|test| test.is_wanted()).collect();
     let mut texts = BTreeMap::new();
-    for &position in request.columns.iter().chain(tests.iter().flat_map(|test| test.columns())) {
+    for position in request.columns_read() {
         let name = request.schema.field(position).name();
         let field = csv.names.iter().position(|own| own == name).ok_or_else(|| changed(name))?;
         texts.insert(position, (field, StringViewBuilder::new()));
@@ -59,20 +56,19 @@ fn read_stretch(
     }
     file.counts.rows_settled.fetch_add(count as u64, Relaxed);
 
-    let mut columns = BTreeMap::new();
-    for (position, (_, mut texts)) in texts {
-        let field = request.schema.field(position);
-        let to = ColumnType::holding(field.data_type()).unwrap_or(ColumnType::String);
-        let texts: ArrayRef = Arc::new(texts.finish());
-        columns.insert(position, convert::fit(&texts, to, &format!("column {}", field.name()))?);
-    }
-    let pick = |positions: &[usize]| {
-        positions.iter().map(|at| Arc::clone(&columns[at])).collect::<Vec<_>>()
+    let finish = |(position, (_, mut texts)): (usize, (_, StringViewBuilder))| {
+        (position, Arc::new(texts.finish()) as ArrayRef)
     };
-    let mut kept = BooleanBuffer::new_set(count);
-    for test in tests {
-        kept = &kept & &test.keep(&pick(test.columns()))?;
-    }
-    let batch = request.batch(pick(&request.columns), count)?;
-    Ok(filter_record_batch(&batch, &BooleanArray::new(kept, None))?)
+    let texts: BTreeMap<_, _> = texts.into_iter().map(finish).collect();
+    request.narrow(count, |position, kept| {
+        let (field, all) = (request.schema.field(position), &texts[&position]);
+        let to = ScalarType::holding(field.data_type()).unwrap_or(ScalarType::String);
+        let few =
+            kept.map(|kept| filter(all, &BooleanArray::new(kept.clone(), None))).transpose()?;
+        convert::fit_column(
+            few.as_ref().unwrap_or(all),
+            &to.into(),
+            &format!("column {}", field.name()),
+        )
+    })
 }

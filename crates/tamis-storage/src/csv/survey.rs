@@ -21,7 +21,7 @@ const TOTALS: [&str; 5] = ["total", "totals", "grand total", "合计", "总计"]
 
 #[derive(Debug)]
 pub struct CsvFile {
-    pub(super) location: Location,
+    pub(crate) location: Location,
     pub(super) options: CsvOptions,
     pub(super) separator: u8,
     /// Whether a space follows every separator, as in `a, b`.

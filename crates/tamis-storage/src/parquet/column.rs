@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::datatypes::{FieldRef, Schema};
 use parquet::DecodeResult;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelection};
@@ -19,19 +19,18 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type};
 use tamis_model::key_filter::Candidates;
-use tamis_model::{ColumnType, Error, convert, type_name};
 
-use super::Fault;
 use super::chunk::ChosenPages;
 use super::footer::Footer;
-use crate::file::CountedFile;
+use crate::file::{CountedFile, Fault};
+use crate::matching::Found;
 
 pub(super) struct Column {
     file: Arc<CountedFile>,
     footer: Arc<Footer>,
-    /// The column as the file has it, and the type that the caller wants.
+    /// The column as the file has it.
     field: FieldRef,
-    wanted: DataType,
+    found: Found,
     levels: FieldLevels,
     /// Absent for a nested column, which has no usable index.
     flat: Option<Flat>,
@@ -50,24 +49,9 @@ pub(super) struct Pages {
 }
 
 impl Column {
-    pub fn new(
-        file: &Arc<CountedFile>,
-        footer: &Arc<Footer>,
-        root: usize,
-        wanted: &DataType,
-    ) -> Result<Self, Fault> {
+    pub fn new(file: &Arc<CountedFile>, footer: &Arc<Footer>, found: Found) -> Result<Self, Fault> {
         let parquet = footer.metadata.file_metadata().schema_descr();
-        let field = Arc::clone(&footer.fields[root]);
-        let own = ColumnType::holding(field.data_type()).map(ColumnType::arrow);
-        let own = own.as_ref().unwrap_or(field.data_type());
-        if !own.is_null() && !convert::is_widening(own, wanted) {
-            let (name, own, wanted) = (field.name(), type_name(own), type_name(wanted));
-            return Err(Box::new(Error::invalid(format!(
-                "column {name} is {own} here and {wanted} elsewhere; read the files one by one \
-                 and join them with UNION ALL"
-            ))));
-        }
-
+        let (root, field) = (found.root, Arc::clone(&footer.fields[found.root]));
         let leaf =
             (0..parquet.num_columns()).find(|&leaf| parquet.get_column_root_idx(leaf) == root);
         let flat = match leaf.filter(|_| !field.data_type().is_nested()) {
@@ -85,14 +69,14 @@ impl Column {
             footer: Arc::clone(footer),
             levels: parquet_to_arrow_field_levels(parquet, mask, Some(&footer.fields))?,
             field,
-            wanted: wanted.clone(),
+            found,
             flat,
         })
     }
 
     /// Old writers ordered strings as signed bytes. They record no order, and are not believed.
     fn with_trusted_bounds(&self) -> Option<&Flat> {
-        let flat = self.flat.as_ref().filter(|_| *self.field.data_type() == self.wanted)?;
+        let flat = self.flat.as_ref().filter(|_| self.found.is_as_stored())?;
         let order = self.footer.metadata.file_metadata().column_order(flat.leaf);
         matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(SortOrder::SIGNED | SortOrder::UNSIGNED))
             .then_some(flat)
@@ -230,14 +214,8 @@ impl Column {
             batch_rows,
             selection,
         )?;
-        let (name, wanted) = (self.field.name().clone(), self.wanted.clone());
-        Ok(reader.map(move |batch| {
-            let array = Arc::clone(batch?.column(0));
-            match ColumnType::holding(&wanted).filter(|_| *array.data_type() != wanted) {
-                Some(to) => Ok(convert::fit(&array, to, &format!("column {name}"))?),
-                None => Ok(convert::one_nan(array)),
-            }
-        }))
+        let found = self.found.clone();
+        Ok(reader.map(move |batch| Ok(found.convert(Arc::clone(batch?.column(0)))?)))
     }
 }
 

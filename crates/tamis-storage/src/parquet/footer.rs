@@ -1,4 +1,4 @@
-//! A Parquet file's footer, and how its columns answer to a table's.
+//! A Parquet file's footer.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -7,18 +7,14 @@ use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as PhysicalType;
 use parquet::file::FOOTER_SIZE;
 use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
-use tamis_model::{ColumnType, Error, Result, TIMESTAMP};
+use tamis_model::{Error, Result, TIMESTAMP};
 
-use super::{Fault, naming};
-use crate::file::CountedFile;
-use crate::{Location, ReadCounts};
+use crate::file::{CountedFile, Fault, naming};
+use crate::matching;
 
 /// A file to read. The threads that share it read its footer once.
-#[derive(Debug)]
-pub struct ParquetFile {
-    pub(super) location: Location,
-    /// A table's own files match its columns by position, and other files by name.
-    by_name: bool,
+#[derive(Debug, Default)]
+pub(crate) struct ParquetFile {
     footer: Mutex<Option<Arc<Footer>>>,
 }
 
@@ -30,25 +26,9 @@ pub(super) struct Footer {
 }
 
 impl ParquetFile {
-    /// A file that Tamis wrote for a table.
-    pub fn managed(location: Location) -> Self {
-        Self { location, by_name: false, footer: Mutex::new(None) }
-    }
-
-    /// Anybody's file.
-    pub fn in_place(location: Location) -> Self {
-        Self { by_name: true, ..Self::managed(location) }
-    }
-
-    /// The file's columns, in lower case and in our types, and its count of rows.
-    pub fn describe(&self, counts: &Arc<ReadCounts>) -> Result<(Schema, u64)> {
-        let footer = self.footer(&CountedFile::open(&self.location, counts)?)?;
-        let ours = |field: &Arc<Field>| {
-            let known = ColumnType::holding(field.data_type());
-            let data_type = known.map_or_else(|| field.data_type().clone(), ColumnType::arrow);
-            Field::new(field.name().to_lowercase(), data_type, true)
-        };
-        let schema = Schema::new(footer.fields.iter().map(ours).collect::<Vec<_>>());
+    pub fn describe(&self, file: &CountedFile) -> Result<(Schema, u64)> {
+        let footer = self.footer(file)?;
+        let schema = matching::schema_of(&footer.fields);
         Ok((schema, footer.metadata.file_metadata().num_rows().unsigned_abs()))
     }
 
@@ -57,27 +37,13 @@ impl ParquetFile {
         if let Some(footer) = &*known {
             return Ok(Arc::clone(footer));
         }
-        let footer = naming(&self.location, || Footer::read(file))?;
+        let footer = naming(&file.location, || Footer::read(file))?;
         Ok(Arc::clone(known.insert(Arc::new(footer))))
     }
 
     /// Lets the footer go, so that a scan of many files does not hold them all.
     pub(super) fn forget_footer(&self) {
         *self.footer.lock().unwrap_or_else(PoisonError::into_inner) = None;
-    }
-
-    /// Which of the file's columns is the one at `position` in `schema`.
-    pub(super) fn find(&self, footer: &Footer, schema: &Schema, position: usize) -> Result<usize> {
-        let name = schema.field(position).name();
-        let found = match self.by_name {
-            true => footer.fields.iter().position(|field| field.name().to_lowercase() == *name),
-            false => (position < footer.fields.len()).then_some(position),
-        };
-        found.ok_or_else(|| {
-            Error::invalid(format!(
-                "it has no column {name}; files read together need the same columns"
-            ))
-        })
     }
 }
 
@@ -95,20 +61,37 @@ impl Footer {
 
         let parquet = metadata.file_metadata().schema_descr();
         let plain = parquet_to_arrow_schema(parquet, None)?;
-        let stored = parquet.root_schema().get_fields();
-        let decoded = plain.fields().iter().zip(stored).map(|(field, stored)| {
-            let is_int96 =
-                stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96;
+        let has_int96 = |root: usize| {
+            let mut leaves = parquet.columns().iter().enumerate();
+            leaves.any(|(leaf, own)| {
+                own.physical_type() == PhysicalType::INT96
+                    && parquet.get_column_root_idx(leaf) == root
+            })
+        };
+        let decoded = plain.fields().iter().enumerate().map(|(root, field)| {
             let data_type = match field.data_type() {
                 DataType::Utf8 => DataType::Utf8View,
                 DataType::Binary => DataType::BinaryView,
-                // Nanoseconds, the default, would wrap for the year 9999.
-                DataType::Timestamp(..) if is_int96 => TIMESTAMP,
+                own if (own.is_temporal() || own.is_nested()) && has_int96(root) => in_micros(own),
                 other => other.clone(),
             };
             Field::new(field.name(), data_type, field.is_nullable())
         });
         let fields = decoded.collect();
         Ok(Self { metadata, fields })
+    }
+}
+
+/// For INT96. Nanoseconds, the default, would wrap for the year 9999.
+fn in_micros(own: &DataType) -> DataType {
+    let inner = |field: &Arc<Field>| {
+        Arc::new(Field::clone(field).with_data_type(in_micros(field.data_type())))
+    };
+    match own {
+        DataType::Timestamp(_, None) => TIMESTAMP,
+        DataType::List(item) => DataType::List(inner(item)),
+        DataType::Map(entries, is_sorted) => DataType::Map(inner(entries), *is_sorted),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(inner).collect()),
+        other => other.clone(),
     }
 }

@@ -19,25 +19,6 @@ mod packing;
 mod read;
 mod write;
 
-pub use footer::ParquetFile;
-pub use read::read;
-pub use write::{ParquetWriter, WriteOptions, Written};
-
-/// The parquet crate's errors, and ours, before a file's name is put on them.
-type Fault = Box<dyn std::error::Error + Send + Sync>;
-
-/// Runs a step of reading, and names the file in whatever goes wrong. The parquet crate panics
-/// on some damaged input, so that is caught too.
-fn naming<T>(
-    location: &crate::Location,
-    step: impl FnOnce() -> Result<T, Fault>,
-) -> tamis_model::Result<T> {
-    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(step)) {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(fault)) => Err(match fault.downcast::<tamis_model::Error>() {
-            Ok(known) => known.within(location.shown.display()),
-            Err(cause) => location.damaged(cause),
-        }),
-        Err(_) => Err(location.damaged("it is damaged, or is not Parquet")),
-    }
-}
+pub(crate) use footer::ParquetFile;
+pub(crate) use read::read;
+pub(crate) use write::ParquetWriter;

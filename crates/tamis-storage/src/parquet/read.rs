@@ -10,56 +10,58 @@ use arrow::compute::filter;
 use parquet::file::metadata::RowGroupMetaData;
 use tamis_model::Result;
 
+use super::ParquetFile;
 use super::column::{Column, Pages};
 use super::footer::Footer;
-use super::{Fault, ParquetFile, naming};
-use crate::file::CountedFile;
+use crate::file::{CountedFile, Fault, naming};
+use crate::matching::{self, Matched};
 use crate::request::chain;
-use crate::{BATCH_ROWS, Batches, Part, ReadCounts, ReadRequest};
+use crate::{BATCH_ROWS, Batches, Part, ReadRequest, Shape};
 
 type Arrays = Box<dyn Iterator<Item = Result<ArrayRef, Fault>> + Send>;
 
-pub fn read(
+pub(crate) fn read(
     parquet: &ParquetFile,
+    file: Arc<CountedFile>,
     part: Part,
-    request: ReadRequest,
-    counts: &Arc<ReadCounts>,
+    shape: Option<&Shape>,
+    whole: ReadRequest,
 ) -> Result<Batches> {
-    let file = Arc::new(CountedFile::open(&parquet.location, counts)?);
+    // Hive may leave an empty file for an empty bucket.
+    if file.location.bytes == 0 {
+        return Ok(Box::new(std::iter::empty()));
+    }
     let footer = parquet.footer(&file)?;
     if part.of == 1 {
         parquet.forget_footer();
     }
-    let (reader, may_match) = naming(&parquet.location, || {
-        let mut columns = HashMap::new();
-        let bounded = request.candidates.iter().map(|(position, _)| position);
-        let tested = request.tests.iter().flat_map(|test| test.columns());
-        for &position in request.columns.iter().chain(bounded).chain(tested) {
-            if let std::collections::hash_map::Entry::Vacant(slot) = columns.entry(position) {
-                let root = parquet.find(&footer, &request.schema, position)?;
-                let wanted = request.schema.field(position).data_type();
-                slot.insert(Column::new(&file, &footer, root, wanted)?);
-            }
-        }
+    let (reader, may_match) = naming(&file.location, || {
+        let Matched { columns, request } =
+            matching::match_columns(&file, &footer.fields, shape, &whole)?;
+        let open = |(position, found)| Ok((position, Column::new(&file, &footer, found)?));
+        let columns = columns.into_iter().map(open).collect::<Result<HashMap<_, _>, Fault>>()?;
         let mut may_match = BooleanBuffer::new_set(footer.metadata.num_row_groups());
         for (position, candidates) in &request.candidates {
             may_match = &may_match & &columns[position].row_groups_with(candidates)?;
         }
-        let reader = FileReader { file, footer, request: Arc::new(request), columns };
+        let reader =
+            GroupReader { file: Arc::clone(&file), footer, request: Arc::new(request), columns };
         Ok((reader, may_match))
     })?;
 
-    Ok(chain(part.stretches(may_match.len()).map(move |index| {
+    let served = reader.request.columns.clone();
+    let batches = chain(part.stretches(may_match.len()).map(move |index| {
         let group = reader.footer.metadata.row_group(index);
         reader.file.counts.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
         match may_match.value(index) {
             true => naming(&reader.file.location, || reader.read_group(group)),
             false => Ok(Box::new(std::iter::empty()) as Batches),
         }
-    })))
+    }));
+    Ok(matching::complete(batches, served, whole))
 }
 
-struct FileReader {
+struct GroupReader {
     file: Arc<CountedFile>,
     footer: Arc<Footer>,
     request: Arc<ReadRequest>,
@@ -79,7 +81,7 @@ struct Narrowing<'a> {
     values: HashMap<usize, ArrayRef>,
 }
 
-impl FileReader {
+impl GroupReader {
     fn read_group(&self, group: &RowGroupMetaData) -> Result<Batches, Fault> {
         let count = usize::try_from(group.num_rows())?;
         if count > u32::MAX as usize {

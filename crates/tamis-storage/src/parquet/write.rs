@@ -1,24 +1,24 @@
 //! Writes one data file, shaped for the keyed read.
 
 use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
-use parquet::arrow::ArrowWriter;
+use std::path::{Path, PathBuf};
+
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, SortingColumn};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
+use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 use tamis_model::key_filter::KeyRange;
-use tamis_model::text::to_text;
+
 use tamis_model::{Bounds, Error, ErrorKind, Layout, Result};
 
 use super::packing::Packing;
+use crate::bounds::{Written, as_text, has_bounds};
 
 /// A lookup fetches a page of every column for each key, so a sorted file wants small ones.
 const SORTED_PAGE_ROWS: usize = 256;
@@ -31,44 +31,30 @@ const BYTES_IN_ROW_GROUP: usize = 32 << 20;
 /// Touching a column chunk costs its whole dictionary, so it may be about this many rows' worth.
 const DICTIONARY_BYTES_PER_PAGE_ROW: usize = 32;
 
-#[derive(Clone, Debug)]
-pub struct WriteOptions {
-    pub layout: Arc<Layout>,
-    /// `None` chooses by the layout.
-    pub page_rows: Option<usize>,
-}
-
-/// A finished file, synced to disk.
-pub struct Written {
-    pub rows: u64,
-    pub bytes: u64,
-    pub pages: u64,
-    pub bounds: Vec<Option<Bounds>>,
-}
-
-pub struct ParquetWriter {
+pub(crate) struct ParquetWriter {
     path: PathBuf,
     schema: SchemaRef,
     writer: ArrowWriter<File>,
 }
 
 impl ParquetWriter {
-    /// Creates the file, read-only, and writes `first`, from which it chooses encodings.
-    /// Rows must come in the layout's order.
-    pub fn create(path: PathBuf, options: &WriteOptions, first: &RecordBatch) -> Result<Self> {
-        let file = File::options().write(true).create_new(true).mode(0o444).open(&path);
-        let file = file.map_err(Error::io("create", &path))?;
+    /// Encodings are chosen from `sample`.
+    pub fn new(
+        file: File,
+        path: PathBuf,
+        layout: &Layout,
+        page_rows: Option<usize>,
+        sample: &RecordBatch,
+    ) -> Result<Self> {
         let options = ArrowWriterOptions::new()
-            .with_properties(properties(options, first)?)
+            .with_properties(properties(layout, page_rows, sample)?)
             .with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(file, first.schema(), options);
-        let mut writer = Self {
+        let writer = ArrowWriter::try_new_with_options(file, sample.schema(), options);
+        Ok(Self {
             writer: writer.map_err(|cause| failed(&path, cause))?,
-            schema: first.schema(),
+            schema: sample.schema(),
             path,
-        };
-        writer.write(first)?;
-        Ok(writer)
+        })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -97,21 +83,37 @@ fn failed(path: &Path, cause: ParquetError) -> Error {
     Error::new(ErrorKind::Unavailable, format!("cannot write {}: {cause}", path.display()))
 }
 
-fn properties(options: &WriteOptions, sample: &RecordBatch) -> Result<WriterProperties> {
-    let Layout { buckets, sorted_by } = &*options.layout;
+/// Parquet numbers the scalars inside nested columns too.
+fn first_leaf(parquet: &SchemaDescriptor, position: usize) -> usize {
+    (0..parquet.num_columns())
+        .take_while(|&leaf| parquet.get_column_root_idx(leaf) < position)
+        .count()
+}
+
+fn properties(
+    layout: &Layout,
+    page_rows: Option<usize>,
+    sample: &RecordBatch,
+) -> Result<WriterProperties> {
+    let Layout { buckets, sorted_by } = layout;
+    let parquet = ArrowSchemaConverter::new().convert(sample.schema_ref());
+    let parquet = parquet.map_err(|cause| Error::internal(cause.to_string()))?;
     let by_layout = if sorted_by.is_empty() { UNSORTED_PAGE_ROWS } else { SORTED_PAGE_ROWS };
-    let page_rows = options.page_rows.unwrap_or(by_layout);
+    let page_rows = page_rows.unwrap_or(by_layout);
     let group_rows = (page_rows * PAGES_IN_ROW_GROUP)
         .clamp(*ROWS_IN_ROW_GROUP.start(), *ROWS_IN_ROW_GROUP.end())
         .max(page_rows);
     let dictionary_bytes = page_rows.max(SORTED_PAGE_ROWS) * DICTIONARY_BYTES_PER_PAGE_ROW;
     let sorting = sorted_by.iter().map(|key| SortingColumn {
-        column_idx: key.column as i32,
+        column_idx: first_leaf(&parquet, key.column) as i32,
         descending: key.descending,
         nulls_first: !key.descending,
     });
     let mut properties = WriterProperties::builder()
         .set_created_by(concat!("tamis version ", env!("CARGO_PKG_VERSION")).into())
+        // For nested columns: the names that Hive expects inside them, and a codec.
+        .set_coerce_types(true)
+        .set_compression(parquet::basic::Compression::LZ4_RAW)
         .set_data_page_row_count_limit(page_rows)
         // The page limit is only checked between write batches.
         .set_write_batch_size(page_rows.min(1024))
@@ -121,6 +123,9 @@ fn properties(options: &WriteOptions, sample: &RecordBatch) -> Result<WriterProp
         .set_sorting_columns(Some(sorting.collect()).filter(|_| !sorted_by.is_empty()));
 
     for (at, (field, values)) in sample.schema().fields().iter().zip(sample.columns()).enumerate() {
+        if field.data_type().is_nested() {
+            continue;
+        }
         let is_key = sorted_by.iter().any(|key| key.column == at)
             || buckets.as_ref().is_some_and(|spec| spec.columns.contains(&at));
         // In a sorted file, other columns' page bounds would be many and rule out little.
@@ -142,15 +147,16 @@ fn properties(options: &WriteOptions, sample: &RecordBatch) -> Result<WriterProp
 /// A column's bounds over the whole file. They are unknown unless every row group gives its own.
 fn bounds(metadata: &ParquetMetaData, schema: &Schema, position: usize) -> Option<Bounds> {
     let field = schema.field(position);
-    if field.data_type().is_floating() || *field.data_type() == DataType::BinaryView {
+    if !has_bounds(field.data_type()) {
         return None;
     }
     let parquet = metadata.file_metadata().schema_descr();
     let converter = StatisticsConverter::try_new(field.name(), schema, parquet).ok()?;
     let groups = metadata.row_groups();
     let ends = [converter.row_group_mins(groups).ok()?, converter.row_group_maxes(groups).ok()?];
+    let leaf = first_leaf(parquet, position);
     let all_null = |group: usize| {
-        let nulls = groups[group].column(position).statistics().and_then(|s| s.null_count_opt());
+        let nulls = groups[group].column(leaf).statistics().and_then(|s| s.null_count_opt());
         nulls == Some(groups[group].num_rows().unsigned_abs())
     };
     let mut range = KeyRange::default();
@@ -160,6 +166,5 @@ fn bounds(metadata: &ParquetMetaData, schema: &Schema, position: usize) -> Optio
         }
         range.widen(end).ok()?;
     }
-    let text = |end: Option<ArrayRef>| Some(to_text(&end?).ok()?.value(0).to_string());
-    Some(Bounds { min: text(range.low)?, max: text(range.high)? })
+    as_text(range)
 }

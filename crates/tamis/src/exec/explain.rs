@@ -4,14 +4,15 @@ use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
 use super::consolidate::ConsolidateExec;
-use super::{KeptExec, ScanExec};
+use super::figures::Figures;
+use super::{EachBucketExec, KeptExec, ScanExec};
 use crate::job_log::ScanLog;
 
 /// With `analyze`, each line ends with what its operator did.
 pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    let mut pending = vec![(plan, 0)];
-    while let Some((operator, mut depth)) = pending.pop() {
+    let mut pending = vec![(plan, 0, None::<&EachBucketExec>)];
+    while let Some((operator, mut depth, mut within)) = pending.pop() {
         let mut add = |text: &str, figures: String| {
             let indent = "  ".repeat(depth);
             lines.push(match analyze && !figures.is_empty() {
@@ -30,10 +31,17 @@ pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
         } else if let Some(kept) = operator.downcast_ref::<KeptExec>() {
             add(text.trim_end(), format!("rows={}", kept.rows()));
             inputs.extend(&kept.source);
+            within = None;
+        } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
+            add(text.trim_end(), String::new());
+            inputs.push(&each.template);
+            within = Some(each);
         } else if !operator.is::<CooperativeExec>() && !operator.is::<ConsolidateExec>() {
-            add(text.trim_end(), figures(operator));
+            let figures =
+                within.map_or_else(|| Figures::of(operator), |each| each.figures(operator));
+            add(text.trim_end(), figures.to_string());
         }
-        pending.extend(inputs.into_iter().rev().map(|input| (input.as_ref(), depth)));
+        pending.extend(inputs.into_iter().rev().map(|input| (input.as_ref(), depth, within)));
     }
     lines
 }
@@ -53,19 +61,4 @@ fn scan_figures(scan: &ScanLog) -> String {
             .map(|share| format!("{name}={}/{}", share.read, share.total))
     });
     shown.collect::<Vec<_>>().join(", ")
-}
-
-fn figures(operator: &dyn ExecutionPlan) -> String {
-    let Some(metrics) = operator.metrics() else {
-        return String::new();
-    };
-    let shown = [
-        metrics.output_rows().map(|rows| format!("rows={rows}")),
-        metrics.elapsed_compute().map(|nanos| format!("time={:.1}ms", nanos as f64 / 1e6)),
-        metrics
-            .spilled_bytes()
-            .filter(|&bytes| bytes > 0)
-            .map(|bytes| format!("spilled bytes={bytes}")),
-    ];
-    shown.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -1,5 +1,6 @@
 //! The rows of a phase that has run, served again to the next.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -11,52 +12,59 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
-    execute_stream_partitioned,
 };
 use futures::TryStreamExt;
+use futures::stream::BoxStream;
 use tamis_storage::{BATCH_ROWS, Stash, Stashed};
 
 use super::in_parallel;
 use super::leaf::{self, childless};
 use crate::error::{Failure, Outcome};
 
+/// Batches, each with the bucket that it came from. That is 0 where there are no buckets.
+pub(crate) type BucketedBatches = BoxStream<'static, Result<(u32, RecordBatch)>>;
+
 #[derive(Debug)]
 pub(crate) struct KeptRows {
     schema: SchemaRef,
     batches: Vec<Stashed>,
+    /// The bucket of each batch.
+    buckets: Vec<u32>,
 }
 
 impl KeptRows {
     pub fn new(schema: SchemaRef, batches: Vec<Stashed>) -> Self {
-        Self { schema, batches }
+        Self { schema, buckets: vec![0; batches.len()], batches }
     }
 
-    /// Runs `plan` to its end.
+    /// Runs the streams to their ends, side by side.
     pub async fn collect(
-        plan: Arc<dyn ExecutionPlan>,
+        streams: Vec<BucketedBatches>,
         schema: SchemaRef,
-        task: Arc<TaskContext>,
         stash: &Arc<Stash>,
     ) -> Outcome<Self> {
-        let keep = |mut rows: SendableRecordBatchStream| {
+        let keep = |mut rows: BucketedBatches| {
             let (stash, schema) = (Arc::clone(stash), Arc::clone(&schema));
             async move {
                 let mut kept = Vec::new();
-                while let Some(batch) = rows.try_next().await? {
+                while let Some((bucket, batch)) = rows.try_next().await? {
                     let columns = batch.columns().iter().map(tamis_model::consolidate).collect();
                     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-                    kept.push(stash.put(RecordBatch::try_new_with_options(
-                        Arc::clone(&schema),
-                        columns,
-                        &options,
-                    )?)?);
+                    let batch =
+                        RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?;
+                    kept.push((bucket, stash.put(batch)?));
                 }
                 Ok(kept)
             }
         };
-        let kept =
-            in_parallel(execute_stream_partitioned(plan, task)?.into_iter().map(keep)).await?;
-        Ok(Self::new(schema, kept.into_iter().flatten().collect()))
+        let (buckets, batches) =
+            in_parallel(streams.into_iter().map(keep)).await?.into_iter().flatten().unzip();
+        Ok(Self { schema, batches, buckets })
+    }
+
+    /// The bucket and the bytes of each batch.
+    pub fn loads(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.buckets.iter().zip(&self.batches).map(|(bucket, batch)| (*bucket, batch.bytes as u64))
     }
 
     pub fn rows(&self) -> usize {
@@ -72,9 +80,13 @@ impl KeptRows {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct KeptExec {
     rows: Arc<KeptRows>,
+    /// The positions of the batches to serve.
+    served: Arc<[usize]>,
+    /// The positions of each bucket's batches, if it is a template.
+    by_bucket: Option<Arc<BTreeMap<u32, Vec<usize>>>>,
     description: String,
     /// The plan that gave the rows. It is not a child, since it must not run again.
     pub(super) source: Option<Arc<dyn ExecutionPlan>>,
@@ -90,11 +102,29 @@ impl KeptExec {
     ) -> Self {
         let partitions = (rows.rows() / (4 * BATCH_ROWS)).clamp(1, threads);
         Self {
-            properties: leaf::properties(Arc::clone(&rows.schema), partitions),
+            properties: leaf::properties(Arc::clone(&rows.schema), partitions, None),
+            served: (0..rows.batches.len()).collect(),
+            by_bucket: None,
             rows,
             description,
             source,
         }
+    }
+
+    /// Makes it a template for `count` buckets, which divides the count that it was kept in.
+    pub fn by_bucket(self, count: u32) -> Self {
+        let mut buckets: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for (at, bucket) in self.rows.buckets.iter().enumerate() {
+            buckets.entry(bucket % count).or_default().push(at);
+        }
+        let properties = leaf::properties(self.schema(), 1, None);
+        Self { by_bucket: Some(Arc::new(buckets)), properties, ..self }
+    }
+
+    /// The rows of one bucket. `None` if this is no template.
+    pub(super) fn of_bucket(&self, bucket: u32) -> Option<Arc<dyn ExecutionPlan>> {
+        let served = self.by_bucket.as_ref()?.get(&bucket).into_iter().flatten().copied().collect();
+        Some(Arc::new(Self { served, ..self.clone() }))
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -110,10 +140,10 @@ impl ExecutionPlan for KeptExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let rows = Arc::clone(&self.rows);
-        let own =
-            (partition..rows.batches.len()).step_by(self.properties.partitioning.partition_count());
-        let batches = own.map(move |at| Ok(rows.batches[at].get().map_err(Failure::from)?));
+        let (rows, served) = (Arc::clone(&self.rows), Arc::clone(&self.served));
+        let own = (partition..served.len()).step_by(self.properties.partitioning.partition_count());
+        let batches =
+            own.map(move |at| Ok(rows.batches[served[at]].get().map_err(Failure::from)?));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
     }
 }

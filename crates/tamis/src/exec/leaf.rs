@@ -3,15 +3,22 @@
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_expr::{EquivalenceProperties, LexOrdering};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 
+/// Below this, a thread costs more than it saves, and one thread keeps rows in written order.
+pub(super) const BYTES_FOR_A_THREAD: u64 = 512 << 10;
+
 /// Never `Partitioning::Hash`, even over buckets: DataFusion would pair it with its own hash of
 /// the other side, and lose rows.
-pub(super) fn properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
+pub(super) fn properties(
+    schema: SchemaRef,
+    partitions: usize,
+    order: Option<LexOrdering>,
+) -> Arc<PlanProperties> {
     Arc::new(PlanProperties::new(
-        EquivalenceProperties::new(schema),
+        EquivalenceProperties::new_with_orderings(schema, order),
         Partitioning::UnknownPartitioning(partitions),
         EmissionType::Incremental,
         Boundedness::Bounded,

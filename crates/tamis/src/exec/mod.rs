@@ -1,7 +1,9 @@
 //! The operators that are ours: chiefly the scan, a producer's kept rows, and the write.
 
 mod consolidate;
+mod each_bucket;
 mod explain;
+mod figures;
 mod kept;
 mod key_test;
 mod leaf;
@@ -10,15 +12,18 @@ mod scan;
 mod write;
 
 use std::future::Future;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 pub(crate) use self::consolidate::ConsolidateStrings;
+pub(crate) use self::each_bucket::EachBucketExec;
 pub(crate) use self::explain::explain;
-pub(crate) use self::kept::{KeptExec, KeptRows};
+pub(crate) use self::kept::{BucketedBatches, KeptExec, KeptRows};
 pub(crate) use self::key_test::{Consumer, KeyTest, Keys};
 pub(crate) use self::pool::Pool;
-pub(crate) use self::scan::{FileFormat, Reading, ScanExec, ScanFile};
+pub(crate) use self::scan::{Deal, Reading, ScanExec, ScanFile};
 pub(crate) use self::write::Writer;
 use crate::error::Outcome;
 
@@ -44,4 +49,31 @@ where
     }
     results.sort_by_key(|(at, _)| *at);
     Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+/// Does `work` on each item, `threads` at a time and from the last to the first. The results are
+/// in no order.
+pub(crate) async fn each_in_parallel<I, T, F>(
+    items: Vec<I>,
+    threads: usize,
+    work: impl Fn(I) -> F + Clone + Send + 'static,
+) -> Outcome<Vec<T>>
+where
+    I: Send + 'static,
+    T: Send + 'static,
+    F: Future<Output = Outcome<T>> + Send,
+{
+    let items = Arc::new(Mutex::new(items));
+    let thread = |_| {
+        let (items, work) = (Arc::clone(&items), work.clone());
+        async move {
+            let mut results = Vec::new();
+            while let Some(item) = { items.lock().pop() } {
+                results.push(work(item).await?);
+                tokio::task::consume_budget().await;
+            }
+            Ok(results)
+        }
+    };
+    Ok(in_parallel((0..threads).map(thread)).await?.into_iter().flatten().collect())
 }

@@ -1,5 +1,6 @@
 //! Reads the files that planning left, on all threads.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,40 +12,36 @@ use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, StatisticsArgs,
 };
 use tamis_model::key_filter::Candidates;
-use tamis_storage::csv::{self, CsvFile};
-use tamis_storage::parquet::{self, ParquetFile};
-use tamis_storage::{BATCH_ROWS, Batches, Part, ReadRequest, RowTest};
+use tamis_storage::{BATCH_ROWS, Batches, FileReader, Part, ReadRequest, RowTest};
 
 use super::key_test::{Consumer, KeyTest};
-use super::leaf::{self, childless};
-use crate::error::Outcome;
+use super::leaf::{self, BYTES_FOR_A_THREAD, childless};
+use crate::error::{Failure, Outcome};
 use crate::job_log::ScanCounts;
-
-/// Below this, a thread costs more than it saves, and one thread keeps rows in written order.
-const BYTES_FOR_A_THREAD: u64 = 512 << 10;
-
-#[derive(Clone, Debug)]
-pub(crate) enum FileFormat {
-    Parquet(Arc<ParquetFile>),
-    Csv(Arc<CsvFile>),
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct ScanFile {
-    pub format: FileFormat,
+    pub reader: Arc<FileReader>,
     /// Numbers within the scan. `partition` is also the row of the partition's values.
     pub number: usize,
     pub partition: usize,
     pub bucket: Option<usize>,
     pub rows: u64,
-    pub bytes: u64,
     /// What wanted rows may hold in this file: its own bucket's keys, and no others.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
+}
+
+impl ScanFile {
+    pub fn bytes(&self) -> u64 {
+        self.reader.location().bytes
+    }
 }
 
 /// What every file of a scan is read with.
@@ -59,60 +56,94 @@ pub(crate) struct Reading {
     pub counts: Arc<ScanCounts>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct ScanExec {
     reading: Arc<Reading>,
-    /// The work of each thread.
-    shares: Vec<Vec<(Arc<ScanFile>, Part)>>,
+    work: Work,
     rows: Precision<usize>,
     description: String,
     pub(super) consumers: Vec<Consumer>,
     properties: Arc<PlanProperties>,
 }
 
+#[derive(Clone, Debug)]
+enum Work {
+    /// The share of each thread.
+    Shared(Vec<Vec<(Arc<ScanFile>, Part)>>),
+    /// The files of each bucket. The scan is then a template, which [`ScanExec::of_bucket`] fills.
+    ByBucket(Arc<BTreeMap<u32, Vec<Arc<ScanFile>>>>),
+}
+
+/// How a scan's files are handed out.
+pub(crate) enum Deal {
+    AmongThreads(Vec<ScanFile>, usize),
+    /// With an order that every file is in, if the rows of a bucket must come in it.
+    ByBucket(BTreeMap<u32, Vec<Arc<ScanFile>>>, Option<LexOrdering>),
+}
+
 impl ScanExec {
     pub fn new(
         reading: Reading,
-        files: Vec<ScanFile>,
-        threads: usize,
+        deal: Deal,
         description: String,
         consumers: Vec<Consumer>,
     ) -> Self {
-        let rows: u64 = files.iter().map(|file| file.rows).sum();
+        let output = Arc::clone(&reading.output);
+        let mut is_exact = reading.tests.is_empty() && consumers.is_empty();
+        let (rows, properties, work): (u64, _, _) = match deal {
+            Deal::AmongThreads(files, threads) => {
+                let rows = files.iter().map(|file| file.rows).sum();
+                let shares = share(files, threads);
+                (rows, leaf::properties(output, shares.len(), None), Work::Shared(shares))
+            }
+            Deal::ByBucket(buckets, order) => {
+                is_exact = false;
+                let rows = buckets.values().flatten().map(|file| file.rows).sum();
+                (rows, leaf::properties(output, 1, order), Work::ByBucket(Arc::new(buckets)))
+            }
+        };
         reading.counts.rows_planned.store(rows, Relaxed);
-        let is_filtered = !reading.tests.is_empty() || !consumers.is_empty();
-        let shares = share(files, threads);
-        Self {
-            properties: leaf::properties(Arc::clone(&reading.output), shares.len()),
-            reading: Arc::new(reading),
-            shares,
-            rows: if is_filtered {
-                Precision::Inexact(rows as usize)
-            } else {
-                Precision::Exact(rows as usize)
-            },
-            description,
-            consumers,
-        }
+        let rows = Precision::Exact(rows as usize);
+        let rows = if is_exact { rows } else { rows.to_inexact() };
+        Self { reading: Arc::new(reading), work, rows, description, consumers, properties }
     }
 
     pub(super) fn counts(&self) -> &ScanCounts {
         &self.reading.counts
     }
+
+    /// The scan of one bucket. `None` if this is no template.
+    pub(super) fn of_bucket(&self, bucket: u32) -> Option<Arc<dyn ExecutionPlan>> {
+        let Work::ByBucket(buckets) = &self.work else {
+            return None;
+        };
+        let files = buckets.get(&bucket).into_iter().flatten();
+        let files: Vec<_> = files.map(|file| (Arc::clone(file), Part::WHOLE)).collect();
+        let Some(order) = self.properties.output_ordering().filter(|_| files.len() > 1) else {
+            return Some(Arc::new(Self { work: Work::Shared(vec![files]), ..self.clone() }));
+        };
+        let side_by_side = Self {
+            properties: leaf::properties(self.schema(), files.len(), Some(order.clone())),
+            work: Work::Shared(files.into_iter().map(|file| vec![file]).collect()),
+            ..self.clone()
+        };
+        Some(Arc::new(SortPreservingMergeExec::new(order.clone(), Arc::new(side_by_side))))
+    }
 }
 
 /// Deals files to the least loaded thread. A file that would make one a straggler is split.
 fn share(files: Vec<ScanFile>, threads: usize) -> Vec<Vec<(Arc<ScanFile>, Part)>> {
-    let total: u64 = files.iter().map(|file| file.bytes).sum();
+    let total: u64 = files.iter().map(ScanFile::bytes).sum();
     let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
     let mut shares = vec![(0, Vec::new()); threads];
     for file in files.into_iter().map(Arc::new) {
-        let is_large = file.bytes > BYTES_FOR_A_THREAD.max(total / (4 * threads as u64));
+        let is_large = file.bytes() > BYTES_FOR_A_THREAD.max(total / (4 * threads as u64))
+            && file.reader.can_split();
         let of = if is_large { threads } else { 1 };
         for index in 0..of {
             let lightest = (0..threads).min_by_key(|&thread| shares[thread].0).unwrap_or(0);
             let (load, work) = &mut shares[if is_large { index } else { lightest }];
-            *load += file.bytes / of as u64;
+            *load += file.bytes() / of as u64;
             work.push((Arc::clone(&file), Part { index, of }));
         }
     }
@@ -121,7 +152,7 @@ fn share(files: Vec<ScanFile>, threads: usize) -> Vec<Vec<(Arc<ScanFile>, Part)>
 
 impl Reading {
     fn open(&self, file: &ScanFile, part: Part) -> Outcome<Batches> {
-        self.counts.opened(file.partition, file.bucket, file.number);
+        self.counts.opened(Some(file.partition), file.bucket, file.number);
         let is_stored = |column: &usize| *column < self.stored.fields().len();
         let request = ReadRequest {
             schema: Arc::clone(&self.stored),
@@ -129,10 +160,7 @@ impl Reading {
             candidates: file.candidates.clone(),
             tests: self.tests.iter().map(|test| Arc::clone(test) as Arc<dyn RowTest>).collect(),
         };
-        Ok(match &file.format {
-            FileFormat::Parquet(own) => parquet::read(own, part, request, &self.counts.read)?,
-            FileFormat::Csv(own) => csv::read(Arc::clone(own), part, request, &self.counts.read)?,
-        })
+        Ok(file.reader.read(part, request, &self.counts.read)?)
     }
 
     fn add_partition_columns(&self, read: &RecordBatch, partition: usize) -> Outcome<RecordBatch> {
@@ -185,10 +213,13 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let Work::Shared(shares) = &self.work else {
+            return Err(Failure::internal("a scan was run without a bucket").into());
+        };
         let small = BatchCoalescer::new(self.schema(), BATCH_ROWS);
         let mut cursor = Cursor {
             reading: Arc::clone(&self.reading),
-            work: self.shares[partition].clone().into_iter(),
+            work: shares[partition].clone().into_iter(),
             current: None,
             small: small.with_biggest_coalesce_batch_size(Some(BATCH_ROWS / 2)),
         };

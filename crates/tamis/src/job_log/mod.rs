@@ -56,7 +56,7 @@ pub struct ScanLog {
     pub buckets: Share,
     /// Files opened.
     pub files: Share,
-    /// Data pages decoded, over all columns. `None` for files read in place.
+    /// Data pages decoded, over all columns. `None` except in the Parquet that Tamis writes.
     pub pages: Option<Share>,
     /// Rows that the scan passed on.
     pub rows: Share,
@@ -91,6 +91,7 @@ pub struct FilterLog {
 #[non_exhaustive]
 pub struct JoinLog {
     /// `map` if every thread holds one side whole, `hash` or `merge` if both sides are shuffled.
+    /// `bucket_map` or `sort_merge_bucket` if it runs a bucket at a time, with no shuffle.
     pub strategy: String,
 }
 

@@ -18,8 +18,8 @@ use super::{JobLog, JoinLog, Progress, ScanLog, Share};
 pub(crate) struct Recorder {
     log: Mutex<JobLog>,
     scans: Mutex<Vec<Arc<ScanCounts>>>,
-    /// The plans that were run, one for each phase.
-    plans: Mutex<Vec<Arc<dyn ExecutionPlan>>>,
+    /// The plans that were run, and whether each was run a bucket at a time.
+    plans: Mutex<Vec<(Arc<dyn ExecutionPlan>, bool)>>,
     /// Rows that wait to be sorted into files, and those that have been.
     pub rows_to_write: AtomicU64,
     pub rows_written: AtomicU64,
@@ -45,9 +45,9 @@ struct Opened {
 
 impl ScanCounts {
     /// The arguments are any numbers that tell the scan's partitions, buckets and files apart.
-    pub fn opened(&self, partition: usize, bucket: Option<usize>, file: usize) {
+    pub fn opened(&self, partition: Option<usize>, bucket: Option<usize>, file: usize) {
         let mut opened = self.opened.lock();
-        opened.partitions.insert(partition);
+        opened.partitions.extend(partition);
         opened.buckets.extend(bucket);
         opened.files.insert(file);
     }
@@ -85,8 +85,8 @@ impl Recorder {
         counts
     }
 
-    pub fn add_plan(&self, plan: &Arc<dyn ExecutionPlan>) {
-        self.plans.lock().push(Arc::clone(plan));
+    pub fn add_plan(&self, plan: &Arc<dyn ExecutionPlan>, by_bucket: bool) {
+        self.plans.lock().push((Arc::clone(plan), by_bucket));
     }
 
     pub fn progress(&self) -> Progress {
@@ -105,12 +105,17 @@ impl Recorder {
 
     /// The log, with the counters as they stand. The plans are let go.
     pub fn finish(&self) -> JobLog {
+        for scan in self.scans.lock().iter() {
+            for warning in scan.read.warnings() {
+                self.warn(format!("{}: {warning}", scan.totals.table));
+            }
+        }
         let mut log = self.log().clone();
         log.scans = self.scans.lock().iter().map(|scan| scan.log()).collect();
-        for plan in std::mem::take(&mut *self.plans.lock()) {
+        for (plan, by_bucket) in std::mem::take(&mut *self.plans.lock()) {
             let mut pending = vec![&plan];
             while let Some(operator) = pending.pop() {
-                tally(operator.as_ref(), &mut log);
+                tally(operator.as_ref(), by_bucket, &mut log);
                 pending.extend(operator.children());
             }
         }
@@ -118,7 +123,7 @@ impl Recorder {
     }
 }
 
-fn tally(operator: &dyn ExecutionPlan, log: &mut JobLog) {
+fn tally(operator: &dyn ExecutionPlan, by_bucket: bool, log: &mut JobLog) {
     if let Some(shuffle) = operator.downcast_ref::<RepartitionExec>()
         && let Partitioning::Hash(..) = shuffle.partitioning()
     {
@@ -126,8 +131,10 @@ fn tally(operator: &dyn ExecutionPlan, log: &mut JobLog) {
             shuffle.metrics().and_then(|all| all.output_rows()).unwrap_or(0) as u64;
     }
     let strategy = match operator.downcast_ref::<HashJoinExec>().map(HashJoinExec::partition_mode) {
+        Some(_) if by_bucket => "bucket_map",
         Some(PartitionMode::CollectLeft) => "map",
         Some(_) => "hash",
+        None if operator.is::<SortMergeJoinExec>() && by_bucket => "sort_merge_bucket",
         None if operator.is::<SortMergeJoinExec>() => "merge",
         None if operator.is::<CrossJoinExec>() || operator.is::<NestedLoopJoinExec>() => "map",
         None => return,

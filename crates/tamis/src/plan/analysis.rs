@@ -11,7 +11,7 @@ use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionStateDefaults;
 use datafusion::logical_expr::planner::{
-    ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr,
+    ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr, RelationPlanner,
 };
 use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, Operator, ScalarUDF, TableSource, WindowUDF,
@@ -26,6 +26,7 @@ use tamis_sql::Query;
 use super::context::Context;
 use super::files;
 use super::origin::{Origin, origin};
+use super::sample::Samples;
 use super::source::Source;
 use crate::error::{Failure, Outcome};
 
@@ -35,17 +36,26 @@ pub(crate) struct Analysis<'a> {
     /// By the name that stands for each in the tree.
     files: HashMap<String, Arc<Source>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
+    samples: [Arc<dyn RelationPlanner>; 1],
 }
 
 impl<'a> Analysis<'a> {
-    pub fn new(context: &'a Context, query: &Query) -> Outcome<Self> {
+    /// For a statement that has constants, and no query.
+    pub fn new(context: &'a Context) -> Self {
+        let mut planners = SessionStateDefaults::default_expr_planners();
+        planners.insert(0, Arc::new(Operators));
+        Self { context, files: HashMap::new(), planners, samples: [Arc::new(Samples)] }
+    }
+
+    pub fn of(context: &'a Context, query: &Query) -> Outcome<Self> {
         query.notices.iter().for_each(|notice| context.recorder.warn(notice.clone()));
         let open = |file: &tamis_sql::FileReference| {
             Ok((file.name.clone(), Arc::new(files::open(file, &context.recorder)?)))
         };
-        let mut planners = SessionStateDefaults::default_expr_planners();
-        planners.insert(0, Arc::new(Operators));
-        Ok(Self { context, files: query.files.iter().map(open).collect::<Outcome<_>>()?, planners })
+        Ok(Self {
+            files: query.files.iter().map(open).collect::<Outcome<_>>()?,
+            ..Self::new(context)
+        })
     }
 
     pub fn plan(&self, query: &Query) -> Outcome<LogicalPlan> {
@@ -118,6 +128,10 @@ impl ContextProvider for Analysis<'_> {
         &self.planners
     }
 
+    fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
+        &self.samples
+    }
+
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
         functions().scalar.get(name).cloned()
     }
@@ -159,8 +173,8 @@ impl ContextProvider for Analysis<'_> {
     }
 }
 
-/// Plans arithmetic, `substr`, and the two operators that `tamis_sql` writes for casts and
-/// literals.
+/// Plans arithmetic, `substr`, and the operators that `tamis_sql` writes for casts, literals and
+/// members.
 #[derive(Debug)]
 struct Operators;
 
@@ -189,11 +203,15 @@ impl ExprPlanner for Operators {
                 if [tamis_sql::CAST, tamis_sql::LITERAL].contains(&name.as_str()) =>
             {
                 let to = raw.right.as_literal().and_then(ScalarValue::try_as_str).flatten();
-                let to = to.unwrap_or_default().parse().map_err(Failure::from)?;
+                let to: ColumnType = to.unwrap_or_default().parse().map_err(Failure::from)?;
                 return Ok(PlannerResult::Planned(match name.as_str() {
                     tamis_sql::CAST => tamis_functions::cast(raw.left, to)?,
                     _ => tamis_functions::fit(raw.left, to, "bad literal".into())?,
                 }));
+            }
+            BinaryOperator::Custom(name) if name == tamis_sql::MEMBER => {
+                return tamis_functions::member(raw.left, raw.right, schema)
+                    .map(PlannerResult::Planned);
             }
             _ => return Ok(PlannerResult::Original(raw)),
         };

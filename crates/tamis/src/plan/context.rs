@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::DFSchema;
+use datafusion::common::{DFSchema, ScalarValue};
 
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::Expr;
 use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::physical_plan::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use tamis_catalog::{Change, Snapshot, TableEntry};
 use tamis_functions::{Comparisons, InSubqueries, Numbers};
@@ -71,6 +73,11 @@ impl Context {
         Ok(())
     }
 
+    /// The value of an expression that reads no column.
+    pub fn constant(&self, expr: Expr) -> Outcome<ScalarValue> {
+        value_of(self.state.create_physical_expr(expr, &DFSchema::empty())?.as_ref())
+    }
+
     /// Makes expressions ready to evaluate on batches of `schema`.
     pub fn compile(&self, exprs: &[Expr], schema: &DFSchema) -> Outcome<Keys> {
         let props = self.state.execution_props();
@@ -85,6 +92,19 @@ impl Context {
     pub fn compile_plain(&self, exprs: &[Expr], schema: &SchemaRef) -> Outcome<Keys> {
         self.compile(exprs, &DFSchema::try_from(Schema::clone(schema))?)
     }
+}
+
+/// As [`Context::constant`], for a literal, which needs no coercion.
+pub(super) fn literal(expr: &Expr) -> Outcome<ScalarValue> {
+    let (schema, props) = (DFSchema::empty(), Default::default());
+    value_of(create_physical_expr(expr, &schema, &props, &Default::default())?.as_ref())
+}
+
+fn value_of(constant: &dyn PhysicalExpr) -> Outcome<ScalarValue> {
+    let options = RecordBatchOptions::new().with_row_count(Some(1));
+    let one_row =
+        RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options)?;
+    Ok(ScalarValue::try_from_array(&constant.evaluate(&one_row)?.into_array(1)?, 0)?)
 }
 
 fn datafusion_state(resources: Resources) -> Outcome<SessionState> {

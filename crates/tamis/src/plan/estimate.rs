@@ -19,6 +19,7 @@ pub(super) fn rows(plan: &LogicalPlan, learned: bool) -> f64 {
         (_, Some(Role::Scan(scan))) => scan.lock().estimated_rows,
         (_, Some(Role::Kept(kept))) if learned && kept.has_run => kept.rows.rows() as f64,
         (_, Some(Role::Kept(kept))) => kept.estimated_rows,
+        (_, Some(Role::EachBucket { logical, .. })) => rows(logical, learned),
         (LogicalPlan::Values(node), _) => node.values.len() as f64,
         (LogicalPlan::EmptyRelation(_), _) => 1.0,
         (LogicalPlan::Union(_), _) => inputs.iter().sum(),

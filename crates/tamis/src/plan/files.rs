@@ -1,45 +1,45 @@
-//! `FROM 'path'`: learns the columns of files that are read in place.
+//! Files that are no table's: those of `FROM 'path'`, and of LOAD DATA.
 
 use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use tamis_model::{ErrorKind, suggestion};
+use tamis_model::{Column, ErrorKind, Format, suggestion};
 use tamis_sql::FileReference;
 use tamis_storage::csv::{CsvFile, CsvOptions};
-use tamis_storage::parquet::ParquetFile;
-use tamis_storage::{Location, ReadCounts, expand_glob};
+use tamis_storage::directory::{expand_glob, local_path};
+use tamis_storage::{FileReader, Location, ReadCounts, Shape, WrittenBy};
 
 use super::source::{Place, Source};
 use crate::error::{Failure, Outcome};
-use crate::exec::{FileFormat, ScanFile};
+use crate::exec::ScanFile;
 use crate::job_log::Recorder;
 
 const CSV_OPTIONS: [&str; 4] = ["separator", "header", "skip_lines", "null_text"];
 
 /// The schema, and each file's reader and rows.
-type Opened = (Schema, Vec<(FileFormat, u64)>);
+type Opened = (Schema, Vec<(FileReader, u64)>);
 
 pub(super) fn open(reference: &FileReference, recorder: &Recorder) -> Outcome<Source> {
     let path = &reference.path;
     let unsupported =
         |what: &str| Failure::new(ErrorKind::Unsupported, format!("'{path}': {what}"));
-    if path.contains("://") {
-        return Err(unsupported("only files on this machine can be read"));
-    }
-    let locations = expand_glob(path)?;
-    let sizes: Vec<_> = locations.iter().map(|location| location.bytes).collect();
+    let locations = expand_glob(local_path(path)?)?.into_iter().map(Location::of);
+    let locations = locations.collect::<Result<Vec<_>, _>>()?;
     let extension =
         |path: &Path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let counts = Arc::default();
     let (schema, files) = match extension(&locations[0].path).as_str() {
-        "parquet" if reference.options.is_empty() => open_parquet(locations, &counts)?,
-        "parquet" => {
-            return Err(Failure::invalid(format!("'{path}': a Parquet file takes no options")));
+        "parquet" | "orc" if !reference.options.is_empty() => {
+            return Err(Failure::invalid(format!(
+                "'{path}': a Parquet or ORC file takes no options"
+            )));
         }
+        "parquet" => open_typed(locations, |file| FileReader::parquet(file, &counts))?,
+        "orc" => open_typed(locations, |file| FileReader::orc(file, &counts))?,
         "csv" | "tsv" | "txt" => open_csv(locations, &csv_options(reference)?, &counts, recorder)?,
-        _ => return Err(unsupported("the name must end in .parquet, .csv, .tsv or .txt")),
+        _ => return Err(unsupported("the name must end in .parquet, .orc, .csv, .tsv or .txt")),
     };
     let mut names = HashSet::new();
     if let Some(twice) = schema.fields().iter().find(|field| !names.insert(field.name())) {
@@ -47,34 +47,55 @@ pub(super) fn open(reference: &FileReference, recorder: &Recorder) -> Outcome<So
         return Err(Failure::invalid(format!("'{path}' has two columns named {name}; rename one")));
     }
 
-    let files =
-        files.into_iter().zip(sizes).enumerate().map(|(number, ((format, rows), bytes))| {
-            ScanFile {
-                format,
-                number,
-                partition: 0,
-                bucket: None,
-                rows,
-                bytes,
-                candidates: Vec::new(),
-            }
-        });
-    Ok(Source {
-        name: path.clone(),
+    Ok(source(path, (schema, files), counts))
+}
+
+/// Files in a table's format, which must hold exactly `columns`. Their rows are not counted.
+pub(crate) fn to_load(
+    name: &str,
+    locations: &[Location],
+    columns: &[Column],
+    format: &Format,
+) -> Source {
+    let field = |column: &Column| Field::new(&column.name, column.column_type.arrow(), true);
+    let schema = Schema::new(columns.iter().map(field).collect::<Vec<_>>());
+    let shape = Arc::new(Shape {
+        columns: columns.to_vec(),
+        format: format.clone(),
+        writer: WrittenBy::OthersForLoading,
+    });
+    let filled = locations.iter().filter(|location| location.bytes > 0);
+    let files = filled.map(|location| (FileReader::of_table(location.clone(), &shape), 0));
+    source(name, (schema, files.collect()), Arc::default())
+}
+
+fn source(name: &str, (schema, files): Opened, counts: Arc<ReadCounts>) -> Source {
+    let file = |(number, (reader, rows))| ScanFile {
+        reader: Arc::new(reader),
+        number,
+        partition: 0,
+        bucket: None,
+        rows,
+        candidates: Vec::new(),
+    };
+    Source {
+        name: name.into(),
         stored: schema.fields().len(),
         schema: Arc::new(schema),
-        place: Place::Files(files.collect(), counts),
-    })
+        place: Place::Files(files.into_iter().enumerate().map(file).collect(), counts),
+    }
 }
 
 /// The first file gives the columns.
-fn open_parquet(locations: Vec<Location>, counts: &Arc<ReadCounts>) -> Outcome<Opened> {
+fn open_typed(
+    locations: Vec<Location>,
+    open: impl Fn(Location) -> tamis_model::Result<(FileReader, Schema, u64)>,
+) -> Outcome<Opened> {
     let (mut first, mut files) = (None, Vec::new());
     for location in locations {
-        let file = ParquetFile::in_place(location);
-        let (schema, rows) = file.describe(counts)?;
+        let (file, schema, rows) = open(location)?;
         first.get_or_insert(schema);
-        files.push((FileFormat::Parquet(Arc::new(file)), rows));
+        files.push((file, rows));
     }
     Ok((first.unwrap_or_else(Schema::empty), files))
 }
@@ -103,7 +124,7 @@ fn open_csv(
             *kind = kind.merge(file.kinds[at]);
         }
         let rows = file.rows;
-        files.push((FileFormat::Csv(Arc::new(file)), rows));
+        files.push((FileReader::csv(file), rows));
     }
     let fields =
         columns.into_iter().map(|(name, kind)| Field::new(name, kind.column_type().arrow(), true));
@@ -145,7 +166,7 @@ pub(super) fn with_text_columns(source: &Source, positions: &[usize]) -> Option<
     let Place::Files(files, counts) = &source.place else {
         return None;
     };
-    let is_csv = matches!(files.first()?.format, FileFormat::Csv(_));
+    let is_csv = files.first()?.reader.is_csv();
     let fields = source.schema.fields().iter().enumerate().map(|(at, field)| {
         match positions.contains(&at) {
             true => Field::new(field.name(), DataType::Utf8View, true),

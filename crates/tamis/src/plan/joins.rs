@@ -5,6 +5,9 @@
 //! | map | one side is small | every thread probes one table of it; nothing is shuffled |
 //! | hash | the smaller side fits in memory | both sides are shuffled |
 //! | merge | neither does | both are shuffled and sorted; it alone can spill |
+//!
+//! A join that runs a bucket at a time is a map join of each bucket, or a merge join if a bucket
+//! is too large to hold. Then files that are sorted by the key need no sort.
 
 use std::sync::Arc;
 
@@ -62,25 +65,26 @@ impl<'a> Joins<'a> {
         }
     }
 
-    /// Puts a [`JoinChoice`] above each join.
-    pub fn choose(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+    /// Puts a [`JoinChoice`] above each join. If the plan runs a bucket at a time, `held_at_once`
+    /// is the share of its rows that the threads may have in hand together.
+    pub fn choose(&self, plan: LogicalPlan, held_at_once: Option<f64>) -> Result<LogicalPlan> {
         let chosen = plan.transform_up_with_subqueries(|node| {
             let LogicalPlan::Join(join) = &node else {
                 return Ok(Transformed::no(node));
             };
-            let choice = Role::Join(self.choice(join));
+            let choice = Role::Join(self.choice(join, held_at_once));
             Ok(Transformed::yes(choice.into_plan(&Arc::clone(node.schema()), Some(node))))
         });
         chosen.data()
     }
 
-    fn choice(&self, join: &Join) -> JoinChoice {
+    fn choice(&self, join: &Join, held_at_once: Option<f64>) -> JoinChoice {
         let Context { settings, resources, .. } = self.context;
         let sides = [&*join.left, &*join.right];
         let is_nested = sides.into_iter().any(has_join);
         let learned = settings.conditional_map_join && (settings.nested_map_join || !is_nested);
         let sizes = sides.map(|side| estimate::bytes(side, learned));
-        let room = resources.operator_memory() as f64 / HEADROOM;
+        let room = resources.operator_memory() as f64 / HEADROOM / held_at_once.unwrap_or(1.0);
         let hold_right = sizes[1] < sizes[0];
 
         // If both sides are hinted, the smaller is held.
@@ -108,7 +112,10 @@ impl<'a> Joins<'a> {
         let (small, large) = (sizes[0].min(sizes[1]), sizes[0].max(sizes[1]));
         let strategy = if !settings.hash_joins || small > room {
             Strategy::Merge
-        } else if small <= ALWAYS_MAP_BYTES || small * MAP_RATIO <= large || resources.threads == 1
+        } else if small <= ALWAYS_MAP_BYTES
+            || small * MAP_RATIO <= large
+            || resources.threads == 1
+            || held_at_once.is_some()
         {
             Strategy::Map
         } else {

@@ -1,13 +1,17 @@
 //! From a query to the physical plan of its last phase.
 //!
 //! ```text
-//! tree -> logical plan -> scalar subqueries -> optimizer -> scans -> filters -> joins -> physical
-//!         analysis        phases                            scan     filters    joins
+//! tree -> logical plan -> subqueries -> optimizer -> scans -> filters -> buckets -> joins -> operators
+//!         analysis        phases                     scan     filters    placement  joins    physical
 //! ```
 //!
 //! Scalar subqueries and the producers of filters run on the way, each as a phase of its own.
 
 mod phases;
+
+mod physical;
+
+mod placement;
 
 mod filters;
 
@@ -18,6 +22,8 @@ mod estimate;
 mod node;
 
 mod analysis;
+
+mod sample;
 
 mod scan;
 
@@ -31,5 +37,7 @@ mod source;
 
 pub(crate) use analysis::Analysis;
 pub(crate) use context::Context;
+pub(crate) use files::to_load;
 pub(crate) use origin::column_type;
 pub(crate) use phases::{Mode, Planned, plan};
+pub(crate) use source::Source;

@@ -12,6 +12,7 @@ use datafusion::common::{DFSchemaRef, Result};
 use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
 use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
+use tamis_model::BucketSpec;
 
 use super::scan::Scan;
 use crate::exec::KeptRows;
@@ -30,6 +31,20 @@ pub(super) enum Role {
     Kept(Kept),
     /// Stands above a join.
     Join(JoinChoice),
+    /// Stands for a part of the plan that runs a bucket at a time, and has been planned.
+    EachBucket {
+        logical: LogicalPlan,
+        physical: Arc<dyn ExecutionPlan>,
+    },
+}
+
+/// What decides the bucket that each row of a node comes out in.
+#[derive(Clone, Debug)]
+pub(super) struct Placement {
+    /// The hash, the key's types and the count.
+    pub spec: BucketSpec,
+    /// Positions in the node's output. Each of these keys decides it: a join makes two equal.
+    pub keys: Vec<Vec<usize>>,
 }
 
 /// A part of the plan that has run as a phase of its own. Under plain EXPLAIN it has no rows.
@@ -42,6 +57,8 @@ pub(super) struct Kept {
     pub estimated_rows: f64,
     pub has_run: bool,
     pub has_join: bool,
+    /// Set if its rows were kept by bucket.
+    pub placement: Option<Placement>,
     /// The numbers of the filters that it feeds.
     pub filters: Mutex<Vec<usize>>,
 }
@@ -100,7 +117,11 @@ pub(super) fn kept_of(plan: &LogicalPlan) -> Option<&Kept> {
 
 pub(super) fn has_join(plan: &LogicalPlan) -> bool {
     let joins = |node: &LogicalPlan| {
-        Ok(matches!(node, LogicalPlan::Join(_)) || kept_of(node).is_some_and(|kept| kept.has_join))
+        Ok(match Role::of(node) {
+            Some(Role::Kept(kept)) => kept.has_join,
+            Some(Role::EachBucket { logical, .. }) => has_join(logical),
+            _ => matches!(node, LogicalPlan::Join(_)),
+        })
     };
     plan.exists(joins).unwrap_or(true)
 }
@@ -131,6 +152,7 @@ impl Label {
         let mut label = match (Role::of(plan), plan.inputs().as_slice()) {
             (Some(Role::Kept(kept)), _) => kept.label.clone(),
             (Some(Role::Scan(scan)), _) => Self::named(&scan.lock().source.name),
+            (Some(Role::EachBucket { logical, .. }), _) => Self::of(logical),
             (_, [only]) => Self::of(only),
             _ => Self::named("subquery"),
         };

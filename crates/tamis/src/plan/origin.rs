@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
-use tamis_model::ColumnType;
+use tamis_model::{ColumnType, ScalarType};
 
 use super::source::Source;
 
@@ -49,10 +50,18 @@ pub(crate) fn column_type(plan: &LogicalPlan, position: usize) -> Option<ColumnT
         Some(Origin::Cast(to)) => Some(to),
         None => None,
     };
-    declared.or_else(|| tamis_functions::computed_type(plan.schema().field(position).data_type()))
+    declared.or_else(|| computed_type(plan.schema().field(position).data_type()))
+}
+
+/// The type for values that come from no column.
+pub(super) fn computed_type(own: &DataType) -> Option<ColumnType> {
+    tamis_functions::computed_type(own).map(Into::into).or_else(|| ColumnType::holding(own))
 }
 
 pub(super) fn is_char(plan: &LogicalPlan, column: &Column) -> bool {
     let position = plan.schema().maybe_index_of_column(column);
-    matches!(position.and_then(|position| column_type(plan, position)), Some(ColumnType::Char(_)))
+    matches!(
+        position.and_then(|position| column_type(plan, position)),
+        Some(ColumnType::Scalar(ScalarType::Char(_)))
+    )
 }

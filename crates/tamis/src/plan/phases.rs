@@ -2,14 +2,10 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, UserDefinedLogicalNode, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, lit};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use tamis_functions::rewrite_expressions;
@@ -18,12 +14,13 @@ use tamis_sql::Hint;
 use super::context::Context;
 use super::estimate;
 use super::filters::{Filters, Served};
-use super::joins::{self, Joins};
-use super::node::{self, Kept, Label, Node, Role};
+use super::joins::Joins;
+use super::node::{self, Kept, Label, Role};
+use super::physical::Physical;
 use super::scan::{PartitionTest, Scan};
 use super::source::Source;
 use crate::error::{Failure, Outcome};
-use crate::exec::{KeptExec, KeptRows};
+use crate::exec::KeptRows;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -79,7 +76,7 @@ impl Phases<'_> {
             let kept = self.keep(node::at(&logical, &producer)).await?;
             logical = node::replace(logical, &producer, &kept)?;
         }
-        self.physical(logical).await
+        Ok(Physical::of(self.context, &self.joins, logical, false).await?.plan)
     }
 
     fn place_scans(&self, logical: LogicalPlan) -> Outcome<LogicalPlan> {
@@ -98,18 +95,17 @@ impl Phases<'_> {
     }
 
     async fn keep(&self, producer: &LogicalPlan) -> Outcome<LogicalPlan> {
-        let (source, schema) =
-            (self.physical(producer.clone()).await?, Arc::clone(producer.schema().inner()));
+        let physical = Physical::of(self.context, &self.joins, producer.clone(), true).await?;
+        let schema = Arc::clone(producer.schema().inner());
         let Context { task, stash, .. } = &**self.context;
         let rows = match self.mode {
-            Mode::Run => {
-                KeptRows::collect(Arc::clone(&source), schema, Arc::clone(task), stash).await?
-            }
+            Mode::Run => KeptRows::collect(physical.streams(task)?, schema, stash).await?,
             Mode::Explain => KeptRows::new(schema, Vec::new()),
         };
         let kept = Kept {
             rows: Arc::new(rows),
-            source,
+            source: physical.plan,
+            placement: physical.placement,
             label: Label::of(producer),
             estimated_rows: estimate::rows(producer, false),
             has_run: self.mode == Mode::Run,
@@ -117,15 +113,6 @@ impl Phases<'_> {
             filters: Mutex::default(),
         };
         Ok(Role::Kept(kept).into_plan(producer.schema(), None))
-    }
-
-    async fn physical(&self, logical: LogicalPlan) -> Outcome<Arc<dyn ExecutionPlan>> {
-        let logical = self.joins.choose(logical)?;
-        let ours = Arc::new(NodePlanner(Arc::clone(self.context)));
-        let planner = DefaultPhysicalPlanner::with_extension_planners(vec![ours]);
-        let plan = planner.create_physical_plan(&logical, &self.context.state).await?;
-        self.context.recorder.add_plan(&plan);
-        Ok(plan)
     }
 
     /// Runs each scalar subquery that stands alone, and puts its value in its place. Then
@@ -192,45 +179,4 @@ fn is_independent(subquery: &Subquery) -> Result<bool> {
         })
     })?;
     Ok(found != TreeNodeRecursion::Stop && subquery.outer_ref_columns.is_empty())
-}
-
-struct NodePlanner(Arc<Context>);
-
-#[async_trait]
-impl ExtensionPlanner for NodePlanner {
-    async fn plan_extension(
-        &self,
-        _: &dyn PhysicalPlanner,
-        node: &dyn UserDefinedLogicalNode,
-        _: &[&LogicalPlan],
-        inputs: &[Arc<dyn ExecutionPlan>],
-        _: &dyn Session,
-        _: &PhysicalPlanningContext,
-    ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
-        let Some(node) = node.as_any().downcast_ref::<Node>() else {
-            return Ok(None);
-        };
-        let threads = self.0.resources.threads;
-        Ok(Some(match &*node.role {
-            Role::Scan(scan) => Arc::new(scan.lock().to_exec(threads)?),
-            Role::Join(choice) => joins::apply(*choice, Arc::clone(&inputs[0]), &self.0)?,
-            Role::Kept(kept) => {
-                let producers = kept
-                    .filters
-                    .lock()
-                    .iter()
-                    .map(|n| format!("DynamicFilterProducer{n}"))
-                    .collect::<Vec<_>>();
-                let operator =
-                    if producers.is_empty() { "KeptRows".into() } else { producers.join(", ") };
-                let description = format!("{operator}: {}", kept.label.name);
-                Arc::new(KeptExec::new(
-                    Arc::clone(&kept.rows),
-                    threads,
-                    description,
-                    Some(Arc::clone(&kept.source)),
-                ))
-            }
-        }))
-    }
 }

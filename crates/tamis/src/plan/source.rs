@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
 };
 use tamis_catalog::TableEntry;
 use tamis_model::partition::PartitionValues;
-use tamis_model::{ColumnType, convert};
+use tamis_model::{ColumnType, ScalarType, convert};
 use tamis_storage::ReadCounts;
 
 use crate::error::Outcome;
@@ -28,7 +28,7 @@ pub(crate) struct Source {
 
 #[derive(Debug)]
 pub(crate) enum Place {
-    Table(TableEntry),
+    Table(Box<TableEntry>),
     /// With what was read to learn their columns.
     Files(Vec<ScanFile>, Arc<ReadCounts>),
 }
@@ -39,7 +39,7 @@ impl Source {
             name: entry.table.name.clone(),
             schema: entry.table.schema(),
             stored: entry.table.columns.len(),
-            place: Place::Table(entry),
+            place: Place::Table(Box::new(entry)),
         }
     }
 
@@ -52,7 +52,7 @@ impl Source {
     pub fn declared_type(&self, position: usize) -> Option<ColumnType> {
         match &self.place {
             Place::Table(entry) => {
-                entry.table.all_columns().nth(position).map(|column| column.column_type)
+                entry.table.all_columns().nth(position).map(|column| column.column_type.clone())
             }
             Place::Files(..) => None,
         }
@@ -87,7 +87,9 @@ impl Source {
             let texts: ArrayRef = Arc::new(texts.collect::<StringViewArray>());
             convert::cast(
                 &texts,
-                self.declared_type(self.stored + level).unwrap_or(ColumnType::String),
+                self.declared_type(self.stored + level)
+                    .and_then(|own| own.scalar())
+                    .unwrap_or(ScalarType::String),
             )
         };
         let columns = (0..levels.len()).map(level).collect::<Result<_, _>>()?;

@@ -22,7 +22,15 @@ impl Answer {
         let column = |at: usize| {
             Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[at]))) as ArrayRef
         };
-        let batch = RecordBatch::try_from_iter(names.into_iter().zip((0..N).map(column)))?;
+        Self::of_columns(names.into_iter().zip((0..N).map(column)))
+    }
+
+    pub fn of_columns<'a>(
+        columns: impl IntoIterator<Item = (&'a str, ArrayRef)>,
+    ) -> Outcome<Option<Self>> {
+        let batch = RecordBatch::try_from_iter_with_nullable(
+            columns.into_iter().map(|(name, own)| (name, own, true)),
+        )?;
         Ok(Some(Self {
             schema: batch.schema(),
             batches: futures::stream::iter([Ok(batch)]).boxed(),

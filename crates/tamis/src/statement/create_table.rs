@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use tamis_model::{
-    BucketHash, BucketSpec, Column, ErrorKind, Layout, PAGE_ROWS, SortKey, Table, suggestion,
+    BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, PAGE_ROWS,
+    SortKey, Table, VERIFY_LAYOUT, suggestion,
 };
 use tamis_sql::{Clustering, CreateTable, PartitionColumn};
 
-use super::insert::Target;
+use super::external;
+use super::target::Target;
 use crate::error::{Failure, Outcome};
 use crate::plan::{self, Analysis, Context, Mode};
 
@@ -18,17 +20,21 @@ pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outc
         let message = format!("table {name} already exists; DROP it first, or say IF NOT EXISTS");
         return if if_not_exists { Ok(()) } else { Err(Failure::invalid(message)) };
     }
+    create.location = location(context, &create)?;
     let Some(query) = create.query.take() else {
         let table = match &create.like {
-            Some(other) => Table { name, ..context.table(other)?.table },
+            Some(other) => Table { name, location: create.location, ..context.table(other)?.table },
             None => define(context, create, true)?,
         };
         table.validate()?;
+        if table.is_external() {
+            return external::create(context, table, if_not_exists).await;
+        }
         return context.commit(&[tamis_catalog::Change::Create { table: &table, if_not_exists }]);
     };
 
     // With a list of columns, the query fills them by position. Without, it gives their names.
-    let mut analysis = Analysis::new(context, &query)?;
+    let mut analysis = Analysis::of(context, &query)?;
     let mut names = None;
     if create.columns.is_empty() {
         create.columns = columns_of(&analysis.plan(&query)?)?;
@@ -38,7 +44,7 @@ pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outc
             let own = own.ok_or_else(|| {
                 Failure::invalid(format!("the query has no column {} to partition by", level.name))
             })?;
-            own.column_type = level.column_type.unwrap_or(own.column_type);
+            own.column_type = level.column_type.clone().unwrap_or(own.column_type.clone());
         }
     }
     let table = define(context, create, names.is_none())?;
@@ -47,6 +53,35 @@ pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outc
     target.create = Some(if_not_exists);
     let logical = target.plan(&mut analysis, &query)?;
     target.write(context, plan::plan(context, logical, &query.hints, Mode::Run).await?).await
+}
+
+/// The directory to read in place, if the table is external.
+///
+/// Hive prints a LOCATION for every table. Where that is not here, a table that does not say
+/// EXTERNAL is most likely a pasted definition, so it is made in the warehouse.
+fn location(context: &Context, create: &CreateTable) -> Outcome<Option<String>> {
+    let name = &create.table;
+    let Some(written) = &create.location else {
+        let message = format!("external table {name} needs the LOCATION of its files");
+        return if create.is_external { Err(Failure::invalid(message)) } else { Ok(None) };
+    };
+    if create.query.is_some() {
+        let message = "Tamis writes only in its warehouse; leave LOCATION out of CREATE TABLE AS";
+        return Err(Failure::new(ErrorKind::Unsupported, message));
+    }
+    let path = match written.starts_with("hdfs:") && !create.is_external {
+        true => None,
+        false => Some(external::absolute(written)?),
+    };
+    if create.is_external {
+        return Ok(path);
+    }
+    let path = path.filter(|path| std::path::Path::new(path).exists());
+    context.recorder.warn(match path {
+        Some(_) => format!("table {name} has a LOCATION, so it is external: it is read in place"),
+        None => format!("LOCATION '{written}' is not on this machine, so table {name} is made empty, in the warehouse"),
+    });
+    Ok(path)
 }
 
 fn columns_of(query: &LogicalPlan) -> Outcome<Vec<Column>> {
@@ -69,60 +104,76 @@ fn define(context: &Context, create: CreateTable, is_listed: bool) -> Outcome<Ta
         columns: create.columns,
         partition_columns: Vec::new(),
         layout: Layout::default(),
+        format: create.format,
+        location: create.location,
         comment: create.comment,
         properties: create.properties,
     };
     for PartitionColumn { name, column_type, comment } in create.partitioned_by {
         let listed = table.columns.iter().position(|column| column.name == name);
         let listed = listed.map(|at| table.columns.remove(at));
-        let column_type = match (column_type, listed.as_ref().map(|column| column.column_type)) {
-            (Some(own), Some(other)) if own != other => {
-                return Err(Failure::invalid(format!(
-                    "column {name} is {other} in the column list and {own} in PARTITIONED BY; \
+        let column_type =
+            match (column_type, listed.as_ref().map(|column| column.column_type.clone())) {
+                (Some(own), Some(other)) if own != other => {
+                    return Err(Failure::invalid(format!(
+                        "column {name} is {other} in the column list and {own} in PARTITIONED BY; \
                      take it out of the list"
-                )));
-            }
-            (Some(own), Some(_)) if is_listed => {
-                context
-                    .recorder
-                    .warn(format!("column {name} is listed twice, and is the partition column"));
-                own
-            }
-            (Some(own), _) | (None, Some(own)) => own,
-            (None, None) => {
-                return Err(Failure::invalid(format!("partition column {name} needs a type")));
-            }
-        };
+                    )));
+                }
+                (Some(own), Some(_)) if is_listed => {
+                    context.recorder.warn(format!(
+                        "column {name} is listed twice, and is the partition column"
+                    ));
+                    own
+                }
+                (Some(own), _) | (None, Some(own)) => own,
+                (None, None) => {
+                    return Err(Failure::invalid(format!("partition column {name} needs a type")));
+                }
+            };
         let comment = comment.or(listed.and_then(|column| column.comment));
         table.partition_columns.push(Column { name, column_type, comment });
     }
-    table.layout = layout(&table, create.clustering)?;
-
-    for (key, value) in &table.properties {
-        match (key.as_str(), value.as_str()) {
-            (PAGE_ROWS, _) | ("bucketing_version", "2") => {}
-            ("bucketing_version", _) => {
-                return Err(Failure::new(
-                    ErrorKind::Unsupported,
-                    "only bucketing_version 2 is supported",
-                ));
-            }
-            _ if key.starts_with("tamis.") => {
-                return Err(Failure::invalid(format!(
-                    "there is no table property {key}{}",
-                    suggestion(key, [PAGE_ROWS])
-                )));
-            }
-            _ => context
-                .recorder
-                .warn(format!("the table property {key} is stored, but has no effect")),
-        }
+    // An external table's hash is left undeclared, for its files to settle.
+    if create.is_sparks && !table.is_external() {
+        table.properties.entry(BUCKETING_VERSION.into()).or_insert(BucketHash::Spark.to_string());
     }
+    table.layout = layout(&table, create.clustering)?;
+    if create.is_sparks && table.declared_hash()?.is_none() {
+        table.layout.buckets.iter_mut().for_each(|spec| spec.hash = BucketHash::Spark);
+    }
+    check_properties(context, &table)?;
     Ok(table)
 }
 
+fn check_properties(context: &Context, table: &Table) -> Outcome<()> {
+    let mut ours = vec![BUCKETING_VERSION];
+    ours.extend(table.is_external().then_some(VERIFY_LAYOUT));
+    ours.extend((!table.is_external() && table.format == Format::Parquet).then_some(PAGE_ROWS));
+    let idle: Vec<_> =
+        table.properties.keys().map(String::as_str).filter(|key| !ours.contains(key)).collect();
+    let known = [PAGE_ROWS, VERIFY_LAYOUT];
+    if let Some(key) = idle.iter().find(|key| key.starts_with("tamis.") && !known.contains(key)) {
+        return Err(Failure::invalid(format!(
+            "there is no table property {key}{}",
+            suggestion(key, known)
+        )));
+    }
+    match idle[..] {
+        [] => {}
+        [key] => {
+            context.recorder.warn(format!("the table property {key} is stored, but has no effect"))
+        }
+        _ => context.recorder.warn(format!(
+            "the table properties {} are stored, but have no effect",
+            idle.join(", ")
+        )),
+    }
+    Ok(())
+}
+
 pub(super) fn layout(table: &Table, clustering: Option<Clustering>) -> Outcome<Layout> {
-    let Some(Clustering { columns, sorted_by, buckets }) = clustering else {
+    let Some(Clustering { columns, sorted_by, is_order_given, buckets }) = clustering else {
         return Ok(Layout::default());
     };
     let position = |name: &String| {
@@ -143,12 +194,16 @@ pub(super) fn layout(table: &Table, clustering: Option<Clustering>) -> Outcome<L
     let sort_key = |(name, descending): &(String, bool)| {
         Ok(SortKey { column: position(name)?, descending: *descending })
     };
+    let columns: Vec<_> = columns.iter().map(position).collect::<Outcome<_>>()?;
+    let mut sorted_by: Vec<_> = sorted_by.iter().map(sort_key).collect::<Outcome<_>>()?;
+    // Tamis sorts by the cluster key unasked. Other engines do not.
+    if !is_order_given {
+        let is_scalar = |key: &SortKey| table.columns[key.column].column_type.scalar().is_some();
+        sorted_by.retain(|key| is_scalar(key) && !table.is_external());
+    }
+    let types = columns.iter().map(|&at| table.columns[at].column_type.clone()).collect();
     Ok(Layout {
-        buckets: Some(BucketSpec {
-            columns: columns.iter().map(position).collect::<Outcome<_>>()?,
-            hash: BucketHash::Hive2,
-            count: buckets,
-        }),
-        sorted_by: sorted_by.iter().map(sort_key).collect::<Outcome<_>>()?,
+        buckets: Some(BucketSpec { columns, types, hash: table.hash()?, count: buckets }),
+        sorted_by,
     })
 }

@@ -2,9 +2,15 @@
 
 mod answer;
 mod create_table;
+mod describe;
+mod external;
 mod insert;
+mod load;
+mod partition_clause;
+mod partitions;
 mod query;
 mod show;
+mod target;
 
 use std::sync::Arc;
 
@@ -26,9 +32,20 @@ pub(crate) fn creates_warehouse(statement: &Statement) -> bool {
 pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome<Option<Answer>> {
     match statement {
         Statement::Query(query) => return query::run(context, query).await.map(Some),
-        Statement::Describe { table } => return show::describe(context, &table),
+        Statement::Describe { table, partition, in_full } => {
+            return describe::table(context, &table, &partition, in_full);
+        }
+        Statement::ShowBuckets { table, partition } => {
+            return describe::buckets(context, &table, &partition);
+        }
+        Statement::ShowCreateTable { table } => return show::create_table(context, &table),
+        Statement::Repair { table, only_report, add, drop } => {
+            return external::repair(context, &table, only_report, add, drop).await;
+        }
         Statement::ShowTables { pattern } => return show::tables(context, pattern.as_deref()),
-        Statement::ShowPartitions { table } => return show::partitions(context, &table),
+        Statement::ShowPartitions { table, partition } => {
+            return show::partitions(context, &table, &partition);
+        }
         Statement::Explain { analyze, statement } => {
             let mode = if analyze { Mode::Run } else { Mode::Explain };
             let lines = match *statement {
@@ -49,6 +66,8 @@ pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome
             return Answer::of_text(["plan"], lines.into_iter().map(|line| [line]).collect());
         }
         Statement::Insert(insert) => drop(insert::run(context, insert, Mode::Run).await?),
+        Statement::Load(load) => load::run(context, load).await?,
+        Statement::Partitions { table, change } => partitions::run(context, &table, change).await?,
         Statement::CreateTable(create) => create_table::run(context, *create).await?,
         Statement::Recluster { table, clustering } => {
             let mut table = context.table(&table)?.table;
@@ -59,7 +78,7 @@ pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome
         Statement::DropTable { table, if_exists: true }
             if context.snapshot.table(&table)?.is_none() => {}
         Statement::DropTable { table, .. } => {
-            context.commit(&[Change::Drop(&context.table(&table)?.table.name)])?;
+            context.commit(&[Change::Drop(&context.table(&table)?.table)])?;
         }
         Statement::Set { .. } | Statement::ShowSettings { .. } => {
             return Err(Failure::internal("SET has no context"));

@@ -7,7 +7,7 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::{StreamExt, TryStreamExt};
-use tamis_model::ColumnType;
+use tamis_model::ScalarType;
 use tamis_sql::Query;
 
 use super::answer::Answer;
@@ -19,7 +19,7 @@ async fn last_phase(
     query: Query,
     mode: Mode,
 ) -> Outcome<(Schema, Arc<dyn ExecutionPlan>)> {
-    let logical = Analysis::new(context, &query)?.plan(&query)?;
+    let logical = Analysis::of(context, &query)?.plan(&query)?;
     let names: Vec<_> =
         logical.schema().fields().iter().map(|field| field.name().clone()).collect();
     let plan = plan::plan(context, logical, &query.hints, mode).await?.plan;
@@ -32,8 +32,8 @@ async fn last_phase(
 /// every client reads views.
 fn result_type(own: &DataType) -> DataType {
     match tamis_functions::computed_type(own) {
-        Some(ColumnType::String) => DataType::Utf8,
-        Some(ColumnType::Binary) => DataType::Binary,
+        Some(ScalarType::String) => DataType::Utf8,
+        Some(ScalarType::Binary) => DataType::Binary,
         Some(known) => known.arrow(),
         None => own.clone(),
     }

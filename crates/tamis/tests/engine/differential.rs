@@ -29,6 +29,7 @@ fn filters_and_layouts_never_change_an_answer() {
     let seeds = std::env::var("TAMIS_SEEDS").unwrap_or("0..30".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let (mut queries, mut filtered, mut with_rows) = (0, 0, 0);
+    let mut by_bucket = [("bucket_map", 0), ("sort_merge_bucket", 0)];
     for seed in from.parse().unwrap()..to.parse().unwrap() {
         let mut generator = Generator::new(seed);
         let tables = TABLES.map(|name| generator.table(name)).concat();
@@ -59,11 +60,15 @@ fn filters_and_layouts_never_change_an_answer() {
             queries += 1;
             filtered += usize::from(skipped && job.filters.iter().any(|filter| filter.applied));
             with_rows += usize::from(!expected.is_empty());
+            for (strategy, count) in &mut by_bucket {
+                *count += usize::from(job.joins.iter().any(|join| join.strategy == *strategy));
+            }
         }
     }
     println!(
-        "{queries} queries: a filter dropped rows in {filtered}, and {with_rows} had an answer"
+        "{queries} queries: a filter dropped rows in {filtered}, and {with_rows} had an answer; {by_bucket:?}"
     );
+    assert!(by_bucket.iter().all(|(_, count)| 100 * count > queries), "{by_bucket:?}");
     assert!(2 * filtered > queries, "filters fired in only {filtered} of {queries} queries");
     assert!(2 * with_rows > queries, "only {with_rows} of {queries} queries had any rows");
 }

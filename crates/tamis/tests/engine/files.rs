@@ -1,6 +1,6 @@
 //! Files read in place.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::sync::Arc;
 
 use parquet::arrow::ArrowWriter;
@@ -8,13 +8,6 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties, WriterVersi
 use tamis::arrow::array::{ArrayRef, Int32Array, RecordBatch, StringArray, UInt64Array};
 
 use crate::house::House;
-
-/// Writes a file, and gives its path in quotes.
-fn saved(house: &House, name: &str, bytes: impl AsRef<[u8]>) -> String {
-    let path = house.folder.path().join(name);
-    fs::write(&path, bytes).unwrap();
-    format!("'{}'", path.display())
-}
 
 #[test]
 fn a_csv_gives_the_same_rows_however_it_was_saved() {
@@ -33,7 +26,7 @@ fn a_csv_gives_the_same_rows_however_it_was_saved() {
     for text in ways {
         let query = format!(
             "SELECT * FROM {} WHERE id > 0 AND note <=> note",
-            saved(&house, "trades.csv", text)
+            house.save("trades.csv", text)
         );
         assert_eq!(
             house.run(&query),
@@ -49,7 +42,7 @@ fn csv_types_come_from_every_row_and_lose_nothing() {
     let body = "7,1,1,01/02/2024,1.10\n".repeat(20_000);
     let text =
         format!("zip,id,late,day,version\n{body}007,20240818220000000000001,n/a,03/04/2024,1.1\n");
-    let file = saved(&house, "codes.csv", text);
+    let file = house.save("codes.csv", text);
     house.run(&format!("CREATE TABLE t AS SELECT * FROM {file}"));
     let types = [
         "zip\tstring\t",
@@ -82,7 +75,7 @@ fn a_csv_that_is_wrong_or_ambiguous_says_why() {
     ];
     let mut house = House::new();
     for (bytes, cause) in cases {
-        let message = house.refusal(&format!("SELECT * FROM {}", saved(&house, "bad.csv", bytes)));
+        let message = house.refusal(&format!("SELECT * FROM {}", house.save("bad.csv", bytes)));
         assert!(message.contains("bad.csv") && message.contains(cause), "{message}");
     }
 }
@@ -98,17 +91,17 @@ fn a_csv_that_may_not_mean_what_it_says_gives_a_warning() {
     ];
     let mut house = House::new();
     for (text, warning) in cases {
-        house.run(&format!("SELECT * FROM {}", saved(&house, "odd.csv", text)));
+        house.run(&format!("SELECT * FROM {}", house.save("odd.csv", text)));
         assert!(house.job().warnings[0].contains(warning), "{:?}", house.job().warnings);
     }
-    house.run(&format!("SELECT * FROM {}", saved(&house, "fine.csv", "zip,name\n01,x\n10,y\n")));
+    house.run(&format!("SELECT * FROM {}", house.save("fine.csv", "zip,name\n01,x\n10,y\n")));
     assert!(house.job().warnings.is_empty());
 }
 
 #[test]
 fn options_settle_what_a_csv_does_not_say() {
     let mut house = House::new();
-    let file = saved(&house, "bare.csv", "# exported\n1,5;x\n2,5;y\n");
+    let file = house.save("bare.csv", "# exported\n1,5;x\n2,5;y\n");
     let query =
         format!("SELECT _c1, _c0 FROM {file} (separator => ';', header => false, skip_lines => 1)");
     assert_eq!(house.run(&query), ["x\t1,5", "y\t2,5"]);
@@ -122,11 +115,11 @@ fn options_settle_what_a_csv_does_not_say() {
 #[test]
 fn a_glob_reads_files_by_their_columns_names() {
     let mut house = House::new();
-    saved(&house, "day1.csv", "id,amount\n1,5\n");
-    saved(&house, "day2.csv", "amount,id\n0.25,2\n");
+    house.save("day1.csv", "id,amount\n1,5\n");
+    house.save("day2.csv", "amount,id\n0.25,2\n");
     let query = format!("SELECT * FROM '{}/day*.csv' ORDER BY id", house.folder.path().display());
     assert_eq!(house.run(&query), ["1\t5.00", "2\t0.25"]);
-    saved(&house, "day3.csv", "id,total\n3,1\n");
+    house.save("day3.csv", "id,total\n3,1\n");
     assert!(house.refusal(&query).contains("day3.csv has no column amount"));
 }
 
@@ -199,7 +192,7 @@ fn a_file_that_cannot_be_read_is_named() {
     for name in ["fake.parquet", "rows.xlsx"] {
         assert!(
             house
-                .refusal(&format!("SELECT * FROM {}", saved(&house, name, "id\n1\n2\n3\n4\n")))
+                .refusal(&format!("SELECT * FROM {}", house.save(name, "id\n1\n2\n3\n4\n")))
                 .contains(name)
         );
     }

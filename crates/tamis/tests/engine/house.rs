@@ -39,6 +39,14 @@ pub fn files_in(directory: &Path) -> Vec<String> {
     found
 }
 
+/// Copies a directory, so that a test may change it.
+pub fn copy(from: &Path, to: &Path) {
+    for name in files_in(from) {
+        std::fs::create_dir_all(to.join(&name).parent().unwrap()).unwrap();
+        std::fs::write(to.join(&name), std::fs::read(from.join(&name)).unwrap()).unwrap();
+    }
+}
+
 /// A batch's rows, as `hive -e` prints their cells.
 pub fn cells(batch: &tamis::arrow::array::RecordBatch) -> Vec<Vec<String>> {
     let mut rows = vec![Vec::new(); batch.num_rows()];
@@ -73,6 +81,19 @@ impl House {
         self.folder.path().join("warehouse")
     }
 
+    /// Writes a file beside the warehouse, and gives its path in quotes.
+    pub fn save(&self, name: &str, bytes: impl AsRef<[u8]>) -> String {
+        let path = self.folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(&path, bytes).unwrap();
+        self.quoted(name)
+    }
+
+    /// A path beside the warehouse, in quotes.
+    pub fn quoted(&self, name: &str) -> String {
+        format!("'{}'", self.folder.path().join(name).display())
+    }
+
     /// The rows of all the script's statements.
     pub fn attempt(&mut self, script: &str) -> Result<Vec<Vec<String>>> {
         let mut rows = Vec::new();
@@ -96,6 +117,10 @@ impl House {
 
     pub fn job(&self) -> &JobLog {
         self.session.last_job().unwrap()
+    }
+
+    pub fn warnings(&self) -> String {
+        self.job().warnings.join("\n")
     }
 
     pub fn scan(&self, table: &str) -> &ScanLog {

@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod differential;
+mod external;
 mod files;
+mod formats;
 mod house;
 mod random_queries;
 mod sql;

@@ -43,15 +43,20 @@ const FAMILIES: [Family; 5] = [
 pub struct Generator {
     pub random: StdRng,
     family: &'static Family,
+    bucketing_version: &'static str,
+    /// A type and a cluster key that all tables share, so that their buckets can be joined.
+    shared: Option<(&'static str, &'static str)>,
 }
 
 /// Every table has the keys `a`, `b` and `p`, and a row number `v`.
 impl Generator {
     pub fn new(seed: u64) -> Self {
-        Self {
-            random: StdRng::seed_from_u64(seed),
-            family: &FAMILIES[seed as usize % FAMILIES.len()],
-        }
+        let (mut random, family) =
+            (StdRng::seed_from_u64(seed), &FAMILIES[seed as usize % FAMILIES.len()]);
+        let mut pick = |choices: &[&'static str]| *choices.choose(&mut random).unwrap();
+        let bucketing_version = pick(&["2", "2", "1", "spark"]);
+        let shared = (seed % 3 == 1).then(|| (pick(family.types), pick(&["a", "a", "a", "a, b"])));
+        Self { random, family, bucketing_version, shared }
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -59,7 +64,10 @@ impl Generator {
     }
 
     fn key(&mut self) -> &'static str {
-        self.pick(&["a", "a", "a", "b", "p"])
+        match self.shared.is_some() && self.random.random_bool(0.7) {
+            true => "a",
+            false => self.pick(&["a", "a", "a", "b", "p"]),
+        }
     }
 
     fn value(&mut self) -> String {
@@ -72,6 +80,10 @@ impl Generator {
     fn layout(&mut self) -> String {
         let key = self.pick(&["a", "a", "b", "a, b", "b, a"]);
         let order = self.pick(&["", "", "SORTED BY (a DESC)", "SORTED BY (b, a)", "SORTED BY (v)"]);
+        if let Some((_, key)) = self.shared {
+            let buckets = self.pick(&[1, 2, 2, 2, 4, 4, 4, 8, 8, 6]);
+            return format!("CLUSTERED BY ({key}) {order} INTO {buckets} BUCKETS");
+        }
         match self.random.random_range(0..6) {
             0 => "NOT CLUSTERED".into(),
             buckets => format!("CLUSTERED BY ({key}) {order} INTO {buckets} BUCKETS"),
@@ -80,11 +92,23 @@ impl Generator {
 
     /// Makes a table in several loads, each with a layout and a page size of its own.
     pub fn table(&mut self, name: &str) -> String {
-        let [a, b, p] = [(); 3].map(|()| self.pick(self.family.types));
+        let [mut a, mut b, p] = [(); 3].map(|()| self.pick(self.family.types));
+        if let Some((own, _)) = self.shared.filter(|_| self.random.random_bool(0.9)) {
+            (a, b) = (own, own);
+        }
         let mut script = match self.random.random_bool(0.5) {
-            true => format!("CREATE TABLE {name} (a {a}, b {b}, v INT) PARTITIONED BY (p {p});\n"),
-            false => format!("CREATE TABLE {name} (a {a}, b {b}, v INT, p {p});\n"),
+            true => format!("CREATE TABLE {name} (a {a}, b {b}, v INT) PARTITIONED BY (p {p})"),
+            false => format!("CREATE TABLE {name} (a {a}, b {b}, v INT, p {p})"),
         };
+        script += &format!(
+            " STORED AS {} TBLPROPERTIES ('bucketing_version' = '{}');\n",
+            self.pick(&["PARQUET", "PARQUET", "TEXTFILE", "SEQUENCEFILE"]),
+            if self.random.random_bool(0.1) && self.bucketing_version != "2" {
+                "2"
+            } else {
+                self.bucketing_version
+            }
+        );
         let (days, most) = ([(); 3].map(|()| self.value()), self.pick(&[3, 12, 30]));
         for load in 0..self.random.random_range(1..3) {
             let rows = (0..self.random.random_range(1..=most)).map(|row| {
@@ -108,7 +132,7 @@ impl Generator {
     fn relation(&mut self) -> String {
         let (table, other, key) = (self.pick(&TABLES), self.pick(&TABLES), self.key());
         let (x, y, limit) = (self.value(), self.value(), self.random.random_range(0..8));
-        let query = match self.random.random_range(0..22) {
+        let query = match self.random.random_range(0..25) {
             0 => format!("SELECT b AS a, a AS b, v, p FROM {table}"),
             1 => format!("SELECT * FROM {table} WHERE v % 3 = 0"),
             2 => format!("SELECT * FROM {table} WHERE {key} IN ({x}, {y})"),
@@ -132,6 +156,11 @@ impl Generator {
                 "SELECT coalesce(y.a, x.a) AS a, x.b, x.v, x.p FROM {table} x LEFT JOIN {table} y ON x.v = y.v + 1"
             ),
             13 => format!("SELECT a, b, v, p FROM {table} WHERE v < 2"),
+            14 => format!("SELECT DISTINCT a, b, 1 AS v, p FROM {table}"),
+            // The plain tables are sampled by version 2.
+            15 if self.bucketing_version == "2" => {
+                format!("SELECT * FROM {table} TABLESAMPLE (BUCKET 2 OUT OF {} ON a)", 2 + limit)
+            }
             _ => return table.into(),
         };
         format!("({query})")
@@ -147,6 +176,9 @@ impl Generator {
             0..3 => format!("{first} AND {second}"),
             3 => format!("({first} OR {second})"),
             4 => format!("{first} AND {left}.v = {right}.v - 1"),
+            5..10 if self.shared.is_some_and(|(_, key)| key != "a") => {
+                format!("{first} AND {left}.b = {right}.b")
+            }
             _ => first,
         }
     }
@@ -181,6 +213,7 @@ impl Generator {
             }
         }
         let outer = visible.choose(&mut self.random).unwrap().clone();
+        let key = format!("{outer}.{}", self.key());
         let (inner, not) = (self.relation(), self.pick(&["", "NOT"]));
         let test = match self.random.random_range(0..8) {
             0 => format!(
@@ -204,9 +237,10 @@ impl Generator {
             .iter()
             .map(|alias| format!("{alias}.a, {alias}.b, {alias}.v, {alias}.p"))
             .collect();
-        (
-            format!("{} FROM {from} {test}", columns.join(", ")),
-            format!("/*+ {} */", hints.join(", ")),
-        )
+        let query = match self.random.random_range(0..5) {
+            0 => format!("{key}, count(*), sum(r0.v) FROM {from} {test} GROUP BY {key}"),
+            _ => format!("{} FROM {from} {test}", columns.join(", ")),
+        };
+        (query, format!("/*+ {} */", hints.join(", ")))
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 
 use tamis::ErrorKind;
 
-use crate::house::{House, cells, data, files_in, threads};
+use crate::house::{House, cells, copy, data, files_in, threads};
 
 const TRADES: &str = "
     CREATE TABLE t (id INT) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 2 BUCKETS;
@@ -203,11 +203,7 @@ fn a_newer_format_is_refused_untouched() {
 #[test]
 fn a_warehouse_of_format_1_opens_whole_and_takes_writes() {
     let (mut house, fixture) = (House::new(), data("formats/1"));
-    for name in files_in(&fixture.join("warehouse")) {
-        let copy = house.path().join(&name);
-        fs::create_dir_all(copy.parent().unwrap()).unwrap();
-        fs::copy(fixture.join("warehouse").join(name), copy).unwrap();
-    }
+    copy(&fixture.join("warehouse"), &house.path());
     let read = |name| fs::read_to_string(fixture.join(name)).unwrap();
     assert_eq!(
         house.run(&read("check.sql")),

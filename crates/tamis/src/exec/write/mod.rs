@@ -7,13 +7,13 @@
 
 mod scatter;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
-use arrow::datatypes::SchemaRef;
+
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -21,15 +21,15 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
-use tamis_catalog::{NewFile, NewPartition, Snapshot};
+
+use tamis_catalog::{NewFile, Snapshot};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{DataFile, SortKey, Table};
-use tamis_storage::parquet::{ParquetWriter, WriteOptions};
-use tamis_storage::{Stash, Stashed};
+use tamis_model::{DataFile, Layout, SortKey, Table};
+
+use tamis_storage::{FileWriter, Stash, Stashed, WriteOptions};
 
 use self::scatter::Scatter;
-use super::{KeptExec, KeptRows, Pool, in_parallel};
+use super::{KeptExec, KeptRows, Pool, each_in_parallel, in_parallel};
 use crate::error::{Failure, Outcome};
 use crate::job_log::Recorder;
 use crate::settings::Resources;
@@ -45,7 +45,11 @@ pub(crate) struct Writer {
     pub table: Table,
     /// The partition, if the statement names all of it. If not, rows end with its columns.
     pub partition: Option<PartitionValues>,
+    pub layout: Arc<Layout>,
     pub options: WriteOptions,
+    /// If set, every bucket of a partition gets a file, empty or not, unless the partition is
+    /// among these. Hive takes a partition's n-th file to be its n-th bucket.
+    pub pad_except: Option<BTreeSet<PartitionValues>>,
     pub snapshot: Arc<Snapshot>,
     pub stash: Arc<Stash>,
     pub task: Arc<TaskContext>,
@@ -59,7 +63,7 @@ impl Writer {
     pub async fn write(
         self: Arc<Self>,
         plan: Arc<dyn ExecutionPlan>,
-    ) -> Outcome<Vec<NewPartition>> {
+    ) -> Outcome<BTreeMap<PartitionValues, Vec<NewFile>>> {
         let inputs = execute_stream_partitioned(plan, Arc::clone(&self.task))?;
         let written = match (&self.partition, &self.table.layout.buckets) {
             (Some(partition), None) => {
@@ -79,12 +83,7 @@ impl Writer {
         for (values, file) in written {
             partitions.entry(values).or_default().push(file);
         }
-        Ok(partitions.into_iter().map(|(values, files)| NewPartition { values, files }).collect())
-    }
-
-    fn stored_schema(&self) -> Outcome<SchemaRef> {
-        let stored: Vec<_> = (0..self.table.columns.len()).collect();
-        Ok(Arc::new(self.table.schema().project(&stored)?))
+        Ok(partitions)
     }
 
     async fn scatter(
@@ -107,9 +106,16 @@ impl Writer {
         {
             groups.entry(group).or_default().extend(batches);
         }
-        let partitions: std::collections::HashSet<_> =
-            groups.keys().map(|(values, _)| values).collect();
+        let met = groups.keys().map(|(values, _)| values);
+        let partitions: BTreeSet<_> = met.chain(&self.partition).cloned().collect();
         scatter::check_partition_count(partitions.len())?;
+        if let Some((spec, except)) = self.layout.buckets.as_ref().zip(self.pad_except.as_ref()) {
+            for values in partitions.difference(except) {
+                for bucket in 0..spec.count {
+                    groups.entry((values.clone(), Some(bucket))).or_default();
+                }
+            }
+        }
         Ok(groups)
     }
 
@@ -124,26 +130,19 @@ impl Writer {
             .store(groups.iter().map(|(_, batches)| rows(batches)).sum(), Relaxed);
         // The largest are taken first, so that the threads finish together.
         groups.sort_by_cached_key(|(_, batches)| rows(batches));
-        let groups = Arc::new(Mutex::new(groups));
-
-        let work = |_| {
-            let (writer, groups) = (Arc::clone(self), Arc::clone(&groups));
-            async move {
-                let mut files = Vec::new();
-                while let Some((group, batches)) = { groups.lock().pop() } {
-                    files.extend(writer.write_files(group, writer.in_order(batches)?).await?);
-                }
-                Ok(files)
-            }
+        let writer = Arc::clone(self);
+        let work = move |(group, batches)| {
+            let writer = Arc::clone(&writer);
+            async move { writer.write_files(group, writer.in_order(batches)?).await }
         };
-        in_parallel((0..self.resources.threads).map(work)).await
+        each_in_parallel(groups, self.resources.threads, work).await
     }
 
     fn in_order(&self, batches: Vec<Stashed>) -> Outcome<Rows> {
-        let (schema, keys) = (self.stored_schema()?, &self.table.layout.sorted_by);
+        let (schema, keys) = (self.table.stored_schema(), &self.table.layout.sorted_by);
         let kept = Arc::new(KeptRows::new(Arc::clone(&schema), batches));
-        if !keys.is_empty() && kept.bytes() <= self.resources.sort_memory() && kept.rows() < 1 << 31
-        {
+        let fits = kept.bytes() <= self.resources.sort_memory() && kept.rows() < 1 << 31;
+        if !keys.is_empty() && kept.rows() > 0 && fits {
             let sorted = tamis_storage::sorted(kept.batches().collect::<Outcome<_>>()?, keys)?;
             return Ok(futures::stream::iter(sorted).err_into().boxed());
         }
@@ -168,7 +167,7 @@ impl Writer {
         group: Group,
         rows: Rows,
     ) -> Outcome<Vec<(PartitionValues, NewFile)>> {
-        let ((values, bucket), schema) = (group, self.stored_schema()?);
+        let ((values, bucket), schema) = (group, self.table.stored_schema());
         let mut rows = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
         let relabel = |batch: RecordBatch| {
             self.recorder.rows_written.fetch_add(batch.num_rows() as u64, Relaxed);
@@ -176,11 +175,16 @@ impl Writer {
                 .map_err(Failure::from)
         };
         let mut files = Vec::new();
-        while let Some(first) = rows.try_next().await? {
+        let empty = bucket.map(|_| RecordBatch::new_empty(Arc::clone(&schema)));
+        while let Some(first) =
+            rows.try_next().await?.or(empty.clone().filter(|_| files.is_empty()))
+        {
             let number = self.files_begun.fetch_add(1, Relaxed);
-            let path = format!("{}/{number}.parquet", self.snapshot.new_files_directory()?);
-            let full_path = self.snapshot.warehouse().join(&path);
-            let mut file = ParquetWriter::create(full_path, &self.options, &relabel(first)?)?;
+            let extension = self.options.extension(&self.table.format);
+            let path = format!("{}/{number}{extension}", self.snapshot.new_files_directory()?);
+            let (full_path, first) = (self.snapshot.warehouse().join(&path), relabel(first)?);
+            let mut file = FileWriter::create(full_path, &self.table, self.options, &first)?;
+            file.write(&first)?;
             while (bucket.is_some() || file.bytes_written() < UNCLUSTERED_FILE_BYTES)
                 && let Some(batch) = rows.try_next().await?
             {
@@ -190,11 +194,12 @@ impl Writer {
             let written = file.finish()?;
             let file = DataFile {
                 path,
-                layout: Arc::clone(&self.options.layout),
+                layout: Arc::clone(&self.layout),
                 bucket,
                 rows: written.rows,
                 bytes: written.bytes,
                 pages: written.pages,
+                modified: None,
             };
             files.push((values.clone(), NewFile { file, bounds: written.bounds }));
         }

@@ -51,7 +51,7 @@ impl<'a> Scatter<'a> {
         let levels = writer.table.partition_columns.iter();
         Ok(Self {
             writer,
-            stored: writer.stored_schema()?,
+            stored: writer.table.stored_schema(),
             partitions: writer.partition.iter().cloned().collect(),
             partition_numbers: HashMap::new(),
             encoder: RowConverter::new(

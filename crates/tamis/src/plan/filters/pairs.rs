@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator};
-use tamis_model::ColumnType;
+use tamis_model::ScalarType;
 
 use super::trace::{self, Purpose, belongs_to};
 use crate::plan::node::{Path, at, kept_of, scan_of};
@@ -124,7 +124,7 @@ fn conditions(join: &Join, from: usize) -> Vec<Condition> {
             return None;
         }
         let key_type = producer.get_type(producers.schema()).ok()?;
-        let is_scalar = ColumnType::holding(&key_type).is_some()
+        let is_scalar = ScalarType::holding(&key_type).is_some()
             || matches!(key_type, DataType::Decimal256(..));
         let is_orderly = matches!(op, Eq | IsNotDistinctFrom) || !key_type.is_floating();
         (is_scalar && is_orderly && consumer.get_type(consumers.schema()).ok()? == key_type).then(

@@ -4,6 +4,7 @@
 //! drops partitions, buckets and files by the catalog alone. A constant `=` or `IN` is just a
 //! filter that is known early.
 
+mod buckets;
 mod constants;
 mod prune;
 
@@ -15,16 +16,15 @@ use arrow::buffer::BooleanBuffer;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use datafusion::logical_expr::{Expr, TableScan};
 use tamis_catalog::{FileEntry, TableEntry};
-use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
-use tamis_storage::Location;
-use tamis_storage::parquet::ParquetFile;
+use tamis_model::{ErrorKind, Format, Table};
+use tamis_storage::{FileReader, Location, Shape, WrittenBy};
 
 pub(super) use self::prune::stored_column;
 use super::context::Context;
 use super::source::{Place, Source};
 use crate::error::{Failure, Outcome};
-use crate::exec::{Consumer, FileFormat, KeyTest, Reading, ScanExec, ScanFile};
+use crate::exec::{Consumer, Deal, KeyTest, Reading, ScanExec, ScanFile};
 use crate::job_log::{ScanCounts, ScanLog};
 
 #[derive(Debug)]
@@ -110,7 +110,9 @@ impl Scan {
         };
         totals.files.total = scan.files.len() as u64;
         totals.rows.total = scan.rows();
-        totals.bytes.total = scan.files.iter().map(|(file, _)| file.bytes).sum();
+        totals.bytes.total = scan.files.iter().map(|(file, _)| file.bytes()).sum();
+        scan.files.retain(|(file, entry)| file.rows > 0 || entry.is_none());
+        scan.keep_sampled_buckets();
         scan.estimated_rows = scan.rows() as f64;
         scan.counts = context.recorder.add_scan(totals, read);
         scan.bind_constants(context)?;
@@ -152,6 +154,12 @@ impl Scan {
             self.source.partition_batch(chosen.iter().map(|partition| &partition.values))?;
 
         let warehouse = context.snapshot.warehouse();
+        let writer = if table.is_external() { WrittenBy::Others } else { WrittenBy::Tamis };
+        let shape = Arc::new(Shape {
+            columns: table.columns.clone(),
+            format: table.format.clone(),
+            writer,
+        });
         for (number, partition) in chosen.into_iter().enumerate() {
             // A partition's buckets are numbered on from the last, once for each layout in it.
             let mut first_buckets = HashMap::new();
@@ -165,25 +173,43 @@ impl Scan {
                     });
                     *first as usize + bucket as usize
                 });
-                let location = Location {
-                    path: warehouse.join(&entry.file.path),
-                    shown: warehouse.join(&table.name).join(&partition.name).join(&entry.name),
-                    bytes: entry.file.bytes,
+                let path = warehouse.join(&entry.file.path);
+                let shown = match table.is_external() {
+                    true => path.clone(),
+                    false => warehouse.join(&table.name).join(&partition.name).join(&entry.name),
                 };
+                let location = Location {
+                    path,
+                    shown,
+                    bytes: entry.file.bytes,
+                    modified: entry.file.modified,
+                };
+                // Even a file that will be skipped is checked: it would be skipped for what it held.
+                if table.is_external() && !location.is_unchanged() {
+                    return Err(Failure::new(
+                        ErrorKind::Conflict,
+                        format!(
+                            "{} has been changed or removed since it was registered; run MSCK REPAIR TABLE {}",
+                            location.shown.display(),
+                            table.name
+                        ),
+                    ));
+                }
                 let file = ScanFile {
-                    format: FileFormat::Parquet(Arc::new(ParquetFile::managed(location))),
+                    reader: Arc::new(FileReader::of_table(location, &shape)),
                     number: self.files.len(),
                     partition: number,
                     bucket,
                     rows: entry.file.rows,
-                    bytes: entry.file.bytes,
                     candidates: Vec::new(),
                 };
                 self.files.push((file, Some(entry)));
             }
         }
-        totals.pages.get_or_insert_default().total =
-            self.entries().map(|entry| entry.file.pages).sum();
+        if table.format == Format::Parquet && !table.is_external() {
+            totals.pages.get_or_insert_default().total =
+                self.entries().map(|entry| entry.file.pages).sum();
+        }
         Ok(())
     }
 
@@ -196,7 +222,11 @@ impl Scan {
         self.files.iter().map(|(file, _)| file.rows).sum()
     }
 
-    pub fn to_exec(&self, threads: usize) -> Outcome<ScanExec> {
+    pub fn among_threads(&self, threads: usize) -> Deal {
+        Deal::AmongThreads(self.files.iter().map(|(file, _)| file.clone()).collect(), threads)
+    }
+
+    pub fn to_exec(&self, deal: Deal) -> Outcome<ScanExec> {
         let schema = &self.source.schema;
         let reading = Reading {
             stored: Arc::new(schema.project(&(0..self.source.stored).collect::<Vec<_>>())?),
@@ -222,7 +252,6 @@ impl Scan {
             self.files.len(),
             totals.files.total
         );
-        let files = self.files.iter().map(|(file, _)| file.clone()).collect();
-        Ok(ScanExec::new(reading, files, threads, description, self.consumers.clone()))
+        Ok(ScanExec::new(reading, deal, description, self.consumers.clone()))
     }
 }

@@ -9,7 +9,7 @@ use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::logical_expr::Expr;
 use tamis_model::key_filter::{Candidates, KeyFilter};
-use tamis_model::{BucketSpec, ColumnType, convert};
+use tamis_model::{BucketSpec, ScalarType, convert};
 
 use super::Scan;
 use crate::error::Outcome;
@@ -38,7 +38,7 @@ pub(in crate::plan) fn stored_column(source: &Source, key: &Expr) -> Option<usiz
         convert::is_widening(&from, to).then(|| (position, to.clone()))
     }
     let (position, _) = widened(source, key)?;
-    let is_scalar = ColumnType::holding(source.schema.field(position).data_type()).is_some();
+    let is_scalar = ScalarType::holding(source.schema.field(position).data_type()).is_some();
     (is_scalar && position < source.stored).then_some(position)
 }
 
@@ -156,11 +156,12 @@ impl Scan {
     /// Each file's least and greatest value of a column, NULL where unknown. `None` for files read
     /// in place.
     fn bounds(&self, context: &Context, position: usize) -> Outcome<Option<[ArrayRef; 2]>> {
-        let Some(column_type) = self.source.declared_type(position) else {
+        let Some(column_type) = self.source.declared_type(position).and_then(|own| own.scalar())
+        else {
             return Ok(None);
         };
         // A bound is not a value of the column, and must not be cut to its length.
-        let column_type = if column_type.is_text() { ColumnType::String } else { column_type };
+        let column_type = if column_type.is_text() { ScalarType::String } else { column_type };
         let bounds = context.snapshot.bounds(&self.entries().collect::<Vec<_>>(), position)?;
         let end = |end: fn(&tamis_model::Bounds) -> &str| {
             let texts: StringViewArray =

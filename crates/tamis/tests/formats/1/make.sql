@@ -15,3 +15,12 @@ INSERT INTO every_type VALUES
   (true, -128, 32767, -2147483648, 9223372036854775807, 'NaN', '-0.0', 1234567890123456789012345678.0123456789,
    '商户', 'abcd', 'ab ', X'ff41', '0001-01-01', '9999-12-31 23:59:59.999999', '1969-12-31 23:59:59.9999'),
   (NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+
+CREATE TABLE notes (id INT, tags ARRAY<STRING>, sums MAP<STRING,DECIMAL(9,2)>, place STRUCT<city:STRING>)
+  CLUSTERED BY (id) INTO 2 BUCKETS
+  ROW FORMAT DELIMITED FIELDS TERMINATED BY ',' ESCAPED BY '\\' NULL DEFINED AS 'none'
+  TBLPROPERTIES ('bucketing_version' = '1', 'skip.header.line.count' = '1');
+INSERT INTO notes VALUES (1, array('a,b', NULL), map('due', 1.5), named_struct('city', 'Bend')), (3, NULL, NULL, NULL);
+CREATE TABLE sparks USING parquet CLUSTERED BY (id) INTO 2 BUCKETS AS SELECT * FROM notes;
+SET hive.exec.compress.output=true;
+CREATE TABLE records STORED AS SEQUENCEFILE AS SELECT * FROM notes;

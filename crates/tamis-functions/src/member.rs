@@ -1,0 +1,110 @@
+//! `a[0]`, `m['k']` and `s.x`. An item or a key that is not there gives NULL.
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::compute::kernels::cmp::eq;
+use arrow::compute::{cast as arrow_cast, take};
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::common::utils::take_function_args;
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::core::expr_fn::get_field;
+use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+use tamis_model::convert::canonical;
+use tamis_model::{ColumnType, Error, type_name};
+
+use crate::external;
+
+pub fn member(of: Expr, key: Expr, schema: &DFSchema) -> Result<Expr> {
+    let (own, key_type) = (of.get_type(schema)?, key.get_type(schema)?);
+    let name = key.as_literal().and_then(ScalarValue::try_as_str).flatten().map(str::to_lowercase);
+    let refuse = |wanted: &str| {
+        let (own, key) = (type_name(&own), key.human_display());
+        Err(external(Error::invalid(format!("{own} has no member {key}; {wanted}"))))
+    };
+    let (key_type, result) = match ColumnType::holding(&own) {
+        Some(ColumnType::Array(item)) if key_type.is_integer() || key_type.is_null() => {
+            (DataType::Int64, item.arrow())
+        }
+        Some(ColumnType::Array(_)) => return refuse("give an integer, counting from 0"),
+        Some(ColumnType::Map(own, value)) => {
+            let is_alike = key_type.is_null() || own.is_text() == key_type.is_string();
+            match comparison_coercion(&own.arrow(), &key_type).filter(|_| is_alike) {
+                Some(common) => (common, value.arrow()),
+                None => return refuse(&format!("give a key that is {own}")),
+            }
+        }
+        _ => {
+            let DataType::Struct(members) = &own else {
+                return refuse("only an array, a map or a struct has any");
+            };
+            return match members.iter().find(|own| Some(own.name().to_lowercase()) == name) {
+                Some(found) => Ok(get_field(of, found.name().as_str())),
+                None => refuse("give one of its names"),
+            };
+        }
+    };
+    let signature = Signature::any(2, Volatility::Immutable);
+    Ok(ScalarUDF::from(Member { key_type, result, signature }).call(vec![of, key]))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Member {
+    /// The type in which keys are compared.
+    key_type: DataType,
+    result: DataType,
+    signature: Signature,
+}
+
+impl ScalarUDFImpl for Member {
+    fn name(&self) -> &str {
+        "member"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.result.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let [of, keys] =
+            take_function_args(self.name(), ColumnarValue::values_to_arrays(&call.args)?)?;
+        let comparable =
+            |keys: &ArrayRef| arrow_cast(keys, &self.key_type).map(|own| canonical(&own));
+        let keys = comparable(&keys)?;
+        let mut places = vec![None; of.len()];
+        let values = if let Some(maps) = of.as_map_opt() {
+            let spans =
+                (0..).zip(maps.offsets().windows(2)).filter(|(row, _)| of.is_valid(*row as usize));
+            let entries =
+                spans.flat_map(|(row, span)| (span[0]..span[1]).map(move |at| (row, at as u32)));
+            let (rows, entries): (Vec<u32>, Vec<u32>) = entries.unzip();
+            let own = take(maps.keys(), &UInt32Array::from(entries.clone()), None)?;
+            let found =
+                eq(&comparable(&own)?, &take(&keys, &UInt32Array::from(rows.clone()), None)?)?;
+            for (at, _) in found.iter().enumerate().filter(|(_, found)| *found == Some(true)) {
+                places[rows[at] as usize].get_or_insert(entries[at]);
+            }
+            maps.values().clone()
+        } else {
+            let lists = match of.data_type() {
+                DataType::LargeList(item) => arrow_cast(&of, &DataType::List(item.clone()))?,
+                _ => of.clone(),
+            };
+            let lists = lists.as_list::<i32>();
+            for (row, index) in keys.as_primitive::<Int64Type>().iter().enumerate() {
+                let is_there = |index: &i64| (0..lists.value_length(row).into()).contains(index);
+                let index = index.filter(|index| of.is_valid(row) && is_there(index));
+                places[row] = index.map(|index| lists.offsets()[row] as u32 + index as u32);
+            }
+            lists.values().clone()
+        };
+        let picked = take(&values, &UInt32Array::from(places), None)?;
+        Ok(ColumnarValue::Array(arrow_cast(&picked, &self.result)?))
+    }
+}

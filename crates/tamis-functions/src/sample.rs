@@ -1,0 +1,66 @@
+//! The test behind `TABLESAMPLE (BUCKET x OUT OF y)`, which is defined by each row's hash.
+
+use std::sync::Arc;
+
+use arrow::array::BooleanArray;
+use arrow::datatypes::DataType;
+use datafusion::common::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use tamis_model::{BucketSpec, convert};
+
+use crate::external;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct InBucket {
+    /// Its columns are the call's arguments.
+    pub spec: BucketSpec,
+    /// Counting from 0.
+    pub bucket: u32,
+    name: String,
+    signature: Signature,
+}
+
+impl InBucket {
+    pub fn call(spec: BucketSpec, bucket: u32, key: Vec<Expr>) -> Expr {
+        let name = format!("in_bucket_{}_of_{}", bucket + 1, spec.count);
+        let signature = Signature::any(key.len(), Volatility::Immutable);
+        ScalarUDF::from(Self { spec, bucket, name, signature }).call(key)
+    }
+
+    /// The test that `expr` is, if it is one, and its key.
+    pub fn of(expr: &Expr) -> Option<(&Self, &[Expr])> {
+        let Expr::ScalarFunction(call) = expr else {
+            return None;
+        };
+        Some((call.func.inner().downcast_ref()?, &call.args))
+    }
+}
+
+impl ScalarUDFImpl for InBucket {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let key = call.args.iter().zip(&self.spec.types).map(|(column, own)| {
+            let column = column.to_array(call.number_rows)?;
+            match *column.data_type() == own.arrow() {
+                true => Ok(column),
+                false => convert::cast_column(&column, own).map_err(external),
+            }
+        });
+        let buckets = self.spec.buckets(&key.collect::<Result<Vec<_>>>()?).map_err(external)?;
+        let is_in = buckets.into_iter().map(|bucket| Some(bucket == self.bucket));
+        Ok(ColumnarValue::Array(Arc::new(is_in.collect::<BooleanArray>())))
+    }
+}

@@ -1,0 +1,344 @@
+//! Values from one type to another, in the three ways that SQL needs.
+//!
+//! | Function | Serves | A value that does not fit |
+//! |---|---|---|
+//! | [`cast`] | `CAST` | becomes NULL; long text is cut, and an integer drops its fraction |
+//! | [`fit`] | `INSERT` | is an error that names it |
+//! | [`exactly`] | keys of a filter | is marked, since it can match nothing |
+
+pub mod nested;
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, Decimal128Array, Decimal256Array,
+    Int64Array, StringViewArray, new_null_array,
+};
+use arrow::compute::kernels::cmp::{distinct, not_distinct};
+use arrow::compute::{can_cast_types, cast as arrow_cast};
+use arrow::datatypes::{
+    DataType, Date32Type, Float32Type, Float64Type, TimestampMicrosecondType, i256,
+};
+
+use self::nested::Members;
+use crate::number::{Rest, Scaled};
+use crate::text::to_text;
+use crate::{ColumnType, Error, Result, ScalarType, TIMESTAMP, type_name};
+
+/// 0001-01-01 to 9999-12-31, in days since 1970.
+const DAYS: std::ops::RangeInclusive<i64> = -719_162..=2_932_896;
+const DAY_MICROS: i64 = 86_400_000_000;
+
+/// Refuses a pair of types that has no conversion.
+fn check(from: &DataType, to: ScalarType) -> Result<()> {
+    use ScalarType as T;
+    let is_number = |t: T| t.arrow().is_numeric();
+    let allowed = match (ScalarType::holding(from), to) {
+        (Some(from), _) if from.is_text() || to.is_text() => true,
+        (Some(T::Binary), _) | (Some(_), T::Binary) => ScalarType::holding(from) == Some(to),
+        (Some(T::Date), _) => to.arrow().is_temporal(),
+        (Some(_), T::Date) => from.is_temporal(),
+        (Some(T::Timestamp), _) => to.arrow().is_temporal() || is_number(to),
+        (Some(from), T::Timestamp | T::DateTime) => is_number(from),
+        (Some(_), _) => true,
+        (None, _) => from.is_null() || (!from.is_nested() && can_cast_types(from, &to.arrow())),
+    };
+    allowed
+        .then_some(())
+        .ok_or_else(|| Error::invalid(format!("{} cannot be converted to {to}", type_name(from))))
+}
+
+/// Hive's CAST.
+pub fn cast(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
+    use ScalarType as T;
+    check(array.data_type(), to)?;
+    let Some(from) = ScalarType::holding(array.data_type()) else {
+        return Ok(match array.data_type() {
+            DataType::Null => new_null_array(&to.arrow(), array.len()),
+            _ => arrow_cast(array, &to.arrow())?,
+        });
+    };
+    let array = &arrow_cast(array, &from.arrow())?;
+    let converted: ArrayRef = match (from, to) {
+        _ if from.arrow() == to.arrow() => Arc::clone(array),
+        (T::Binary, _) => arrow_cast(array, &to.arrow())?,
+        _ if to.is_text() => Arc::new(to_text(array)?),
+        (T::String, _) => parse(array.as_string_view(), to)?,
+        // By way of its shortest digits, so that 1.005 rounds up, as it reads.
+        (T::Float | T::Double, T::Decimal(..)) => parse(&to_text(array)?, to)?,
+        // Arrow divides two doubles here, which can miss the nearest value.
+        (T::Decimal(..), T::Float | T::Double) => parse(&to_text(array)?, to)?,
+        (T::Boolean, T::Decimal(..)) => cast(&arrow_cast(array, &DataType::Int8)?, to)?,
+        (T::Decimal(..), T::Boolean) => cast(&arrow_cast(array, &DataType::Float64)?, to)?,
+        (T::Timestamp, _) if to.arrow().is_numeric() => to_seconds(array, to)?,
+        (_, T::Timestamp | T::DateTime) if from != T::Date => {
+            let micros = cast(array, T::Decimal(18, 6))?;
+            let micros: &Decimal128Array = micros.as_primitive();
+            Arc::new(micros.unary::<_, TimestampMicrosecondType>(|v| v as i64))
+        }
+        (T::Date, _) => Arc::new(
+            (array.as_primitive::<Date32Type>())
+                .unary_opt::<_, TimestampMicrosecondType>(|v| i64::from(v).checked_mul(DAY_MICROS)),
+        ),
+        _ => arrow_cast(array, &to.arrow())?,
+    };
+    Ok(confine(converted, to))
+}
+
+/// Converts values for a table's column, and fails on the first one that would not survive.
+pub fn fit(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
+    let converted = cast(array, to)?;
+    let from = array.data_type();
+    let mut lost = None;
+    if converted.logical_null_count() > array.logical_null_count() {
+        let nulls = array.logical_nulls();
+        let was_set = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        lost = (0..array.len()).find(|&row| converted.is_null(row) && was_set(row));
+    } else if let ScalarType::Varchar(_) | ScalarType::Char(_) = to {
+        let (whole, kept) = (to_text(array)?, converted.as_string_view());
+        let cut = |row| whole.value(row).get(kept.value(row).len()..);
+        let harmless = |cut: &str| match to {
+            ScalarType::Char(_) => cut.bytes().all(|byte| byte == b' '),
+            _ => cut.is_empty(),
+        };
+        lost = (0..array.len()).find(|&row| kept.is_valid(row) && !cut(row).is_none_or(harmless));
+    } else if to.arrow().is_integer() && from.is_numeric() && !from.is_integer() {
+        let back = arrow_cast(&converted, from)?;
+        lost = distinct(&canonical(array), &back)?.values().set_indices().next();
+    } else if to.arrow().is_integer() && from.is_string() {
+        let has_fraction = |text| Scaled::parse(text, 0).is_some_and(|n| n.rest != Rest::Nothing);
+        lost = to_text(array)?.iter().position(|text| text.is_some_and(has_fraction));
+    } else if to == ScalarType::Float && from == &DataType::Float64 {
+        let wide = array.as_primitive::<Float64Type>();
+        let narrow = converted.as_primitive::<Float32Type>();
+        let overflows = |row| narrow.value(row).is_infinite() && wide.value(row).is_finite();
+        lost = (0..array.len()).find(|&row| array.is_valid(row) && overflows(row));
+    }
+    let Some(row) = lost else {
+        return Ok(converted);
+    };
+    let value = to_text(&array.slice(row, 1))?;
+    let shown: String = value.value(0).chars().take(200).collect();
+    Err(Error::invalid(format!(
+        "the value '{shown}' does not fit {to}; correct it, or CAST it if the loss is meant"
+    )))
+}
+
+/// As [`cast`], for a type that may be nested.
+pub fn cast_column(array: &ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
+    nested::convert(array, to, Members::ByPosition, &cast)
+}
+
+/// As [`fit`], for a type that may be nested. The error begins with `place`.
+pub fn fit_column(array: &ArrayRef, to: &ColumnType, place: &str) -> Result<ArrayRef> {
+    let fitted = nested::convert(array, to, Members::ByPosition, &fit);
+    fitted.map_err(|error| error.within(place))
+}
+
+/// Whether every value of `from` has its own value in `to`, in the same order.
+pub fn is_widening(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    match (from, to) {
+        _ if from == to => true,
+        _ if from.is_string() && to.is_string() => true,
+        (Binary | BinaryView, Binary | BinaryView) => true,
+        (Int8 | Int16 | Int32 | Float32, Float64) => true,
+        (Date32, _) => to == &TIMESTAMP,
+        _ if to.is_integer() => {
+            from.is_signed_integer()
+                && to.is_signed_integer()
+                && from.primitive_width() <= to.primitive_width()
+        }
+        _ => match (exact_digits(from), exact_digits(to)) {
+            (Some(from), Some(to)) => from.0 <= to.0 && from.1 <= to.1,
+            _ => false,
+        },
+    }
+}
+
+/// Undoes a widening. The mask is true where the result is the same value, NULL included.
+pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanArray)> {
+    let array = canonical(array);
+    let converted = arrow_cast(&array, to)?;
+    let back = canonical(&arrow_cast(&converted, array.data_type())?);
+    Ok((converted, not_distinct(&array, &back)?))
+}
+
+/// Gives equal floats equal bits: one zero and one NaN. Other types pass through.
+pub fn canonical(array: &ArrayRef) -> ArrayRef {
+    match array.data_type() {
+        DataType::Float32 => Arc::new(
+            (array.as_primitive::<Float32Type>())
+                .unary::<_, Float32Type>(|v| if v.is_nan() { f32::NAN } else { v + 0.0 }),
+        ),
+        DataType::Float64 => Arc::new(
+            (array.as_primitive::<Float64Type>())
+                .unary::<_, Float64Type>(|v| if v.is_nan() { f64::NAN } else { v + 0.0 }),
+        ),
+        _ => Arc::clone(array),
+    }
+}
+
+/// Gives every NaN the same bits, and keeps the sign of zero.
+///
+/// Arrow compares, sorts and groups floats by their bits, and a processor may set a NaN's sign. So
+/// this is done wherever a float comes into being: a cast, a function, or another writer's file.
+pub fn one_nan(array: ArrayRef) -> ArrayRef {
+    fn unify<T: ArrowPrimitiveType>(array: ArrayRef, nan: T::Native) -> ArrayRef {
+        let is_nan = |value: T::Native| value.partial_cmp(&value).is_none();
+        let floats = array.as_primitive::<T>();
+        if !floats.values().iter().fold(false, |any, &value| any | is_nan(value)) {
+            return array;
+        }
+        Arc::new(floats.unary::<_, T>(|value| if is_nan(value) { nan } else { value }))
+    }
+    match array.data_type() {
+        DataType::Float32 => unify::<Float32Type>(array, f32::NAN),
+        DataType::Float64 => unify::<Float64Type>(array, f64::NAN),
+        _ => array,
+    }
+}
+
+/// The digits that an integer or decimal type has before and after the point.
+pub fn exact_digits(number: &DataType) -> Option<(u8, u8)> {
+    match ScalarType::holding(number) {
+        Some(ScalarType::TinyInt) => Some((3, 0)),
+        Some(ScalarType::SmallInt) => Some((5, 0)),
+        Some(ScalarType::Int) => Some((10, 0)),
+        Some(ScalarType::BigInt) => Some((19, 0)),
+        Some(ScalarType::Decimal(precision, scale)) => Some((precision - scale, scale)),
+        _ => match number {
+            DataType::Decimal256(p, s @ 0..) => Some((p.saturating_sub(*s as u8), *s as u8)),
+            _ => None,
+        },
+    }
+}
+
+/// The type in which text is compared with numbers of these digits: one more at each end.
+pub fn comparable_type(whole: u8, scale: u8) -> DataType {
+    match whole + scale + 2 {
+        precision @ ..=38 => DataType::Decimal128(precision, scale as i8 + 1),
+        precision => DataType::Decimal256(precision, scale as i8 + 1),
+    }
+}
+
+/// Reads text as a [`comparable_type`]. Text that is no number gives NULL.
+///
+/// Text may hold more digits than any type. The spare digit at each end records that it was
+/// larger, or lay strictly between two neighbours, which is all that a comparison can tell.
+pub fn comparable(texts: &StringViewArray, whole: u8, scale: u8) -> Result<ArrayRef> {
+    let ten = i256::from_i128(10);
+    let beyond = 10u128.saturating_pow(u32::from(whole + scale));
+    let numbers = texts.iter().map(|text| {
+        let number = Scaled::parse(text?, scale)?;
+        let between = i256::from_i128((number.rest != Rest::Nothing).into());
+        let magnitude = i256::from_parts(number.digits.min(beyond), 0) * ten + between;
+        Some(if number.negative { -magnitude } else { magnitude })
+    });
+    Ok(match comparable_type(whole, scale) {
+        narrow @ DataType::Decimal128(..) => {
+            let numbers: Decimal128Array = numbers.map(|n| n.map(i256::as_i128)).collect();
+            Arc::new(numbers.with_data_type(narrow))
+        }
+        wide => Arc::new(numbers.collect::<Decimal256Array>().with_data_type(wide)),
+    })
+}
+
+/// The digits of a number at `scale`, with halves rounded away from zero.
+pub fn parse_decimal(text: &str, scale: u8) -> Option<i128> {
+    Scaled::parse(text, scale)?.rounded()
+}
+
+fn parse(texts: &StringViewArray, to: ScalarType) -> Result<ArrayRef> {
+    let parsed: ArrayRef = match to {
+        ScalarType::Binary => Arc::new(texts.clone()),
+        ScalarType::Decimal(precision, scale) => {
+            let read = |text| parse_decimal(text, scale);
+            let numbers: Decimal128Array = texts.iter().map(|text| read(text?)).collect();
+            let numbers = numbers.null_if_overflow_precision(precision);
+            Arc::new(numbers.with_data_type(to.arrow()))
+        }
+        _ if to.arrow().is_integer() => {
+            let slowly = |text| Scaled::parse(text, 0)?.truncated()?.try_into().ok();
+            let read = |text| str::parse(text).ok().or_else(|| slowly(text));
+            Arc::new(texts.iter().map(|text| read(text?)).collect::<Int64Array>())
+        }
+        _ if to.arrow().is_temporal() => {
+            let read = |text| parse_time(text).map(|time| time.and_utc().timestamp_micros());
+            let micros: Int64Array = texts.iter().map(|text| read(text?)).collect();
+            arrow_cast(&micros, &TIMESTAMP)?
+        }
+        _ => Arc::new(StringViewArray::from_iter(texts.iter().map(|t| t.map(str::trim)))),
+    };
+    Ok(arrow_cast(&parsed, &to.arrow())?)
+}
+
+/// Reads a date, with or without a time. Only spellings that put the year first are taken,
+/// because `01/02/2024` is two different days. A time with an offset becomes UTC.
+pub fn parse_time(text: &str) -> Option<chrono::NaiveDateTime> {
+    use arrow::compute::kernels::cast_utils::string_to_datetime;
+    let text = text.trim();
+    if !text.as_bytes().get(..4)?.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    if let Ok(time) = string_to_datetime(&chrono::Utc, text) {
+        return Some(time.naive_utc());
+    }
+    let (date, time) = text.split_once([' ', 'T']).unwrap_or((text, "0:0"));
+    let date = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"]
+        .iter()
+        .find_map(|pattern| chrono::NaiveDate::parse_from_str(date, pattern).ok())?;
+    let time = ["%H:%M:%S%.f", "%H:%M"]
+        .iter()
+        .find_map(|pattern| chrono::NaiveTime::parse_from_str(time, pattern).ok())?;
+    Some(date.and_time(time))
+}
+
+/// A timestamp as a number is its seconds since 1970.
+fn to_seconds(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
+    let micros = array.as_primitive::<TimestampMicrosecondType>();
+    let seconds: ArrayRef = if to.arrow().is_integer() {
+        let seconds: Int64Array = micros.unary(|v| v.div_euclid(1_000_000));
+        Arc::new(seconds)
+    } else {
+        let seconds: Decimal128Array = micros.unary(i128::from);
+        Arc::new(seconds.with_precision_and_scale(19, 6)?)
+    };
+    cast(&seconds, to)
+}
+
+/// Applies the limits that a column type has beyond those of its Arrow type.
+fn confine(array: ArrayRef, to: ScalarType) -> ArrayRef {
+    fn first(text: &str, chars: usize) -> &str {
+        if text.len() <= chars {
+            return text;
+        }
+        text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+    }
+    match to {
+        ScalarType::Varchar(length) => {
+            let texts = array.as_string_view().iter();
+            let cut = texts.map(|text| Some(first(text?, length.into())));
+            Arc::new(cut.collect::<StringViewArray>())
+        }
+        ScalarType::Char(length) => {
+            let texts = array.as_string_view().iter();
+            let cut = texts.map(|text| Some(first(text?, length.into()).trim_end_matches(' ')));
+            Arc::new(cut.collect::<StringViewArray>())
+        }
+        ScalarType::Date => Arc::new(
+            (array.as_primitive::<Date32Type>())
+                .unary_opt::<_, Date32Type>(|day| DAYS.contains(&day.into()).then_some(day)),
+        ),
+        ScalarType::Timestamp | ScalarType::DateTime => {
+            let micros = array.as_primitive::<TimestampMicrosecondType>();
+            Arc::new(micros.unary_opt::<_, TimestampMicrosecondType>(|v| {
+                DAYS.contains(&v.div_euclid(DAY_MICROS)).then(|| match to {
+                    ScalarType::DateTime => v - v.rem_euclid(1000),
+                    _ => v,
+                })
+            }))
+        }
+        _ => one_nan(array),
+    }
+}

@@ -1,0 +1,109 @@
+//! Builds arrays, maps and structs, and converts them a scalar at a time.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+
+use crate::{ColumnType, Error, Result, ScalarType, type_name};
+
+/// How a struct's members are paired with those of the type that it becomes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Members {
+    /// As in CAST and INSERT.
+    ByPosition,
+    /// As in a file. One that the file lacks is NULL.
+    ByName,
+}
+
+/// Gives `array` the type `to`, with `scalar` converting each scalar in it.
+pub fn convert(
+    array: &ArrayRef,
+    to: &ColumnType,
+    members: Members,
+    scalar: &dyn Fn(&ArrayRef, ScalarType) -> Result<ArrayRef>,
+) -> Result<ArrayRef> {
+    let inner = |array: &ArrayRef, to: &ColumnType| convert(array, to, members, scalar);
+    let mismatch =
+        || Error::invalid(format!("{} cannot be converted to {to}", type_name(array.data_type())));
+    let nulls = array.nulls().cloned();
+    match (array.data_type(), to) {
+        (_, ColumnType::Scalar(to)) => scalar(array, *to),
+        (DataType::Null, _) => Ok(new_null_array(&to.arrow(), array.len())),
+        (DataType::LargeList(item) | DataType::FixedSizeList(item, _), _) => {
+            inner(&cast(array, &DataType::List(Arc::clone(item)))?, to)
+        }
+        (DataType::List(_), ColumnType::Array(item)) => {
+            let (offsets, start, length) = rebased(array.as_list::<i32>().offsets());
+            let items = array.as_list::<i32>().values().slice(start, length);
+            list(item, offsets, &inner(&items, item)?, nulls)
+        }
+        (DataType::Map(..), ColumnType::Map(key, value)) => {
+            let (offsets, start, length) = rebased(array.as_map().offsets());
+            let entries = array.as_map().entries().slice(start, length);
+            let keys = scalar(entries.column(0), *key)?;
+            map((*key, value), offsets, [&keys, &inner(entries.column(1), value)?], nulls)
+        }
+        (DataType::Struct(own), ColumnType::Struct(wanted)) => {
+            let place = |(at, (name, _)): (usize, &(String, _))| match members {
+                Members::ByPosition => (own.len() == wanted.len()).then_some(at),
+                Members::ByName => own.iter().position(|own| own.name().to_lowercase() == *name),
+            };
+            let places: Vec<_> = wanted.iter().enumerate().map(place).collect();
+            if places.iter().all(Option::is_none) {
+                return Err(mismatch());
+            }
+            let columns = places.into_iter().zip(wanted).map(|(place, (_, to))| match place {
+                Some(at) => inner(array.as_struct().column(at), to),
+                None => Ok(new_null_array(&to.arrow(), array.len())),
+            });
+            structure(wanted, &columns.collect::<Result<Vec<_>>>()?, nulls)
+        }
+        _ => Err(mismatch()),
+    }
+}
+
+/// The offsets of a slice as if it stood alone, and the start and length of its items.
+fn rebased(offsets: &OffsetBuffer<i32>) -> (OffsetBuffer<i32>, usize, usize) {
+    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    (OffsetBuffer::from_lengths(offsets.lengths()), start, end - start)
+}
+
+pub fn list(
+    item: &ColumnType,
+    offsets: OffsetBuffer<i32>,
+    items: &ArrayRef,
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let items = cast(items, &item.inner_arrow())?;
+    Ok(Arc::new(ListArray::try_new(item.item_field(), offsets, items, nulls)?))
+}
+
+pub fn map(
+    (key, value): (ScalarType, &ColumnType),
+    offsets: OffsetBuffer<i32>,
+    [keys, values]: [&ArrayRef; 2],
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    if keys.null_count() > 0 {
+        return Err(Error::invalid(format!("a map's key is NULL, or is not a {key}")));
+    }
+    let fields = ColumnType::entry_fields(key, value);
+    let both = vec![cast(keys, fields[0].data_type())?, cast(values, fields[1].data_type())?];
+    let entries = StructArray::try_new(fields, both, None)?;
+    let field = ColumnType::entries_field(key, value);
+    Ok(Arc::new(MapArray::try_new(field, offsets, entries, nulls, false)?))
+}
+
+pub fn structure(
+    members: &[(String, ColumnType)],
+    columns: &[ArrayRef],
+    nulls: Option<NullBuffer>,
+) -> Result<ArrayRef> {
+    let fields = ColumnType::member_fields(members);
+    let columns = columns.iter().zip(&fields).map(|(own, field)| cast(own, field.data_type()));
+    let columns = columns.collect::<Result<_, _>>()?;
+    Ok(Arc::new(StructArray::try_new(fields, columns, nulls)?))
+}

@@ -1,0 +1,210 @@
+//! The clauses of CREATE TABLE that give a format, in each of their spellings.
+//!
+//! `ROW FORMAT DELIMITED` is short for properties of Hive's `LazySimpleSerDe`, and `STORED AS` for
+//! its Java classes. `SHOW CREATE TABLE` in Hive prints the long forms.
+
+use std::collections::BTreeMap;
+
+use sqlparser::keywords::Keyword as K;
+use sqlparser::parser::Parser;
+use tamis_model::{Delimited, Error, Format, Result};
+
+use crate::words::{Parsed, Words, unsupported};
+
+const FIELDS: &str = "field.delim";
+const ITEMS: &str = "collection.delim";
+const KEYS: &str = "mapkey.delim";
+const LINES: &str = "line.delim";
+const ESCAPE: &str = "escape.delim";
+const NULL_TEXT: &str = "serialization.null.format";
+pub(crate) const HEADER_LINES: &str = "skip.header.line.count";
+pub(crate) const FOOTER_LINES: &str = "skip.footer.line.count";
+pub(crate) const TAKES_REST: &str = "serialization.last.column.takes.rest";
+const MAX_SKIPPED_LINES: usize = 100_000;
+
+#[derive(Default)]
+pub(crate) struct FormatClauses {
+    /// The format that ROW FORMAT implies, and the one that STORED AS or USING names.
+    of_rows: Option<Format>,
+    of_files: Option<Format>,
+    serde: BTreeMap<String, String>,
+    pub is_sparks: bool,
+}
+
+fn text() -> Format {
+    Format::Text(Delimited::default())
+}
+
+/// By a format's name, or the last part of the name of one of its classes.
+fn named(name: &str) -> Result<Format> {
+    Ok(match name.rsplit('.').next().unwrap_or_default().to_lowercase().as_str() {
+        "parquet"
+        | "parquetfile"
+        | "parquethiveserde"
+        | "mapredparquetinputformat"
+        | "mapredparquetoutputformat" => Format::Parquet,
+        "orc" | "orcfile" | "orcserde" | "orcinputformat" | "orcoutputformat" => Format::Orc,
+        "textfile"
+        | "lazysimpleserde"
+        | "textinputformat"
+        | "hiveignorekeytextoutputformat"
+        | "ignorekeytextoutputformat" => text(),
+        "sequencefile"
+        | "sequencefileinputformat"
+        | "hivesequencefileoutputformat"
+        | "sequencefileoutputformat" => Format::Sequence(Delimited::default()),
+        "csv" | "opencsvserde" => {
+            return Err(Error::unsupported(format!(
+                "{name} is not supported as a table's format; read quoted CSV with FROM \
+                 'file.csv', or use ROW FORMAT DELIMITED if it has no quotes"
+            )));
+        }
+        _ => {
+            return Err(Error::unsupported(format!(
+                "the format {name} is not supported; use PARQUET, TEXTFILE or SEQUENCEFILE"
+            )));
+        }
+    })
+}
+
+impl FormatClauses {
+    /// Reads one of these clauses, if one is next and has not been met.
+    pub fn take(&mut self, parser: &mut Parser) -> Parsed<bool> {
+        if self.of_rows.is_none() && parser.parse_keywords(&[K::ROW, K::FORMAT]) {
+            self.of_rows = Some(match parser.word("serde") {
+                true => named(&parser.string()?)?,
+                false => self.delimited(parser)?,
+            });
+        } else if parser.parse_keywords(&[K::WITH, K::SERDEPROPERTIES]) {
+            self.serde.extend(parser.properties()?);
+        } else if self.of_files.is_none() && parser.parse_keywords(&[K::STORED, K::AS]) {
+            self.of_files = Some(match parser.word("inputformat") {
+                true => classes(parser)?,
+                false => named(&parser.name()?.to_uppercase())?,
+            });
+        } else if parser.parse_keywords(&[K::STORED, K::BY]) {
+            return Err(unsupported("STORED BY"));
+        } else if self.of_files.is_none() && parser.parse_keyword(K::USING) {
+            let name = parser.name()?.to_uppercase();
+            if name != "HIVE" {
+                (self.of_files, self.is_sparks) = (Some(named(&name)?), true);
+            }
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    fn delimited(&mut self, parser: &mut Parser) -> Parsed<Format> {
+        parser.expect_word("delimited")?;
+        let clauses = [
+            ("fields terminated by", FIELDS),
+            ("escaped by", ESCAPE),
+            ("collection items terminated by", ITEMS),
+            ("map keys terminated by", KEYS),
+            ("lines terminated by", LINES),
+            ("null defined as", NULL_TEXT),
+        ];
+        let mut clauses = clauses.map(|(words, key)| (words.split(' ').peekable(), key)).to_vec();
+        while let Some(at) =
+            clauses.iter_mut().position(|(words, _)| words.next_if(|w| parser.word(w)).is_some())
+        {
+            let (mut words, key) = clauses.remove(at);
+            words.try_for_each(|word| parser.expect_word(word))?;
+            self.serde.insert(key.into(), parser.string()?);
+        }
+        Ok(text())
+    }
+
+    /// Takes the properties that it uses out of the table's, and adds the SerDe's that it does not.
+    pub fn finish(mut self, properties: &mut BTreeMap<String, String>) -> Result<Format> {
+        let mut format = self.of_files.or(self.of_rows.clone()).unwrap_or_default();
+        if let Some(rows) = self.of_rows
+            && rows != format
+            && (rows.delimited().is_none() || format.delimited().is_none())
+        {
+            return Err(Error::invalid(format!(
+                "the ROW FORMAT is for {}, and the table is stored as {}; leave one out",
+                rows.name(),
+                format.name()
+            )));
+        }
+        // Hive sets this on every table. It is the field separator where there is no other.
+        let fallback = self.serde.remove("serialization.format");
+        self.serde.append(properties);
+        *properties = self.serde;
+        let is_text = matches!(format, Format::Text(_));
+        if let Format::Text(spelling) | Format::Sequence(spelling) = &mut format {
+            let fallback = properties.remove("serialization.format").or(fallback);
+            *spelling = spell(properties, fallback, is_text)?;
+        }
+        Ok(format)
+    }
+}
+
+fn classes(parser: &mut Parser) -> Parsed<Format> {
+    let input = parser.string()?;
+    parser.expect_word("outputformat")?;
+    let output = parser.string()?;
+    match named(&input)? {
+        format if format == named(&output)? => Ok(format),
+        _ => Err(Error::invalid(format!("{input} does not read what {output} writes")).into()),
+    }
+}
+
+fn spell(
+    properties: &mut BTreeMap<String, String>,
+    fallback: Option<String>,
+    is_text: bool,
+) -> Result<Delimited> {
+    let mut take = |key: &str| properties.remove(key);
+    let mut spelling = Delimited::default();
+    // Hive 2 misspells one of them.
+    let given = [take(FIELDS).or(fallback), take(ITEMS).or(take("colelction.delim")), take(KEYS)];
+    for (separator, text) in spelling.separators.iter_mut().zip(given) {
+        *separator = text.map_or(Ok(*separator), |text| byte(&text))?;
+    }
+    spelling.escape = take(ESCAPE).map(|text| byte(&text)).transpose()?;
+    spelling.null_text = take(NULL_TEXT).unwrap_or(spelling.null_text);
+    let mut switch = |key: &str| match take(key) {
+        None => Ok(false),
+        Some(text) => text.to_lowercase().parse().map_err(|_| wrong(key, "true or false", &text)),
+    };
+    spelling.last_column_takes_rest = switch(TAKES_REST)?;
+    // With an escape, line breaks are always escaped.
+    switch("serialization.escape.crlf")?;
+    if let Some(text) = take(LINES).filter(|text| !["\n", "10"].contains(&text.as_str())) {
+        return Err(wrong("LINES TERMINATED BY", "'\\n', which takes CRLF too", &text));
+    }
+    let is_utf8 = |name: &String| name.replace('-', "").eq_ignore_ascii_case("utf8");
+    if let Some(name) = take("serialization.encoding").filter(|name| !is_utf8(name)) {
+        return Err(Error::unsupported(format!("the encoding {name} is not supported; use UTF-8")));
+    }
+    for key in ["timestamp.formats", "hive.lazysimple.extended_boolean_literal"] {
+        if take(key).is_some() {
+            let remedy = "declare the column as STRING, and convert it in the query";
+            return Err(Error::unsupported(format!("{key} is not supported; {remedy}")));
+        }
+    }
+    let mut lines = |key: &str| match take(key).map(|text| (text.trim().parse(), text)) {
+        None | Some((Ok(0), _)) => Ok(0),
+        Some(_) if !is_text => Err(Error::invalid(format!("{key} applies only to TEXTFILE"))),
+        Some((Ok(count @ ..=MAX_SKIPPED_LINES), _)) => Ok(count),
+        Some((_, text)) => Err(wrong(key, &format!("from 0 to {MAX_SKIPPED_LINES}"), &text)),
+    };
+    (spelling.header_lines, spelling.footer_lines) = (lines(HEADER_LINES)?, lines(FOOTER_LINES)?);
+    Ok(spelling)
+}
+
+fn wrong(what: &str, wanted: &str, found: &str) -> Error {
+    Error::invalid(format!("{what} must be {wanted}, not '{}'", found.escape_debug()))
+}
+
+/// A number is that byte, as in Hive. Hive would take the first character of anything longer.
+fn byte(text: &str) -> Result<u8> {
+    match (text.parse::<i8>(), text.as_bytes()) {
+        (Ok(number), _) => Ok(number as u8),
+        (_, &[only]) => Ok(only),
+        _ => Err(wrong("a separator", "one ASCII character, or a byte from -128 to 127", text)),
+    }
+}

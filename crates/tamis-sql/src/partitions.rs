@@ -1,0 +1,97 @@
+//! Reads the PARTITION clause, and the statements that manage partitions.
+
+use sqlparser::ast::BinaryOperator;
+use sqlparser::keywords::Keyword as K;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use crate::words::{Parsed, Words};
+use crate::{PartitionChange, PartitionClause, PartitionTest, Statement, query};
+
+/// Empty if there is none.
+pub(crate) fn clause(parser: &mut Parser) -> Parsed<PartitionClause> {
+    if !parser.parse_keyword(K::PARTITION) {
+        return Ok(Vec::new());
+    }
+    parser.list(|parser| {
+        let name = parser.name()?;
+        if !parser.consume_token(&Token::Eq) {
+            return Ok((name, None));
+        }
+        Ok((name, Some(query::prepare_constant(parser.parse_expr()?)?)))
+    })
+}
+
+fn required(parser: &mut Parser) -> Parsed<PartitionClause> {
+    match parser.peek_keyword(K::PARTITION) {
+        true => clause(parser),
+        false => Ok(parser.expected("PARTITION", parser.peek_token())?),
+    }
+}
+
+/// `PARTITION (dt < '2024', region = 'east')`, or nothing if there is none.
+pub(crate) fn tests(parser: &mut Parser) -> Parsed<Vec<PartitionTest>> {
+    if !parser.parse_keyword(K::PARTITION) {
+        return Ok(Vec::new());
+    }
+    parser.list(|parser| {
+        let (column, next) = (parser.name()?, parser.next_token());
+        let op = match next.token {
+            Token::Eq => BinaryOperator::Eq,
+            Token::Neq => BinaryOperator::NotEq,
+            Token::Lt => BinaryOperator::Lt,
+            Token::LtEq => BinaryOperator::LtEq,
+            Token::Gt => BinaryOperator::Gt,
+            Token::GtEq => BinaryOperator::GtEq,
+            _ => return Ok(parser.expected("= or another comparison", next)?),
+        };
+        Ok(PartitionTest { column, op, value: query::prepare_constant(parser.parse_expr()?)? })
+    })
+}
+
+/// After `ALTER TABLE t`. `None` if what follows is not about partitions.
+pub(crate) fn change(parser: &mut Parser) -> Parsed<Option<PartitionChange>> {
+    let is_ours = matches!(&parser.peek_nth_token(1).token,
+        Token::Word(word) if matches!(word.keyword, K::PARTITION | K::IF));
+    if is_ours && parser.parse_keyword(K::ADD) {
+        let if_not_exists = parser.parse_keywords(&[K::IF, K::NOT, K::EXISTS]);
+        let mut partitions = Vec::new();
+        while partitions.is_empty() || parser.peek_keyword(K::PARTITION) {
+            let clause = required(parser)?;
+            let location = parser.parse_keyword(K::LOCATION).then(|| parser.string());
+            partitions.push((clause, location.transpose()?));
+        }
+        Ok(Some(PartitionChange::Add { partitions, if_not_exists }))
+    } else if is_ours && parser.parse_keyword(K::DROP) {
+        let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
+        let mut choices = Vec::new();
+        while choices.is_empty() || parser.consume_token(&Token::Comma) {
+            if !parser.peek_keyword(K::PARTITION) {
+                required(parser)?;
+            }
+            choices.push(tests(parser)?);
+        }
+        parser.word("purge");
+        Ok(Some(PartitionChange::Drop { choices, if_exists }))
+    } else if parser.peek_keyword(K::PARTITION) {
+        let from = clause(parser)?;
+        parser.refuse_any(&["set", "compact", "concatenate"], "ALTER TABLE ... PARTITION ... ")?;
+        parser.expect_keywords(&[K::RENAME, K::TO])?;
+        Ok(Some(PartitionChange::Rename { from, to: required(parser)? }))
+    } else {
+        Ok(None)
+    }
+}
+
+/// After `MSCK`.
+pub(crate) fn repair(parser: &mut Parser) -> Parsed<Statement> {
+    let only_report = !parser.word("repair");
+    parser.expect_word("table")?;
+    let table = parser.table_name()?;
+    let mode = ["add", "drop", "sync"].into_iter().find(|word| parser.word(word));
+    if mode.is_some() {
+        parser.expect_word("partitions")?;
+    }
+    let (add, drop) = (mode != Some("drop"), matches!(mode, Some("drop" | "sync")));
+    Ok(Statement::Repair { table, only_report, add, drop })
+}

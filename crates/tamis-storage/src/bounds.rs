@@ -1,0 +1,46 @@
+//! What the catalog keeps of a file: its counts, and the bounds of its columns.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
+use tamis_model::key_filter::KeyRange;
+use tamis_model::text::to_text;
+use tamis_model::{Bounds, Layout, Result};
+
+/// A finished file, synced to disk.
+pub struct Written {
+    pub rows: u64,
+    pub bytes: u64,
+    pub pages: u64,
+    pub bounds: Vec<Option<Bounds>>,
+}
+
+/// Bounds are kept as text, and writers disagree on where NaN and the two zeros go.
+pub(crate) fn has_bounds(own: &DataType) -> bool {
+    !own.is_floating() && !own.is_nested() && *own != DataType::BinaryView
+}
+
+pub(crate) fn as_text(range: KeyRange) -> Option<Bounds> {
+    let text = |end: Option<ArrayRef>| Some(to_text(&end?).ok()?.value(0).to_string());
+    Some(Bounds { min: text(range.low)?, max: text(range.high)? })
+}
+
+/// Follows the columns that a file is clustered or sorted by, as its rows go past.
+pub(crate) struct KeyBounds(Vec<(usize, KeyRange)>);
+
+impl KeyBounds {
+    pub fn new(layout: &Layout) -> Self {
+        Self(layout.key_columns().into_iter().map(|at| (at, KeyRange::default())).collect())
+    }
+
+    pub fn add<'a>(&mut self, column: impl Fn(usize) -> &'a ArrayRef) -> Result<()> {
+        let mut ranges = self.0.iter_mut().filter(|(at, _)| has_bounds(column(*at).data_type()));
+        ranges.try_for_each(|(at, range)| range.widen(column(*at)))
+    }
+
+    /// One for each of `width` columns.
+    pub fn finish(self, width: usize) -> Vec<Option<Bounds>> {
+        let mut bounds = vec![None; width];
+        self.0.into_iter().for_each(|(at, range)| bounds[at] = as_text(range));
+        bounds
+    }
+}

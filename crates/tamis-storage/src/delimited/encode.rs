@@ -1,0 +1,164 @@
+//! Spells rows as delimited text.
+//!
+//! Hive writes a separator inside a value as it is, and so corrupts the row. Here a value that
+//! would not read back as itself is an error.
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use tamis_model::text::to_text;
+use tamis_model::{Column, ColumnType, Delimited, Error, Result, ScalarType};
+
+/// Pieces of text, end to end.
+#[derive(Default)]
+pub(crate) struct Encoded {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Encoded {
+    fn get(&self, at: usize) -> &[u8] {
+        &self.bytes[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.ends.len()).map(|at| self.get(at))
+    }
+}
+
+fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>, separator: u8, out: &mut Vec<u8>) {
+    for (at, part) in parts.into_iter().enumerate() {
+        out.extend((at > 0).then_some(separator));
+        out.extend_from_slice(part);
+    }
+}
+
+pub(crate) struct Encoder {
+    pub columns: Vec<Column>,
+    pub spelling: Delimited,
+    /// Whether a line break would end the row.
+    pub is_lines: bool,
+}
+
+impl Encoder {
+    pub fn rows(&self, batch: &RecordBatch) -> Result<Encoded> {
+        let columns = batch.columns().iter().zip(&self.columns).map(|(array, column)| {
+            let encoded = self.column(array, &column.column_type, 1);
+            encoded.map_err(|error| error.within(format_args!("column {}", column.name)))
+        });
+        let (columns, mut rows) = (columns.collect::<Result<Vec<_>>>()?, Encoded::default());
+        for row in 0..batch.num_rows() {
+            let fields = columns.iter().map(|column| column.get(row));
+            join(fields, self.spelling.separators[0], &mut rows.bytes);
+            rows.ends.push(rows.bytes.len());
+        }
+        Ok(rows)
+    }
+
+    /// The separators below `level` are in use around these values.
+    fn column(&self, array: &ArrayRef, own: &ColumnType, level: usize) -> Result<Encoded> {
+        let separator = |level: usize| self.spelling.separators[level];
+        let collections = |offsets: &[i32], items: Encoded| {
+            self.each(array, |row, out| {
+                let own = offsets[row] as usize..offsets[row + 1] as usize;
+                let is_ambiguous = own.len() == 1 && items.get(own.start).is_empty();
+                join(own.map(|at| items.get(at)), separator(level), out);
+                if is_ambiguous { Err("would read back as empty".into()) } else { Ok(()) }
+            })
+        };
+        let side_by_side = |array: &ArrayRef, parts: Vec<Encoded>, level| {
+            self.each(array, |row, out| {
+                join(parts.iter().map(|part| part.get(row)), separator(level), out);
+                Ok(())
+            })
+        };
+        match own {
+            ColumnType::Scalar(own) => self.scalars(array, *own, level),
+            ColumnType::Array(item) => {
+                let lists = array.as_list::<i32>();
+                collections(lists.offsets(), self.column(lists.values(), item, level + 1)?)
+            }
+            ColumnType::Map(key, value) => {
+                let maps = array.as_map();
+                let keys = self.scalars(maps.keys(), *key, level + 2)?;
+                let halves = vec![keys, self.column(maps.values(), value, level + 2)?];
+                collections(maps.offsets(), side_by_side(maps.keys(), halves, level + 1)?)
+            }
+            ColumnType::Struct(members) => {
+                let parts = array.as_struct().columns().iter().zip(members);
+                let parts = parts.map(|(inner, (_, own))| self.column(inner, own, level + 1));
+                side_by_side(array, parts.collect::<Result<_>>()?, level)
+            }
+        }
+    }
+
+    fn scalars(&self, array: &ArrayRef, own: ScalarType, level: usize) -> Result<Encoded> {
+        // Hive unescapes only strings.
+        let escape = self.spelling.escape.filter(|_| own.is_text());
+        let mut is_special = [false; 256];
+        let breaks = b"\r\n".iter().filter(|_| self.is_lines);
+        for &byte in
+            self.spelling.separators[..level].iter().chain(&self.spelling.escape).chain(breaks)
+        {
+            is_special[usize::from(byte)] = true;
+        }
+        let spell = |text: &[u8], out: &mut Vec<u8>| {
+            let Some(first) = text.iter().find(|&&byte| is_special[usize::from(byte)]) else {
+                out.extend_from_slice(text);
+                return Ok(());
+            };
+            let escape = escape.ok_or_else(|| {
+                let remedy = if own.is_text() { "ESCAPED BY" } else { "another separator" };
+                format!("holds '{}', and so needs {remedy}", first.escape_ascii())
+            })?;
+            for &byte in text {
+                match byte {
+                    _ if !is_special[usize::from(byte)] => out.push(byte),
+                    b'\n' => out.extend([escape, b'n']),
+                    b'\r' => out.extend([escape, b'r']),
+                    _ => out.extend([escape, byte]),
+                }
+            }
+            Ok(())
+        };
+        if own == ScalarType::Binary {
+            let bytes = cast(array, &DataType::BinaryView)?;
+            let text = |row| BASE64_STANDARD.encode(bytes.as_binary_view().value(row));
+            return self.each(array, |row, out| spell(text(row).as_bytes(), out));
+        }
+        let texts = to_text(array)?;
+        self.each(array, |row, out| match own {
+            ScalarType::Char(length) => {
+                spell(format!("{:1$}", texts.value(row), length.into()).as_bytes(), out)
+            }
+            _ => spell(texts.value(row).as_bytes(), out),
+        })
+    }
+
+    /// `write` spells one value that is not NULL, or says why it cannot.
+    fn each(
+        &self,
+        array: &ArrayRef,
+        write: impl Fn(usize, &mut Vec<u8>) -> Result<(), String>,
+    ) -> Result<Encoded> {
+        let (mut encoded, null) = (Encoded::default(), self.spelling.null_text.as_bytes());
+        for row in 0..array.len() {
+            let start = encoded.bytes.len();
+            if array.is_null(row) {
+                encoded.bytes.extend_from_slice(null);
+            } else if let Some(why) = write(row, &mut encoded.bytes).err().or_else(|| {
+                (encoded.bytes[start..] == *null).then(|| "would read back as NULL".into())
+            }) {
+                let shown: String =
+                    to_text(&array.slice(row, 1))?.value(0).chars().take(200).collect();
+                return Err(Error::invalid(format!(
+                    "the value '{shown}' {why} in this table's ROW FORMAT; change that, or store \
+                     the table as PARQUET"
+                )));
+            }
+            encoded.ends.push(encoded.bytes.len());
+        }
+        Ok(encoded)
+    }
+}

@@ -1,0 +1,155 @@
+//! Turns blocks of rows into batches, and reports the rows and fields that do not fit.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use tamis_model::{Delimited, Error, ErrorKind, Result};
+
+use super::columns::ColumnDecoder;
+use super::fields::Fields;
+use super::{Block, Span};
+use crate::counts::Doubt;
+use crate::file::CountedFile;
+use crate::request::chain;
+use crate::{BATCH_ROWS, Batches, ReadRequest, Shape, WrittenBy};
+
+pub(crate) fn decode(
+    blocks: impl Iterator<Item = Result<Block>> + Send + 'static,
+    file: Arc<CountedFile>,
+    shape: Arc<Shape>,
+    request: ReadRequest,
+) -> Batches {
+    chain(blocks.enumerate().map(move |(number, block)| {
+        let block = block?;
+        let spelling = shape.format.delimited().ok_or_else(|| Error::internal("not text"))?;
+        let escape = spelling.escape.filter(|&byte| memchr::memchr(byte, &block.bytes).is_some());
+        let rows = Rows { block: &block, file: &file, shape: &shape, spelling, escape };
+        if number == 0 && shape.writer != WrittenBy::Tamis {
+            rows.check_first();
+        }
+        let batches = block.rows.chunks(BATCH_ROWS).map(|some| rows.batch(some, &request));
+        Ok(Box::new(batches.collect::<Vec<_>>().into_iter()) as Batches)
+    }))
+}
+
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    block: &'a Block,
+    file: &'a CountedFile,
+    shape: &'a Shape,
+    spelling: &'a Delimited,
+    escape: Option<u8>,
+}
+
+impl Rows<'_> {
+    fn fields(&self, row: Span) -> Fields<'_> {
+        Fields::new(&self.block.bytes, row, self.spelling.separators[0], self.escape)
+    }
+
+    fn batch(&self, rows: &[Span], request: &ReadRequest) -> Result<RecordBatch> {
+        self.file.counts.rows_settled.fetch_add(rows.len() as u64, Relaxed);
+        let (count, fields) = self.cut(rows, &request.columns_read())?;
+        request.narrow(count, |position, kept| self.column(position, &fields[position], kept))
+    }
+
+    /// The count of rows, and the fields of each of the table's columns that is `wanted`.
+    fn cut(&self, rows: &[Span], wanted: &[usize]) -> Result<(usize, Vec<Vec<Span>>)> {
+        let width = self.shape.columns.len();
+        let mut columns: Vec<Option<Vec<Span>>> = vec![None; width];
+        wanted.iter().for_each(|&at| columns[at] = Some(Vec::with_capacity(rows.len())));
+        let skips_blanks = self.shape.writer == WrittenBy::OthersForLoading && width > 1;
+        let (mut count, mut short, mut long) = (0, Vec::new(), Vec::new());
+        for &row in rows.iter().filter(|row| !(skips_blanks && row.is_empty())) {
+            let (mut fields, mut last) = (self.fields(row), Span::MISSING);
+            for (at, column) in columns.iter_mut().enumerate() {
+                last = match self.spelling.last_column_takes_rest && at + 1 == width {
+                    true => std::mem::replace(&mut fields.rest, Span::MISSING),
+                    false => fields.next().unwrap_or(Span::MISSING),
+                };
+                column.iter_mut().for_each(|column| column.push(last));
+            }
+            // Some writers end every row with a separator.
+            if last == Span::MISSING {
+                short.push(row);
+            } else if fields.any(|extra| !extra.is_empty()) {
+                long.push(row);
+            }
+            count += 1;
+        }
+        for (doubt, rows) in [(Doubt::ShortRow, short), (Doubt::LongRow, long)] {
+            if let Some(&row) = rows.first() {
+                let (found, separator) = (self.fields(row).count(), self.spelling.separators[0]);
+                let what = format!(
+                    "{} has {found} where {width} fields are expected, separated by '{}'",
+                    self.shown(row),
+                    separator.escape_ascii()
+                );
+                self.report(doubt, rows.len(), row, what)?;
+            }
+        }
+        Ok((count, columns.into_iter().map(Option::unwrap_or_default).collect()))
+    }
+
+    fn column(&self, at: usize, spans: &[Span], kept: Option<&BooleanBuffer>) -> Result<ArrayRef> {
+        let few = kept.map(|kept| kept.set_indices().map(|row| spans[row]).collect::<Vec<_>>());
+        let (Self { block, spelling, escape, .. }, column) = (*self, &self.shape.columns[at]);
+        let mut decoder = ColumnDecoder { block, spelling, escape, doubts: Vec::new() };
+        let array = decoder.column(few.as_deref().unwrap_or(spans), &column.column_type, 1)?;
+        for kind in [Doubt::Unparsed, Doubt::Cut] {
+            let mut own = decoder.doubts.iter().filter(|(doubt, ..)| *doubt == kind);
+            if let Some(&(_, span, to)) = own.next() {
+                let why = match kind == Doubt::Unparsed && to.is_text() {
+                    true => "is not UTF-8 text".into(),
+                    false => format!("does not fit {to}"),
+                };
+                let what = format!("column {}: the value {} {why}", column.name, self.shown(span));
+                self.report(kind, 1 + own.count(), span, what)?;
+            }
+        }
+        Ok(array)
+    }
+
+    /// Looks for signs that the file is CSV, which would read as text columns with no complaint.
+    fn check_first(&self) {
+        let Some(&row) = self.block.rows.first() else {
+            return;
+        };
+        let texts = || self.fields(row).filter_map(|span| span.of(&self.block.bytes));
+        let mut named = texts().zip(&self.shape.columns);
+        let is_header = named.all(|(text, own)| text.eq_ignore_ascii_case(own.name.as_bytes()));
+        let has_quotes = texts().any(|text| matches!(text, [b'"', .., b'"']));
+        for (doubt, is_met) in [(Doubt::Header, is_header), (Doubt::Quotes, has_quotes)] {
+            if is_met {
+                self.file.counts.doubt(doubt, 1, self.placed(row, &self.shown(row)));
+            }
+        }
+    }
+
+    fn shown(&self, span: Span) -> String {
+        let text = span.of(&self.block.bytes).unwrap_or_default();
+        let more = if text.len() > 100 { "..." } else { "" };
+        format!("'{}{more}'", String::from_utf8_lossy(&text[..text.len().min(100)]))
+    }
+
+    fn placed(&self, span: Span, what: &str) -> String {
+        format!("{}, {}: {what}", self.file.location.shown.display(), self.block.place_of(span))
+    }
+
+    fn report(&self, doubt: Doubt, count: usize, span: Span, what: String) -> Result<()> {
+        let example = self.placed(span, &what);
+        match self.shape.writer {
+            WrittenBy::Others => {
+                self.file.counts.doubt(doubt, count as u64, example);
+                Ok(())
+            }
+            WrittenBy::OthersForLoading => Err(Error::invalid(format!(
+                "{example}; correct the file, or the table's ROW FORMAT or skip.header.line.count"
+            ))),
+            WrittenBy::Tamis => {
+                Err(Error::new(ErrorKind::Corrupt, format!("{example}; the file is damaged")))
+            }
+        }
+    }
+}

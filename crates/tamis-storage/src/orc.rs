@@ -1,0 +1,191 @@
+//! Reads ORC files. Their stripes are skipped by their bounds, and dealt among threads.
+
+use std::collections::BTreeMap;
+use std::io::{self, Cursor};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, Date32Array, Int64Array, RecordBatch, StringViewArray,
+};
+use arrow::compute::{cast, filter};
+use arrow::datatypes::{DataType, Decimal128Type, Field, Fields, Schema, TimestampMicrosecondType};
+use bytes::Bytes;
+use orc_rust::projection::ProjectionMask;
+use orc_rust::reader::ChunkReader;
+use orc_rust::statistics::TypeStatistics;
+use orc_rust::stripe::StripeMetadata;
+use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
+use tamis_model::Result;
+
+use crate::file::{CountedFile, Fault, naming};
+use crate::matching::{self, Found, Matched};
+use crate::request::chain;
+use crate::{BATCH_ROWS, Batches, Part, ReadRequest, Shape};
+
+type Builder = ArrowReaderBuilder<OrcBytes>;
+
+struct OrcBytes(Arc<CountedFile>);
+
+impl ChunkReader for OrcBytes {
+    type T = Cursor<Bytes>;
+
+    fn len(&self) -> u64 {
+        self.0.location.bytes
+    }
+
+    fn get_read(&self, start: u64) -> io::Result<Self::T> {
+        self.0.read(start..self.len()).map(Cursor::new)
+    }
+
+    fn get_bytes(&self, start: u64, length: u64) -> io::Result<Bytes> {
+        self.0.read(start..start.saturating_add(length))
+    }
+}
+
+fn open(file: &Arc<CountedFile>) -> Result<Builder, Fault> {
+    if *file.read(0..file.location.bytes.min(3))? != *b"ORC" {
+        return Err("it does not begin as an ORC file does".into());
+    }
+    let builder = Builder::try_new(OrcBytes(Arc::clone(file)))?;
+    Ok(builder.with_timestamp_precision(TimestampPrecision::Microsecond))
+}
+
+pub(crate) fn describe(file: &Arc<CountedFile>) -> Result<(Schema, u64)> {
+    naming(&file.location, || {
+        let builder = open(file)?;
+        Ok((
+            matching::schema_of(builder.schema().fields()),
+            builder.file_metadata().number_of_rows(),
+        ))
+    })
+}
+
+pub(crate) fn read(
+    file: Arc<CountedFile>,
+    part: Part,
+    shape: Option<&Shape>,
+    whole: ReadRequest,
+) -> Result<Batches> {
+    // Hive leaves an empty file for an empty bucket.
+    if file.location.bytes == 0 {
+        return Ok(Box::new(std::iter::empty()));
+    }
+    let (reader, builder) = naming(&file.location, || {
+        let builder = open(&file)?;
+        let fields = builder.schema().fields().clone();
+        let matched = matching::match_columns(&file, &fields, shape, &whole)?;
+        let children = builder.file_metadata().root_data_type().children().iter();
+        let ids = children.map(|child| child.data_type().column_index()).collect();
+        Ok((Arc::new(StripeReader { file: Arc::clone(&file), fields, ids, matched }), builder))
+    })?;
+    let served = reader.matched.request.columns.clone();
+    let (stripes, mut first) = (builder.file_metadata().stripe_metadatas().to_vec(), Some(builder));
+    let batches = part.stretches(stripes.len()).map(move |index| {
+        let stripe = &stripes[index];
+        file.counts.rows_settled.fetch_add(stripe.number_of_rows(), Relaxed);
+        naming(&file.location, || match reader.may_match(stripe)? {
+            true => reader.read(first.take().map_or_else(|| open(&file), Ok)?, stripe),
+            false => Ok(Box::new(std::iter::empty())),
+        })
+    });
+    Ok(matching::complete(chain(batches), served, whole))
+}
+
+struct StripeReader {
+    file: Arc<CountedFile>,
+    fields: Fields,
+    /// ORC's number for each of `fields`, which counts nested columns too.
+    ids: Vec<usize>,
+    matched: Matched,
+}
+
+impl StripeReader {
+    fn may_match(&self, stripe: &StripeMetadata) -> Result<bool, Fault> {
+        let Matched { columns, request } = &self.matched;
+        for (position, candidates) in &request.candidates {
+            let wanted = request.schema.field(*position).data_type();
+            if let Some(ends) = self.bounds(stripe, &columns[position]) {
+                let ends = cast(&ends, wanted)?;
+                if !candidates.overlap(&ends.slice(0, 1), &ends.slice(1, 1))?.value(0) {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// The least and greatest value. Writers too old to name their columns got those of text wrong.
+    fn bounds(&self, stripe: &StripeMetadata, column: &Found) -> Option<ArrayRef> {
+        let is_believed = !column.is_trimmed() && !matching::is_nameless(&self.fields);
+        Some(match stripe.column_statistics().get(self.ids[column.root])?.type_statistics()? {
+            TypeStatistics::Integer { min, max, .. } => {
+                Arc::new(Int64Array::from(vec![*min, *max]))
+            }
+            TypeStatistics::Date { min, max } => Arc::new(Date32Array::from(vec![*min, *max])),
+            TypeStatistics::String {
+                lower_bound,
+                upper_bound,
+                is_exact_min: true,
+                is_exact_max: true,
+                ..
+            } if is_believed => {
+                Arc::new(StringViewArray::from_iter_values([lower_bound, upper_bound]))
+            }
+            _ => return None,
+        })
+    }
+
+    fn read(self: &Arc<Self>, builder: Builder, stripe: &StripeMetadata) -> Result<Batches, Fault> {
+        let Matched { columns, request } = &self.matched;
+        let mut roots: Vec<_> = columns.values().map(|column| column.root).collect();
+        roots.sort_unstable();
+        let rows = usize::try_from(stripe.number_of_rows())?;
+        if roots.is_empty() {
+            let (request, starts) = (request.clone(), (0..rows).step_by(BATCH_ROWS));
+            return Ok(Box::new(
+                starts.map(move |at| request.batch(vec![], BATCH_ROWS.min(rows - at))),
+            ));
+        }
+        // As microseconds, a finer timestamp would be an error. As a decimal it can be cut.
+        let decoded = roots.iter().map(|&root| match self.fields[root].data_type() {
+            DataType::Timestamp(_, None) => Field::new("", DataType::Decimal128(38, 9), true),
+            _ => Field::clone(&self.fields[root]),
+        });
+        let ids = roots.iter().map(|&root| self.ids[root]);
+        let mask = ProjectionMask::roots(builder.file_metadata().root_data_type(), ids);
+        let start = usize::try_from(stripe.offset())?;
+        let mut batches = builder
+            .with_projection(mask)
+            .with_schema(Arc::new(Schema::new(decoded.collect::<Vec<_>>())))
+            .with_file_byte_range(start..start + 1)
+            .with_batch_size(BATCH_ROWS)
+            .build();
+        let reader = Arc::clone(self);
+        Ok(Box::new(std::iter::from_fn(move || {
+            let next = || match batches.next().transpose()? {
+                Some(batch) => Ok(Some(reader.narrow(&roots, &batch)?)),
+                None => Ok(None),
+            };
+            naming(&reader.file.location, next).transpose()
+        })))
+    }
+
+    fn narrow(&self, roots: &[usize], batch: &RecordBatch) -> Result<RecordBatch> {
+        let arrays: BTreeMap<_, _> = roots.iter().zip(batch.columns()).collect();
+        self.matched.request.narrow(batch.num_rows(), |position, kept| {
+            let column = &self.matched.columns[&position];
+            let mut array = Arc::clone(arrays[&column.root]);
+            if let Some(kept) = kept {
+                array = filter(&array, &BooleanArray::new(kept.clone(), None))?;
+            }
+            if let DataType::Timestamp(_, None) = self.fields[column.root].data_type() {
+                let nanos = array.as_primitive::<Decimal128Type>();
+                array = Arc::new(
+                    nanos.unary::<_, TimestampMicrosecondType>(|v| v.div_euclid(1000) as i64),
+                );
+            }
+            column.convert(array)
+        })
+    }
+}

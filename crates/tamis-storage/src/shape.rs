@@ -1,0 +1,21 @@
+//! What a table's definition says of its files.
+
+use tamis_model::{Column, Format};
+
+#[derive(Debug)]
+pub struct Shape {
+    pub columns: Vec<Column>,
+    pub format: Format,
+    pub writer: WrittenBy,
+}
+
+/// Whose files they are, which decides what becomes of a value that does not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WrittenBy {
+    /// It is damage.
+    Tamis,
+    /// It is read as Hive would read it, with a warning.
+    Others,
+    /// It is an error, because the rows are being loaded into a table.
+    OthersForLoading,
+}

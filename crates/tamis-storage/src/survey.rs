@@ -1,0 +1,72 @@
+//! Tests another writer's file against the layout that its table declares.
+//!
+//! Nothing in Hive checks that a file's rows belong to its bucket, and a row in the wrong one would
+//! be missed by every lookup and join. So the whole key column is read once, when the file is
+//! registered.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::SchemaRef;
+use arrow::row::{OwnedRow, RowConverter, SortField};
+use tamis_model::{Bounds, BucketHash, BucketSpec, Layout, Result};
+
+use crate::bounds::KeyBounds;
+use crate::{FileReader, Part, ReadCounts, ReadRequest};
+
+#[derive(Debug)]
+pub struct Survey {
+    pub rows: u64,
+    pub bounds: Vec<Option<Bounds>>,
+    /// Each hash under which all its rows are in one bucket, and that bucket if it has any rows.
+    pub buckets: Vec<(BucketHash, Option<u32>)>,
+    pub is_sorted: bool,
+}
+
+/// `schema` has the columns that the table's files hold.
+pub fn survey(
+    file: &FileReader,
+    schema: &SchemaRef,
+    layout: &Layout,
+    counts: &Arc<ReadCounts>,
+) -> Result<Survey> {
+    let keys = layout.key_columns();
+    let request = ReadRequest {
+        schema: Arc::clone(schema),
+        columns: keys.clone(),
+        candidates: Vec::new(),
+        tests: Vec::new(),
+    };
+    let order = layout.sorted_by.iter().map(|key| {
+        let options = SortOptions::new(key.descending, !key.descending);
+        SortField::new_with_options(schema.field(key.column).data_type().clone(), options)
+    });
+    let order = RowConverter::new(order.collect())?;
+    let under_each =
+        |spec: &BucketSpec| BucketHash::ALL.map(|hash| (BucketSpec { hash, ..spec.clone() }, None));
+    let mut fitting: Vec<(BucketSpec, Option<u32>)> =
+        layout.buckets.iter().flat_map(under_each).collect();
+    let (mut rows, mut bounds, mut is_sorted) = (0, KeyBounds::new(layout), true);
+    let mut last: Option<OwnedRow> = None;
+    // Hive leaves a file of no bytes for an empty bucket, whatever the format.
+    let batches = (file.location().bytes > 0).then(|| file.read(Part::WHOLE, request, counts));
+    for batch in batches.transpose()?.into_iter().flatten() {
+        let batch = batch?;
+        let column = |position: usize| batch.column(keys.partition_point(|&key| key < position));
+        rows += batch.num_rows() as u64;
+        bounds.add(column)?;
+        fitting.retain_mut(|(spec, bucket)| {
+            let key: Vec<_> = spec.columns.iter().map(|&at| Arc::clone(column(at))).collect();
+            let buckets = spec.buckets(&key);
+            buckets.is_ok_and(|all| all.into_iter().all(|own| *bucket.get_or_insert(own) == own))
+        });
+        if is_sorted && !layout.sorted_by.is_empty() {
+            let key = layout.sorted_by.iter().map(|key| Arc::clone(column(key.column)));
+            let encoded = order.convert_columns(&key.collect::<Vec<_>>())?;
+            is_sorted = last.iter().map(OwnedRow::row).chain(&encoded).is_sorted();
+            last = encoded.iter().next_back().map(|row| row.owned()).or(last);
+        }
+    }
+    let buckets = fitting.into_iter().map(|(spec, bucket)| (spec.hash, bucket)).collect();
+    Ok(Survey { rows, bounds: bounds.finish(schema.fields().len()), buckets, is_sorted })
+}

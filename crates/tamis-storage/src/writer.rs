@@ -1,0 +1,144 @@
+//! Writes one data file, in its table's format.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use arrow::array::RecordBatch;
+use tamis_model::{Codec, Error, Format, Result, Table};
+
+use crate::bounds::{KeyBounds, Written};
+use crate::delimited::Encoder;
+use crate::parquet::ParquetWriter;
+use crate::sequence::SequenceEncoder;
+use crate::text::TextEncoder;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WriteOptions {
+    /// For Parquet. `None` chooses by the layout.
+    pub page_rows: Option<usize>,
+    /// For text and SequenceFile.
+    pub codec: Option<Codec>,
+    /// Whether a SequenceFile's records are compressed together, and not one by one.
+    pub in_blocks: bool,
+}
+
+impl WriteOptions {
+    /// What ends the name of a file. Hive's other names have nothing there.
+    pub fn extension(&self, format: &Format) -> &'static str {
+        match format {
+            Format::Parquet => ".parquet",
+            Format::Text(_) => self.codec.map_or("", Codec::extension),
+            Format::Sequence(_) | Format::Orc => "",
+        }
+    }
+}
+
+pub struct FileWriter(Kind);
+
+enum Kind {
+    Parquet(Box<ParquetWriter>),
+    Delimited(Box<DelimitedWriter>),
+}
+
+struct DelimitedWriter {
+    path: PathBuf,
+    file: File,
+    container: Container,
+    bounds: KeyBounds,
+    rows: u64,
+    bytes: u64,
+}
+
+enum Container {
+    Text(TextEncoder),
+    Sequence(SequenceEncoder),
+}
+
+impl FileWriter {
+    /// Creates the file, read-only. Encodings are chosen from `sample`, which is not written.
+    pub fn create(
+        path: PathBuf,
+        table: &Table,
+        options: WriteOptions,
+        sample: &RecordBatch,
+    ) -> Result<Self> {
+        let file = File::options().write(true).create_new(true).mode(0o444).open(&path);
+        let file = file.map_err(Error::io("create", &path))?;
+        let Some(spelling) = table.format.delimited().cloned() else {
+            let writer = ParquetWriter::new(file, path, &table.layout, options.page_rows, sample)?;
+            return Ok(Self(Kind::Parquet(Box::new(writer))));
+        };
+        let is_lines = matches!(table.format, Format::Text(_));
+        let rows = Encoder { columns: table.columns.clone(), spelling, is_lines };
+        let (header, container) = if is_lines {
+            let text = TextEncoder { rows, codec: options.codec };
+            (text.header()?, Container::Text(text))
+        } else {
+            let sequence = SequenceEncoder::new(rows, options.codec, options.in_blocks);
+            (sequence.header(), Container::Sequence(sequence))
+        };
+        let bounds = KeyBounds::new(&table.layout);
+        let mut writer = DelimitedWriter { path, file, container, bounds, rows: 0, bytes: 0 };
+        writer.put(&header)?;
+        Ok(Self(Kind::Delimited(Box::new(writer))))
+    }
+
+    /// Rows must come in the layout's order.
+    pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        match &mut self.0 {
+            Kind::Parquet(writer) => writer.write(batch),
+            Kind::Delimited(writer) => writer.write(batch),
+        }
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        match &self.0 {
+            Kind::Parquet(writer) => writer.bytes_written(),
+            Kind::Delimited(writer) => writer.bytes,
+        }
+    }
+
+    pub fn finish(self) -> Result<Written> {
+        match self.0 {
+            Kind::Parquet(writer) => writer.finish(),
+            Kind::Delimited(writer) => writer.finish(),
+        }
+    }
+}
+
+impl DelimitedWriter {
+    fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.bytes += bytes.len() as u64;
+        self.file.write_all(bytes).map_err(Error::io("write", &self.path))
+    }
+
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.rows += batch.num_rows() as u64;
+        self.bounds.add(|at| batch.column(at))?;
+        let bytes = match &mut self.container {
+            Container::Text(text) => text.lines(text.rows.rows(batch)?.iter())?,
+            Container::Sequence(sequence) => {
+                let rows = sequence.rows.rows(batch)?;
+                sequence.records(&rows).map_err(Error::io("write", &self.path))?
+            }
+        };
+        self.put(&bytes)
+    }
+
+    fn finish(mut self) -> Result<Written> {
+        let (footer, width) = match &self.container {
+            Container::Text(text) => (text.footer(self.bytes == 0)?, text.rows.columns.len()),
+            Container::Sequence(sequence) => (Vec::new(), sequence.rows.columns.len()),
+        };
+        self.put(&footer)?;
+        self.file.sync_all().map_err(Error::io("sync", &self.path))?;
+        Ok(Written {
+            rows: self.rows,
+            bytes: self.bytes,
+            pages: 0,
+            bounds: self.bounds.finish(width),
+        })
+    }
+}

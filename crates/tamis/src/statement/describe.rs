@@ -1,0 +1,176 @@
+//! DESCRIBE and SHOW BUCKETS: a table's definition, and how its rows are laid out.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, StringArray};
+use tamis_catalog::{Partition, TableEntry};
+use tamis_model::{BucketSpec, Column, DataFile, Table};
+use tamis_sql::PartitionTest;
+
+use super::answer::Answer;
+use super::partition_clause::{choose, none_chosen};
+use crate::error::Outcome;
+use crate::plan::Context;
+
+type Row = [String; 3];
+
+fn fact(name: &str, value: impl ToString) -> Row {
+    [name.into(), value.to_string(), String::new()]
+}
+
+fn names(table: &Table, spec: &BucketSpec) -> String {
+    spec.columns.iter().map(|&at| table.columns[at].name.as_str()).collect::<Vec<_>>().join(", ")
+}
+
+/// The partitions that pass the tests, and their files.
+fn contents(
+    context: &Context,
+    entry: &TableEntry,
+    tests: &[PartitionTest],
+) -> Outcome<(Vec<Partition>, Vec<DataFile>)> {
+    let (partitions, mut files) = (choose(context, entry, tests)?, Vec::new());
+    if partitions.is_empty() && !tests.is_empty() {
+        return Err(none_chosen(&entry.table));
+    }
+    for partition in &partitions {
+        files.extend(context.snapshot.files(partition)?.into_iter().map(|entry| entry.file));
+    }
+    Ok((partitions, files))
+}
+
+/// The columns, and then sections in Hive's manner. `in_full`, or a partition, adds the storage.
+pub(super) fn table(
+    context: &Context,
+    name: &str,
+    tests: &[PartitionTest],
+    in_full: bool,
+) -> Outcome<Option<Answer>> {
+    let entry = context.table(name)?;
+    let table = &entry.table;
+    let column = |column: &Column| {
+        [
+            column.name.clone(),
+            column.column_type.to_string(),
+            column.comment.clone().unwrap_or_default(),
+        ]
+    };
+    let mut sections = vec![
+        ("# Partition Information", table.partition_columns.iter().map(column).collect()),
+        ("# Table Information", definition(table)),
+    ];
+    if in_full || !tests.is_empty() {
+        sections.push(("# Storage Information", storage(context, &entry, tests)?));
+    }
+    let mut rows: Vec<_> = table.all_columns().map(column).collect();
+    for (title, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+        rows.extend([fact("", ""), fact(title, "")].into_iter().chain(lines));
+    }
+    Answer::of_text(["col_name", "data_type", "comment"], rows)
+}
+
+fn definition(table: &Table) -> Vec<Row> {
+    let mut facts = Vec::new();
+    if let Some(spec) = &table.layout.buckets {
+        let sorted = table.layout.sorted_by.iter().map(|key| {
+            format!(
+                "{} {}",
+                table.columns[key.column].name,
+                if key.descending { "DESC" } else { "ASC" }
+            )
+        });
+        facts.push(fact("Num Buckets", spec.count));
+        facts.push(fact("Bucket Columns", names(table, spec)));
+        facts.push(fact("Sort Columns", sorted.collect::<Vec<_>>().join(", ")));
+    }
+    facts.extend(table.comment.iter().map(|comment| fact("Comment", comment)));
+    facts.extend(table.properties.iter().map(|(key, value)| fact(key, value)));
+    facts
+}
+
+fn storage(context: &Context, entry: &TableEntry, tests: &[PartitionTest]) -> Outcome<Vec<Row>> {
+    let (table, (partitions, files)) = (&entry.table, contents(context, entry, tests)?);
+    let view = context.snapshot.warehouse().join(&table.name);
+    let location = match &partitions[..] {
+        [only] if !tests.is_empty() => {
+            only.location.as_ref().map_or(view.join(&only.name), Into::into)
+        }
+        _ => table.location.as_ref().map_or(view, Into::into),
+    };
+    let mut facts = vec![
+        fact("Table Type", if table.is_external() { "EXTERNAL_TABLE" } else { "MANAGED_TABLE" }),
+        fact("Location", std::path::absolute(&location).unwrap_or(location).display()),
+        fact("Format", table.format.name()),
+    ];
+    if let Some(spelling) = table.format.delimited() {
+        let used = spelling.separators_for(&table.columns).unwrap_or_default();
+        let shown = used.iter().map(|byte| format!("'{}'", byte.escape_ascii()));
+        facts.push(fact("Separators", shown.collect::<Vec<_>>().join(" ")));
+        facts.extend(spelling.escape.map(|byte| fact("Escape", byte.escape_ascii())));
+        facts.push(fact("Null Text", &spelling.null_text));
+        let skipped =
+            [("Header Lines", spelling.header_lines), ("Footer Lines", spelling.footer_lines)];
+        facts.extend(
+            skipped
+                .into_iter()
+                .filter(|(_, lines)| *lines > 0)
+                .map(|(name, lines)| fact(name, lines)),
+        );
+    }
+    if let Some(spec) = &table.layout.buckets {
+        let is_other =
+            |file: &&DataFile| file.rows > 0 && file.layout.buckets.as_ref() != Some(spec);
+        facts.push(fact("Bucketing Version", spec.hash));
+        facts.push(fact("Files In Other Layouts", files.iter().filter(is_other).count()));
+    }
+    facts.extend(
+        (!table.partition_columns.is_empty()).then(|| fact("Partitions", partitions.len())),
+    );
+    facts.push(fact("Files", files.len()));
+    facts.push(fact("Rows", files.iter().map(|file| file.rows).sum::<u64>()));
+    facts.push(fact("Bytes", files.iter().map(|file| file.bytes).sum::<u64>()));
+    Ok(facts)
+}
+
+/// A row for each bucket of each layout that the files have, summed over the partitions.
+pub(super) fn buckets(
+    context: &Context,
+    name: &str,
+    tests: &[PartitionTest],
+) -> Outcome<Option<Answer>> {
+    let entry = context.table(name)?;
+    let (table, (_, files)) = (&entry.table, contents(context, &entry, tests)?);
+    let (mut layouts, mut sums) = (Vec::new(), HashMap::<_, [u64; 3]>::new());
+    for file in &files {
+        let spec = file.layout.buckets.as_ref();
+        if !layouts.contains(&spec) {
+            layouts.push(spec);
+        }
+        let [files, rows, bytes] = sums.entry((spec, file.bucket)).or_default();
+        (*files, *rows, *bytes) = (*files + 1, *rows + file.rows, *bytes + file.bytes);
+    }
+    if layouts.is_empty() {
+        layouts.push(table.layout.buckets.as_ref());
+    }
+    let mut listed = Vec::new();
+    for spec in layouts {
+        listed.extend((0..spec.map_or(1, |spec| spec.count)).map(|own| (spec, spec.map(|_| own))));
+    }
+    let sum = |at: usize| -> ArrayRef {
+        let sums = listed.iter().map(|key| sums.get(key).map_or(0, |sums| sums[at] as i64));
+        Arc::new(sums.collect::<Int64Array>())
+    };
+    let layout = |(spec, _): &(Option<&BucketSpec>, _)| {
+        spec.map(|spec| {
+            format!("({}) into {}, version {}", names(table, spec), spec.count, spec.hash)
+        })
+    };
+    let numbers: Int64Array = listed.iter().map(|(_, bucket)| bucket.map(i64::from)).collect();
+    Answer::of_columns([
+        ("bucket", Arc::new(numbers) as ArrayRef),
+        ("files", sum(0)),
+        ("rows", sum(1)),
+        ("bytes", sum(2)),
+        ("layout", Arc::new(listed.iter().map(layout).collect::<StringArray>())),
+    ])
+}

@@ -1,0 +1,92 @@
+//! LOAD DATA. Hive only moves the files. Here their rows are read, checked and bucketed.
+
+use std::sync::Arc;
+
+use datafusion::logical_expr::LogicalPlanBuilder;
+use tamis_model::{Error, ErrorKind};
+use tamis_sql::Load;
+use tamis_storage::{Location, directory};
+
+use super::partition_clause;
+use super::target::Target;
+use crate::error::{Failure, Outcome};
+use crate::plan::{self, Context, Mode};
+
+pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
+    let table = context.table(&load.table)?.table;
+    let (format, fixed) =
+        (table.format.clone(), partition_clause::fixed(context, &table, &load.partition)?);
+    let mut target = Target::new(table, fixed, Vec::new())?;
+    target.overwrite = load.overwrite;
+    let files = files(&load.path)?;
+    if !load.is_local {
+        files.iter().try_for_each(|file| check_outside(context, file))?;
+    }
+
+    let source = Arc::new(plan::to_load(&load.path, &files, &target.filled, &format));
+    let rows = target.fill(LogicalPlanBuilder::scan("loaded", source, None)?.build()?)?;
+    let planned = plan::plan(context, rows, &[], Mode::Run).await?;
+    target.write(context, planned).await.map_err(|failure| {
+        let help = format!(
+            "LOAD DATA takes files in the table's own format, {}; for CSV, write INSERT INTO {} \
+             SELECT * FROM 'file.csv'",
+            format.name(),
+            load.table
+        );
+        failure.with_help(ErrorKind::Corrupt, &help)
+    })?;
+
+    for file in files.iter().filter(|_| !load.is_local) {
+        let why = match file.is_unchanged() {
+            true => std::fs::remove_file(&file.path).err().map(|cause| cause.to_string()),
+            false => Some("it has changed since it was read".into()),
+        };
+        if let Some(why) = why {
+            context
+                .recorder
+                .warn(format!("{} was loaded, but not removed: {why}", file.shown.display()));
+        }
+    }
+    Ok(())
+}
+
+/// A file, the files in a directory, or those of each match of a glob.
+fn files(written: &str) -> Outcome<Vec<Location>> {
+    let mut files = Vec::new();
+    for path in directory::expand_glob(directory::local_path(written)?)? {
+        if path.is_dir() {
+            let listing = directory::list(&path)?;
+            if let Some(inner) = listing.directories.first() {
+                return Err(Failure::invalid(format!(
+                    "{} is a directory, and LOAD DATA reads none inside another; load each on its own",
+                    inner.display()
+                )));
+            }
+            files.extend(listing.files);
+        } else if path.as_os_str() == written || !path.file_name().is_some_and(directory::is_hidden)
+        {
+            files.push(Location::of(path)?);
+        }
+    }
+    match files.is_empty() {
+        true => Err(Failure::new(ErrorKind::NotFound, format!("'{written}' has no files to load"))),
+        false => Ok(files),
+    }
+}
+
+/// Removing one of the warehouse's own files would damage a table, or its view.
+fn check_outside(context: &Context, file: &Location) -> Outcome<()> {
+    let real = |path: &std::path::Path| path.canonicalize().map_err(Error::io("open", path));
+    let warehouse = real(context.snapshot.warehouse())?;
+    let inside = real(&file.path)?;
+    let first = inside.strip_prefix(&warehouse).ok().and_then(|own| own.iter().next()?.to_str());
+    match first {
+        Some(name) if name == tamis_catalog::STORE || context.snapshot.table(name)?.is_some() => {
+            Err(Failure::invalid(format!(
+                "{} is the warehouse's own, so it cannot be moved; write LOAD DATA LOCAL to copy it",
+                file.shown.display()
+            )))
+        }
+        _ => Ok(()),
+    }
+}

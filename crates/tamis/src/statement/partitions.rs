@@ -1,0 +1,104 @@
+//! ALTER TABLE to add, drop or rename partitions.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use tamis_catalog::{Change, NewPartition, Replaces, TableEntry, Write};
+use tamis_model::ErrorKind;
+use tamis_model::partition::PartitionValues;
+use tamis_sql::{PartitionChange, PartitionClause};
+
+use super::external::{self, Directory};
+use super::partition_clause::{choose, none_chosen, one};
+use crate::error::{Failure, Outcome};
+use crate::plan::Context;
+
+pub(super) async fn run(
+    context: &Arc<Context>,
+    name: &str,
+    change: PartitionChange,
+) -> Outcome<()> {
+    let entry = context.table(name)?;
+    let table = &entry.table;
+    match change {
+        PartitionChange::Add { partitions, if_not_exists } => {
+            add(context, entry, partitions, if_not_exists).await
+        }
+        PartitionChange::Drop { choices, if_exists } => {
+            let mut chosen = BTreeMap::new();
+            for tests in &choices {
+                let own = choose(context, &entry, tests)?;
+                if own.is_empty() && !if_exists {
+                    return Err(none_chosen(table));
+                }
+                chosen.extend(own.into_iter().map(|own| (own.id, own)));
+            }
+            context.commit(
+                &chosen.values().map(|own| Change::DropPartition(table, own)).collect::<Vec<_>>(),
+            )
+        }
+        PartitionChange::Rename { from, to } => {
+            let (from, to) = (one(context, table, &from)?, one(context, table, &to)?);
+            let all = context.snapshot.partitions(&entry)?;
+            if all.iter().any(|own| own.values == to) {
+                return Err(exists(&entry, &to)?);
+            }
+            match all.iter().filter(|own| own.values == from).collect::<Vec<_>>()[..] {
+                [] => Err(none_chosen(table)),
+                [only] => context.commit(&[Change::RenamePartition(table, only, &to)]),
+                [first, second, ..] => Err(Failure::invalid(format!(
+                    "the directories {} and {} are both that partition; merge them first",
+                    first.name, second.name
+                ))),
+            }
+        }
+    }
+}
+
+fn exists(entry: &TableEntry, values: &PartitionValues) -> Outcome<Failure> {
+    let (table, name) = (&entry.table.name, values.name(&entry.table.partition_columns)?);
+    Ok(Failure::invalid(format!("table {table} already has the partition {name}")))
+}
+
+async fn add(
+    context: &Arc<Context>,
+    entry: TableEntry,
+    listed: Vec<(PartitionClause, Option<String>)>,
+    if_not_exists: bool,
+) -> Outcome<()> {
+    let table = &entry.table;
+    let mut taken: HashSet<_> =
+        context.snapshot.partitions(&entry)?.into_iter().map(|own| own.values).collect();
+    let mut new = Vec::new();
+    for (clause, location) in listed {
+        let values = one(context, table, &clause)?;
+        if location.is_some() && !table.is_external() {
+            let message = format!(
+                "only an external table's partition has a LOCATION; to bring files into {}, use LOAD DATA",
+                table.name
+            );
+            return Err(Failure::new(ErrorKind::Unsupported, message));
+        } else if taken.insert(values.clone()) {
+            new.push((values.name(&table.partition_columns)?, values, location));
+        } else if !if_not_exists {
+            return Err(exists(&entry, &values)?);
+        }
+    }
+    if let Some(root) = &table.location {
+        let directory = |(name, values, location): (String, _, Option<String>)| {
+            let path = external::absolute(&location.unwrap_or_else(|| format!("{root}/{name}")))?;
+            Ok(Directory { name, values, path, known: None })
+        };
+        let directories = new.into_iter().map(directory).collect::<Outcome<_>>()?;
+        return external::register(context, table.clone(), directories, None, &[]).await;
+    }
+    let empty = |(name, values, _)| NewPartition {
+        name,
+        values,
+        location: None,
+        replaces: Replaces::Files(Vec::new()),
+        files: Vec::new(),
+    };
+    let partitions = new.into_iter().map(empty).collect();
+    context.commit(&[Change::Write(Write { table, partitions, would_read: &|_| false })])
+}
