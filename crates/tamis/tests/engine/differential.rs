@@ -47,7 +47,7 @@ fn filters_and_layouts_never_change_an_answer() {
         for _ in 0..QUERIES_FOR_A_SEED {
             let (query, hints) = generator.query();
             let settings = SETTINGS.map(|(key, values)| {
-                format!("SET {key}={};\n", values[usize::from(generator.random.random_ratio(1, 4))])
+                format!("SET {key}={};\n", values[usize::from(generator.random.random_ratio(1, 3))])
             });
             let script = format!("{}SELECT {hints} {query}", settings.concat());
             let expected =

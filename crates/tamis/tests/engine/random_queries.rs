@@ -55,7 +55,8 @@ impl Generator {
             (StdRng::seed_from_u64(seed), &FAMILIES[seed as usize % FAMILIES.len()]);
         let mut pick = |choices: &[&'static str]| *choices.choose(&mut random).unwrap();
         let bucketing_version = pick(&["2", "2", "1", "spark"]);
-        let shared = (seed % 3 == 1).then(|| (pick(family.types), pick(&["a", "a", "a", "a, b"])));
+        let shared =
+            (seed % 7 % 2 == 1).then(|| (pick(family.types), pick(&["a", "a", "a", "a, b"])));
         Self { random, family, bucketing_version, shared }
     }
 
@@ -81,7 +82,7 @@ impl Generator {
         let key = self.pick(&["a", "a", "b", "a, b", "b, a"]);
         let order = self.pick(&["", "", "SORTED BY (a DESC)", "SORTED BY (b, a)", "SORTED BY (v)"]);
         if let Some((_, key)) = self.shared {
-            let buckets = self.pick(&[1, 2, 2, 2, 4, 4, 4, 8, 8, 6]);
+            let buckets = self.pick(&[1, 2, 2, 2, 2, 4, 4, 4, 4, 8, 8, 6]);
             return format!("CLUSTERED BY ({key}) {order} INTO {buckets} BUCKETS");
         }
         match self.random.random_range(0..6) {
@@ -167,6 +168,10 @@ impl Generator {
     }
 
     fn condition(&mut self, left: &str, right: &str) -> String {
+        if let Some((_, key)) = self.shared.filter(|_| self.random.random_bool(0.6)) {
+            let equal = key.split(", ").map(|column| format!("{left}.{column} = {right}.{column}"));
+            return equal.collect::<Vec<_>>().join(" AND ");
+        }
         let mut one = |operators: &[&str]| {
             format!("{left}.{} {} {right}.{}", self.key(), self.pick(operators), self.key())
         };
@@ -176,9 +181,6 @@ impl Generator {
             0..3 => format!("{first} AND {second}"),
             3 => format!("({first} OR {second})"),
             4 => format!("{first} AND {left}.v = {right}.v - 1"),
-            5..10 if self.shared.is_some_and(|(_, key)| key != "a") => {
-                format!("{first} AND {left}.b = {right}.b")
-            }
             _ => first,
         }
     }
