@@ -17,6 +17,7 @@ pub(crate) fn run(warehouse: &Path, connection: &Connection, own: &Lease) -> Res
         .collect::<Result<_, _>>()?;
     let survey = own.survey(warehouse)?;
     for lease in &survey.dead {
+        drop_temporary_tables(warehouse, connection, lease)?;
         abandon(warehouse, connection, lease)?;
     }
 
@@ -25,16 +26,38 @@ pub(crate) fn run(warehouse: &Path, connection: &Connection, own: &Lease) -> Res
         return Ok(());
     }
     for (path, _) in &unseen {
-        let path = warehouse.join(path);
-        remove_file(&path)?;
-        // This fails, rightly, until the directory's last file has gone.
-        let _ = path.parent().map(fs::remove_dir);
+        remove_data_file(&warehouse.join(path))?;
     }
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
     for (path, _) in unseen {
         connection.prepare_cached("DELETE FROM retired_files WHERE path = ?1")?.execute([path])?;
     }
     Ok(transaction.commit()?)
+}
+
+fn remove_data_file(path: &Path) -> Result<(), Fault> {
+    remove_file(path)?;
+    // This fails, rightly, until the directory's last file has gone.
+    let _ = path.parent().map(fs::remove_dir);
+    Ok(())
+}
+
+/// Nobody but the lease's session could see them, so their files go at once.
+pub(crate) fn drop_temporary_tables(
+    warehouse: &Path,
+    connection: &Connection,
+    lease: &Lease,
+) -> Result<(), Fault> {
+    let mut files = connection.prepare(
+        "SELECT f.path FROM tables t
+         JOIN partitions p ON p.table_id = t.id JOIN files f ON f.partition_id = p.id
+         WHERE t.owner = ?1 AND p.location IS NULL",
+    )?;
+    for path in files.query_map([&lease.name], |row| row.get::<_, String>(0))? {
+        remove_data_file(&warehouse.join(path?))?;
+    }
+    connection.execute("DELETE FROM tables WHERE owner = ?1", [&lease.name])?;
+    Ok(())
 }
 
 /// Ends a lease, and removes the files written under it that no commit named.

@@ -9,44 +9,84 @@ use std::path::Path;
 
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, Error, ErrorKind, Result, Table};
+use tamis_model::{Bounds, Error, ErrorKind, Result, Table, TableName};
 
 use crate::database::{self, Fault};
-use crate::{Change, NewFile, NewPartition, Partition, Replaces, Write, stored, view};
+use crate::{
+    Change, ColumnStatistics, Exported, NewFile, NewPartition, Partition, Replaces, Write, stored,
+    view,
+};
 
 /// `base` is the commit that the statement's snapshot read.
 pub(crate) fn apply(
     warehouse: &Path,
     connection: &Connection,
     base: i64,
+    time: i64,
     changes: &[Change],
 ) -> Result<(), Fault> {
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
     let number = database::latest_commit(connection)? + 1;
-    let commit = Commit { connection, base, number };
+    let commit = Commit { connection, base, number, time };
     for change in changes {
         match change {
-            Change::Create { table, if_not_exists } => match commit.find(&table.name)? {
+            Change::CreateDatabase { database, if_not_exists } => {
+                let sql = "INSERT OR IGNORE INTO databases VALUES (?1, ?2)";
+                if connection.execute(sql, (&database.name, &database.comment))? == 0
+                    && !if_not_exists
+                {
+                    return Err(conflict_over(
+                        format_args!("database {}", database.name),
+                        "was created",
+                    ));
+                }
+            }
+            Change::DropDatabase(name) => commit.drop_database(name)?,
+            Change::Create { table, if_not_exists } => match commit.find(table, &table.name)? {
                 None => commit.create(warehouse, table)?,
                 Some(_) if *if_not_exists => return Ok(()),
                 Some(_) => return Err(conflict(&table.name, "was created")),
             },
             Change::Alter(table) => commit.alter(table)?,
+            Change::Rename(table, to) => commit.rename(warehouse, table, to)?,
             Change::Drop(table) => commit.drop_table(table)?,
+            Change::DropUnwritten(table) => {
+                let sql = "SELECT id FROM partitions WHERE table_id = ?1";
+                if !commit.rows::<i64>(sql, [commit.unchanged(table)?])?.is_empty() {
+                    return Err(conflict(&table.name, "was written"));
+                }
+                commit.drop_table(table)?;
+            }
             Change::DropPartition(table, partition) => commit.drop_partition(table, partition)?,
             Change::RenamePartition(table, from, to) => commit.rename_partition(table, from, to)?,
             Change::Write(write) => commit.write(write)?,
+            Change::Touch(table, partition) => commit.execute(
+                "UPDATE partitions SET changed_at = ?2, changed_time = ?3 WHERE id = ?1",
+                (commit.unchanged_partition(table, partition)?, number, time),
+            )?,
+            Change::Exempt(table, partition, is_exempt) => commit.execute(
+                "UPDATE partitions SET changed_at = ?2, is_exempt = ?3 WHERE id = ?1",
+                (commit.unchanged_partition(table, partition)?, number, is_exempt),
+            )?,
+            Change::Statistics(table, partition, columns) => {
+                commit.statistics(table, partition, columns)?
+            }
+            Change::Export { directory, new, gone } => commit.export(directory, new, gone)?,
         }
     }
     connection.execute("UPDATE clock SET commit_number = ?1", [number])?;
     Ok(transaction.commit()?)
 }
 
-fn conflict(table: &str, what: &str) -> Fault {
+fn conflict(table: &TableName, what: &str) -> Fault {
+    conflict_over(format_args!("table {table}"), what)
+}
+
+fn conflict_over(thing: std::fmt::Arguments, what: &str) -> Fault {
     Fault::Known(Error::new(
         ErrorKind::Conflict,
         format!(
-            "conflict: table {table} {what} by another statement meanwhile; nothing was \
+            "conflict: {thing} {what} by another statement meanwhile; nothing was \
              written, so run this one again"
         ),
     ))
@@ -56,6 +96,7 @@ struct Commit<'a> {
     connection: &'a Connection,
     base: i64,
     number: i64,
+    time: i64,
 }
 
 impl Commit<'_> {
@@ -77,36 +118,113 @@ impl Commit<'_> {
         Ok(self.connection.prepare_cached(sql)?.query_row(parameters, |row| row.get(0))?)
     }
 
-    fn find(&self, name: &str) -> Result<Option<i64>, Fault> {
-        Ok(self.rows("SELECT id FROM tables WHERE name = ?1", [name])?.pop())
+    /// What has `name` among the tables of `table`'s owner.
+    fn find(&self, table: &Table, name: &TableName) -> Result<Option<i64>, Fault> {
+        let sql = "SELECT id FROM tables WHERE database = ?1 AND name = ?2 AND owner = ?3";
+        let owner = table.owner.as_deref().unwrap_or_default();
+        Ok(self.rows(sql, (&name.database, &name.table, owner))?.pop())
     }
 
     /// The id of a table that is still as the snapshot saw it, or that this commit defined.
-    fn unchanged(&self, name: &str) -> Result<i64, Fault> {
-        let sql = "SELECT id FROM tables WHERE name = ?1 AND (defined_at <= ?2 OR defined_at = ?3)";
-        let id = self.rows(sql, (name, self.base, self.number))?.pop();
-        id.ok_or_else(|| conflict(name, "was dropped or altered"))
+    fn unchanged(&self, table: &Table) -> Result<i64, Fault> {
+        let sql = "SELECT id FROM tables WHERE id = ?1 AND (defined_at <= ?2 OR defined_at = ?3)";
+        let id = self.rows(sql, (self.find(table, &table.name)?, self.base, self.number))?.pop();
+        id.ok_or_else(|| conflict(&table.name, "was dropped or altered"))
+    }
+
+    fn unchanged_partition(&self, table: &Table, partition: &Partition) -> Result<i64, Fault> {
+        let sql =
+            "SELECT id FROM partitions WHERE table_id = ?1 AND name = ?2 AND changed_at <= ?3";
+        let id = self.rows(sql, (self.unchanged(table)?, &partition.name, self.base))?.pop();
+        id.ok_or_else(|| {
+            conflict(&table.name, &format!("had the partition {} changed", partition.name))
+        })
+    }
+
+    fn drop_database(&self, name: &str) -> Result<(), Fault> {
+        if let Some(table) = self.rows("SELECT name FROM tables WHERE database = ?1", [name])?.pop()
+        {
+            return Err(conflict(&TableName { database: name.into(), table }, "was created"));
+        }
+        self.execute("DELETE FROM databases WHERE name = ?1", [name])
+    }
+
+    fn check_room(&self, warehouse: &Path, table: &Table, name: &TableName) -> Result<(), Fault> {
+        if self.rows::<i64>("SELECT 1 FROM databases WHERE name = ?1", [&name.database])?.is_empty()
+        {
+            return Err(conflict_over(format_args!("database {}", name.database), "was dropped"));
+        }
+        if table.is_shown() { view::check_vacant(warehouse, self.connection, name) } else { Ok(()) }
     }
 
     fn create(&self, warehouse: &Path, table: &Table) -> Result<(), Fault> {
-        if !table.is_external() {
-            view::check_vacant(warehouse, self.connection, &table.name)?;
+        self.check_room(warehouse, table, &table.name)?;
+        let (name, owner) = (&table.name, table.owner.as_deref().unwrap_or_default());
+        self.execute(
+            "INSERT INTO tables (database, name, owner, definition, defined_at, created_time)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+            (
+                &name.database,
+                &name.table,
+                owner,
+                stored::write_table(table)?,
+                self.number,
+                self.time,
+            ),
+        )
+    }
+
+    fn rename(&self, warehouse: &Path, table: &Table, to: &TableName) -> Result<(), Fault> {
+        let id = self.unchanged(table)?;
+        if self.find(table, to)?.is_some() {
+            return Err(conflict(to, "was created"));
+        }
+        self.check_room(warehouse, table, to)?;
+        let renamed = Table { name: to.clone(), ..table.clone() };
+        for partition in self.rows("SELECT id FROM partitions WHERE table_id = ?1", [id])? {
+            self.mark_stale(table, partition)?;
+            self.mark_stale(&renamed, partition)?;
         }
         self.execute(
-            "INSERT INTO tables (name, definition, defined_at) VALUES (?1, ?2, ?3)",
-            (&table.name, stored::write_table(table)?, self.number),
+            "UPDATE tables SET database = ?2, name = ?3, defined_at = ?4 WHERE id = ?1",
+            (id, &to.database, &to.table, self.number),
         )
+    }
+
+    fn statistics(
+        &self,
+        table: &Table,
+        partition: &Partition,
+        columns: &[ColumnStatistics],
+    ) -> Result<(), Fault> {
+        let id = self.unchanged_partition(table, partition)?;
+        columns.iter().try_for_each(|own| {
+            let counts = [own.position as u64, own.nulls, own.distinct].map(u64::cast_signed);
+            self.execute(
+                "INSERT OR REPLACE INTO statistics VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
+                (id, counts[0], counts[1], counts[2], &own.min, &own.max),
+            )
+        })
+    }
+
+    fn export(&self, directory: &str, new: &Exported, gone: &[Exported]) -> Result<(), Fault> {
+        let forget =
+            "DELETE FROM exports WHERE (directory, name, byte_count, modified) = (?1, ?2, ?3, ?4)";
+        let note = "INSERT OR IGNORE INTO exports VALUES (?1, ?2, ?3, ?4)";
+        gone.iter().map(|file| (forget, file)).chain([(note, new)]).try_for_each(|(sql, file)| {
+            self.execute(sql, (directory, &file.name, file.bytes.cast_signed(), file.modified))
+        })
     }
 
     fn alter(&self, table: &Table) -> Result<(), Fault> {
         self.execute(
             "UPDATE tables SET definition = ?2, defined_at = ?3 WHERE id = ?1",
-            (self.unchanged(&table.name)?, stored::write_table(table)?, self.number),
+            (self.unchanged(table)?, stored::write_table(table)?, self.number),
         )
     }
 
     fn drop_table(&self, table: &Table) -> Result<(), Fault> {
-        let id = self.unchanged(&table.name)?;
+        let id = self.unchanged(table)?;
         for partition in self.rows("SELECT id FROM partitions WHERE table_id = ?1", [id])? {
             self.remove_files(table, partition, &Replaces::All)?;
             self.mark_stale(table, partition)?;
@@ -116,11 +234,7 @@ impl Commit<'_> {
 
     /// Records that a partition is leaving its name, and gives its id.
     fn vacate(&self, table: &Table, partition: &Partition) -> Result<i64, Fault> {
-        let sql =
-            "SELECT id FROM partitions WHERE table_id = ?1 AND name = ?2 AND changed_at <= ?3";
-        let id = self.rows(sql, (self.unchanged(&table.name)?, &partition.name, self.base))?.pop();
-        let changed = format!("had the partition {} changed", partition.name);
-        let id = id.ok_or_else(|| conflict(&table.name, &changed))?;
+        let id = self.unchanged_partition(table, partition)?;
         self.execute(
             "INSERT OR REPLACE INTO dropped_partitions
              SELECT table_id, part_values, ?2 FROM partitions WHERE id = ?1",
@@ -155,12 +269,14 @@ impl Commit<'_> {
 
     fn write(&self, write: &Write) -> Result<(), Fault> {
         let name = &write.table.name;
-        let table = self.unchanged(name)?;
+        let table = self.unchanged(write.table)?;
         if self.number > self.base + 1 {
-            let sql = "SELECT part_values FROM partitions WHERE table_id = ?1 AND changed_at > ?2
-                UNION SELECT part_values FROM dropped_partitions
-                WHERE table_id = ?1 AND changed_at > ?2";
-            let changed = self.rows::<String>(sql, (table, self.base))?;
+            // An earlier write of this commit has checked the partitions that it changed.
+            let sql = "SELECT part_values FROM partitions
+                       WHERE table_id = ?1 AND changed_at > ?2 AND changed_at < ?3
+                       UNION SELECT part_values FROM dropped_partitions
+                       WHERE table_id = ?1 AND changed_at > ?2";
+            let changed = self.rows::<String>(sql, (table, self.base, self.number))?;
             let changed =
                 changed.iter().map(|json| serde_json::from_str(json).map(PartitionValues));
             let changed: Vec<_> = changed.collect::<Result<_, _>>()?;
@@ -170,11 +286,20 @@ impl Commit<'_> {
         }
         for NewPartition { name, values, location, replaces, files } in &write.partitions {
             let partition = self.id(
-                "INSERT INTO partitions (table_id, name, part_values, location, changed_at)
-                 VALUES (?1, ?2, ?3, ?4, ?5)
-                 ON CONFLICT DO UPDATE SET changed_at = ?5 RETURNING id",
-                params![table, name, serde_json::to_string(&values.0)?, location, self.number],
+                "INSERT INTO partitions
+                     (table_id, name, part_values, location, changed_at, changed_time)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6)
+                 ON CONFLICT DO UPDATE SET changed_at = ?5, changed_time = ?6 RETURNING id",
+                params![
+                    table,
+                    name,
+                    serde_json::to_string(&values.0)?,
+                    location,
+                    self.number,
+                    self.time
+                ],
             )?;
+            self.execute("DELETE FROM statistics WHERE partition_id = ?1", [partition])?;
             self.remove_files(write.table, partition, replaces)?;
             self.add_files(write.table, partition, location.as_deref(), files)?;
             self.mark_stale(write.table, partition)?;
@@ -206,8 +331,8 @@ impl Commit<'_> {
             let [rows, bytes, pages] = [file.rows, file.bytes, file.pages].map(u64::cast_signed);
             let id = self.id(
                 "INSERT INTO files (partition_id, name, path, format, layout_id, bucket, row_count,
-                                    byte_count, page_count, modified)
-                 VALUES (?1, ?2, ?3, lower(?4), ?5, ?6, ?7, ?8, ?9, ?10) RETURNING id",
+                                    byte_count, page_count, modified, column_count)
+                 VALUES (?1, ?2, ?3, lower(?4), ?5, ?6, ?7, ?8, ?9, ?10, ?11) RETURNING id",
                 params![
                     partition,
                     name,
@@ -218,7 +343,8 @@ impl Commit<'_> {
                     rows,
                     bytes,
                     pages,
-                    file.modified
+                    file.modified,
+                    file.columns as i64
                 ],
             )?;
             for (position, bounds) in (0i64..).zip(bounds) {
@@ -250,13 +376,13 @@ impl Commit<'_> {
     }
 
     fn mark_stale(&self, table: &Table, partition: i64) -> Result<(), Fault> {
-        if table.is_external() {
+        if !table.is_shown() {
             return Ok(());
         }
         self.execute(
-            "INSERT INTO stale_directories (table_name, partition_name)
-             SELECT ?1, name FROM partitions WHERE id = ?2",
-            (&table.name, partition),
+            "INSERT INTO stale_directories (database, table_name, partition_name)
+             SELECT ?1, ?2, name FROM partitions WHERE id = ?3",
+            (&table.name.database, &table.name.table, partition),
         )
     }
 }

@@ -1,11 +1,19 @@
 //! What the catalog lists, and the changes that can be made to it.
 
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, Table};
+use tamis_model::{Bounds, DataFile, Table, TableName};
+
+#[derive(Clone, Debug)]
+pub struct Database {
+    pub name: String,
+    pub comment: Option<String>,
+}
 
 #[derive(Clone, Debug)]
 pub struct TableEntry {
     pub id: i64,
+    /// In seconds since 1970.
+    pub created_time: i64,
     pub table: Table,
 }
 
@@ -17,6 +25,37 @@ pub struct Partition {
     pub values: PartitionValues,
     /// The absolute directory of an external table's partition.
     pub location: Option<String>,
+    /// When it was last written or touched, in seconds since 1970.
+    pub changed_time: i64,
+    /// Whether its table's lifecycle passes it over.
+    pub is_exempt: bool,
+}
+
+/// What a partition holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sizes {
+    pub files: u64,
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+/// What ANALYZE TABLE found in one column of a partition.
+#[derive(Clone, Debug)]
+pub struct ColumnStatistics {
+    pub position: usize,
+    pub nulls: u64,
+    pub distinct: u64,
+    pub min: Option<String>,
+    pub max: Option<String>,
+}
+
+/// A file outside the warehouse, as an export left it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exported {
+    pub name: String,
+    pub bytes: u64,
+    /// In nanoseconds since 1970.
+    pub modified: i64,
 }
 
 #[derive(Clone, Debug)]
@@ -28,16 +67,35 @@ pub struct FileEntry {
 }
 
 pub enum Change<'a> {
+    CreateDatabase {
+        database: &'a Database,
+        if_not_exists: bool,
+    },
+    /// It must have no tables left.
+    DropDatabase(&'a str),
     Create {
         table: &'a Table,
         if_not_exists: bool,
     },
     /// Gives an existing table this definition. Its files stay as they are.
     Alter(&'a Table),
+    Rename(&'a Table, &'a TableName),
     Drop(&'a Table),
+    /// As `Drop`, of a table that must have no partition left.
+    DropUnwritten(&'a Table),
     Write(Write<'a>),
     DropPartition(&'a Table, &'a Partition),
     RenamePartition(&'a Table, &'a Partition, &'a PartitionValues),
+    /// Starts a partition's lifecycle again.
+    Touch(&'a Table, &'a Partition),
+    Exempt(&'a Table, &'a Partition, bool),
+    Statistics(&'a Table, &'a Partition, Vec<ColumnStatistics>),
+    /// Notes a file that is about to be put in a directory, and forgets those that have left it.
+    Export {
+        directory: &'a str,
+        new: &'a Exported,
+        gone: &'a [Exported],
+    },
 }
 
 pub struct Write<'a> {

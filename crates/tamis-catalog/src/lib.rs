@@ -17,13 +17,16 @@ mod commit;
 mod database;
 mod entries;
 mod lease;
+mod owner;
 mod snapshot;
 mod stored;
 mod view;
 
 pub use entries::{
-    Change, FileEntry, NewFile, NewPartition, Partition, Replaces, TableEntry, Write,
+    Change, ColumnStatistics, Database, Exported, FileEntry, NewFile, NewPartition, Partition,
+    Replaces, Sizes, TableEntry, Write,
 };
+pub use owner::Owner;
 pub use snapshot::Snapshot;
 
 /// The directory in a warehouse that holds everything but the view.

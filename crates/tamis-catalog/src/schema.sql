@@ -4,25 +4,51 @@
 CREATE TABLE clock (commit_number INTEGER NOT NULL) STRICT;
 INSERT INTO clock VALUES (0);
 
--- Ids are never reused, so that a writer can tell its table from a new one of the same name.
+CREATE TABLE databases (
+    name    TEXT PRIMARY KEY,
+    comment TEXT
+) STRICT, WITHOUT ROWID;
+INSERT INTO databases VALUES ('default', NULL);
+
+-- Views too. Ids are never reused, so that a writer can tell its table from a new one of the same
+-- name. A temporary table's `owner` is its session's lease, and any other's is empty.
+-- In every table, `_at` is the number of a commit, and `_time` is seconds since 1970.
 CREATE TABLE tables (
-    id         INTEGER PRIMARY KEY AUTOINCREMENT,
-    name       TEXT NOT NULL UNIQUE,
-    definition TEXT NOT NULL,
-    defined_at INTEGER NOT NULL
+    id           INTEGER PRIMARY KEY AUTOINCREMENT,
+    database     TEXT NOT NULL REFERENCES databases,
+    name         TEXT NOT NULL,
+    owner        TEXT NOT NULL,
+    definition   TEXT NOT NULL,
+    defined_at   INTEGER NOT NULL,
+    created_time INTEGER NOT NULL,
+    UNIQUE (database, name, owner)
 ) STRICT;
+CREATE INDEX tables_by_owner ON tables (owner);
 
 -- A table with no partition columns has at most one partition, whose name is empty.
--- Only an external table's partitions have a `location`.
+-- Only an external table's partitions have a `location`. One that `is_exempt` has no lifecycle.
 CREATE TABLE partitions (
-    id          INTEGER PRIMARY KEY,
-    table_id    INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
-    name        TEXT NOT NULL,
-    part_values TEXT NOT NULL,
-    location    TEXT,
-    changed_at  INTEGER NOT NULL,
+    id           INTEGER PRIMARY KEY,
+    table_id     INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
+    name         TEXT NOT NULL,
+    part_values  TEXT NOT NULL,
+    location     TEXT,
+    changed_at   INTEGER NOT NULL,
+    changed_time INTEGER NOT NULL,
+    is_exempt    INTEGER NOT NULL DEFAULT 0,
     UNIQUE (table_id, name)
 ) STRICT;
+
+-- What ANALYZE TABLE found in a column, until its partition is next written.
+CREATE TABLE statistics (
+    partition_id   INTEGER NOT NULL REFERENCES partitions ON DELETE CASCADE,
+    position       INTEGER NOT NULL,
+    null_count     INTEGER NOT NULL,
+    distinct_count INTEGER NOT NULL,
+    min            TEXT,
+    max            TEXT,
+    PRIMARY KEY (partition_id, position)
+) STRICT, WITHOUT ROWID;
 
 -- So that a statement can tell that a partition which it read has gone since.
 CREATE TABLE dropped_partitions (
@@ -48,6 +74,7 @@ CREATE TABLE files (
     format       TEXT NOT NULL,
     layout_id    INTEGER NOT NULL REFERENCES layouts,
     bucket       INTEGER,
+    column_count INTEGER NOT NULL,
     row_count    INTEGER NOT NULL,
     byte_count   INTEGER NOT NULL,
     page_count   INTEGER NOT NULL,
@@ -74,6 +101,16 @@ CREATE TABLE retired_files (
 -- Directories of the view that a commit changed, until they have been brought up to date.
 CREATE TABLE stale_directories (
     id             INTEGER PRIMARY KEY AUTOINCREMENT,
+    database       TEXT NOT NULL,
     table_name     TEXT NOT NULL,
     partition_name TEXT NOT NULL
 ) STRICT;
+
+-- Files outside the warehouse that an export wrote, as it left them. Only these are ever replaced.
+CREATE TABLE exports (
+    directory  TEXT NOT NULL,
+    name       TEXT NOT NULL,
+    byte_count INTEGER NOT NULL,
+    modified   INTEGER NOT NULL,
+    PRIMARY KEY (directory, name, byte_count, modified)
+) STRICT, WITHOUT ROWID;

@@ -5,18 +5,23 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rusqlite::{Connection, OptionalExtension};
+use rusqlite::{Connection, OptionalExtension, Params};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, Error, Layout, Result};
+use tamis_model::{Bounds, DEFAULT_DATABASE, DataFile, Error, Layout, Result, TableName};
 
 use crate::database::{self, Fault};
 use crate::lease::Lease;
-use crate::{Change, FileEntry, Partition, STORE, TableEntry, clean_up, commit, stored, view};
+use crate::{
+    Change, ColumnStatistics, Database, Exported, FileEntry, Partition, STORE, Sizes, TableEntry,
+    clean_up, commit, stored, view,
+};
 
 /// Every file that a snapshot names stays readable until the snapshot is dropped or commits.
 #[derive(Debug)]
 pub struct Snapshot {
     warehouse: PathBuf,
+    /// Whose temporary tables it sees, or else empty.
+    owner: String,
     /// Absent if nothing has ever been written to the warehouse.
     open: Option<Open>,
 }
@@ -45,6 +50,7 @@ impl Snapshot {
         let exists = catalog.try_exists().map_err(Error::io("open", &catalog))?;
         Ok(Self {
             warehouse: warehouse.into(),
+            owner: String::new(),
             open: exists.then(begin).transpose().map_err(|fault: Fault| fault.named(warehouse))?,
         })
     }
@@ -53,6 +59,15 @@ impl Snapshot {
     pub fn for_writing(warehouse: &Path) -> Result<Self> {
         database::create(warehouse).map_err(|fault| fault.named(warehouse))?;
         Self::for_reading(warehouse)
+    }
+
+    /// Lets it see the temporary tables of an [`Owner`](crate::Owner), which hide others.
+    pub fn show_temporary_tables(&mut self, owner: &str) {
+        self.owner = owner.into();
+    }
+
+    pub fn owner(&self) -> &str {
+        &self.owner
     }
 
     pub fn warehouse(&self) -> &Path {
@@ -72,24 +87,43 @@ impl Snapshot {
         query(&connection).map_err(|fault| fault.named(&self.warehouse))
     }
 
-    pub fn table_names(&self) -> Result<Vec<String>> {
-        self.read(|connection| {
-            let mut names = connection.prepare("SELECT name FROM tables ORDER BY name")?;
-            Ok(names.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
-        })
+    /// In order of name.
+    pub fn databases(&self) -> Result<Vec<Database>> {
+        let mut all: Vec<_> = self.read(|connection| {
+            let mut query = connection.prepare("SELECT name, comment FROM databases ORDER BY 1")?;
+            query
+                .query_and_then([], |row| Ok(Database { name: row.get(0)?, comment: row.get(1)? }))?
+                .collect()
+        })?;
+        all.extend(
+            all.is_empty().then(|| Database { name: DEFAULT_DATABASE.into(), comment: None }),
+        );
+        Ok(all)
     }
 
-    pub fn table(&self, name: &str) -> Result<Option<TableEntry>> {
+    /// The tables and views of a database, in order of name. A temporary table comes before the
+    /// one that it hides.
+    pub fn tables(&self, database: &str) -> Result<Vec<TableEntry>> {
+        self.tables_where("", [database, &self.owner])
+    }
+
+    pub fn table(&self, name: &TableName) -> Result<Option<TableEntry>> {
+        let found = self.tables_where("AND name = ?3", [&name.database, &self.owner, &name.table]);
+        Ok(found?.into_iter().next())
+    }
+
+    fn tables_where(&self, test: &str, parameters: impl Params) -> Result<Vec<TableEntry>> {
         self.read(|connection| {
-            let found: Option<(i64, String)> = connection
-                .prepare_cached("SELECT id, definition FROM tables WHERE name = ?1")?
-                .query_row([name], |row| row.try_into())
-                .optional()?;
-            let Some((id, json)) = found else {
-                return Ok(None);
-            };
-            let table = stored::read_table(name, &json)?;
-            Ok(Some(TableEntry { id, table }))
+            let mut query = connection.prepare_cached(&format!(
+                "SELECT id, created_time, database, name, owner, definition FROM tables
+                 WHERE database = ?1 AND +owner IN ('', ?2) {test} ORDER BY name, owner DESC"
+            ))?;
+            let tables = query.query_and_then(parameters, |row| {
+                let name = TableName { database: row.get(2)?, table: row.get(3)? };
+                let table = stored::read_table(name, row.get(4)?, &row.get::<_, String>(5)?)?;
+                Ok(TableEntry { id: row.get(0)?, created_time: row.get(1)?, table })
+            })?;
+            tables.collect()
         })
     }
 
@@ -97,7 +131,8 @@ impl Snapshot {
     pub fn partitions(&self, table: &TableEntry) -> Result<Vec<Partition>> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
-                "SELECT id, name, part_values, location FROM partitions
+                "SELECT id, name, part_values, location, changed_time, is_exempt
+                 FROM partitions
                  WHERE table_id = ?1 ORDER BY name",
             )?;
             let partitions = query.query_and_then([table.id], |row| {
@@ -106,6 +141,8 @@ impl Snapshot {
                     name: row.get(1)?,
                     values: PartitionValues(serde_json::from_str(&row.get::<_, String>(2)?)?),
                     location: row.get(3)?,
+                    changed_time: row.get(4)?,
+                    is_exempt: row.get(5)?,
                 })
             })?;
             partitions.collect()
@@ -117,7 +154,7 @@ impl Snapshot {
         self.read(|connection| {
             let mut query = connection.prepare_cached(
                 "SELECT f.id, name, path, layout_id, definition, bucket,
-                        row_count, byte_count, page_count, modified
+                        row_count, byte_count, page_count, modified, column_count
                  FROM files f JOIN layouts l ON l.id = layout_id
                  WHERE partition_id = ?1 ORDER BY f.id",
             )?;
@@ -140,6 +177,7 @@ impl Snapshot {
                         bytes: count(7)?,
                         pages: count(8)?,
                         modified: row.get(9)?,
+                        columns: count(10)? as usize,
                     },
                 })
             })?;
@@ -161,6 +199,61 @@ impl Snapshot {
         })
     }
 
+    pub fn sizes(&self, partition: &Partition) -> Result<Sizes> {
+        self.read(|connection| {
+            let mut query = connection.prepare_cached(
+                "SELECT count(*), ifnull(sum(row_count), 0), ifnull(sum(byte_count), 0)
+                 FROM files WHERE partition_id = ?1",
+            )?;
+            let sums: (i64, i64, i64) = query.query_row([partition.id], |row| row.try_into())?;
+            let [files, rows, bytes] = <[i64; 3]>::from(sums).map(i64::unsigned_abs);
+            Ok(Sizes { files, rows, bytes })
+        })
+    }
+
+    /// The id of a file's partition, and the file's count of rows.
+    pub fn partition_and_rows(&self, file: i64) -> Result<(i64, i64)> {
+        self.read(|connection| {
+            let mut query = connection
+                .prepare_cached("SELECT partition_id, row_count FROM files WHERE id = ?1")?;
+            Ok(query.query_row([file], |row| row.try_into())?)
+        })
+    }
+
+    /// In order of position.
+    pub fn statistics(&self, partition: i64) -> Result<Vec<ColumnStatistics>> {
+        self.read(|connection| {
+            let mut query = connection.prepare_cached(
+                "SELECT position, null_count, distinct_count, min, max FROM statistics
+                 WHERE partition_id = ?1 ORDER BY position",
+            )?;
+            let columns = query.query_and_then([partition], |row| {
+                let count = |at| row.get(at).map(i64::unsigned_abs);
+                Ok(ColumnStatistics {
+                    position: count(0)? as usize,
+                    nulls: count(1)?,
+                    distinct: count(2)?,
+                    min: row.get(3)?,
+                    max: row.get(4)?,
+                })
+            })?;
+            columns.collect()
+        })
+    }
+
+    /// What exports have put in a directory.
+    pub fn exported(&self, directory: &str) -> Result<Vec<Exported>> {
+        self.read(|connection| {
+            let mut query = connection
+                .prepare("SELECT name, byte_count, modified FROM exports WHERE directory = ?1")?;
+            let files = query.query_and_then([directory], |row| {
+                let bytes = row.get(1).map(i64::unsigned_abs)?;
+                Ok(Exported { name: row.get(0)?, bytes, modified: row.get(2)? })
+            })?;
+            files.collect()
+        })
+    }
+
     fn writable(&self) -> Result<&Open> {
         self.open
             .as_ref()
@@ -177,10 +270,11 @@ impl Snapshot {
     }
 
     /// Applies all the changes or none. New files must have been synced. This ends the snapshot.
+    /// `time` is in seconds since 1970.
     ///
     /// The view is then brought up to date and unseen files are removed. The commit stands if
     /// those fail, so their failures come back as warnings.
-    pub fn commit(&self, changes: &[Change]) -> Result<Vec<String>> {
+    pub fn commit(&self, changes: &[Change], time: i64) -> Result<Vec<String>> {
         let (open, warehouse) = (self.writable()?, self.warehouse.as_path());
         let new_files = warehouse.join(open.lease.data_directory());
         if new_files.exists() {
@@ -188,7 +282,7 @@ impl Snapshot {
         }
         self.read(|connection| {
             connection.execute_batch("COMMIT")?;
-            commit::apply(warehouse, connection, open.commit, changes)?;
+            commit::apply(warehouse, connection, open.commit, time, changes)?;
             let chores = [
                 ("update the directory view", view::refresh(warehouse, connection)),
                 ("remove old files", clean_up::run(warehouse, connection, &open.lease)),

@@ -4,7 +4,10 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tamis_model::{BucketSpec, Column, Delimited, Format, Layout, Result, SortKey, Table};
+use tamis_model::{
+    BucketSpec, Column, Delimited, Format, Layout, Lifecycle, Result, SortKey, Table, TableName,
+    View,
+};
 
 use crate::database::Fault;
 
@@ -17,6 +20,21 @@ struct StoredTable {
     location: Option<String>,
     comment: Option<String>,
     properties: BTreeMap<String, String>,
+    view: Option<StoredView>,
+    lifecycle: Option<StoredLifecycle>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredView {
+    query: String,
+    database: String,
+    outputs: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredLifecycle {
+    days: u32,
+    is_enabled: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -25,6 +43,8 @@ struct StoredColumn {
     #[serde(rename = "type")]
     column_type: String,
     comment: Option<String>,
+    is_required: bool,
+    default: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,6 +92,8 @@ pub(crate) fn write_table(table: &Table) -> Result<String, Fault> {
         name: column.name.clone(),
         column_type: column.column_type.to_string(),
         comment: column.comment.clone(),
+        is_required: column.is_required,
+        default: column.default.clone(),
     };
     Ok(serde_json::to_string(&StoredTable {
         columns: table.columns.iter().map(store).collect(),
@@ -81,20 +103,37 @@ pub(crate) fn write_table(table: &Table) -> Result<String, Fault> {
         location: table.location.clone(),
         comment: table.comment.clone(),
         properties: table.properties.clone(),
+        view: (table.view.clone()).map(|View { query, database, outputs }| StoredView {
+            query,
+            database,
+            outputs,
+        }),
+        lifecycle: (table.lifecycle)
+            .map(|Lifecycle { days, is_enabled }| StoredLifecycle { days, is_enabled }),
     })?)
 }
 
-pub(crate) fn read_table(name: &str, json: &str) -> Result<Table, Fault> {
+pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> Result<Table, Fault> {
     let stored: StoredTable = serde_json::from_str(json)?;
     let load = |column: StoredColumn| {
         Ok(Column {
             name: column.name,
             column_type: column.column_type.parse()?,
             comment: column.comment,
+            is_required: column.is_required,
+            default: column.default,
         })
     };
     Ok(Table {
-        name: name.into(),
+        name,
+        owner: Some(owner).filter(|owner| !owner.is_empty()),
+        view: (stored.view).map(|StoredView { query, database, outputs }| View {
+            query,
+            database,
+            outputs,
+        }),
+        lifecycle: (stored.lifecycle)
+            .map(|StoredLifecycle { days, is_enabled }| Lifecycle { days, is_enabled }),
         columns: stored.columns.into_iter().map(load).collect::<Result<_>>()?,
         partition_columns: stored.partition_columns.into_iter().map(load).collect::<Result<_>>()?,
         layout: stored.layout.try_into()?,

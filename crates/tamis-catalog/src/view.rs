@@ -11,7 +11,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rusqlite::Connection;
-use tamis_model::{BucketHash, Codec, DataFile, Error, Result};
+use tamis_model::{BucketHash, Codec, DataFile, Error, Result, TableName};
 
 use crate::database::{self, Fault};
 use crate::lease::{names_in, remove_file};
@@ -50,11 +50,12 @@ fn is_ours(name: &str) -> bool {
 pub(crate) fn check_vacant(
     warehouse: &Path,
     connection: &Connection,
-    table: &str,
+    table: &TableName,
 ) -> Result<(), Fault> {
-    let directory = warehouse.join(table);
-    let mut stale = connection.prepare("SELECT 1 FROM stale_directories WHERE table_name = ?1")?;
-    if stale.exists([table])? || names_in(&directory)?.is_empty() {
+    let directory = warehouse.join(table.directory());
+    let mut stale = connection
+        .prepare("SELECT 1 FROM stale_directories WHERE database = ?1 AND table_name = ?2")?;
+    if stale.exists([&table.database, &table.table])? || names_in(&directory)?.is_empty() {
         return Ok(());
     }
     Err(Fault::Known(Error::invalid(format!(
@@ -66,8 +67,10 @@ pub(crate) fn check_vacant(
 
 pub(crate) fn refresh(warehouse: &Path, connection: &Connection) -> Result<(), Fault> {
     let _alone = database::lock(warehouse)?;
-    let stale: Vec<(i64, String, String)> = connection
-        .prepare("SELECT id, table_name, partition_name FROM stale_directories ORDER BY id")?
+    let stale: Vec<(i64, String, String, String)> = connection
+        .prepare(
+            "SELECT id, database, table_name, partition_name FROM stale_directories ORDER BY id",
+        )?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
     let Some((last, ..)) = stale.last() else {
@@ -76,12 +79,15 @@ pub(crate) fn refresh(warehouse: &Path, connection: &Connection) -> Result<(), F
     let mut current = connection.prepare(
         "SELECT f.name, f.path FROM tables t
          JOIN partitions p ON p.table_id = t.id JOIN files f ON f.partition_id = p.id
-         WHERE t.name = ?1 AND p.name = ?2 AND p.location IS NULL",
+         WHERE t.database = ?1 AND t.name = ?2 AND t.owner = '' AND p.name = ?3
+               AND p.location IS NULL",
     )?;
-    let directories: BTreeSet<_> = stale.iter().map(|(_, table, part)| (table, part)).collect();
-    for (table, partition) in directories {
-        let files = current.query_map([table, partition], |row| row.try_into())?;
-        let directory = Path::new(table).join(partition);
+    let directories: BTreeSet<_> =
+        stale.iter().map(|(_, database, table, part)| [database, table, part]).collect();
+    for names @ [database, table, partition] in directories {
+        let files = current.query_map(names, |row| row.try_into())?;
+        let table = TableName { database: database.clone(), table: table.clone() };
+        let directory = table.directory().join(partition);
         link(warehouse, &directory, files.collect::<Result<_, _>>()?)?;
     }
     connection.execute("DELETE FROM stale_directories WHERE id <= ?1", [last])?;

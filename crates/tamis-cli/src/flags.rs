@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::io::Read;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -108,21 +109,33 @@ impl Flags {
 
 impl Script {
     pub fn read(&self) -> Result<String, String> {
-        match self {
-            Self::Inline(text) => Ok(text.clone()),
-            Self::File(path) => std::fs::read_to_string(path)
-                .map_err(|cause| format!("cannot read {}: {cause}", path.display())),
-            Self::Stdin => std::io::read_to_string(std::io::stdin())
-                .map_err(|cause| format!("cannot read stdin: {cause}")),
+        let (name, bytes) = match self {
+            Self::Inline(text) => return Ok(text.clone()),
+            Self::File(path) => (path.display().to_string(), std::fs::read(path)),
+            Self::Stdin => ("stdin".into(), std::io::stdin().lock().bytes().collect()),
+        };
+        // This follows a byte-order mark, such as Notepad and PowerShell write.
+        match encoding_rs::UTF_8
+            .decode(&bytes.map_err(|cause| format!("cannot read {name}: {cause}"))?)
+        {
+            (text, _, false) => Ok(text.into_owned()),
+            (text, ..) => {
+                let line = text.lines().position(|own| own.contains(char::REPLACEMENT_CHARACTER));
+                Err(format!(
+                    "{name}:{}: this is not UTF-8 text; save the script as UTF-8",
+                    line.unwrap_or(0) + 1
+                ))
+            }
         }
     }
 
-    /// How an error says which statement it is about.
-    pub fn place(&self, text: &str, statement: &tamis::Statement) -> String {
+    /// What an error calls it. `None` for one line, which needs no pointing out.
+    pub fn name(&self, text: &str) -> Option<String> {
         match self {
-            Self::File(path) => format!("{}:{}: ", path.display(), statement.line()),
-            _ if text.trim().contains('\n') => format!("line {}: ", statement.line()),
-            _ => String::new(),
+            Self::File(path) => Some(path.display().to_string()),
+            _ if !text.trim().contains('\n') => None,
+            Self::Stdin => Some("stdin".into()),
+            Self::Inline(_) => Some("-e".into()),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 mod demo;
 mod flags;
-mod json;
 mod output;
+mod place;
 mod progress;
 mod runner;
 mod shell;
@@ -43,6 +43,10 @@ fn main() -> ExitCode {
             output::say(&format!("error: {message}"));
             ExitCode::FAILURE
         }
+        Err(Stop::Statement(error)) => {
+            output::say(&format!("error: {error}"));
+            ExitCode::FAILURE
+        }
         Err(Stop::WrongFlag(message)) => {
             output::say(&format!("error: {message}"));
             ExitCode::from(2)
@@ -65,14 +69,11 @@ fn run(flags: &Flags, mut scripts: Vec<Script>) -> Result<(), Stop> {
     let texts =
         scripts.iter().map(Script::read).collect::<Result<Vec<_>, _>>().map_err(Stop::Failed)?;
     let statements = scripts.iter().zip(&texts).flat_map(|(script, text)| {
-        tamis::split(text)
-            .into_iter()
-            .map(move |statement| (script.place(text, &statement), statement))
+        tamis::split(text).into_iter().map(move |statement| (script.name(text), statement))
     });
     let mut statements = statements.peekable();
-    while let Some((place, statement)) = statements.next() {
-        match runner.run(&statement) {
-            Err(Stop::Failed(message)) => return Err(Stop::Failed(format!("{place}{message}"))),
+    while let Some((script, statement)) = statements.next() {
+        match runner.run(&statement, script.as_deref()) {
             // The reader has what it wanted, and nothing is left undone.
             Err(Stop::ClosedPipe) if statements.peek().is_none() => {}
             outcome => outcome?,

@@ -10,7 +10,6 @@ use tamis::arrow::datatypes::Schema;
 use tamis::arrow::error::ArrowError;
 use tamis::arrow::ipc::writer::StreamWriter;
 
-use crate::json;
 use crate::stop::Stop;
 
 /// A table is laid out whole, so on a terminal it stops here.
@@ -40,7 +39,7 @@ pub fn say(text: &str) {
     let _ = writeln!(io::stderr(), "{}", lines.join("\n"));
 }
 
-fn visible(text: &str) -> Cow<'_, str> {
+pub fn visible(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
         return text.into();
     }
@@ -139,7 +138,7 @@ fn csv_field(cell: Option<&str>, out: &mut impl Write) -> io::Result<()> {
 
 fn each_object(rows: Rows, mut write: impl FnMut(&str) -> io::Result<()>) -> Result<(), Stop> {
     for batch in rows {
-        json::values(&StructArray::from(batch?))?.iter().try_for_each(|object| write(object))?;
+        tamis::to_json(&StructArray::from(batch?))?.iter().try_for_each(|object| write(object))?;
     }
     Ok(())
 }

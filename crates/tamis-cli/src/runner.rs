@@ -9,7 +9,7 @@ use crate::flags::Flags;
 use crate::output::{self, Format, say};
 use crate::progress::Bar;
 use crate::stop::Stop;
-use crate::summary;
+use crate::{place, summary};
 
 pub struct Runner {
     session: Session,
@@ -39,9 +39,13 @@ impl Runner {
         })
     }
 
-    pub fn run(&mut self, statement: &Statement) -> Result<(), Stop> {
+    /// `script` is what an error calls the script that the statement is in.
+    pub fn run(&mut self, statement: &Statement, script: Option<&str>) -> Result<(), Stop> {
         let bar = Bar::start(self.session.watcher());
-        let outcome = self.print_rows(statement, &bar);
+        let outcome = self.print_rows(statement, &bar).map_err(|stop| match stop {
+            Stop::Statement(error) => Stop::Failed(place::explain(&error, statement, script)),
+            other => other,
+        });
         drop(bar);
         let Some(job) = self.session.last_job() else {
             return outcome;

@@ -33,7 +33,7 @@ pub fn run(runner: &mut Runner) -> Result<(), Stop> {
             editor.add_history_entry(script.trim()).map_err(broken)?;
             match tamis::split(&std::mem::take(&mut script))
                 .iter()
-                .try_for_each(|one| runner.run(one))
+                .try_for_each(|one| runner.run(one, None))
             {
                 Err(Stop::Failed(message)) => say(&format!("error: {message}")),
                 outcome => outcome?,

@@ -3,6 +3,8 @@
 use std::io;
 
 pub enum Stop {
+    /// It has yet to be given its place in the script.
+    Statement(tamis::Error),
     Failed(String),
     WrongFlag(String),
     ClosedPipe,
@@ -10,7 +12,7 @@ pub enum Stop {
 
 impl From<tamis::Error> for Stop {
     fn from(error: tamis::Error) -> Self {
-        Self::Failed(error.to_string())
+        Self::Statement(error)
     }
 }
 

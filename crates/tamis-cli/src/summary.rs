@@ -8,12 +8,12 @@ pub fn of(job: &JobLog) -> Option<String> {
     let scan = job.scans.iter().max_by_key(|scan| scan.bytes.total);
     let mut line =
         format!("{} {}", HumanCount(job.rows), if job.rows == 1 { "row" } else { "rows" });
-    match &job.write {
-        Some(write) => {
-            line += &format!(" written to {} ({})", write.table, DecimalBytes(write.bytes))
-        }
-        None if job.rows == 0 && scan.is_none() => return None,
-        None => {}
+    let writes =
+        job.writes.iter().map(|own| format!("{} ({})", own.table, DecimalBytes(own.bytes)));
+    if !job.writes.is_empty() {
+        line += &format!(" written to {}", writes.collect::<Vec<_>>().join(", "));
+    } else if job.rows == 0 && scan.is_none() {
+        return None;
     }
     line += &format!(" in {}", duration(job.wall_ms));
     if let Some(scan) = scan {

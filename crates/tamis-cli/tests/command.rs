@@ -67,13 +67,44 @@ fn scripts_run_in_the_order_given_with_their_variables() {
 }
 
 #[test]
+fn an_error_points_at_its_place_in_a_script_saved_on_windows() {
+    let folder = tempdir().unwrap();
+    let script = "\u{feff}-- 账单\r\nSELECT 'a\r\nb' = 'a\\nb';\r\nSELECT t.amount,\r\n\t'商户', amout FROM (SELECT 1 AS amount) t;";
+    let wide: Vec<_> = script.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [script.as_bytes(), &wide] {
+        fs::write(folder.path().join("job.sql"), bytes).unwrap();
+        let done = tamis(&folder, &["-f", "job.sql"]);
+        let expected = [
+            "error: job.sql:5:8: column amout does not exist; did you mean amount?",
+            "  line 5 |  '商户', amout FROM (SELECT 1 AS amount) t",
+            "                    ^",
+        ];
+        assert_eq!(
+            (done.out.as_str(), Vec::from_iter(done.err.lines())),
+            ("true\n", expected.into())
+        );
+    }
+    let done = tamis(&folder, &["-d", "bizdate=1", "-e", "SELECT 1; SELECT ${bizdat}"]);
+    assert!(
+        done.err
+            .ends_with("did you mean bizdate?\n  line 1 | SELECT ${bizdat}\n                  ^\n"),
+        "{}",
+        done.err
+    );
+}
+
+#[test]
 fn the_first_failure_ends_a_script_with_status_1() {
     let folder = tempdir().unwrap();
     fs::write(folder.path().join("job.sql"), "SELECT 1;\n\nSELECT * FROM missing;\nSELECT 3;")
         .unwrap();
     let done = tamis(&folder, &["-f", "job.sql", "--job-log", "log"]);
     assert_eq!((done.status, done.out.as_str()), (1, "1\n"));
-    assert!(done.err.starts_with("error: job.sql:3: table missing does not exist"), "{}", done.err);
+    assert!(
+        done.err.starts_with("error: job.sql:3:15: table missing does not exist"),
+        "{}",
+        done.err
+    );
     let log = fs::read_to_string(folder.path().join("log")).unwrap();
     let failed: Vec<_> = log.lines().map(|line| line.contains(r#""error":"table"#)).collect();
     assert_eq!(failed, [false, true]);
@@ -158,7 +189,7 @@ fn plans_and_the_job_log_show_the_filter() {
 
     let log = fs::read_to_string(folder.path().join("log")).unwrap();
     let jobs: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!((&jobs[1]["rows"], &jobs[1]["write"]["files"]), (&json!(100), &json!(4)));
+    assert_eq!((&jobs[1]["rows"], &jobs[1]["writes"][0]["files"]), (&json!(100), &json!(4)));
     let job = &jobs[4];
     assert_eq!(
         (&job["sql"], &job["rows"], &job["shuffled_rows"]),

@@ -99,7 +99,7 @@ fn chain(left: &Expr) -> Option<Vec<Step>> {
 }
 
 /// An integer literal counts only the digits that it has, as in Hive.
-fn as_decimal(expr: &Expr, number: ScalarType) -> ScalarType {
+pub(crate) fn as_decimal(expr: &Expr, number: ScalarType) -> ScalarType {
     if let Expr::Literal(ScalarValue::Int32(Some(value)), _) = expr {
         return ScalarType::Decimal(
             value.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1,

@@ -1,12 +1,12 @@
 //! The conversions of `tamis_model::convert`, as expressions.
 
-use arrow::array::{ArrayRef, AsArray, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
 use arrow::datatypes::DataType;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-    expr_fn, lit,
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility, expr_fn, lit,
 };
 use tamis_model::{ColumnType, ScalarType, convert};
 
@@ -16,6 +16,21 @@ use crate::external;
 pub fn cast(expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
     let to = to.into();
     Conversion::new(format!("as_{to}"), Kind::Cast(to)).apply(expr)
+}
+
+/// Gives a value the Arrow type that a column would hold it in.
+pub fn as_held(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let own = expr.get_type(schema)?;
+    match computed_column(&own).filter(|held| held.arrow() != own) {
+        Some(held) => cast(expr, held),
+        None => Ok(expr),
+    }
+}
+
+/// A NULL is an error, which names `column`.
+pub fn required(expr: Expr, column: &str) -> Expr {
+    ScalarUDF::from(Conversion::new("not_null".into(), Kind::Required(column.into())))
+        .call(vec![expr])
 }
 
 /// A bad value is an error, which names `place`.
@@ -69,6 +84,11 @@ pub fn computed_type(data_type: &DataType) -> Option<ScalarType> {
     }
 }
 
+/// As [`computed_type`], for a type that may be nested.
+pub fn computed_column(data_type: &DataType) -> Option<ColumnType> {
+    computed_type(data_type).map(Into::into).or_else(|| ColumnType::holding(data_type))
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Conversion {
     name: String,
@@ -82,6 +102,7 @@ enum Kind {
     Fit(ColumnType, String),
     Comparable(u8, u8),
     OneNan,
+    Required(String),
     Canonical,
 }
 
@@ -111,6 +132,10 @@ impl Conversion {
                 .and_then(|texts| convert::comparable(texts.as_string_view(), *whole, *scale)),
             Kind::OneNan => Ok(convert::one_nan(ArrayRef::clone(array))),
             Kind::Canonical => Ok(convert::canonical(array)),
+            Kind::Required(_) if array.logical_null_count() == 0 => Ok(ArrayRef::clone(array)),
+            Kind::Required(column) => Err(tamis_model::Error::invalid(format!(
+                "column {column} is NOT NULL, but a row has no value for it"
+            ))),
         };
         converted.map_err(external)
     }
@@ -133,7 +158,7 @@ impl ScalarUDFImpl for Conversion {
                 self.convert(&new_empty_array(from)).map(|_| to.arrow())
             }
             Kind::Comparable(whole, scale) => Ok(convert::comparable_type(*whole, *scale)),
-            Kind::OneNan | Kind::Canonical => Ok(from.clone()),
+            Kind::OneNan | Kind::Canonical | Kind::Required(_) => Ok(from.clone()),
         }
     }
 

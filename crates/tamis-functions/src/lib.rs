@@ -4,25 +4,34 @@
 //! This crate knows nothing of tables. It is internal; the `tamis` crate is the API.
 
 mod arithmetic;
+mod call;
+mod collecting;
 mod comparison;
 mod conversion;
 mod decimal;
 mod in_subquery;
+mod library;
 mod member;
 mod numbers;
-mod registry;
 mod rewrite;
+mod row;
 mod sample;
+mod written;
 
 pub use arithmetic::arithmetic;
+pub use call::Environment;
+pub use collecting::Collecting;
 pub use comparison::Comparisons;
-pub use conversion::{canonical, cast, cast_type, computed_type, converted, fit};
+pub use conversion::{
+    as_held, canonical, cast, cast_type, computed_column, computed_type, converted, fit, required,
+};
 pub use in_subquery::InSubqueries;
+pub use library::{Function, Generated, generate, universal, zone};
 pub use member::member;
 pub use numbers::Numbers;
-pub use registry::{Functions, functions};
 pub use rewrite::rewrite_expressions;
 pub use sample::InBucket;
+pub use written::{StandIn, plan_call};
 
 use datafusion::error::DataFusionError;
 

@@ -1,6 +1,6 @@
 //! Mends the numbers that DataFusion's own operators and functions give.
 //!
-//! Its sum and negation of integers wrap around, where ours must fail. Its functions give NaNs of
+//! Its sums, and its negation of integers, wrap around where ours must fail. Its functions give NaNs of
 //! either sign, which would not equal each other.
 
 use std::sync::Arc;
@@ -53,7 +53,7 @@ fn mend(expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
     }
 }
 
-/// Sums integers in a decimal, which has room for any count of rows, and then narrows the total.
+/// Sums in a wider decimal, which has room for any count of rows, and then narrows the total.
 fn check_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let input = match &plan {
         LogicalPlan::Aggregate(node) => Arc::clone(node.input.schema()),
@@ -74,8 +74,8 @@ fn check_sums(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         if before.field(at).data_type() == widened.schema().field(at).data_type() {
             return Ok(Expr::Column(column));
         }
-        let total =
-            fit(Expr::Column(column.clone()), ScalarType::BigInt, "a sum overflows".into())?;
+        let to = ScalarType::holding(before.field(at).data_type()).unwrap_or(ScalarType::BigInt);
+        let total = fit(Expr::Column(column.clone()), to, "a sum overflows".into())?;
         Ok(total.alias_qualified(column.relation, column.name))
     };
     let columns =
@@ -90,11 +90,15 @@ fn widen(expr: &mut Expr, input: &DFSchema) -> Result<bool> {
         Expr::WindowFunction(call) if call.fun.name() == "sum" => &mut call.params.args,
         _ => return Ok(false),
     };
-    match arguments.as_mut_slice() {
-        [argument] if argument.get_type(input)? == DataType::Int64 => {
-            *argument = expr_fn::cast(std::mem::take(argument), DataType::Decimal128(28, 0));
-            Ok(true)
-        }
-        _ => Ok(false),
-    }
+    let [argument] = arguments.as_mut_slice() else {
+        return Ok(false);
+    };
+    // DataFusion gives a sum ten more digits than its values, as far as its type goes.
+    let wider = match argument.get_type(input)? {
+        DataType::Int64 => DataType::Decimal128(28, 0),
+        DataType::Decimal128(precision @ 29.., scale) => DataType::Decimal256(precision, scale),
+        _ => return Ok(false),
+    };
+    *argument = expr_fn::cast(std::mem::take(argument), wider);
+    Ok(true)
 }

@@ -32,12 +32,22 @@ pub enum ErrorKind {
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+    pub culprit: Option<Culprit>,
+}
+
+/// The part of a statement that an error is about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Culprit {
+    /// A line and a column of the script, counting from 1.
+    At(u64, u64),
+    /// The first use of a name, which may have qualifiers.
+    Named(Vec<String>),
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message }
+        Self { kind, message, culprit: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -63,9 +73,17 @@ impl Error {
         }
     }
 
+    pub fn blaming(self, culprit: Culprit) -> Self {
+        Self { culprit: Some(culprit), ..self }
+    }
+
+    pub fn about(self, name: &str) -> Self {
+        self.blaming(Culprit::Named(vec![name.into()]))
+    }
+
     /// Says where the error happened.
     pub fn within(self, place: impl Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 

@@ -6,21 +6,26 @@ mod bucket;
 pub mod convert;
 mod error;
 mod format;
+pub mod json;
 pub mod key_filter;
 mod memory;
+mod name;
 mod number;
 pub mod partition;
 mod table;
 pub mod text;
+mod time_pattern;
 mod types;
 pub mod vint;
 
 pub use bucket::{BucketHash, BucketSpec};
-pub use error::{Error, ErrorKind, Result, suggestion};
+pub use error::{Culprit, Error, ErrorKind, Result, suggestion};
 pub use format::{Codec, Delimited, Format};
 pub use memory::{compact, consolidate, used_bytes};
+pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
 pub use table::{
-    BUCKETING_VERSION, Bounds, Column, DataFile, Layout, MAX_PAGE_ROWS, PAGE_ROWS, SortKey, Table,
-    VERIFY_LAYOUT, check_database,
+    BUCKETING_VERSION, Bounds, Column, DataFile, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS,
+    SortKey, Table, VERIFY_LAYOUT, View,
 };
+pub use time_pattern::TimePattern;
 pub use types::{ColumnType, ScalarType, TIMESTAMP, type_name};

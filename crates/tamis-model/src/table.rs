@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 
-use crate::{BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType};
+use crate::{
+    BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType, TableName, check_name,
+    suggestion,
+};
 
 /// The name of the setting, and of the table property, that gives the rows in a page.
 pub const PAGE_ROWS: &str = "tamis.page_rows";
@@ -16,13 +19,16 @@ pub const BUCKETING_VERSION: &str = "bucketing_version";
 pub const VERIFY_LAYOUT: &str = "tamis.verify_layout";
 const MAX_BUCKETS: u32 = 65_536;
 const MAX_COLUMNS: usize = 4_096;
-const MAX_NAME_BYTES: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Column {
     pub name: String,
     pub column_type: ColumnType,
     pub comment: Option<String>,
+    /// NOT NULL.
+    pub is_required: bool,
+    /// The text of the value that it takes when a write leaves it out.
+    pub default: Option<String>,
 }
 
 /// NULL is the lowest value: first ascending, last descending.
@@ -42,7 +48,12 @@ pub struct Layout {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Table {
-    pub name: String,
+    pub name: TableName,
+    /// For a temporary table, the lease of the session that made it.
+    pub owner: Option<String>,
+    /// Set if it has no files, and stands for a query.
+    pub view: Option<View>,
+    pub lifecycle: Option<Lifecycle>,
     /// The columns that files hold.
     pub columns: Vec<Column>,
     pub partition_columns: Vec<Column>,
@@ -54,6 +65,23 @@ pub struct Table {
     pub properties: BTreeMap<String, String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    /// As it was written, with its variables filled in.
+    pub query: String,
+    /// The database that was in use then.
+    pub database: String,
+    /// What the query then called each of the view's columns.
+    pub outputs: Vec<String>,
+}
+
+/// How long after its last change VACUUM may drop a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lifecycle {
+    pub days: u32,
+    pub is_enabled: bool,
+}
+
 /// One file of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DataFile {
@@ -62,6 +90,8 @@ pub struct DataFile {
     pub layout: Arc<Layout>,
     /// Set exactly when the layout has buckets.
     pub bucket: Option<u32>,
+    /// How many of the table's columns it holds. The rest were added later, and read as NULL.
+    pub columns: usize,
     pub rows: u64,
     pub bytes: u64,
     /// Data pages, over all columns. They are counted only in the Parquet that Tamis writes.
@@ -77,6 +107,12 @@ pub struct Bounds {
     pub max: String,
 }
 
+impl Column {
+    pub fn new(name: String, column_type: ColumnType) -> Self {
+        Self { name, column_type, comment: None, is_required: false, default: None }
+    }
+}
+
 impl Layout {
     /// The columns that it clusters or sorts by, in order of position.
     pub fn key_columns(&self) -> Vec<usize> {
@@ -88,6 +124,36 @@ impl Layout {
 }
 
 impl Table {
+    /// A plain Parquet table.
+    pub fn new(name: TableName, columns: Vec<Column>) -> Self {
+        Self {
+            name,
+            owner: None,
+            view: None,
+            lifecycle: None,
+            columns,
+            partition_columns: Vec::new(),
+            layout: Layout::default(),
+            format: Format::default(),
+            location: None,
+            comment: None,
+            properties: BTreeMap::new(),
+        }
+    }
+
+    /// A column's position among [`Self::all_columns`], and the column.
+    pub fn column(&self, name: &str) -> Result<(usize, &Column)> {
+        self.all_columns().enumerate().find(|(_, column)| column.name == name).ok_or_else(|| {
+            let near = suggestion(name, self.all_columns().map(|column| &column.name));
+            Error::invalid(format!("table {} has no column {name}{near}", self.name)).about(name)
+        })
+    }
+
+    /// Whether other engines see its files in the warehouse's directories.
+    pub fn is_shown(&self) -> bool {
+        !self.is_external() && self.owner.is_none() && self.view.is_none()
+    }
+
     /// The columns of `SELECT *`: partition columns come last.
     pub fn all_columns(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().chain(&self.partition_columns)
@@ -141,15 +207,7 @@ impl Table {
     /// Refuses a definition that could not be stored or read back.
     pub fn validate(&self) -> Result<()> {
         let refuse = |why: String| Err(Error::invalid(format!("table {}: {why}", self.name)));
-        // The name becomes a directory, and the warehouse keeps names with a leading `_`.
-        let plain = self.name.chars().all(|c| c.is_alphanumeric() || c == '_');
-        if !plain || self.name.starts_with('_') || !(1..=MAX_NAME_BYTES).contains(&self.name.len())
-        {
-            return refuse(format!(
-                "a table name is 1 to {MAX_NAME_BYTES} bytes of letters, digits and underscores, \
-                 and does not start with an underscore"
-            ));
-        }
+        check_name("table", &self.name.table)?;
         if self.columns.is_empty() || self.all_columns().count() > MAX_COLUMNS {
             return refuse(format!(
                 "a table needs a column besides its partition columns, \
@@ -185,6 +243,11 @@ impl Table {
             let Column { name, column_type, .. } = &self.columns[key.column];
             return refuse(format!("it cannot be sorted by {name}, which is {column_type}"));
         }
+        if self.lifecycle.is_some() && self.is_external() {
+            return refuse(
+                "Tamis never removes an external table's files; leave out LIFECYCLE".into(),
+            );
+        }
         if self.format == Format::Orc && !self.is_external() {
             return Err(Error::unsupported(format!(
                 "table {}: Tamis reads ORC, but does not write it; use STORED AS PARQUET, or \
@@ -201,15 +264,5 @@ impl Table {
             return refuse(format!("it can have 1 to {MAX_BUCKETS} buckets, not {count}"));
         }
         self.declared_hash().and(self.verifies_layout()).and(self.page_rows()).map(drop)
-    }
-}
-
-/// Every table is in the database `default`.
-pub fn check_database(name: &str) -> Result<()> {
-    match name {
-        "default" => Ok(()),
-        _ => Err(Error::unsupported(format!(
-            "database {name} does not exist: only the database default is supported"
-        ))),
     }
 }

@@ -7,6 +7,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+use crate::json::quoted;
 use crate::{Error, Result, TIMESTAMP};
 
 /// The text of each value. NULL stays NULL, and bytes that are not UTF-8 become `\xNN`.
@@ -91,10 +92,6 @@ fn inner_text(array: &ArrayRef) -> Result<Vec<String>> {
         Some(text) => quoted(text),
     };
     Ok(to_text(array)?.iter().map(spell).collect())
-}
-
-fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
 }
 
 fn timestamps(array: &ArrayRef) -> Result<StringViewArray> {

@@ -1,8 +1,12 @@
 //! Writes a table's definition as the statement that would make it.
 
-use tamis_model::{BUCKETING_VERSION, Column, Delimited, Table};
+use std::collections::BTreeMap;
 
-use crate::format::{FOOTER_LINES, HEADER_LINES, TAKES_REST};
+use tamis_model::{BUCKETING_VERSION, Column, DEFAULT_DATABASE, Delimited, Format, Table};
+
+use crate::format::{
+    ESCAPE, FIELDS, FOOTER_LINES, HEADER_LINES, ITEMS, KEYS, NULL_TEXT, TAKES_REST,
+};
 
 fn name(text: &str) -> String {
     format!("`{}`", text.replace('`', "``"))
@@ -33,10 +37,15 @@ fn list(head: &str, items: impl Iterator<Item = String>) -> String {
     format!("{head} (\n  {})", items.collect::<Vec<_>>().join(",\n  "))
 }
 
+fn comment(text: Option<&String>) -> String {
+    text.map(|text| format!(" COMMENT {}", string(text))).unwrap_or_default()
+}
+
 fn column(column: &Column) -> String {
-    let comment = column.comment.as_ref().map(|text| format!(" COMMENT {}", string(text)));
-    let own = column.column_type.to_string();
-    format!("{} {own}{}", name(&column.name), comment.unwrap_or_default())
+    let mut own = column.column_type.to_string();
+    own.extend(column.is_required.then_some(" NOT NULL"));
+    own.extend(column.default.as_ref().map(|text| format!(" DEFAULT {}", string(text))));
+    format!("{} {own}{}", name(&column.name), comment(column.comment.as_ref()))
 }
 
 fn row_format(spelling: &Delimited) -> Vec<String> {
@@ -57,10 +66,33 @@ fn row_format(spelling: &Delimited) -> Vec<String> {
     lines
 }
 
+/// Spark takes the short form only for text.
+fn serde_format(spelling: &Delimited) -> Vec<String> {
+    let separators = [FIELDS, ITEMS, KEYS].into_iter().zip(spelling.separators);
+    let bytes = separators.chain(spelling.escape.map(|byte| (ESCAPE, byte)));
+    let pairs = bytes
+        .map(|(key, byte)| (key, separator(byte)))
+        .chain([(NULL_TEXT, string(&spelling.null_text))]);
+    vec![
+        "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe'".into(),
+        list("WITH SERDEPROPERTIES", pairs.map(|(key, value)| format!("{}={value}", string(key)))),
+    ]
+}
+
 /// Hive reads it too, unless it has a type or a hash that Hive lacks.
 pub fn create_statement(table: &Table) -> String {
-    let kind = if table.is_external() { "EXTERNAL TABLE" } else { "TABLE" };
-    let head = format!("CREATE {kind} {}", name(&table.name));
+    let mut whole = name(&table.name.table);
+    if table.name.database != DEFAULT_DATABASE {
+        whole = format!("{}.{whole}", name(&table.name.database));
+    }
+    if let Some(view) = &table.view {
+        return view_statement(table, &whole, &view.query);
+    }
+    let temporary = if table.owner.is_some() { "TEMPORARY " } else { "" };
+    let head = format!(
+        "CREATE {temporary}{}TABLE {whole}",
+        if table.is_external() { "EXTERNAL " } else { "" }
+    );
     let mut lines = vec![list(&head, table.columns.iter().map(column))];
     lines.extend(table.comment.iter().map(|text| format!("COMMENT {}", string(text))));
     if !table.partition_columns.is_empty() {
@@ -80,7 +112,11 @@ pub fn create_statement(table: &Table) -> String {
         properties.insert(BUCKETING_VERSION.into(), spec.hash.to_string());
     }
     if let Some(spelling) = table.format.delimited() {
-        lines.extend(row_format(spelling));
+        lines.extend(if let Format::Text(_) = table.format {
+            row_format(spelling)
+        } else {
+            serde_format(spelling)
+        });
         let counts = [(HEADER_LINES, spelling.header_lines), (FOOTER_LINES, spelling.footer_lines)];
         let counts = counts.into_iter().filter(|(_, count)| *count > 0);
         properties.extend(counts.map(|(key, count)| (key.into(), count.to_string())));
@@ -89,9 +125,21 @@ pub fn create_statement(table: &Table) -> String {
     }
     lines.push(format!("STORED AS {}", table.format.name()));
     lines.extend(table.location.iter().map(|path| format!("LOCATION {}", string(path))));
-    if !properties.is_empty() {
-        let pairs = properties.iter().map(|(key, value)| [string(key), string(value)].join("="));
-        lines.push(list("TBLPROPERTIES", pairs));
-    }
+    lines.extend(properties_clause(&properties));
+    lines.extend(table.lifecycle.map(|own| format!("LIFECYCLE {}", own.days)));
+    lines.join("\n")
+}
+
+fn properties_clause(properties: &BTreeMap<String, String>) -> Option<String> {
+    let pairs = properties.iter().map(|(key, value)| [string(key), string(value)].join("="));
+    (!properties.is_empty()).then(|| list("TBLPROPERTIES", pairs))
+}
+
+fn view_statement(view: &Table, whole_name: &str, query: &str) -> String {
+    let column = |column: &Column| name(&column.name) + &comment(column.comment.as_ref());
+    let head = list(&format!("CREATE VIEW {whole_name}"), view.columns.iter().map(column));
+    let mut lines = vec![head + &comment(view.comment.as_ref())];
+    lines.extend(properties_clause(&view.properties));
+    lines.push(format!("AS {query}"));
     lines.join("\n")
 }

@@ -4,7 +4,7 @@ use std::any::TypeId;
 
 use sqlparser::ast::{BinaryOperator, Expr};
 use sqlparser::dialect::{Dialect, GenericDialect};
-use sqlparser::keywords::Keyword;
+use sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS};
 use sqlparser::parser::{Parser, ParserError};
 
 /// sqlparser's Hive dialect drops hints and refuses `FROM (t) a`, and its generic one accepts
@@ -49,7 +49,17 @@ impl Dialect for TamisDialect {
         })
     }
 
+    /// These can follow the columns of a SELECT that comes after its FROM.
+    fn is_column_alias(&self, word: &Keyword, _: &mut Parser) -> bool {
+        !matches!(word, Keyword::QUALIFY | Keyword::WINDOW)
+            && !RESERVED_FOR_COLUMN_ALIAS.contains(word)
+    }
+
     supports!(
+        supports_bang_not_operator,
+        supports_comma_separated_trim,
+        supports_from_first_select,
+        supports_select_item_multi_column_alias,
         supports_comment_optimizer_hint,
         supports_filter_during_aggregation,
         supports_group_by_expr,

@@ -11,12 +11,13 @@ use tamis_model::{Delimited, Error, Format, Result};
 
 use crate::words::{Parsed, Words, unsupported};
 
-const FIELDS: &str = "field.delim";
-const ITEMS: &str = "collection.delim";
-const KEYS: &str = "mapkey.delim";
+pub(crate) const FIELDS: &str = "field.delim";
+const FALLBACK: &str = "serialization.format";
+pub(crate) const ITEMS: &str = "collection.delim";
+pub(crate) const KEYS: &str = "mapkey.delim";
 const LINES: &str = "line.delim";
-const ESCAPE: &str = "escape.delim";
-const NULL_TEXT: &str = "serialization.null.format";
+pub(crate) const ESCAPE: &str = "escape.delim";
+pub(crate) const NULL_TEXT: &str = "serialization.null.format";
 pub(crate) const HEADER_LINES: &str = "skip.header.line.count";
 pub(crate) const FOOTER_LINES: &str = "skip.footer.line.count";
 pub(crate) const TAKES_REST: &str = "serialization.last.column.takes.rest";
@@ -55,8 +56,8 @@ fn named(name: &str) -> Result<Format> {
         | "sequencefileoutputformat" => Format::Sequence(Delimited::default()),
         "csv" | "opencsvserde" => {
             return Err(Error::unsupported(format!(
-                "{name} is not supported as a table's format; read quoted CSV with FROM \
-                 'file.csv', or use ROW FORMAT DELIMITED if it has no quotes"
+                "{name} is not supported as a table's format; read and write quoted CSV with \
+                 COPY, or use ROW FORMAT DELIMITED if it has no quotes"
             )));
         }
         _ => {
@@ -68,6 +69,20 @@ fn named(name: &str) -> Result<Format> {
 }
 
 impl FormatClauses {
+    /// The format of `INSERT OVERWRITE DIRECTORY`, which is text unless it says otherwise.
+    pub fn of_export(parser: &mut Parser) -> Parsed<Format> {
+        let (mut clauses, mut unused) = (Self::default(), BTreeMap::new());
+        while clauses.take(parser)? {}
+        if clauses.of_files.is_none() && clauses.of_rows.is_none() {
+            clauses.of_rows = Some(text());
+        }
+        let format = clauses.finish(&mut unused)?;
+        unused
+            .keys()
+            .next()
+            .map_or(Ok(format), |key| Err(unsupported(&format!("the property {key}"))))
+    }
+
     /// Reads one of these clauses, if one is next and has not been met.
     pub fn take(&mut self, parser: &mut Parser) -> Parsed<bool> {
         if self.of_rows.is_none() && parser.parse_keywords(&[K::ROW, K::FORMAT]) {
@@ -130,15 +145,23 @@ impl FormatClauses {
             )));
         }
         // Hive sets this on every table. It is the field separator where there is no other.
-        let fallback = self.serde.remove("serialization.format");
+        let fallback = self.serde.remove(FALLBACK);
         self.serde.append(properties);
         *properties = self.serde;
-        let is_text = matches!(format, Format::Text(_));
-        if let Format::Text(spelling) | Format::Sequence(spelling) = &mut format {
-            let fallback = properties.remove("serialization.format").or(fallback);
-            *spelling = spell(properties, fallback, is_text)?;
+        if let Some(fallback) = fallback.filter(|_| format.delimited().is_some()) {
+            properties.entry(FALLBACK.into()).or_insert(fallback);
         }
+        respell(&mut format, properties)?;
         Ok(format)
+    }
+}
+
+/// Applies the properties that say how text is spelt, and takes them out.
+pub fn respell(format: &mut Format, properties: &mut BTreeMap<String, String>) -> Result<()> {
+    let is_text = matches!(format, Format::Text(_));
+    match format {
+        Format::Text(spelling) | Format::Sequence(spelling) => spell(spelling, properties, is_text),
+        Format::Parquet | Format::Orc => Ok(()),
     }
 }
 
@@ -153,26 +176,27 @@ fn classes(parser: &mut Parser) -> Parsed<Format> {
 }
 
 fn spell(
+    spelling: &mut Delimited,
     properties: &mut BTreeMap<String, String>,
-    fallback: Option<String>,
     is_text: bool,
-) -> Result<Delimited> {
+) -> Result<()> {
     let mut take = |key: &str| properties.remove(key);
-    let mut spelling = Delimited::default();
+
     // Hive 2 misspells one of them.
-    let given = [take(FIELDS).or(fallback), take(ITEMS).or(take("colelction.delim")), take(KEYS)];
+    let given =
+        [take(FIELDS).or(take(FALLBACK)), take(ITEMS).or(take("colelction.delim")), take(KEYS)];
     for (separator, text) in spelling.separators.iter_mut().zip(given) {
         *separator = text.map_or(Ok(*separator), |text| byte(&text))?;
     }
-    spelling.escape = take(ESCAPE).map(|text| byte(&text)).transpose()?;
-    spelling.null_text = take(NULL_TEXT).unwrap_or(spelling.null_text);
-    let mut switch = |key: &str| match take(key) {
-        None => Ok(false),
+    spelling.escape = take(ESCAPE).map(|text| byte(&text)).transpose()?.or(spelling.escape);
+    spelling.null_text = take(NULL_TEXT).unwrap_or(spelling.null_text.clone());
+    let mut switch = |key: &str, was: bool| match take(key) {
+        None => Ok(was),
         Some(text) => text.to_lowercase().parse().map_err(|_| wrong(key, "true or false", &text)),
     };
-    spelling.last_column_takes_rest = switch(TAKES_REST)?;
+    spelling.last_column_takes_rest = switch(TAKES_REST, spelling.last_column_takes_rest)?;
     // With an escape, line breaks are always escaped.
-    switch("serialization.escape.crlf")?;
+    switch("serialization.escape.crlf", true)?;
     if let Some(text) = take(LINES).filter(|text| !["\n", "10"].contains(&text.as_str())) {
         return Err(wrong("LINES TERMINATED BY", "'\\n', which takes CRLF too", &text));
     }
@@ -186,14 +210,17 @@ fn spell(
             return Err(Error::unsupported(format!("{key} is not supported; {remedy}")));
         }
     }
-    let mut lines = |key: &str| match take(key).map(|text| (text.trim().parse(), text)) {
-        None | Some((Ok(0), _)) => Ok(0),
+    let mut lines = |key: &str, was: usize| match take(key).map(|text| (text.trim().parse(), text))
+    {
+        None => Ok(was),
+        Some((Ok(0), _)) => Ok(0),
         Some(_) if !is_text => Err(Error::invalid(format!("{key} applies only to TEXTFILE"))),
         Some((Ok(count @ ..=MAX_SKIPPED_LINES), _)) => Ok(count),
         Some((_, text)) => Err(wrong(key, &format!("from 0 to {MAX_SKIPPED_LINES}"), &text)),
     };
-    (spelling.header_lines, spelling.footer_lines) = (lines(HEADER_LINES)?, lines(FOOTER_LINES)?);
-    Ok(spelling)
+    spelling.header_lines = lines(HEADER_LINES, spelling.header_lines)?;
+    spelling.footer_lines = lines(FOOTER_LINES, spelling.footer_lines)?;
+    Ok(())
 }
 
 fn wrong(what: &str, wanted: &str, found: &str) -> Error {

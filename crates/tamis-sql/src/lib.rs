@@ -6,23 +6,33 @@
 //!
 //! This crate knows nothing of the catalog. It is internal; the `tamis` crate is the API.
 
+mod alter;
+mod copy;
 mod ddl;
 mod dialect;
 mod format;
+mod insert;
+mod merge;
+mod objects;
 mod parse;
 mod partitions;
+mod phrases;
 mod query;
 mod script;
+mod show;
 mod statement;
 mod table;
 mod tokens;
 mod words;
 
+pub use alter::COMMENT;
 pub use ddl::create_statement;
-pub use parse::parse;
-pub use query::{CAST, FileReference, Hint, HintedRelation, LITERAL, MEMBER, Query, is_marker};
-pub use script::{Source, ends_with_semicolon, misplaced_hints, split, substitute};
-pub use statement::{
-    Clustering, CreateTable, Insert, Load, PartitionChange, PartitionClause, PartitionColumn,
-    PartitionTest, Statement,
+pub use format::respell;
+pub use parse::{parse, parse_view};
+pub use query::{
+    CALLED, CAST, FileReference, Hint, HintedRelation, IS_SOURCE, LITERAL, MEMBER, Query, SOURCE,
+    TARGET, is_lateral_view, is_marker,
 };
+pub use script::{Source, ends_with_semicolon, misplaced_hints, split, substitute};
+pub use statement::*;
+pub use tokens::first_use;

@@ -1,19 +1,21 @@
-//! Reads one statement.
+//! Reads one statement, by its first words.
 
-use sqlparser::ast::{Query as SqlQuery, With};
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::{Error, Result};
 
-use crate::dialect::TamisDialect;
-use crate::query::{self, Query};
-
-use crate::tokens::{MAX_NESTING, tokenize};
+use crate::tokens::{parser_of, tokenize};
 use crate::words::{Parsed, Words, unsupported};
-use crate::{Insert, Load, Source, Statement, partitions, table};
+use crate::{
+    Query, Source, Statement, alter, copy, insert, merge, objects, partitions, query, show, table,
+};
 
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
+const FIRST_WORDS: [&str; 20] = [
+    "select", "with", "from", "insert", "update", "delete", "merge", "load", "copy", "truncate",
+    "create", "alter", "drop", "describe", "show", "explain", "set", "use", "analyze", "vacuum",
+];
 
 pub fn parse(source: &Source) -> Result<Statement> {
     if source.text.len() > MAX_STATEMENT_BYTES {
@@ -22,12 +24,17 @@ pub fn parse(source: &Source) -> Result<Statement> {
     if let Some(set) = set(&source.text) {
         return Ok(set);
     }
-    let mut parser = Parser::new(&TamisDialect)
-        .with_recursion_limit(4 * MAX_NESTING)
-        .with_tokens_with_locations(tokenize(source)?);
-    let statement = statement(&mut parser)?;
+    let mut parser = parser_of(tokenize(source)?);
+    let statement = statement(&mut parser, source)?;
     parser.expect_end()?;
     Ok(statement)
+}
+
+/// Reads the text that a view keeps.
+pub fn parse_view(text: &str) -> Result<Query> {
+    let mut parser = parser_of(tokenize(&Source { text: text.into(), line: 1, column: 1 })?);
+    let read = |parser: &mut Parser| Parsed::Ok(query::prepare(parser.parse_query()?)?);
+    Ok(read(&mut parser)?)
 }
 
 /// A setting's value is raw text, as in `set a.b=hj,x`.
@@ -43,152 +50,95 @@ fn set(text: &str) -> Option<Statement> {
     Some(Statement::Set { key: key.trim().into(), value: value.trim().into() })
 }
 
-fn statement(parser: &mut Parser) -> Parsed<Statement> {
-    if parser.parse_keyword(K::EXPLAIN) {
-        let analyze = parser.parse_keyword(K::ANALYZE);
-        let statement = Box::new(query_or_insert(parser, "a query or an INSERT after EXPLAIN")?);
-        Ok(Statement::Explain { analyze, statement })
-    } else if parser.parse_keywords(&[K::CREATE, K::TABLE]) {
-        Ok(Statement::CreateTable(Box::new(table::create(parser, false)?)))
-    } else if parser.parse_keywords(&[K::CREATE, K::EXTERNAL, K::TABLE]) {
-        Ok(Statement::CreateTable(Box::new(table::create(parser, true)?)))
-    } else if parser.parse_keywords(&[K::LOAD, K::DATA]) {
-        load(parser)
-    } else if parser.parse_keyword(K::MSCK) {
-        partitions::repair(parser)
+fn statement(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
+    if parser.word("explain") {
+        let analyze = parser.word("analyze");
+        Ok(Statement::Explain { analyze, statement: Box::new(on_rows(parser)?) })
+    } else if parser.word("create") {
+        create(parser, source)
     } else if parser.parse_keywords(&[K::ALTER, K::TABLE]) {
-        table::alter(parser)
-    } else if parser.parse_keywords(&[K::DROP, K::TABLE]) {
-        let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
-        let table = parser.table_name()?;
-        // There is no trash to bypass, so every drop is a purge.
-        parser.word("purge");
-        Ok(Statement::DropTable { table, if_exists })
-    } else if parser.parse_one_of_keywords(&[K::DESCRIBE, K::DESC]).is_some() {
-        let mut in_full = false;
-        if matches!(parser.peek_nth_token(1).token, Token::Word(_)) {
-            parser.refuse_any(&["function", "database"], "DESCRIBE ")?;
-            parser.word("table");
-            in_full = parser.word("formatted") || parser.word("extended");
-        }
-        Ok(Statement::Describe {
-            table: parser.table_name()?,
-            partition: partitions::tests(parser)?,
-            in_full,
-        })
-    } else if parser.parse_keywords(&[K::SHOW, K::CREATE, K::TABLE]) {
-        Ok(Statement::ShowCreateTable { table: parser.table_name()? })
-    } else if parser.parse_keywords(&[K::SHOW, K::BUCKETS]) {
-        Ok(Statement::ShowBuckets {
+        alter::table(parser)
+    } else if parser.parse_keywords(&[K::ALTER, K::VIEW]) {
+        alter::view(parser, source)
+    } else if parser.parse_keywords(&[K::COMMENT, K::ON]) {
+        alter::comment(parser)
+    } else if parser.word("drop") {
+        objects::drop(parser)
+    } else if parser.parse_keywords(&[K::LOAD, K::DATA]) {
+        copy::load(parser)
+    } else if parser.word("copy") {
+        copy::copy(parser)
+    } else if parser.word("msck") {
+        partitions::repair(parser)
+    } else if parser.word("truncate") {
+        parser.word("table");
+        Ok(Statement::Truncate {
             table: parser.table_name()?,
             partition: partitions::tests(parser)?,
         })
-    } else if parser.parse_keywords(&[K::SHOW, K::TABLES]) {
-        let has_pattern = parser.parse_keyword(K::LIKE) || parser.peek_token() != Token::EOF;
-        let pattern = has_pattern.then(|| parser.string()).transpose()?;
-        Ok(Statement::ShowTables { pattern })
-    } else if parser.parse_keywords(&[K::SHOW, K::PARTITIONS]) {
-        Ok(Statement::ShowPartitions {
-            table: parser.table_name()?,
-            partition: partitions::tests(parser)?,
-        })
+    } else if parser.parse_keywords(&[K::ANALYZE, K::TABLE]) {
+        objects::analyze(parser)
+    } else if parser.word("vacuum") {
+        objects::vacuum(parser)
+    } else if parser.word("use") {
+        Ok(Statement::Use(parser.name()?))
+    } else if parser.word("describe") || parser.word("desc") {
+        show::describe(parser).map(Statement::Show)
+    } else if parser.word("show") {
+        show::show(parser).map(Statement::Show)
+    } else if parser.word("alter") {
+        Err(parser.unsupported_after("ALTER"))
     } else {
-        refuse_other_statements(parser)?;
-        query_or_insert(
-            parser,
-            "SELECT, INSERT, LOAD DATA, CREATE, ALTER, DROP, DESCRIBE, SHOW, EXPLAIN or SET",
-        )
+        let others = ["begin", "commit", "rollback", "grant", "revoke", "add", "check", "tunnel"];
+        parser.refuse_any(&others, "")?;
+        on_rows(parser)
     }
 }
 
-/// Tells a statement that we do not have from a misspelt one.
-fn refuse_other_statements(parser: &mut Parser) -> Parsed<()> {
-    for first in ["create", "drop", "alter", "show"] {
-        if parser.word(first) {
-            let words = format!("{first} {}", parser.peek_token()).to_uppercase();
-            return Err(unsupported(&words));
-        }
+fn create(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
+    let or_replace = parser.parse_keywords(&[K::OR, K::REPLACE]);
+    if parser.word("view") {
+        return objects::create_view(parser, source, or_replace);
+    } else if or_replace {
+        return Err(parser.unsupported_after("CREATE OR REPLACE"));
+    } else if parser.word("database") || parser.word("schema") {
+        return objects::create_database(parser);
     }
-    let others = [
-        "update", "delete", "merge", "truncate", "use", "analyze", "vacuum", "copy", "begin",
-        "commit", "rollback", "grant", "add", "check",
-    ];
-    parser.refuse_any(&others, "")?;
-    parser.refuse_any(&["from"], "a statement that begins with ")
+    let is_temporary = parser.word("temporary") || parser.word("temp");
+    let is_external = parser.word("external");
+    if parser.peek_keyword(K::FUNCTION) {
+        return Err(unsupported("a function of your own"));
+    } else if !parser.word("table") {
+        return Err(parser.unsupported_after(if is_temporary {
+            "CREATE TEMPORARY"
+        } else {
+            "CREATE"
+        }));
+    }
+    Ok(Statement::CreateTable(Box::new(table::create(parser, is_external, is_temporary)?)))
 }
 
-fn query_or_insert(parser: &mut Parser, expected: &str) -> Parsed<Statement> {
+/// A statement that may have a WITH clause, and that EXPLAIN may stand before.
+fn on_rows(parser: &mut Parser) -> Parsed<Statement> {
+    let with = query::with_clause(parser)?;
     let start = parser.peek_token();
-    if parser.parse_keyword(K::WITH) {
-        let with = With {
-            with_token: start.into(),
-            recursive: parser.parse_keyword(K::RECURSIVE),
-            cte_tables: parser.parse_comma_separated(Parser::parse_cte)?,
+    if parser.word("insert") {
+        insert::insert(parser, with)
+    } else if parser.peek_keyword(K::FROM) {
+        insert::from_first(parser, with)
+    } else if parser.word("update") {
+        merge::update(parser, with)
+    } else if parser.word("delete") {
+        merge::delete(parser, with)
+    } else if parser.word("merge") {
+        merge::merge(parser, with)
+    } else if query::begins(&start.token) {
+        Ok(Statement::Query(query::prepare(query::tree(parser, with)?)?))
+    } else {
+        let near = match &start.token {
+            Token::Word(word) => tamis_model::suggestion(&word.value.to_lowercase(), FIRST_WORDS),
+            _ => String::new(),
         };
-        return match parser.parse_keyword(K::INSERT) {
-            true => insert(parser, Some(with)),
-            false => Ok(Statement::Query(query(parser, Some(with))?)),
-        };
+        Err(parser.fault(format!("syntax error: no statement begins with {start}{near}")))
     }
-    if parser.parse_keyword(K::INSERT) {
-        return insert(parser, None);
-    }
-    match begins_query(&start.token) {
-        true => Ok(Statement::Query(query(parser, None)?)),
-        false => Ok(parser.expected(expected, start)?),
-    }
-}
-
-fn begins_query(token: &Token) -> bool {
-    match token {
-        Token::Word(word) => matches!(word.keyword, K::SELECT | K::WITH | K::VALUES),
-        other => *other == Token::LParen,
-    }
-}
-
-/// `with` is a WITH clause that has been read already.
-fn query(parser: &mut Parser, with: Option<With>) -> Parsed<Query> {
-    let mut tree: Box<SqlQuery> = parser.parse_query()?;
-    if with.is_some() && std::mem::replace(&mut tree.with, with).is_some() {
-        return Err(
-            Error::invalid("the statement has two WITH clauses; join them with a comma").into()
-        );
-    }
-    Ok(query::prepare(tree)?)
-}
-
-fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
-    let overwrite = parser.expect_one_of_keywords(&[K::INTO, K::OVERWRITE])? == K::OVERWRITE;
-    if overwrite && !parser.peek_keyword(K::TABLE) {
-        parser.refuse_any(&["directory", "local"], "INSERT OVERWRITE ")?;
-    }
-    parser.word("table");
-    let table = parser.table_name()?;
-    let column_list = |parser: &mut Parser| {
-        let listed =
-            parser.peek_token() == Token::LParen && !begins_query(&parser.peek_nth_token(1).token);
-        if listed { parser.list(Words::name) } else { Ok(Vec::new()) }
-    };
-    let mut columns = column_list(parser)?;
-    let partition = partitions::clause(parser)?;
-    if columns.is_empty() {
-        columns = column_list(parser)?;
-    }
-    Ok(Statement::Insert(Insert {
-        table,
-        overwrite,
-        partition,
-        columns,
-        query: query(parser, with)?,
-    }))
-}
-
-/// After `LOAD DATA`.
-fn load(parser: &mut Parser) -> Parsed<Statement> {
-    let is_local = parser.word("local");
-    parser.expect_word("inpath")?;
-    let (path, overwrite) = (parser.string()?, parser.word("overwrite"));
-    parser.expect_keywords(&[K::INTO, K::TABLE])?;
-    let (table, partition) = (parser.table_name()?, partitions::clause(parser)?);
-    Ok(Statement::Load(Load { path, is_local, overwrite, table, partition }))
 }

@@ -31,11 +31,25 @@ fn required(parser: &mut Parser) -> Parsed<PartitionClause> {
 
 /// `PARTITION (dt < '2024', region = 'east')`, or nothing if there is none.
 pub(crate) fn tests(parser: &mut Parser) -> Parsed<Vec<PartitionTest>> {
+    read_tests(parser, false)
+}
+
+/// As [`tests`], for a statement that removes nothing, where `PARTITION (dt)` may mean all.
+pub(crate) fn loose_tests(parser: &mut Parser) -> Parsed<Vec<PartitionTest>> {
+    read_tests(parser, true)
+}
+
+fn read_tests(parser: &mut Parser, allows_bare: bool) -> Parsed<Vec<PartitionTest>> {
     if !parser.parse_keyword(K::PARTITION) {
         return Ok(Vec::new());
     }
-    parser.list(|parser| {
-        let (column, next) = (parser.name()?, parser.next_token());
+    let tests = parser.list(|parser| {
+        let column = parser.name()?;
+        // A column with no value chooses all its values.
+        if matches!(parser.peek_token().token, Token::Comma | Token::RParen) && allows_bare {
+            return Ok(None);
+        }
+        let next = parser.next_token();
         let op = match next.token {
             Token::Eq => BinaryOperator::Eq,
             Token::Neq => BinaryOperator::NotEq,
@@ -45,8 +59,13 @@ pub(crate) fn tests(parser: &mut Parser) -> Parsed<Vec<PartitionTest>> {
             Token::GtEq => BinaryOperator::GtEq,
             _ => return Ok(parser.expected("= or another comparison", next)?),
         };
-        Ok(PartitionTest { column, op, value: query::prepare_constant(parser.parse_expr()?)? })
-    })
+        Ok(Some(PartitionTest {
+            column,
+            op,
+            value: query::prepare_constant(parser.parse_expr()?)?,
+        }))
+    })?;
+    Ok(tests.into_iter().flatten().collect())
 }
 
 /// After `ALTER TABLE t`. `None` if what follows is not about partitions.
@@ -54,7 +73,7 @@ pub(crate) fn change(parser: &mut Parser) -> Parsed<Option<PartitionChange>> {
     let is_ours = matches!(&parser.peek_nth_token(1).token,
         Token::Word(word) if matches!(word.keyword, K::PARTITION | K::IF));
     if is_ours && parser.parse_keyword(K::ADD) {
-        let if_not_exists = parser.parse_keywords(&[K::IF, K::NOT, K::EXISTS]);
+        let if_not_exists = parser.if_not_exists();
         let mut partitions = Vec::new();
         while partitions.is_empty() || parser.peek_keyword(K::PARTITION) {
             let clause = required(parser)?;
@@ -75,12 +94,27 @@ pub(crate) fn change(parser: &mut Parser) -> Parsed<Option<PartitionChange>> {
         Ok(Some(PartitionChange::Drop { choices, if_exists }))
     } else if parser.peek_keyword(K::PARTITION) {
         let from = clause(parser)?;
+        if let Some(is_enabled) = lifecycle_switch(parser)? {
+            let test = |(column, value): (String, Option<_>)| {
+                Some(PartitionTest { column, op: BinaryOperator::Eq, value: value? })
+            };
+            let tests = from.into_iter().filter_map(test).collect();
+            return Ok(Some(PartitionChange::EnableLifecycle(tests, is_enabled)));
+        }
         parser.refuse_any(&["set", "compact", "concatenate"], "ALTER TABLE ... PARTITION ... ")?;
         parser.expect_keywords(&[K::RENAME, K::TO])?;
         Ok(Some(PartitionChange::Rename { from, to: required(parser)? }))
+    } else if parser.word("touch") {
+        Ok(Some(PartitionChange::Touch(tests(parser)?)))
     } else {
         Ok(None)
     }
+}
+
+/// `ENABLE LIFECYCLE` or `DISABLE LIFECYCLE`, if either is next.
+pub(crate) fn lifecycle_switch(parser: &mut Parser) -> Parsed<Option<bool>> {
+    let switch = parser.parse_one_of_keywords(&[K::ENABLE, K::DISABLE]);
+    switch.map(|switch| parser.expect_word("lifecycle").map(|()| switch == K::ENABLE)).transpose()
 }
 
 /// After `MSCK`.

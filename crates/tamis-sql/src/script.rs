@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use tamis_model::{Error, Result};
+use tamis_model::{Culprit, Error, Result, suggestion};
 
 /// One statement, without the comments before it or the semicolon after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -11,6 +11,14 @@ pub struct Source {
     /// Where it starts in the script, counting from 1.
     pub line: u64,
     pub column: u64,
+}
+
+impl Source {
+    /// The line and column, in the script, of the byte at `offset` in the text.
+    pub fn place_of(&self, offset: usize) -> (u64, u64) {
+        let step = |(line, column), c| if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
+        self.text[..offset].chars().fold((self.line, self.column), step)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,11 +85,12 @@ pub fn split(script: &str) -> Vec<Source> {
 
     let (mut line, mut column, mut seen) = (1, 1, 0);
     let locate = |range: Range<usize>| {
-        for c in script[seen..range.start].chars() {
+        for c in script[seen..range.start].chars().filter(|c| *c != '\u{feff}') {
             (line, column) = if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
         }
         seen = range.start;
-        let text = script[range].to_string();
+        // A string that spans lines is the same whichever system saved it.
+        let text = script[range].replace("\r\n", "\n");
         Source { text, line, column }
     };
     ranges.into_iter().map(locate).collect()
@@ -94,7 +103,13 @@ pub fn ends_with_semicolon(script: &str) -> bool {
 }
 
 /// Replaces each `${name}` outside comments with what `value` gives, as text, as Hive does.
-pub fn substitute(text: &str, value: impl Fn(&str) -> Option<String>) -> Result<String> {
+/// `known` lists the names, for a near miss.
+pub fn substitute(
+    source: &Source,
+    value: impl Fn(&str) -> Option<String>,
+    known: &[&str],
+) -> Result<String> {
+    let text = &source.text;
     let (mut filled, mut copied) = (String::with_capacity(text.len()), 0);
     for (_, range) in pieces(text).filter(|(kind, _)| *kind != Kind::Blank) {
         for at in text[range.clone()].match_indices('$').map(|(at, _)| range.start + at) {
@@ -108,7 +123,11 @@ pub fn substitute(text: &str, value: impl Fn(&str) -> Option<String>) -> Result<
             }
             filled.push_str(&text[copied..at]);
             filled.push_str(&value(name).ok_or_else(|| {
-                Error::invalid(format!("${{{name}}} is not set; give it with --hivevar NAME=VALUE"))
+                let near = suggestion(name.rsplit(':').next().unwrap_or(name), known);
+                let message =
+                    format!("${{{name}}} is not set; give it with --hivevar NAME=VALUE{near}");
+                let (line, column) = source.place_of(at);
+                Error::invalid(message).blaming(Culprit::At(line, column))
             })?);
             copied = at + name.len() + 3;
         }

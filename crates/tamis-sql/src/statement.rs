@@ -11,53 +11,65 @@ use crate::Query;
 pub enum Statement {
     Query(Query),
     Insert(Insert),
+    MultiInsert(MultiInsert),
+    /// UPDATE and DELETE too.
+    Merge(Box<Merge>),
     Load(Load),
-    /// The statement inside is a query or an insert.
+    Import(Import),
+    Export(Export),
+    Truncate {
+        table: Name,
+        partition: Vec<PartitionTest>,
+    },
+    /// The statement inside is a query, an insert or a merge.
     Explain {
         analyze: bool,
         statement: Box<Statement>,
     },
     CreateTable(Box<CreateTable>),
-    /// `ALTER TABLE t CLUSTERED BY ...`, or with `None`, `NOT CLUSTERED`.
-    Recluster {
-        table: String,
-        clustering: Option<Clustering>,
+    CreateView(CreateView),
+    Alter {
+        table: Name,
+        change: Alteration,
     },
     Partitions {
-        table: String,
+        table: Name,
         change: PartitionChange,
     },
     /// `MSCK`. Without `REPAIR`, it only reports.
     Repair {
-        table: String,
+        table: Name,
         only_report: bool,
         add: bool,
         drop: bool,
     },
-    DropTable {
-        table: String,
+    Drop {
+        table: Name,
+        is_view: bool,
         if_exists: bool,
     },
-    /// `in_full` is for FORMATTED and EXTENDED.
-    Describe {
-        table: String,
+    CreateDatabase {
+        name: String,
+        comment: Option<String>,
+        if_not_exists: bool,
+    },
+    DropDatabase {
+        name: String,
+        if_exists: bool,
+        cascade: bool,
+    },
+    /// `columns` is `None` without FOR COLUMNS, and empty for all of them.
+    Analyze {
+        table: Name,
         partition: Vec<PartitionTest>,
-        in_full: bool,
+        columns: Option<Vec<String>>,
     },
-    ShowCreateTable {
-        table: String,
+    Vacuum {
+        table: Option<Name>,
+        dry_run: bool,
     },
-    ShowBuckets {
-        table: String,
-        partition: Vec<PartitionTest>,
-    },
-    ShowTables {
-        pattern: Option<String>,
-    },
-    ShowPartitions {
-        table: String,
-        partition: Vec<PartitionTest>,
-    },
+    Show(Show),
+    Use(String),
     Set {
         key: String,
         value: String,
@@ -66,6 +78,165 @@ pub enum Statement {
     ShowSettings {
         key: Option<String>,
     },
+}
+
+/// A table's name as written.
+#[derive(Clone, Debug, Default)]
+pub struct Name {
+    pub database: Option<String>,
+    pub table: String,
+}
+
+/// SHOW and DESCRIBE.
+#[derive(Debug)]
+pub enum Show {
+    /// `in_full` is for FORMATTED and EXTENDED.
+    Table {
+        table: Name,
+        partition: Vec<PartitionTest>,
+        in_full: bool,
+    },
+    CreateTable(Name),
+    Columns(Name),
+    Properties {
+        table: Name,
+        key: Option<String>,
+    },
+    Partitions(Name, Vec<PartitionTest>),
+    Buckets(Name, Vec<PartitionTest>),
+    Statistics(Name, Vec<PartitionTest>),
+    Tables {
+        database: Option<String>,
+        pattern: Option<String>,
+        only_views: bool,
+    },
+    Databases {
+        pattern: Option<String>,
+    },
+    Database(String),
+    Functions {
+        pattern: Option<String>,
+    },
+    Function(String),
+}
+
+#[derive(Debug)]
+pub enum Alteration {
+    /// `None` is `NOT CLUSTERED`.
+    Cluster(Option<Clustering>),
+    Rename(Name),
+    AddColumns {
+        columns: Vec<Column>,
+        if_not_exists: bool,
+    },
+    /// What is `None` stays as it is.
+    ChangeColumn {
+        column: String,
+        name: Option<String>,
+        column_type: Option<ColumnType>,
+        comment: Option<String>,
+    },
+    SetProperties(BTreeMap<String, String>),
+    UnsetProperties {
+        keys: Vec<String>,
+        if_exists: bool,
+    },
+    SetLifecycle(u32),
+    EnableLifecycle(bool),
+}
+
+/// `FROM source INSERT ... SELECT ... INSERT ... SELECT ...`
+#[derive(Debug)]
+pub struct MultiInsert {
+    /// All the columns of the source, with the hints of every branch.
+    pub source: Query,
+    /// Each reads the table [`SOURCE`](crate::SOURCE).
+    pub branches: Vec<Insert>,
+}
+
+#[derive(Debug)]
+pub struct Merge {
+    pub table: Name,
+    /// What the statement calls its table.
+    pub alias: String,
+    /// All the columns of the table [`TARGET`](crate::TARGET), joined to the source if there is one.
+    pub rows: Query,
+    /// The first that applies to a row is taken.
+    pub clauses: Vec<MergeClause>,
+}
+
+#[derive(Debug)]
+pub struct MergeClause {
+    pub when: Matching,
+    pub condition: Option<Expr>,
+    pub action: MergeAction,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matching {
+    Both,
+    OnlySource,
+    /// The source then has the column [`IS_SOURCE`](crate::IS_SOURCE), which is NULL in these rows.
+    OnlyTarget,
+}
+
+#[derive(Debug)]
+pub enum MergeAction {
+    Delete,
+    Update(Assignments),
+    Insert(Assignments),
+}
+
+#[derive(Debug)]
+pub enum Assignments {
+    /// With no columns, there is a value for each of the table's.
+    Listed { columns: Vec<String>, values: Vec<Expr> },
+    /// `*`: each column from the one of that name in the source, which has this alias.
+    SameNames(String),
+}
+
+/// Names in lower case, and values as text.
+pub type FileOptions = Vec<(String, String)>;
+
+/// `COPY t FROM 'path'`
+#[derive(Debug)]
+pub struct Import {
+    pub table: Name,
+    pub partition: PartitionClause,
+    pub columns: Vec<String>,
+    pub overwrite: bool,
+    pub path: String,
+    pub options: FileOptions,
+}
+
+#[derive(Debug)]
+pub struct Export {
+    pub query: Query,
+    pub path: String,
+    pub to: Destination,
+}
+
+#[derive(Debug)]
+pub enum Destination {
+    /// `COPY ... TO`
+    File(FileOptions),
+    /// `INSERT OVERWRITE DIRECTORY`
+    Directory(Format),
+}
+
+#[derive(Debug)]
+pub struct CreateView {
+    pub view: Name,
+    pub if_not_exists: bool,
+    pub or_replace: bool,
+    /// Set for `ALTER VIEW v AS`.
+    pub must_exist: bool,
+    /// Each with its comment. Empty if the query names them.
+    pub columns: Vec<(String, Option<String>)>,
+    pub comment: Option<String>,
+    pub properties: BTreeMap<String, String>,
+    pub text: String,
+    pub query: Query,
 }
 
 /// A column with no value is dynamic.
@@ -94,6 +265,9 @@ pub enum PartitionChange {
         from: PartitionClause,
         to: PartitionClause,
     },
+    /// Starts their lifecycle again.
+    Touch(Vec<PartitionTest>),
+    EnableLifecycle(Vec<PartitionTest>, bool),
 }
 
 #[derive(Debug)]
@@ -101,13 +275,13 @@ pub struct Load {
     pub path: String,
     pub is_local: bool,
     pub overwrite: bool,
-    pub table: String,
+    pub table: Name,
     pub partition: PartitionClause,
 }
 
 #[derive(Debug)]
 pub struct Insert {
-    pub table: String,
+    pub table: Name,
     pub overwrite: bool,
     pub partition: PartitionClause,
     /// Empty if the statement lists none.
@@ -117,10 +291,12 @@ pub struct Insert {
 
 #[derive(Debug, Default)]
 pub struct CreateTable {
-    pub table: String,
+    pub table: Name,
     pub if_not_exists: bool,
     pub is_external: bool,
-    pub like: Option<String>,
+    pub is_temporary: bool,
+    pub lifecycle: Option<u32>,
+    pub like: Option<Name>,
     pub columns: Vec<Column>,
     pub comment: Option<String>,
     pub partitioned_by: Vec<PartitionColumn>,

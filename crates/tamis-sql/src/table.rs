@@ -1,5 +1,5 @@
-//! Reads CREATE TABLE and ALTER TABLE. sqlparser's own wants the clauses in one order, and has
-//! no place for MaxCompute's.
+//! Reads CREATE TABLE. sqlparser's own wants the clauses in one order, and has no place for
+//! MaxCompute's.
 
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
@@ -8,19 +8,25 @@ use tamis_model::{Column, ColumnType, Error};
 
 use crate::format::FormatClauses;
 use crate::words::{Parsed, Words, unsupported};
-use crate::{Clustering, CreateTable, PartitionColumn, Statement, partitions, query};
+use crate::{Clustering, CreateTable, PartitionColumn, query};
 
 /// After `CREATE [EXTERNAL] TABLE`.
-pub(crate) fn create(parser: &mut Parser, is_external: bool) -> Parsed<CreateTable> {
+pub(crate) fn create(
+    parser: &mut Parser,
+    is_external: bool,
+    is_temporary: bool,
+) -> Parsed<CreateTable> {
     let mut create = CreateTable {
-        if_not_exists: parser.parse_keywords(&[K::IF, K::NOT, K::EXISTS]),
+        if_not_exists: parser.if_not_exists(),
         table: parser.table_name()?,
         is_external,
+        is_temporary,
         ..CreateTable::default()
     };
     if parser.parse_keyword(K::LIKE) {
         create.like = Some(parser.table_name()?);
         create.location = parser.parse_keyword(K::LOCATION).then(|| parser.string()).transpose()?;
+        create.lifecycle = parser.word("lifecycle").then(|| days(parser)).transpose()?;
         return Ok(create);
     }
     if parser.peek_token() == Token::LParen {
@@ -43,13 +49,15 @@ pub(crate) fn create(parser: &mut Parser, is_external: bool) -> Parsed<CreateTab
             create.location = Some(parser.string()?);
         } else if create.location.is_none() && parser.parse_keyword(K::OPTIONS) {
             create.location = parser.list(spark_option)?.into_iter().flatten().next();
+        } else if create.lifecycle.is_none() && parser.word("lifecycle") {
+            create.lifecycle = Some(days(parser)?);
         } else if parser.parse_keywords(&[K::RANGE, K::CLUSTERED]) {
             return Err(unsupported("RANGE CLUSTERED BY"));
         } else if !format.take(parser)? {
             break;
         }
     }
-    parser.refuse_any(&["lifecycle", "skewed"], "CREATE TABLE with ")?;
+    parser.refuse_any(&["skewed"], "CREATE TABLE with ")?;
     create.is_sparks = format.is_sparks;
     create.format = format.finish(&mut create.properties)?;
     if parser.parse_keyword(K::AS) {
@@ -70,28 +78,47 @@ fn spark_option(parser: &mut Parser) -> Parsed<Option<String>> {
     }
 }
 
-/// After `ALTER TABLE`.
-pub(crate) fn alter(parser: &mut Parser) -> Parsed<Statement> {
-    let table = parser.table_name()?;
-    if let Some(change) = partitions::change(parser)? {
-        return Ok(Statement::Partitions { table, change });
-    } else if parser.word("recover") {
-        parser.expect_word("partitions")?;
-        return Ok(Statement::Repair { table, only_report: false, add: true, drop: false });
+/// After `LIFECYCLE`.
+pub(crate) fn days(parser: &mut Parser) -> Parsed<u32> {
+    match parser.parse_literal_uint()?.try_into() {
+        Ok(days @ 1..) => Ok(days),
+        _ => Err(Error::invalid("LIFECYCLE takes a whole number of days, from 1").into()),
     }
-    let clustering = if parser.parse_keywords(&[K::CLUSTERED, K::BY]) {
-        Some(clustering(parser)?)
-    } else if parser.parse_keywords(&[K::NOT, K::CLUSTERED]) {
-        None
-    } else {
-        return Err(unsupported("ALTER TABLE, other than for clustering or partitions,"));
-    };
-    Ok(Statement::Recluster { table, clustering })
 }
 
-fn column(parser: &mut Parser) -> Parsed<Column> {
+pub(crate) fn column(parser: &mut Parser) -> Parsed<Column> {
     let name = parser.name()?;
-    Ok(Column { column_type: column_type(parser, &name)?, comment: comment(parser)?, name })
+    let mut column = Column::new(name.clone(), column_type(parser, &name)?);
+    loop {
+        if !column.is_required && parser.parse_keywords(&[K::NOT, K::NULL]) {
+            column.is_required = true;
+        } else if column.default.is_none() && parser.word("default") {
+            column.default = default(parser)?;
+        } else if column.comment.is_none() && parser.peek_keyword(K::COMMENT) {
+            column.comment = parser.comment()?;
+        } else {
+            parser.refuse_any(&["primary", "unique", "check"], &format!("column {name}: "))?;
+            return Ok(column);
+        }
+    }
+}
+
+/// The text of the literal after `DEFAULT`.
+fn default(parser: &mut Parser) -> Parsed<Option<String>> {
+    let sign = if parser.consume_token(&Token::Minus) { "-" } else { "" };
+    let text = match parser.peek_token().token {
+        Token::Number(digits, _) => {
+            Some(format!("{sign}{}", digits.trim_end_matches(char::is_alphabetic)))
+        }
+        Token::SingleQuotedString(text) if sign.is_empty() => Some(text),
+        Token::Word(word) if matches!(word.keyword, K::TRUE | K::FALSE) => {
+            Some(word.value.to_lowercase())
+        }
+        Token::Word(word) if word.keyword == K::NULL => None,
+        _ => return Err(parser.fault("DEFAULT takes a number, a string, true or false".into())),
+    };
+    parser.advance_token();
+    Ok(text)
 }
 
 fn partition_column(parser: &mut Parser) -> Parsed<PartitionColumn> {
@@ -99,19 +126,15 @@ fn partition_column(parser: &mut Parser) -> Parsed<PartitionColumn> {
     let has_type = matches!(parser.peek_token().token, Token::Word(_));
     Ok(PartitionColumn {
         column_type: has_type.then(|| column_type(parser, &name)).transpose()?,
-        comment: comment(parser)?,
+        comment: parser.comment()?,
         name,
     })
 }
 
-fn column_type(parser: &mut Parser, column: &str) -> Parsed<ColumnType> {
-    let prefix = format!("column {column}: ");
+pub(crate) fn column_type(parser: &mut Parser, column: &str) -> Parsed<ColumnType> {
     let parsed = type_text(parser)?.parse();
-    if parser.parse_keywords(&[K::NOT, K::NULL]) {
-        return Err(unsupported(&format!("{prefix}NOT NULL")));
-    }
-    parser.refuse_any(&["default", "primary", "unique"], &prefix)?;
-    Ok(parsed.map_err(|error: Error| error.within(format_args!("column {column}")))?)
+    Ok(parsed
+        .map_err(|error: Error| error.within(format_args!("column {column}")).about(column))?)
 }
 
 /// sqlparser has no `MAP<k,v>`, so a nested type is only gathered here, up to its last `>`.
@@ -135,12 +158,8 @@ fn type_text(parser: &mut Parser) -> Parsed<String> {
     }
 }
 
-fn comment(parser: &mut Parser) -> Parsed<Option<String>> {
-    parser.parse_keyword(K::COMMENT).then(|| parser.string()).transpose()
-}
-
 /// After `CLUSTERED BY`.
-fn clustering(parser: &mut Parser) -> Parsed<Clustering> {
+pub(crate) fn clustering(parser: &mut Parser) -> Parsed<Clustering> {
     let sort_key =
         |parser: &mut Parser| Ok((parser.name()?, parser.parse_asc_desc() == Some(false)));
     // MaxCompute allows a direction on the cluster key, which then orders the files.

@@ -1,10 +1,12 @@
 //! Makes sqlparser's tokens mean what they mean in Hive and MaxCompute.
 
 use sqlparser::keywords::Keyword;
+use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
-use tamis_model::{Error, Result};
+use tamis_model::{Culprit, Error, Result};
 
 use crate::dialect::TamisDialect;
+use crate::phrases;
 use crate::script::{Source, straighten_quotes};
 
 /// Each link of a chain deepens the tree, and everything that walks a tree recurses.
@@ -46,8 +48,7 @@ pub(crate) fn tokenize(source: &Source) -> Result<Vec<TokenWithSpan>> {
         }
     }
     check_depth(&tokens)?;
-    mend_calls(&mut tokens);
-    Ok(tokens)
+    Ok(phrases::reword(tokens))
 }
 
 /// Joins `token` to the literal before it, where the parser would take it for an alias:
@@ -70,40 +71,37 @@ fn absorb(tokens: &mut [TokenWithSpan], token: &Token) -> bool {
     true
 }
 
-/// Lets the parser read two of Hive's lists. `array(1, 2)` would be taken for a subquery, and of
-/// the expressions after TABLESAMPLE's ON it reads only one, so they are put in parentheses.
-fn mend_calls(tokens: &mut Vec<TokenWithSpan>) {
-    // The depth of parentheses, and that of each sample that is open, with whether it has an ON.
-    let (mut depth, mut samples) = (0, Vec::new());
-    let mut rest = std::mem::take(tokens).into_iter();
-    while let Some(mut own) = rest.next() {
-        let mark = |token| TokenWithSpan::new(token, own.span);
-        let is_in_sample = samples.last().is_some_and(|&(at, _)| at == depth);
-        let mut after = None;
-        match &mut own.token {
-            Token::LParen => depth += 1,
-            Token::RParen => {
-                depth -= 1;
-                let has_on = samples.pop_if(|_| is_in_sample).is_some_and(|(_, has_on)| has_on);
-                after = has_on.then(|| mark(Token::RParen));
-            }
-            Token::Word(word) if word.keyword == Keyword::ON && is_in_sample => {
-                samples.last_mut().into_iter().for_each(|(_, has_on)| *has_on = true);
-                after = Some(mark(Token::LParen));
-            }
-            Token::Word(word) if matches!(word.keyword, Keyword::ARRAY | Keyword::TABLESAMPLE) => {
-                let next =
-                    rest.as_slice().iter().find(|t| !matches!(t.token, Token::Whitespace(_)));
-                match word.keyword {
-                    _ if next.is_none_or(|next| next.token != Token::LParen) => {}
-                    Keyword::ARRAY => word.keyword = Keyword::NoKeyword,
-                    _ => samples.push((depth + 1, false)),
-                }
-            }
-            _ => {}
-        }
-        tokens.extend([own].into_iter().chain(after));
-    }
+pub(crate) fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&TamisDialect)
+        .with_recursion_limit(4 * MAX_NESTING)
+        .with_tokens_with_locations(tokens)
+}
+
+/// A statement's text from the place of one of its tokens on.
+pub(crate) fn text_from(source: &Source, at: Location) -> String {
+    let text = straighten_quotes(&source.text);
+    let lines = at.line.saturating_sub(source.line);
+    let column = at.column.saturating_sub(if lines == 0 { source.column } else { 1 });
+    let rest = text.splitn(lines as usize + 1, '\n').last().unwrap_or_default();
+    rest.chars().skip(column as usize).collect()
+}
+
+/// The line and column at which a name, with its qualifiers, first stands in a statement.
+pub fn first_use(source: &Source, name: &[String]) -> Option<(u64, u64)> {
+    let tokens = tokenize(source).ok()?;
+    let is = |(part, own): (&String, &TokenWithSpan)| matches!(&own.token, Token::Word(word) if word.value.to_lowercase() == *part);
+    let length = (2 * name.len()).checked_sub(1)?;
+    let uses = tokens
+        .windows(length)
+        .enumerate()
+        .filter(|(_, run)| name.iter().zip(run.iter().step_by(2)).all(is));
+    // After a point or AS, it is most likely another thing of that name.
+    let is_other = |at: usize| match at.checked_sub(1).map(|before| &tokens[before].token) {
+        Some(Token::Word(word)) => word.keyword == Keyword::AS,
+        before => before == Some(&Token::Period),
+    };
+    let start = uses.min_by_key(|(at, _)| is_other(*at))?.1[0].span.start;
+    Some((start.line, start.column))
 }
 
 fn unescape(raw: &str, quote: char) -> String {
@@ -163,6 +161,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::Comma => chained = outer.last().copied().unwrap_or(0),
             Token::Word(word) => match word.keyword {
                 Keyword::JOIN
+                | Keyword::LATERAL
                 | Keyword::UNION
                 | Keyword::INTERSECT
                 | Keyword::EXCEPT
@@ -189,20 +188,21 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             continue;
         };
         return Err(Error::invalid(format!(
-            "{excess}{}; split the statement, or use an IN list or a table of values",
-            span.start
-        )));
+            "{excess}; split the statement, or use an IN list or a table of values"
+        ))
+        .blaming(Culprit::At(span.start.line, span.start.column)));
     }
     Ok(())
 }
 
 /// Rewords sqlparser's "Expected: x, found: y at Line: 1, Column: 2".
 pub(crate) fn syntax_error(message: String) -> Error {
-    let message = match message.rsplit_once(" at Line: ") {
-        Some((what, place)) => format!("at line {}: {what}", place.replace("Column:", "column")),
-        None => format!("at the end of the statement: {message}"),
-    };
-    let message =
-        message.replacen("Expected: ", "expected ", 1).replacen(", found: ", ", found ", 1);
-    Error::invalid(format!("syntax error {}", message.replace("found EOF", "found nothing")))
+    let (what, place) = message.rsplit_once(" at Line: ").unwrap_or((&message, ""));
+    let what = what.replacen("Expected: ", "expected ", 1).replacen(", found: ", ", found ", 1);
+    let place = place.split_once(", Column: ");
+    let place = place.and_then(|(line, column)| line.parse().ok().zip(column.parse().ok()));
+    // With no place, it is about the end of the statement.
+    let (line, column) = place.unwrap_or((u64::MAX, u64::MAX));
+    Error::invalid(format!("syntax error: {}", what.replace("found EOF", "found nothing")))
+        .blaming(Culprit::At(line, column))
 }

@@ -1,9 +1,11 @@
 //! The small pieces that our own statements are read from.
 
+use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
-use tamis_model::Error;
+use tamis_model::{Culprit, Error};
 
+use crate::Name;
 use crate::tokens::{MAX_NESTING, syntax_error};
 
 pub(crate) type Parsed<T> = Result<T, Refusal>;
@@ -48,7 +50,18 @@ pub(crate) trait Words: Sized {
     fn refuse_any(&mut self, words: &[&str], prefix: &str) -> Parsed<()>;
     fn expect_end(&mut self) -> Parsed<()>;
     fn name(&mut self) -> Parsed<String>;
-    fn table_name(&mut self) -> Parsed<String>;
+    /// An error at the next token.
+    fn fault(&self, message: String) -> Refusal;
+    /// An error that names `words` and the next token.
+    fn unsupported_after(&self, words: &str) -> Refusal;
+    fn if_not_exists(&mut self) -> bool;
+    /// `COMMENT 'text'`, if that is next.
+    fn comment(&mut self) -> Parsed<Option<String>>;
+    /// `item, item, ...`
+    fn separated<T>(&mut self, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>>;
+    /// `(item)`
+    fn inside<T>(&mut self, item: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T>;
+    fn table_name(&mut self) -> Parsed<Name>;
     fn string(&mut self) -> Parsed<String>;
     /// `('key' = 'value', ...)`
     fn properties(&mut self) -> Parsed<Vec<(String, String)>>;
@@ -95,17 +108,53 @@ impl Words for Parser<'_> {
         }
     }
 
-    fn table_name(&mut self) -> Parsed<String> {
+    fn fault(&self, message: String) -> Refusal {
+        let at = self.peek_token_ref().span.start;
+        let line = if at.line == 0 { u64::MAX } else { at.line };
+        Refusal(Error::invalid(message).blaming(Culprit::At(line, at.column)))
+    }
+
+    fn unsupported_after(&self, words: &str) -> Refusal {
+        let next = self.peek_token().to_string().to_uppercase();
+        let Refusal(error) = self.fault(format!("{words} {next} is not supported"));
+        Refusal(Error { kind: tamis_model::ErrorKind::Unsupported, ..error })
+    }
+
+    fn if_not_exists(&mut self) -> bool {
+        self.parse_keywords(&[K::IF, K::NOT, K::EXISTS])
+    }
+
+    fn comment(&mut self) -> Parsed<Option<String>> {
+        self.word("comment").then(|| self.string()).transpose()
+    }
+
+    fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.consume_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    fn inside<T>(&mut self, item: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        self.expect_token(&Token::LParen)?;
+        let item = item(self)?;
+        self.expect_token(&Token::RParen)?;
+        Ok(item)
+    }
+
+    fn table_name(&mut self) -> Parsed<Name> {
         let first = self.name()?;
         // Hive prints `db.t` inside one pair of backticks.
-        if let Some((database, name)) = first.split_once('.').filter(|(own, _)| !own.is_empty()) {
-            tamis_model::check_database(database)?;
-            return Ok(name.into());
-        } else if !self.consume_token(&Token::Period) {
-            return Ok(first);
-        }
-        tamis_model::check_database(&first)?;
-        self.name()
+        Ok(match first.split_once('.').filter(|(own, _)| !own.is_empty()) {
+            Some((database, table)) => {
+                Name { database: Some(database.into()), table: table.into() }
+            }
+            None if self.consume_token(&Token::Period) => {
+                Name { database: Some(first), table: self.name()? }
+            }
+            None => Name { database: None, table: first },
+        })
     }
 
     fn string(&mut self) -> Parsed<String> {
@@ -128,13 +177,7 @@ impl Words for Parser<'_> {
         })
     }
 
-    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
-        self.expect_token(&Token::LParen)?;
-        let mut items = vec![item(self)?];
-        while self.consume_token(&Token::Comma) {
-            items.push(item(self)?);
-        }
-        self.expect_token(&Token::RParen)?;
-        Ok(items)
+    fn list<T>(&mut self, item: impl FnMut(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+        self.inside(|parser| parser.separated(item))
     }
 }

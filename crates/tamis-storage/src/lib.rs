@@ -6,7 +6,6 @@
 mod bounds;
 mod codec;
 mod counts;
-pub mod csv;
 mod delimited;
 pub mod directory;
 mod file;
@@ -14,6 +13,7 @@ mod matching;
 mod orc;
 mod parquet;
 mod reader;
+pub mod records;
 mod request;
 mod sequence;
 mod shape;

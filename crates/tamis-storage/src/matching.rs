@@ -137,10 +137,7 @@ pub(crate) fn match_columns(
         found.convert(new_empty_array(own))?;
         columns.insert(position, found);
     }
-    let (mut request, has) = (request.clone(), |position: &usize| columns.contains_key(position));
-    request.columns.retain(has);
-    request.candidates.retain(|(position, _)| has(position));
-    request.tests.retain(|test| test.columns().iter().all(has));
+    let request = request.only(|position| columns.contains_key(position));
     Ok(Matched { columns, request })
 }
 
@@ -155,6 +152,7 @@ pub(crate) fn complete(batches: Batches, served: Vec<usize>, whole: ReadRequest)
             Some(at) => Arc::clone(batch.column(at)),
             None => new_null_array(whole.schema.field(*position).data_type(), batch.num_rows()),
         };
-        whole.batch(whole.columns.iter().map(column).collect(), batch.num_rows())
+        let numbers = batch.columns()[served.len()..].iter().cloned();
+        whole.batch(whole.columns.iter().map(column).chain(numbers).collect(), batch.num_rows())
     }))
 }

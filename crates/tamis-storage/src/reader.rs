@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::Schema;
 use tamis_model::{Format, Result};
 
-use crate::csv::{self, CsvFile};
 use crate::file::CountedFile;
 use crate::parquet::{self, ParquetFile};
+use crate::records::{self, RecordFile};
 use crate::{
-    Batches, Location, Part, ReadCounts, ReadRequest, Shape, delimited, orc, sequence, text,
+    Batches, Location, Part, ReadCounts, ReadRequest, Shape, delimited, matching, orc, sequence,
+    text,
 };
 
 #[derive(Debug)]
@@ -25,7 +27,7 @@ enum Kind {
     Parquet(ParquetFile),
     Orc,
     Delimited(Arc<Shape>),
-    Csv(Arc<CsvFile>),
+    Records(Arc<RecordFile>),
 }
 
 impl FileReader {
@@ -51,12 +53,12 @@ impl FileReader {
         Ok((Self { location, shape: None, kind: Kind::Orc }, schema, rows))
     }
 
-    pub fn csv(file: CsvFile) -> Self {
-        Self { location: file.location.clone(), shape: None, kind: Kind::Csv(Arc::new(file)) }
+    pub fn records(file: RecordFile) -> Self {
+        Self { location: file.location.clone(), shape: None, kind: Kind::Records(Arc::new(file)) }
     }
 
-    pub fn is_csv(&self) -> bool {
-        matches!(self.kind, Kind::Csv(_))
+    pub fn is_records(&self) -> bool {
+        matches!(self.kind, Kind::Records(_))
     }
 
     pub fn location(&self) -> &Location {
@@ -71,7 +73,35 @@ impl FileReader {
         }
     }
 
+    /// Whether it can number its rows while it skips some. If not, it must be read whole to do so.
+    pub fn knows_row_numbers(&self) -> bool {
+        matches!(self.kind, Kind::Parquet(_))
+    }
+
     pub fn read(
+        &self,
+        part: Part,
+        whole: ReadRequest,
+        counts: &Arc<ReadCounts>,
+    ) -> Result<Batches> {
+        let held = self.shape.as_ref().map_or(usize::MAX, |shape| shape.columns.len());
+        let mut request = whole.only(|position| *position < held);
+        let served = request.columns.clone();
+        if !request.numbers_rows || self.knows_row_numbers() {
+            return Ok(matching::complete(self.read_held(part, request, counts)?, served, whole));
+        }
+        let (numbered, mut next) = (request.clone(), 0);
+        (request.candidates, request.tests, request.numbers_rows) = (Vec::new(), Vec::new(), false);
+        let batches = self.read_held(part, request, counts)?.map(move |batch| {
+            let (batch, first) = (batch?, next);
+            next += batch.num_rows() as i64;
+            let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(first..next));
+            numbered.batch([batch.columns(), &[numbers]].concat(), batch.num_rows())
+        });
+        Ok(matching::complete(Box::new(batches), served, whole))
+    }
+
+    fn read_held(
         &self,
         part: Part,
         request: ReadRequest,
@@ -81,7 +111,7 @@ impl FileReader {
         match &self.kind {
             Kind::Parquet(own) => parquet::read(own, file, part, self.shape.as_deref(), request),
             Kind::Orc => orc::read(file, part, self.shape.as_deref(), request),
-            Kind::Csv(own) => Ok(csv::read(Arc::clone(own), file, part, request)),
+            Kind::Records(own) => Ok(records::read(Arc::clone(own), file, part, request)),
             Kind::Delimited(shape) => Ok(match &shape.format {
                 Format::Text(spelling) => {
                     let blocks = text::blocks(&file, part, shape, spelling)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use tamis_model::Result;
 use tamis_model::key_filter::Candidates;
 
@@ -35,6 +35,8 @@ pub struct ReadRequest {
     /// A position, and the values that it may hold in a wanted row.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
     pub tests: Vec<Arc<dyn RowTest>>,
+    /// Whether to return a last column more, with each row's place in the file, counting from 0.
+    pub numbers_rows: bool,
 }
 
 impl ReadRequest {
@@ -73,8 +75,20 @@ impl ReadRequest {
         self.batch(self.columns.iter().map(column).collect::<Result<_>>()?, count)
     }
 
+    /// The same request, of only some of its columns.
+    pub(crate) fn only(&self, has: impl Fn(&usize) -> bool) -> Self {
+        let mut request = self.clone();
+        request.columns.retain(&has);
+        request.candidates.retain(|(position, _)| has(position));
+        request.tests.retain(|test| test.columns().iter().all(&has));
+        request
+    }
+
     pub(crate) fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        let schema = Arc::new(self.schema.project(&self.columns)?);
+        let mut fields: Vec<_> =
+            self.columns.iter().map(|&at| Arc::clone(&self.schema.fields()[at])).collect();
+        fields.extend(self.numbers_rows.then(|| Field::new("", DataType::Int64, false).into()));
+        let schema = Arc::new(Schema::new(fields));
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(schema, columns, &options)?)
     }

@@ -4,6 +4,7 @@ use tamis_model::{Column, Format};
 
 #[derive(Debug)]
 pub struct Shape {
+    /// Those that the files hold. A request may have more, which read as NULL.
     pub columns: Vec<Column>,
     pub format: Format,
     pub writer: WrittenBy,

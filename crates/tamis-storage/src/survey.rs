@@ -36,6 +36,7 @@ pub fn survey(
         columns: keys.clone(),
         candidates: Vec::new(),
         tests: Vec::new(),
+        numbers_rows: false,
     };
     let order = layout.sorted_by.iter().map(|key| {
         let options = SortOptions::new(key.descending, !key.descending);

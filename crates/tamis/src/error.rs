@@ -6,25 +6,45 @@ use std::fmt;
 use arrow::error::ArrowError;
 use datafusion::common::{DataFusionError, SchemaError};
 pub use tamis_model::ErrorKind;
-use tamis_model::suggestion;
+use tamis_model::{Culprit, TableName, suggestion};
+use tamis_sql::Source;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure. A statement that fails has changed no table.
 #[derive(Clone, Debug)]
-pub struct Error(tamis_model::Error);
+pub struct Error(Box<(tamis_model::Error, Option<Place>)>);
+
+/// Where in its script a statement is wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// Counting from 1.
+    pub line: u64,
+    /// In characters, counting from 1, with the line's variables filled in.
+    pub column: u64,
+    /// The statement's text on that line, up to the place.
+    pub before: String,
+    /// The rest of it.
+    pub after: String,
+}
 
 impl Error {
     /// What kind of failure it is, and so what to do about it.
     pub fn kind(&self) -> ErrorKind {
-        self.0.kind
+        self.0.0.kind
+    }
+
+    /// `None` if it is about the statement as a whole.
+    pub fn place(&self) -> Option<&Place> {
+        self.0.1.as_ref()
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
+        self.0.0.fmt(f)
     }
 }
 
@@ -56,7 +76,34 @@ impl Failure {
     }
 
     pub fn public(self) -> Error {
-        Error(self.0)
+        Error(Box::new((self.0, None)))
+    }
+
+    /// As [`Self::public`], with the place of whatever it blames in `source`.
+    pub fn located(self, source: &Source) -> Error {
+        let end = source.place_of(source.text.len());
+        let found = match &self.0.culprit {
+            Some(Culprit::At(line, column)) => Some(end.min((*line, *column))),
+            Some(Culprit::Named(name)) => tamis_sql::first_use(source, name),
+            None => None,
+        };
+        let place = found.and_then(|(line, column)| {
+            let text = source.text.split('\n').nth(line.checked_sub(source.line)? as usize)?;
+            let skipped =
+                column.saturating_sub(if line == source.line { source.column } else { 1 }) as usize;
+            Some(Place {
+                line,
+                column,
+                before: text.chars().take(skipped).collect(),
+                after: text.chars().skip(skipped).collect(),
+            })
+        });
+        Error(Box::new((self.0, place)))
+    }
+
+    /// Says that it happened in a view's query, and blames the view.
+    pub fn in_view(self, view: &TableName) -> Self {
+        Self(self.0.within(format_args!("view {view}")).about(&view.table))
     }
 }
 
@@ -92,7 +139,7 @@ impl From<DataFusionError> for Failure {
             return Self(ours.clone());
         }
         match error.find_root() {
-            DataFusionError::SchemaError(cause, _) => Self::invalid(column_message(cause)),
+            DataFusionError::SchemaError(cause, _) => Self(column_error(cause)),
             // What follows is a dump of a subquery that could not be made into a join.
             DataFusionError::NotImplemented(what) if what.contains("Subquery") => Self::new(
                 ErrorKind::Unsupported,
@@ -113,21 +160,25 @@ impl From<DataFusionError> for Failure {
     }
 }
 
-fn column_message(error: &SchemaError) -> String {
-    match error {
+fn column_error(error: &SchemaError) -> tamis_model::Error {
+    let (field, message) = match error {
         SchemaError::FieldNotFound { field, valid_fields } => {
-            let near = suggestion(&field.name, valid_fields.iter().map(|column| &column.name));
-            let known = valid_fields.iter().take(20).map(|column| column.flat_name());
+            let visible = || valid_fields.iter().filter(|column| !column.name.starts_with('#'));
+            let near = suggestion(&field.name, visible().map(|column| &column.name));
+            let known = visible().take(20).map(|column| column.flat_name());
             let known = known.collect::<Vec<_>>().join(", ");
             let help = match valid_fields.iter().any(|column| column.name == field.name) {
                 false if !near.is_empty() || known.is_empty() => near,
                 _ => format!("; the columns here are {known}"),
             };
-            format!("column {} does not exist{help}", field.flat_name())
+            (field, format!("column {} does not exist{help}", field.flat_name()))
         }
         SchemaError::AmbiguousReference { field } => {
-            format!("column {} is ambiguous; put its table's alias before it", field.name)
+            (field, format!("column {} is ambiguous; put its table's alias before it", field.name))
         }
-        other => other.to_string(),
-    }
+        other => return tamis_model::Error::invalid(other.to_string()),
+    };
+    let parts =
+        field.relation.iter().map(|own| own.table().to_string()).chain([field.name.clone()]);
+    tamis_model::Error::invalid(message).blaming(Culprit::Named(parts.collect()))
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tamis_model::{Codec, Format, MAX_PAGE_ROWS, PAGE_ROWS, Table, suggestion};
+use arrow::array::timezone::Tz;
+use chrono::{DateTime, NaiveDateTime, Utc};
+use tamis_model::{Codec, DEFAULT_DATABASE, Format, MAX_PAGE_ROWS, PAGE_ROWS, Table, suggestion};
 use tamis_storage::WriteOptions;
 
 use crate::error::{Failure, Outcome};
@@ -18,8 +20,12 @@ const ENFORCE_BUCKETING: &str = "hive.enforce.bucketing";
 const COMPRESS: &str = "hive.exec.compress.output";
 const CODEC: &str = "mapreduce.output.fileoutputformat.compress.codec";
 const COMPRESSION_TYPE: &str = "mapreduce.output.fileoutputformat.compress.type";
-/// Hadoop's earlier names, which most scripts still use.
-const OLD_NAMES: [(&str, &str); 3] = [
+const TIME_ZONE: &str = "odps.sql.timezone";
+const CLOCK: &str = "tamis.clock";
+/// Other engines' names for our settings, and Hadoop's earlier ones.
+const OTHER_NAMES: [(&str, &str); 5] = [
+    ("hive.local.time.zone", TIME_ZONE),
+    ("spark.sql.session.timezone", TIME_ZONE),
     ("mapred.output.compression.codec", CODEC),
     ("mapred.output.compression.type", COMPRESSION_TYPE),
     ("io.seqfile.compression.type", COMPRESSION_TYPE),
@@ -31,6 +37,11 @@ const AUTO: &str = "auto";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
+    /// As USE left it.
+    pub database: String,
+    time_zone: String,
+    /// A time in that zone that stands for the present.
+    clock: Option<NaiveDateTime>,
     pub automatic_filters: bool,
     pub force_filters: bool,
     pub prune_partitions: bool,
@@ -53,6 +64,9 @@ pub(crate) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
+            database: DEFAULT_DATABASE.into(),
+            time_zone: "UTC".into(),
+            clock: None,
             automatic_filters: true,
             force_filters: false,
             prune_partitions: true,
@@ -101,6 +115,17 @@ impl Settings {
             ALLOW_FULL_SCAN => self.allow_full_scan = switch()?,
             PAGE_ROWS => self.page_rows = count(1..=MAX_PAGE_ROWS)?,
             MAX_EXACT_KEYS => self.max_exact_keys = count(0..=u32::MAX as usize)?,
+            TIME_ZONE => {
+                let name = text.trim_matches(['\'', '"']);
+                self.time_zone = tamis_functions::zone(name).map(|_| name.into())?;
+            }
+            CLOCK if value == AUTO => self.clock = None,
+            CLOCK => {
+                self.clock = Some(
+                    tamis_model::convert::parse_time(&value.to_uppercase())
+                        .ok_or_else(|| refuse("auto or a time such as 2024-08-18 09:00:00"))?,
+                )
+            }
             COMPRESS => self.compress = switch()?,
             CODEC => self.codec = text.trim_matches(['\'', '"']).into(),
             COMPRESSION_TYPE => match value.as_str() {
@@ -150,10 +175,23 @@ impl Settings {
             (COMPRESS, self.compress.to_string()),
             (CODEC, self.codec.clone()),
             (COMPRESSION_TYPE, self.compression_type.clone()),
+            (TIME_ZONE, self.time_zone.clone()),
+            (CLOCK, self.clock.map_or(AUTO.into(), |time| time.to_string())),
             (PAGE_ROWS, count(self.page_rows)),
             (MAX_EXACT_KEYS, count(self.max_exact_keys)),
         ];
         own.into_iter().map(|(key, value)| (key.into(), value)).chain(self.others.clone()).collect()
+    }
+
+    /// The present, and the zone in which to show it.
+    pub fn now(&self) -> Outcome<(DateTime<Utc>, Tz)> {
+        let zone = tamis_functions::zone(&self.time_zone)?;
+        let fixed = self.clock.and_then(|time| tamis_functions::universal(zone, time));
+        Ok((fixed.map_or_else(Utc::now, |time| time.and_utc()), zone))
+    }
+
+    pub fn variable_names(&self) -> Vec<&str> {
+        self.variables.keys().chain(self.others.keys()).map(String::as_str).collect()
     }
 
     /// How a table's new files are written.
@@ -187,7 +225,7 @@ impl Settings {
 }
 
 fn current_name(key: &str) -> String {
-    let renamed = OLD_NAMES.iter().find(|(old, _)| old.eq_ignore_ascii_case(key));
+    let renamed = OTHER_NAMES.iter().find(|(old, _)| old.eq_ignore_ascii_case(key));
     renamed.map_or_else(|| key.to_lowercase(), |(_, new)| (*new).into())
 }
 

@@ -31,8 +31,8 @@ pub use self::builder::{KeyBudget, KeyFilterBuilder};
 pub use self::candidates::{Candidates, KeyRange};
 use self::key_set::KeySet;
 pub use self::key_set::hash_rows;
-use crate::convert::canonical;
-use crate::{BucketSpec, Result};
+use crate::convert::{canonical, cast_column};
+use crate::{BucketSpec, ColumnType, Result};
 
 #[derive(Debug)]
 pub struct KeyFilter {
@@ -128,7 +128,14 @@ impl KeyFilter {
         for &position in &positions {
             keys = with_negative_zeros(keys, position)?;
         }
-        let bucket_key: Vec<_> = positions.iter().map(|&at| keys[at].clone()).collect();
+        // A column may have been widened since. A key too wide for the file matches nothing in it.
+        let as_hashed =
+            |(&at, own): (&usize, &ColumnType)| match *keys[at].data_type() == own.arrow() {
+                true => Ok(keys[at].clone()),
+                false => cast_column(&keys[at], own),
+            };
+        let bucket_key =
+            positions.iter().zip(&spec.types).map(as_hashed).collect::<Result<Vec<_>>>()?;
         let mut rows: HashMap<u32, Vec<u32>> = HashMap::new();
         for (row, bucket) in (0..).zip(spec.buckets(&bucket_key)?) {
             rows.entry(bucket).or_default().push(row);

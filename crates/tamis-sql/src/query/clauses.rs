@@ -1,7 +1,7 @@
 //! Refuses what sqlparser reads and DataFusion would ignore, or would give another meaning.
 
 use sqlparser::ast::{
-    Expr, FunctionArguments, GroupByExpr, Query, Select, SetExpr, SetOperator, SetQuantifier,
+    Expr, FunctionArguments, Query, Select, SelectFlavor, SetExpr, SetOperator, SetQuantifier,
     TableFactor,
 };
 use tamis_model::{Error, Result};
@@ -38,17 +38,12 @@ fn counts_repeats(body: &SetExpr) -> bool {
 }
 
 pub(super) fn check_select(select: &Select) -> Result<()> {
-    let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) = &select.group_by;
     refuse([
         (select.into.is_some(), "SELECT INTO"),
         (select.exclude.is_some(), "EXCLUDE"),
         (select.prewhere.is_some(), "PREWHERE"),
         (!select.connect_by.is_empty(), "CONNECT BY"),
-        (!select.lateral_views.is_empty(), "LATERAL VIEW"),
-        (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
-        (!select.cluster_by.is_empty(), "CLUSTER BY"),
-        (!select.sort_by.is_empty(), "SORT BY"),
-        (!modifiers.is_empty(), "a modifier after the columns of GROUP BY"),
+        (select.flavor == SelectFlavor::FromFirstNoSelect, "FROM with no SELECT"),
     ])
 }
 
@@ -80,7 +75,7 @@ pub(super) fn check_table(table: &TableFactor) -> Result<()> {
 pub(super) fn check_expr(expr: &Expr) -> Result<()> {
     match expr {
         Expr::Collate { .. } => refuse([(true, "COLLATE")]),
-        Expr::RLike { .. } => refuse([(true, "RLIKE")]),
+
         Expr::Cast { format, array, .. } => {
             refuse([(format.is_some() || *array, "this form of CAST")])
         }

@@ -10,7 +10,7 @@ pub struct FileReference {
     /// The table name that stands for it in the tree. No real table can have it.
     pub name: String,
     pub path: String,
-    pub options: Vec<(String, String)>,
+    pub options: crate::FileOptions,
 }
 
 pub(super) fn extract(table: &mut TableFactor, files: &mut Vec<FileReference>) -> Result<()> {
@@ -25,11 +25,11 @@ pub(super) fn extract(table: &mut TableFactor, files: &mut Vec<FileReference>) -
         return Ok(());
     };
     let stem = Path::new(&path).file_stem().unwrap_or_default().to_string_lossy().to_lowercase();
-    alias.get_or_insert_with(|| super::alias(&stem));
+    alias.get_or_insert_with(|| super::build::alias(&stem));
 
     let options = args.take().into_iter().flat_map(|list| list.args).map(option);
     let file = FileReference {
-        name: format!("#file{}", files.len()),
+        name: format!("#file{}", super::unique_number()),
         options: options.collect::<Result<_>>()?,
         path,
     };

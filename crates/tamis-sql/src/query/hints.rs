@@ -5,11 +5,12 @@
 //! `` (SELECT * FROM ... `#hint0`) t1 ``. Every optimizer rule sees through an alias and keeps
 //! it, so the marker is still there in the optimized plan.
 
-use sqlparser::ast::{Ident, Select, SetExpr, TableFactor, TableWithJoins};
+use sqlparser::ast::{Ident, Select, TableFactor, TableWithJoins};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
-use tamis_model::{Error, Result};
+use tamis_model::Result;
 
+use super::{build, is_lateral_view};
 use crate::dialect::TamisDialect;
 use crate::words::{Parsed, Words};
 
@@ -124,7 +125,11 @@ impl Resolver {
 
     fn mark_all(&mut self, tables: &mut TableWithJoins) -> Result<()> {
         self.mark(&mut tables.relation)?;
-        tables.joins.iter_mut().try_for_each(|join| self.mark(&mut join.relation))
+        tables
+            .joins
+            .iter_mut()
+            .filter(|join| !is_lateral_view(join))
+            .try_for_each(|join| self.mark(&mut join.relation))
     }
 
     fn mark(&mut self, table: &mut TableFactor) -> Result<()> {
@@ -148,22 +153,20 @@ impl Resolver {
         for &at in self.scopes.iter().flatten() {
             let relation = &mut self.relations[at];
             if relation.marker.is_none() && relation.alias == name {
-                relation.marker =
-                    Some(marker.get_or_insert(format!("{MARKER_PREFIX}{at}")).clone());
+                relation.marker = Some(
+                    marker
+                        .get_or_insert(format!("{MARKER_PREFIX}{}", super::unique_number()))
+                        .clone(),
+                );
             }
         }
         let Some(marker) = marker else {
             return Ok(());
         };
 
-        let alias = own.replace(super::alias(&marker)).or_else(|| Some(super::alias(&name)));
-        let subquery = Parser::new(&TamisDialect).try_with_sql("SELECT * FROM t");
-        let subquery = subquery.and_then(|mut parser| parser.parse_query());
-        let mut subquery = subquery.map_err(|error| Error::internal(error.to_string()))?;
-        if let SetExpr::Select(select) = &mut *subquery.body {
-            std::mem::swap(&mut select.from[0].relation, table);
-        }
-        *table = TableFactor::Derived { lateral: false, subquery, alias, sample: None };
+        let alias = own.replace(build::alias(&marker)).or_else(|| Some(build::alias(&name)));
+        let marked = std::mem::replace(table, build::one_row()?);
+        *table = build::derived(build::select_all(marked, |_| {})?, alias);
         Ok(())
     }
 }

@@ -5,10 +5,12 @@
 //! whose right side names the type: `1.5BD` becomes `'1.5' LITERAL 'decimal(2,1)'`.
 
 use sqlparser::ast::{
-    BinaryOperator, Expr, GroupByExpr, NamedWindowExpr, OrderByKind, Query, Select, UnaryOperator,
-    Value, WindowFrameBound, WindowSpec, WindowType,
+    Expr, GroupByExpr, NamedWindowExpr, OrderByKind, Query, Select, UnaryOperator, Value,
+    WindowFrameBound, WindowSpec, WindowType,
 };
 use tamis_model::{ColumnType, Error, Result, ScalarType};
+
+use super::build::{custom, take, text};
 
 /// The custom operator of `CAST`.
 pub const CAST: &str = "AS";
@@ -78,13 +80,10 @@ pub(super) fn before_children(expr: &mut Expr) {
 }
 
 pub(super) fn after_children(expr: &mut Expr) -> Result<()> {
-    let text = |text: &str| Expr::value(Value::SingleQuotedString(text.into()));
     let (left, operator, to) = match expr {
-        Expr::Cast { expr, data_type, .. } => (
-            std::mem::replace(&mut **expr, text("")),
-            CAST,
-            data_type.to_string().parse::<ColumnType>()?,
-        ),
+        Expr::Cast { expr, data_type, .. } => {
+            (take(expr), CAST, data_type.to_string().parse::<ColumnType>()?)
+        }
         Expr::TypedString(typed) => {
             (Expr::Value(typed.value.clone()), LITERAL, typed.data_type.to_string().parse()?)
         }
@@ -101,11 +100,7 @@ pub(super) fn after_children(expr: &mut Expr) -> Result<()> {
         },
         _ => return Ok(()),
     };
-    *expr = Expr::BinaryOp {
-        left: Box::new(left),
-        op: BinaryOperator::Custom(operator.into()),
-        right: Box::new(text(&to.to_string())),
-    };
+    *expr = custom(left, operator, text(&to.to_string()));
     Ok(())
 }
 

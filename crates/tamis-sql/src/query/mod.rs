@@ -1,22 +1,43 @@
 //! Rewrites a query's tree so that DataFusion's planner gives it our meaning.
 
+pub(crate) mod build;
+mod calls;
 mod chains;
 mod clauses;
 mod files;
+mod generators;
+mod grouping;
 mod hints;
 mod literals;
 mod members;
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use sqlparser::ast::{self, Expr, Ident, Select, SelectItem, TableFactor, VisitMut, VisitorMut};
+use sqlparser::ast::{
+    self, Expr, Ident, Select, SelectItem, TableFactor, VisitMut, VisitorMut, With,
+};
+use sqlparser::keywords::Keyword as K;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
 use tamis_model::{Error, Result};
 
+pub use self::calls::CALLED;
 pub use self::files::FileReference;
+pub use self::generators::is_lateral_view;
 pub use self::hints::{Hint, HintedRelation, is_marker};
 pub use self::literals::{CAST, LITERAL};
 pub use self::members::MEMBER;
+
+use crate::words::{Parsed, Words};
+
+/// The table that stands for the FROM clause of several INSERTs. No real table can have these names.
+pub const SOURCE: &str = "#source";
+/// The table that a MERGE changes.
+pub const TARGET: &str = "#target";
+/// A column that is true in every row of a MERGE's source.
+pub const IS_SOURCE: &str = "#is_source";
 
 #[derive(Debug)]
 pub struct Query {
@@ -28,10 +49,57 @@ pub struct Query {
     pub notices: Vec<String>,
 }
 
-pub(crate) fn prepare(mut tree: Box<ast::Query>) -> Result<Query> {
+pub(crate) fn begins(token: &Token) -> bool {
+    match token {
+        Token::Word(word) => matches!(word.keyword, K::SELECT | K::WITH | K::VALUES | K::FROM),
+        other => *other == Token::LParen,
+    }
+}
+
+pub(crate) fn with_clause(parser: &mut Parser) -> Parsed<Option<With>> {
+    let with_token = parser.peek_token().into();
+    let read = |parser: &mut Parser| {
+        let recursive = parser.word("recursive");
+        Ok(With {
+            with_token,
+            recursive,
+            cte_tables: parser.parse_comma_separated(Parser::parse_cte)?,
+        })
+    };
+    parser.word("with").then(|| read(parser)).transpose()
+}
+
+/// `with` is a WITH clause that has been read already.
+pub(crate) fn tree(parser: &mut Parser, with: Option<With>) -> Parsed<Box<ast::Query>> {
+    let mut tree = parser.parse_query()?;
+    if with.is_some() && std::mem::replace(&mut tree.with, with).is_some() {
+        return Err(
+            Error::invalid("the statement has two WITH clauses; join them with a comma").into()
+        );
+    }
+    Ok(tree)
+}
+
+pub(crate) fn prepare(tree: Box<ast::Query>) -> Result<Query> {
+    prepare_with(tree, [])
+}
+
+/// `exprs` will be planned over the query's rows, and may read files too.
+pub(crate) fn prepare_with<'a>(
+    mut tree: Box<ast::Query>,
+    exprs: impl IntoIterator<Item = &'a mut Expr>,
+) -> Result<Query> {
     let mut rewriter = Rewriter::default();
     tree.visit(&mut rewriter).break_value().map_or(Ok(()), Err)?;
-    let (hints, notices) = rewriter.hints.finish();
+    exprs
+        .into_iter()
+        .try_for_each(|expr| expr.visit(&mut rewriter))
+        .break_value()
+        .map_or(Ok(()), Err)?;
+    let (hints, mut notices) = rewriter.hints.finish();
+    if rewriter.distributes {
+        notices.push("DISTRIBUTE BY has no effect: files are laid out as their table says".into());
+    }
     Ok(Query { tree, hints, files: rewriter.files, notices })
 }
 
@@ -44,6 +112,7 @@ pub(crate) fn prepare_constant(mut expr: Expr) -> Result<Expr> {
 struct Rewriter {
     hints: hints::Resolver,
     files: Vec<FileReference>,
+    distributes: bool,
 }
 
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
@@ -54,14 +123,17 @@ impl VisitorMut for Rewriter {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        self.distributes |= grouping::rewrite_order(query);
         literals::keep_order_positions(query);
         flow(clauses::check_query(query))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
-        literals::keep_select_positions(select);
-        name_columns(select);
         flow(clauses::check_select(select))?;
+        flow(generators::rewrite(select))?;
+        name_columns(select);
+        flow(grouping::rewrite_sets(select))?;
+        literals::keep_select_positions(select);
         flow(self.hints.enter(select))
     }
 
@@ -77,12 +149,14 @@ impl VisitorMut for Rewriter {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         flow(members::rewrite(expr))?;
+        flow(calls::before_children(expr))?;
         chains::balance(expr);
         literals::before_children(expr);
         flow(clauses::check_expr(expr))
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        calls::after_children(expr);
         flow(literals::after_children(expr))
     }
 }
@@ -96,20 +170,22 @@ fn name_columns(select: &mut Select) {
             continue;
         };
         let is_column = matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-        if !is_column || !seen.insert(expr.to_string().to_lowercase()) {
+        if is_column && expr.to_string().eq_ignore_ascii_case("grouping__id") {
             *item = SelectItem::ExprWithAlias {
-                expr: std::mem::replace(expr, Expr::value(ast::Value::Null)),
+                expr: build::take(expr),
+                alias: Ident::new("grouping__id"),
+            };
+        } else if !is_column || !seen.insert(expr.to_string().to_lowercase()) {
+            *item = SelectItem::ExprWithAlias {
+                expr: build::take(expr),
                 alias: Ident::new(format!("_c{position}")),
             };
         }
     }
 }
 
-fn alias(name: &str) -> ast::TableAlias {
-    ast::TableAlias {
-        explicit: true,
-        name: Ident::with_quote('`', name),
-        columns: Vec::new(),
-        at: None,
-    }
+/// For a name of our own. A statement is planned with its views, which were read apart from it.
+fn unique_number() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{Array, ArrayRef, BooleanArray};
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
 use parquet::file::metadata::RowGroupMetaData;
@@ -50,11 +50,17 @@ pub(crate) fn read(
     })?;
 
     let served = reader.request.columns.clone();
+    let groups = reader.footer.metadata.row_groups().iter();
+    let firsts: Vec<i64> = groups
+        .scan(0, |next: &mut i64, own| {
+            Some(std::mem::replace(next, next.saturating_add(own.num_rows())))
+        })
+        .collect();
     let batches = chain(part.stretches(may_match.len()).map(move |index| {
         let group = reader.footer.metadata.row_group(index);
         reader.file.counts.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
         match may_match.value(index) {
-            true => naming(&reader.file.location, || reader.read_group(group)),
+            true => naming(&reader.file.location, || reader.read_group(group, firsts[index])),
             false => Ok(Box::new(std::iter::empty()) as Batches),
         }
     }));
@@ -82,7 +88,8 @@ struct Narrowing<'a> {
 }
 
 impl GroupReader {
-    fn read_group(&self, group: &RowGroupMetaData) -> Result<Batches, Fault> {
+    /// `first` is the place of its first row in the file.
+    fn read_group(&self, group: &RowGroupMetaData, first: i64) -> Result<Batches, Fault> {
         let count = usize::try_from(group.num_rows())?;
         if count > u32::MAX as usize {
             return Err("a row group claims over 2^32 rows".into());
@@ -121,6 +128,10 @@ impl GroupReader {
         let arrays =
             self.request.columns.iter().map(|&position| narrowing.arrays(position, batch_rows));
         let mut arrays = arrays.collect::<Result<Vec<_>, _>>()?;
+        if self.request.numbers_rows {
+            let numbers = narrowing.rows.set_indices().map(|row| first + row as i64);
+            arrays.push(in_batches(Arc::new(Int64Array::from_iter_values(numbers)), batch_rows));
+        }
         let (file, request, count) =
             (Arc::clone(&self.file), Arc::clone(&self.request), narrowing.count);
         Ok(Box::new((0..count).step_by(batch_rows).map(move |start| {
@@ -131,6 +142,11 @@ impl GroupReader {
             })
         })))
     }
+}
+
+fn in_batches(whole: ArrayRef, batch_rows: usize) -> Arrays {
+    let starts = (0..whole.len()).step_by(batch_rows);
+    Box::new(starts.map(move |start| Ok(whole.slice(start, batch_rows.min(whole.len() - start)))))
 }
 
 fn next(arrays: &mut Arrays, rows: usize) -> Result<ArrayRef, Fault> {
@@ -149,9 +165,7 @@ impl Narrowing<'_> {
     /// A column's values in the rows still wanted, `batch_rows` at a time.
     fn arrays(&mut self, position: usize, batch_rows: usize) -> Result<Arrays, Fault> {
         if let Some(whole) = self.values.get(&position).cloned() {
-            let starts = (0..whole.len()).step_by(batch_rows);
-            let slice = move |start| Ok(whole.slice(start, batch_rows.min(whole.len() - start)));
-            return Ok(Box::new(starts.map(slice)));
+            return Ok(in_batches(whole, batch_rows));
         }
         let mut rows = None;
         if self.count < self.rows.len() {

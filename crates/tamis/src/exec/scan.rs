@@ -5,9 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::{BatchCoalescer, take};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, UInt32Array,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{BatchCoalescer, filter_record_batch, take};
+use arrow::datatypes::{Int64Type, SchemaRef};
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
@@ -36,6 +39,10 @@ pub(crate) struct ScanFile {
     pub rows: u64,
     /// What wanted rows may hold in this file: its own bucket's keys, and no others.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
+    /// Its id in the catalog, if it is there.
+    pub id: i64,
+    /// If only some of its rows are to be read, a bit for each row.
+    pub only_rows: Option<BooleanBuffer>,
 }
 
 impl ScanFile {
@@ -47,7 +54,8 @@ impl ScanFile {
 /// What every file of a scan is read with.
 #[derive(Debug)]
 pub(crate) struct Reading {
-    /// The columns that files hold. The partition columns follow them in numbering.
+    /// The columns that files hold. They are followed in numbering by the partition columns,
+    /// the file's id and the row's place in it.
     pub stored: SchemaRef,
     pub partitions: RecordBatch,
     pub projection: Vec<usize>,
@@ -93,7 +101,8 @@ impl ScanExec {
         let (rows, properties, work): (u64, _, _) = match deal {
             Deal::AmongThreads(files, threads) => {
                 let rows = files.iter().map(|file| file.rows).sum();
-                let shares = share(files, threads);
+                is_exact &= files.iter().all(|file| file.only_rows.is_none());
+                let shares = share(files, threads, &reading);
                 (rows, leaf::properties(output, shares.len(), None), Work::Shared(shares))
             }
             Deal::ByBucket(buckets, order) => {
@@ -132,13 +141,18 @@ impl ScanExec {
 }
 
 /// Deals files to the least loaded thread. A file that would make one a straggler is split.
-fn share(files: Vec<ScanFile>, threads: usize) -> Vec<Vec<(Arc<ScanFile>, Part)>> {
+fn share(
+    files: Vec<ScanFile>,
+    threads: usize,
+    reading: &Reading,
+) -> Vec<Vec<(Arc<ScanFile>, Part)>> {
     let total: u64 = files.iter().map(ScanFile::bytes).sum();
     let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
     let mut shares = vec![(0, Vec::new()); threads];
     for file in files.into_iter().map(Arc::new) {
         let is_large = file.bytes() > BYTES_FOR_A_THREAD.max(total / (4 * threads as u64))
-            && file.reader.can_split();
+            && file.reader.can_split()
+            && (!reading.numbers_rows(&file) || file.reader.knows_row_numbers());
         let of = if is_large { threads } else { 1 };
         for index in 0..of {
             let lightest = (0..threads).min_by_key(|&thread| shares[thread].0).unwrap_or(0);
@@ -151,6 +165,13 @@ fn share(files: Vec<ScanFile>, threads: usize) -> Vec<Vec<(Arc<ScanFile>, Part)>
 }
 
 impl Reading {
+    fn numbers_rows(&self, file: &ScanFile) -> bool {
+        file.only_rows.is_some()
+            || self
+                .projection
+                .contains(&(self.stored.fields().len() + self.partitions.num_columns() + 1))
+    }
+
     fn open(&self, file: &ScanFile, part: Part) -> Outcome<Batches> {
         self.counts.opened(Some(file.partition), file.bucket, file.number);
         let is_stored = |column: &usize| *column < self.stored.fields().len();
@@ -158,18 +179,39 @@ impl Reading {
             schema: Arc::clone(&self.stored),
             columns: self.projection.iter().copied().filter(is_stored).collect(),
             candidates: file.candidates.clone(),
+            numbers_rows: self.numbers_rows(file),
             tests: self.tests.iter().map(|test| Arc::clone(test) as Arc<dyn RowTest>).collect(),
         };
         Ok(file.reader.read(part, request, &self.counts.read)?)
     }
 
-    fn add_partition_columns(&self, read: &RecordBatch, partition: usize) -> Outcome<RecordBatch> {
-        let (mut columns, rows) = (read.columns().to_vec(), read.num_rows());
-        for (at, column) in self.projection.iter().enumerate() {
-            if let Some(level) = column.checked_sub(self.stored.fields().len()) {
-                let repeats = UInt32Array::from_value(partition as u32, rows);
-                columns.insert(at, take(self.partitions.column(level), &repeats, None)?);
-            }
+    /// Takes a batch from a file to the scan's own rows and columns.
+    fn finish(&self, mut read: RecordBatch, file: &ScanFile) -> Outcome<RecordBatch> {
+        if let Some((wanted, numbers)) = file.only_rows.as_ref().zip(read.columns().last()) {
+            let numbers =
+                numbers.as_primitive::<Int64Type>().values().iter().map(|&row| row as usize);
+            let kept: BooleanBuffer =
+                numbers.map(|row| row >= wanted.len() || wanted.value(row)).collect();
+            read = filter_record_batch(&read, &BooleanArray::new(kept, None))?;
+        }
+        let (rows, mut next, mut columns) = (read.num_rows(), 0, Vec::<ArrayRef>::new());
+        let levels = self.partitions.columns();
+        for column in &self.projection {
+            columns.push(match column.checked_sub(self.stored.fields().len()) {
+                None => {
+                    next += 1;
+                    Arc::clone(read.column(next - 1))
+                }
+                Some(level) if level < levels.len() => take(
+                    &levels[level],
+                    &UInt32Array::from_value(file.partition as u32, rows),
+                    None,
+                )?,
+                Some(level) if level == levels.len() => {
+                    Arc::new(Int64Array::from_value(file.id, rows))
+                }
+                Some(_) => Arc::clone(read.column(read.num_columns() - 1)),
+            });
         }
         self.counts.rows_passed.fetch_add(rows as u64, Relaxed);
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -181,7 +223,7 @@ impl Reading {
 struct Cursor {
     reading: Arc<Reading>,
     work: std::vec::IntoIter<(Arc<ScanFile>, Part)>,
-    current: Option<(Batches, usize)>,
+    current: Option<(Batches, Arc<ScanFile>)>,
     /// Joins the few rows that each row group gives a lookup, and lets go of their pages.
     small: BatchCoalescer,
 }
@@ -189,12 +231,12 @@ struct Cursor {
 impl Cursor {
     fn advance(&mut self) -> Outcome<Option<RecordBatch>> {
         while !self.small.has_completed_batch() {
-            if let Some((batches, partition)) = &mut self.current
+            if let Some((batches, file)) = &mut self.current
                 && let Some(batch) = batches.next()
             {
-                self.small.push_batch(self.reading.add_partition_columns(&batch?, *partition)?)?;
+                self.small.push_batch(self.reading.finish(batch?, file)?)?;
             } else if let Some((file, part)) = self.work.next() {
-                self.current = Some((self.reading.open(&file, part)?, file.partition));
+                self.current = Some((self.reading.open(&file, part)?, file));
             } else {
                 self.current = None;
                 self.small.finish_buffered_batch()?;

@@ -16,7 +16,7 @@ pub struct JobLog {
     pub wall_ms: u64,
     /// The CPU time of the whole process over that span.
     pub cpu_ms: u64,
-    /// Rows returned or, for a write, written.
+    /// Rows returned, written or, for UPDATE, DELETE and MERGE, changed.
     pub rows: u64,
     /// Rows redistributed among threads by key.
     pub shuffled_rows: u64,
@@ -28,8 +28,8 @@ pub struct JobLog {
     pub filters: Vec<FilterLog>,
     /// One for each join.
     pub joins: Vec<JoinLog>,
-    /// What it committed, if it wrote rows.
-    pub write: Option<WriteLog>,
+    /// One for each table, or INSERT among several, that it committed rows to.
+    pub writes: Vec<WriteLog>,
     /// Why it failed, if it did.
     pub error: Option<String>,
 }
@@ -107,6 +107,8 @@ pub struct WriteLog {
     pub files: u64,
     /// Their size.
     pub bytes: u64,
+    /// The old files that UPDATE, DELETE or MERGE made them from.
+    pub rewritten_files: u64,
     /// Bytes that waited on disk to be sorted, for want of memory.
     pub spilled_bytes: u64,
 }

@@ -1,65 +1,107 @@
 //! From a query's tree to a logical plan: names, types and functions.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionStateDefaults;
-use datafusion::logical_expr::planner::{
-    ContextProvider, ExprPlanner, PlannerResult, RawBinaryExpr, RelationPlanner,
-};
+use datafusion::functions_window::nth_value::{first_value_udwf, last_value_udwf, nth_value_udwf};
+use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, RelationPlanner};
 use datafusion::logical_expr::{
-    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, Operator, ScalarUDF, TableSource, WindowUDF,
-    lit,
+    AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, Partitioning, Repartition,
+    ScalarUDF, TableSource, WindowUDF, lit,
 };
 use datafusion::sql::planner::{PlannerContext, SqlToRel};
-use sqlparser::ast::{self, BinaryOperator};
-use tamis_functions::{external, functions};
-use tamis_model::{ColumnType, check_database};
-use tamis_sql::Query;
+use parking_lot::Mutex;
+use sqlparser::ast;
+use tamis_functions::StandIn;
+use tamis_model::{ColumnType, INFORMATION_SCHEMA, Table, TableName, View};
+use tamis_sql::{Hint, Query};
 
 use super::context::Context;
-use super::files;
+use super::operators::Operators;
 use super::origin::{Origin, origin};
+use super::relations::Relations;
 use super::sample::Samples;
 use super::source::Source;
+use super::{files, information};
 use crate::error::{Failure, Outcome};
 
-/// Resolves the names of one statement.
+const MAX_NESTED_VIEWS: usize = 64;
+
+/// Resolves the names of one query.
 pub(crate) struct Analysis<'a> {
     context: &'a Context,
-    /// By the name that stands for each in the tree.
-    files: HashMap<String, Arc<Source>>,
+    /// Where a name with no database is looked for.
+    database: String,
+    /// The files that it reads, and whatever else has a name of our own in the tree.
+    pub sources: HashMap<String, Arc<Source>>,
+    /// The views that it is inside, and those that it has planned.
+    within: Vec<TableName>,
+    views: Mutex<HashMap<TableName, Arc<PlannedView>>>,
+    hints: Mutex<Vec<Hint>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
-    samples: [Arc<dyn RelationPlanner>; 1],
+    relations: [Arc<dyn RelationPlanner>; 2],
 }
 
 impl<'a> Analysis<'a> {
     /// For a statement that has constants, and no query.
     pub fn new(context: &'a Context) -> Self {
+        Self::in_database(context, &context.settings.database)
+    }
+
+    fn in_database(context: &'a Context, database: &str) -> Self {
+        let environment = context.environment(database);
         let mut planners = SessionStateDefaults::default_expr_planners();
-        planners.insert(0, Arc::new(Operators));
-        Self { context, files: HashMap::new(), planners, samples: [Arc::new(Samples)] }
+        planners.insert(0, Arc::new(Operators(environment.clone())));
+        Self {
+            context,
+            database: database.into(),
+            sources: HashMap::new(),
+            within: Vec::new(),
+            views: Mutex::default(),
+            hints: Mutex::default(),
+            planners,
+            relations: [Arc::new(Samples), Arc::new(Relations { environment, shared: None })],
+        }
     }
 
     pub fn of(context: &'a Context, query: &Query) -> Outcome<Self> {
-        query.notices.iter().for_each(|notice| context.recorder.warn(notice.clone()));
-        let open = |file: &tamis_sql::FileReference| {
-            Ok((file.name.clone(), Arc::new(files::open(file, &context.recorder)?)))
-        };
-        Ok(Self {
-            files: query.files.iter().map(open).collect::<Outcome<_>>()?,
-            ..Self::new(context)
-        })
+        Self::new(context).reading(query)
+    }
+
+    fn reading(mut self, query: &Query) -> Outcome<Self> {
+        let recorder = &self.context.recorder;
+        query.notices.iter().for_each(|notice| recorder.warn(notice.clone()));
+        for file in &query.files {
+            self.sources.insert(file.name.clone(), Arc::new(files::open(file, recorder)?));
+        }
+        self.hints = Mutex::new(query.hints.clone());
+        Ok(self)
+    }
+
+    /// Gives the plan that [`tamis_sql::SOURCE`] stands for.
+    pub fn share(&mut self, rows: LogicalPlan) {
+        let environment = self.context.environment(&self.database);
+        self.relations[1] = Arc::new(Relations { environment, shared: Some(rows) });
+    }
+
+    /// The query's hints, and those of the views that have been planned for it.
+    pub fn hints(&self) -> Vec<Hint> {
+        self.hints.lock().clone()
     }
 
     pub fn plan(&self, query: &Query) -> Outcome<LogicalPlan> {
-        Ok(SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query.tree.clone()))?)
+        let plan =
+            SqlToRel::new(self).sql_statement_to_plan(ast::Statement::Query(query.tree.clone()))?;
+        Ok(plan.transform_up_with_subqueries(undistributed)?.data)
     }
 
     /// Plans a query whose columns are going into columns of these types.
@@ -71,7 +113,7 @@ impl<'a> Analysis<'a> {
         let as_text = (0..plan.schema().fields().len()).zip(types).filter(|(_, to)| to.is_text());
         let origins: Vec<_> = as_text.filter_map(|(at, _)| origin(&plan, at)).collect();
         let mut changed = false;
-        for file in self.files.values_mut() {
+        for file in self.sources.values_mut() {
             let own = origins.iter().filter_map(|origin| match origin {
                 Origin::Column(source, position) if Arc::ptr_eq(source, file) => Some(*position),
                 _ => None,
@@ -83,21 +125,118 @@ impl<'a> Analysis<'a> {
         if changed { self.plan(query) } else { Ok(plan) }
     }
 
+    pub fn expression(&self, expr: ast::Expr, schema: &DFSchema) -> Outcome<Expr> {
+        Ok(SqlToRel::new(self).sql_to_expr(expr, schema, &mut PlannerContext::new())?)
+    }
+
     /// An expression that reads no column.
     pub fn constant(&self, expr: ast::Expr) -> Outcome<Expr> {
-        Ok(SqlToRel::new(self).sql_to_expr(expr, &DFSchema::empty(), &mut PlannerContext::new())?)
+        self.expression(expr, &DFSchema::empty())
+    }
+
+    /// Plans the query of a view that is to have this name, which it must not read.
+    pub fn plan_view(mut self, name: &TableName, query: &Query) -> Outcome<LogicalPlan> {
+        self.within.push(name.clone());
+        self.plan(query)
+    }
+
+    /// A view is planned in its place, so filters pass through it as through any subquery.
+    fn view(&self, table: &Table, view: &View) -> Outcome<Arc<PlannedView>> {
+        if let Some(known) = self.views.lock().get(&table.name) {
+            return Ok(Arc::clone(known));
+        } else if self.within.contains(&table.name) || self.within.len() == MAX_NESTED_VIEWS {
+            let name = &table.name;
+            return Err(Failure::invalid(format!(
+                "view {name} would read itself, or views nest over {MAX_NESTED_VIEWS} deep"
+            )));
+        }
+        let query = tamis_sql::parse_view(&view.query)?;
+        let mut inner = Self::in_database(self.context, &view.database).reading(&query)?;
+        inner.within = [&self.within[..], std::slice::from_ref(&table.name)].concat();
+        let rows = inner.plan(&query)?;
+        self.hints.lock().extend(inner.hints());
+
+        // Its tables may have gained columns since, or had some renamed.
+        let now = rows.schema().columns();
+        let column = |(at, (then, column)): (usize, (&String, &tamis_model::Column))| {
+            let same = now.get(at).filter(|_| now.len() == view.outputs.len());
+            let own = same.or_else(|| now.iter().find(|own| own.name == *then));
+            let own = own.ok_or_else(|| {
+                Failure::invalid(format!("its query no longer gives the column {then}"))
+            })?;
+            Ok(Expr::Column(own.clone()).alias(&column.name))
+        };
+        let columns = view
+            .outputs
+            .iter()
+            .zip(&table.columns)
+            .enumerate()
+            .map(column)
+            .collect::<Outcome<Vec<_>>>()?;
+        let planned =
+            Arc::new(PlannedView(LogicalPlanBuilder::from(rows).project(columns)?.build()?));
+        self.views.lock().insert(table.name.clone(), Arc::clone(&planned));
+        Ok(planned)
+    }
+
+    fn relation(&self, written: &TableReference) -> Outcome<Arc<dyn TableSource>> {
+        if let Some(own) = self.sources.get(written.table()) {
+            return Ok(Arc::clone(own) as _);
+        } else if written.catalog().is_some() {
+            return Err(Failure::invalid(format!(
+                "{written} has three parts; write database.table"
+            )));
+        }
+        let (database, table) = match (written.schema(), written.table().split_once('.')) {
+            (None, Some(both)) => both,
+            (database, _) => (database.unwrap_or(&self.database), written.table()),
+        };
+        if database == INFORMATION_SCHEMA {
+            return information::table(self.context, table);
+        }
+        let entry =
+            self.context.relation(&TableName { database: database.into(), table: table.into() })?;
+        Ok(match &entry.table.view {
+            Some(view) => self
+                .view(&entry.table, view)
+                .map_err(|failure| failure.in_view(&entry.table.name))?,
+            None => Arc::new(Source::table(entry)),
+        })
+    }
+}
+
+/// DISTRIBUTE BY has no effect, but a wrong name in it is still an error.
+fn undistributed(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Repartition(Repartition {
+        input,
+        partitioning_scheme: Partitioning::DistributeBy(keys),
+    }) = plan
+    else {
+        return Ok(Transformed::no(plan));
+    };
+    for column in keys.iter().flat_map(Expr::column_refs) {
+        if !input.exists(|below| Ok(below.schema().has_column(column)))? {
+            input.schema().index_of_column(column)?;
+        }
+    }
+    Ok(Transformed::yes(Arc::unwrap_or_clone(input)))
+}
+
+struct PlannedView(LogicalPlan);
+
+impl TableSource for PlannedView {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(self.0.schema().inner())
+    }
+
+    fn get_logical_plan(&self) -> Option<Cow<'_, LogicalPlan>> {
+        Some(Cow::Borrowed(&self.0))
     }
 }
 
 impl ContextProvider for Analysis<'_> {
     fn get_table_source(&self, name: TableReference) -> Result<Arc<dyn TableSource>> {
-        for database in name.catalog().into_iter().chain(name.schema()) {
-            check_database(database).map_err(external)?;
-        }
-        Ok(match self.files.get(name.table()) {
-            Some(files) => Arc::clone(files) as _,
-            None => Arc::new(Source::table(self.context.table(name.table())?)),
-        })
+        Ok(self.relation(&name)?)
     }
 
     fn get_table_function_source(
@@ -107,8 +246,11 @@ impl ContextProvider for Analysis<'_> {
     ) -> Result<Arc<dyn TableSource>> {
         let known = SessionStateDefaults::default_table_functions();
         let function = known.iter().find(|function| function.name().eq_ignore_ascii_case(name));
-        let function =
-            function.ok_or_else(|| plan_datafusion_err!("there is no table function {name}"))?;
+        let function = function.ok_or_else(|| {
+            plan_datafusion_err!(
+                "there is no table function {name}; a generator goes in a LATERAL VIEW"
+            )
+        })?;
         let widen = |argument| match argument {
             Expr::Literal(ScalarValue::Int32(value), _) => {
                 lit(ScalarValue::Int64(value.map(i64::from)))
@@ -129,11 +271,11 @@ impl ContextProvider for Analysis<'_> {
     }
 
     fn get_relation_planners(&self) -> &[Arc<dyn RelationPlanner>] {
-        &self.samples
+        &self.relations
     }
 
     fn get_function_meta(&self, name: &str) -> Option<Arc<ScalarUDF>> {
-        functions().scalar.get(name).cloned()
+        StandIn::scalar(name)
     }
 
     fn get_higher_order_meta(&self, _: &str) -> Option<Arc<HigherOrderUDF>> {
@@ -141,11 +283,14 @@ impl ContextProvider for Analysis<'_> {
     }
 
     fn get_aggregate_meta(&self, name: &str) -> Option<Arc<AggregateUDF>> {
-        functions().aggregate.get(name).cloned()
+        Some(StandIn::aggregate(name))
     }
 
+    /// DataFusion takes every other name from the aggregates.
     fn get_window_meta(&self, name: &str) -> Option<Arc<WindowUDF>> {
-        functions().window.get(name).cloned()
+        [first_value_udwf(), last_value_udwf(), nth_value_udwf()]
+            .into_iter()
+            .find(|own| own.name() == name)
     }
 
     fn get_variable_type(&self, _: &[String]) -> Option<DataType> {
@@ -157,7 +302,7 @@ impl ContextProvider for Analysis<'_> {
     }
 
     fn udf_names(&self) -> Vec<String> {
-        functions().scalar.keys().cloned().collect()
+        Vec::new()
     }
 
     fn higher_order_function_names(&self) -> Vec<String> {
@@ -165,61 +310,10 @@ impl ContextProvider for Analysis<'_> {
     }
 
     fn udaf_names(&self) -> Vec<String> {
-        functions().aggregate.keys().cloned().collect()
+        Vec::new()
     }
 
     fn udwf_names(&self) -> Vec<String> {
-        functions().window.keys().cloned().collect()
-    }
-}
-
-/// Plans arithmetic, `substr`, and the operators that `tamis_sql` writes for casts, literals and
-/// members.
-#[derive(Debug)]
-struct Operators;
-
-impl ExprPlanner for Operators {
-    /// `substr` is syntax to the parser, so it would not be looked up by name.
-    fn plan_substring(&self, arguments: Vec<Expr>) -> Result<PlannerResult<Vec<Expr>>> {
-        Ok(match functions().scalar.get("substring") {
-            Some(function) => PlannerResult::Planned(function.call(arguments)),
-            None => PlannerResult::Original(arguments),
-        })
-    }
-
-    fn plan_binary_op(
-        &self,
-        raw: RawBinaryExpr,
-        schema: &DFSchema,
-    ) -> Result<PlannerResult<RawBinaryExpr>> {
-        let operator = match &raw.op {
-            BinaryOperator::Plus => Operator::Plus,
-            BinaryOperator::Minus => Operator::Minus,
-            BinaryOperator::Multiply => Operator::Multiply,
-            BinaryOperator::Divide => Operator::Divide,
-            BinaryOperator::Modulo => Operator::Modulo,
-            BinaryOperator::MyIntegerDivide => Operator::IntegerDivide,
-            BinaryOperator::Custom(name)
-                if [tamis_sql::CAST, tamis_sql::LITERAL].contains(&name.as_str()) =>
-            {
-                let to = raw.right.as_literal().and_then(ScalarValue::try_as_str).flatten();
-                let to: ColumnType = to.unwrap_or_default().parse().map_err(Failure::from)?;
-                return Ok(PlannerResult::Planned(match name.as_str() {
-                    tamis_sql::CAST => tamis_functions::cast(raw.left, to)?,
-                    _ => tamis_functions::fit(raw.left, to, "bad literal".into())?,
-                }));
-            }
-            BinaryOperator::Custom(name) if name == tamis_sql::MEMBER => {
-                return tamis_functions::member(raw.left, raw.right, schema)
-                    .map(PlannerResult::Planned);
-            }
-            _ => return Ok(PlannerResult::Original(raw)),
-        };
-        Ok(match tamis_functions::arithmetic(raw.left, operator, raw.right, schema)? {
-            Ok(planned) => PlannerResult::Planned(planned),
-            Err([left, right]) => {
-                PlannerResult::Original(RawBinaryExpr { op: raw.op, left, right })
-            }
-        })
+        Vec::new()
     }
 }

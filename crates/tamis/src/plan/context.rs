@@ -1,24 +1,29 @@
 //! What one statement plans and runs with.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
+use chrono::{DateTime, Utc};
 use datafusion::common::{DFSchema, ScalarValue};
 
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::analyzer::Analyzer;
 use datafusion::physical_expr::create_physical_expr;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
-use tamis_catalog::{Change, Snapshot, TableEntry};
-use tamis_functions::{Comparisons, InSubqueries, Numbers};
-use tamis_model::{ErrorKind, suggestion};
+use tamis_catalog::{Change, Database, Snapshot, TableEntry};
+use tamis_functions::{Collecting, Comparisons, Environment, InSubqueries, Numbers};
+use tamis_model::TableName;
+use tamis_sql::Name;
 use tamis_storage::{BATCH_ROWS, Stash};
 
-use crate::error::{Failure, Outcome};
+use super::names;
+use crate::error::Outcome;
 use crate::exec::{ConsolidateStrings, Keys, Pool};
 use crate::job_log::Recorder;
 use crate::settings::{Resources, Settings};
@@ -31,6 +36,11 @@ pub(crate) struct Context {
     pub stash: Arc<Stash>,
     pub state: SessionState,
     pub task: Arc<TaskContext>,
+    /// When the statement began.
+    pub now: DateTime<Utc>,
+    zone: Tz,
+    /// Numbers the statement's new files.
+    pub files_begun: Arc<AtomicUsize>,
 }
 
 impl Context {
@@ -41,7 +51,7 @@ impl Context {
         recorder: Arc<Recorder>,
     ) -> Outcome<Self> {
         let spill_directory = snapshot.spill_directory().unwrap_or_else(std::env::temp_dir);
-        let state = datafusion_state(resources)?;
+        let (state, (now, zone)) = (datafusion_state(resources)?, settings.now()?);
         Ok(Self {
             snapshot: Arc::new(snapshot),
             settings,
@@ -50,27 +60,58 @@ impl Context {
             stash: Stash::new(resources.stash_memory(), spill_directory),
             task: state.task_ctx(),
             state,
+            now,
+            zone,
+            files_begun: Arc::default(),
         })
     }
 
-    pub fn table(&self, name: &str) -> Outcome<TableEntry> {
-        if let Some(entry) = self.snapshot.table(name)? {
-            return Ok(entry);
-        }
-        let names = self.snapshot.table_names()?;
-        let help = match suggestion(name, &names) {
-            _ if names.is_empty() => {
-                format!("; the warehouse {} has no tables", self.snapshot.warehouse().display())
-            }
-            near if near.is_empty() => "; SHOW TABLES lists those that do".into(),
-            near => near,
-        };
-        Err(Failure::new(ErrorKind::NotFound, format!("table {name} does not exist{help}")))
+    pub fn whole_name(&self, written: &Name) -> TableName {
+        let database = written.database.as_ref().unwrap_or(&self.settings.database);
+        TableName { database: database.clone(), table: written.table.clone() }
+    }
+
+    /// As [`Self::whole_name`], in a database that must exist.
+    pub fn new_name(&self, written: &Name) -> Outcome<TableName> {
+        let name = self.whole_name(written);
+        self.database(&name.database).map(|_| name)
+    }
+
+    pub fn database(&self, name: &str) -> Outcome<Database> {
+        Ok(names::database(&self.snapshot, name)?)
+    }
+
+    /// A table or a view.
+    pub fn relation(&self, name: &TableName) -> Outcome<TableEntry> {
+        Ok(names::relation(&self.snapshot, name)?)
+    }
+
+    pub fn table(&self, written: &Name) -> Outcome<TableEntry> {
+        Ok(names::table(&self.snapshot, &self.whole_name(written))?)
     }
 
     pub fn commit(&self, changes: &[Change]) -> Outcome<()> {
-        self.snapshot.commit(changes)?.into_iter().for_each(|warning| self.recorder.warn(warning));
+        let warnings = self.snapshot.commit(changes, self.now.timestamp())?;
+        warnings.into_iter().for_each(|warning| self.recorder.warn(warning));
         Ok(())
+    }
+
+    /// For the functions of a query whose names are looked for in `database`.
+    pub(super) fn environment(&self, database: &str) -> Environment {
+        let (snapshot, own) = (Arc::clone(&self.snapshot), database.to_string());
+        let latest_partition =
+            Arc::new(move |table: &str| names::latest_partition(&snapshot, &own, table));
+        Environment {
+            now: self.now,
+            zone: self.zone,
+            database: self.settings.database.clone(),
+            latest_partition,
+        }
+    }
+
+    /// Settles a plan's types, and gives its operators our meaning.
+    pub fn analyze(&self, plan: LogicalPlan) -> Outcome<LogicalPlan> {
+        Ok(self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?)
     }
 
     /// The value of an expression that reads no column.
@@ -114,6 +155,8 @@ fn datafusion_state(resources: Resources) -> Outcome<SessionState> {
         .with_create_default_catalog_and_schema(false);
     let options = config.options_mut();
     options.sql_parser.default_null_ordering = "nulls_min".into();
+    // `collect_list` follows the order of a subquery.
+    options.sql_parser.enable_subquery_sort_elimination = false;
     // The scan shares out its own work, so dealing batches round again would only copy them.
     options.optimizer.enable_round_robin_repartition = false;
     options.optimizer.repartition_file_scans = false;
@@ -129,6 +172,7 @@ fn datafusion_state(resources: Resources) -> Outcome<SessionState> {
     let mut analyzer = Analyzer::new().rules;
     analyzer.insert(0, Arc::new(InSubqueries));
     analyzer.insert(1, Arc::new(Comparisons { is_char: super::origin::is_char }));
+    analyzer.insert(0, Arc::new(Collecting));
     analyzer.push(Arc::new(Numbers));
     // `joins` chooses each join's strategy instead.
     let mut physical = PhysicalOptimizer::new().rules;

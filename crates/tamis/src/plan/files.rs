@@ -1,14 +1,13 @@
-//! Files that are no table's: those of `FROM 'path'`, and of LOAD DATA.
+//! Files that are no table's: those of `FROM 'path'`, LOAD DATA and COPY.
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use tamis_model::{Column, ErrorKind, Format, suggestion};
+use tamis_model::{Column, Format};
 use tamis_sql::FileReference;
-use tamis_storage::csv::{CsvFile, CsvOptions};
 use tamis_storage::directory::{expand_glob, local_path};
+use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordFile};
 use tamis_storage::{FileReader, Location, ReadCounts, Shape, WrittenBy};
 
 use super::source::{Place, Source};
@@ -16,31 +15,37 @@ use crate::error::{Failure, Outcome};
 use crate::exec::ScanFile;
 use crate::job_log::Recorder;
 
-const CSV_OPTIONS: [&str; 4] = ["separator", "header", "skip_lines", "null_text"];
-
 /// The schema, and each file's reader and rows.
 type Opened = (Schema, Vec<(FileReader, u64)>);
 
 pub(super) fn open(reference: &FileReference, recorder: &Recorder) -> Outcome<Source> {
     let path = &reference.path;
-    let unsupported =
-        |what: &str| Failure::new(ErrorKind::Unsupported, format!("'{path}': {what}"));
     let locations = expand_glob(local_path(path)?)?.into_iter().map(Location::of);
     let locations = locations.collect::<Result<Vec<_>, _>>()?;
-    let extension =
-        |path: &Path| path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let options = FileOptions::new(&locations[0].path, &reference.options, Purpose::Query);
+    open_files(
+        path,
+        locations,
+        &options.map_err(|error| error.within(format_args!("'{path}'")))?,
+        recorder,
+    )
+}
+
+pub(crate) fn open_files(
+    path: &str,
+    locations: Vec<Location>,
+    options: &FileOptions,
+    recorder: &Recorder,
+) -> Outcome<Source> {
     let counts = Arc::default();
-    let (schema, files) = match extension(&locations[0].path).as_str() {
-        "parquet" | "orc" if !reference.options.is_empty() => {
-            return Err(Failure::invalid(format!(
-                "'{path}': a Parquet or ORC file takes no options"
-            )));
-        }
-        "parquet" => open_typed(locations, |file| FileReader::parquet(file, &counts))?,
-        "orc" => open_typed(locations, |file| FileReader::orc(file, &counts))?,
-        "csv" | "tsv" | "txt" => open_csv(locations, &csv_options(reference)?, &counts, recorder)?,
-        _ => return Err(unsupported("the name must end in .parquet, .orc, .csv, .tsv or .txt")),
+    let (schema, files) = match options.format {
+        FileFormat::Parquet => open_typed(locations, |file| FileReader::parquet(file, &counts))?,
+        FileFormat::Orc => open_typed(locations, |file| FileReader::orc(file, &counts))?,
+        _ => open_records(locations, options, &counts, recorder)?,
     };
+    if schema.fields().is_empty() {
+        return Err(Failure::invalid(format!("'{path}' has no rows, and so no columns")));
+    }
     let mut names = HashSet::new();
     if let Some(twice) = schema.fields().iter().find(|field| !names.insert(field.name())) {
         let name = twice.name();
@@ -57,8 +62,6 @@ pub(crate) fn to_load(
     columns: &[Column],
     format: &Format,
 ) -> Source {
-    let field = |column: &Column| Field::new(&column.name, column.column_type.arrow(), true);
-    let schema = Schema::new(columns.iter().map(field).collect::<Vec<_>>());
     let shape = Arc::new(Shape {
         columns: columns.to_vec(),
         format: format.clone(),
@@ -66,7 +69,23 @@ pub(crate) fn to_load(
     });
     let filled = locations.iter().filter(|location| location.bytes > 0);
     let files = filled.map(|location| (FileReader::of_table(location.clone(), &shape), 0));
-    source(name, (schema, files.collect()), Arc::default())
+    source(name, (schema_of(columns), files.collect()), Arc::default())
+}
+
+/// Surveyed files that have been told where `columns` are.
+pub(crate) fn records_to_load(
+    name: &str,
+    files: Vec<RecordFile>,
+    columns: &[Column],
+    counts: Arc<ReadCounts>,
+) -> Source {
+    let files = files.into_iter().map(|file| (file.rows, FileReader::records(file)));
+    source(name, (schema_of(columns), files.map(|(rows, reader)| (reader, rows)).collect()), counts)
+}
+
+fn schema_of(columns: &[Column]) -> Schema {
+    let field = |column: &Column| Field::new(&column.name, column.column_type.arrow(), true);
+    Schema::new(columns.iter().map(field).collect::<Vec<_>>())
 }
 
 fn source(name: &str, (schema, files): Opened, counts: Arc<ReadCounts>) -> Source {
@@ -77,13 +96,11 @@ fn source(name: &str, (schema, files): Opened, counts: Arc<ReadCounts>) -> Sourc
         bucket: None,
         rows,
         candidates: Vec::new(),
+        id: 0,
+        only_rows: None,
     };
-    Source {
-        name: name.into(),
-        stored: schema.fields().len(),
-        schema: Arc::new(schema),
-        place: Place::Files(files.into_iter().enumerate().map(file).collect(), counts),
-    }
+    let files = files.into_iter().enumerate().map(file).collect();
+    Source::files(name, Arc::new(schema), Place::Files(files, counts))
 }
 
 /// The first file gives the columns.
@@ -100,22 +117,32 @@ fn open_typed(
     Ok((first.unwrap_or_else(Schema::empty), files))
 }
 
-fn open_csv(
+fn open_records(
     locations: Vec<Location>,
-    options: &CsvOptions,
+    options: &FileOptions,
     counts: &Arc<ReadCounts>,
     recorder: &Recorder,
 ) -> Outcome<Opened> {
     let (mut columns, mut files) = (Vec::new(), Vec::new());
     for location in locations {
         let shown = location.shown.display().to_string();
-        let file = CsvFile::survey(location, options, counts)?;
+        let file = RecordFile::survey(location, options, Purpose::Query, counts)?;
         file.warnings.iter().for_each(|warning| recorder.warn(format!("{shown}: {warning}")));
         if files.is_empty() {
             columns = file.names.iter().cloned().zip(file.kinds.iter().copied()).collect();
         }
+        // An object may leave out a name whose value is NULL.
+        let is_json = options.format == FileFormat::Json;
+        for name in file.names.iter().filter(|_| is_json) {
+            if columns.iter().all(|(own, _)| own != name) {
+                columns.push((name.clone(), Default::default()));
+            }
+        }
         for (name, kind) in &mut columns {
             let at = file.names.iter().position(|own| own == name);
+            if at.is_none() && is_json {
+                continue;
+            }
             let at = at.ok_or_else(|| {
                 Failure::invalid(format!(
                     "{shown} has no column {name}; files read together need the same columns"
@@ -124,49 +151,19 @@ fn open_csv(
             *kind = kind.merge(file.kinds[at]);
         }
         let rows = file.rows;
-        files.push((FileReader::csv(file), rows));
+        files.push((FileReader::records(file), rows));
     }
     let fields =
         columns.into_iter().map(|(name, kind)| Field::new(name, kind.column_type().arrow(), true));
     Ok((Schema::new(fields.collect::<Vec<_>>()), files))
 }
 
-fn csv_options(reference: &FileReference) -> Outcome<CsvOptions> {
-    let mut options = CsvOptions::default();
-    for (name, value) in &reference.options {
-        let refuse = |wanted| {
-            Failure::invalid(format!(
-                "'{}': {name} must be {wanted}, not '{value}'",
-                reference.path
-            ))
-        };
-        match (name.as_str(), value.as_bytes()) {
-            ("separator", &[byte]) if !b"\"\r\n".contains(&byte) => options.separator = Some(byte),
-            ("separator", _) => return Err(refuse("one ASCII character")),
-            ("header", _) => {
-                options.no_header = !value.parse::<bool>().map_err(|_| refuse("true or false"))?
-            }
-            ("skip_lines", _) => {
-                options.skip_lines = Some(value.parse().map_err(|_| refuse("a whole number"))?)
-            }
-            ("null_text", _) => options.null_text = Some(value.clone()),
-            _ => {
-                let (near, all) = (suggestion(name, CSV_OPTIONS), CSV_OPTIONS.join(", "));
-                return Err(Failure::invalid(format!(
-                    "{name} is not one of the file options {all}{near}"
-                )));
-            }
-        }
-    }
-    Ok(options)
-}
-
-/// The same CSV files with some columns left as the text that they hold.
+/// The same CSV or JSON files with some columns left as the text that they hold.
 pub(super) fn with_text_columns(source: &Source, positions: &[usize]) -> Option<Source> {
     let Place::Files(files, counts) = &source.place else {
         return None;
     };
-    let is_csv = files.first()?.reader.is_csv();
+    let is_records = files.first()?.reader.is_records();
     let fields = source.schema.fields().iter().enumerate().map(|(at, field)| {
         match positions.contains(&at) {
             true => Field::new(field.name(), DataType::Utf8View, true),
@@ -174,10 +171,6 @@ pub(super) fn with_text_columns(source: &Source, positions: &[usize]) -> Option<
         }
     });
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    (is_csv && schema != source.schema).then(|| Source {
-        name: source.name.clone(),
-        schema,
-        stored: source.stored,
-        place: Place::Files(files.clone(), Arc::clone(counts)),
-    })
+    let place = Place::Files(files.clone(), Arc::clone(counts));
+    (is_records && schema != source.schema).then(|| Source::files(&source.name, schema, place))
 }

@@ -21,7 +21,12 @@ mod estimate;
 
 mod node;
 
+mod shared;
+
 mod analysis;
+mod information;
+mod operators;
+mod relations;
 
 mod sample;
 
@@ -31,13 +36,17 @@ mod context;
 
 mod files;
 
+mod names;
 mod origin;
 
 mod source;
 
 pub(crate) use analysis::Analysis;
 pub(crate) use context::Context;
-pub(crate) use files::to_load;
+pub(crate) use files::{open_files, records_to_load, to_load};
+pub(crate) use information::{TABLES as INFORMATION_TABLES, batch_of, cell};
 pub(crate) use origin::column_type;
-pub(crate) use phases::{Mode, Planned, plan};
-pub(crate) use source::Source;
+pub(crate) use phases::{Mode, Planned, hold, plan};
+pub(crate) use scan::PartitionTest;
+pub(crate) use shared::Shared;
+pub(crate) use source::{FILE_ID, ROW_NUMBER, Source, Survivors};

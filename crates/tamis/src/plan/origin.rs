@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use tamis_model::{ColumnType, ScalarType};
@@ -50,12 +49,7 @@ pub(crate) fn column_type(plan: &LogicalPlan, position: usize) -> Option<ColumnT
         Some(Origin::Cast(to)) => Some(to),
         None => None,
     };
-    declared.or_else(|| computed_type(plan.schema().field(position).data_type()))
-}
-
-/// The type for values that come from no column.
-pub(super) fn computed_type(own: &DataType) -> Option<ColumnType> {
-    tamis_functions::computed_type(own).map(Into::into).or_else(|| ColumnType::holding(own))
+    declared.or_else(|| tamis_functions::computed_column(plan.schema().field(position).data_type()))
 }
 
 pub(super) fn is_char(plan: &LogicalPlan, column: &Column) -> bool {

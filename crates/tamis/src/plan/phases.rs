@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, lit};
@@ -18,6 +19,7 @@ use super::joins::Joins;
 use super::node::{self, Kept, Label, Role};
 use super::physical::Physical;
 use super::scan::{PartitionTest, Scan};
+use super::shared::Shared;
 use super::source::Source;
 use crate::error::{Failure, Outcome};
 use crate::exec::KeptRows;
@@ -42,8 +44,38 @@ pub(crate) async fn plan(
     hints: &[Hint],
     mode: Mode,
 ) -> Outcome<Planned> {
-    let state = &context.state;
-    let logical = state.analyzer().execute_and_check(logical, state.config_options(), |_, _| {})?;
+    plan_analyzed(context, context.analyze(logical)?, hints, mode).await
+}
+
+/// Runs the source of `shared`, and keeps what `readers` need of it.
+pub(crate) async fn hold(
+    context: &Arc<Context>,
+    shared: &Shared,
+    readers: &[LogicalPlan],
+    hints: &[Hint],
+    mode: Mode,
+) -> Outcome<Planned> {
+    let needed = shared.needed(context, readers)?;
+    let fields = needed.schema().fields().iter().map(|own| Field::clone(own).with_nullable(true));
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    let planned = plan_analyzed(context, needed, hints, mode).await?;
+    let physical = Physical { plan: Arc::clone(&planned.plan), placement: None };
+    let rows = match mode {
+        Mode::Run => {
+            KeptRows::collect(physical.streams(&context.task)?, schema, &context.stash).await?
+        }
+        Mode::Explain => KeptRows::new(schema, Vec::new()),
+    };
+    shared.held.get_or_init(|| (Arc::new(rows), physical.plan));
+    Ok(planned)
+}
+
+async fn plan_analyzed(
+    context: &Arc<Context>,
+    logical: LogicalPlan,
+    hints: &[Hint],
+    mode: Mode,
+) -> Outcome<Planned> {
     let phases = Phases {
         context,
         mode,
@@ -84,6 +116,9 @@ impl Phases<'_> {
             let LogicalPlan::TableScan(node) = &plan else {
                 return Ok(Transformed::no(plan));
             };
+            if let Some(shared) = Shared::of(node) {
+                return shared.serve(node).map(Transformed::yes);
+            }
             let Some(source) = Source::of(node) else {
                 return Ok(Transformed::no(plan));
             };

@@ -16,7 +16,7 @@ use tamis_functions::{InBucket, external};
 use tamis_model::{BucketHash, BucketSpec, Table, type_name};
 
 use super::context::literal;
-use super::origin::{column_type, computed_type};
+use super::origin::column_type;
 use super::source::{Place, Source};
 
 #[derive(Debug)]
@@ -124,7 +124,7 @@ fn in_bucket(
         let own = key.get_type(rows.schema())?;
         let declared =
             position.and_then(|at| column_type(rows, at)).or(tamis_functions::cast_type(key));
-        declared.or_else(|| computed_type(&own)).ok_or_else(|| {
+        declared.or_else(|| tamis_functions::computed_column(&own)).ok_or_else(|| {
             plan_datafusion_err!("a sample cannot hash {}; CAST it", type_name(&own))
         })
     };

@@ -1,9 +1,11 @@
 //! A table or a set of files, as DataFusion's planner sees it.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::logical_expr::{
@@ -17,13 +19,27 @@ use tamis_storage::ReadCounts;
 use crate::error::Outcome;
 use crate::exec::ScanFile;
 
+/// The columns that say where a row is: its file in the catalog, and its place in that file.
+pub(crate) const FILE_ID: &str = "#file";
+pub(crate) const ROW_NUMBER: &str = "#row";
+
 #[derive(Debug)]
 pub(crate) struct Source {
     pub name: String,
-    /// The stored columns, and then the partition columns.
+    /// The stored columns, then the partition columns, and then perhaps [`FILE_ID`] and [`ROW_NUMBER`].
     pub schema: SchemaRef,
     pub stored: usize,
     pub place: Place,
+    /// The ids of the only partitions to read, if Tamis has chosen them.
+    pub only_partitions: Option<HashSet<i64>>,
+    /// The only files to read, by id, and which rows of each.
+    pub only_rows: Option<HashMap<i64, BooleanBuffer>>,
+}
+
+/// What a change leaves of the files that it touches.
+pub(crate) struct Survivors {
+    pub partitions: HashSet<i64>,
+    pub rows: HashMap<i64, BooleanBuffer>,
 }
 
 #[derive(Debug)]
@@ -36,10 +52,52 @@ pub(crate) enum Place {
 impl Source {
     pub fn table(entry: TableEntry) -> Self {
         Self {
-            name: entry.table.name.clone(),
+            name: entry.table.name.to_string(),
             schema: entry.table.schema(),
             stored: entry.table.columns.len(),
             place: Place::Table(Box::new(entry)),
+            only_partitions: None,
+            only_rows: None,
+        }
+    }
+
+    pub fn files(name: &str, schema: SchemaRef, place: Place) -> Self {
+        Self {
+            name: name.into(),
+            stored: schema.fields().len(),
+            schema,
+            place,
+            only_partitions: None,
+            only_rows: None,
+        }
+    }
+
+    pub fn of_partitions(entry: TableEntry, partitions: HashSet<i64>) -> Self {
+        Self { only_partitions: Some(partitions), ..Self::table(entry) }
+    }
+
+    pub fn surviving(entry: TableEntry, survivors: Survivors) -> Self {
+        let name = format!("{} (rewritten)", entry.table.name);
+        Self {
+            name,
+            only_rows: Some(survivors.rows),
+            ..Self::of_partitions(entry, survivors.partitions)
+        }
+    }
+
+    /// A table with the columns [`FILE_ID`] and [`ROW_NUMBER`].
+    pub fn with_places(entry: TableEntry) -> Self {
+        let places =
+            [FILE_ID, ROW_NUMBER].map(|name| Arc::new(Field::new(name, DataType::Int64, true)));
+        let schema = Arc::new(Schema::new([&entry.table.schema().fields()[..], &places].concat()));
+        Self { schema, ..Self::table(entry) }
+    }
+
+    /// The positions of the partition columns.
+    fn levels(&self) -> std::ops::Range<usize> {
+        match &self.place {
+            Place::Table(entry) => self.stored..self.stored + entry.table.partition_columns.len(),
+            Place::Files(..) => self.stored..self.stored,
         }
     }
 
@@ -69,7 +127,8 @@ impl Source {
     }
 
     pub fn reads_only_partitions(&self, expr: &Expr) -> bool {
-        self.positions([expr]).first().is_some_and(|&lowest| lowest >= self.stored)
+        let positions = self.positions([expr]);
+        !positions.is_empty() && positions.iter().all(|own| self.levels().contains(own))
     }
 
     pub fn reads_only_stored(&self, expr: &Expr) -> bool {
@@ -81,7 +140,7 @@ impl Source {
         &self,
         partitions: impl ExactSizeIterator<Item = &'a PartitionValues> + Clone,
     ) -> Outcome<RecordBatch> {
-        let levels = &self.schema.fields()[self.stored..];
+        let levels = &self.schema.fields()[self.levels()];
         let level = |level: usize| {
             let texts = partitions.clone().map(|values| values.0.get(level)?.as_deref());
             let texts: ArrayRef = Arc::new(texts.collect::<StringViewArray>());

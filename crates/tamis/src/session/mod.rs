@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, StringViewArray};
 use parking_lot::Mutex;
-use tamis_catalog::Snapshot;
+use tamis_catalog::{Owner, Snapshot};
 use tamis_model::ErrorKind;
-use tamis_sql::Statement as Parsed;
+use tamis_sql::{Source, Statement as Parsed};
 use tokio::runtime::Runtime;
 
 use self::rows::Job;
@@ -47,6 +47,8 @@ pub struct Session {
     settings: Settings,
     resources: Resources,
     runtime: Runtime,
+    /// Set once it has made a temporary table.
+    owner: Option<Arc<Owner>>,
     watcher: Watcher,
     last_job: Option<JobLog>,
 }
@@ -86,6 +88,7 @@ impl Session {
             settings: Settings::default(),
             resources: Resources { threads, memory: usize::try_from(memory).unwrap_or(usize::MAX) },
             runtime,
+            owner: None,
             watcher: Watcher::default(),
             last_job: None,
         })
@@ -106,10 +109,11 @@ impl Session {
     pub fn execute(&mut self, statement: &Statement) -> Result<Rows<'_>> {
         let mut job = Job::begin(statement.text());
         *self.watcher.0.lock() = Some(Arc::clone(&job.recorder));
-        match self.start(statement, &mut job) {
+        let mut source = statement.source().clone();
+        match self.start(&mut source, &mut job) {
             Ok(answer) => Ok(Rows::new(self, job, answer)),
             Err(failure) => {
-                let error = failure.public();
+                let error = failure.located(&source);
                 self.end(job, Some(&error));
                 Err(error)
             }
@@ -126,9 +130,13 @@ impl Session {
         self.watcher.clone()
     }
 
-    fn start(&mut self, statement: &Statement, job: &mut Job) -> Outcome<Option<Answer>> {
-        let mut source = statement.source().clone();
-        source.text = tamis_sql::substitute(&source.text, |name| self.settings.lookup(name))?;
+    /// Leaves `source` with its variables filled in.
+    fn start(&mut self, source: &mut Source, job: &mut Job) -> Outcome<Option<Answer>> {
+        source.text = tamis_sql::substitute(
+            source,
+            |name| self.settings.lookup(name),
+            &self.settings.variable_names(),
+        )?;
         job.recorder.log().sql.clone_from(&source.text);
         tamis_sql::misplaced_hints(&source.text)
             .into_iter()
@@ -138,6 +146,7 @@ impl Session {
         // panics come back as errors.
         let (warehouse, resources) = (self.warehouse.clone(), self.resources);
         let (mut settings, recorder) = (self.settings.clone(), Arc::clone(&job.recorder));
+        let (source, mut owner) = (source.clone(), self.owner.clone());
         let work = self.runtime.spawn(async move {
             let (context, answer) = match tamis_sql::parse(&source)? {
                 Parsed::Set { key, value } => {
@@ -151,20 +160,35 @@ impl Session {
                     (None, statement::show_settings(&settings, key.as_deref())?)
                 }
                 parsed => {
-                    let snapshot = match statement::creates_warehouse(&parsed) {
+                    let mut snapshot = match statement::creates_warehouse(&parsed) {
                         true => Snapshot::for_writing(&warehouse)?,
                         false => Snapshot::for_reading(&warehouse)?,
                     };
+                    if owner.is_none()
+                        && matches!(&parsed, Parsed::CreateTable(own) if own.is_temporary)
+                    {
+                        owner = Some(Arc::new(Owner::new(&warehouse)?));
+                    }
+                    owner.iter().for_each(|own| snapshot.show_temporary_tables(own.name()));
                     let context =
                         Arc::new(Context::new(snapshot, settings.clone(), resources, recorder)?);
-                    let answer = statement::run(&context, parsed).await?;
-                    (Some(context), answer)
+                    match parsed {
+                        Parsed::Use(name) if name == tamis_model::INFORMATION_SCHEMA => {
+                            settings.database = name
+                        }
+                        Parsed::Use(name) => settings.database = context.database(&name)?.name,
+                        other => {
+                            let answer = statement::run(&context, other).await?;
+                            return Ok((settings, owner, Some(context), answer));
+                        }
+                    }
+                    (None, None)
                 }
             };
-            Outcome::Ok((settings, context, answer))
+            Outcome::Ok((settings, owner, context, answer))
         });
         let answer;
-        (self.settings, job.context, answer) = self.runtime.block_on(work)??;
+        (self.settings, self.owner, job.context, answer) = self.runtime.block_on(work)??;
         Ok(answer)
     }
 
@@ -184,4 +208,10 @@ fn machine_memory() -> u64 {
 /// Each value of a result's column as Hive prints it. NULL stays NULL.
 pub fn to_text(column: &dyn Array) -> Result<StringViewArray> {
     tamis_model::text::to_text(column).map_err(|error| Failure::from(error).public())
+}
+
+/// Each value of a result's column as JSON. Numbers keep all their digits, and NaN and the
+/// infinities are strings.
+pub fn to_json(column: &dyn Array) -> Result<Vec<String>> {
+    tamis_model::json::write(column).map_err(|error| Failure::from(error).public())
 }

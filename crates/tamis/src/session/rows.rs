@@ -96,7 +96,7 @@ impl Iterator for Rows<'_> {
             Some(Ok(batch)) => {
                 let mut log = self.job.as_ref()?.recorder.log();
                 // EXPLAIN ANALYZE of an INSERT has both. The rows written matter more.
-                log.rows += if log.write.is_none() { batch.num_rows() as u64 } else { 0 };
+                log.rows += if log.writes.is_empty() { batch.num_rows() as u64 } else { 0 };
                 Some(Ok(batch))
             }
             ended => self.finish(ended.and_then(Result::err)).map(Err),

@@ -9,6 +9,9 @@ use futures::stream::BoxStream;
 
 use crate::error::Outcome;
 
+/// For EXPLAIN: each plan of a statement, under a heading that may be empty.
+pub(super) type Plans = Vec<(String, Arc<dyn datafusion::physical_plan::ExecutionPlan>)>;
+
 pub(crate) struct Answer {
     pub schema: SchemaRef,
     pub batches: BoxStream<'static, Outcome<RecordBatch>>,
@@ -31,9 +34,10 @@ impl Answer {
         let batch = RecordBatch::try_from_iter_with_nullable(
             columns.into_iter().map(|(name, own)| (name, own, true)),
         )?;
-        Ok(Some(Self {
-            schema: batch.schema(),
-            batches: futures::stream::iter([Ok(batch)]).boxed(),
-        }))
+        Ok(Some(Self::of_batch(batch)))
+    }
+
+    pub fn of_batch(batch: RecordBatch) -> Self {
+        Self { schema: batch.schema(), batches: futures::stream::iter([Ok(batch)]).boxed() }
     }
 }

@@ -1,29 +1,46 @@
 //! CREATE TABLE, with a list of columns, LIKE another table, or AS a query.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlan;
 use tamis_model::{
-    BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, PAGE_ROWS,
-    SortKey, Table, VERIFY_LAYOUT, suggestion,
+    BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, Lifecycle,
+    PAGE_ROWS, SortKey, Table, TableName, VERIFY_LAYOUT, suggestion,
 };
 use tamis_sql::{Clustering, CreateTable, PartitionColumn};
 
 use super::external;
-use super::target::Target;
+use super::partition_clause::fitted;
+use super::target::{Target, left_out};
 use crate::error::{Failure, Outcome};
 use crate::plan::{self, Analysis, Context, Mode};
 
 pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outcome<()> {
-    let (name, if_not_exists) = (create.table.clone(), create.if_not_exists);
-    if context.snapshot.table(&name)?.is_some() {
+    let (name, if_not_exists) = (context.new_name(&create.table)?, create.if_not_exists);
+    // A temporary table may hide another.
+    if context
+        .snapshot
+        .table(&name)?
+        .is_some_and(|own| !create.is_temporary || own.table.owner.is_some())
+    {
         let message = format!("table {name} already exists; DROP it first, or say IF NOT EXISTS");
         return if if_not_exists { Ok(()) } else { Err(Failure::invalid(message)) };
     }
-    create.location = location(context, &create)?;
+    create.location = location(context, &name, &create)?;
     let Some(query) = create.query.take() else {
         let table = match &create.like {
-            Some(other) => Table { name, location: create.location, ..context.table(other)?.table },
+            Some(other) => {
+                let Table { name, owner, lifecycle, location, .. } = bare(context, &create);
+                Table {
+                    name,
+                    owner,
+                    lifecycle,
+                    location,
+                    view: None,
+                    ..context.relation(&context.whole_name(other))?.table
+                }
+            }
             None => define(context, create, true)?,
         };
         table.validate()?;
@@ -52,15 +69,14 @@ pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outc
     let mut target = Target::new(table, Vec::new(), names.unwrap_or_default())?;
     target.create = Some(if_not_exists);
     let logical = target.plan(&mut analysis, &query)?;
-    target.write(context, plan::plan(context, logical, &query.hints, Mode::Run).await?).await
+    target.write(context, plan::plan(context, logical, &analysis.hints(), Mode::Run).await?).await
 }
 
 /// The directory to read in place, if the table is external.
 ///
 /// Hive prints a LOCATION for every table. Where that is not here, a table that does not say
 /// EXTERNAL is most likely a pasted definition, so it is made in the warehouse.
-fn location(context: &Context, create: &CreateTable) -> Outcome<Option<String>> {
-    let name = &create.table;
+fn location(context: &Context, name: &TableName, create: &CreateTable) -> Outcome<Option<String>> {
     let Some(written) = &create.location else {
         let message = format!("external table {name} needs the LOCATION of its files");
         return if create.is_external { Err(Failure::invalid(message)) } else { Ok(None) };
@@ -84,31 +100,43 @@ fn location(context: &Context, create: &CreateTable) -> Outcome<Option<String>> 
     Ok(path)
 }
 
-fn columns_of(query: &LogicalPlan) -> Outcome<Vec<Column>> {
+pub(super) fn columns_of(query: &LogicalPlan) -> Outcome<Vec<Column>> {
     let column = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| {
         let (name, own) = (field.name().clone(), field.data_type());
-        let column_type = plan::column_type(query, at).ok_or_else(|| {
+        // A bare NULL has no type. Pipelines use it for a column to be filled later.
+        let column_type = plan::column_type(query, at)
+            .or(own.is_null().then(|| tamis_model::ScalarType::String.into()));
+        let column_type = column_type.ok_or_else(|| {
             Failure::invalid(format!(
                 "column {name} has the type {own}, which a table cannot hold; CAST it"
             ))
         })?;
-        Ok(Column { name, column_type, comment: None })
+        Ok(Column::new(name, column_type))
     };
     query.schema().fields().iter().enumerate().map(column).collect()
 }
 
+/// A table with the name and the lifetime that the statement gives it, and no columns.
+fn bare(context: &Context, create: &CreateTable) -> Table {
+    Table {
+        owner: create.is_temporary.then(|| context.snapshot.owner().into()),
+        lifecycle: create.lifecycle.map(|days| Lifecycle { days, is_enabled: true }),
+        location: create.location.clone(),
+        ..Table::new(context.whole_name(&create.table), Vec::new())
+    }
+}
+
 /// `is_listed` says that the user wrote the columns out, and so may have written one twice.
 fn define(context: &Context, create: CreateTable, is_listed: bool) -> Outcome<Table> {
+    let bare = bare(context, &create);
     let mut table = Table {
-        name: create.table,
         columns: create.columns,
-        partition_columns: Vec::new(),
-        layout: Layout::default(),
         format: create.format,
-        location: create.location,
-        comment: create.comment,
         properties: create.properties,
+        ..bare
     };
+    table.comment = create.comment.or(table.properties.remove(tamis_sql::COMMENT));
+    check_defaults(&table.columns)?;
     for PartitionColumn { name, column_type, comment } in create.partitioned_by {
         let listed = table.columns.iter().position(|column| column.name == name);
         let listed = listed.map(|at| table.columns.remove(at));
@@ -132,7 +160,7 @@ fn define(context: &Context, create: CreateTable, is_listed: bool) -> Outcome<Ta
                 }
             };
         let comment = comment.or(listed.and_then(|column| column.comment));
-        table.partition_columns.push(Column { name, column_type, comment });
+        table.partition_columns.push(Column { comment, ..Column::new(name, column_type) });
     }
     // An external table's hash is left undeclared, for its files to settle.
     if create.is_sparks && !table.is_external() {
@@ -142,16 +170,26 @@ fn define(context: &Context, create: CreateTable, is_listed: bool) -> Outcome<Ta
     if create.is_sparks && table.declared_hash()?.is_none() {
         table.layout.buckets.iter_mut().for_each(|spec| spec.hash = BucketHash::Spark);
     }
-    check_properties(context, &table)?;
+    check_properties(context, &table, &table.properties)?;
     Ok(table)
 }
 
-fn check_properties(context: &Context, table: &Table) -> Outcome<()> {
-    let mut ours = vec![BUCKETING_VERSION];
+pub(super) fn check_defaults(columns: &[Column]) -> Outcome<()> {
+    columns.iter().try_for_each(|column| fitted(left_out(column), column).map(drop))
+}
+
+/// Warns of those among `properties` that would have no effect on the table.
+pub(super) fn check_properties(
+    context: &Context,
+    table: &Table,
+    properties: &BTreeMap<String, String>,
+) -> Outcome<()> {
+    // Every table is transactional.
+    let mut ours = vec![BUCKETING_VERSION, "transactional"];
     ours.extend(table.is_external().then_some(VERIFY_LAYOUT));
     ours.extend((!table.is_external() && table.format == Format::Parquet).then_some(PAGE_ROWS));
     let idle: Vec<_> =
-        table.properties.keys().map(String::as_str).filter(|key| !ours.contains(key)).collect();
+        properties.keys().map(String::as_str).filter(|key| !ours.contains(key)).collect();
     let known = [PAGE_ROWS, VERIFY_LAYOUT];
     if let Some(key) = idle.iter().find(|key| key.starts_with("tamis.") && !known.contains(key)) {
         return Err(Failure::invalid(format!(
@@ -176,20 +214,11 @@ pub(super) fn layout(table: &Table, clustering: Option<Clustering>) -> Outcome<L
     let Some(Clustering { columns, sorted_by, is_order_given, buckets }) = clustering else {
         return Ok(Layout::default());
     };
-    let position = |name: &String| {
-        let names = || table.columns.iter().map(|column| &column.name);
-        names().position(|own| own == name).ok_or_else(|| {
-            Failure::invalid(
-                match table.partition_columns.iter().any(|level| level.name == *name) {
-                    true => format!("{name} is a partition column, so it cannot cluster or sort"),
-                    false => format!(
-                        "table {} has no column {name}{}",
-                        table.name,
-                        suggestion(name, names())
-                    ),
-                },
-            )
-        })
+    let position = |name: &String| match table.column(name)? {
+        (at, _) if at < table.columns.len() => Ok(at),
+        _ => Err(Failure::invalid(format!(
+            "{name} is a partition column, so it cannot cluster or sort"
+        ))),
     };
     let sort_key = |(name, descending): &(String, bool)| {
         Ok(SortKey { column: position(name)?, descending: *descending })

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 use tamis_catalog::{Partition, TableEntry};
 use tamis_model::{BucketSpec, Column, DataFile, Table};
-use tamis_sql::PartitionTest;
+use tamis_sql::{Name, PartitionTest};
 
 use super::answer::Answer;
-use super::partition_clause::{choose, none_chosen};
+use super::partition_clause::choose_some;
 use crate::error::Outcome;
 use crate::plan::Context;
 
@@ -29,10 +29,7 @@ fn contents(
     entry: &TableEntry,
     tests: &[PartitionTest],
 ) -> Outcome<(Vec<Partition>, Vec<DataFile>)> {
-    let (partitions, mut files) = (choose(context, entry, tests)?, Vec::new());
-    if partitions.is_empty() && !tests.is_empty() {
-        return Err(none_chosen(&entry.table));
-    }
+    let (partitions, mut files) = (choose_some(context, entry, tests)?, Vec::new());
     for partition in &partitions {
         files.extend(context.snapshot.files(partition)?.into_iter().map(|entry| entry.file));
     }
@@ -42,11 +39,11 @@ fn contents(
 /// The columns, and then sections in Hive's manner. `in_full`, or a partition, adds the storage.
 pub(super) fn table(
     context: &Context,
-    name: &str,
+    name: &Name,
     tests: &[PartitionTest],
     in_full: bool,
 ) -> Outcome<Option<Answer>> {
-    let entry = context.table(name)?;
+    let entry = context.relation(&context.whole_name(name))?;
     let table = &entry.table;
     let column = |column: &Column| {
         [
@@ -59,7 +56,15 @@ pub(super) fn table(
         ("# Partition Information", table.partition_columns.iter().map(column).collect()),
         ("# Table Information", definition(table)),
     ];
-    if in_full || !tests.is_empty() {
+    if let Some(view) = table.view.as_ref().filter(|_| in_full) {
+        sections.push((
+            "# View Information",
+            vec![
+                fact("Table Type", "VIRTUAL_VIEW"),
+                fact("View Text", view.query.replace('\n', " ")),
+            ],
+        ));
+    } else if in_full || !tests.is_empty() {
         sections.push(("# Storage Information", storage(context, &entry, tests)?));
     }
     let mut rows: Vec<_> = table.all_columns().map(column).collect();
@@ -83,6 +88,9 @@ fn definition(table: &Table) -> Vec<Row> {
         facts.push(fact("Bucket Columns", names(table, spec)));
         facts.push(fact("Sort Columns", sorted.collect::<Vec<_>>().join(", ")));
     }
+    facts.extend(table.lifecycle.map(|own| {
+        fact("Lifecycle", format!("{}{}", own.days, if own.is_enabled { "" } else { ", disabled" }))
+    }));
     facts.extend(table.comment.iter().map(|comment| fact("Comment", comment)));
     facts.extend(table.properties.iter().map(|(key, value)| fact(key, value)));
     facts
@@ -90,7 +98,7 @@ fn definition(table: &Table) -> Vec<Row> {
 
 fn storage(context: &Context, entry: &TableEntry, tests: &[PartitionTest]) -> Outcome<Vec<Row>> {
     let (table, (partitions, files)) = (&entry.table, contents(context, entry, tests)?);
-    let view = context.snapshot.warehouse().join(&table.name);
+    let view = context.snapshot.warehouse().join(table.name.directory());
     let location = match &partitions[..] {
         [only] if !tests.is_empty() => {
             only.location.as_ref().map_or(view.join(&only.name), Into::into)
@@ -102,6 +110,8 @@ fn storage(context: &Context, entry: &TableEntry, tests: &[PartitionTest]) -> Ou
         fact("Location", std::path::absolute(&location).unwrap_or(location).display()),
         fact("Format", table.format.name()),
     ];
+    // A temporary table has no directory.
+    facts.retain(|[name, ..]| name != "Location" || table.owner.is_none() || table.is_external());
     if let Some(spelling) = table.format.delimited() {
         let used = spelling.separators_for(&table.columns).unwrap_or_default();
         let shown = used.iter().map(|byte| format!("'{}'", byte.escape_ascii()));
@@ -135,7 +145,7 @@ fn storage(context: &Context, entry: &TableEntry, tests: &[PartitionTest]) -> Ou
 /// A row for each bucket of each layout that the files have, summed over the partitions.
 pub(super) fn buckets(
     context: &Context,
-    name: &str,
+    name: &Name,
     tests: &[PartitionTest],
 ) -> Outcome<Option<Answer>> {
     let entry = context.table(name)?;

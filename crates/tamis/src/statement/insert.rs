@@ -1,31 +1,77 @@
-//! INSERT INTO and INSERT OVERWRITE.
+//! INSERT INTO and INSERT OVERWRITE, alone or several from one source.
 
 use std::sync::Arc;
 
-use datafusion::physical_plan::ExecutionPlan;
-use tamis_sql::Insert;
+use datafusion::logical_expr::LogicalPlan;
+use tamis_sql::{Hint, Insert, MultiInsert};
 
-use super::partition_clause;
+use super::answer::Plans;
 use super::target::Target;
+use super::{partition_clause, written};
 use crate::error::Outcome;
-use crate::plan::{self, Analysis, Context, Mode};
+use crate::plan::{self, Analysis, Context, Mode, PartitionTest, Shared};
 
-/// Gives the plan of the rows, for EXPLAIN.
-pub(super) async fn run(
-    context: &Arc<Context>,
-    insert: Insert,
-    mode: Mode,
-) -> Outcome<Arc<dyn ExecutionPlan>> {
-    let table = context.table(&insert.table)?.table;
-    let mut analysis = Analysis::of(context, &insert.query)?;
-    let fixed = partition_clause::fixed(context, &table, &insert.partition)?;
-    let mut target = Target::new(table, fixed, insert.columns)?;
-    target.overwrite = insert.overwrite;
-    let logical = target.plan(&mut analysis, &insert.query)?;
-    let planned = plan::plan(context, logical, &insert.query.hints, mode).await?;
-    let plan = Arc::clone(&planned.plan);
-    if mode == Mode::Run {
-        target.write(context, planned).await?;
+/// An INSERT whose names have been looked up.
+struct Branch {
+    target: Target,
+    rows: LogicalPlan,
+    hints: Vec<Hint>,
+}
+
+impl Branch {
+    fn new(context: &Context, insert: Insert, source: Option<&Arc<Shared>>) -> Outcome<Self> {
+        let table = context.table(&insert.table)?.table;
+        let mut analysis = Analysis::of(context, &insert.query)?;
+        if let Some(source) = source {
+            analysis.share(source.reader()?);
+        }
+        let fixed = partition_clause::fixed(context, &table, &insert.partition)?;
+        let mut target = Target::new(table, fixed, insert.columns)?;
+        target.overwrite = insert.overwrite;
+        Ok(Self {
+            rows: target.plan(&mut analysis, &insert.query)?,
+            hints: analysis.hints(),
+            target,
+        })
     }
-    Ok(plan)
+}
+
+pub(super) async fn run(context: &Arc<Context>, insert: Insert, mode: Mode) -> Outcome<Plans> {
+    write(context, vec![Branch::new(context, insert, None)?], Vec::new(), mode).await
+}
+
+/// The source is read once, and its rows wait, on disk if need be, for each branch in turn.
+pub(super) async fn run_several(
+    context: &Arc<Context>,
+    all: MultiInsert,
+    mode: Mode,
+) -> Outcome<Plans> {
+    let analysis = Analysis::of(context, &all.source)?;
+    let source = Shared::new(context, analysis.plan(&all.source)?)?;
+    let branches = all.branches.into_iter().map(|own| Branch::new(context, own, Some(&source)));
+    let branches = branches.collect::<Outcome<Vec<_>>>()?;
+    let readers: Vec<_> = branches.iter().map(|own| own.rows.clone()).collect();
+    let reads = plan::hold(context, &source, &readers, &analysis.hints(), mode).await?.reads;
+    write(context, branches, reads, mode).await
+}
+
+async fn write(
+    context: &Arc<Context>,
+    branches: Vec<Branch>,
+    mut reads: Vec<PartitionTest>,
+    mode: Mode,
+) -> Outcome<Plans> {
+    let (mut plans, mut writes) = (Vec::new(), Vec::new());
+    for Branch { target, rows, hints } in branches {
+        let planned = plan::plan(context, rows, &hints, mode).await?;
+        plans.push((format!("Insert: {}", target.table.name), Arc::clone(&planned.plan)));
+        reads.extend(planned.reads);
+        if mode == Mode::Run {
+            writes.push(target.write_files(context, planned.plan).await?);
+        }
+    }
+    if mode == Mode::Run {
+        written::commit(context, writes, &reads)?;
+    }
+    Ok(plans)
 }

@@ -28,10 +28,9 @@ pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
     let planned = plan::plan(context, rows, &[], Mode::Run).await?;
     target.write(context, planned).await.map_err(|failure| {
         let help = format!(
-            "LOAD DATA takes files in the table's own format, {}; for CSV, write INSERT INTO {} \
-             SELECT * FROM 'file.csv'",
+            "LOAD DATA takes files in the table's own format, {}; for CSV or JSON, write COPY {} FROM 'file.csv'",
             format.name(),
-            load.table
+            load.table.table
         );
         failure.with_help(ErrorKind::Corrupt, &help)
     })?;
@@ -51,7 +50,7 @@ pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
 }
 
 /// A file, the files in a directory, or those of each match of a glob.
-fn files(written: &str) -> Outcome<Vec<Location>> {
+pub(super) fn files(written: &str) -> Outcome<Vec<Location>> {
     let mut files = Vec::new();
     for path in directory::expand_glob(directory::local_path(written)?)? {
         if path.is_dir() {
@@ -76,17 +75,12 @@ fn files(written: &str) -> Outcome<Vec<Location>> {
 
 /// Removing one of the warehouse's own files would damage a table, or its view.
 fn check_outside(context: &Context, file: &Location) -> Outcome<()> {
-    let real = |path: &std::path::Path| path.canonicalize().map_err(Error::io("open", path));
-    let warehouse = real(context.snapshot.warehouse())?;
-    let inside = real(&file.path)?;
-    let first = inside.strip_prefix(&warehouse).ok().and_then(|own| own.iter().next()?.to_str());
-    match first {
-        Some(name) if name == tamis_catalog::STORE || context.snapshot.table(name)?.is_some() => {
-            Err(Failure::invalid(format!(
-                "{} is the warehouse's own, so it cannot be moved; write LOAD DATA LOCAL to copy it",
-                file.shown.display()
-            )))
-        }
-        _ => Ok(()),
+    let real = file.path.canonicalize().map_err(Error::io("open", &file.path))?;
+    match super::outside::is_warehouses_own(context, &real)? {
+        true => Err(Failure::invalid(format!(
+            "{} is the warehouse's own, so it cannot be moved; write LOAD DATA LOCAL to copy it",
+            file.shown.display()
+        ))),
+        false => Ok(()),
     }
 }

@@ -1,20 +1,28 @@
 //! What each kind of statement does.
 
+mod alter;
+mod analyze;
 mod answer;
 mod create_table;
 mod describe;
+mod export;
 mod external;
+mod import;
 mod insert;
 mod load;
+mod merge;
+mod objects;
+mod outside;
 mod partition_clause;
 mod partitions;
 mod query;
 mod show;
 mod target;
+mod vacuum;
+mod written;
 
 use std::sync::Arc;
 
-use tamis_catalog::Change;
 use tamis_sql::Statement;
 
 pub(crate) use self::answer::Answer;
@@ -25,64 +33,86 @@ use crate::plan::{Context, Mode};
 
 /// Whether the statement makes the warehouse if there is none.
 pub(crate) fn creates_warehouse(statement: &Statement) -> bool {
-    matches!(statement, Statement::CreateTable(_))
+    matches!(
+        statement,
+        Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateDatabase { .. }
+    )
 }
 
-/// Runs any statement but SET, which is the session's.
+/// Runs any statement but SET and USE, which are the session's.
 pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome<Option<Answer>> {
     match statement {
         Statement::Query(query) => return query::run(context, query).await.map(Some),
-        Statement::Describe { table, partition, in_full } => {
-            return describe::table(context, &table, &partition, in_full);
-        }
-        Statement::ShowBuckets { table, partition } => {
-            return describe::buckets(context, &table, &partition);
-        }
-        Statement::ShowCreateTable { table } => return show::create_table(context, &table),
+        Statement::Show(what) => return show::run(context, what),
         Statement::Repair { table, only_report, add, drop } => {
             return external::repair(context, &table, only_report, add, drop).await;
         }
-        Statement::ShowTables { pattern } => return show::tables(context, pattern.as_deref()),
-        Statement::ShowPartitions { table, partition } => {
-            return show::partitions(context, &table, &partition);
+        Statement::Vacuum { table, dry_run } => {
+            return vacuum::run(context, table.as_ref(), dry_run);
         }
         Statement::Explain { analyze, statement } => {
-            let mode = if analyze { Mode::Run } else { Mode::Explain };
-            let lines = match *statement {
-                Statement::Insert(insert) => {
-                    let head = format!("Insert: {}", insert.table);
-                    let lines =
-                        explain(insert::run(context, insert, mode).await?.as_ref(), analyze);
-                    [head]
+            let plans =
+                on_rows(context, *statement, if analyze { Mode::Run } else { Mode::Explain })
+                    .await?;
+            let mut lines = Vec::new();
+            for (head, plan) in plans {
+                let indent = if head.is_empty() { "" } else { "  " };
+                lines.extend((!head.is_empty()).then_some([head]));
+                lines.extend(
+                    explain(plan.as_ref(), analyze)
                         .into_iter()
-                        .chain(lines.into_iter().map(|line| format!("  {line}")))
-                        .collect()
-                }
-                Statement::Query(query) => {
-                    explain(query::discard(context, query, mode).await?.as_ref(), analyze)
-                }
-                _ => return Err(Failure::invalid("EXPLAIN takes a query or an INSERT")),
-            };
-            return Answer::of_text(["plan"], lines.into_iter().map(|line| [line]).collect());
+                        .map(|line| [format!("{indent}{line}")]),
+                );
+            }
+            return Answer::of_text(["plan"], lines);
         }
-        Statement::Insert(insert) => drop(insert::run(context, insert, Mode::Run).await?),
+        Statement::Insert(_) | Statement::MultiInsert(_) | Statement::Merge(_) => {
+            drop(on_rows(context, statement, Mode::Run).await?)
+        }
         Statement::Load(load) => load::run(context, load).await?,
+        Statement::Import(import) => import::run(context, import).await?,
+        Statement::Export(export) => export::run(context, export).await?,
+        Statement::Truncate { table, partition } => {
+            partitions::truncate(context, &table, &partition)?
+        }
         Statement::Partitions { table, change } => partitions::run(context, &table, change).await?,
         Statement::CreateTable(create) => create_table::run(context, *create).await?,
-        Statement::Recluster { table, clustering } => {
-            let mut table = context.table(&table)?.table;
-            table.layout = create_table::layout(&table, clustering)?;
-            table.validate()?;
-            context.commit(&[Change::Alter(&table)])?;
+        Statement::CreateView(create) => objects::create_view(context, create)?,
+        Statement::Alter { table, change } => alter::run(context, &table, change)?,
+        Statement::Drop { table, is_view, if_exists } => {
+            objects::drop(context, &table, is_view, if_exists)?
         }
-        Statement::DropTable { table, if_exists: true }
-            if context.snapshot.table(&table)?.is_none() => {}
-        Statement::DropTable { table, .. } => {
-            context.commit(&[Change::Drop(&context.table(&table)?.table)])?;
+        Statement::CreateDatabase { name, comment, if_not_exists } => {
+            objects::create_database(context, name, comment, if_not_exists)?
         }
-        Statement::Set { .. } | Statement::ShowSettings { .. } => {
-            return Err(Failure::internal("SET has no context"));
+        Statement::DropDatabase { name, if_exists, cascade } => {
+            objects::drop_database(context, &name, if_exists, cascade)?
+        }
+        Statement::Analyze { table, partition, columns } => {
+            analyze::run(context, &table, &partition, columns).await?
+        }
+        Statement::Set { .. } | Statement::ShowSettings { .. } | Statement::Use(_) => {
+            return Err(Failure::internal("SET and USE are the session's"));
         }
     }
     Ok(None)
+}
+
+/// Runs, or only plans, a statement that EXPLAIN takes. A query's rows are thrown away.
+async fn on_rows(
+    context: &Arc<Context>,
+    statement: Statement,
+    mode: Mode,
+) -> Outcome<answer::Plans> {
+    match statement {
+        Statement::Query(query) => {
+            Ok(vec![(String::new(), query::discard(context, query, mode).await?)])
+        }
+        Statement::Insert(own) => insert::run(context, own, mode).await,
+        Statement::MultiInsert(own) => insert::run_several(context, own, mode).await,
+        Statement::Merge(own) => merge::run(context, *own, mode).await,
+        _ => Err(Failure::invalid(
+            "EXPLAIN takes a query, or an INSERT, UPDATE, DELETE or MERGE of a table",
+        )),
+    }
 }

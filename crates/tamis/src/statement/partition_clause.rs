@@ -121,6 +121,18 @@ pub(super) fn choose(
     Ok(all.into_iter().zip(passes).filter_map(|(own, passes)| passes.then_some(own)).collect())
 }
 
+/// As [`choose`], where tests that pass none are a mistake.
+pub(super) fn choose_some(
+    context: &Context,
+    entry: &TableEntry,
+    tests: &[PartitionTest],
+) -> Outcome<Vec<Partition>> {
+    match choose(context, entry, tests)? {
+        none if none.is_empty() && !tests.is_empty() => Err(none_chosen(&entry.table)),
+        some => Ok(some),
+    }
+}
+
 /// For a statement that is about the partitions that it chooses, and so needs one.
 pub(super) fn none_chosen(table: &Table) -> Failure {
     let message =

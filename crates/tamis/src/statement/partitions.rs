@@ -1,4 +1,4 @@
-//! ALTER TABLE to add, drop or rename partitions.
+//! ALTER TABLE for partitions, and TRUNCATE.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -6,16 +6,16 @@ use std::sync::Arc;
 use tamis_catalog::{Change, NewPartition, Replaces, TableEntry, Write};
 use tamis_model::ErrorKind;
 use tamis_model::partition::PartitionValues;
-use tamis_sql::{PartitionChange, PartitionClause};
+use tamis_sql::{Name, PartitionChange, PartitionClause, PartitionTest};
 
 use super::external::{self, Directory};
-use super::partition_clause::{choose, none_chosen, one};
+use super::partition_clause::{choose, choose_some, none_chosen, one};
 use crate::error::{Failure, Outcome};
 use crate::plan::Context;
 
 pub(super) async fn run(
     context: &Arc<Context>,
-    name: &str,
+    name: &Name,
     change: PartitionChange,
 ) -> Outcome<()> {
     let entry = context.table(name)?;
@@ -37,6 +37,19 @@ pub(super) async fn run(
                 &chosen.values().map(|own| Change::DropPartition(table, own)).collect::<Vec<_>>(),
             )
         }
+        PartitionChange::Touch(tests) => {
+            let chosen = choose_some(context, &entry, &tests)?;
+            context.commit(&chosen.iter().map(|own| Change::Touch(table, own)).collect::<Vec<_>>())
+        }
+        PartitionChange::EnableLifecycle(tests, is_enabled) => {
+            let chosen = choose_some(context, &entry, &tests)?;
+            context.commit(
+                &chosen
+                    .iter()
+                    .map(|own| Change::Exempt(table, own, !is_enabled))
+                    .collect::<Vec<_>>(),
+            )
+        }
         PartitionChange::Rename { from, to } => {
             let (from, to) = (one(context, table, &from)?, one(context, table, &to)?);
             let all = context.snapshot.partitions(&entry)?;
@@ -53,6 +66,29 @@ pub(super) async fn run(
             }
         }
     }
+}
+
+/// The partitions stay, with no rows.
+pub(super) fn truncate(context: &Context, name: &Name, tests: &[PartitionTest]) -> Outcome<()> {
+    let entry = context.table(name)?;
+    let table = &entry.table;
+    if table.is_external() {
+        let message =
+            format!("table {} is external, and Tamis never changes its files", table.name);
+        return Err(Failure::new(ErrorKind::Unsupported, message));
+    }
+    let emptied = choose_some(context, &entry, tests)?.into_iter().map(|own| NewPartition {
+        name: own.name,
+        values: own.values,
+        location: None,
+        replaces: Replaces::All,
+        files: Vec::new(),
+    });
+    context.commit(&[Change::Write(Write {
+        table,
+        partitions: emptied.collect(),
+        would_read: &|_| false,
+    })])
 }
 
 fn exists(entry: &TableEntry, values: &PartitionValues) -> Outcome<Failure> {

@@ -19,10 +19,11 @@ async fn last_phase(
     query: Query,
     mode: Mode,
 ) -> Outcome<(Schema, Arc<dyn ExecutionPlan>)> {
-    let logical = Analysis::of(context, &query)?.plan(&query)?;
+    let analysis = Analysis::of(context, &query)?;
+    let logical = analysis.plan(&query)?;
     let names: Vec<_> =
         logical.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let plan = plan::plan(context, logical, &query.hints, mode).await?.plan;
+    let plan = plan::plan(context, logical, &analysis.hints(), mode).await?.plan;
     let fields = names.into_iter().zip(plan.schema().fields().to_vec());
     let fields = fields.map(|(name, field)| Field::new(name, result_type(field.data_type()), true));
     Ok((Schema::new(fields.collect::<Vec<_>>()), plan))

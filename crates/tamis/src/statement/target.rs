@@ -5,31 +5,29 @@ use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::physical_plan::ExecutionPlan;
 use sqlparser::ast::{self, SetExpr};
-use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Column, ErrorKind, Table, suggestion};
+use tamis_model::{Column, ErrorKind, Table};
 use tamis_sql::Query;
 
 use super::partition_clause::{self, Fixed, fitted};
+use super::written::{self, Written};
 use crate::error::{Failure, Outcome};
 use crate::exec::Writer;
-use crate::job_log::WriteLog;
 use crate::plan::{Analysis, Context, Planned};
-
-/// With fewer rows than this, or than this for each bucket, uneven buckets are chance, and harmless.
-const ROWS_TO_JUDGE: u64 = 1000;
-const ROWS_TO_JUDGE_A_BUCKET: u64 = 20;
 
 /// Where a query's rows go.
 pub(super) struct Target {
-    table: Table,
+    pub table: Table,
     fixed: Fixed,
     /// The table's column for each of the query's.
     pub filled: Vec<Column>,
     pub overwrite: bool,
     /// Set if the same commit creates the table: whether it said IF NOT EXISTS.
     pub create: Option<bool>,
+    /// The buckets whose files are being replaced.
+    pub emptied: Vec<(PartitionValues, Option<u32>)>,
 }
 
 impl Target {
@@ -48,11 +46,7 @@ impl Target {
         let is_open = |column: &&Column| fixed.iter().all(|(name, _)| *name != column.name);
         let mut filled: Vec<Column> = Vec::new();
         for name in &listed {
-            let column =
-                table.all_columns().find(|column| column.name == *name).ok_or_else(|| {
-                    let near = suggestion(name, table.all_columns().map(|column| &column.name));
-                    Failure::invalid(format!("table {} has no column {name}{near}", table.name))
-                })?;
+            let (_, column) = table.column(name)?;
             if filled.contains(column) || !is_open(&column) {
                 return Err(Failure::invalid(format!("column {name} is given twice")));
             }
@@ -61,7 +55,7 @@ impl Target {
         let unlisted = table.columns.iter().filter(|_| listed.is_empty());
         let levels = table.partition_columns.iter().filter(|level| !listed.contains(&level.name));
         filled.extend(unlisted.chain(levels.filter(is_open)).cloned());
-        Ok(Self { table, fixed, filled, overwrite: false, create: None })
+        Ok(Self { table, fixed, filled, overwrite: false, create: None, emptied: Vec::new() })
     }
 
     fn is_static(&self) -> bool {
@@ -108,10 +102,16 @@ impl Target {
                 Some(at) => Expr::Column(given[at].clone()),
                 None => {
                     let fixed = self.fixed.iter().find(|(name, _)| *name == column.name);
-                    lit(fixed.map_or(ScalarValue::Null, |(_, value)| value.clone()))
+                    fixed.map_or_else(|| left_out(column), |(_, value)| lit(value.clone()))
                 }
             };
-            Ok(fitted(value, column)?.alias(format!("#{position}")))
+            let value = fitted(value, column)?;
+            let value = if column.is_required {
+                tamis_functions::required(value, &column.name)
+            } else {
+                value
+            };
+            Ok(value.alias(format!("#{position}")))
         };
         let width = if self.is_static() { self.table.columns.len() } else { usize::MAX };
         let outputs = self
@@ -154,6 +154,15 @@ impl Target {
 
     /// Runs the last phase into new files, and commits them.
     pub async fn write(self, context: &Context, planned: Planned) -> Outcome<()> {
+        let files = self.write_files(context, planned.plan).await?;
+        written::commit(context, vec![files], &planned.reads)
+    }
+
+    pub async fn write_files(
+        self,
+        context: &Context,
+        rows: Arc<dyn ExecutionPlan>,
+    ) -> Outcome<Written> {
         let partition = partition_clause::values(&self.table, &self.fixed)?;
         partition
             .iter()
@@ -169,58 +178,20 @@ impl Target {
             task: Arc::clone(&context.task),
             resources: context.resources,
             recorder: Arc::clone(&context.recorder),
-            files_begun: Default::default(),
+            files_begun: Arc::clone(&context.files_begun),
+            emptied: self
+                .emptied
+                .iter()
+                .filter(|(_, bucket)| bucket.is_some() && self.table.format.delimited().is_some())
+                .cloned()
+                .collect(),
         });
-        let partitions = writer.write(planned.plan).await?;
-        let files = || partitions.values().flatten().map(|new| &new.file);
-        let rows = files().map(|file| file.rows).sum();
-        let written = WriteLog {
-            table: self.table.name.clone(),
-            partitions: partitions.len() as u64,
-            files: files().count() as u64,
-            bytes: files().map(|file| file.bytes).sum(),
-            spilled_bytes: context.stash.spilled_bytes(),
-        };
-
-        let table = &self.table;
-        let skew = skew(table, &partitions);
-        let new = |(values, files): (PartitionValues, _)| {
-            let name = values.name(&table.partition_columns)?;
-            let replaces = if self.overwrite { Replaces::All } else { Replaces::Files(Vec::new()) };
-            Ok(NewPartition { name, values, location: None, replaces, files })
-        };
-        let partitions = partitions.into_iter().map(new).collect::<Outcome<_>>()?;
-        let would_read = |changed: &[PartitionValues]| {
-            // If it cannot be told, a conflict is the safe answer.
-            planned.reads.iter().any(|test| test.keeps_any(context, table, changed).unwrap_or(true))
-        };
-        let create = self.create.map(|if_not_exists| Change::Create { table, if_not_exists });
-        let write = Change::Write(Write { table, partitions, would_read: &would_read });
-        context.commit(&create.into_iter().chain([write]).collect::<Vec<_>>())?;
-        skew.into_iter().for_each(|warning| context.recorder.warn(warning));
-        let mut log = context.recorder.log();
-        (log.rows, log.write) = (rows, Some(written));
-        Ok(())
+        let (partitions, Self { table, overwrite, create, .. }) = (writer.write(rows).await?, self);
+        Ok(Written { table, partitions, overwrite, replaced: BTreeMap::new(), create })
     }
 }
 
-/// A warning, if one bucket took several times its share of a write.
-fn skew(table: &Table, written: &BTreeMap<PartitionValues, Vec<NewFile>>) -> Option<String> {
-    let spec = table.layout.buckets.as_ref().filter(|spec| spec.count > 1)?;
-    let mut rows = vec![0; spec.count as usize];
-    for NewFile { file, .. } in written.values().flatten() {
-        rows[file.bucket? as usize] += file.rows;
-    }
-    let (count, total) = (u64::from(spec.count), rows.iter().sum::<u64>());
-    let (bucket, most) = rows.into_iter().enumerate().max_by_key(|(_, rows)| *rows)?;
-    // Among few buckets none can have four shares, so three quarters of the rows is as bad.
-    let is_uneven = most * count >= 4 * total || 4 * most >= 3 * total;
-    (is_uneven && total >= ROWS_TO_JUDGE.max(ROWS_TO_JUDGE_A_BUCKET * count)).then(|| {
-        let key: Vec<_> = spec.columns.iter().map(|&at| table.columns[at].name.as_str()).collect();
-        format!(
-            "table {0}: the buckets are uneven (skewed): bucket {bucket} of {count} took {1}% of \
-             the {total} rows; see SHOW BUCKETS {0}, and cluster by a key with more values than ({2})",
-            table.name, 100 * most / total, key.join(", ")
-        )
-    })
+/// The value of a column that a write does not give.
+pub(super) fn left_out(column: &Column) -> Expr {
+    column.default.as_deref().map_or(lit(ScalarValue::Null), lit)
 }

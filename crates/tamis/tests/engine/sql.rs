@@ -2,7 +2,7 @@
 //!
 //! `sql/*.slt` are sqllogictest files. Besides SQL, they may ask about the last statement's job:
 //! `JOB scans partitions buckets` gives those figures for each scan, and `JOB filters`,
-//! `JOB joins` and `JOB warnings` give those lists.
+//! `JOB joins`, `JOB writes` and `JOB warnings` give those lists.
 //!
 //! `traps/*.sql` are ways in which other engines' filters have lost rows. Each runs in every mode.
 
@@ -32,6 +32,7 @@ fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
                     "files" => share(scan.files),
                     "pages" => share(scan.pages.unwrap()),
                     "rows" => share(scan.rows),
+                    "bytes_read" => if scan.bytes.read == 0 { "none" } else { "some" }.into(),
                     other => panic!("a scan has no {other}"),
                 });
                 format!("{} {}", scan.table, figures.collect::<Vec<_>>().join(" "))
@@ -54,6 +55,14 @@ fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
             .joins
             .iter()
             .map(|join| format!("{} {}", join.strategy, job.shuffled_rows))
+            .collect(),
+        ["writes"] => (job.writes.iter())
+            .map(|own| {
+                format!(
+                    "{} {} files in {} partitions, from {}",
+                    own.table, own.files, own.partitions, own.rewritten_files
+                )
+            })
             .collect(),
         ["warnings"] => job.warnings.clone(),
         other => panic!("a job has no {other:?}"),

@@ -148,7 +148,7 @@ fn a_table_larger_than_memory_loads_in_order_and_serves_as_a_producer() {
         "CREATE TABLE t (id BIGINT, note STRING) CLUSTERED BY (id) SORTED BY (id DESC) INTO 2 BUCKETS;
          INSERT INTO t SELECT value * 7919 % 200003, repeat('x', 150) FROM range(200003)",
     );
-    assert!(house.job().write.as_ref().unwrap().spilled_bytes > 24 << 20);
+    assert!(house.job().writes[0].spilled_bytes > 24 << 20);
 
     let mut one_thread = house.again(threads(1));
     let file = house.path().join("t/000001_0.parquet");

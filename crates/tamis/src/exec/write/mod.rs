@@ -50,12 +50,14 @@ pub(crate) struct Writer {
     /// If set, every bucket of a partition gets a file, empty or not, unless the partition is
     /// among these. Hive takes a partition's n-th file to be its n-th bucket.
     pub pad_except: Option<BTreeSet<PartitionValues>>,
+    /// Buckets that get a file even if they get no rows, because theirs is being replaced.
+    pub emptied: Vec<(PartitionValues, Option<u32>)>,
     pub snapshot: Arc<Snapshot>,
     pub stash: Arc<Stash>,
     pub task: Arc<TaskContext>,
     pub resources: Resources,
     pub recorder: Arc<Recorder>,
-    pub files_begun: AtomicUsize,
+    pub files_begun: Arc<AtomicUsize>,
 }
 
 impl Writer {
@@ -115,6 +117,9 @@ impl Writer {
                     groups.entry((values.clone(), Some(bucket))).or_default();
                 }
             }
+        }
+        for group in &self.emptied {
+            groups.entry(group.clone()).or_default();
         }
         Ok(groups)
     }
@@ -196,6 +201,7 @@ impl Writer {
                 path,
                 layout: Arc::clone(&self.layout),
                 bucket,
+                columns: self.table.columns.len(),
                 rows: written.rows,
                 bytes: written.bytes,
                 pages: written.pages,

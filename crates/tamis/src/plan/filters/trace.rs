@@ -75,6 +75,12 @@ fn descend(
         LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) => same_position(0),
         LogicalPlan::Sort(sort) if sort.fetch.is_none() => same_position(0),
         LogicalPlan::Projection(projection) => computed(&projection.expr),
+        // A LATERAL VIEW's rows each come from one row, and keep its other columns.
+        LogicalPlan::Unnest(unnest) => {
+            let is_kept =
+                key.column_refs().into_iter().all(|own| !unnest.exec_columns.contains(own));
+            same_position(0).filter(|_| is_kept && unnest.struct_type_columns.is_empty())
+        }
         LogicalPlan::Aggregate(aggregate) => {
             let is_plain =
                 !aggregate.group_expr.iter().any(|expr| matches!(expr, Expr::GroupingSet(_)));

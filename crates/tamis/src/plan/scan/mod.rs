@@ -34,6 +34,7 @@ pub(super) struct Scan {
     predicates: Vec<Expr>,
     /// The values of the partitions that constant predicates left, a row for each.
     partitions: RecordBatch,
+    partition_ids: Vec<i64>,
     /// Files read in place have no entry in the catalog.
     files: Vec<(ScanFile, Option<FileEntry>)>,
     tests: Vec<Arc<KeyTest>>,
@@ -89,6 +90,7 @@ impl Scan {
                 .unwrap_or_else(|| (0..source.schema.fields().len()).collect()),
             predicates,
             partitions: source.partition_batch([&Default::default()].into_iter())?,
+            partition_ids: Vec::new(),
             files: Vec::new(),
             tests: Vec::new(),
             consumers: Vec::new(),
@@ -138,6 +140,7 @@ impl Scan {
         if let Some(first) = table.partition_columns.first()
             && test.predicates.is_empty()
             && !context.settings.allow_full_scan
+            && self.source.only_partitions.is_none()
         {
             return Err(Failure::invalid(format!(
                 "table {} would be read in full; add a predicate on {}, \
@@ -145,8 +148,11 @@ impl Scan {
                 table.name, first.name
             )));
         }
-        let all = context.snapshot.partitions(entry)?;
+        let mut all = context.snapshot.partitions(entry)?;
         totals.partitions.total = all.len() as u64;
+        all.retain(|own| {
+            self.source.only_partitions.as_ref().is_none_or(|only| only.contains(&own.id))
+        });
         let values = self.source.partition_batch(all.iter().map(|partition| &partition.values))?;
         let chosen: Vec<_> =
             test.keep(context, &values)?.set_indices().map(|at| &all[at]).collect();
@@ -155,15 +161,23 @@ impl Scan {
 
         let warehouse = context.snapshot.warehouse();
         let writer = if table.is_external() { WrittenBy::Others } else { WrittenBy::Tamis };
-        let shape = Arc::new(Shape {
-            columns: table.columns.clone(),
-            format: table.format.clone(),
-            writer,
-        });
+        // By the count of columns that a file holds.
+        let mut shapes = HashMap::new();
+        self.partition_ids = chosen.iter().map(|partition| partition.id).collect();
         for (number, partition) in chosen.into_iter().enumerate() {
             // A partition's buckets are numbered on from the last, once for each layout in it.
             let mut first_buckets = HashMap::new();
             for entry in context.snapshot.files(partition)? {
+                let only_rows = match self.source.only_rows.as_ref().map(|all| all.get(&entry.id)) {
+                    Some(Some(rows)) if rows.count_set_bits() > 0 => Some(rows.clone()),
+                    Some(_) => continue,
+                    None => None,
+                };
+                let held = if table.is_external() { usize::MAX } else { entry.file.columns };
+                let shape = shapes.entry(held).or_insert_with(|| {
+                    let columns = table.columns.iter().take(held).cloned().collect();
+                    Arc::new(Shape { columns, format: table.format.clone(), writer })
+                });
                 let spec = entry.file.layout.buckets.clone();
                 let bucket = spec.zip(entry.file.bucket).map(|(spec, bucket)| {
                     let count = u64::from(spec.count);
@@ -176,7 +190,10 @@ impl Scan {
                 let path = warehouse.join(&entry.file.path);
                 let shown = match table.is_external() {
                     true => path.clone(),
-                    false => warehouse.join(&table.name).join(&partition.name).join(&entry.name),
+                    false => warehouse
+                        .join(table.name.directory())
+                        .join(&partition.name)
+                        .join(&entry.name),
                 };
                 let location = Location {
                     path,
@@ -196,12 +213,14 @@ impl Scan {
                     ));
                 }
                 let file = ScanFile {
-                    reader: Arc::new(FileReader::of_table(location, &shape)),
+                    reader: Arc::new(FileReader::of_table(location, shape)),
                     number: self.files.len(),
                     partition: number,
                     bucket,
                     rows: entry.file.rows,
                     candidates: Vec::new(),
+                    id: entry.id,
+                    only_rows,
                 };
                 self.files.push((file, Some(entry)));
             }

@@ -175,9 +175,29 @@ impl Scan {
     pub fn most_distinct(&self, context: &Context, position: usize) -> Outcome<f64> {
         let (rows, data_type) =
             (self.rows() as f64, self.source.schema.field(position).data_type());
+        if let Some(distinct) = self.analyzed_distinct(context, position)? {
+            return Ok(distinct.min(rows).max(1.0));
+        }
         let is_counted = data_type.is_integer() || *data_type == DataType::Date32;
         let span = if is_counted { self.span(context, position)? } else { None };
         Ok(span.map_or(rows, |(low, high)| rows.min(high - low + 1.0)).max(1.0))
+    }
+
+    /// The sum of what ANALYZE TABLE counted, if it has been to every partition.
+    fn analyzed_distinct(&self, context: &Context, position: usize) -> Outcome<Option<f64>> {
+        let mut sum = None;
+        for &partition in &self.partition_ids {
+            match context
+                .snapshot
+                .statistics(partition)?
+                .iter()
+                .find(|own| own.position == position)
+            {
+                Some(own) => *sum.get_or_insert(0.0) += own.distinct as f64,
+                None => return Ok(None),
+            }
+        }
+        Ok(sum)
     }
 
     /// The least and greatest value of a column of numbers or times, roughly.
@@ -224,7 +244,9 @@ impl Scan {
             });
             let is_text = self.source.schema.field(position).data_type().is_string();
             // Text that nobody clustered by is as likely a status as an id.
-            distinct *= if is_text && !is_cluster_key { most.min(10.0) } else { most };
+            let is_guess =
+                is_text && !is_cluster_key && self.analyzed_distinct(context, position)?.is_none();
+            distinct *= if is_guess { most.min(10.0) } else { most };
         }
         Ok((filter.keys() as f64 / distinct.min(self.rows().max(1) as f64)).min(1.0))
     }

@@ -74,6 +74,7 @@ pub(super) async fn verify(
             path: location.path.display().to_string(),
             layout: Arc::new(Layout { buckets, sorted_by }),
             bucket,
+            columns: table.columns.len(),
             rows: survey.rows,
             bytes: location.bytes,
             pages: 0,
@@ -120,7 +121,7 @@ async fn read(
     if files.is_empty() {
         return Ok(Vec::new());
     }
-    let mut totals = ScanLog { table: table.name.clone(), ..ScanLog::default() };
+    let mut totals = ScanLog { table: table.name.to_string(), ..ScanLog::default() };
     totals.files.total = files.len() as u64;
     totals.bytes.total = files.iter().map(|file| file.bytes).sum();
     let counts = context.recorder.add_scan(totals, Arc::default());

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use tamis_catalog::{Change, FileEntry, NewPartition, Partition, Replaces, Write};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Error, Table};
+use tamis_model::{Error, Table, TableName};
 use tamis_storage::Location;
 
 use super::answer::Answer;
@@ -109,7 +109,7 @@ pub(super) async fn register(
     if all.is_empty() { Ok(()) } else { context.commit(&all) }
 }
 
-fn has_files(context: &Context, table: &str) -> Outcome<bool> {
+pub(super) fn has_files(context: &Context, table: &TableName) -> Outcome<bool> {
     if let Some(entry) = context.snapshot.table(table)? {
         for partition in context.snapshot.partitions(&entry)? {
             if !context.snapshot.files(&partition)?.is_empty() {
@@ -140,13 +140,14 @@ fn changes(context: &Context, directory: &Directory) -> Outcome<(Vec<Location>, 
 /// MSCK. The files of every partition are looked at again, whichever of `add` and `drop` is set.
 pub(super) async fn repair(
     context: &Arc<Context>,
-    name: &str,
+    name: &tamis_sql::Name,
     only_report: bool,
     add: bool,
     drop: bool,
 ) -> Outcome<Option<Answer>> {
     let entry = context.table(name)?;
     if !entry.table.is_external() {
+        let name = &entry.table.name;
         context.recorder.warn(format!(
             "table {name} is not external, so there is nothing to repair; to add files, use LOAD DATA"));
         return Ok(None);

@@ -10,3 +10,8 @@ SHOW CREATE TABLE notes;
 SELECT * FROM notes ORDER BY id;
 SELECT * FROM sparks WHERE id = 1;
 SELECT * FROM records ORDER BY id;
+DESCRIBE DATABASE sales;
+SHOW CREATE TABLE sales.fees;
+SHOW STATISTICS sales.fees;
+SELECT * FROM sales.fees JOIN sales.first ON id = fee;
+VACUUM sales.fees DRY RUN;

@@ -24,3 +24,14 @@ INSERT INTO notes VALUES (1, array('a,b', NULL), map('due', 1.5), named_struct('
 CREATE TABLE sparks USING parquet CLUSTERED BY (id) INTO 2 BUCKETS AS SELECT * FROM notes;
 SET hive.exec.compress.output=true;
 CREATE TABLE records STORED AS SEQUENCEFILE AS SELECT * FROM notes;
+
+SET tamis.clock=2024-08-18;
+CREATE DATABASE sales COMMENT 'what was sold';
+CREATE TABLE sales.fees (id INT NOT NULL, kind STRING DEFAULT 'card') PARTITIONED BY (dt STRING)
+  CLUSTERED BY (id) INTO 2 BUCKETS LIFECYCLE 30;
+INSERT INTO sales.fees (id, dt) VALUES (1, 'kept'), (2, 'old');
+ALTER TABLE sales.fees PARTITION (dt = 'kept') DISABLE LIFECYCLE;
+ALTER TABLE sales.fees CHANGE id id BIGINT;
+ALTER TABLE sales.fees ADD COLUMNS (note STRING);
+ANALYZE TABLE sales.fees COMPUTE STATISTICS FOR COLUMNS id;
+CREATE VIEW sales.first (fee) AS SELECT id FROM sales.fees WHERE id = 1;

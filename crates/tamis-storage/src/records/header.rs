@@ -3,7 +3,7 @@
 use csv::ByteRecord;
 use tamis_model::{Error, Result};
 
-use super::{CsvOptions, is_blank, reader};
+use super::{BYTE_ORDER_MARK, FileOptions, is_blank, reader};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many rows are looked at.
@@ -26,8 +26,8 @@ struct Reading {
     agreeing: usize,
 }
 
-pub(super) fn find(head: &[u8], options: &CsvOptions) -> Result<Opening> {
-    let mut body = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head);
+pub(super) fn find(head: &[u8], options: &FileOptions) -> Result<Opening> {
+    let mut body = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
     let mut separator = options.separator;
     // Excel's way to state the separator.
     if let [b's', b'e', b'p', b'=', stated, b'\r' | b'\n', ..] = body

@@ -1,29 +1,30 @@
-//! CSV and TSV files, read in place.
+//! CSV, TSV and JSON files: those that people and other programs hand over.
 //!
 //! A file is read twice. The survey finds its header, checks every row, chooses each column's
 //! type from all of its values, and notes where stretches of rows begin. The scan then reads
 //! stretches on any number of threads. A type is never guessed from a sample, because the row
 //! that breaks the guess is the one that matters.
+//!
+//! Rows are known by their offsets. Lines are counted only when a message needs one.
 
+mod bad_rows;
 mod header;
 mod infer;
+mod json;
+mod options;
 mod read;
+mod spelling;
 mod survey;
+mod write;
 
+pub use bad_rows::{BadRows, write_bad_rows};
 pub use infer::ValueKind;
+pub use options::{FileFormat, FileOptions, Purpose};
 pub(crate) use read::read;
-pub use survey::CsvFile;
+pub use survey::RecordFile;
+pub use write::RecordWriter;
 
-#[derive(Clone, Debug, Default)]
-pub struct CsvOptions {
-    /// `None` takes whichever of comma, semicolon, tab and `|` fits the file.
-    pub separator: Option<u8>,
-    pub no_header: bool,
-    /// Lines to pass over at the top. `None` passes over a title, if there plainly is one.
-    pub skip_lines: Option<usize>,
-    /// Text that means NULL, besides an empty field.
-    pub null_text: Option<String>,
-}
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 fn reader<R: std::io::Read>(separator: u8, bytes: R) -> csv::Reader<R> {
     let mut builder = csv::ReaderBuilder::new();

@@ -1,0 +1,257 @@
+//! One call of a function, as it is planned.
+//!
+//! Most functions are a closure over one row ([`Call::rows`]) or over whole columns
+//! ([`Call::columns`]). Arguments are converted as CAST converts them, since Hive lets a number
+//! stand for text, and text for a number or a time.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::timezone::Tz;
+use arrow::array::{Array, ArrayRef};
+use arrow::datatypes::DataType;
+use chrono::{DateTime, Utc};
+use datafusion::common::{DFSchema, DataFusionError, Result, ScalarValue};
+use datafusion::logical_expr::expr::WindowFunctionParams;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    SortExpr, Volatility,
+};
+use tamis_model::{ColumnType, Error, ScalarType, type_name};
+
+use crate::conversion::{as_held, cast, computed_column};
+use crate::external;
+use crate::row::{self, Row, Takes, Value};
+
+/// What a function may know besides its arguments. It is the same throughout a statement.
+#[derive(Clone)]
+pub struct Environment {
+    pub now: DateTime<Utc>,
+    pub zone: Tz,
+    pub database: String,
+    /// Gives `max_pt` of a table's name.
+    pub latest_partition: Arc<LatestPartition>,
+}
+
+impl std::fmt::Debug for Environment {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} in {}", self.now, self.database)
+    }
+}
+
+pub type LatestPartition = dyn Fn(&str) -> tamis_model::Result<String> + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Call<'a> {
+    /// The function's own name, whichever of its names was written.
+    pub name: &'static str,
+    pub arguments: Vec<Expr>,
+    pub schema: &'a DFSchema,
+    pub environment: &'a Environment,
+    pub clauses: Clauses,
+}
+
+/// What only an aggregate or a window function takes.
+#[derive(Clone, Default)]
+pub(crate) struct Clauses {
+    pub is_distinct: bool,
+    pub ignores_nulls: bool,
+    pub filter: Option<Expr>,
+    pub order_by: Vec<SortExpr>,
+    pub over: Option<Box<WindowFunctionParams>>,
+}
+
+impl<'a> Call<'a> {
+    pub fn refusal(&self, why: impl std::fmt::Display) -> DataFusionError {
+        external(Error::invalid(format!("{}: {why}", self.name)))
+    }
+
+    /// The same call with other arguments.
+    pub fn with(&self, arguments: impl Into<Vec<Expr>>) -> Self {
+        let Self { name, schema, environment, .. } = *self;
+        Self {
+            name,
+            arguments: arguments.into(),
+            schema,
+            environment,
+            clauses: self.clauses.clone(),
+        }
+    }
+
+    /// Two kernels that compute different things must have different names.
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name, ..self }
+    }
+
+    pub fn argument(&self, at: usize) -> Expr {
+        self.arguments[at].clone()
+    }
+
+    /// `None` for a bare NULL, and for what no column can hold.
+    pub fn type_of(&self, at: usize) -> Result<Option<ColumnType>> {
+        Ok(computed_column(&self.arguments[at].get_type(self.schema)?))
+    }
+
+    pub fn scalar_type(&self, at: usize) -> Result<Option<ScalarType>> {
+        Ok(self.type_of(at)?.and_then(|own| own.scalar()))
+    }
+
+    pub fn wrong_type(&self, at: usize, wanted: &str) -> DataFusionError {
+        let own = self.arguments[at].get_type(self.schema).unwrap_or(DataType::Null);
+        self.refusal(format!("argument {} must be {wanted}, not {}", at + 1, type_name(&own)))
+    }
+
+    /// The value of an argument that must be written out, in the type `to`.
+    pub fn literal(&self, at: usize, to: ScalarType) -> Result<ScalarValue> {
+        match cast(self.argument(at), to)? {
+            Expr::Literal(value, _) if !value.is_null() => Ok(value),
+            _ => Err(self.refusal(format!("argument {} must be a constant {to}", at + 1))),
+        }
+    }
+
+    pub fn literal_text(&self, at: usize) -> Result<String> {
+        Ok(self.literal(at, ScalarType::String)?.to_string())
+    }
+
+    pub fn literal_integer(&self, at: usize) -> Result<i64> {
+        i64::try_from(self.literal(at, ScalarType::BigInt)?)
+    }
+
+    pub fn convert(&self, expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
+        let to = to.into();
+        if expr.get_type(self.schema)? == to.arrow() { Ok(expr) } else { cast(expr, to) }
+    }
+
+    /// Gives the result of one of DataFusion's functions the Arrow type that we hold it in.
+    pub fn ours(&self, expr: Expr) -> Result<Expr> {
+        as_held(expr, self.schema)
+    }
+
+    /// The arguments as `takes` says. Its last entry stands for all that follow.
+    pub fn converted(&self, takes: &[Takes]) -> Result<Vec<Expr>> {
+        let one = |(at, argument): (usize, &Expr)| {
+            let wanted = takes[at.min(takes.len() - 1)];
+            let own = argument.get_type(self.schema)?;
+            match wanted {
+                _ if own.is_nested() => Err(self.wrong_type(at, &wanted.own().to_string())),
+                // 20240818 would be taken for seconds since 1970.
+                Takes::Time if own.is_numeric() => {
+                    Err(self.wrong_type(at, "a date, a timestamp or text"))
+                }
+                Takes::Bytes if !own.is_binary() => {
+                    self.convert(self.convert(argument.clone(), ScalarType::String)?, wanted.own())
+                }
+                _ => self.convert(argument.clone(), wanted.own()),
+            }
+        };
+        self.arguments.iter().enumerate().map(one).collect()
+    }
+
+    /// One of DataFusion's functions, given converted arguments.
+    pub fn pass(&self, takes: &[Takes], function: Arc<ScalarUDF>) -> Result<Expr> {
+        self.ours(function.call(self.converted(takes)?))
+    }
+
+    /// `one` gives a row's result. A row in which any argument is NULL gives NULL without it.
+    pub fn rows(
+        &self,
+        takes: &'static [Takes],
+        returns: impl Into<ColumnType>,
+        one: impl for<'r> Fn(Row<'r>) -> Value<'r> + Send + Sync + 'static,
+    ) -> Result<Expr> {
+        let returns = returns.into();
+        let to = returns.clone();
+        let run = move |arguments: &[ArrayRef], count| row::each(arguments, count, &to, &one);
+        Ok(self.with(self.converted(takes)?).kernel(returns, Volatility::Immutable, Arc::new(run)))
+    }
+
+    /// `all` is given a column for each argument.
+    pub fn columns(
+        &self,
+        returns: impl Into<ColumnType>,
+        all: impl Fn(&[ArrayRef]) -> tamis_model::Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Result<Expr> {
+        let run = move |arguments: &[ArrayRef], count| {
+            let whole = |own: &ArrayRef| match own.len() == count {
+                true => Ok(Arc::clone(own)),
+                false => arrow::compute::take(
+                    own,
+                    &arrow::array::UInt32Array::from_value(0, count),
+                    None,
+                ),
+            };
+            all(&arguments.iter().map(whole).collect::<Result<Vec<_>, _>>()?)
+        };
+        Ok(self.clone().kernel(returns.into(), Volatility::Immutable, Arc::new(run)))
+    }
+
+    pub fn kernel(self, returns: ColumnType, volatility: Volatility, run: Arc<Run>) -> Expr {
+        let signature = match self.arguments.len() {
+            0 => Signature::nullary(volatility),
+            count => Signature::any(count, volatility),
+        };
+        let kernel = Kernel { name: self.name, returns: returns.arrow(), signature, run };
+        ScalarUDF::from(kernel).call(self.arguments)
+    }
+}
+
+/// Takes the arguments, of which a constant has just one value, and the count of rows.
+type Run = dyn Fn(&[ArrayRef], usize) -> tamis_model::Result<ArrayRef> + Send + Sync;
+
+/// What it computes must follow from its name, its arguments and its type, by which it is compared.
+struct Kernel {
+    name: &'static str,
+    returns: DataType,
+    signature: Signature,
+    run: Arc<Run>,
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name, &self.returns) == (other.name, &other.returns)
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl std::fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl ScalarUDFImpl for Kernel {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(self.returns.clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let is_constant = self.signature.volatility != Volatility::Volatile
+            && call.args.iter().all(|own| matches!(own, ColumnarValue::Scalar(_)));
+        let arrays = call.args.into_iter().map(|own| match own {
+            ColumnarValue::Array(array) => Ok(array),
+            ColumnarValue::Scalar(value) => value.to_array(),
+        });
+        let count = if is_constant { 1 } else { call.number_rows };
+        let result = (self.run)(&arrays.collect::<Result<Vec<_>>>()?, count);
+        let result = result.map_err(|error| external(error.within(self.name)))?;
+        Ok(match is_constant {
+            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
+            false => ColumnarValue::Array(result),
+        })
+    }
+}

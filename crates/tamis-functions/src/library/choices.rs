@@ -1,0 +1,165 @@
+//! Functions that choose among values, and those that tell of the session.
+
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::{core, string};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, binary_expr, lit, when};
+use tamis_model::{BucketHash, ColumnType, ScalarType as T, convert};
+
+use super::{Function, scalar};
+use crate::call::Call;
+use crate::conversion::{cast, cast_type, computed_column};
+use crate::external;
+use crate::row::Takes::Text;
+
+#[rustfmt::skip]
+pub(super) const ALL: &[Function] = &[
+    scalar("if(test, a, b)", "`a` if the test is true, and otherwise `b`.", |c| {
+        unify_case(Case::new(None, vec![(c.argument(0).into(), c.argument(1).into())], Some(c.argument(2).into())), c.schema)
+    }),
+    scalar("coalesce, nvl, ifnull(a, ...)", "The first that is not NULL.", |c| {
+        Ok(core::coalesce().call(unified(c.arguments, c.schema)?))
+    }),
+    scalar("nvl2(x, a, b)", "`a` if `x` is not NULL, and otherwise `b`.", |c| {
+        unify_case(Case::new(None, vec![(c.argument(0).is_not_null().into(), c.argument(1).into())], Some(c.argument(2).into())), c.schema)
+    }),
+    scalar("nullif(a, b)", "NULL if they are equal, and otherwise `a`.", |c| {
+        let null = lit(ScalarValue::try_from(c.arguments[0].get_type(c.schema)?)?);
+        when(c.argument(0).eq(c.argument(1)), null).otherwise(c.argument(0))
+    }),
+    scalar("decode(x, key, ...)", "With pairs of a key and a value, and perhaps a default: the value whose key equals `x`, where NULL equals NULL. With two arguments: the text of the bytes `x`, in the encoding `key`.", decode),
+    scalar("greatest(a, b, ...)", "The largest, or NULL if any is NULL.", |c| extreme(c, true)),
+    scalar("least(a, b, ...)", "The smallest, or NULL if any is NULL.", |c| extreme(c, false)),
+    scalar("isnull(x)", "`x IS NULL`.", |c| Ok(c.argument(0).is_null())),
+    scalar("isnotnull(x)", "`x IS NOT NULL`.", |c| Ok(c.argument(0).is_not_null())),
+    scalar("assert_true(test)", "NULL if the test is true. Otherwise the statement fails.", assert_true),
+    scalar("hash(a, ...)", "Hive's hash, an INT. It is that of `bucketing_version` 1.", hash),
+    scalar("max_pt(table)", "The greatest value of the table's first partition column among partitions that have rows, as text.", |c| {
+        Ok(lit(ScalarValue::Utf8View(Some((c.environment.latest_partition)(&c.literal_text(0)?).map_err(external)?))))
+    }),
+    scalar("current_database, current_schema()", "The database in use.", |c| {
+        Ok(lit(ScalarValue::Utf8View(Some(c.environment.database.clone()))))
+    }),
+    scalar("typeof(x)", "The name of its type.", |c| {
+        let own = cast_type(&c.arguments[0]).or(c.type_of(0)?);
+        Ok(lit(ScalarValue::Utf8View(Some(own.map_or("void".into(), |own| own.to_string())))))
+    }),
+    scalar("uuid()", "A random UUID, as text.", |c| c.pass(&[Text], string::uuid())),
+];
+
+/// The type that holds values of both, as Hive chooses it. Text wins over anything else.
+fn common(a: ColumnType, b: ColumnType) -> Option<ColumnType> {
+    let (x, y) = match (a, b) {
+        (a, b) if a == b => return Some(a),
+        (ColumnType::Array(a), ColumnType::Array(b)) => {
+            return Some(ColumnType::Array(common(*a, *b)?.into()));
+        }
+        (ColumnType::Map(j, a), ColumnType::Map(k, b)) => {
+            return Some(ColumnType::Map(
+                common(j.into(), k.into())?.scalar()?,
+                common(*a, *b)?.into(),
+            ));
+        }
+        (a, b) => (a.scalar()?, b.scalar()?),
+    };
+    let both = |test: fn(&arrow::datatypes::DataType) -> bool| test(&x.arrow()) && test(&y.arrow());
+    let digits = |own: T| convert::exact_digits(&own.arrow());
+    let own = match (digits(x), digits(y)) {
+        _ if x.is_text() || y.is_text() => T::String,
+        (Some(a), Some(b)) if both(|own| own.is_integer()) => {
+            if a > b {
+                x
+            } else {
+                y
+            }
+        }
+        (Some(a), Some(b)) => {
+            let whole = a.0.max(b.0);
+            let scale = a.1.max(b.1).min(38 - whole);
+            T::Decimal(whole + scale, scale)
+        }
+        _ if both(|own| own.is_numeric()) => T::Double,
+        _ if both(|own| own.is_temporal()) => T::Timestamp,
+        _ => return None,
+    };
+    Some(own.into())
+}
+
+/// Brings values to one type. Where there is none, DataFusion has the error.
+pub(super) fn unified(values: Vec<Expr>, schema: &DFSchema) -> Result<Vec<Expr>> {
+    let types = values.iter().map(|value| value.get_type(schema)).collect::<Result<Vec<_>>>()?;
+    let has_decimal = types.iter().any(|own| own.is_decimal());
+    let own = |(value, own): (&Expr, &arrow::datatypes::DataType)| match value {
+        _ if own.is_null() => None,
+        // So that the 0 of `nvl(amount, 0)` costs a wide decimal none of its fraction.
+        Expr::Literal(ScalarValue::Int32(_), _) if has_decimal => {
+            Some(Some(crate::arithmetic::as_decimal(value, T::Int).into()))
+        }
+        _ => Some(computed_column(own)),
+    };
+    let known = values.iter().zip(&types).filter_map(own);
+    let Some(to) = known.reduce(|a, b| common(a?, b?)).flatten() else {
+        return Ok(values);
+    };
+    let convert =
+        |(value, own)| if own == to.arrow() { Ok(value) } else { cast(value, to.clone()) };
+    values.into_iter().zip(types).map(convert).collect()
+}
+
+pub(crate) fn unify_case(mut case: Case, schema: &DFSchema) -> Result<Expr> {
+    let mut places: Vec<_> =
+        case.when_then_expr.iter_mut().map(|(_, then)| then).chain(&mut case.else_expr).collect();
+    let values = places.iter_mut().map(|place| std::mem::take(&mut ***place)).collect();
+    places.into_iter().zip(unified(values, schema)?).for_each(|(place, value)| **place = value);
+    Ok(Expr::Case(case))
+}
+
+fn decode(call: Call) -> Result<Expr> {
+    if call.arguments.len() == 2 {
+        return super::text::decode(call);
+    }
+    let (pairs, default) = call.arguments[1..].as_chunks();
+    let branch = |[key, value]: &[Expr; 2]| {
+        (
+            binary_expr(call.argument(0), Operator::IsNotDistinctFrom, key.clone()).into(),
+            value.clone().into(),
+        )
+    };
+    let default = default.first().cloned().map(Box::new);
+    unify_case(Case::new(None, pairs.iter().map(branch).collect(), default), call.schema)
+}
+
+fn extreme(call: Call, is_greatest: bool) -> Result<Expr> {
+    let types =
+        (0..call.arguments.len()).map(|at| call.scalar_type(at)).collect::<Result<Vec<_>>>()?;
+    let any = |test: fn(T) -> bool| types.iter().flatten().copied().any(test);
+    if any(T::is_text) && any(|own| own.arrow().is_numeric()) {
+        return Err(call.refusal("text and numbers are ordered differently; CAST them to one type"));
+    }
+    let values = match any(|own| own.arrow().is_temporal()) && any(T::is_text) {
+        true => call.converted(&[crate::row::Takes::Time])?,
+        false => unified(call.arguments.clone(), call.schema)?,
+    };
+    let present = values.iter().cloned().map(Expr::is_not_null).fold(lit(true), Expr::and);
+    when(present, if is_greatest { core::greatest() } else { core::least() }.call(values)).end()
+}
+
+fn assert_true(call: Call) -> Result<Expr> {
+    use arrow::array::AsArray;
+    call.with([call.convert(call.argument(0), T::Boolean)?]).columns(
+        T::Boolean,
+        |tests| match tests[0].as_boolean().true_count() == tests[0].len() {
+            true => Ok(arrow::array::new_null_array(tests[0].data_type(), tests[0].len())),
+            false => Err(tamis_model::Error::invalid("the test is not true")),
+        },
+    )
+}
+
+fn hash(call: Call) -> Result<Expr> {
+    let types = (0..call.arguments.len()).map(|at| Ok(call.type_of(at)?.unwrap_or(T::Int.into())));
+    let types = types.collect::<Result<Vec<_>>>()?;
+    call.columns(T::Int, move |columns| {
+        let key = columns.iter().zip(&types).map(|(column, own)| convert::cast_column(column, own));
+        let hashes = BucketHash::Hive1.rows(&key.collect::<Result<Vec<_>, _>>()?, &types)?;
+        Ok(std::sync::Arc::new(arrow::array::Int32Array::from(hashes)))
+    })
+}

@@ -1,0 +1,362 @@
+//! Functions of dates and times.
+//!
+//! A TIMESTAMP has no zone. The session's zone matters only for the present time, and for going to
+//! and from seconds since 1970.
+
+use std::rc::Rc;
+
+use arrow::array::timezone::Tz;
+use chrono::{
+    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone,
+    Timelike,
+};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{Expr, lit};
+use tamis_model::convert::parse_time;
+use tamis_model::{Error, ScalarType as T, TimePattern};
+
+use super::math::{self, Rounding};
+use super::{Function, scalar};
+use crate::call::Call;
+use crate::conversion::cast;
+use crate::row::Takes::{Integer, Text, Time};
+use crate::row::{Compiled, Row};
+
+const USUAL_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
+type Outcome<T> = tamis_model::Result<T>;
+
+#[rustfmt::skip]
+pub(super) const ALL: &[Function] = &[
+    scalar("current_date, curdate()", "Today's DATE. The present is the same throughout a statement.", |c| cast(now(&c), T::Date)),
+    scalar("current_timestamp, now()", "The present TIMESTAMP.", |c| Ok(now(&c))),
+    scalar("getdate()", "The present time, in whole seconds.", |c| c.with([now(&c)]).rows(&[Time], T::DateTime, |a| Unit::Second.start(a.time(0)).into())),
+    scalar("to_date(x [, pattern])", "Its DATE. With a MaxCompute pattern: the DATETIME that the text spells, or NULL.", |c| match c.arguments.len() {
+        1 => c.rows(&[Time], T::Date, |a| a.date(0).into()),
+        _ => c.rows(&[Text], T::DateTime, |a| read_maxcompute(a).into()),
+    }),
+    scalar("isdate(text, pattern)", "Whether it is a time in a MaxCompute pattern.", |c| {
+        c.rows(&[Text], T::Boolean, |a| read_maxcompute(a).map(|time| time.is_some()).into())
+    }),
+    scalar("to_char(x [, pattern])", "A time in a MaxCompute pattern. With no pattern, anything as text.", |c| match c.arguments.len() {
+        1 => c.convert(c.argument(0), T::String),
+        _ => c.rows(&[Time, Text], T::String, |a| maxcompute(a.text(1)).map(|own| own.write(a.time(0), 0)).into()),
+    }),
+    scalar("date_format(time, pattern)", "Text, in a Java pattern.", |c| {
+        let zone = c.environment.zone;
+        c.rows(&[Time, Text], T::String, move |a| java(a.text(1)).map(|own| own.write(a.time(0), offset_at(zone, a.time(0)))).into())
+    }),
+    scalar("to_timestamp(text [, pattern])", "The TIMESTAMP that it spells in a Java pattern, or NULL.", |c| match (c.arguments.len(), c.environment.zone) {
+        (1, _) => cast(c.argument(0), T::Timestamp),
+        (_, zone) => c.rows(&[Text], T::Timestamp, move |a| read_java(a, zone).map(|time| time.and_then(|own| local(zone, own))).into()),
+    }),
+    scalar("unix_timestamp, to_unix_timestamp([time [, pattern]])", "Seconds since 1970 of the present, of a time, or of text in a Java pattern.", unix_timestamp),
+    scalar("from_unixtime(seconds [, pattern])", "Text, in a Java pattern: `yyyy-MM-dd HH:mm:ss` unless given.", |c| {
+        let zone = c.environment.zone;
+        c.rows(&[Integer, Text], T::String, move |a| {
+            let time = DateTime::from_timestamp(a.integer(0), 0).filter(|own| (1..=9999).contains(&own.year()));
+            let time = time.map(|own| own.with_timezone(&zone).fixed_offset());
+            java(a.text_or(1, USUAL_PATTERN)).map(|own| time.map(|time| own.write(time.naive_local(), time.offset().local_minus_utc()))).into()
+        })
+    }),
+    scalar("from_utc_timestamp(time, zone)", "A time in UTC, as the zone's clocks show it. An integer is milliseconds since 1970.", |c| {
+        of_millis(c)?.rows(&[Time, Text], T::Timestamp, |a| zone(a.text(1)).map(|zone| local(zone, a.time(0))).into())
+    }),
+    scalar("to_utc_timestamp(time, zone)", "The reverse.", |c| {
+        of_millis(c)?.rows(&[Time, Text], T::Timestamp, |a| zone(a.text(1)).map(|zone| universal(zone, a.time(0))).into())
+    }),
+    scalar("year(time)", "An INT, as are the next ten.", |c| part(c, |time| time.year().unsigned_abs())),
+    scalar("quarter(time)", "1 to 4.", |c| part(c, |time| time.quarter())),
+    scalar("month(time)", "1 to 12.", |c| part(c, |time| time.month())),
+    scalar("day, dayofmonth(time)", "1 to 31.", |c| part(c, |time| time.day())),
+    scalar("dayofyear(time)", "1 to 366.", |c| part(c, |time| time.ordinal())),
+    scalar("dayofweek(time)", "1 for Sunday, to 7.", |c| part(c, |time| time.weekday().number_from_sunday())),
+    scalar("weekday(time)", "0 for Monday, to 6.", |c| part(c, |time| time.weekday().num_days_from_monday())),
+    scalar("weekofyear(time)", "The ISO week.", |c| part(c, |time| time.iso_week().week())),
+    scalar("hour(time)", "0 to 23. These three also take text such as `09:30:00`.", |c| clock(c, |time| time.hour())),
+    scalar("minute(time)", "0 to 59.", |c| clock(c, |time| time.minute())),
+    scalar("second(time)", "0 to 59.", |c| clock(c, |time| time.second())),
+    scalar("datepart(time, unit)", "That part, a BIGINT.", |c| c.rows(&[Time, Text], T::BigInt, |a| Unit::named(a.text(1)).map(|unit| unit.part(a.time(0))).into())),
+    scalar("date_add(date, days)", "A DATE.", |c| c.rows(&[Time, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1)).into())),
+    scalar("date_sub(date, days)", "A DATE.", |c| c.rows(&[Time, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1).saturating_neg()).into())),
+    scalar("dateadd(time, n, unit)", "A DATE for a DATE, and otherwise a TIMESTAMP. A step of months stops at the month's end.", |c| {
+        c.rows(&[Time, Integer, Text], like_first(&c)?, |a| Unit::named(a.text(2)).map(|unit| unit.add(a.time(0), a.integer(1))).into())
+    }),
+    scalar("add_months(date, n [, pattern])", "Text such as `2024-02-29`. A month's last day gives a last day.", |c| {
+        c.rows(&[Time, Integer, Text], T::String, |a| java(a.text_or(2, "yyyy-MM-dd")).map(|own| add_months(a).map(|time| own.write(time, 0))).into())
+    }),
+    scalar("datediff(later, earlier [, unit])", "How many starts of a day, or of the unit, lie between.", |c| {
+        c.rows(&[Time, Time, Text], if c.arguments.len() > 2 { T::BigInt } else { T::Int }, |a| {
+            Unit::named(a.text_or(2, "dd")).map(|unit| unit.count(a.time(0)) - unit.count(a.time(1))).into()
+        })
+    }),
+    scalar("months_between(later, earlier)", "A DOUBLE, to eight places, in months of 31 days. Whole if both are the same day of the month, or both its last.", |c| {
+        c.rows(&[Time], T::Double, |a| months_between(a.time(0), a.time(1)).into())
+    }),
+    scalar("datetrunc(time, unit)", "The start of that unit: a DATE for a DATE, and otherwise a TIMESTAMP.", |c| {
+        c.rows(&[Time, Text], like_first(&c)?, |a| Unit::named(a.text(1)).map(|unit| unit.start(a.time(0))).into())
+    }),
+    scalar("date_trunc(unit, time)", "The start of that unit, a TIMESTAMP.", |c| {
+        c.rows(&[Text, Time], T::Timestamp, |a| Unit::named(a.text(0)).map(|unit| unit.start(a.time(1))).into())
+    }),
+    scalar("trunc(x [, unit])", "The date that starts a unit such as `MM`, as text. For a number: cut to that many places.", |c| match c.scalar_type(0)? {
+        Some(own) if c.arguments.len() == 1 || own.arrow().is_numeric() => math::round(c, Rounding::TowardZero),
+        _ => c.rows(&[Time, Text], T::String, |a| Unit::named(a.text(1)).map(|unit| unit.start(a.time(0)).map(|own| own.date().to_string())).into()),
+    }),
+    scalar("last_day(date)", "The month's last day, as text.", |c| c.rows(&[Time], T::String, |a| last_day(a.date(0)).to_string().into())),
+    scalar("lastday(time)", "The start of that day, a DATETIME.", |c| c.rows(&[Time], T::DateTime, |a| last_day(a.date(0)).into())),
+    scalar("next_day(date, weekday)", "The first such day after it, as text. The weekday is like `MO` or `Monday`.", |c| c.rows(&[Time, Text], T::String, |a| next_day(a).into())),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Unit {
+    Year,
+    Quarter,
+    Month,
+    Week,
+    Day,
+    Hour,
+    Minute,
+    Second,
+    Millisecond,
+}
+
+impl Unit {
+    fn named(name: &str) -> Outcome<Self> {
+        let all: [(&[&str], Self); 9] = [
+            (&["dd", "day"], Self::Day),
+            (&["yyyy", "year", "yy"], Self::Year),
+            (&["q", "quarter"], Self::Quarter),
+            (&["mm", "month", "mon"], Self::Month),
+            (&["week"], Self::Week),
+            (&["hh", "hour"], Self::Hour),
+            (&["mi", "minute"], Self::Minute),
+            (&["ss", "second"], Self::Second),
+            (&["ff3", "millisecond"], Self::Millisecond),
+        ];
+        let found =
+            all.iter().find(|(names, _)| names.iter().any(|own| own.eq_ignore_ascii_case(name)));
+        found.map(|(_, unit)| *unit).ok_or_else(|| {
+            Error::invalid(format!(
+                "there is no unit '{name}'; use yyyy, q, mm, week, dd, hh, mi, ss or ff3"
+            ))
+        })
+    }
+
+    /// Its length in months, or else in milliseconds.
+    fn length(self) -> std::result::Result<i64, i64> {
+        match self {
+            Self::Year => Ok(12),
+            Self::Quarter => Ok(3),
+            Self::Month => Ok(1),
+            Self::Week => Err(604_800_000),
+            Self::Day => Err(86_400_000),
+            Self::Hour => Err(3_600_000),
+            Self::Minute => Err(60_000),
+            Self::Second => Err(1000),
+            Self::Millisecond => Err(1),
+        }
+    }
+
+    /// Whole units since the start of the year 1, which is a Monday.
+    fn count(self, time: NaiveDateTime) -> i64 {
+        match self.length() {
+            Ok(months) => {
+                (i64::from(time.year() - 1) * 12 + i64::from(time.month0())).div_euclid(months)
+            }
+            Err(millis) => (time - Self::origin()).num_milliseconds().div_euclid(millis),
+        }
+    }
+
+    fn origin() -> NaiveDateTime {
+        NaiveDate::from_ymd_opt(1, 1, 1).unwrap_or_default().into()
+    }
+
+    fn add(self, time: NaiveDateTime, count: i64) -> Option<NaiveDateTime> {
+        match self.length() {
+            Ok(months) => {
+                let months =
+                    Months::new(count.checked_mul(months)?.unsigned_abs().try_into().ok()?);
+                if count < 0 {
+                    time.checked_sub_months(months)
+                } else {
+                    time.checked_add_months(months)
+                }
+            }
+            Err(millis) => {
+                time.checked_add_signed(TimeDelta::try_milliseconds(count.checked_mul(millis)?)?)
+            }
+        }
+    }
+
+    fn start(self, time: NaiveDateTime) -> Option<NaiveDateTime> {
+        self.add(Self::origin(), self.count(time))
+    }
+
+    fn part(self, time: NaiveDateTime) -> u32 {
+        match self {
+            Self::Year => time.year().unsigned_abs(),
+            Self::Quarter => time.quarter(),
+            Self::Month => time.month(),
+            Self::Week => time.iso_week().week(),
+            Self::Day => time.day(),
+            Self::Hour => time.hour(),
+            Self::Minute => time.minute(),
+            Self::Second => time.second(),
+            Self::Millisecond => time.nanosecond() / 1_000_000,
+        }
+    }
+}
+
+thread_local! {
+    static JAVA: Compiled<TimePattern> = const { Compiled::new() };
+    static JAVA_READABLE: Compiled<TimePattern> = const { Compiled::new() };
+    static MAXCOMPUTE: Compiled<TimePattern> = const { Compiled::new() };
+    static MAXCOMPUTE_READABLE: Compiled<TimePattern> = const { Compiled::new() };
+}
+
+fn java(pattern: &str) -> Outcome<Rc<TimePattern>> {
+    JAVA.with(|known| known.get(pattern, TimePattern::java))
+}
+
+fn maxcompute(pattern: &str) -> Outcome<Rc<TimePattern>> {
+    MAXCOMPUTE.with(|known| known.get(pattern, |own| Ok(TimePattern::maxcompute(own))))
+}
+
+fn read_maxcompute(a: Row) -> Outcome<Option<NaiveDateTime>> {
+    let compile = |own: &str| TimePattern::maxcompute(own).readable();
+    let pattern = MAXCOMPUTE_READABLE.with(|known| known.get(a.text(1), compile))?;
+    Ok(pattern.read(a.text(0)).filter(|own| own.rest.is_empty()).map(|own| own.time))
+}
+
+/// The time in UTC. As in Hive, the text may go on after the pattern ends, though not in a number.
+fn read_java(a: Row, zone: Tz) -> Outcome<Option<NaiveDateTime>> {
+    let pattern = JAVA_READABLE
+        .with(|known| known.get(a.text(1), |own| TimePattern::java(own)?.readable()))?;
+    let reading = pattern
+        .read(a.text(0).trim())
+        .filter(|own| !own.rest.starts_with(|c: char| c.is_ascii_digit()));
+    Ok(reading.and_then(|own| match own.offset {
+        Some(offset) => Unit::Second.add(own.time, (-offset).into()),
+        None => universal(zone, own.time),
+    }))
+}
+
+pub fn zone(name: &str) -> Outcome<Tz> {
+    // Java also writes an offset as `GMT+8` or `UTC+08:00`.
+    let offset = name
+        .strip_prefix("GMT")
+        .or(name.strip_prefix("UTC"))
+        .filter(|own| own.starts_with(['+', '-']));
+    let padded = offset.map(|own| match own.find(':').unwrap_or(own.len()) {
+        2 => format!("{}0{}", &own[..1], &own[1..]),
+        _ => own.into(),
+    });
+    padded.as_deref().unwrap_or(name).parse().map_err(|_| {
+        Error::invalid(format!(
+            "there is no time zone '{name}'; write it as Asia/Shanghai or +08:00"
+        ))
+    })
+}
+
+/// A local time that the clocks skipped or repeated takes the offset from before the change.
+fn offset_at(zone: Tz, local: NaiveDateTime) -> i32 {
+    let before = || zone.offset_from_utc_datetime(&Unit::Day.add(local, -1).unwrap_or(local));
+    zone.offset_from_local_datetime(&local)
+        .earliest()
+        .unwrap_or_else(before)
+        .fix()
+        .local_minus_utc()
+}
+
+pub fn universal(zone: Tz, local: NaiveDateTime) -> Option<NaiveDateTime> {
+    Unit::Second.add(local, (-offset_at(zone, local)).into())
+}
+
+fn local(zone: Tz, universal: NaiveDateTime) -> Option<NaiveDateTime> {
+    universal.checked_add_offset(zone.offset_from_utc_datetime(&universal).fix())
+}
+
+fn now(call: &Call) -> Expr {
+    let time = local(call.environment.zone, call.environment.now.naive_utc());
+    lit(ScalarValue::TimestampMicrosecond(time.map(|own| own.and_utc().timestamp_micros()), None))
+}
+
+fn of_millis(call: Call) -> Result<Call> {
+    if !call.scalar_type(0)?.is_some_and(|own| own.arrow().is_integer()) {
+        return Ok(call);
+    }
+    let time =
+        call.with([call.argument(0)]).named("from_millis").rows(&[Integer], T::Timestamp, |a| {
+            DateTime::from_timestamp_millis(a.integer(0)).map(|own| own.naive_utc()).into()
+        });
+    Ok(call.with([time?, call.argument(1)]))
+}
+
+fn unix_timestamp(call: Call) -> Result<Expr> {
+    let (zone, seconds) = (call.environment.zone, |own: NaiveDateTime| own.and_utc().timestamp());
+    match call.arguments.len() {
+        0 => Ok(lit(call.environment.now.timestamp())),
+        2 if !call.scalar_type(0)?.is_some_and(|own| own.arrow().is_temporal()) => {
+            call.rows(&[Text], T::BigInt, move |a| {
+                read_java(a, zone).map(|time| time.map(seconds)).into()
+            })
+        }
+        _ => call
+            .with([call.argument(0)])
+            .rows(&[Time], T::BigInt, move |a| universal(zone, a.time(0)).map(seconds).into()),
+    }
+}
+
+fn part(call: Call, one: fn(NaiveDateTime) -> u32) -> Result<Expr> {
+    call.rows(&[Time], T::Int, move |a| one(a.time(0)).into())
+}
+
+fn clock(call: Call, one: fn(NaiveDateTime) -> u32) -> Result<Expr> {
+    if call.scalar_type(0)? != Some(T::String) {
+        return part(call, one);
+    }
+    call.rows(&[Text], T::Int, move |a| {
+        let alone =
+            || Some(NaiveDate::default().and_time(a.text(0).trim().parse::<NaiveTime>().ok()?));
+        parse_time(a.text(0)).or_else(alone).map(one).into()
+    })
+}
+
+fn like_first(call: &Call) -> Result<T> {
+    Ok(if call.scalar_type(0)? == Some(T::Date) { T::Date } else { T::Timestamp })
+}
+
+fn last_day(date: NaiveDate) -> NaiveDate {
+    date.with_day(date.num_days_in_month().into()).unwrap_or(date)
+}
+
+fn add_months(a: Row) -> Option<NaiveDateTime> {
+    let moved =
+        Unit::Month.add(a.time(0), a.integer(1)).filter(|own| (1..=9999).contains(&own.year()))?;
+    Some(if a.date(0) == last_day(a.date(0)) {
+        last_day(moved.date()).and_time(moved.time())
+    } else {
+        moved
+    })
+}
+
+fn months_between(later: NaiveDateTime, earlier: NaiveDateTime) -> f64 {
+    let months = (Unit::Month.count(later) - Unit::Month.count(earlier)) as f64;
+    if later.day() == earlier.day()
+        || [later, earlier].iter().all(|own| own.date() == last_day(own.date()))
+    {
+        return months;
+    }
+    let seconds =
+        |own: NaiveDateTime| f64::from(own.day() * 86_400 + own.num_seconds_from_midnight());
+    ((months + (seconds(later) - seconds(earlier)) / (31.0 * 86_400.0)) * 1e8).round() / 1e8
+}
+
+fn next_day(a: Row) -> Option<String> {
+    let names = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
+    let name = a.text(1).to_lowercase();
+    let wanted = names.iter().position(|own| name.len() >= 2 && own.starts_with(&name))? as i64;
+    let days =
+        (wanted - 1 - i64::from(a.date(0).weekday().num_days_from_monday())).rem_euclid(7) + 1;
+    Some(Unit::Day.add(a.time(0), days)?.date().to_string())
+}

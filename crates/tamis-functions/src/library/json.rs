@@ -1,0 +1,102 @@
+//! Functions of JSON text. A number keeps the digits that it was written with.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringViewArray};
+use datafusion::common::Result;
+use datafusion::logical_expr::Expr;
+use tamis_model::text::to_text;
+use tamis_model::{ColumnType, ScalarType as T, json};
+
+use super::{Function, scalar};
+use crate::call::Call;
+use crate::external;
+use crate::row::Takes::Text;
+
+#[rustfmt::skip]
+pub(super) const ALL: &[Function] = &[
+    scalar("get_json_object(json, path)", "The text at a path such as `$.items[0].id`, `$['a b']` or `$.items[*].id`. NULL if it is not there, or the JSON is bad.", |c| {
+        c.rows(&[Text], T::String, |a| get(a.text(0), a.text(1)).into())
+    }),
+    scalar("to_json(x)", "Its JSON.", |c| c.columns(T::String, |columns| {
+        let texts = json::write(&columns[0])?.into_iter().map(|text| Some(text).filter(|own| own != "null"));
+        Ok(Arc::new(texts.collect::<StringViewArray>()))
+    })),
+    scalar("from_json(json, type)", "The value, of a type such as `'array<struct<id:bigint>>'`. NULL if it does not fit.", from_json),
+];
+
+/// A value as Hive gives it: a string with no quotes, and an array or object with no spaces.
+pub(super) fn shown(value: &str) -> Option<Cow<'_, str>> {
+    if !value.starts_with(['[', '{']) {
+        return json::plain(value);
+    }
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    let kept = value.chars().filter(|&c| {
+        is_quoted ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        is_quoted || !c.is_ascii_whitespace()
+    });
+    Some(kept.collect::<String>().into())
+}
+
+fn get<'a>(text: &'a str, path: &str) -> Option<Cow<'a, str>> {
+    let (mut path, mut found) = (path.strip_prefix('$')?, vec![text.trim()]);
+    if path.is_empty() {
+        serde_json::from_str::<&serde_json::value::RawValue>(text).ok()?;
+    }
+    while !path.is_empty() && !found.is_empty() {
+        let (step, is_name);
+        (step, path, is_name) = if let Some(rest) = path.strip_prefix("['") {
+            rest.split_once("']").map(|(name, rest)| (name, rest, true))?
+        } else if let Some(rest) = path.strip_prefix('[').or(path.strip_prefix(".[")) {
+            rest.split_once(']').map(|(index, rest)| (index, rest, false))?
+        } else {
+            let rest = path.strip_prefix('.')?;
+            let (name, rest) = rest.split_at(rest.find(['.', '[']).unwrap_or(rest.len()));
+            (name, rest, true)
+        };
+        let items = |value: &'a str| json::items(value).unwrap_or_default();
+        let member = |value: &'a str| {
+            Some(json::members(value).ok()?.into_iter().find(|(name, _)| name == step)?.1)
+        };
+        let below = |value: &'a str| match step {
+            // A name looks in each of an array's items.
+            _ if is_name && value.starts_with('[') => {
+                items(value).into_iter().filter_map(member).collect()
+            }
+            _ if is_name => Vec::from_iter(member(value)),
+            "*" => items(value),
+            index => Vec::from_iter(
+                index.parse().ok().and_then(|at: usize| items(value).get(at).copied()),
+            ),
+        };
+        found = found.into_iter().flat_map(below).collect();
+    }
+    match found[..] {
+        [] => None,
+        [only] => shown(only),
+        _ => shown(&format!("[{}]", found.join(","))).map(|own| own.into_owned().into()),
+    }
+}
+
+fn from_json(call: Call) -> Result<Expr> {
+    let written = call.literal_text(1)?;
+    // Spark and MaxCompute also write a struct as its bare members.
+    let to = written
+        .parse::<ColumnType>()
+        .or_else(|error| format!("struct<{written}>").parse().map_err(|_| error));
+    let to = to.map_err(external)?;
+    call.with(call.converted(&[Text])?).columns(
+        to.clone(),
+        move |columns| -> tamis_model::Result<ArrayRef> {
+            let texts = to_text(&columns[0])?;
+            let texts: Vec<_> = texts.iter().collect();
+            json::read(&texts, &to).or_else(|_| {
+                let fitting =
+                    texts.iter().map(|text| text.filter(|_| json::read(&[*text], &to).is_ok()));
+                json::read(&fitting.collect::<Vec<_>>(), &to)
+            })
+        },
+    )
+}

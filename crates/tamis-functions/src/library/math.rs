@@ -1,0 +1,272 @@
+//! Functions of numbers.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array};
+use arrow::datatypes::Decimal128Type;
+use datafusion::common::Result;
+use datafusion::functions::math as df;
+use datafusion::logical_expr::{Expr, Operator, Volatility, binary_expr, lit, when};
+use tamis_model::{Error, ScalarType as T, convert};
+
+use super::{Function, scalar};
+use crate::arithmetic::arithmetic;
+use crate::call::Call;
+use crate::row::Takes::{Float, Integer, Text};
+
+#[rustfmt::skip]
+pub(super) const ALL: &[Function] = &[
+    scalar("round(x [, places])", "Halves go away from zero. A decimal takes the scale `places`, which may be negative.", |c| round(c, Rounding::HalfAway)),
+    scalar("bround(x [, places])", "As `round`, but halves go to the even digit.", |c| round(c, Rounding::HalfEven)),
+    scalar("floor(x)", "Rounded down: a decimal for decimals, and otherwise a BIGINT.", |c| whole(c, Rounding::Down)),
+    scalar("ceil, ceiling(x)", "Rounded up, likewise.", |c| whole(c, Rounding::Up)),
+    scalar("abs(x)", "Its size. That of the lowest integer overflows.", |c| Ok(df::abs().call(vec![number(&c, 0)?.0]))),
+    scalar("sign(x)", "-1, 0 or 1: an INT for decimals, and otherwise a DOUBLE.", |c| {
+        let sign = c.rows(&[Float], T::Double, |a| if a.float(0) == 0.0 { 0.0 } else { a.float(0).signum() }.into())?;
+        c.convert(sign, if matches!(c.scalar_type(0)?, Some(T::Decimal(..))) { T::Int } else { T::Double })
+    }),
+    scalar("negative(x)", "`-x`.", |c| Ok(-number(&c, 0)?.0)),
+    scalar("positive(x)", "`x`, as a number.", |c| Ok(number(&c, 0)?.0)),
+    scalar("mod(a, b)", "`a % b`, which has the sign of `a`.", |c| compute(&c, c.argument(0), Operator::Modulo, c.argument(1))),
+    scalar("pmod(a, b)", "The remainder that has the sign of `b`.", pmod),
+    scalar("pow, power(x, y)", "`x` to the power `y`, a DOUBLE.", |c| c.rows(&[Float], T::Double, |a| a.float(0).powf(a.float(1)).into())),
+    scalar("sqrt(x)", "NULL below zero.", |c| float(c, |x| (x >= 0.0).then(|| x.sqrt()))),
+    scalar("cbrt(x)", "The cube root.", |c| float(c, |x| Some(x.cbrt()))),
+    scalar("exp(x)", "e to the power `x`.", |c| float(c, |x| Some(x.exp()))),
+    scalar("ln(x)", "The natural logarithm. Each logarithm is NULL unless `x` is above zero.", |c| float(c, |x| (x > 0.0).then(|| x.ln()))),
+    scalar("log(base [, x])", "The logarithm to a base. With one argument, `ln`.", |c| match c.arguments.len() {
+        1 => float(c, |x| (x > 0.0).then(|| x.ln())),
+        _ => c.rows(&[Float], T::Double, |a| (a.float(0) > 0.0 && a.float(0) != 1.0 && a.float(1) > 0.0).then(|| a.float(1).ln() / a.float(0).ln()).into()),
+    }),
+    scalar("log2(x)", "To base 2.", |c| float(c, |x| (x > 0.0).then(|| x.log2()))),
+    scalar("log10(x)", "To base 10.", |c| float(c, |x| (x > 0.0).then(|| x.log10()))),
+    scalar("sin(x)", "The sine of radians.", |c| float(c, |x| Some(x.sin()))),
+    scalar("cos(x)", "The cosine.", |c| float(c, |x| Some(x.cos()))),
+    scalar("tan(x)", "The tangent.", |c| float(c, |x| Some(x.tan()))),
+    scalar("asin(x)", "The inverse of `sin`.", |c| float(c, |x| Some(x.asin()))),
+    scalar("acos(x)", "The inverse of `cos`.", |c| float(c, |x| Some(x.acos()))),
+    scalar("atan(x)", "The inverse of `tan`.", |c| float(c, |x| Some(x.atan()))),
+    scalar("atan2(y, x)", "The angle of a point.", |c| c.rows(&[Float], T::Double, |a| a.float(0).atan2(a.float(1)).into())),
+    scalar("degrees(x)", "Radians as degrees.", |c| float(c, |x| Some(x.to_degrees()))),
+    scalar("radians(x)", "Degrees as radians.", |c| float(c, |x| Some(x.to_radians()))),
+    scalar("pi()", "3.14159...", |_| Ok(lit(std::f64::consts::PI))),
+    scalar("e()", "2.71828...", |_| Ok(lit(std::f64::consts::E))),
+    scalar("isnan(x)", "Whether it is NaN.", |c| c.rows(&[Float], T::Boolean, |a| a.float(0).is_nan().into())),
+    scalar("factorial(n)", "NULL unless `n` is 0 to 20.", |c| {
+        c.rows(&[Integer], T::BigInt, |a| (0..=20).contains(&a.integer(0)).then(|| (1..=a.integer(0)).product::<i64>()).into())
+    }),
+    scalar("rand, random([seed])", "A DOUBLE from 0 up to 1. With a seed, Java's sequence, dealt to rows in no fixed order.", random),
+    scalar("conv(text, from, to)", "An integer from one base to another, 2 to 36. It has 64 bits, and no sign unless `to` is negative.", |c| {
+        c.rows(&[Text, Integer], T::String, |a| conv(a.text(0), a.integer(1), a.integer(2)).into())
+    }),
+    scalar("bin(n)", "Its binary digits.", |c| c.rows(&[Integer], T::String, |a| format!("{:b}", a.integer(0)).into())),
+    scalar("shiftleft(n, bits)", "The bits moved left, within an INT or a BIGINT.", |c| shift(c, Operator::BitwiseShiftLeft)),
+    scalar("shiftright(n, bits)", "The bits moved right, keeping the sign.", |c| shift(c, Operator::BitwiseShiftRight)),
+    scalar("format_number(x, places)", "Text with commas between thousands. Halves go to the even digit.", format_number),
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rounding {
+    HalfAway,
+    HalfEven,
+    Down,
+    Up,
+    TowardZero,
+}
+
+impl Rounding {
+    /// Takes `dropped` digits off the end.
+    fn apply(self, value: i128, dropped: u32) -> i128 {
+        let unit = 10u128.checked_pow(dropped).unwrap_or(u128::MAX);
+        let (kept, rest) = (value.unsigned_abs() / unit, value.unsigned_abs() % unit);
+        let grows = match self {
+            Self::HalfAway => rest >= unit - rest,
+            Self::HalfEven => rest > unit - rest || (rest == unit - rest && kept % 2 == 1),
+            Self::Down => rest > 0 && value < 0,
+            Self::Up => rest > 0 && value > 0,
+            Self::TowardZero => false,
+        };
+        (kept + u128::from(grows)) as i128 * value.signum()
+    }
+
+    /// By way of its shortest digits, so that 1.005 rounds as it reads. `None` if it has none to drop.
+    fn apply_to_float(self, value: f64, places: i64) -> Option<f64> {
+        let shortest = format!("{value:e}");
+        let (mantissa, exponent) = shortest.split_once('e')?;
+        let fraction = mantissa.split_once('.').map_or(0, |(_, digits)| digits.len() as i64);
+        let dropped = u32::try_from(fraction - exponent.parse::<i64>().ok()? - places).ok()?;
+        let kept = self.apply(mantissa.replace('.', "").parse().ok()?, dropped);
+        format!("{kept}e{}", -places).parse().ok()
+    }
+}
+
+/// An argument as a number. Text is read as a DOUBLE, as in arithmetic.
+fn number(call: &Call, at: usize) -> Result<(Expr, T)> {
+    let own = match call.type_of(at)?.map(|own| own.scalar()) {
+        Some(Some(own)) if own.arrow().is_numeric() => own,
+        None | Some(Some(T::String)) => T::Double,
+        _ => return Err(call.wrong_type(at, "a number")),
+    };
+    Ok((call.convert(call.argument(at), own)?, own))
+}
+
+fn float(call: Call, one: fn(f64) -> Option<f64>) -> Result<Expr> {
+    call.rows(&[Float], T::Double, move |a| one(a.float(0)).into())
+}
+
+fn compute(call: &Call, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
+    arithmetic(left, op, right, call.schema)?.map_err(|_| call.refusal("it takes numbers"))
+}
+
+fn pmod(call: Call) -> Result<Expr> {
+    let (rest, divisor) = (
+        compute(&call, call.argument(0), Operator::Modulo, call.argument(1))?,
+        number(&call, 1)?.0,
+    );
+    let is_opposite = |a: Expr, b: Expr| a.lt(lit(0)).and(b.gt(lit(0)));
+    let crosses =
+        is_opposite(rest.clone(), divisor.clone()).or(is_opposite(divisor.clone(), rest.clone()));
+    when(crosses, compute(&call, rest.clone(), Operator::Plus, divisor)?).otherwise(rest)
+}
+
+pub(super) fn round(call: Call, rounding: Rounding) -> Result<Expr> {
+    let (value, own) = number(&call, 0)?;
+    let Some((whole, scale)) = convert::exact_digits(&own.arrow()) else {
+        let rounded = call.rows(&[Float, Integer], T::Double, move |a| {
+            rounding
+                .apply_to_float(a.float(0), a.integer(1).clamp(-400, 400))
+                .unwrap_or(a.float(0))
+                .into()
+        });
+        return call.convert(rounded?, own);
+    };
+    let places = if call.arguments.len() > 1 { call.literal_integer(1)?.clamp(-39, 38) } else { 0 };
+    if own.arrow().is_integer() && places >= 0 {
+        return Ok(value);
+    }
+    let room = (whole + u8::from(places < scale.into())).min(38);
+    let kept = (places.max(0) as u8).min(38 - room);
+    let (places, to) = (places.min(kept.into()), T::Decimal((room + kept).max(1), kept));
+    let returns = if own.arrow().is_integer() { own } else { to };
+    call.with([value, lit(places)]).columns(returns, move |columns| {
+        let values = convert::cast(&columns[0], T::Decimal(whole + scale, scale))?;
+        let dropped = (i64::from(scale) - places).max(0);
+        let padding = 10i128.checked_pow((i64::from(kept) - i64::from(scale) + dropped) as u32);
+        let one = |value| match rounding.apply(value, dropped as u32) {
+            0 => Some(0),
+            digits => {
+                digits.checked_mul(padding?).filter(|own| own.unsigned_abs() < 10u128.pow(38))
+            }
+        };
+        let overflow = || Error::invalid(format!("the result overflows {returns}"));
+        let rounded: Decimal128Array = values
+            .as_primitive::<Decimal128Type>()
+            .try_unary(|value| one(value).ok_or_else(overflow))?;
+        convert::fit(&(Arc::new(rounded.with_data_type(to.arrow())) as ArrayRef), returns)
+            .map_err(|_| overflow())
+    })
+}
+
+fn whole(call: Call, rounding: Rounding) -> Result<Expr> {
+    match number(&call, 0)? {
+        (_, T::Decimal(..)) => round(call, rounding),
+        (value, own) if own.arrow().is_integer() => call.convert(value, T::BigInt),
+        _ => {
+            let one = if rounding == Rounding::Down { f64::floor } else { f64::ceil };
+            let name = call.name;
+            crate::fit(
+                call.rows(&[Float], T::Double, move |a| {
+                    (!a.float(0).is_nan()).then(|| one(a.float(0))).into()
+                })?,
+                T::BigInt,
+                format!("{name} overflows"),
+            )
+        }
+    }
+}
+
+fn random(call: Call) -> Result<Expr> {
+    const MULTIPLIER: u64 = 0x5_DEEC_E66D;
+    const MASK: u64 = (1 << 48) - 1;
+    if call.arguments.is_empty() {
+        return Ok(df::random().call(Vec::new()));
+    }
+    let state = AtomicU64::new((call.literal_integer(0)?.cast_unsigned() ^ MULTIPLIER) & MASK);
+    let step = |state: u64| state.wrapping_mul(MULTIPLIER).wrapping_add(11) & MASK;
+    let next = move |_| {
+        let (Ok(before) | Err(before)) =
+            state.fetch_update(Relaxed, Relaxed, |own| Some(step(step(own))));
+        ((step(before) >> 22 << 27) + (step(step(before)) >> 21)) as f64 / (1u64 << 53) as f64
+    };
+    let run = move |_: &[ArrayRef], count| {
+        Ok(Arc::new(Float64Array::from_iter_values((0..count).map(&next))) as ArrayRef)
+    };
+    Ok(call.kernel(T::Double.into(), Volatility::Volatile, Arc::new(run)))
+}
+
+/// As in Hive, it reads as far as the digits go, and too large a number is the largest.
+fn conv(text: &str, from: i64, to: i64) -> Option<String> {
+    let base = |base: i64| u32::try_from(base).ok().filter(|base| (2..=36).contains(base));
+    let (from, is_signed, to) = (base(from)?, to < 0, base(to.checked_abs()?)?);
+    let text = Some(text.trim()).filter(|text| !text.is_empty())?;
+    let (mut is_negative, digits) =
+        text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
+    let digits = digits.chars().map_while(|c| c.to_digit(from));
+    let mut value = digits
+        .fold(0u64, |own, digit| own.saturating_mul(from.into()).saturating_add(digit.into()));
+    let is_high = value.cast_signed() < 0;
+    if is_negative && !is_signed {
+        (value, is_negative) = (if is_high { u64::MAX } else { value.wrapping_neg() }, false);
+    } else if is_signed && is_high {
+        (value, is_negative) = (value.wrapping_neg(), true);
+    }
+    let rests =
+        std::iter::successors(Some(value), |own| Some(own / u64::from(to)).filter(|own| *own > 0));
+    let digits: Vec<_> =
+        rests.filter_map(|own| char::from_digit((own % u64::from(to)) as u32, to)).collect();
+    Some(
+        digits
+            .into_iter()
+            .chain(is_negative.then_some('-'))
+            .rev()
+            .collect::<String>()
+            .to_uppercase(),
+    )
+}
+
+fn shift(call: Call, op: Operator) -> Result<Expr> {
+    let own = if call.scalar_type(0)? == Some(T::BigInt) { T::BigInt } else { T::Int };
+    Ok(binary_expr(call.convert(call.argument(0), own)?, op, call.convert(call.argument(1), own)?))
+}
+
+fn format_number(call: Call) -> Result<Expr> {
+    let places = call.literal_integer(1).ok().filter(|places| (0..=30).contains(places));
+    let places =
+        places.ok_or_else(|| call.refusal("places must be a constant from 0 to 30"))? as usize;
+    let rounded = match number(&call, 0)? {
+        (_, T::Float | T::Double) => {
+            call.clone().named("fixed").rows(&[Float, Integer], T::String, move |a| {
+                format!("{:.places$}", a.float(0)).into()
+            })?
+        }
+        _ => round(call.clone().named("bround"), Rounding::HalfEven)?,
+    };
+    call.with([rounded, lit(places as i64)]).rows(&[Text, Integer], T::String, move |a| {
+        let (whole, fraction) = a.text(0).split_once('.').unwrap_or((a.text(0), ""));
+        let mut text = String::new();
+        for (at, c) in whole.char_indices() {
+            let follows_digit = text.ends_with(|own: char| own.is_ascii_digit());
+            text.extend(
+                (follows_digit && (whole.len() - at) % 3 == 0)
+                    .then_some(',')
+                    .into_iter()
+                    .chain([c]),
+            );
+        }
+        if places > 0 && whole.ends_with(|own: char| own.is_ascii_digit()) {
+            text += &format!(".{fraction:0<places$}");
+        }
+        text.into()
+    })
+}

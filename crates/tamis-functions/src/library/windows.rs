@@ -1,0 +1,71 @@
+//! Functions that need OVER.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::functions_window as df;
+use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
+use datafusion::logical_expr::{Case, Expr, WindowUDF, cast, lit};
+use tamis_model::ScalarType;
+
+use super::{Function, Plan, Planner, unify_case};
+use crate::call::Call;
+
+const fn window(usage: &'static str, about: &'static str, plan: Planner) -> Function {
+    Function { usage, about, plan: Plan::Window(plan) }
+}
+
+#[rustfmt::skip]
+pub(super) const ALL: &[Function] = &[
+    window("row_number()", "The row's place in its partition, from 1.", |c| counted(&c, df::row_number::row_number_udwf())),
+    window("rank()", "Its rank, with gaps after ties.", |c| counted(&c, df::rank::rank_udwf())),
+    window("dense_rank()", "Its rank, with no gaps.", |c| counted(&c, df::rank::dense_rank_udwf())),
+    window("percent_rank()", "Its rank, scaled from 0 to 1.", |c| over(&c, df::rank::percent_rank_udwf())),
+    window("cume_dist()", "The share of rows up to it and its ties.", |c| over(&c, df::cume_dist::cume_dist_udwf())),
+    window("ntile(n)", "Which of `n` even groups it is in, from 1.", |c| counted(&c.with([lit(c.literal_integer(0)?)]), df::ntile::ntile_udwf())),
+    window("lag(x [, n [, default]])", "`x` from `n` rows earlier: 1 unless given.", |c| shifted(c, df::lead_lag::lag_udwf())),
+    window("lead(x [, n [, default]])", "`x` from `n` rows later.", |c| shifted(c, df::lead_lag::lead_udwf())),
+    window("first_value(x [, skip_nulls])", "`x` from the frame's first row.", |c| end(c, df::nth_value::first_value_udwf())),
+    window("last_value(x [, skip_nulls])", "`x` from the frame's last row.", |c| end(c, df::nth_value::last_value_udwf())),
+    window("nth_value(x, n)", "`x` from the frame's `n`-th row.", |c| {
+        over(&c.with([c.argument(0), lit(c.literal_integer(1)?)]), df::nth_value::nth_value_udwf())
+    }),
+];
+
+fn over(call: &Call, function: Arc<WindowUDF>) -> Result<Expr> {
+    let own = &call.clauses;
+    let Some(mut params) = own.over.clone().filter(|_| !own.is_distinct && own.filter.is_none())
+    else {
+        return Err(call.refusal("it takes no DISTINCT or FILTER"));
+    };
+    params.args = call.arguments.clone();
+    params.null_treatment = own.ignores_nulls.then_some(NullTreatment::IgnoreNulls);
+    Ok(WindowFunction { fun: function.into(), params: *params }.into())
+}
+
+fn counted(call: &Call, function: Arc<WindowUDF>) -> Result<Expr> {
+    Ok(cast(over(call, function)?, DataType::Int64))
+}
+
+/// DataFusion's default must be a constant, and Hive's may be a column.
+fn shifted(call: Call, function: Arc<WindowUDF>) -> Result<Expr> {
+    let rows = lit(if call.arguments.len() > 1 { call.literal_integer(1)? } else { 1 });
+    let of = |value: Expr| over(&call.with([value, rows.clone()]), Arc::clone(&function));
+    let value = of(call.argument(0))?;
+    let Some(default) = call.arguments.get(2) else {
+        return Ok(value);
+    };
+    let found =
+        if call.clauses.ignores_nulls { value.clone() } else { of(call.argument(0).is_null())? };
+    let branches = vec![(found.is_null().into(), default.clone().into())];
+    unify_case(Case::new(None, branches, Some(value.into())), call.schema)
+}
+
+fn end(mut call: Call, function: Arc<WindowUDF>) -> Result<Expr> {
+    if call.arguments.len() > 1 {
+        call.clauses.ignores_nulls |=
+            call.literal(1, ScalarType::Boolean)? == ScalarValue::from(true);
+    }
+    over(&call.with([call.argument(0)]), function)
+}

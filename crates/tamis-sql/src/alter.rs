@@ -1,0 +1,135 @@
+//! Reads ALTER TABLE, ALTER VIEW and COMMENT ON, in Hive's, MaxCompute's and Spark's spellings.
+
+use sqlparser::keywords::Keyword as K;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use crate::table::{clustering, column, column_type, days};
+use crate::words::{Parsed, Words};
+use crate::{Alteration, Name, Source, Statement, objects, partitions};
+
+/// The property that holds a table's comment.
+pub const COMMENT: &str = "comment";
+
+/// After `ALTER TABLE`.
+pub(crate) fn table(parser: &mut Parser) -> Parsed<Statement> {
+    let table = parser.table_name()?;
+    if let Some(change) = partitions::change(parser)? {
+        return Ok(Statement::Partitions { table, change });
+    } else if parser.word("recover") {
+        parser.expect_word("partitions")?;
+        return Ok(Statement::Repair { table, only_report: false, add: true, drop: false });
+    }
+    Ok(Statement::Alter { table, change: alteration(parser)? })
+}
+
+/// After `ALTER VIEW`.
+pub(crate) fn view(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
+    let table = parser.table_name()?;
+    match parser.peek_keyword(K::AS) {
+        true => objects::view_as(parser, source, table).map(Statement::CreateView),
+        false => Ok(Statement::Alter { table, change: alteration(parser)? }),
+    }
+}
+
+/// After `COMMENT ON`.
+pub(crate) fn comment(parser: &mut Parser) -> Parsed<Statement> {
+    let kind = parser.expect_one_of_keywords(&[K::TABLE, K::VIEW, K::COLUMN])?;
+    let (mut table, mut column) = (parser.table_name()?, None);
+    if kind == K::COLUMN && parser.consume_token(&Token::Period) {
+        column = Some(parser.name()?);
+    } else if kind == K::COLUMN {
+        let own = table
+            .database
+            .ok_or_else(|| parser.fault("write COMMENT ON COLUMN table.column".into()))?;
+        (column, table) = (Some(table.table), Name { database: None, table: own });
+    }
+    parser.expect_word("is")?;
+    let text = if parser.word("null") { String::new() } else { parser.string()? };
+    let change = match column {
+        Some(column) => {
+            Alteration::ChangeColumn { column, name: None, column_type: None, comment: Some(text) }
+        }
+        None => Alteration::SetProperties([(COMMENT.into(), text)].into()),
+    };
+    Ok(Statement::Alter { table, change })
+}
+
+fn alteration(parser: &mut Parser) -> Parsed<Alteration> {
+    let change = if parser.parse_keywords(&[K::CLUSTERED, K::BY]) {
+        Alteration::Cluster(Some(clustering(parser)?))
+    } else if parser.parse_keywords(&[K::NOT, K::CLUSTERED]) {
+        Alteration::Cluster(None)
+    } else if parser.parse_keywords(&[K::RENAME, K::TO]) {
+        Alteration::Rename(parser.table_name()?)
+    } else if parser.parse_keywords(&[K::RENAME, K::COLUMN]) {
+        let column = parser.name()?;
+        parser.expect_word("to")?;
+        Alteration::ChangeColumn {
+            column,
+            name: Some(parser.name()?),
+            column_type: None,
+            comment: None,
+        }
+    } else if parser.word("add") {
+        parser.expect_one_of_keywords(&[K::COLUMNS, K::COLUMN])?;
+        let if_not_exists = parser.if_not_exists();
+        let columns = match parser.peek_token() == Token::LParen {
+            true => parser.list(column)?,
+            false => parser.separated(column)?,
+        };
+        Alteration::AddColumns { columns, if_not_exists }
+    } else if let Some(verb) = parser.parse_one_of_keywords(&[K::CHANGE, K::ALTER, K::MODIFY]) {
+        change_column(parser, verb)?
+    } else if parser.word("set") {
+        set(parser)?
+    } else if parser.word("unset") {
+        parser.expect_word("tblproperties")?;
+        let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
+        Alteration::UnsetProperties { keys: parser.list(Words::string)?, if_exists }
+    } else if let Some(is_enabled) = partitions::lifecycle_switch(parser)? {
+        Alteration::EnableLifecycle(is_enabled)
+    } else if parser.peek_keyword(K::DROP) || parser.peek_keyword(K::REPLACE) {
+        let message = "dropping or replacing columns is not supported; use CREATE TABLE ... AS SELECT, and then RENAME TO";
+        return Err(tamis_model::Error::unsupported(message).into());
+    } else {
+        return Err(parser.unsupported_after("ALTER TABLE ..."));
+    };
+    // Every partition has its table's columns, so a change always cascades.
+    if matches!(change, Alteration::AddColumns { .. } | Alteration::ChangeColumn { .. }) {
+        let _ = parser.word("cascade") || parser.word("restrict");
+    }
+    Ok(change)
+}
+
+fn set(parser: &mut Parser) -> Parsed<Alteration> {
+    if parser.word("tblproperties") || parser.word("serdeproperties") {
+        Ok(Alteration::SetProperties(parser.properties()?.into_iter().collect()))
+    } else if let Some(text) = parser.comment()? {
+        Ok(Alteration::SetProperties([(COMMENT.into(), text)].into()))
+    } else if parser.word("lifecycle") {
+        days(parser).map(Alteration::SetLifecycle)
+    } else {
+        Err(parser.unsupported_after("ALTER TABLE ... SET"))
+    }
+}
+
+fn change_column(parser: &mut Parser, verb: K) -> Parsed<Alteration> {
+    parser.word("column");
+    let (column, mut name, mut own_type) = (parser.name()?, None, None);
+    let is_comment = parser.peek_keyword(K::COMMENT)
+        && matches!(parser.peek_nth_token(1).token, Token::SingleQuotedString(_));
+    if parser.parse_keywords(&[K::RENAME, K::TO]) {
+        name = Some(parser.name()?);
+    } else if !is_comment {
+        if verb == K::CHANGE {
+            name = Some(parser.name()?);
+        } else if !parser.parse_keywords(&[K::SET, K::DATA, K::TYPE]) {
+            parser.word("type");
+        }
+        own_type = Some(column_type(parser, &column)?);
+    }
+    let comment = parser.comment()?;
+    parser.refuse_any(&["first", "after"], "moving a column with ")?;
+    Ok(Alteration::ChangeColumn { column, name, column_type: own_type, comment })
+}

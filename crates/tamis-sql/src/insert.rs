@@ -1,0 +1,126 @@
+//! Reads INSERT, and the statements that begin with FROM.
+
+use sqlparser::ast::{SetExpr, With};
+use sqlparser::keywords::Keyword as K;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+use tamis_model::{Error, Format};
+
+use crate::format::FormatClauses;
+use crate::query::{self, SOURCE};
+use crate::tokens::parser_of;
+use crate::words::{Parsed, Words, unsupported};
+use crate::{
+    Destination, Export, Insert, MultiInsert, Name, PartitionClause, Query, Statement, partitions,
+};
+
+const MAX_BRANCHES: usize = 255;
+
+/// What comes between INSERT and its query.
+enum Head {
+    Table { table: Name, overwrite: bool, partition: PartitionClause, columns: Vec<String> },
+    Directory(String, Format),
+}
+
+impl Head {
+    fn read(parser: &mut Parser) -> Parsed<Self> {
+        let overwrite = parser.expect_one_of_keywords(&[K::INTO, K::OVERWRITE])? == K::OVERWRITE;
+        if overwrite
+            && (parser.parse_keywords(&[K::LOCAL, K::DIRECTORY]) || parser.word("directory"))
+        {
+            return Ok(Self::Directory(parser.string()?, FormatClauses::of_export(parser)?));
+        }
+        parser.word("table");
+        let table = parser.table_name()?;
+        let mut columns = column_list(parser)?;
+        let partition = partitions::clause(parser)?;
+        if parser.parse_keywords(&[K::IF, K::NOT, K::EXISTS]) {
+            return Err(unsupported("IF NOT EXISTS in an INSERT"));
+        } else if columns.is_empty() {
+            columns = column_list(parser)?;
+        }
+        Ok(Self::Table { table, overwrite, partition, columns })
+    }
+
+    fn of(self, query: Query) -> Statement {
+        match self {
+            Self::Table { table, overwrite, partition, columns } => {
+                Statement::Insert(Insert { table, overwrite, partition, columns, query })
+            }
+            Self::Directory(path, format) => {
+                Statement::Export(Export { query, path, to: Destination::Directory(format) })
+            }
+        }
+    }
+}
+
+/// Empty if there is none.
+pub(crate) fn column_list(parser: &mut Parser) -> Parsed<Vec<String>> {
+    let is_listed =
+        parser.peek_token() == Token::LParen && !query::begins(&parser.peek_nth_token(1).token);
+    if is_listed { parser.list(Words::name) } else { Ok(Vec::new()) }
+}
+
+/// After `INSERT`.
+pub(crate) fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
+    let head = Head::read(parser)?;
+    Ok(head.of(query::prepare(query::tree(parser, with)?)?))
+}
+
+/// `FROM source SELECT ...`, or `FROM source` and any number of `INSERT ... SELECT ...`.
+pub(crate) fn from_first(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
+    let (mut from, mut branches) = (Vec::new(), Vec::<Vec<_>>::new());
+    let rest = std::iter::from_fn(|| parser.next_token_no_skip().cloned());
+    for token in rest {
+        if matches!(&token.token, Token::Word(word) if word.keyword == K::INSERT) {
+            branches.push(Vec::new());
+        } else {
+            branches.last_mut().unwrap_or(&mut from).push(token);
+        }
+    }
+    if branches.len() > MAX_BRANCHES {
+        let message = format!(
+            "the statement has over {MAX_BRANCHES} INSERTs; split it, or use dynamic partitions"
+        );
+        return Err(Error::invalid(message).into());
+    }
+    let read = |tokens: Vec<TokenWithSpan>| {
+        let mut parser = parser_of(tokens);
+        let tree = query::tree(&mut parser, with.clone())?;
+        parser.expect_end().map(|()| tree)
+    };
+    if branches.is_empty() {
+        return Ok(Statement::Query(query::prepare(read(from)?)?));
+    }
+
+    // Each branch is read as a query of its own, with a FROM put before its SELECT.
+    let is_alone = branches.len() == 1;
+    let shared = [Token::make_keyword("FROM"), Token::make_word(SOURCE, Some('`'))];
+    let shared = shared.map(TokenWithSpan::wrap);
+    let (mut inserts, mut hints) = (Vec::new(), Vec::new());
+    for tokens in branches {
+        let mut parser = parser_of(tokens);
+        let head = Head::read(&mut parser)?;
+        if !parser.peek_keyword(K::SELECT) {
+            return Ok(parser.expected("SELECT", parser.peek_token())?);
+        }
+        let own_from = if is_alone { &from[..] } else { &shared[..] };
+        let rest = std::iter::from_fn(|| parser.next_token_no_skip().cloned());
+        let mut tree = read(own_from.iter().cloned().chain(rest).collect())?;
+        if is_alone {
+            return Ok(head.of(query::prepare(tree)?));
+        } else if let SetExpr::Select(select) = &mut *tree.body {
+            hints.append(&mut select.optimizer_hints);
+        }
+        match head.of(query::prepare(tree)?) {
+            Statement::Insert(insert) => inserts.push(insert),
+            _ => return Err(unsupported("a DIRECTORY among several INSERTs")),
+        }
+    }
+    from.extend([Token::make_keyword("SELECT"), Token::Mul].map(TokenWithSpan::wrap));
+    let mut source = read(from)?;
+    if let SetExpr::Select(select) = &mut *source.body {
+        select.optimizer_hints = hints;
+    }
+    Ok(Statement::MultiInsert(MultiInsert { source: query::prepare(source)?, branches: inserts }))
+}

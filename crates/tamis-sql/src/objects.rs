@@ -1,0 +1,105 @@
+//! Reads the statements about views and databases, and those that drop or tend a table.
+
+use sqlparser::keywords::Keyword as K;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
+
+use crate::tokens::text_from;
+use crate::words::{Parsed, Words};
+use crate::{CreateView, Name, Source, Statement, partitions, query};
+
+/// After `CREATE [OR REPLACE] VIEW`.
+pub(crate) fn create_view(
+    parser: &mut Parser,
+    source: &Source,
+    or_replace: bool,
+) -> Parsed<Statement> {
+    let (if_not_exists, view) = (parser.if_not_exists(), parser.table_name()?);
+    let columns = match parser.peek_token() == Token::LParen {
+        true => parser.list(|parser| Ok((parser.name()?, parser.comment()?)))?,
+        false => Vec::new(),
+    };
+    let comment = parser.comment()?;
+    let properties = parser.word("tblproperties").then(|| parser.properties()).transpose()?;
+    let properties = properties.into_iter().flatten().collect();
+    let plain = view_as(parser, source, view)?;
+    Ok(Statement::CreateView(CreateView {
+        if_not_exists,
+        or_replace,
+        must_exist: false,
+        columns,
+        comment,
+        properties,
+        ..plain
+    }))
+}
+
+/// From `AS` on, as in ALTER VIEW.
+pub(crate) fn view_as(parser: &mut Parser, source: &Source, view: Name) -> Parsed<CreateView> {
+    parser.expect_word("as")?;
+    Ok(CreateView {
+        view,
+        if_not_exists: false,
+        or_replace: true,
+        must_exist: true,
+        columns: Vec::new(),
+        comment: None,
+        properties: Default::default(),
+        text: text_from(source, parser.peek_token().span.start),
+        query: query::prepare(parser.parse_query()?)?,
+    })
+}
+
+/// After `CREATE DATABASE`.
+pub(crate) fn create_database(parser: &mut Parser) -> Parsed<Statement> {
+    let (if_not_exists, name, comment) =
+        (parser.if_not_exists(), parser.name()?, parser.comment()?);
+    parser.refuse_any(&["location", "managedlocation", "with"], "CREATE DATABASE ... ")?;
+    Ok(Statement::CreateDatabase { name, comment, if_not_exists })
+}
+
+/// After `DROP`.
+pub(crate) fn drop(parser: &mut Parser) -> Parsed<Statement> {
+    let Some(kind) = parser.parse_one_of_keywords(&[K::TABLE, K::VIEW, K::DATABASE, K::SCHEMA])
+    else {
+        return Err(parser.unsupported_after("DROP"));
+    };
+    let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
+    if matches!(kind, K::DATABASE | K::SCHEMA) {
+        let name = parser.name()?;
+        let cascade = !parser.word("restrict") && parser.word("cascade");
+        return Ok(Statement::DropDatabase { name, if_exists, cascade });
+    }
+    let table = parser.table_name()?;
+    // There is no trash to bypass, so every drop is a purge.
+    parser.word("purge");
+    Ok(Statement::Drop { table, is_view: kind == K::VIEW, if_exists })
+}
+
+/// After `ANALYZE TABLE`.
+pub(crate) fn analyze(parser: &mut Parser) -> Parsed<Statement> {
+    let (table, partition) = (parser.table_name()?, partitions::loose_tests(parser)?);
+    parser.expect_keywords(&[K::COMPUTE, K::STATISTICS])?;
+    let mut columns = None;
+    if !parser.word("noscan") && parser.word("for") {
+        parser.word("all");
+        parser.expect_word("columns")?;
+        columns = Some(match parser.peek_token().token {
+            Token::EOF => Vec::new(),
+            Token::LParen => parser.list(Words::name)?,
+            _ => parser.separated(Words::name)?,
+        });
+    }
+    Ok(Statement::Analyze { table, partition, columns })
+}
+
+/// After `VACUUM`.
+pub(crate) fn vacuum(parser: &mut Parser) -> Parsed<Statement> {
+    let is_dry = |parser: &mut Parser| parser.parse_keywords(&[K::DRY, K::RUN]);
+    let dry_run = is_dry(parser);
+    if dry_run || parser.peek_token() == Token::EOF {
+        return Ok(Statement::Vacuum { table: None, dry_run });
+    }
+    parser.word("table");
+    Ok(Statement::Vacuum { table: Some(parser.table_name()?), dry_run: is_dry(parser) })
+}

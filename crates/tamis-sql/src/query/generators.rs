@@ -1,0 +1,86 @@
+//! LATERAL VIEW, and a generator among a SELECT's columns, which is short for one.
+//!
+//! `phrases` has made each LATERAL VIEW a join, `CROSS APPLY f(x) alias (columns)`. Here its whole
+//! chain of joins is put in parentheses, where the planner of Tamis can take it over.
+
+use sqlparser::ast::{
+    Expr, FunctionArguments, Ident, Join, JoinOperator, ObjectName, Select, SelectItem,
+    SelectItemQualifiedWildcardKind, TableAliasColumnDef, TableFactor, TableFunctionArgs,
+    TableWithJoins, WildcardAdditionalOptions,
+};
+use tamis_model::{Error, Result};
+
+use super::build;
+
+const GENERATORS: [&str; 7] =
+    ["explode", "explode_outer", "posexplode", "posexplode_outer", "json_tuple", "inline", "stack"];
+const ALIAS: &str = "#generated";
+
+pub fn is_lateral_view(join: &Join) -> bool {
+    matches!(join.join_operator, JoinOperator::CrossApply | JoinOperator::OuterApply)
+}
+
+pub(super) fn rewrite(select: &mut Select) -> Result<()> {
+    let mut views = Vec::new();
+    for item in &mut select.projection {
+        views.extend(as_lateral_view(item)?);
+    }
+    if views.len() > 1 || (!views.is_empty() && select.from.len() > 1) {
+        return Err(Error::unsupported(
+            "this generator cannot be among the columns; write LATERAL VIEW",
+        ));
+    } else if !views.is_empty() && select.from.is_empty() {
+        select.from.push(TableWithJoins { relation: build::one_row()?, joins: Vec::new() });
+    }
+    for tables in &mut select.from {
+        tables.joins.append(&mut views);
+        if tables.joins.iter().any(is_lateral_view) {
+            let table_with_joins = Box::new(TableWithJoins {
+                relation: std::mem::replace(&mut tables.relation, build::one_row()?),
+                joins: std::mem::take(&mut tables.joins),
+            });
+            tables.relation = TableFactor::NestedJoin { table_with_joins, alias: None };
+        }
+    }
+    Ok(())
+}
+
+/// If `item` calls a generator, it is left to select the columns of the join that is returned.
+fn as_lateral_view(item: &mut SelectItem) -> Result<Option<Join>> {
+    let (expr, names) = match &*item {
+        SelectItem::UnnamedExpr(expr) => (expr, &[][..]),
+        SelectItem::ExprWithAlias { expr, alias } => (expr, std::slice::from_ref(alias)),
+        SelectItem::ExprWithAliases { expr, aliases } => (expr, &aliases[..]),
+        _ => return Ok(None),
+    };
+    let call = match expr {
+        Expr::Function(call) if call.over.is_none() => match &call.args {
+            FunctionArguments::List(list) => {
+                Some((call.name.to_string().to_lowercase(), &list.args))
+            }
+            _ => None,
+        },
+        _ => None,
+    };
+    let Some((name, arguments)) = call.filter(|(name, _)| GENERATORS.contains(&name.as_str()))
+    else {
+        return match item {
+            SelectItem::ExprWithAliases { .. } => {
+                Err(Error::invalid("only a generator takes a list of aliases"))
+            }
+            _ => Ok(None),
+        };
+    };
+    let mut relation = build::table(&name, ALIAS)?;
+    if let TableFactor::Table { args, alias: Some(alias), .. } = &mut relation {
+        *args = Some(TableFunctionArgs { args: arguments.clone(), settings: None });
+        let column = |name: &Ident| TableAliasColumnDef { name: name.clone(), data_type: None };
+        alias.columns = names.iter().map(column).collect();
+    }
+    let all = ObjectName::from(vec![Ident::with_quote('`', ALIAS)]);
+    *item = SelectItem::QualifiedWildcard(
+        SelectItemQualifiedWildcardKind::ObjectName(all),
+        WildcardAdditionalOptions::default(),
+    );
+    Ok(Some(Join { relation, global: false, join_operator: JoinOperator::CrossApply }))
+}

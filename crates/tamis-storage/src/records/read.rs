@@ -1,0 +1,196 @@
+//! The second pass: turns stretches of a surveyed file into batches.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, RecordBatch, StringViewArray, StringViewBuilder,
+};
+use arrow::compute::{filter, nullif};
+use csv::ByteRecord;
+use tamis_model::{Column, ColumnType, Error, Result, ScalarType, convert, json};
+
+use super::survey::{Framing, folded};
+use super::{RecordFile, is_blank, reader, spelling};
+use crate::file::CountedFile;
+use crate::{Batches, Part, ReadRequest};
+
+pub(crate) fn read(
+    records: Arc<RecordFile>,
+    file: Arc<CountedFile>,
+    part: Part,
+    request: ReadRequest,
+) -> Batches {
+    Box::new(part.stretches(records.stretches.len() - 1).map(move |index| {
+        let range = records.stretches[index]..records.stretches[index + 1];
+        read_stretch(&records, &file, range, &request)
+            .map_err(|e| e.within(records.location.shown.display()))
+    }))
+}
+
+/// One column on its way from text to its type.
+struct Wanted {
+    column: Column,
+    /// Its position in the file. JSON may lack it altogether.
+    field: Option<usize>,
+    texts: StringViewBuilder,
+}
+
+fn changed(cause: impl std::fmt::Display) -> Error {
+    Error::invalid(format!("it changed while being read: {cause}"))
+}
+
+fn read_stretch(
+    records: &RecordFile,
+    file: &CountedFile,
+    range: Range<u64>,
+    request: &ReadRequest,
+) -> Result<RecordBatch> {
+    let wanted = |position: usize| {
+        let (column, field) = records.loading.get(position).cloned().unwrap_or_else(|| {
+            let own = request.schema.field(position);
+            let to = ColumnType::holding(own.data_type()).unwrap_or(ScalarType::String.into());
+            (
+                Column::new(own.name().clone(), to),
+                records.names.iter().position(|name| name == own.name()),
+            )
+        });
+        (position, Wanted { column, field, texts: StringViewBuilder::new() })
+    };
+    let mut wanted: BTreeMap<_, _> = request.columns_read().into_iter().map(wanted).collect();
+    let rows =
+        split(records, &file.read(range.clone()).map_err(changed)?, range.start, &mut wanted)?;
+    file.counts.rows_settled.fetch_add(rows.len() as u64, Relaxed);
+
+    // The reason for each bad row, by its place in the stretch.
+    let (mut bad, mut columns) = (BTreeMap::new(), BTreeMap::new());
+    for (position, mut own) in wanted {
+        let texts = own.texts.finish();
+        let mut refuse = |row: usize, why: String| {
+            bad.entry(row).or_insert_with(|| format!("column {}: {why}", own.column.name));
+        };
+        columns.insert(position, convert_column(records, &own, texts, &mut refuse)?);
+    }
+    let good: BooleanArray = (0..rows.len()).map(|row| Some(!bad.contains_key(&row))).collect();
+    let count = rows.len() - bad.len();
+    bad.into_iter().try_for_each(|(row, why)| records.bad_rows.add(rows[row].clone(), why))?;
+    request.narrow(count, |position, kept| {
+        let all = filter(&columns[&position], &good)?;
+        Ok(kept.map_or(Ok(Arc::clone(&all)), |kept| {
+            filter(&all, &BooleanArray::new(kept.clone(), None))
+        })?)
+    })
+}
+
+/// Adds the fields of each row to their columns, and gives the rows' offsets.
+fn split(
+    records: &RecordFile,
+    bytes: &[u8],
+    start: u64,
+    wanted: &mut BTreeMap<usize, Wanted>,
+) -> Result<Vec<Range<u64>>> {
+    let mut rows = Vec::new();
+    let is_skipped = |row: &Range<u64>| records.skipped.binary_search(&row.end).is_ok();
+    match records.framing {
+        Framing::Csv { separator, .. } => {
+            let (mut reader, mut row) = (reader(separator, bytes), ByteRecord::new());
+            while reader.read_byte_record(&mut row).map_err(changed)? {
+                let range = start + row.position().map_or(0, |own| own.byte())
+                    ..start + reader.position().byte();
+                if !is_blank(&row) && !is_skipped(&range) {
+                    rows.push(range);
+                    for own in wanted.values_mut() {
+                        let text = own.field.and_then(|field| row.get(field)).map(str::from_utf8);
+                        own.texts.append_option(
+                            text.transpose().map_err(changed)?.and_then(|text| records.value(text)),
+                        );
+                    }
+                }
+            }
+        }
+        Framing::Json { is_lines } => {
+            super::json::objects(bytes, start, is_lines, |range, object| {
+                if !is_skipped(&range) {
+                    rows.push(range);
+                    let members =
+                        json::members(str::from_utf8(object).map_err(changed)?).map_err(changed)?;
+                    let members: HashMap<_, _> =
+                        members.into_iter().map(|(name, value)| (folded(name), value)).collect();
+                    for own in wanted.values_mut() {
+                        own.texts.append_option(
+                            own.field.and_then(|field| {
+                                json::plain(members.get(&*records.names[field])?)
+                            }),
+                        );
+                    }
+                }
+                Ok(())
+            })?;
+        }
+    }
+    Ok(rows)
+}
+
+/// A value that does not fit is refused, and is NULL.
+fn convert_column(
+    records: &RecordFile,
+    wanted: &Wanted,
+    mut texts: StringViewArray,
+    refuse: &mut dyn FnMut(usize, String),
+) -> Result<ArrayRef> {
+    let to = &wanted.column.column_type;
+    if !to.is_text() && to.scalar() != Some(ScalarType::Binary) {
+        let order = wanted.field.map(|field| records.date_orders[field]).unwrap_or_default();
+        let plain = texts.iter().enumerate().map(|(row, text)| {
+            let plain = spelling::plain(
+                text?,
+                to.scalar().unwrap_or(ScalarType::String),
+                order,
+                &records.options,
+            );
+            plain.map_err(|why| refuse(row, why)).ok()?
+        });
+        texts = plain.collect();
+    }
+    let fit = |texts: &StringViewArray| match to.scalar() {
+        Some(to) => convert::fit(&(Arc::new(texts.clone()) as ArrayRef), to),
+        None => json::read(&texts.iter().collect::<Vec<_>>(), to),
+    };
+    let converted = fit(&texts).or_else(|_| {
+        // Halving finds the few that do not fit without trying each row alone.
+        let (mut pending, mut is_bad) =
+            (Vec::from_iter(Some(0..texts.len())), vec![false; texts.len()]);
+        while let Some(rows) = pending.pop() {
+            match fit(&texts.slice(rows.start, rows.len())) {
+                Ok(_) => {}
+                Err(_) if rows.len() > 1 => pending.extend([
+                    rows.start + rows.len() / 2..rows.end,
+                    rows.start..rows.start + rows.len() / 2,
+                ]),
+                Err(error) => {
+                    let why = error.message.split("; correct it").next().unwrap_or_default();
+                    let help = if to.is_text() {
+                        ""
+                    } else {
+                        "; correct it or, if it means NULL, give (null_text => '...')"
+                    };
+                    refuse(rows.start, format!("{why}{help}"));
+                    is_bad[rows.start] = true;
+                    if !records.bad_rows.are_listed() {
+                        is_bad[rows.start..].fill(true);
+                        break;
+                    }
+                }
+            }
+        }
+        fit(&tamis_model::text::to_text(&nullif(&texts, &is_bad.into())?)?)
+    })?;
+    if wanted.column.is_required {
+        (0..texts.len())
+            .filter(|&row| texts.is_null(row))
+            .for_each(|row| refuse(row, "it is NOT NULL, and has no value".into()));
+    }
+    Ok(converted)
+}

@@ -1,0 +1,188 @@
+//! Numbers and dates as people write them, reworded as Tamis does.
+//!
+//! A spelling is taken only if it can mean one thing. `1,234.50` can; `1,234` cannot. Whether
+//! `01/02/2024` can is for its column to say, since one `25/02/2024` there settles it.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use chrono::{Datelike, NaiveDate, NaiveDateTime};
+use tamis_model::convert::parse_time;
+use tamis_model::{ScalarType, TimePattern};
+
+use super::FileOptions;
+
+/// Which number comes first in a column's dates that end with their year.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum DateOrder {
+    #[default]
+    Unknown,
+    DayFirst,
+    MonthFirst,
+    /// Some can only be read one way, and some only the other.
+    Mixed,
+}
+
+impl DateOrder {
+    pub fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Unknown, own) | (own, Self::Unknown) => own,
+            _ if self == other => self,
+            _ => Self::Mixed,
+        }
+    }
+}
+
+pub(super) enum Time {
+    Plain(NaiveDateTime),
+    /// As read with the day first, and with the month first. At least one is a date.
+    Either(Option<NaiveDateTime>, Option<NaiveDateTime>),
+}
+
+fn patterns(all: &[&str]) -> Vec<TimePattern> {
+    all.iter().filter_map(|own| TimePattern::java(own).ok()).collect()
+}
+
+static PLAIN: LazyLock<Vec<TimePattern>> = LazyLock::new(|| {
+    patterns(&[
+        "yyyy-M-d",
+        "yyyy/M/d",
+        "yyyy.M.d",
+        "yyyy年M月d日",
+        "d-MMM-yyyy",
+        "d MMM yyyy",
+        "d/MMM/yyyy",
+        "MMM d, yyyy",
+        "MMM d yyyy",
+    ])
+});
+static DAY_FIRST: LazyLock<Vec<TimePattern>> =
+    LazyLock::new(|| patterns(&["d/M/yyyy", "d.M.yyyy", "d-M-yyyy"]));
+static MONTH_FIRST: LazyLock<Vec<TimePattern>> =
+    LazyLock::new(|| patterns(&["M/d/yyyy", "M.d.yyyy", "M-d-yyyy"]));
+static COMPACT: LazyLock<Vec<TimePattern>> =
+    LazyLock::new(|| patterns(&["yyyyMMddHHmmss", "yyyyMMdd"]));
+static CLOCKS: LazyLock<Vec<TimePattern>> =
+    LazyLock::new(|| patterns(&["H:mm:ss", "H:mm", "H:mm:ss.S", "h:mm:ss a", "h:mm a"]));
+
+/// A date in one of the patterns, perhaps with a time of day after it.
+fn read(patterns: &[TimePattern], text: &str) -> Option<NaiveDateTime> {
+    patterns.iter().find_map(|pattern| {
+        let own = pattern.read(text)?;
+        if own.rest.is_empty() {
+            return own
+                .time
+                .checked_sub_signed(chrono::TimeDelta::seconds(own.offset.unwrap_or(0).into()));
+        }
+        let rest = own.rest.strip_prefix([' ', 'T', ','])?.trim_start();
+        let clock =
+            CLOCKS.iter().find_map(|clock| clock.read(rest).filter(|own| own.rest.is_empty()))?;
+        (own.time.time() == chrono::NaiveTime::MIN)
+            .then(|| own.time.date().and_time(clock.time.time()))
+    })
+}
+
+pub(super) fn in_pattern(text: &str, options: &FileOptions) -> Option<NaiveDateTime> {
+    read(options.date_pattern.as_slice(), text)
+}
+
+pub(super) fn time(text: &str, options: &FileOptions) -> Option<Time> {
+    if let Some(pattern) = &options.date_pattern {
+        // `2024-13-01` must not be taken the usual way when the pattern says `yyyy-dd-MM`.
+        let probe = NaiveDate::from_ymd_opt(2001, 2, 3)?.into();
+        let clashes = || parse_time(&pattern.write(probe, 0)).is_some_and(|own| own.month() != 2);
+        let usual = || parse_time(text).filter(|_| !pattern.starts_with_year() || !clashes());
+        return in_pattern(text, options).or_else(usual).map(Time::Plain);
+    }
+    if !(8..40).contains(&text.len()) || text.bytes().filter(u8::is_ascii_digit).count() < 5 {
+        return None;
+    }
+    parse_time(text).or_else(|| read(&PLAIN, text)).map(Time::Plain).or_else(|| {
+        let both = (read(&DAY_FIRST, text), read(&MONTH_FIRST, text));
+        (both != (None, None)).then_some(Time::Either(both.0, both.1))
+    })
+}
+
+/// The number with a point and no marks between thousands. `None` if its marks do not fit.
+pub(super) fn number(text: &str, decimal_comma: Option<bool>) -> Option<Cow<'_, str>> {
+    let (point, other) = if decimal_comma == Some(true) { (',', '.') } else { ('.', ',') };
+    let is_mark = |c: char| c == other || " '\u{a0}\u{202f}".contains(c);
+    if !text.contains(|c| is_mark(c) || c == ',' || c == '−') {
+        return Some(text.into());
+    }
+    let (sign, unsigned) = text.strip_prefix(['-', '−']).map_or(("", text), |rest| ("-", rest));
+    let (whole, fraction) =
+        unsigned.split_once(point).map_or((unsigned, None), |(a, b)| (a, Some(b)));
+    let groups: Vec<_> = whole.split(is_mark).collect();
+    let is_grouped = (1..=3).contains(&groups[0].len())
+        && !groups[0].starts_with('0')
+        && groups[1..].iter().all(|own| own.len() == 3);
+    let is_certain =
+        decimal_comma.is_some() || fraction.is_some() || groups.len() > 2 || !whole.contains(',');
+    (groups.len() == 1 || (is_grouped && is_certain)).then(|| {
+        format!(
+            "{sign}{}{}",
+            groups.concat(),
+            fraction.map(|own| format!(".{own}")).unwrap_or_default()
+        )
+        .into()
+    })
+}
+
+/// Whether it is like `2.02408E+18`, which is what a spreadsheet leaves of a long id.
+pub(super) fn has_lost_digits(text: &str) -> bool {
+    text.split_once(['e', 'E']).is_some_and(|(mantissa, exponent)| {
+        let is_number = mantissa.parse::<f64>().is_ok();
+        let fraction = mantissa.split_once('.').map_or(0, |(_, digits)| digits.len());
+        is_number && exponent.parse::<usize>().is_ok_and(|own| own > fraction && own >= 11)
+    })
+}
+
+/// A value's text as a conversion to `to` reads it, or what is wrong with it. `None` is NULL.
+pub(super) fn plain<'a>(
+    text: &'a str,
+    to: ScalarType,
+    order: DateOrder,
+    options: &FileOptions,
+) -> Result<Option<Cow<'a, str>>, String> {
+    let (text, own) = (text.trim(), to.arrow());
+    if text.is_empty() {
+        Ok(None)
+    } else if own.is_temporal() {
+        if options.date_pattern.is_none() && parse_time(text).is_some() {
+            return Ok(Some(text.into()));
+        }
+        let compact = || {
+            read(&COMPACT, text)
+                .filter(|own| options.date_pattern.is_none() && (1900..2200).contains(&own.year()))
+        };
+        let found = match (time(text, options), order) {
+            (Some(Time::Plain(own)), _)
+            | (Some(Time::Either(Some(own), _)), DateOrder::DayFirst)
+            | (Some(Time::Either(_, Some(own))), DateOrder::MonthFirst) => Some(own),
+            (Some(Time::Either(day, month)), DateOrder::Unknown) if day == month => day,
+            (Some(Time::Either(..)), _) => {
+                return Err(format!(
+                    "'{text}' may have its day or its month first; say which with (date_pattern => 'dd/MM/yyyy') or the like"
+                ));
+            }
+            (None, _) => compact(),
+        };
+        let found = found.ok_or_else(|| format!("'{text}' is not a {to}; correct it, or give its spelling with (date_pattern => '...')"))?;
+        Ok(Some(found.to_string().into()))
+    } else if own.is_numeric() {
+        let number = number(text, options.decimal_comma).ok_or_else(|| match options.decimal_comma {
+            None if text.contains(',') => format!("'{text}' is not a {to} as it stands; if its comma is the decimal mark, give (decimal_comma => true), and if it is between thousands, (decimal_comma => false)"),
+            Some(true) => format!("'{text}' is not a {to} with a decimal comma"),
+            _ => format!("'{text}' is not a {to}"),
+        })?;
+        match !own.is_floating() && has_lost_digits(&number) {
+            true => Err(format!(
+                "'{text}' has lost digits, as a long id does in a spreadsheet; save the column as text"
+            )),
+            false => Ok(Some(number)),
+        }
+    } else {
+        Ok(Some(text.into()))
+    }
+}

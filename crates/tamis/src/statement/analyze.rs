@@ -1,0 +1,117 @@
+//! ANALYZE TABLE, and SHOW STATISTICS. Counts of rows and bytes are always known, so only
+//! FOR COLUMNS reads anything. Its distinct counts help to judge which filters would pay.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::functions_aggregate::expr_fn::{approx_distinct, count, max, min};
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
+use datafusion::physical_plan::collect;
+use tamis_catalog::{Change, ColumnStatistics};
+use tamis_model::ScalarType;
+use tamis_model::partition::PartitionValues;
+use tamis_model::text::to_text;
+use tamis_sql::{Name, PartitionTest};
+
+use super::answer::Answer;
+use super::partition_clause::choose_some;
+use crate::error::{Failure, Outcome};
+use crate::plan::{self, Context, Mode, Source, batch_of, cell};
+
+pub(super) async fn run(
+    context: &Arc<Context>,
+    name: &Name,
+    tests: &[PartitionTest],
+    columns: Option<Vec<String>>,
+) -> Outcome<()> {
+    let entry = context.table(name)?;
+    let (table, partitions) = (&entry.table, choose_some(context, &entry, tests)?);
+    let Some(listed) = columns else {
+        return Ok(());
+    };
+    let is_counted =
+        |at: &usize| table.columns.get(*at).is_some_and(|own| own.column_type.scalar().is_some());
+    let mut positions: Vec<_> =
+        (0..table.columns.len()).filter(|at| listed.is_empty() && is_counted(at)).collect();
+    for name in &listed {
+        let at = Some(table.column(name)?.0).filter(is_counted);
+        positions.push(at.ok_or_else(|| {
+            Failure::invalid(format!(
+                "column {name} is nested or is a partition column, so it has no statistics"
+            ))
+        })?);
+    }
+    positions.sort_unstable();
+    positions.dedup();
+
+    let source =
+        Source::of_partitions(entry.clone(), partitions.iter().map(|own| own.id).collect());
+    let scan = LogicalPlanBuilder::scan("analyzed", Arc::new(source), None)?;
+    let all: Vec<_> = scan.schema().columns().into_iter().map(Expr::Column).collect();
+    let mut figures = vec![count(lit(1))];
+    for own in positions.iter().map(|&at| all[at].clone()) {
+        let distinct = approx_distinct(tamis_functions::cast(own.clone(), ScalarType::String)?);
+        figures.extend([count(own.clone()), distinct, min(own.clone()), max(own)]);
+    }
+    let levels = all[table.columns.len()..].to_vec();
+    let planned =
+        plan::plan(context, scan.aggregate(levels, figures)?.build()?, &[], Mode::Run).await?;
+
+    let mut found = HashMap::new();
+    for batch in collect(planned.plan, Arc::clone(&context.task)).await? {
+        let texts =
+            batch.columns().iter().map(|own| to_text(own)).collect::<Result<Vec<_>, _>>()?;
+        for row in 0..batch.num_rows() {
+            let cells: Vec<_> = texts
+                .iter()
+                .map(|own| arrow::array::Array::is_valid(own, row).then(|| own.value(row)))
+                .collect();
+            let (levels, cells) = cells.split_at(table.partition_columns.len());
+            let number =
+                |cell: Option<&str>| cell.and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
+            let column = |(&position, own): (&usize, &[Option<&str>])| ColumnStatistics {
+                position,
+                nulls: number(cells[0]) - number(own[0]),
+                distinct: number(own[1]).min(number(own[0])),
+                min: own[2].map(String::from),
+                max: own[3].map(String::from),
+            };
+            let columns: Vec<_> = positions.iter().zip(cells[1..].chunks(4)).map(column).collect();
+            found.insert(PartitionValues::new(levels.iter().copied()), columns);
+        }
+    }
+    let changes = partitions
+        .iter()
+        .filter_map(|own| Some(Change::Statistics(table, own, found.remove(&own.values)?)));
+    context.commit(&changes.collect::<Vec<_>>())
+}
+
+pub(super) fn show(
+    context: &Context,
+    name: &Name,
+    tests: &[PartitionTest],
+) -> Outcome<Option<Answer>> {
+    let (entry, mut rows) = (context.table(name)?, Vec::new());
+    for partition in choose_some(context, &entry, tests)? {
+        for ColumnStatistics { position, nulls, distinct, min, max } in
+            context.snapshot.statistics(partition.id)?
+        {
+            let (partition, column) = (
+                cell(&partition.name).filter(|own| !own.is_empty()),
+                entry.table.columns.get(position),
+            );
+            rows.push(vec![
+                partition,
+                column.and_then(|own| cell(&own.name)),
+                cell(nulls),
+                cell(distinct),
+                min,
+                max,
+            ]);
+        }
+    }
+    Ok(Some(Answer::of_batch(batch_of(
+        "partition, column, nulls bigint, distinct bigint, min, max",
+        &rows,
+    )?)))
+}

@@ -1,0 +1,91 @@
+//! VACUUM, which drops what has outlived its table's LIFECYCLE. Nothing else ever does.
+
+use tamis_catalog::{Change, Partition, Sizes, TableEntry};
+use tamis_sql::Name;
+
+use super::answer::Answer;
+use crate::error::Outcome;
+use crate::plan::{Context, batch_of, cell};
+
+const DAY_SECONDS: i64 = 86_400;
+
+struct Expired {
+    entry: TableEntry,
+    partitions: Vec<Partition>,
+    /// As in MaxCompute, a table with no partition columns goes whole.
+    is_whole: bool,
+}
+
+/// With no table, it covers the database in use.
+pub(super) fn run(
+    context: &Context,
+    table: Option<&Name>,
+    dry_run: bool,
+) -> Outcome<Option<Answer>> {
+    let entries = match table {
+        Some(name) => vec![context.table(name)?],
+        None => context.snapshot.tables(&context.database(&context.settings.database)?.name)?,
+    };
+    let mut expired = Vec::new();
+    for entry in entries {
+        let Some(lifecycle) = entry.table.lifecycle.filter(|own| own.is_enabled) else {
+            continue;
+        };
+        let is_old =
+            |time: i64| context.now.timestamp() - time >= i64::from(lifecycle.days) * DAY_SECONDS;
+        let mut partitions = context.snapshot.partitions(&entry)?;
+        let was_written = !partitions.is_empty();
+        partitions.retain(|own| !own.is_exempt && is_old(own.changed_time));
+        let is_whole = entry.table.partition_columns.is_empty()
+            && if was_written { !partitions.is_empty() } else { is_old(entry.created_time) };
+        expired.push(Expired { entry, partitions, is_whole });
+    }
+
+    let (mut rows, mut changes) = (Vec::new(), Vec::new());
+    for Expired { entry, partitions, is_whole } in &expired {
+        let row = |name: &str, time: i64, sizes: Sizes| {
+            vec![
+                cell(&entry.table.name),
+                cell(name).filter(|_| !is_whole),
+                cell(time),
+                cell(sizes.rows),
+                cell(sizes.bytes),
+            ]
+        };
+        for own in partitions {
+            rows.push(row(&own.name, own.changed_time, context.snapshot.sizes(own)?));
+            changes.push(Change::DropPartition(&entry.table, own));
+        }
+        rows.extend(
+            (*is_whole && partitions.is_empty())
+                .then(|| row("", entry.created_time, Sizes::default())),
+        );
+        changes.extend(is_whole.then_some(Change::DropUnwritten(&entry.table)));
+    }
+    if dry_run {
+        return Ok(Some(Answer::of_batch(batch_of(
+            "table, partition, changed timestamp, rows bigint, bytes bigint",
+            &rows,
+        )?)));
+    } else if !changes.is_empty() {
+        context.commit(&changes)?;
+    }
+    for Expired { entry, partitions, is_whole } in &expired {
+        match (&partitions[..], &entry.table.name) {
+            (_, name) if *is_whole => context.recorder.warn(format!("VACUUM dropped table {name}")),
+            ([], _) => {}
+            ([only], name) => {
+                context.recorder.warn(format!("VACUUM dropped {} of table {name}", only.name))
+            }
+            ([first, .., last], name) => {
+                context.recorder.warn(format!(
+                    "VACUUM dropped {} partitions of table {name}, from {} to {}",
+                    partitions.len(),
+                    first.name,
+                    last.name
+                ));
+            }
+        }
+    }
+    Ok(None)
+}
