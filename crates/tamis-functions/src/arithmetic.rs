@@ -40,6 +40,8 @@ pub fn arithmetic(
         _ => data_type.is_null().then_some(ScalarType::TinyInt),
     };
     let (Some(a), Some(b)) = (operand(&types[0]), operand(&types[1])) else {
+        let left = beside(left, &types[0], &right)?;
+        let right = beside(right, &types[1], &left)?;
         return Ok(Err([left, right]));
     };
 
@@ -77,6 +79,17 @@ pub fn arithmetic(
     let name = steps.iter().map(Step::name).collect::<Vec<_>>().join("_");
     let signature = Signature::any(operands.len(), Volatility::Immutable);
     Ok(Ok(ScalarUDF::from(Arithmetic { name, steps, signature }).call(operands)))
+}
+
+/// Beside an interval, text is a time. So is a date, if it would lose the interval's hours.
+fn beside(operand: Expr, own: &DataType, other: &Expr) -> Result<Expr> {
+    let Some(ScalarValue::IntervalMonthDayNano(Some(interval))) = other.as_literal() else {
+        return Ok(operand);
+    };
+    match own.is_string() || (*own == DataType::Date32 && interval.nanoseconds != 0) {
+        true => cast(operand, ScalarType::Timestamp),
+        false => Ok(operand),
+    }
 }
 
 fn arithmetic_call(expr: &Expr) -> Option<(&Arithmetic, &Expr)> {

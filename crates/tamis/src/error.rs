@@ -141,11 +141,24 @@ impl From<DataFusionError> for Failure {
         match error.find_root() {
             DataFusionError::SchemaError(cause, _) => Self(column_error(cause)),
             // What follows is a dump of a subquery that could not be made into a join.
-            DataFusionError::NotImplemented(what) if what.contains("Subquery") => Self::new(
-                ErrorKind::Unsupported,
-                "this subquery is not supported where it stands; \
+            DataFusionError::NotImplemented(what)
+                if what.contains("Subquery") || what.contains("<subquery>") =>
+            {
+                Self::new(
+                    ErrorKind::Unsupported,
+                    "this subquery is not supported where it stands; \
                  move it into WHERE, or write it as a join",
-            ),
+                )
+            }
+            DataFusionError::Plan(what) if what.contains("must appear in the GROUP BY") => {
+                let column = what.split('"').nth(1).unwrap_or_default();
+                let message =
+                    format!("column {column} must be in GROUP BY, or inside an aggregate");
+                Self(
+                    tamis_model::Error::invalid(message)
+                        .about(column.rsplit('.').next().unwrap_or(column)),
+                )
+            }
             DataFusionError::NotImplemented(what) => Self::new(ErrorKind::Unsupported, what),
             DataFusionError::ResourcesExhausted(what) => Self::new(
                 ErrorKind::Unavailable,

@@ -1,4 +1,4 @@
-//! Functions that choose among values, and those that tell of the session.
+//! Functions that choose among values or convert them, and those that tell of the session.
 
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::{core, string};
@@ -29,6 +29,13 @@ pub(super) const ALL: &[Function] = &[
     scalar("decode(x, key, ...)", "With pairs of a key and a value, and perhaps a default: the value whose key equals `x`, where NULL equals NULL. With two arguments: the text of the bytes `x`, in the encoding `key`.", decode),
     scalar("greatest(a, b, ...)", "The largest, or NULL if any is NULL.", |c| extreme(c, true)),
     scalar("least(a, b, ...)", "The smallest, or NULL if any is NULL.", |c| extreme(c, false)),
+    scalar("string(x)", "`CAST(x AS STRING)`.", |c| cast(c.argument(0), T::String)),
+    scalar("int(x)", "`CAST(x AS INT)`.", |c| cast(c.argument(0), T::Int)),
+    scalar("bigint(x)", "`CAST(x AS BIGINT)`.", |c| cast(c.argument(0), T::BigInt)),
+    scalar("double(x)", "`CAST(x AS DOUBLE)`.", |c| cast(c.argument(0), T::Double)),
+    scalar("boolean(x)", "`CAST(x AS BOOLEAN)`.", |c| cast(c.argument(0), T::Boolean)),
+    scalar("date(x)", "`CAST(x AS DATE)`.", |c| cast(c.argument(0), T::Date)),
+    scalar("timestamp(x)", "`CAST(x AS TIMESTAMP)`.", |c| cast(c.argument(0), T::Timestamp)),
     scalar("isnull(x)", "`x IS NULL`.", |c| Ok(c.argument(0).is_null())),
     scalar("isnotnull(x)", "`x IS NOT NULL`.", |c| Ok(c.argument(0).is_not_null())),
     scalar("assert_true(test)", "NULL if the test is true. Otherwise the statement fails.", assert_true),
@@ -90,6 +97,8 @@ pub(super) fn unified(values: Vec<Expr>, schema: &DFSchema) -> Result<Vec<Expr>>
     let has_decimal = types.iter().any(|own| own.is_decimal());
     let own = |(value, own): (&Expr, &arrow::datatypes::DataType)| match value {
         _ if own.is_null() => None,
+        // `array()` and `map()` are empty of any type.
+        Expr::ScalarFunction(call) if own.is_nested() && call.args.is_empty() => None,
         // So that the 0 of `nvl(amount, 0)` costs a wide decimal none of its fraction.
         Expr::Literal(ScalarValue::Int32(_), _) if has_decimal => {
             Some(Some(crate::arithmetic::as_decimal(value, T::Int).into()))

@@ -21,8 +21,13 @@ use crate::row::Takes::Text;
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
     scalar("array([a, ...])", "An array. `a[0]` is its first item.", array),
-    scalar("map(key, value, ...)", "A map. `m[key]` is a value.", |c| {
-        if c.arguments.len() % 2 == 1 {
+    scalar("map([key, value, ...])", "A map. `m[key]` is a value.", |c| {
+        if c.arguments == [lit(ScalarValue::Null)] {
+            let (value, none) = (ColumnType::from(T::String), new_empty_array(&T::String.arrow()));
+            return c.with([]).columns(ColumnType::Map(T::String, value.clone().into()), move |_| {
+                nested::map((T::String, &value), OffsetBuffer::from_lengths([0]), [&none, &none], None)
+            });
+        } else if c.arguments.len() % 2 == 1 {
             return Err(c.refusal("give a value after each key"));
         }
         let every_other = |first| array(c.with(c.arguments.iter().skip(first).step_by(2).cloned().collect::<Vec<_>>()));

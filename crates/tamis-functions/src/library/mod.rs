@@ -27,7 +27,7 @@ use crate::external;
 const GROUPS: [(&str, &[Function]); 10] = [
     ("Aggregates", aggregates::ALL),
     ("Windows", windows::ALL),
-    ("Choices and context", choices::ALL),
+    ("Choices, casts and context", choices::ALL),
     ("Numbers", math::ALL),
     ("Text", text::ALL),
     ("Regular expressions", regex::ALL),

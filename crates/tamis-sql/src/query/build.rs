@@ -1,8 +1,9 @@
 //! Makes the pieces of a tree that the user did not write.
 
 use sqlparser::ast::{
-    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident,
-    ObjectName, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, Value,
+    BinaryOperator, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentList,
+    FunctionArguments, Ident, ObjectName, Query, Select, SelectItem, SetExpr, TableAlias,
+    TableFactor, Value,
 };
 use sqlparser::parser::Parser;
 use tamis_model::{Error, Result};
@@ -86,7 +87,10 @@ pub(super) fn take(expr: &mut Expr) -> Expr {
 
 /// `left operator right`, where the operator is one that the planner of Tamis knows.
 pub(super) fn custom(left: Expr, operator: &str, right: Expr) -> Expr {
-    let op = sqlparser::ast::BinaryOperator::Custom(operator.into());
+    binary(left, BinaryOperator::Custom(operator.into()), right)
+}
+
+pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 

@@ -6,11 +6,11 @@
 
 use sqlparser::ast::{
     BinaryOperator, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentClause, FunctionArguments, TrimWhereField, UnaryOperator,
+    FunctionArgumentClause, FunctionArguments, TrimWhereField, UnaryOperator, Value,
 };
 use tamis_model::{Error, Result};
 
-use super::build::{call, custom, take, text};
+use super::build::{binary, call, custom, take, text};
 use super::literals::CAST;
 
 /// The custom operator after a call. Its right side is the function's name, and then `window` if
@@ -40,6 +40,23 @@ pub(super) fn before_children(expr: &mut Expr) -> Result<()> {
         Expr::UnaryOp { op: op @ UnaryOperator::BangNot, .. } => {
             *op = UnaryOperator::Not;
             return Ok(());
+        }
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr }
+            if !matches!(**expr, Expr::Value(_) | Expr::Interval(_)) =>
+        {
+            call("negative", [take(expr)])
+        }
+        Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => binary(
+            take(expr),
+            BinaryOperator::BitwiseXor,
+            Expr::value(Value::Number("-1Y".into(), false)),
+        ),
+        // DataFusion refuses a call of `map` with no arguments before we see it.
+        Expr::Function(function)
+            if function.name.to_string().eq_ignore_ascii_case("map")
+                && function.args.to_string() == "()" =>
+        {
+            call("map", [Expr::value(Value::Null)])
         }
         Expr::Substring { expr, substring_from, substring_for, .. } => {
             let start = optional(substring_from).unwrap_or_else(|| text("1"));

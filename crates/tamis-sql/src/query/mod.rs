@@ -10,14 +10,12 @@ mod grouping;
 mod hints;
 mod literals;
 mod members;
+mod names;
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use sqlparser::ast::{
-    self, Expr, Ident, Select, SelectItem, TableFactor, VisitMut, VisitorMut, With,
-};
+use sqlparser::ast::{self, Expr, Select, TableFactor, VisitMut, VisitorMut, With};
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -131,7 +129,7 @@ impl VisitorMut for Rewriter {
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         flow(clauses::check_select(select))?;
         flow(generators::rewrite(select))?;
-        name_columns(select);
+        names::name_columns(select);
         flow(grouping::rewrite_sets(select))?;
         literals::keep_select_positions(select);
         flow(self.hints.enter(select))
@@ -150,6 +148,7 @@ impl VisitorMut for Rewriter {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         flow(members::rewrite(expr))?;
         flow(calls::before_children(expr))?;
+        flow(chains::untuple(expr))?;
         chains::balance(expr);
         literals::before_children(expr);
         flow(clauses::check_expr(expr))
@@ -158,29 +157,6 @@ impl VisitorMut for Rewriter {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         calls::after_children(expr);
         flow(literals::after_children(expr))
-    }
-}
-
-/// A column with no name is `_c0`, `_c1` and so on. So is one that repeats an earlier column,
-/// which DataFusion would refuse.
-fn name_columns(select: &mut Select) {
-    let mut seen = HashSet::new();
-    for (position, item) in select.projection.iter_mut().enumerate() {
-        let SelectItem::UnnamedExpr(expr) = item else {
-            continue;
-        };
-        let is_column = matches!(expr, Expr::Identifier(_) | Expr::CompoundIdentifier(_));
-        if is_column && expr.to_string().eq_ignore_ascii_case("grouping__id") {
-            *item = SelectItem::ExprWithAlias {
-                expr: build::take(expr),
-                alias: Ident::new("grouping__id"),
-            };
-        } else if !is_column || !seen.insert(expr.to_string().to_lowercase()) {
-            *item = SelectItem::ExprWithAlias {
-                expr: build::take(expr),
-                alias: Ident::new(format!("_c{position}")),
-            };
-        }
     }
 }
 

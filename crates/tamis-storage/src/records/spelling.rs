@@ -107,10 +107,13 @@ pub(super) fn time(text: &str, options: &FileOptions) -> Option<Time> {
 pub(super) fn number(text: &str, decimal_comma: Option<bool>) -> Option<Cow<'_, str>> {
     let (point, other) = if decimal_comma == Some(true) { (',', '.') } else { ('.', ',') };
     let is_mark = |c: char| c == other || " '\u{a0}\u{202f}".contains(c);
-    if !text.contains(|c| is_mark(c) || c == ',' || c == '−') {
+    if !text.contains(|c| is_mark(c) || matches!(c, ',' | '−' | '(')) && !text.ends_with('-') {
         return Some(text.into());
     }
-    let (sign, unsigned) = text.strip_prefix(['-', '−']).map_or(("", text), |rest| ("-", rest));
+    // Statements also write a debit as `(7.25)` or `7.25-`.
+    let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    let negative = text.strip_prefix(['-', '−']).or(bracketed).or(text.strip_suffix('-'));
+    let (sign, unsigned) = negative.map_or(("", text), |rest| ("-", rest));
     let (whole, fraction) =
         unsigned.split_once(point).map_or((unsigned, None), |(a, b)| (a, Some(b)));
     let groups: Vec<_> = whole.split(is_mark).collect();

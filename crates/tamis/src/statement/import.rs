@@ -39,7 +39,7 @@ pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
         let source = plan::open_files(&import.path, locations, &options, &context.recorder)?;
         let names: Vec<_> =
             source.schema.fields().iter().map(|field| field.name().clone()).collect();
-        let positions = matching.positions(&names).map_err(|error| error.within(&import.path))?;
+        let positions = matching.of(context, &import.path, &names)?;
         let columns = positions
             .into_iter()
             .flatten()
@@ -54,16 +54,11 @@ pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
         for location in locations {
             let shown = location.shown.display().to_string();
             let mut file = RecordFile::survey(location, &options, Purpose::Load, &counts)?;
-            let positions =
-                matching.positions(&file.names).map_err(|error| error.within(&shown))?;
+            let positions = matching.of(context, &shown, &file.names)?;
             file.loading = target.filled.iter().cloned().zip(positions).collect();
-            let absent = file.loading.iter().filter(|(_, at)| at.is_none() && file.rows > 0);
-            let absent = absent
-                .map(|(own, _)| format!("no object has {}, so that column is NULL", own.name));
+            file.warnings.extend((file.rows == 0).then(|| "it has no rows".into()));
             file.warnings
                 .iter()
-                .cloned()
-                .chain(absent)
                 .for_each(|warning| context.recorder.warn(format!("{shown}: {warning}")));
             bad_rows.push(Arc::clone(&file.bad_rows));
             files.push(file);
@@ -99,7 +94,7 @@ pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
 /// Pairs a file's columns with a table's.
 struct Matching<'a> {
     columns: &'a [Column],
-    /// With a list of columns, the file may have others.
+    /// With a list of columns, the file is expected to have others.
     is_listed: bool,
     options: &'a FileOptions,
 }
@@ -147,15 +142,37 @@ impl Matching<'_> {
                 }
             }
         }
+        Ok(positions)
+    }
+
+    /// As [`Self::positions`], and tells the user of what is left over on either side.
+    fn of(&self, context: &Context, file: &str, names: &[String]) -> Outcome<Vec<Option<usize>>> {
+        let positions = self.positions(names).map_err(|error| error.within(file))?;
+        let absent =
+            self.columns.iter().zip(&positions).filter(|(_, at)| at.is_none() && !names.is_empty());
+        let absent: Vec<_> = absent.map(|(own, _)| own.name.as_str()).collect();
         // A data frame's index is saved as a first column with no name.
-        let is_extra = |at: &usize| !positions.contains(&Some(*at)) && names[*at] != "_c0";
-        match (0..names.len()).find(is_extra).filter(|_| !self.is_listed) {
-            None => Ok(positions),
-            Some(at) => Err(Error::invalid(format!(
-                "its column {0} is not among those that the table takes here; to leave it out, list the columns to load{1}",
-                names[at],
-                suggestion(&names[at], wanted())
-            ))),
+        let is_extra = |(at, name): &(usize, &String)| {
+            !self.is_listed && !positions.contains(&Some(*at)) && *name != "_c0"
+        };
+        let extra: Vec<_> =
+            names.iter().enumerate().filter(is_extra).map(|(_, name)| name.as_str()).collect();
+        let (absent_names, extra_names) = (absent.join(", "), extra.join(", "));
+        match (absent.first(), extra.first()) {
+            (None, None) => {}
+            (Some(_), None) => context
+                .recorder
+                .warn(format!("{file}: no object has {absent_names}, so that is NULL")),
+            (None, Some(_)) => context.recorder.warn(format!(
+                "{file}: not loaded, since the table does not take it here: {extra_names}"
+            )),
+            (Some(_), Some(first)) => {
+                let near = suggestion(first, &absent);
+                return Err(Failure::invalid(format!(
+                    "{file}: it has {extra_names} and lacks {absent_names}; rename one, or list the columns to load{near}"
+                )));
+            }
         }
+        Ok(positions)
     }
 }

@@ -116,7 +116,6 @@ fn what_is_wrong_or_ambiguous_names_its_line_and_loads_nothing() {
     }
     let others = [
         ("a.csv", "trade_id,code,day\n1,a,\n", "it has no column amount"),
-        ("a.csv", "trade_id,code,day,amount,fee\n1,a,,1,1\n", "its column fee is not among those"),
         ("a.jsonl", "{\"trade_id\": 1}\n{\"trade_id\": 2\n", "line 2: this is not a JSON object"),
         ("a.jsonl", "{\"code\": 1, \"CODE\": 2}\n", "line 1: the name code appears twice"),
         ("a.jsonl", "{\"amout\": 1}\n", "did you mean amount?"),
@@ -127,6 +126,15 @@ fn what_is_wrong_or_ambiguous_names_its_line_and_loads_nothing() {
         assert!(message.contains(cause), "{message}");
     }
     assert_eq!(house.run("SELECT trade_id FROM t"), ["9"]);
+}
+
+#[test]
+fn debits_keep_their_sign_and_a_column_too_many_gives_a_warning() {
+    let mut house = House::new();
+    let file = house.save("a.csv", "amount,remarks\n\"(1,007.25)\",a\n7.25-,b\n−1,c\n");
+    house.run(&format!("CREATE TABLE t (amount DECIMAL(9,2)); COPY t FROM {file}"));
+    assert!(house.warnings().ends_with("the table does not take it here: remarks"));
+    assert_eq!(house.run("SELECT * FROM t"), ["-1007.25", "-7.25", "-1.00"]);
 }
 
 #[test]
