@@ -143,6 +143,9 @@ impl Observed {
             Some(own @ (_, text)) if self.typed.1 >= self.texts && !text.bytes().all(|byte| byte.is_ascii_digit()) => {
                 (Some(own), format!("if that means NULL, give (null_text => '{text}')"))
             }
+            Some(own @ (_, text)) if text.trim_matches(['$', '€', '£', '¥', '￥', '%', ' ']).replace(',', "").parse::<f64>().is_ok() && text.contains(['$', '€', '£', '¥', '￥', '%']) => {
+                (Some(own), "to compute with it, take its sign off with replace()".into())
+            }
             None if self.has_unclear_dates() => (
                 self.first_two_way.as_ref(),
                 "say whether its day or its month is first, with (date_pattern => 'dd/MM/yyyy') or the like".into(),
