@@ -74,6 +74,7 @@ pub(crate) fn abandon(
         let path = format!("{directory}/{name}");
         let mut is_named = connection.prepare_cached(
             "SELECT 1 FROM files WHERE path = ?1
+             UNION ALL SELECT 1 FROM index_runs WHERE path = ?1
              UNION ALL SELECT 1 FROM retired_files WHERE path = ?1",
         )?;
         if !is_named.exists([&path])? {

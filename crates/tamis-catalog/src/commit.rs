@@ -13,8 +13,8 @@ use tamis_model::{Bounds, Error, ErrorKind, Result, Table, TableName};
 
 use crate::database::{self, Fault};
 use crate::{
-    Change, ColumnStatistics, Exported, NewFile, NewPartition, Partition, Replaces, Write, stored,
-    view,
+    Change, ColumnStatistics, Exported, NewFile, NewPartition, Partition, Replaces, Write, indexes,
+    partitions, stored, view,
 };
 
 /// `base` is the commit that the statement's snapshot read.
@@ -60,6 +60,9 @@ pub(crate) fn apply(
             Change::DropPartition(table, partition) => commit.drop_partition(table, partition)?,
             Change::RenamePartition(table, from, to) => commit.rename_partition(table, from, to)?,
             Change::Write(write) => commit.write(write)?,
+            Change::Index(table, run) => {
+                indexes::add_run(connection, commit.unchanged(table)?, run)?
+            }
             Change::Touch(table, partition) => commit.execute(
                 "UPDATE partitions SET changed_at = ?2, changed_time = ?3 WHERE id = ?1",
                 (commit.unchanged_partition(table, partition)?, number, time),
@@ -74,8 +77,13 @@ pub(crate) fn apply(
             Change::Export { directory, new, gone } => commit.export(directory, new, gone)?,
         }
     }
+    indexes::retire_runs(connection, number)?;
     connection.execute("UPDATE clock SET commit_number = ?1", [number])?;
     Ok(transaction.commit()?)
+}
+
+fn lead(table: &Table, values: &PartitionValues) -> rusqlite::types::Value {
+    partitions::lead(table, values.0.first().and_then(Option::as_deref))
 }
 
 fn conflict(table: &TableName, what: &str) -> Fault {
@@ -217,10 +225,10 @@ impl Commit<'_> {
     }
 
     fn alter(&self, table: &Table) -> Result<(), Fault> {
-        self.execute(
-            "UPDATE tables SET definition = ?2, defined_at = ?3 WHERE id = ?1",
-            (self.unchanged(table)?, stored::write_table(table)?, self.number),
-        )
+        let id = self.unchanged(table)?;
+        let sql = "UPDATE tables SET definition = ?2, defined_at = ?3 WHERE id = ?1";
+        self.execute(sql, (id, stored::write_table(table)?, self.number))?;
+        indexes::enrol(self.connection, id, table, None)
     }
 
     fn drop_table(&self, table: &Table) -> Result<(), Fault> {
@@ -257,9 +265,9 @@ impl Commit<'_> {
     ) -> Result<(), Fault> {
         let (id, name) = (self.vacate(table, from)?, to.name(&table.partition_columns)?);
         let renamed: Vec<i64> = self.rows(
-            "UPDATE OR IGNORE partitions SET name = ?2, part_values = ?3, changed_at = ?4
+            "UPDATE OR IGNORE partitions SET name = ?2, part_values = ?3, changed_at = ?4, lead = ?5
              WHERE id = ?1 RETURNING id",
-            (id, &name, serde_json::to_string(&to.0)?, self.number),
+            (id, &name, serde_json::to_string(&to.0)?, self.number, lead(table, to)),
         )?;
         match renamed.is_empty() {
             true => Err(conflict(&table.name, &format!("had the partition {name} made"))),
@@ -287,21 +295,28 @@ impl Commit<'_> {
         for NewPartition { name, values, location, replaces, files } in &write.partitions {
             let partition = self.id(
                 "INSERT INTO partitions
-                     (table_id, name, part_values, location, changed_at, changed_time)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6)
-                 ON CONFLICT DO UPDATE SET changed_at = ?5, changed_time = ?6 RETURNING id",
+                     (table_id, name, part_values, location, changed_at, changed_time, lead)
+                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+                 ON CONFLICT DO UPDATE SET changed_at = ?5, changed_time = iif(?8, changed_time, ?6)
+                 RETURNING id",
                 params![
                     table,
                     name,
                     serde_json::to_string(&values.0)?,
                     location,
                     self.number,
-                    self.time
+                    self.time,
+                    lead(write.table, values),
+                    write.is_compaction
                 ],
             )?;
-            self.execute("DELETE FROM statistics WHERE partition_id = ?1", [partition])?;
+            if !write.is_compaction {
+                self.execute("DELETE FROM statistics WHERE partition_id = ?1", [partition])?;
+            }
             self.remove_files(write.table, partition, replaces)?;
             self.add_files(write.table, partition, location.as_deref(), files)?;
+            partitions::summarise(self.connection, write.table, partition)?;
+            indexes::enrol(self.connection, table, write.table, Some(partition))?;
             self.mark_stale(write.table, partition)?;
         }
         Ok(())
@@ -367,10 +382,17 @@ impl Commit<'_> {
         };
         for id in ids {
             if !table.is_external() {
-                let sql = "INSERT INTO retired_files SELECT path, ?2 FROM files WHERE id = ?1";
+                let sql =
+                    "INSERT OR IGNORE INTO retired_files SELECT path, ?2 FROM files WHERE id = ?1";
                 self.execute(sql, (id, self.number))?;
             }
-            self.execute("DELETE FROM files WHERE id = ?1", [id])?;
+            let sql = "DELETE FROM files WHERE id = ?1 AND partition_id = ?2 RETURNING id";
+            if self.rows::<i64>(sql, (id, partition))?.is_empty() {
+                return Err(conflict(
+                    &table.name,
+                    "had a file that this statement rewrites replaced",
+                ));
+            }
         }
         Ok(())
     }

@@ -45,6 +45,7 @@ pub(crate) fn path(warehouse: &Path) -> PathBuf {
 pub(crate) fn open(warehouse: &Path) -> Result<Connection, Fault> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path(warehouse), flags)?;
+    connection.set_prepared_statement_cache_capacity(64);
     connection.busy_timeout(LONGEST_WAIT)?;
     let version: i64 = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
     if version != FORMAT_VERSION {

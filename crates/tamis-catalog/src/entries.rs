@@ -14,6 +14,7 @@ pub struct TableEntry {
     pub id: i64,
     /// In seconds since 1970.
     pub created_time: i64,
+    pub partition_count: u64,
     pub table: Table,
 }
 
@@ -29,6 +30,7 @@ pub struct Partition {
     pub changed_time: i64,
     /// Whether its table's lifecycle passes it over.
     pub is_exempt: bool,
+    pub sizes: Sizes,
 }
 
 /// What a partition holds.
@@ -37,6 +39,9 @@ pub struct Sizes {
     pub files: u64,
     pub rows: u64,
     pub bytes: u64,
+    pub pages: u64,
+    /// Those of each layout that its files have.
+    pub buckets: u64,
 }
 
 /// What ANALYZE TABLE found in one column of a partition.
@@ -84,6 +89,8 @@ pub enum Change<'a> {
     /// As `Drop`, of a table that must have no partition left.
     DropUnwritten(&'a Table),
     Write(Write<'a>),
+    /// After any write that adds the run's files.
+    Index(&'a Table, &'a crate::NewRun),
     DropPartition(&'a Table, &'a Partition),
     RenamePartition(&'a Table, &'a Partition, &'a PartitionValues),
     /// Starts a partition's lifecycle again.
@@ -101,6 +108,8 @@ pub enum Change<'a> {
 pub struct Write<'a> {
     pub table: &'a Table,
     pub partitions: Vec<NewPartition>,
+    /// Whether the rows stay as they were, so that no lifecycle starts again.
+    pub is_compaction: bool,
     /// Says whether the statement would have read any of these partitions of its own target.
     pub would_read: &'a dyn Fn(&[PartitionValues]) -> bool,
 }

@@ -5,7 +5,8 @@
 //! number of the commit that the statement reads, and is empty until that is known.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use tamis_model::{Error, Result};
@@ -43,9 +44,10 @@ impl Lease {
         }
     }
 
-    pub fn record(&mut self, commit: i64) -> Result<()> {
+    /// A later number must not be shorter.
+    pub fn record(&self, commit: i64) -> Result<()> {
         let text = commit.to_string();
-        self.file.write_all(text.as_bytes()).map_err(Error::io("write", &self.path))
+        self.file.write_all_at(text.as_bytes(), 0).map_err(Error::io("write", &self.path))
     }
 
     /// The directory of the files written under this lease, relative to the warehouse.

@@ -16,8 +16,10 @@ mod clean_up;
 mod commit;
 mod database;
 mod entries;
+mod indexes;
 mod lease;
 mod owner;
+mod partitions;
 mod snapshot;
 mod stored;
 mod view;
@@ -26,6 +28,7 @@ pub use entries::{
     Change, ColumnStatistics, Database, Exported, FileEntry, NewFile, NewPartition, Partition,
     Replaces, Sizes, TableEntry, Write,
 };
+pub use indexes::{Covered, FileIds, NewRun, RunEntry};
 pub use owner::Owner;
 pub use snapshot::Snapshot;
 

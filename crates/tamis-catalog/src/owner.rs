@@ -21,7 +21,7 @@ pub struct Owner {
 impl Owner {
     /// The warehouse must exist.
     pub fn new(warehouse: &Path) -> Result<Self> {
-        let mut lease = Lease::take(warehouse)?;
+        let lease = Lease::take(warehouse)?;
         // It reads no commit, so it keeps no replaced file in place.
         lease.record(i64::MAX)?;
         Ok(Self { warehouse: warehouse.into(), lease })

@@ -21,14 +21,16 @@ CREATE TABLE tables (
     definition   TEXT NOT NULL,
     defined_at   INTEGER NOT NULL,
     created_time INTEGER NOT NULL,
+    partition_count INTEGER NOT NULL DEFAULT 0,
     UNIQUE (database, name, owner)
 ) STRICT;
 CREATE INDEX tables_by_owner ON tables (owner);
 
 -- A table with no partition columns has at most one partition, whose name is empty.
 -- Only an external table's partitions have a `location`. One that `is_exempt` has no lifecycle.
+-- `lead` is its first value, if that is an integer, text or a time. The counts sum up its files.
 CREATE TABLE partitions (
-    id           INTEGER PRIMARY KEY,
+    id           INTEGER PRIMARY KEY AUTOINCREMENT,
     table_id     INTEGER NOT NULL REFERENCES tables ON DELETE CASCADE,
     name         TEXT NOT NULL,
     part_values  TEXT NOT NULL,
@@ -36,8 +38,30 @@ CREATE TABLE partitions (
     changed_at   INTEGER NOT NULL,
     changed_time INTEGER NOT NULL,
     is_exempt    INTEGER NOT NULL DEFAULT 0,
+    lead         ANY,
+    file_count   INTEGER NOT NULL DEFAULT 0,
+    row_count    INTEGER NOT NULL DEFAULT 0,
+    byte_count   INTEGER NOT NULL DEFAULT 0,
+    page_count   INTEGER NOT NULL DEFAULT 0,
+    bucket_count INTEGER NOT NULL DEFAULT 0,
     UNIQUE (table_id, name)
 ) STRICT;
+CREATE INDEX partitions_by_lead ON partitions (table_id, lead);
+CREATE TRIGGER partition_added AFTER INSERT ON partitions BEGIN
+    UPDATE tables SET partition_count = partition_count + 1 WHERE id = new.table_id;
+END;
+CREATE TRIGGER partition_removed AFTER DELETE ON partitions BEGIN
+    UPDATE tables SET partition_count = partition_count - 1 WHERE id = old.table_id;
+END;
+
+-- A column has a row here if it has bounds in every file that has rows.
+CREATE TABLE partition_bounds (
+    partition_id INTEGER NOT NULL REFERENCES partitions ON DELETE CASCADE,
+    position     INTEGER NOT NULL,
+    min          TEXT NOT NULL,
+    max          TEXT NOT NULL,
+    PRIMARY KEY (partition_id, position)
+) STRICT, WITHOUT ROWID;
 
 -- What ANALYZE TABLE found in a column, until its partition is next written.
 CREATE TABLE statistics (
@@ -91,6 +115,37 @@ CREATE TABLE bounds (
     max      TEXT NOT NULL,
     PRIMARY KEY (file_id, position)
 ) STRICT, WITHOUT ROWID;
+
+-- `indexes.rs` explains these two. A run was made for `row_count` rows, and has `live_rows` left.
+CREATE TABLE index_runs (
+    id         INTEGER PRIMARY KEY AUTOINCREMENT,
+    table_id   INTEGER NOT NULL,
+    index_name TEXT NOT NULL,
+    path       TEXT NOT NULL UNIQUE,
+    byte_count INTEGER NOT NULL,
+    bits       INTEGER NOT NULL CHECK (bits BETWEEN 0 AND 48),
+    row_count  INTEGER NOT NULL DEFAULT 0,
+    live_rows  INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE TABLE indexed_files (
+    file_id      INTEGER NOT NULL REFERENCES files ON DELETE CASCADE,
+    index_name   TEXT NOT NULL,
+    table_id     INTEGER NOT NULL,
+    partition_id INTEGER NOT NULL,
+    row_count    INTEGER NOT NULL,
+    run_id       INTEGER,
+    number       INTEGER,
+    PRIMARY KEY (file_id, index_name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX indexed_files_by_run ON indexed_files (run_id, number);
+CREATE TRIGGER file_covered AFTER UPDATE OF run_id ON indexed_files BEGIN
+    UPDATE index_runs SET live_rows = live_rows - old.row_count WHERE id = old.run_id;
+    UPDATE index_runs SET live_rows = live_rows + new.row_count WHERE id = new.run_id;
+END;
+CREATE TRIGGER file_uncovered AFTER DELETE ON indexed_files BEGIN
+    UPDATE index_runs SET live_rows = live_rows - old.row_count WHERE id = old.run_id;
+END;
 
 -- Files that left their table, and that an older snapshot may still be reading.
 CREATE TABLE retired_files (

@@ -5,14 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rusqlite::{Connection, OptionalExtension, Params};
-use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DEFAULT_DATABASE, DataFile, Error, Layout, Result, TableName};
+use rusqlite::{Connection, Params};
+use tamis_model::{DEFAULT_DATABASE, DataFile, Error, Layout, Result, TableName};
 
 use crate::database::{self, Fault};
 use crate::lease::Lease;
 use crate::{
-    Change, ColumnStatistics, Database, Exported, FileEntry, Partition, STORE, Sizes, TableEntry,
+    Change, ColumnStatistics, Database, Exported, FileEntry, Partition, STORE, TableEntry,
     clean_up, commit, stored, view,
 };
 
@@ -22,6 +21,8 @@ pub struct Snapshot {
     warehouse: PathBuf,
     /// Whose temporary tables it sees, or else empty.
     owner: String,
+    /// Those that have been read, by id.
+    layouts: Mutex<HashMap<i64, Arc<Layout>>>,
     /// Absent if nothing has ever been written to the warehouse.
     open: Option<Open>,
 }
@@ -40,7 +41,7 @@ impl Snapshot {
         let begin = || {
             // The version is checked first, so that a newer warehouse is refused untouched.
             let connection = database::open(warehouse)?;
-            let mut lease = Lease::take(warehouse)?;
+            let lease = Lease::take(warehouse)?;
             connection.execute_batch("BEGIN")?;
             let commit = database::latest_commit(&connection)?;
             lease.record(commit)?;
@@ -51,6 +52,7 @@ impl Snapshot {
         Ok(Self {
             warehouse: warehouse.into(),
             owner: String::new(),
+            layouts: Mutex::default(),
             open: exists.then(begin).transpose().map_err(|fault: Fault| fault.named(warehouse))?,
         })
     }
@@ -79,7 +81,10 @@ impl Snapshot {
         self.open.as_ref().map(|_| self.warehouse.join(STORE))
     }
 
-    fn read<T: Default>(&self, query: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T> {
+    pub(crate) fn read<T: Default>(
+        &self,
+        query: impl FnOnce(&Connection) -> Result<T, Fault>,
+    ) -> Result<T> {
         let Some(open) = &self.open else {
             return Ok(T::default());
         };
@@ -115,51 +120,43 @@ impl Snapshot {
     fn tables_where(&self, test: &str, parameters: impl Params) -> Result<Vec<TableEntry>> {
         self.read(|connection| {
             let mut query = connection.prepare_cached(&format!(
-                "SELECT id, created_time, database, name, owner, definition FROM tables
+                "SELECT id, created_time, database, name, owner, definition, partition_count
+                 FROM tables
                  WHERE database = ?1 AND +owner IN ('', ?2) {test} ORDER BY name, owner DESC"
             ))?;
             let tables = query.query_and_then(parameters, |row| {
                 let name = TableName { database: row.get(2)?, table: row.get(3)? };
                 let table = stored::read_table(name, row.get(4)?, &row.get::<_, String>(5)?)?;
-                Ok(TableEntry { id: row.get(0)?, created_time: row.get(1)?, table })
+                Ok(TableEntry {
+                    id: row.get(0)?,
+                    created_time: row.get(1)?,
+                    partition_count: row.get(6).map(i64::unsigned_abs)?,
+                    table,
+                })
             })?;
             tables.collect()
         })
     }
 
-    /// In order of name.
-    pub fn partitions(&self, table: &TableEntry) -> Result<Vec<Partition>> {
-        self.read(|connection| {
-            let mut query = connection.prepare_cached(
-                "SELECT id, name, part_values, location, changed_time, is_exempt
-                 FROM partitions
-                 WHERE table_id = ?1 ORDER BY name",
-            )?;
-            let partitions = query.query_and_then([table.id], |row| {
-                Ok(Partition {
-                    id: row.get(0)?,
-                    name: row.get(1)?,
-                    values: PartitionValues(serde_json::from_str(&row.get::<_, String>(2)?)?),
-                    location: row.get(3)?,
-                    changed_time: row.get(4)?,
-                    is_exempt: row.get(5)?,
-                })
-            })?;
-            partitions.collect()
-        })
-    }
-
     /// In the order they were written.
     pub fn files(&self, partition: &Partition) -> Result<Vec<FileEntry>> {
+        self.files_where("partition_id", partition.id)
+    }
+
+    pub fn file(&self, id: i64) -> Result<Option<FileEntry>> {
+        Ok(self.files_where("f.id", id)?.pop())
+    }
+
+    fn files_where(&self, column: &str, id: i64) -> Result<Vec<FileEntry>> {
         self.read(|connection| {
-            let mut query = connection.prepare_cached(
+            let mut query = connection.prepare_cached(&format!(
                 "SELECT f.id, name, path, layout_id, definition, bucket,
                         row_count, byte_count, page_count, modified, column_count
                  FROM files f JOIN layouts l ON l.id = layout_id
-                 WHERE partition_id = ?1 ORDER BY f.id",
-            )?;
-            let mut layouts: HashMap<i64, Arc<Layout>> = HashMap::new();
-            let files = query.query_and_then([partition.id], |row| {
+                 WHERE {column} = ?1 ORDER BY f.id"
+            ))?;
+            let mut layouts = self.layouts.lock().unwrap_or_else(PoisonError::into_inner);
+            let files = query.query_and_then([id], |row| {
                 let layout = match layouts.get(&row.get(3)?) {
                     Some(layout) => Arc::clone(layout),
                     None => Arc::new(stored::read_layout(&row.get::<_, String>(4)?)?),
@@ -182,32 +179,6 @@ impl Snapshot {
                 })
             })?;
             files.collect()
-        })
-    }
-
-    /// Each file's bounds on the column at `position`, where they are known.
-    pub fn bounds(&self, files: &[&FileEntry], position: usize) -> Result<Vec<Option<Bounds>>> {
-        self.read(|connection| {
-            let mut query = connection.prepare_cached(
-                "SELECT min, max FROM bounds WHERE file_id = ?1 AND position = ?2",
-            )?;
-            let bounds = files.iter().map(|file| {
-                let found = query.query_row((file.id, position as i64), |row| row.try_into());
-                Ok(found.optional()?.map(|(min, max)| Bounds { min, max }))
-            });
-            bounds.collect()
-        })
-    }
-
-    pub fn sizes(&self, partition: &Partition) -> Result<Sizes> {
-        self.read(|connection| {
-            let mut query = connection.prepare_cached(
-                "SELECT count(*), ifnull(sum(row_count), 0), ifnull(sum(byte_count), 0)
-                 FROM files WHERE partition_id = ?1",
-            )?;
-            let sums: (i64, i64, i64) = query.query_row([partition.id], |row| row.try_into())?;
-            let [files, rows, bytes] = <[i64; 3]>::from(sums).map(i64::unsigned_abs);
-            Ok(Sizes { files, rows, bytes })
         })
     }
 
@@ -251,6 +222,14 @@ impl Snapshot {
                 Ok(Exported { name: row.get(0)?, bytes, modified: row.get(2)? })
             })?;
             files.collect()
+        })
+    }
+
+    /// Lets go of the files that it names. Nothing may be read from it afterwards.
+    pub fn stop_reading(&self) -> Result<()> {
+        self.read(|connection| {
+            connection.execute_batch("COMMIT")?;
+            Ok(self.writable()?.lease.record(i64::MAX)?)
         })
     }
 

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tamis_model::{
-    BucketSpec, Column, Delimited, Format, Layout, Lifecycle, Result, SortKey, Table, TableName,
-    View,
+    BucketSpec, Column, Delimited, Format, Index, Layout, Lifecycle, Ranges, Result, SortKey,
+    Table, TableName, View,
 };
 
 use crate::database::Fault;
@@ -20,8 +20,21 @@ struct StoredTable {
     location: Option<String>,
     comment: Option<String>,
     properties: BTreeMap<String, String>,
+    indexes: Vec<StoredIndex>,
     view: Option<StoredView>,
     lifecycle: Option<StoredLifecycle>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredIndex {
+    name: String,
+    columns: Vec<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredRanges {
+    columns: Vec<usize>,
+    count: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +63,7 @@ struct StoredColumn {
 #[derive(Serialize, Deserialize)]
 struct StoredLayout {
     buckets: Option<StoredBuckets>,
+    ranges: Option<StoredRanges>,
     sorted_by: Vec<StoredSortKey>,
 }
 
@@ -103,6 +117,12 @@ pub(crate) fn write_table(table: &Table) -> Result<String, Fault> {
         location: table.location.clone(),
         comment: table.comment.clone(),
         properties: table.properties.clone(),
+        indexes: table
+            .indexes
+            .iter()
+            .cloned()
+            .map(|Index { name, columns }| StoredIndex { name, columns })
+            .collect(),
         view: (table.view.clone()).map(|View { query, database, outputs }| StoredView {
             query,
             database,
@@ -141,6 +161,11 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> Result<T
         location: stored.location,
         comment: stored.comment,
         properties: stored.properties,
+        indexes: stored
+            .indexes
+            .into_iter()
+            .map(|StoredIndex { name, columns }| Index { name, columns })
+            .collect(),
     })
 }
 
@@ -162,6 +187,10 @@ impl From<&Layout> for StoredLayout {
                 hash: spec.hash.to_string(),
                 count: spec.count,
             }),
+            ranges: layout
+                .ranges
+                .clone()
+                .map(|Ranges { columns, count }| StoredRanges { columns, count }),
             sorted_by: layout.sorted_by.iter().map(key).collect(),
         }
     }
@@ -182,6 +211,7 @@ impl TryFrom<StoredLayout> for Layout {
         };
         Ok(Self {
             buckets: stored.buckets.map(load).transpose()?,
+            ranges: stored.ranges.map(|StoredRanges { columns, count }| Ranges { columns, count }),
             sorted_by: stored.sorted_by.into_iter().map(key).collect(),
         })
     }

@@ -24,8 +24,8 @@ pub use format::{Codec, Delimited, Format};
 pub use memory::{compact, consolidate, used_bytes};
 pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
 pub use table::{
-    BUCKETING_VERSION, Bounds, Column, DataFile, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS,
-    SortKey, Table, VERIFY_LAYOUT, View,
+    BUCKETING_VERSION, Bounds, Column, DataFile, Index, Layout, Lifecycle, MAX_PAGE_ROWS,
+    PAGE_ROWS, Ranges, SortKey, Table, VERIFY_LAYOUT, View,
 };
 pub use time_pattern::TimePattern;
 pub use types::{ColumnType, ScalarType, TIMESTAMP, type_name};

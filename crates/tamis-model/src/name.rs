@@ -44,7 +44,7 @@ pub fn check_name(kind: &str, name: &str) -> Result<()> {
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "{kind} {name}: a {kind} name is 1 to {MAX_NAME_BYTES} bytes of letters, digits and \
+        "{kind} {name}: a name is 1 to {MAX_NAME_BYTES} bytes of letters, digits and \
          underscores, and does not start with an underscore"
     )))
 }

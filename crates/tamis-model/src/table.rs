@@ -7,7 +7,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 
 use crate::{
     BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType, TableName, check_name,
-    suggestion,
+    convert, suggestion,
 };
 
 /// The name of the setting, and of the table property, that gives the rows in a page.
@@ -42,8 +42,26 @@ pub struct SortKey {
 /// layout only governs its next write.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Layout {
+    /// At most one of these two is set.
     pub buckets: Option<BucketSpec>,
+    pub ranges: Option<Ranges>,
     pub sorted_by: Vec<SortKey>,
+}
+
+/// Buckets that each hold a range of the key. Each write cuts its own, so a file's range is known
+/// only by its bounds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ranges {
+    pub columns: Vec<usize>,
+    /// A table may leave it to the size of each write. A file always has it.
+    pub count: Option<u32>,
+}
+
+/// A key index.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Index {
+    pub name: String,
+    pub columns: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,6 +76,7 @@ pub struct Table {
     pub columns: Vec<Column>,
     pub partition_columns: Vec<Column>,
     pub layout: Layout,
+    pub indexes: Vec<Index>,
     pub format: Format,
     /// The absolute directory of an external table, whose files are somebody else's.
     pub location: Option<String>,
@@ -88,7 +107,7 @@ pub struct DataFile {
     /// Relative to the warehouse or, in an external table, absolute.
     pub path: String,
     pub layout: Arc<Layout>,
-    /// Set exactly when the layout has buckets.
+    /// Set exactly when the layout has buckets or ranges.
     pub bucket: Option<u32>,
     /// How many of the table's columns it holds. The rest were added later, and read as NULL.
     pub columns: usize,
@@ -113,10 +132,34 @@ impl Column {
     }
 }
 
+impl Bounds {
+    /// The bounds of both, in a column of this type.
+    pub fn with(self, other: Self, own: &ColumnType) -> Self {
+        // Text, dates and booleans are in the order of their text. Integers may have been widened.
+        let scale = convert::exact_digits(&own.arrow())
+            .map(|(_, scale)| scale)
+            .or(own.arrow().is_floating().then_some(0));
+        let key = |text: &String| {
+            (scale.and_then(|scale| convert::parse_decimal(text, scale)), text.clone())
+        };
+        Self {
+            min: std::cmp::min_by_key(self.min, other.min, key),
+            max: std::cmp::max_by_key(self.max, other.max, key),
+        }
+    }
+}
+
 impl Layout {
+    /// The cluster key and the count of buckets, whether they go by hash or by range.
+    pub fn clustering(&self) -> Option<(&[usize], Option<u32>)> {
+        let by_hash = self.buckets.as_ref().map(|spec| (&spec.columns[..], Some(spec.count)));
+        by_hash.or(self.ranges.as_ref().map(|own| (&own.columns[..], own.count)))
+    }
+
     /// The columns that it clusters or sorts by, in order of position.
     pub fn key_columns(&self) -> Vec<usize> {
-        let clustered = self.buckets.iter().flat_map(|spec| spec.columns.iter().copied());
+        let clustered =
+            self.clustering().into_iter().flat_map(|(columns, _)| columns.iter().copied());
         let all: BTreeSet<_> =
             clustered.chain(self.sorted_by.iter().map(|key| key.column)).collect();
         all.into_iter().collect()
@@ -134,6 +177,7 @@ impl Table {
             columns,
             partition_columns: Vec::new(),
             layout: Layout::default(),
+            indexes: Vec::new(),
             format: Format::default(),
             location: None,
             comment: None,
@@ -147,6 +191,11 @@ impl Table {
             let near = suggestion(name, self.all_columns().map(|column| &column.name));
             Error::invalid(format!("table {} has no column {name}{near}", self.name)).about(name)
         })
+    }
+
+    /// The names of these columns, with commas between.
+    pub fn names_at(&self, positions: &[usize]) -> String {
+        positions.iter().map(|&at| self.columns[at].name.as_str()).collect::<Vec<_>>().join(", ")
     }
 
     /// Whether other engines see its files in the warehouse's directories.
@@ -243,6 +292,14 @@ impl Table {
             let Column { name, column_type, .. } = &self.columns[key.column];
             return refuse(format!("it cannot be sorted by {name}, which is {column_type}"));
         }
+        if self
+            .layout
+            .ranges
+            .as_ref()
+            .is_some_and(|own| self.is_external() || own.columns.iter().any(|&at| is_nested(at)))
+        {
+            return refuse("only a managed table can be RANGE CLUSTERED, and not by an array, a map or a struct".into());
+        }
         if self.lifecycle.is_some() && self.is_external() {
             return refuse(
                 "Tamis never removes an external table's files; leave out LIFECYCLE".into(),
@@ -258,7 +315,7 @@ impl Table {
         if let Some(Err(error)) = self.format.delimited().map(|text| text.validate(&self.columns)) {
             return refuse(error.message);
         }
-        if let Some(BucketSpec { count, .. }) = self.layout.buckets
+        if let Some((_, Some(count))) = self.layout.clustering()
             && !(1..=MAX_BUCKETS).contains(&count)
         {
             return refuse(format!("it can have 1 to {MAX_BUCKETS} buckets, not {count}"));

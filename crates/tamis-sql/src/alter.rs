@@ -56,8 +56,8 @@ pub(crate) fn comment(parser: &mut Parser) -> Parsed<Statement> {
 }
 
 fn alteration(parser: &mut Parser) -> Parsed<Alteration> {
-    let change = if parser.parse_keywords(&[K::CLUSTERED, K::BY]) {
-        Alteration::Cluster(Some(clustering(parser)?))
+    let change = if let Some(own) = clustering(parser)? {
+        Alteration::Cluster(Some(own))
     } else if parser.parse_keywords(&[K::NOT, K::CLUSTERED]) {
         Alteration::Cluster(None)
     } else if parser.parse_keywords(&[K::RENAME, K::TO]) {

@@ -99,17 +99,24 @@ pub fn create_statement(table: &Table) -> String {
         lines.push(list("PARTITIONED BY", table.partition_columns.iter().map(column)));
     }
     let mut properties = table.properties.clone();
-    if let Some(spec) = &table.layout.buckets {
+    if let Some((columns, count)) = table.layout.clustering() {
         let named = |at: usize| name(&table.columns[at].name);
-        let key: Vec<_> = spec.columns.iter().map(|&at| named(at)).collect();
-        lines.push(format!("CLUSTERED BY ({})", key.join(", ")));
+        let key: Vec<_> = columns.iter().map(|&at| named(at)).collect();
+        let kind = if table.layout.ranges.is_some() { "RANGE " } else { "" };
+        lines.push(format!("{kind}CLUSTERED BY ({})", key.join(", ")));
         let order = table.layout.sorted_by.iter().map(|key| {
             format!("{} {}", named(key.column), if key.descending { "DESC" } else { "ASC" })
         });
         let order = order.collect::<Vec<_>>().join(", ");
         lines.extend((!order.is_empty()).then(|| format!("SORTED BY ({order})")));
-        lines.push(format!("INTO {} BUCKETS", spec.count));
-        properties.insert(BUCKETING_VERSION.into(), spec.hash.to_string());
+        lines.extend(count.map(|count| format!("INTO {count} BUCKETS")));
+        properties.extend(
+            table
+                .layout
+                .buckets
+                .as_ref()
+                .map(|spec| (BUCKETING_VERSION.into(), spec.hash.to_string())),
+        );
     }
     if let Some(spelling) = table.format.delimited() {
         lines.extend(if let Format::Text(_) = table.format {

@@ -11,6 +11,7 @@ mod copy;
 mod ddl;
 mod dialect;
 mod format;
+mod indexes;
 mod insert;
 mod merge;
 mod objects;

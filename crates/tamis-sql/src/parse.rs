@@ -8,7 +8,8 @@ use tamis_model::{Error, Result};
 use crate::tokens::{parser_of, tokenize};
 use crate::words::{Parsed, Words, unsupported};
 use crate::{
-    Query, Source, Statement, alter, copy, insert, merge, objects, partitions, query, show, table,
+    Query, Source, Statement, alter, copy, indexes, insert, merge, objects, partitions, query,
+    show, table,
 };
 
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
@@ -60,6 +61,10 @@ fn statement(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
         alter::table(parser)
     } else if parser.parse_keywords(&[K::ALTER, K::VIEW]) {
         alter::view(parser, source)
+    } else if parser.parse_keywords(&[K::ALTER, K::INDEX]) {
+        indexes::alter(parser)
+    } else if parser.parse_keywords(&[K::DROP, K::INDEX]) {
+        indexes::drop(parser)
     } else if parser.parse_keywords(&[K::COMMENT, K::ON]) {
         alter::comment(parser)
     } else if parser.word("drop") {
@@ -101,6 +106,8 @@ fn create(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
         return objects::create_view(parser, source, or_replace);
     } else if or_replace {
         return Err(parser.unsupported_after("CREATE OR REPLACE"));
+    } else if parser.word("index") {
+        return indexes::create(parser);
     } else if parser.word("database") || parser.word("schema") {
         return objects::create_database(parser);
     }

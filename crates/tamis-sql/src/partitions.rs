@@ -1,9 +1,9 @@
 //! Reads the PARTITION clause, and the statements that manage partitions.
 
-use sqlparser::ast::BinaryOperator;
+use sqlparser::ast::{BinaryOperator, Expr};
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, Word};
 
 use crate::words::{Parsed, Words};
 use crate::{PartitionChange, PartitionClause, PartitionTest, Statement, query};
@@ -92,16 +92,22 @@ pub(crate) fn change(parser: &mut Parser) -> Parsed<Option<PartitionChange>> {
         }
         parser.word("purge");
         Ok(Some(PartitionChange::Drop { choices, if_exists }))
+    } else if let Some(tests) = compaction(parser)? {
+        Ok(Some(PartitionChange::Compact(tests)))
     } else if parser.peek_keyword(K::PARTITION) {
         let from = clause(parser)?;
+        let test = |(column, value): &(String, Option<Expr>)| {
+            Some(PartitionTest {
+                column: column.clone(),
+                op: BinaryOperator::Eq,
+                value: value.clone()?,
+            })
+        };
+        let tests = from.iter().filter_map(test).collect();
         if let Some(is_enabled) = lifecycle_switch(parser)? {
-            let test = |(column, value): (String, Option<_>)| {
-                Some(PartitionTest { column, op: BinaryOperator::Eq, value: value? })
-            };
-            let tests = from.into_iter().filter_map(test).collect();
             return Ok(Some(PartitionChange::EnableLifecycle(tests, is_enabled)));
         }
-        parser.refuse_any(&["set", "compact", "concatenate"], "ALTER TABLE ... PARTITION ... ")?;
+        parser.refuse_any(&["set"], "ALTER TABLE ... PARTITION ... ")?;
         parser.expect_keywords(&[K::RENAME, K::TO])?;
         Ok(Some(PartitionChange::Rename { from, to: required(parser)? }))
     } else if parser.word("touch") {
@@ -109,6 +115,32 @@ pub(crate) fn change(parser: &mut Parser) -> Parsed<Option<PartitionChange>> {
     } else {
         Ok(None)
     }
+}
+
+/// `[PARTITION (dt < '2024')] COMPACT`, if that is next.
+fn compaction(parser: &mut Parser) -> Parsed<Option<Vec<PartitionTest>>> {
+    let read = |parser: &mut Parser| match loose_tests(parser)
+        .and_then(|tests| Ok((tests, compact(parser)?)))
+    {
+        Ok((tests, true)) => Ok(tests),
+        _ => parser.expected("COMPACT", parser.peek_token()),
+    };
+    Ok(parser.maybe_parse(read)?)
+}
+
+/// Takes `COMPACT` in any of its spellings. Every compaction is major, and is waited for.
+fn compact(parser: &mut Parser) -> Parsed<bool> {
+    if parser.word("merge") {
+        return parser.expect_word("smallfiles").map(|()| true);
+    } else if !parser.word("compact") {
+        return Ok(parser.word("concatenate"));
+    }
+    let is_kind = |text: &str| ["major", "minor"].iter().any(|own| own.eq_ignore_ascii_case(text));
+    if matches!(&parser.peek_token().token, Token::SingleQuotedString(text) | Token::Word(Word { value: text, .. }) if is_kind(text))
+    {
+        parser.advance_token();
+    }
+    if parser.word("and") { parser.expect_word("wait").map(|()| true) } else { Ok(true) }
 }
 
 /// `ENABLE LIFECYCLE` or `DISABLE LIFECYCLE`, if either is next.

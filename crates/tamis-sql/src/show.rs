@@ -45,6 +45,9 @@ pub(crate) fn show(parser: &mut Parser) -> Parsed<Show> {
     } else if parser.word("columns") {
         parser.expect_one_of_keywords(&[K::IN, K::FROM])?;
         Show::Columns(parser.table_name()?)
+    } else if parser.word("index") || parser.word("indexes") {
+        parser.expect_one_of_keywords(&[K::ON, K::IN, K::FROM])?;
+        Show::Indexes(parser.table_name()?)
     } else if parser.word("tblproperties") {
         let table = parser.table_name()?;
         let key = (parser.peek_token() == Token::LParen).then(|| parser.inside(Words::string));

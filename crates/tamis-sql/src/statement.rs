@@ -36,6 +36,11 @@ pub enum Statement {
         table: Name,
         change: PartitionChange,
     },
+    Index {
+        table: Name,
+        name: String,
+        change: IndexChange,
+    },
     /// `MSCK`. Without `REPAIR`, it only reports.
     Repair {
         table: Name,
@@ -104,6 +109,7 @@ pub enum Show {
     },
     Partitions(Name, Vec<PartitionTest>),
     Buckets(Name, Vec<PartitionTest>),
+    Indexes(Name),
     Statistics(Name, Vec<PartitionTest>),
     Tables {
         database: Option<String>,
@@ -118,6 +124,13 @@ pub enum Show {
         pattern: Option<String>,
     },
     Function(String),
+}
+
+#[derive(Debug)]
+pub enum IndexChange {
+    Create { columns: Vec<String>, if_not_exists: bool },
+    Drop { if_exists: bool },
+    Rebuild,
 }
 
 #[derive(Debug)]
@@ -265,6 +278,7 @@ pub enum PartitionChange {
         from: PartitionClause,
         to: PartitionClause,
     },
+    Compact(Vec<PartitionTest>),
     /// Starts their lifecycle again.
     Touch(Vec<PartitionTest>),
     EnableLifecycle(Vec<PartitionTest>, bool),
@@ -325,5 +339,7 @@ pub struct Clustering {
     pub sorted_by: Vec<(String, bool)>,
     /// False if `sorted_by` is only the cluster key, for want of a SORTED BY.
     pub is_order_given: bool,
-    pub buckets: u32,
+    pub is_by_range: bool,
+    /// Only ranges may leave it out.
+    pub buckets: Option<u32>,
 }

@@ -41,8 +41,10 @@ pub(crate) fn create(
             && parser.parse_keywords(&[K::PARTITIONED, K::BY])
         {
             create.partitioned_by = parser.list(partition_column)?;
-        } else if create.clustering.is_none() && parser.parse_keywords(&[K::CLUSTERED, K::BY]) {
-            create.clustering = Some(clustering(parser)?);
+        } else if create.clustering.is_none()
+            && let Some(own) = clustering(parser)?
+        {
+            create.clustering = Some(own);
         } else if create.properties.is_empty() && parser.parse_keyword(K::TBLPROPERTIES) {
             create.properties = parser.properties()?.into_iter().collect();
         } else if create.location.is_none() && parser.parse_keyword(K::LOCATION) {
@@ -51,8 +53,6 @@ pub(crate) fn create(
             create.location = parser.list(spark_option)?.into_iter().flatten().next();
         } else if create.lifecycle.is_none() && parser.word("lifecycle") {
             create.lifecycle = Some(days(parser)?);
-        } else if parser.parse_keywords(&[K::RANGE, K::CLUSTERED]) {
-            return Err(unsupported("RANGE CLUSTERED BY"));
         } else if !format.take(parser)? {
             break;
         }
@@ -158,8 +158,12 @@ fn type_text(parser: &mut Parser) -> Parsed<String> {
     }
 }
 
-/// After `CLUSTERED BY`.
-pub(crate) fn clustering(parser: &mut Parser) -> Parsed<Clustering> {
+/// `[RANGE] CLUSTERED BY ...`, if that is next.
+pub(crate) fn clustering(parser: &mut Parser) -> Parsed<Option<Clustering>> {
+    let is_by_range = parser.parse_keywords(&[K::RANGE, K::CLUSTERED, K::BY]);
+    if !is_by_range && !parser.parse_keywords(&[K::CLUSTERED, K::BY]) {
+        return Ok(None);
+    }
     let sort_key =
         |parser: &mut Parser| Ok((parser.name()?, parser.parse_asc_desc() == Some(false)));
     // MaxCompute allows a direction on the cluster key, which then orders the files.
@@ -169,8 +173,11 @@ pub(crate) fn clustering(parser: &mut Parser) -> Parsed<Clustering> {
     if parser.parse_keywords(&[K::SORTED, K::BY]) {
         (sorted_by, is_order_given) = (parser.list(sort_key)?, true);
     }
-    parser.expect_word("into")?;
-    let buckets = parser.parse_literal_uint()?.try_into().unwrap_or(u32::MAX);
-    parser.expect_word("buckets")?;
-    Ok(Clustering { columns, sorted_by, is_order_given, buckets })
+    let mut buckets = None;
+    if !is_by_range || parser.peek_keyword(K::INTO) {
+        parser.expect_word("into")?;
+        buckets = Some(parser.parse_literal_uint()?.try_into().unwrap_or(u32::MAX));
+        parser.expect_word("buckets")?;
+    }
+    Ok(Some(Clustering { columns, sorted_by, is_order_given, is_by_range, buckets }))
 }

@@ -9,6 +9,7 @@ mod counts;
 mod delimited;
 pub mod directory;
 mod file;
+pub mod index;
 mod matching;
 mod orc;
 mod parquet;

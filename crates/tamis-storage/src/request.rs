@@ -35,11 +35,25 @@ pub struct ReadRequest {
     /// A position, and the values that it may hold in a wanted row.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
     pub tests: Vec<Arc<dyn RowTest>>,
+    /// The places in the file of the only rows that may be wanted, ascending, if those are known.
+    pub found_rows: Option<Arc<[u32]>>,
     /// Whether to return a last column more, with each row's place in the file, counting from 0.
     pub numbers_rows: bool,
 }
 
 impl ReadRequest {
+    /// Every row of these columns.
+    pub fn all(schema: SchemaRef, columns: Vec<usize>) -> Self {
+        Self {
+            schema,
+            columns,
+            candidates: Vec::new(),
+            tests: Vec::new(),
+            found_rows: None,
+            numbers_rows: false,
+        }
+    }
+
     /// The positions that are returned or tested, in order.
     pub(crate) fn columns_read(&self) -> Vec<usize> {
         let tested = self.tests.iter().flat_map(|test| test.columns());

@@ -31,13 +31,7 @@ pub fn survey(
     counts: &Arc<ReadCounts>,
 ) -> Result<Survey> {
     let keys = layout.key_columns();
-    let request = ReadRequest {
-        schema: Arc::clone(schema),
-        columns: keys.clone(),
-        candidates: Vec::new(),
-        tests: Vec::new(),
-        numbers_rows: false,
-    };
+    let request = ReadRequest::all(Arc::clone(schema), keys.clone());
     let order = layout.sorted_by.iter().map(|key| {
         let options = SortOptions::new(key.descending, !key.descending);
         SortField::new_with_options(schema.field(key.column).data_type().clone(), options)

@@ -39,7 +39,7 @@ mod error;
 
 pub use arrow;
 pub use error::{Error, ErrorKind, Place, Result};
-pub use job_log::{FilterLog, JobLog, JoinLog, Progress, ScanLog, Share, WriteLog};
+pub use job_log::{FilterLog, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, WriteLog};
 pub use session::{
     Options, Rows, Session, Statement, Watcher, is_complete, split, to_json, to_text,
 };

@@ -76,6 +76,14 @@ impl KeyFilter {
         }
     }
 
+    /// An array for each key column, if it is exact.
+    pub fn exact_keys(&self) -> Option<&[ArrayRef]> {
+        match &self.form {
+            Form::Exact(set) => Some(set.columns()),
+            Form::Summary(..) => None,
+        }
+    }
+
     /// The first column's range, if the filter knows nothing finer.
     pub fn only_range(&self) -> Option<&KeyRange> {
         match &self.form {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
 use parquet::file::metadata::RowGroupMetaData;
@@ -102,7 +102,19 @@ impl GroupReader {
             pages: HashMap::new(),
             values: HashMap::new(),
         };
-        for (position, candidates) in &self.request.candidates {
+        if let Some(found) = &self.request.found_rows {
+            let own = found[found.partition_point(|&row| i64::from(row) < first)..].iter();
+            let mut rows = BooleanBufferBuilder::new(count);
+            rows.append_n(count, false);
+            own.map(|&row| (i64::from(row) - first) as usize)
+                .take_while(|&row| row < count)
+                .for_each(|row| rows.set_bit(row, true));
+            narrowing.rows = rows.finish();
+            narrowing.count = narrowing.rows.count_set_bits();
+        }
+        for (position, candidates) in
+            self.request.candidates.iter().filter(|_| self.request.found_rows.is_none())
+        {
             let column = &self.columns[position];
             if narrowing.count > 0 && column.has_page_bounds(group) {
                 narrowing.load_pages(*position)?;

@@ -95,7 +95,7 @@ fn properties(
     page_rows: Option<usize>,
     sample: &RecordBatch,
 ) -> Result<WriterProperties> {
-    let Layout { buckets, sorted_by } = layout;
+    let (sorted_by, key_columns) = (&layout.sorted_by, layout.key_columns());
     let parquet = ArrowSchemaConverter::new().convert(sample.schema_ref());
     let parquet = parquet.map_err(|cause| Error::internal(cause.to_string()))?;
     let by_layout = if sorted_by.is_empty() { UNSORTED_PAGE_ROWS } else { SORTED_PAGE_ROWS };
@@ -126,8 +126,7 @@ fn properties(
         if field.data_type().is_nested() {
             continue;
         }
-        let is_key = sorted_by.iter().any(|key| key.column == at)
-            || buckets.as_ref().is_some_and(|spec| spec.columns.contains(&at));
+        let is_key = key_columns.contains(&at);
         // In a sorted file, other columns' page bounds would be many and rule out little.
         let statistics = match is_key || sorted_by.is_empty() {
             true => EnabledStatistics::Page,

@@ -43,9 +43,25 @@ pub(crate) struct ScanFile {
     pub id: i64,
     /// If only some of its rows are to be read, a bit for each row.
     pub only_rows: Option<BooleanBuffer>,
+    /// The places of the only rows that may match, if an index has given them.
+    pub found_rows: Option<Arc<[u32]>>,
 }
 
 impl ScanFile {
+    pub fn new(reader: Arc<FileReader>, number: usize, rows: u64) -> Self {
+        Self {
+            reader,
+            number,
+            partition: 0,
+            bucket: None,
+            rows,
+            candidates: Vec::new(),
+            id: 0,
+            only_rows: None,
+            found_rows: None,
+        }
+    }
+
     pub fn bytes(&self) -> u64 {
         self.reader.location().bytes
     }
@@ -179,6 +195,7 @@ impl Reading {
             schema: Arc::clone(&self.stored),
             columns: self.projection.iter().copied().filter(is_stored).collect(),
             candidates: file.candidates.clone(),
+            found_rows: file.found_rows.clone(),
             numbers_rows: self.numbers_rows(file),
             tests: self.tests.iter().map(|test| Arc::clone(test) as Arc<dyn RowTest>).collect(),
         };

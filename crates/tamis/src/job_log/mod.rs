@@ -62,6 +62,26 @@ pub struct ScanLog {
     pub rows: Share,
     /// Bytes asked of the operating system, footers and indexes included.
     pub bytes: Share,
+    /// One for each lookup in a key index. Its bytes are not among the scan's own.
+    pub indexes: Vec<IndexLog>,
+}
+
+/// One lookup in a key index.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct IndexLog {
+    /// The index's name.
+    pub name: String,
+    /// False if its keys proved to be in so many rows that a scan was cheaper.
+    pub applied: bool,
+    /// The runs that the index is kept in.
+    pub runs: u64,
+    /// Of those runs.
+    pub bytes: Share,
+    /// Of the files that were left before it.
+    pub files_ruled_out: u64,
+    /// Of the rows of those files.
+    pub rows_ruled_out: u64,
 }
 
 /// One dynamic filter.

@@ -12,7 +12,7 @@ use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use parking_lot::{Mutex, MutexGuard};
 use tamis_storage::ReadCounts;
 
-use super::{JobLog, JoinLog, Progress, ScanLog, Share};
+use super::{IndexLog, JobLog, JoinLog, Progress, ScanLog, Share};
 
 #[derive(Debug, Default)]
 pub(crate) struct Recorder {
@@ -30,6 +30,7 @@ pub(crate) struct ScanCounts {
     /// A log in which nothing has been read.
     totals: ScanLog,
     opened: Mutex<Opened>,
+    indexes: Mutex<Vec<IndexLog>>,
     pub read: Arc<ReadCounts>,
     /// The rows of the files that are left to open after pruning.
     pub rows_planned: AtomicU64,
@@ -52,11 +53,16 @@ impl ScanCounts {
         opened.files.insert(file);
     }
 
+    pub fn add_index(&self, lookup: IndexLog) {
+        self.indexes.lock().push(lookup);
+    }
+
     pub fn log(&self) -> ScanLog {
         let (opened, totals) = (self.opened.lock(), &self.totals);
         let of = |total: Share, read: u64| Share { read, ..total };
         ScanLog {
             table: totals.table.clone(),
+            indexes: self.indexes.lock().clone(),
             partitions: of(totals.partitions, opened.partitions.len() as u64),
             buckets: of(totals.buckets, opened.buckets.len() as u64),
             files: of(totals.files, opened.files.len() as u64),

@@ -66,6 +66,13 @@ impl Context {
         })
     }
 
+    /// For the same statement, on the warehouse as it is now.
+    pub fn renewed(&self) -> Outcome<Self> {
+        let mut snapshot = Snapshot::for_reading(self.snapshot.warehouse())?;
+        snapshot.show_temporary_tables(self.snapshot.owner());
+        Self::new(snapshot, self.settings.clone(), self.resources, Arc::clone(&self.recorder))
+    }
+
     pub fn whole_name(&self, written: &Name) -> TableName {
         let database = written.database.as_ref().unwrap_or(&self.settings.database);
         TableName { database: database.clone(), table: written.table.clone() }

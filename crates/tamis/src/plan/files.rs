@@ -89,16 +89,7 @@ fn schema_of(columns: &[Column]) -> Schema {
 }
 
 fn source(name: &str, (schema, files): Opened, counts: Arc<ReadCounts>) -> Source {
-    let file = |(number, (reader, rows))| ScanFile {
-        reader: Arc::new(reader),
-        number,
-        partition: 0,
-        bucket: None,
-        rows,
-        candidates: Vec::new(),
-        id: 0,
-        only_rows: None,
-    };
+    let file = |(number, (reader, rows))| ScanFile::new(Arc::new(reader), number, rows);
     let files = files.into_iter().enumerate().map(file).collect();
     Source::files(name, Arc::new(schema), Place::Files(files, counts))
 }

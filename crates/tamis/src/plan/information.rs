@@ -128,7 +128,7 @@ fn columns(_: &Context, entry: &TableEntry) -> Outcome<Vec<Cells>> {
 
 fn partitions(context: &Context, entry: &TableEntry) -> Outcome<Vec<Cells>> {
     let row = |own: tamis_catalog::Partition| {
-        let sizes = context.snapshot.sizes(&own)?;
+        let sizes = own.sizes;
         let name = Some(own.name).filter(|name| !name.is_empty());
         Ok(vec![
             name,

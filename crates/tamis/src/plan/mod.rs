@@ -40,6 +40,7 @@ mod names;
 mod origin;
 
 mod source;
+mod table_files;
 
 pub(crate) use analysis::Analysis;
 pub(crate) use context::Context;
@@ -50,3 +51,4 @@ pub(crate) use phases::{Mode, Planned, hold, plan};
 pub(crate) use scan::PartitionTest;
 pub(crate) use shared::Shared;
 pub(crate) use source::{FILE_ID, ROW_NUMBER, Source, Survivors};
+pub(crate) use table_files::TableFiles;

@@ -68,15 +68,13 @@ pub(super) fn latest_partition(
     let Some(level) = entry.table.partition_columns.first() else {
         return Err(Error::invalid(format!("max_pt: table {name} is not partitioned")));
     };
-    let partitions = snapshot.partitions(&entry)?;
+    let partitions = snapshot.last_partitions(&entry)?;
     let texts: arrow::array::StringViewArray =
         partitions.iter().map(|own| own.values.0[0].as_deref()).collect();
     let values = convert::cast_column(&(std::sync::Arc::new(texts) as _), &level.column_type)?;
     for at in arrow::compute::sort_to_indices(&values, None, None)?.values().iter().rev() {
         let partition = &partitions[*at as usize];
-        if let Some(value) = &partition.values.0[0]
-            && snapshot.sizes(partition)?.rows > 0
-        {
+        if let Some(value) = &partition.values.0[0] {
             return Ok(value.clone());
         }
     }

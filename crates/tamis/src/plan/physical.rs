@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
 use datafusion::logical_expr::{LogicalPlan, UserDefinedLogicalNode};
@@ -34,6 +34,10 @@ impl Physical {
         mut logical: LogicalPlan,
         is_kept: bool,
     ) -> Outcome<Self> {
+        logical.apply_with_subqueries(|node| {
+            node::scan_of(node).map_or(Ok(()), |scan| scan.lock().list(context))?;
+            Ok(TreeNodeRecursion::Continue)
+        })?;
         for region in placement::regions(&logical, context.resources.threads, is_kept) {
             let part = node::at(&logical, &region.path).clone();
             let physical = each_bucket(context, joins, part.clone(), &region).await?;

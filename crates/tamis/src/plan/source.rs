@@ -32,14 +32,14 @@ pub(crate) struct Source {
     pub place: Place,
     /// The ids of the only partitions to read, if Tamis has chosen them.
     pub only_partitions: Option<HashSet<i64>>,
-    /// The only files to read, by id, and which rows of each.
-    pub only_rows: Option<HashMap<i64, BooleanBuffer>>,
+    /// The only files to read, by id, and which rows of each, if not all.
+    pub only_rows: Option<HashMap<i64, Option<BooleanBuffer>>>,
 }
 
 /// What a change leaves of the files that it touches.
 pub(crate) struct Survivors {
     pub partitions: HashSet<i64>,
-    pub rows: HashMap<i64, BooleanBuffer>,
+    pub rows: HashMap<i64, Option<BooleanBuffer>>,
 }
 
 #[derive(Debug)]
@@ -91,6 +91,13 @@ impl Source {
             [FILE_ID, ROW_NUMBER].map(|name| Arc::new(Field::new(name, DataType::Int64, true)));
         let schema = Arc::new(Schema::new([&entry.table.schema().fields()[..], &places].concat()));
         Self { schema, ..Self::table(entry) }
+    }
+
+    pub fn entry(&self) -> Option<&TableEntry> {
+        match &self.place {
+            Place::Table(entry) => Some(entry),
+            Place::Files(..) => None,
+        }
     }
 
     /// The positions of the partition columns.

@@ -8,6 +8,7 @@ use tamis_model::{
     BUCKETING_VERSION, Column, ColumnType, ErrorKind, Lifecycle, ScalarType, Table, convert,
 };
 use tamis_sql::{Alteration, COMMENT, Name};
+use tamis_storage::index::hashes_alike;
 
 use super::create_table::{check_defaults, check_properties, layout};
 use super::external::has_files;
@@ -139,6 +140,15 @@ fn change_column(
     } else if !widens(from, to, table.format.delimited().is_some()) {
         format!(
             "{from} cannot be widened to {to}; add a column and fill it with UPDATE, or use CREATE TABLE ... AS SELECT"
+        )
+    } else if let Some(index) = table
+        .indexes
+        .iter()
+        .find(|own| own.columns.contains(&at) && !hashes_alike(&from.arrow(), &to.arrow()))
+    {
+        format!(
+            "index {} is on it as {from}; drop the index, and create it again afterwards",
+            index.name
         )
     } else {
         if let Some(spec) = &mut table.layout.buckets {

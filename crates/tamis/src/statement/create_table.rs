@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::logical_expr::LogicalPlan;
 use tamis_model::{
     BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, Lifecycle,
-    PAGE_ROWS, SortKey, Table, TableName, VERIFY_LAYOUT, suggestion,
+    PAGE_ROWS, Ranges, SortKey, Table, TableName, VERIFY_LAYOUT, suggestion,
 };
 use tamis_sql::{Clustering, CreateTable, PartitionColumn};
 
@@ -211,7 +211,8 @@ pub(super) fn check_properties(
 }
 
 pub(super) fn layout(table: &Table, clustering: Option<Clustering>) -> Outcome<Layout> {
-    let Some(Clustering { columns, sorted_by, is_order_given, buckets }) = clustering else {
+    let Some(Clustering { columns, sorted_by, is_order_given, is_by_range, buckets }) = clustering
+    else {
         return Ok(Layout::default());
     };
     let position = |name: &String| match table.column(name)? {
@@ -230,9 +231,17 @@ pub(super) fn layout(table: &Table, clustering: Option<Clustering>) -> Outcome<L
         let is_scalar = |key: &SortKey| table.columns[key.column].column_type.scalar().is_some();
         sorted_by.retain(|key| is_scalar(key) && !table.is_external());
     }
+    let Some(buckets) = buckets.filter(|_| !is_by_range) else {
+        return Ok(Layout {
+            buckets: None,
+            ranges: Some(Ranges { columns, count: buckets }),
+            sorted_by,
+        });
+    };
     let types = columns.iter().map(|&at| table.columns[at].column_type.clone()).collect();
     Ok(Layout {
         buckets: Some(BucketSpec { columns, types, hash: table.hash()?, count: buckets }),
+        ranges: None,
         sorted_by,
     })
 }

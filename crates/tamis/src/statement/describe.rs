@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 use tamis_catalog::{Partition, TableEntry};
-use tamis_model::{BucketSpec, Column, DataFile, Table};
+use tamis_model::{Column, DataFile, Layout, Table};
 use tamis_sql::{Name, PartitionTest};
 
 use super::answer::Answer;
@@ -17,10 +17,6 @@ type Row = [String; 3];
 
 fn fact(name: &str, value: impl ToString) -> Row {
     [name.into(), value.to_string(), String::new()]
-}
-
-fn names(table: &Table, spec: &BucketSpec) -> String {
-    spec.columns.iter().map(|&at| table.columns[at].name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
 /// The partitions that pass the tests, and their files.
@@ -76,7 +72,7 @@ pub(super) fn table(
 
 fn definition(table: &Table) -> Vec<Row> {
     let mut facts = Vec::new();
-    if let Some(spec) = &table.layout.buckets {
+    if let Some((key, count)) = table.layout.clustering() {
         let sorted = table.layout.sorted_by.iter().map(|key| {
             format!(
                 "{} {}",
@@ -84,10 +80,17 @@ fn definition(table: &Table) -> Vec<Row> {
                 if key.descending { "DESC" } else { "ASC" }
             )
         });
-        facts.push(fact("Num Buckets", spec.count));
-        facts.push(fact("Bucket Columns", names(table, spec)));
+        facts.extend(table.layout.ranges.as_ref().map(|_| fact("Cluster Type", "range")));
+        facts.extend(count.map(|count| fact("Num Buckets", count)));
+        facts.push(fact("Bucket Columns", table.names_at(key)));
         facts.push(fact("Sort Columns", sorted.collect::<Vec<_>>().join(", ")));
     }
+    facts.extend(
+        table
+            .indexes
+            .iter()
+            .map(|own| fact("Index", format!("{} ({})", own.name, table.names_at(&own.columns)))),
+    );
     facts.extend(table.lifecycle.map(|own| {
         fact("Lifecycle", format!("{}{}", own.days, if own.is_enabled { "" } else { ", disabled" }))
     }));
@@ -152,35 +155,41 @@ pub(super) fn buckets(
     let (table, (_, files)) = (&entry.table, contents(context, &entry, tests)?);
     let (mut layouts, mut sums) = (Vec::new(), HashMap::<_, [u64; 3]>::new());
     for file in &files {
-        let spec = file.layout.buckets.as_ref();
+        let spec = described(table, &file.layout);
         if !layouts.contains(&spec) {
-            layouts.push(spec);
+            layouts.push(spec.clone());
         }
         let [files, rows, bytes] = sums.entry((spec, file.bucket)).or_default();
         (*files, *rows, *bytes) = (*files + 1, *rows + file.rows, *bytes + file.bytes);
     }
     if layouts.is_empty() {
-        layouts.push(table.layout.buckets.as_ref());
+        layouts.push(described(table, &table.layout));
     }
     let mut listed = Vec::new();
     for spec in layouts {
-        listed.extend((0..spec.map_or(1, |spec| spec.count)).map(|own| (spec, spec.map(|_| own))));
+        let count = spec.as_ref().map(|(_, count)| *count);
+        listed.extend((0..count.unwrap_or(1)).map(|own| (spec.clone(), count.map(|_| own))));
     }
     let sum = |at: usize| -> ArrayRef {
         let sums = listed.iter().map(|key| sums.get(key).map_or(0, |sums| sums[at] as i64));
         Arc::new(sums.collect::<Int64Array>())
     };
-    let layout = |(spec, _): &(Option<&BucketSpec>, _)| {
-        spec.map(|spec| {
-            format!("({}) into {}, version {}", names(table, spec), spec.count, spec.hash)
-        })
-    };
+    let layouts: StringArray =
+        listed.iter().map(|(spec, _)| spec.as_ref().map(|(text, _)| text)).collect();
     let numbers: Int64Array = listed.iter().map(|(_, bucket)| bucket.map(i64::from)).collect();
     Answer::of_columns([
         ("bucket", Arc::new(numbers) as ArrayRef),
         ("files", sum(0)),
         ("rows", sum(1)),
         ("bytes", sum(2)),
-        ("layout", Arc::new(listed.iter().map(layout).collect::<StringArray>())),
+        ("layout", Arc::new(layouts)),
     ])
+}
+
+/// A layout's buckets in words, and their count.
+fn described(table: &Table, layout: &Layout) -> Option<(String, u32)> {
+    let (key, count) = layout.clustering()?;
+    let kind =
+        layout.buckets.as_ref().map_or("by range".into(), |spec| format!("version {}", spec.hash));
+    Some((format!("({}) into {}, {kind}", table.names_at(key), count?), count?))
 }

@@ -88,7 +88,7 @@ pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
             context.recorder.warn(format!("{count} bad rows were not loaded; {path} lists them"));
         }
     }
-    written::commit(context, vec![files], &planned.reads)
+    written::commit(context, vec![files], &planned.reads).await
 }
 
 /// Pairs a file's columns with a table's.

@@ -71,7 +71,7 @@ async fn write(
         }
     }
     if mode == Mode::Run {
-        written::commit(context, writes, &reads)?;
+        written::commit(context, writes, &reads).await?;
     }
     Ok(plans)
 }

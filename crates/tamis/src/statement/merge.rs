@@ -73,7 +73,7 @@ pub(super) async fn run(context: &Arc<Context>, merge: Merge, mode: Mode) -> Out
     let planned = plan::plan(context, target.fill(rows.build()?)?, &[], mode).await?;
     let mut files = target.write_files(context, planned.plan).await?;
     files.replaced.append(&mut replaced);
-    written::commit(context, vec![files], &found.reads)?;
+    written::commit(context, vec![files], &found.reads).await?;
     context.recorder.log().rows = changed.rows() as u64;
     Ok(plans)
 }
@@ -220,9 +220,9 @@ fn survivors(
 
     let (partitions, mut replaced): (HashSet<_>, _) =
         (masks.values().map(|(partition, _)| *partition).collect(), Replaced::new());
-    for partition in
-        context.snapshot.partitions(entry)?.into_iter().filter(|own| partitions.contains(&own.id))
+    for partition in partitions.iter().filter_map(|&id| context.snapshot.partition(id).transpose())
     {
+        let partition = partition?;
         for file in context
             .snapshot
             .files(&partition)?
@@ -235,7 +235,7 @@ fn survivors(
             }
         }
     }
-    let rows = masks.into_iter().map(|(file, (_, mut mask))| (file, mask.finish())).collect();
+    let rows = masks.into_iter().map(|(file, (_, mut mask))| (file, Some(mask.finish()))).collect();
     Ok((Survivors { partitions, rows }, replaced))
 }
 

@@ -3,11 +3,13 @@
 mod alter;
 mod analyze;
 mod answer;
+mod compact;
 mod create_table;
 mod describe;
 mod export;
 mod external;
 mod import;
+mod indexes;
 mod insert;
 mod load;
 mod merge;
@@ -77,6 +79,9 @@ pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome
         }
         Statement::Partitions { table, change } => partitions::run(context, &table, change).await?,
         Statement::CreateTable(create) => create_table::run(context, *create).await?,
+        Statement::Index { table, name, change } => {
+            indexes::run(context, &table, name, change).await?
+        }
         Statement::CreateView(create) => objects::create_view(context, create)?,
         Statement::Alter { table, change } => alter::run(context, &table, change)?,
         Statement::Drop { table, is_view, if_exists } => {

@@ -37,6 +37,7 @@ pub(super) async fn run(
                 &chosen.values().map(|own| Change::DropPartition(table, own)).collect::<Vec<_>>(),
             )
         }
+        PartitionChange::Compact(tests) => super::compact::run(context, name, &tests).await,
         PartitionChange::Touch(tests) => {
             let chosen = choose_some(context, &entry, &tests)?;
             context.commit(&chosen.iter().map(|own| Change::Touch(table, own)).collect::<Vec<_>>())
@@ -87,6 +88,7 @@ pub(super) fn truncate(context: &Context, name: &Name, tests: &[PartitionTest]) 
     context.commit(&[Change::Write(Write {
         table,
         partitions: emptied.collect(),
+        is_compaction: false,
         would_read: &|_| false,
     })])
 }
@@ -136,5 +138,10 @@ async fn add(
         files: Vec::new(),
     };
     let partitions = new.into_iter().map(empty).collect();
-    context.commit(&[Change::Write(Write { table, partitions, would_read: &|_| false })])
+    context.commit(&[Change::Write(Write {
+        table,
+        partitions,
+        is_compaction: false,
+        would_read: &|_| false,
+    })])
 }

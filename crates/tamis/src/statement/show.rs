@@ -8,7 +8,7 @@ use tamis_sql::{COMMENT, Show};
 
 use super::answer::Answer;
 use super::partition_clause::choose;
-use super::{analyze, describe};
+use super::{analyze, describe, indexes};
 use crate::error::{Failure, Outcome};
 use crate::plan::{Context, INFORMATION_TABLES};
 use crate::settings::Settings;
@@ -20,6 +20,7 @@ pub(super) fn run(context: &Context, what: Show) -> Outcome<Option<Answer>> {
             describe::table(context, table, partition, *in_full)
         }
         Show::Buckets(table, tests) => describe::buckets(context, table, tests),
+        Show::Indexes(table) => indexes::show(context, &context.table(table)?),
         Show::Statistics(table, tests) => analyze::show(context, table, tests),
         Show::CreateTable(table) => {
             let statement = tamis_sql::create_statement(&relation(table)?);

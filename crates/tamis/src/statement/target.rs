@@ -58,6 +58,18 @@ impl Target {
         Ok(Self { table, fixed, filled, overwrite: false, create: None, emptied: Vec::new() })
     }
 
+    /// If all of a partition's files are being replaced, gives it those that a first write would.
+    pub fn pad(&mut self, partition: &PartitionValues, is_whole: bool) {
+        let count = self
+            .table
+            .layout
+            .buckets
+            .as_ref()
+            .filter(|_| is_whole && self.table.format.delimited().is_some())
+            .map_or(0, |spec| spec.count);
+        self.emptied.extend((0..count).map(|bucket| (partition.clone(), Some(bucket))));
+    }
+
     fn is_static(&self) -> bool {
         self.fixed.len() == self.table.partition_columns.len()
     }
@@ -144,7 +156,7 @@ impl Target {
         let mut filled = BTreeSet::new();
         if let Some(entry) = context.snapshot.table(&self.table.name)?.filter(|_| !self.overwrite) {
             for partition in context.snapshot.partitions(&entry)? {
-                if !context.snapshot.files(&partition)?.is_empty() {
+                if partition.sizes.files > 0 {
                     filled.insert(partition.values);
                 }
             }
@@ -155,7 +167,7 @@ impl Target {
     /// Runs the last phase into new files, and commits them.
     pub async fn write(self, context: &Context, planned: Planned) -> Outcome<()> {
         let files = self.write_files(context, planned.plan).await?;
-        written::commit(context, vec![files], &planned.reads)
+        written::commit(context, vec![files], &planned.reads).await
     }
 
     pub async fn write_files(
@@ -179,15 +191,17 @@ impl Target {
             resources: context.resources,
             recorder: Arc::clone(&context.recorder),
             files_begun: Arc::clone(&context.files_begun),
-            emptied: self
-                .emptied
-                .iter()
-                .filter(|(_, bucket)| bucket.is_some() && self.table.format.delimited().is_some())
-                .cloned()
-                .collect(),
+            emptied: self.emptied.clone(),
         });
         let (partitions, Self { table, overwrite, create, .. }) = (writer.write(rows).await?, self);
-        Ok(Written { table, partitions, overwrite, replaced: BTreeMap::new(), create })
+        Ok(Written {
+            table,
+            partitions,
+            overwrite,
+            replaced: BTreeMap::new(),
+            is_compaction: false,
+            create,
+        })
     }
 }
 

@@ -53,7 +53,7 @@ pub(super) fn run(
             ]
         };
         for own in partitions {
-            rows.push(row(&own.name, own.changed_time, context.snapshot.sizes(own)?));
+            rows.push(row(&own.name, own.changed_time, own.sizes));
             changes.push(Change::DropPartition(&entry.table, own));
         }
         rows.extend(

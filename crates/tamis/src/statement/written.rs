@@ -6,6 +6,7 @@ use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
 use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
 
+use super::indexes;
 use crate::error::{Failure, Outcome};
 use crate::job_log::WriteLog;
 use crate::plan::{Context, PartitionTest};
@@ -20,17 +21,24 @@ pub(super) struct Written {
     pub overwrite: bool,
     /// The ids of the files that the new ones were made from.
     pub replaced: BTreeMap<PartitionValues, Vec<i64>>,
+    /// Whether they hold the same rows.
+    pub is_compaction: bool,
     /// Set if the same commit creates the table: whether it said IF NOT EXISTS.
     pub create: Option<bool>,
 }
 
 /// `reads` are the partitions that the statement may have read.
-pub(super) fn commit(
+pub(super) async fn commit(
     context: &Context,
     mut all: Vec<Written>,
     reads: &[PartitionTest],
 ) -> Outcome<()> {
     check_apart(&all)?;
+    let mut runs = Vec::new();
+    for own in &all {
+        let files: Vec<_> = own.partitions.values().flatten().map(|new| &new.file).collect();
+        runs.push(indexes::cover(context, &own.table, &files).await?);
+    }
     let (mut rows, mut logs, mut warnings, mut partitions) =
         (0, Vec::new(), Vec::new(), Vec::new());
     for own in &mut all {
@@ -70,16 +78,25 @@ pub(super) fn commit(
         }
     });
     let (tests, mut changes) = (tests.collect::<Vec<_>>(), Vec::new());
-    for ((Written { table, create, .. }, partitions), would_read) in
+    for ((Written { table, create, is_compaction, .. }, partitions), would_read) in
         all.iter().zip(partitions).zip(&tests)
     {
         changes.extend(create.map(|if_not_exists| Change::Create { table, if_not_exists }));
-        changes.push(Change::Write(Write { table, partitions, would_read }));
+        changes.push(Change::Write(Write {
+            table,
+            partitions,
+            is_compaction: *is_compaction,
+            would_read,
+        }));
+    }
+    for (own, runs) in all.iter().zip(&runs) {
+        changes.extend(runs.iter().map(|run| Change::Index(&own.table, run)));
     }
     context.commit(&changes)?;
     warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
     let mut log = context.recorder.log();
-    (log.rows, log.writes) = (rows, logs);
+    log.rows += rows;
+    log.writes.extend(logs);
     Ok(())
 }
 
@@ -116,11 +133,11 @@ fn skew(Written { table, partitions: written, .. }: &Written) -> Option<String> 
     // Among few buckets none can have four shares, so three quarters of the rows is as bad.
     let is_uneven = most * count >= 4 * total || 4 * most >= 3 * total;
     (is_uneven && total >= ROWS_TO_JUDGE.max(ROWS_TO_JUDGE_A_BUCKET * count)).then(|| {
-        let key: Vec<_> = spec.columns.iter().map(|&at| table.columns[at].name.as_str()).collect();
+
         format!(
             "table {0}: the buckets are uneven (skewed): bucket {bucket} of {count} took {1}% of \
              the {total} rows; see SHOW BUCKETS {0}, and cluster by a key with more values than ({2})",
-            table.name, 100 * most / total, key.join(", ")
+            table.name, 100 * most / total, table.names_at(&spec.columns)
         )
     })
 }

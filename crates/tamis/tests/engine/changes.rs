@@ -25,7 +25,7 @@ fn change(random: &mut StdRng, model: &mut Vec<Row>) -> String {
         ids.iter().map(|&id| (id, random.random_range(0..9), random.random_range(0..3))).collect();
     let (listed, day) =
         (ids.iter().map(i64::to_string).collect::<Vec<_>>().join(", "), random.random_range(0..3));
-    match random.random_range(0..7) {
+    match random.random_range(0..10) {
         0 | 1 => {
             model.extend(&news);
             format!("INSERT INTO t VALUES {}", values(&news))
@@ -44,6 +44,8 @@ fn change(random: &mut StdRng, model: &mut Vec<Row>) -> String {
             ["id", "amount", "id"][day as usize],
             1 + ids.len() % 4
         ),
+        5 => "ALTER TABLE t COMPACT".into(),
+        6 => "ALTER TABLE t RANGE CLUSTERED BY (id) INTO 3 BUCKETS".into(),
         _ => {
             let absent: Vec<_> =
                 news.iter().filter(|new| model.iter().all(|row| row.0 != new.0)).copied().collect();
@@ -76,6 +78,9 @@ fn random_changes_leave_the_rows_that_a_model_has() {
              SET odps.optimizer.cbo.rule.filter.black={rules};
              CREATE TABLE t (id INT, amount INT) PARTITIONED BY (day INT) CLUSTERED BY (id) INTO 3 BUCKETS STORED AS {format}"
         ));
+        if seed < 6 {
+            house.run("CREATE INDEX i ON t (id)");
+        }
         for _ in 0..20 {
             let statement = change(&mut random, &mut model);
             model.sort_unstable();

@@ -28,7 +28,7 @@ fn comparable(rows: Vec<String>) -> Vec<String> {
 fn filters_and_layouts_never_change_an_answer() {
     let seeds = std::env::var("TAMIS_SEEDS").unwrap_or("0..30".into());
     let (from, to) = seeds.split_once("..").unwrap();
-    let (mut queries, mut filtered, mut with_rows) = (0, 0, 0);
+    let (mut queries, mut filtered, mut with_rows, mut indexed) = (0, 0, 0, 0);
     let mut by_bucket = [("bucket_map", 0), ("sort_merge_bucket", 0)];
     for seed in from.parse().unwrap()..to.parse().unwrap() {
         let mut generator = Generator::new(seed);
@@ -59,6 +59,9 @@ fn filters_and_layouts_never_change_an_answer() {
             let skipped = job.scans.iter().any(|scan| scan.rows.read < scan.rows.total);
             queries += 1;
             filtered += usize::from(skipped && job.filters.iter().any(|filter| filter.applied));
+            indexed += usize::from(
+                job.scans.iter().flat_map(|scan| &scan.indexes).any(|own| own.rows_ruled_out > 0),
+            );
             with_rows += usize::from(!expected.is_empty());
             for (strategy, count) in &mut by_bucket {
                 *count += usize::from(job.joins.iter().any(|join| join.strategy == *strategy));
@@ -66,9 +69,10 @@ fn filters_and_layouts_never_change_an_answer() {
         }
     }
     println!(
-        "{queries} queries: a filter dropped rows in {filtered}, and {with_rows} had an answer; {by_bucket:?}"
+        "{queries} queries: a filter dropped rows in {filtered}, an index in {indexed}, and {with_rows} had an answer; {by_bucket:?}"
     );
     assert!(by_bucket.iter().all(|(_, count)| 100 * count > queries), "{by_bucket:?}");
     assert!(2 * filtered > queries, "filters fired in only {filtered} of {queries} queries");
+    assert!(40 * indexed > queries, "an index dropped rows in only {indexed} of {queries} queries");
     assert!(2 * with_rows > queries, "only {with_rows} of {queries} queries had any rows");
 }

@@ -9,6 +9,7 @@ mod external;
 mod files;
 mod formats;
 mod house;
+mod indexes;
 mod random_queries;
 mod sql;
 mod warehouse;

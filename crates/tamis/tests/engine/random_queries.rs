@@ -85,8 +85,9 @@ impl Generator {
             let buckets = self.pick(&[1, 2, 2, 2, 2, 4, 4, 4, 4, 8, 8, 6]);
             return format!("CLUSTERED BY ({key}) {order} INTO {buckets} BUCKETS");
         }
-        match self.random.random_range(0..6) {
+        match self.random.random_range(0..7) {
             0 => "NOT CLUSTERED".into(),
+            6 => format!("RANGE CLUSTERED BY ({key}) {order} INTO 3 BUCKETS"),
             buckets => format!("CLUSTERED BY ({key}) {order} INTO {buckets} BUCKETS"),
         }
     }
@@ -125,6 +126,16 @@ impl Generator {
             script += &format!(
                 "ALTER TABLE {name} {layout}; SET tamis.page_rows={page_rows};\nINSERT INTO {name} VALUES {rows};\n"
             );
+            match self.random.random_range(0..8) {
+                0 => script += &format!("ALTER TABLE {name} COMPACT;\n"),
+                1..5 => {
+                    script += &format!(
+                        "CREATE INDEX IF NOT EXISTS i{load} ON {name} ({});\n",
+                        self.pick([&["a", "a", "a, b"][..], &["b", "b, a"]][load as usize])
+                    )
+                }
+                _ => {}
+            }
         }
         script
     }

@@ -2,7 +2,7 @@
 //!
 //! `sql/*.slt` are sqllogictest files. Besides SQL, they may ask about the last statement's job:
 //! `JOB scans partitions buckets` gives those figures for each scan, and `JOB filters`,
-//! `JOB joins`, `JOB writes` and `JOB warnings` give those lists.
+//! `JOB joins`, `JOB indexes`, `JOB writes` and `JOB warnings` give those lists.
 //!
 //! `traps/*.sql` are ways in which other engines' filters have lost rows. Each runs in every mode.
 
@@ -64,6 +64,15 @@ fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
                 )
             })
             .collect(),
+        ["indexes"] => (job.scans.iter().flat_map(|scan| &scan.indexes))
+            .map(|own| {
+                let outcome = if own.applied { "applied" } else { "declined" };
+                format!(
+                    "{} {outcome} in {} runs, ruling out {} files",
+                    own.name, own.runs, own.files_ruled_out
+                )
+            })
+            .collect(),
         ["warnings"] => job.warnings.clone(),
         other => panic!("a job has no {other:?}"),
     }
@@ -74,12 +83,15 @@ impl DB for House {
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> tamis::Result<DBOutput<DefaultColumnType>> {
-        let rows = match sql.split_whitespace().collect::<Vec<_>>().as_slice() {
-            ["JOB", words @ ..] => {
-                about(self.job(), words).into_iter().map(|line| vec![line]).collect()
+        let mut rows = Vec::new();
+        for statement in tamis::split(sql) {
+            match statement.text().split_whitespace().collect::<Vec<_>>().as_slice() {
+                ["JOB", words @ ..] => {
+                    rows.extend(about(self.job(), words).into_iter().map(|line| vec![line]))
+                }
+                _ => rows.extend(self.attempt(statement.text())?),
             }
-            _ => self.attempt(sql)?,
-        };
+        }
         let shown = |cell: String| if cell.is_empty() { "(empty)".into() } else { cell };
         let rows: Vec<Vec<_>> =
             rows.into_iter().map(|row| row.into_iter().map(shown).collect()).collect();

@@ -210,6 +210,8 @@ fn a_warehouse_of_format_1_opens_whole_and_takes_writes() {
         read("check.expected.tsv").lines().collect::<Vec<_>>()
     );
 
+    assert!(house.scan("orders").indexes[0].applied);
+
     house.run("INSERT INTO trades PARTITION (dt = '20240818') VALUES (7, 0.07)");
     assert_eq!(
         house.run("SELECT amount FROM trades WHERE id = 7 AND dt = '20240818' ORDER BY 1"),

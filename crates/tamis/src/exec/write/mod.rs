@@ -3,8 +3,10 @@
 //! Rows for one partition of an unclustered table stream straight into files. Any other write
 //! has two stages, both on all threads. First rows are scattered by partition and bucket into a
 //! stash, which spills. Then each thread takes one bucket at a time, sorts it and writes its
-//! file. So memory and open files do not grow with the table, or with the number of partitions.
+//! file. Ranges need a sample of all the rows, so for them the scattering is done twice: by
+//! partition, and then by range. So memory and open files do not grow with the table, or with the number of partitions.
 
+mod ranges;
 mod scatter;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,10 +26,11 @@ use futures::{StreamExt, TryStreamExt};
 
 use tamis_catalog::{NewFile, Snapshot};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{DataFile, Layout, SortKey, Table};
+use tamis_model::{DataFile, Layout, Ranges, SortKey, Table};
 
 use tamis_storage::{FileWriter, Stash, Stashed, WriteOptions};
 
+use self::ranges::Boundaries;
 use self::scatter::Scatter;
 use super::{KeptExec, KeptRows, Pool, each_in_parallel, in_parallel};
 use crate::error::{Failure, Outcome};
@@ -39,6 +42,8 @@ const UNCLUSTERED_FILE_BYTES: u64 = 1 << 30;
 
 /// A partition and a bucket.
 type Group = (PartitionValues, Option<u32>);
+/// The rows that wait for one file.
+type Pending = (Group, Arc<Layout>, Vec<Stashed>);
 type Rows = BoxStream<'static, Outcome<RecordBatch>>;
 
 pub(crate) struct Writer {
@@ -50,7 +55,8 @@ pub(crate) struct Writer {
     /// If set, every bucket of a partition gets a file, empty or not, unless the partition is
     /// among these. Hive takes a partition's n-th file to be its n-th bucket.
     pub pad_except: Option<BTreeSet<PartitionValues>>,
-    /// Buckets that get a file even if they get no rows, because theirs is being replaced.
+    /// The buckets whose files are being replaced. In Hive's formats each gets a file again, and a
+    /// partition is cut into as many ranges as it loses.
     pub emptied: Vec<(PartitionValues, Option<u32>)>,
     pub snapshot: Arc<Snapshot>,
     pub stash: Arc<Stash>,
@@ -67,15 +73,19 @@ impl Writer {
         plan: Arc<dyn ExecutionPlan>,
     ) -> Outcome<BTreeMap<PartitionValues, Vec<NewFile>>> {
         let inputs = execute_stream_partitioned(plan, Arc::clone(&self.task))?;
-        let written = match (&self.partition, &self.table.layout.buckets) {
+        let written = match (&self.partition, self.table.layout.clustering()) {
             (Some(partition), None) => {
                 let stream = |rows: SendableRecordBatchStream| {
                     let (writer, group) = (Arc::clone(&self), (partition.clone(), None));
-                    async move { writer.write_files(group, rows.err_into().boxed()).await }
+                    async move {
+                        writer
+                            .write_files(group, Arc::clone(&writer.layout), rows.err_into().boxed())
+                            .await
+                    }
                 };
                 in_parallel(inputs.into_iter().map(stream)).await?
             }
-            _ => self.write_groups(self.scatter(inputs).await?).await?,
+            _ => self.write_groups(self.cut(self.scatter(inputs).await?).await?).await?,
         };
 
         let mut written: Vec<_> = written.into_iter().flatten().collect();
@@ -95,7 +105,7 @@ impl Writer {
         let scatter = |mut rows: SendableRecordBatchStream| {
             let writer = Arc::clone(self);
             async move {
-                let mut scatter = Scatter::new(&writer)?;
+                let mut scatter = Scatter::new(&writer, None)?;
                 while let Some(batch) = rows.try_next().await? {
                     scatter.add(&batch)?;
                 }
@@ -112,33 +122,85 @@ impl Writer {
         let partitions: BTreeSet<_> = met.chain(&self.partition).cloned().collect();
         scatter::check_partition_count(partitions.len())?;
         if let Some((spec, except)) = self.layout.buckets.as_ref().zip(self.pad_except.as_ref()) {
+            scatter::check_file_count(partitions.difference(except).count() * spec.count as usize)?;
             for values in partitions.difference(except) {
                 for bucket in 0..spec.count {
                     groups.entry((values.clone(), Some(bucket))).or_default();
                 }
             }
         }
-        for group in &self.emptied {
+        for group in self
+            .emptied
+            .iter()
+            .filter(|_| self.pad_except.is_some() && self.layout.buckets.is_some())
+        {
             groups.entry(group.clone()).or_default();
         }
         Ok(groups)
     }
 
+    /// Cuts each partition into ranges, if the table has them.
+    async fn cut(self: &Arc<Self>, groups: BTreeMap<Group, Vec<Stashed>>) -> Outcome<Vec<Pending>> {
+        let Some(ranges) = self.layout.ranges.clone() else {
+            return Ok(groups
+                .into_iter()
+                .map(|(group, batches)| (group, Arc::clone(&self.layout), batches))
+                .collect());
+        };
+        let writer = Arc::clone(self);
+        let work = move |((values, _), batches): (Group, Vec<Stashed>)| {
+            let (writer, ranges) = (Arc::clone(&writer), ranges.clone());
+            async move {
+                let lost = writer.emptied.iter().filter(|(own, _)| *own == values).count() as u32;
+                let boundaries = Boundaries::new(
+                    &writer.table,
+                    &ranges,
+                    Some(lost).filter(|own| *own > 0),
+                    &batches,
+                )?;
+                let count = Some(ranges.count.unwrap_or(0).max(boundaries.count));
+                let layout = Arc::new(Layout {
+                    ranges: Some(Ranges { count, ..ranges }),
+                    ..Layout::clone(&writer.layout)
+                });
+                if boundaries.count == 1 {
+                    return Ok(vec![((values, Some(0)), layout, batches)]);
+                }
+                let mut scatter = Scatter::new(&writer, Some((values, boundaries)))?;
+                for batch in batches {
+                    scatter.add(&batch.get()?)?;
+                    tokio::task::consume_budget().await;
+                }
+                Ok(Vec::from_iter(
+                    scatter
+                        .finish()?
+                        .into_iter()
+                        .map(|(group, batches)| (group, Arc::clone(&layout), batches)),
+                ))
+            }
+        };
+        Ok(each_in_parallel(groups.into_iter().collect(), self.resources.threads, work)
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
+    }
+
     async fn write_groups(
         self: &Arc<Self>,
-        groups: BTreeMap<Group, Vec<Stashed>>,
+        mut groups: Vec<Pending>,
     ) -> Outcome<Vec<Vec<(PartitionValues, NewFile)>>> {
-        let mut groups: Vec<_> = groups.into_iter().collect();
+        scatter::check_file_count(groups.len())?;
         let rows = |batches: &[Stashed]| batches.iter().map(|batch| batch.rows as u64).sum::<u64>();
         self.recorder
             .rows_to_write
-            .store(groups.iter().map(|(_, batches)| rows(batches)).sum(), Relaxed);
+            .store(groups.iter().map(|(.., batches)| rows(batches)).sum(), Relaxed);
         // The largest are taken first, so that the threads finish together.
-        groups.sort_by_cached_key(|(_, batches)| rows(batches));
+        groups.sort_by_cached_key(|(.., batches)| rows(batches));
         let writer = Arc::clone(self);
-        let work = move |(group, batches)| {
+        let work = move |(group, layout, batches)| {
             let writer = Arc::clone(&writer);
-            async move { writer.write_files(group, writer.in_order(batches)?).await }
+            async move { writer.write_files(group, layout, writer.in_order(batches)?).await }
         };
         each_in_parallel(groups, self.resources.threads, work).await
     }
@@ -170,6 +232,7 @@ impl Writer {
     async fn write_files(
         &self,
         group: Group,
+        layout: Arc<Layout>,
         rows: Rows,
     ) -> Outcome<Vec<(PartitionValues, NewFile)>> {
         let ((values, bucket), schema) = (group, self.table.stored_schema());
@@ -199,7 +262,7 @@ impl Writer {
             let written = file.finish()?;
             let file = DataFile {
                 path,
-                layout: Arc::clone(&self.layout),
+                layout: Arc::clone(&layout),
                 bucket,
                 columns: self.table.columns.len(),
                 rows: written.rows,

@@ -10,16 +10,19 @@ use tamis_model::partition::PartitionValues;
 use tamis_model::text::to_text;
 use tamis_storage::{BATCH_ROWS, Stashed, batch_bytes, gather};
 
+use super::ranges::Boundaries;
 use super::{Group, Writer};
 use crate::error::{Failure, Outcome};
 
 const MAX_PARTITIONS: usize = 60_000;
+const MAX_FILES: usize = 1_000_000;
 /// Rows wait until each group would get a piece of about this size.
 const PIECE_BYTES: usize = 256 << 10;
 
 pub(super) struct Scatter<'a> {
     writer: &'a Writer,
     stored: SchemaRef,
+    boundaries: Option<Boundaries>,
     /// Each partition met, and its number by the bytes of its values.
     partitions: Vec<PartitionValues>,
     partition_numbers: HashMap<Box<[u8]>, usize>,
@@ -46,13 +49,25 @@ pub(super) fn check_partition_count(count: usize) -> Outcome<()> {
     )))
 }
 
+pub(super) fn check_file_count(count: usize) -> Outcome<()> {
+    match count <= MAX_FILES {
+        true => Ok(()),
+        false => Err(Failure::invalid(format!(
+            "one statement can write at most {MAX_FILES} files; use fewer buckets, or load it in parts"
+        ))),
+    }
+}
+
 impl<'a> Scatter<'a> {
-    pub fn new(writer: &'a Writer) -> Outcome<Self> {
+    /// With `ranges`, all the rows are that partition's, and are dealt by those boundaries.
+    pub fn new(writer: &'a Writer, ranges: Option<(PartitionValues, Boundaries)>) -> Outcome<Self> {
+        let (partition, boundaries) = ranges.unzip();
         let levels = writer.table.partition_columns.iter();
         Ok(Self {
             writer,
             stored: writer.table.stored_schema(),
-            partitions: writer.partition.iter().cloned().collect(),
+            boundaries,
+            partitions: Vec::from_iter(partition.or(writer.partition.clone())),
             partition_numbers: HashMap::new(),
             encoder: RowConverter::new(
                 levels.map(|level| SortField::new(level.column_type.arrow())).collect(),
@@ -70,7 +85,10 @@ impl<'a> Scatter<'a> {
             _ => self.number_partitions(levels)?,
         };
         let buckets = match &self.writer.table.layout.buckets {
-            None => vec![0; batch.num_rows()],
+            None => self
+                .boundaries
+                .as_ref()
+                .map_or(Ok(vec![0; batch.num_rows()]), |own| own.place(stored))?,
             Some(spec) => spec.buckets(
                 &spec.columns.iter().map(|&at| Arc::clone(&stored[at])).collect::<Vec<_>>(),
             )?,
@@ -78,6 +96,7 @@ impl<'a> Scatter<'a> {
         for (row, group) in partitions.into_iter().zip(buckets).enumerate() {
             self.groups.entry(group).or_default().waiting.push((self.waiting.len(), row));
         }
+        check_file_count(self.groups.len())?;
         let batch = RecordBatch::try_new(
             Arc::clone(&self.stored),
             stored.iter().map(tamis_model::compact).collect(),
@@ -126,7 +145,7 @@ impl<'a> Scatter<'a> {
 
     pub fn finish(mut self) -> Outcome<Vec<(Group, Vec<Stashed>)>> {
         self.stash_waiting()?;
-        let is_bucketed = self.writer.table.layout.buckets.is_some();
+        let is_bucketed = self.writer.table.layout.buckets.is_some() || self.boundaries.is_some();
         let groups = self.groups.into_iter().map(|((partition, bucket), pile)| {
             ((self.partitions[partition].clone(), is_bucketed.then_some(bucket)), pile.stashed)
         });

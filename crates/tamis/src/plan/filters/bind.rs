@@ -58,7 +58,7 @@ pub(super) fn bind(
         log.bytes += filter.bytes() as u64;
         match on_partitions(&group[0]) {
             true => scan.bind_to_partitions(context, &keys, &filter)?,
-            false => tests.push(scan.bind_to_rows(context, &keys, Arc::new(filter))?),
+            false => tests.push(scan.bind_to_rows(context, &keys, Arc::new(filter), false)?),
         }
     }
     if kept.has_run && log.kind.is_none() {

@@ -13,7 +13,9 @@ use tamis_functions::InBucket;
 use tamis_model::{BucketSpec, SortKey};
 
 use super::Scan;
+use crate::error::Outcome;
 use crate::exec::Deal;
+use crate::plan::context::Context;
 
 /// Sorted files are merged with all of them open. Past this, sorting their rows again is cheaper.
 const MOST_FILES_TO_MERGE: usize = 64;
@@ -29,9 +31,11 @@ fn greatest_common_divisor(a: u32, b: u32) -> u32 {
 
 impl Scan {
     /// Drops the files that can hold no row of a bucket sample. Its test still runs on the rest.
-    pub(super) fn keep_sampled_buckets(&mut self) {
-        let samples = self.predicates.iter().flat_map(split_conjunction).filter_map(InBucket::of);
-        for (sample, key) in samples {
+    pub(super) fn keep_sampled_buckets(&mut self, context: &Context) -> Outcome<()> {
+        let predicates = self.predicates.clone();
+        for (sample, key) in predicates.iter().flat_map(split_conjunction).filter_map(InBucket::of)
+        {
+            self.list(context)?;
             let position = |key: &Expr| self.source.schema.index_of(&key.try_as_col()?.name).ok();
             let Some(columns) = key.iter().map(position).collect() else {
                 continue;
@@ -46,6 +50,7 @@ impl Scan {
                 })
             });
         }
+        Ok(())
     }
 
     /// A layout that holds for all its files, with the key as positions in the scan's output.

@@ -8,14 +8,17 @@ use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::logical_expr::Expr;
+use tamis_catalog::TableEntry;
 use tamis_model::key_filter::{Candidates, KeyFilter};
-use tamis_model::{BucketSpec, ScalarType, convert};
+use tamis_model::{Bounds, BucketSpec, ScalarType, convert};
 
 use super::Scan;
 use crate::error::Outcome;
 use crate::exec::KeyTest;
 use crate::plan::context::Context;
 use crate::plan::source::Source;
+
+const FEW_FILES: u64 = 256;
 
 /// The candidates of each key column that is a stored column, by its position in the table.
 type ColumnCandidates = Vec<(usize, Arc<Candidates>)>;
@@ -24,6 +27,11 @@ type ColumnCandidates = Vec<(usize, Arc<Candidates>)>;
 /// be hashed and compared as it was written. Under any other expression, such as text read as a
 /// number, many stored values may give one key, so only rows can be tested.
 pub(in crate::plan) fn stored_column(source: &Source, key: &Expr) -> Option<usize> {
+    plain_column(source, key).filter(|position| *position < source.stored)
+}
+
+/// As [`stored_column`], or a partition column.
+pub(super) fn plain_column(source: &Source, key: &Expr) -> Option<usize> {
     fn widened(source: &Source, key: &Expr) -> Option<(usize, DataType)> {
         let (inner, to) = match key {
             Expr::Column(column) => {
@@ -39,7 +47,7 @@ pub(in crate::plan) fn stored_column(source: &Source, key: &Expr) -> Option<usiz
     }
     let (position, _) = widened(source, key)?;
     let is_scalar = ScalarType::holding(source.schema.field(position).data_type()).is_some();
-    (is_scalar && position < source.stored).then_some(position)
+    is_scalar.then_some(position)
 }
 
 impl Scan {
@@ -55,36 +63,81 @@ impl Scan {
         if let Ok(values) = keys.of(&self.partitions) {
             let (kept, before) = (filter.keep(&values)?, self.rows());
             self.files.retain(|(file, _)| kept.value(file.partition));
+            self.unlisted.retain(|&at| kept.value(at));
             self.estimated_rows *= self.rows() as f64 / before.max(1) as f64;
         }
         Ok(())
     }
 
     /// `keys` read only stored columns. A key that is a bare column prunes buckets and bounds.
+    /// A constant filter leaves a great many files unlisted, since a better one may follow.
     pub fn bind_to_rows(
         &mut self,
         context: &Context,
         keys: &[Expr],
         filter: Arc<KeyFilter>,
+        is_constant: bool,
     ) -> Outcome<Arc<KeyTest>> {
         let position = |key: &Expr| self.source.schema.index_of(&key.try_as_col()?.name).ok();
         let stored: Vec<_> = keys.iter().map(position).collect();
         let (before, share) = (self.rows(), self.share_passing(context, &stored, &filter)?);
         if filter.keys() == 0 {
-            self.files.clear();
+            (self.files, self.unlisted) = Default::default();
         }
-        self.prune_buckets(&stored, &filter)?;
-        for &position in stored.iter().flatten() {
-            self.prune_files(context, position)?;
+        self.prune_unlisted(context, &stored, &filter)?;
+        self.waiting.push((stored.clone(), Arc::clone(&filter)));
+        // Bounds come before an index, unless so many files would have to be listed for them.
+        if self.file_count() <= FEW_FILES {
+            self.list(context)?;
+        }
+        let found = self.look_up(context, &stored, &filter)?;
+        if self.unlisted.is_empty() || !is_constant {
+            self.list(context)?;
         }
         let left = self.rows() as f64 / before.max(1) as f64;
-        self.estimated_rows *= share.min(left);
+        self.estimated_rows =
+            (self.estimated_rows * share.min(left)).min(found.map_or(f64::MAX, |rows| rows as f64));
 
         let columns = self.source.positions(keys);
         let keys = context.compile_plain(keys, &Arc::new(self.source.schema.project(&columns)?))?;
         let test = Arc::new(KeyTest::new(columns, keys, filter));
         self.tests.push(Arc::clone(&test));
         Ok(test)
+    }
+
+    /// Drops the partitions whose bounds hold no key.
+    fn prune_unlisted(
+        &mut self,
+        context: &Context,
+        stored: &[Option<usize>],
+        filter: &KeyFilter,
+    ) -> Outcome<()> {
+        for (key, position) in stored.iter().enumerate() {
+            // The files of one partition tell as much.
+            let Some(position) = position.filter(|_| self.unlisted.len() > 1) else {
+                continue;
+            };
+            let bounds = context.snapshot.partition_bounds(&self.unlisted_ids(), position)?;
+            if let Some([mins, maxs]) = self.typed(&bounds, position)? {
+                let kept = filter.candidates(key)?.overlap(&mins, &maxs)?;
+                self.unlisted = kept.set_indices().map(|at| self.unlisted[at]).collect();
+            }
+        }
+        Ok(())
+    }
+
+    fn unlisted_ids(&self) -> Vec<i64> {
+        self.unlisted.iter().map(|&at| self.chosen[at].id).collect()
+    }
+
+    pub(super) fn prune_listed(
+        &mut self,
+        context: &Context,
+        stored: &[Option<usize>],
+        filter: &KeyFilter,
+    ) -> Outcome<()> {
+        self.prune_buckets(stored, filter)?;
+        stored.iter().flatten().try_for_each(|&position| self.prune_files(context, position))
     }
 
     /// Drops the files of buckets that have no key, and gives every other file its candidates.
@@ -153,17 +206,24 @@ impl Scan {
         Ok(())
     }
 
-    /// Each file's least and greatest value of a column, NULL where unknown. `None` for files read
-    /// in place.
+    /// The least and greatest value of a column in each file, and then in each unlisted partition.
     fn bounds(&self, context: &Context, position: usize) -> Outcome<Option<[ArrayRef; 2]>> {
+        let mut bounds =
+            context.snapshot.bounds(&Vec::from_iter(self.entries().map(|own| own.id)), position)?;
+        bounds.extend(context.snapshot.partition_bounds(&self.unlisted_ids(), position)?);
+        self.typed(&bounds, position)
+    }
+
+    /// Bounds in their column's type, NULL where unknown. `None` for files read in place.
+    fn typed(&self, bounds: &[Option<Bounds>], position: usize) -> Outcome<Option<[ArrayRef; 2]>> {
         let Some(column_type) = self.source.declared_type(position).and_then(|own| own.scalar())
         else {
             return Ok(None);
         };
         // A bound is not a value of the column, and must not be cut to its length.
         let column_type = if column_type.is_text() { ScalarType::String } else { column_type };
-        let bounds = context.snapshot.bounds(&self.entries().collect::<Vec<_>>(), position)?;
-        let end = |end: fn(&tamis_model::Bounds) -> &str| {
+
+        let end = |end: fn(&Bounds) -> &str| {
             let texts: StringViewArray =
                 bounds.iter().map(|bounds| bounds.as_ref().map(end)).collect();
             convert::cast(&(Arc::new(texts) as ArrayRef), column_type)
@@ -186,7 +246,7 @@ impl Scan {
     /// The sum of what ANALYZE TABLE counted, if it has been to every partition.
     fn analyzed_distinct(&self, context: &Context, position: usize) -> Outcome<Option<f64>> {
         let mut sum = None;
-        for &partition in &self.partition_ids {
+        for partition in self.chosen.iter().map(|own| own.id) {
             match context
                 .snapshot
                 .statistics(partition)?
@@ -234,16 +294,13 @@ impl Scan {
         let mut distinct: f64 = 1.0;
         for &position in stored.iter().flatten() {
             let most = self.most_distinct(context, position)?;
-            let is_cluster_key = self.entries().any(|entry| {
-                entry
-                    .file
-                    .layout
-                    .buckets
-                    .as_ref()
-                    .is_some_and(|spec| spec.columns.contains(&position))
+            let is_cluster_key = self.source.entry().is_some_and(|TableEntry { table, .. }| {
+                let is_indexed = table.indexes.iter().any(|own| own.columns.contains(&position));
+                is_indexed
+                    || table.layout.clustering().is_some_and(|(key, _)| key.contains(&position))
             });
             let is_text = self.source.schema.field(position).data_type().is_string();
-            // Text that nobody clustered by is as likely a status as an id.
+            // Text that nobody clustered by or indexed is as likely a status as an id.
             let is_guess =
                 is_text && !is_cluster_key && self.analyzed_distinct(context, position)?.is_none();
             distinct *= if is_guess { most.min(10.0) } else { most };

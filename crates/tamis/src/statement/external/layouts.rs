@@ -72,7 +72,7 @@ pub(super) async fn verify(
         let sorted_by = if survey.is_sorted { table.layout.sorted_by.clone() } else { Vec::new() };
         let file = DataFile {
             path: location.path.display().to_string(),
-            layout: Arc::new(Layout { buckets, sorted_by }),
+            layout: Arc::new(Layout { buckets, ranges: None, sorted_by }),
             bucket,
             columns: table.columns.len(),
             rows: survey.rows,

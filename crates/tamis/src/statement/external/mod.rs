@@ -95,6 +95,8 @@ pub(super) async fn register(
     }
 
     let table = &table;
+    let new: Vec<_> = partitions.iter().flat_map(|own| &own.files).map(|own| &own.file).collect();
+    let runs = super::indexes::cover(context, table, &new).await?;
     let touched: HashSet<_> = partitions.iter().map(|own| own.values.clone()).collect();
     let would_read = |changed: &[PartitionValues]| changed.iter().any(|own| touched.contains(own));
     let mut all: Vec<_> = dropped.iter().map(|own| Change::DropPartition(table, own)).collect();
@@ -104,7 +106,13 @@ pub(super) async fn register(
         None => {}
     }
     if !partitions.is_empty() {
-        all.push(Change::Write(Write { table, partitions, would_read: &would_read }));
+        all.push(Change::Write(Write {
+            table,
+            partitions,
+            is_compaction: false,
+            would_read: &would_read,
+        }));
+        all.extend(runs.iter().map(|run| Change::Index(table, run)));
     }
     if all.is_empty() { Ok(()) } else { context.commit(&all) }
 }
@@ -112,7 +120,7 @@ pub(super) async fn register(
 pub(super) fn has_files(context: &Context, table: &TableName) -> Outcome<bool> {
     if let Some(entry) = context.snapshot.table(table)? {
         for partition in context.snapshot.partitions(&entry)? {
-            if !context.snapshot.files(&partition)?.is_empty() {
+            if partition.sizes.files > 0 {
                 return Ok(true);
             }
         }

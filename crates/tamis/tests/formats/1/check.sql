@@ -15,3 +15,7 @@ SHOW CREATE TABLE sales.fees;
 SHOW STATISTICS sales.fees;
 SELECT * FROM sales.fees JOIN sales.first ON id = fee;
 VACUUM sales.fees DRY RUN;
+SHOW INDEXES ON sales.orders;
+SET odps.optimizer.force.dynamic.filter=true;
+SELECT * FROM sales.orders
+  WHERE n = 150 AND code = '商150' AND amount = 150 AND rate = 150 AND day = '2024-08-18';

@@ -35,3 +35,8 @@ ALTER TABLE sales.fees CHANGE id id BIGINT;
 ALTER TABLE sales.fees ADD COLUMNS (note STRING);
 ANALYZE TABLE sales.fees COMPUTE STATISTICS FOR COLUMNS id;
 CREATE VIEW sales.first (fee) AS SELECT id FROM sales.fees WHERE id = 1;
+
+CREATE TABLE sales.orders (n INT, code STRING, amount DECIMAL(9,2), rate DOUBLE, day DATE)
+  RANGE CLUSTERED BY (n) INTO 2 BUCKETS;
+CREATE INDEX by_all ON sales.orders (n, code, amount, rate, day);
+INSERT INTO sales.orders SELECT value, concat('商', value), value, value, '2024-08-18' FROM range(200);

@@ -1,0 +1,172 @@
+//! Finds partitions without reading them all, and keeps a summary of each one's files.
+//!
+//! So a plan costs what its query touches. A predicate on the first partition column is answered
+//! from an index, and files are listed only in the partitions that their summaries leave.
+
+use rusqlite::types::Value;
+use rusqlite::{Connection, OptionalExtension, Params};
+use tamis_model::partition::PartitionValues;
+use tamis_model::{Bounds, Result, Table};
+
+use crate::database::Fault;
+use crate::{Partition, Sizes, Snapshot, TableEntry};
+
+/// What is stored for the first value of a partition, where SQLite orders that as Tamis does.
+pub(crate) fn lead(table: &Table, text: Option<&str>) -> Value {
+    match table.partition_columns.first().map(|own| own.column_type.arrow()).zip(text) {
+        Some((own, text)) if own.is_integer() => text.parse().map_or(Value::Null, Value::Integer),
+        Some((own, text)) if own.is_string() || own.is_temporal() => Value::Text(text.into()),
+        _ => Value::Null,
+    }
+}
+
+impl Snapshot {
+    /// In order of name.
+    pub fn partitions(&self, table: &TableEntry) -> Result<Vec<Partition>> {
+        self.partitions_where("table_id = ?1 ORDER BY name", [table.id])
+    }
+
+    pub fn partition(&self, id: i64) -> Result<Option<Partition>> {
+        Ok(self.partitions_where("id = ?1", [id])?.pop())
+    }
+
+    /// At least those whose first value is between the ends of one of `ranges`, in order of name.
+    pub fn partitions_between(
+        &self,
+        table: &TableEntry,
+        ranges: &[[Option<String>; 2]],
+    ) -> Result<Vec<Partition>> {
+        if lead(&table.table, Some("0")) == Value::Null {
+            return self.partitions(table);
+        }
+        let mut found = Vec::new();
+        for [low, high] in ranges {
+            // SQLite puts numbers before text, and text before bytes.
+            let end = |end: &Option<String>, open| {
+                end.as_ref().map_or(open, |text| lead(&table.table, Some(text)))
+            };
+            let ends =
+                (table.id, end(low, Value::Integer(i64::MIN)), end(high, Value::Blob(Vec::new())));
+            found.extend(self.partitions_where("table_id = ?1 AND lead BETWEEN ?2 AND ?3", ends)?);
+        }
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        found.dedup_by_key(|own| own.id);
+        Ok(found)
+    }
+
+    /// At least the one with the greatest first value, among those that have rows.
+    pub fn last_partitions(&self, table: &TableEntry) -> Result<Vec<Partition>> {
+        let limit = if lead(&table.table, Some("0")) == Value::Null { -1 } else { 1 };
+        self.partitions_where(
+            "table_id = ?1 AND row_count > 0 ORDER BY lead DESC LIMIT ?2",
+            (table.id, limit),
+        )
+    }
+
+    fn partitions_where(&self, test: &str, parameters: impl Params) -> Result<Vec<Partition>> {
+        self.read(|connection| {
+            let mut query = connection.prepare_cached(&format!(
+                "SELECT id, name, part_values, location, changed_time, is_exempt,
+                        file_count, row_count, byte_count, page_count, bucket_count
+                 FROM partitions WHERE {test}"
+            ))?;
+            let partitions = query.query_and_then(parameters, |row| {
+                let count = |at| row.get(at).map(i64::unsigned_abs);
+                Ok(Partition {
+                    id: row.get(0)?,
+                    name: row.get(1)?,
+                    values: PartitionValues(serde_json::from_str(&row.get::<_, String>(2)?)?),
+                    location: row.get(3)?,
+                    changed_time: row.get(4)?,
+                    is_exempt: row.get(5)?,
+                    sizes: Sizes {
+                        files: count(6)?,
+                        rows: count(7)?,
+                        bytes: count(8)?,
+                        pages: count(9)?,
+                        buckets: count(10)?,
+                    },
+                })
+            })?;
+            partitions.collect()
+        })
+    }
+
+    /// Each partition's bounds on the column at `position`, where they are known.
+    pub fn partition_bounds(
+        &self,
+        partitions: &[i64],
+        position: usize,
+    ) -> Result<Vec<Option<Bounds>>> {
+        self.bounds_in("partition_bounds WHERE partition_id", partitions, position)
+    }
+
+    /// As [`Self::partition_bounds`], of files.
+    pub fn bounds(&self, files: &[i64], position: usize) -> Result<Vec<Option<Bounds>>> {
+        self.bounds_in("bounds WHERE file_id", files, position)
+    }
+
+    fn bounds_in(&self, place: &str, ids: &[i64], position: usize) -> Result<Vec<Option<Bounds>>> {
+        self.read(|connection| {
+            let mut query = connection
+                .prepare_cached(&format!("SELECT min, max FROM {place} = ?1 AND position = ?2"))?;
+            let bounds = ids.iter().map(|id| {
+                let found = query.query_row((id, position as i64), |row| row.try_into());
+                Ok(found.optional()?.map(|(min, max)| Bounds { min, max }))
+            });
+            bounds.collect()
+        })
+    }
+}
+
+/// Brings a partition's summary up to date with its files.
+pub(crate) fn summarise(
+    connection: &Connection,
+    table: &Table,
+    partition: i64,
+) -> Result<(), Fault> {
+    let mut counts = connection.prepare_cached(
+        "UPDATE partitions SET
+           (file_count, row_count, byte_count, page_count) = (
+             SELECT count(*), total(row_count), total(byte_count), total(page_count)
+             FROM files WHERE partition_id = ?1),
+           bucket_count = (
+             SELECT total(spec ->> 'count') FROM (
+               SELECT DISTINCT coalesce(definition ->> 'buckets', definition ->> 'ranges') AS spec
+               FROM layouts WHERE id IN (SELECT layout_id FROM files WHERE partition_id = ?1)))
+         WHERE id = ?1
+         RETURNING (SELECT count(*) FROM files f WHERE f.partition_id = ?1 AND f.row_count > 0)",
+    )?;
+    let filled: i64 = counts.query_row([partition], |row| row.get(0))?;
+
+    // For each column, the bounds so far, and how many files gave them.
+    let mut all: Vec<Option<(Bounds, i64)>> = vec![None; table.columns.len()];
+    let mut bounds = connection.prepare_cached(
+        "SELECT position, min, max FROM files f JOIN bounds b ON b.file_id = f.id
+         WHERE partition_id = ?1 AND row_count > 0",
+    )?;
+    for row in bounds.query_map([partition], |row| <(u32, String, String)>::try_from(row))? {
+        let (position, min, max) = row?;
+        if let Some((own, column)) =
+            all.get_mut(position as usize).zip(table.columns.get(position as usize))
+        {
+            *own = Some(match own.take() {
+                None => (Bounds { min, max }, 1),
+                Some((known, files)) => {
+                    (known.with(Bounds { min, max }, &column.column_type), files + 1)
+                }
+            });
+        }
+    }
+    connection
+        .prepare_cached("DELETE FROM partition_bounds WHERE partition_id = ?1")?
+        .execute([partition])?;
+    for (position, own) in (0u32..).zip(all) {
+        if let Some((Bounds { min, max }, _)) = own.filter(|(_, files)| *files == filled) {
+            let mut insert = connection
+                .prepare_cached("INSERT INTO partition_bounds VALUES (?1, ?2, ?3, ?4)")?;
+            insert.execute((partition, position, min, max))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,35 @@
+//! Reads the statements about key indexes.
+
+use sqlparser::keywords::Keyword as K;
+use sqlparser::parser::Parser;
+
+use crate::words::{Parsed, Words};
+use crate::{IndexChange, Name, Statement};
+
+/// `name ON [TABLE] t`
+fn names(parser: &mut Parser) -> Parsed<(String, Name)> {
+    let name = parser.name()?;
+    parser.expect_word("on")?;
+    parser.word("table");
+    Ok((name, parser.table_name()?))
+}
+
+/// After `CREATE INDEX`.
+pub(crate) fn create(parser: &mut Parser) -> Parsed<Statement> {
+    let (if_not_exists, (name, table)) = (parser.if_not_exists(), names(parser)?);
+    let change = IndexChange::Create { columns: parser.list(Words::name)?, if_not_exists };
+    Ok(Statement::Index { table, name, change })
+}
+
+/// After `DROP INDEX`.
+pub(crate) fn drop(parser: &mut Parser) -> Parsed<Statement> {
+    let (if_exists, (name, table)) = (parser.parse_keywords(&[K::IF, K::EXISTS]), names(parser)?);
+    Ok(Statement::Index { table, name, change: IndexChange::Drop { if_exists } })
+}
+
+/// After `ALTER INDEX`.
+pub(crate) fn alter(parser: &mut Parser) -> Parsed<Statement> {
+    let (name, table) = names(parser)?;
+    parser.expect_word("rebuild")?;
+    Ok(Statement::Index { table, name, change: IndexChange::Rebuild })
+}

@@ -1,0 +1,110 @@
+//! The key index: which files hold a key, and in which rows.
+//!
+//! A Bloom filter for each file cannot do this job, since among thousands of keys some false match
+//! opens nearly every file. The index has an [`Entry`] for every row instead. Entries are kept in
+//! runs, which never change: a write adds one, and merges those that have piled up.
+//!
+//! An entry has 48 bits of its key's hash, and not the key. Two keys that share them cost a page
+//! read in vain, which at a billion rows happens to one key in 280,000. No row is ever missed.
+
+mod run;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use tamis_model::convert::canonical;
+use tamis_model::{Error, Result};
+use twox_hash::XxHash64;
+
+pub use self::run::Run;
+
+const HASH_BITS: u32 = 48;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Entry {
+    pub hash: u64,
+    /// A number of the run's own, which the catalog ties to a file.
+    pub file: u32,
+    pub row: u32,
+}
+
+/// In order of hash.
+pub type Entries = Box<dyn Iterator<Item = Result<Entry>> + Send>;
+
+/// The hash of each row's key, or `None` if it has a NULL. This is part of the format.
+///
+/// Integers of every width hash alike, so that an indexed column can be widened.
+pub fn hashes(key: &[ArrayRef]) -> Result<Vec<Option<u64>>> {
+    let mut hashes = vec![Some(0); key.first().map_or(0, Array::len)];
+    fn add<V: AsRef<[u8]>>(hashes: &mut [Option<u64>], values: impl Iterator<Item = Option<V>>) {
+        for (hash, value) in hashes.iter_mut().zip(values) {
+            *hash = hash.zip(value).map(|(seed, value)| XxHash64::oneshot(seed, value.as_ref()));
+        }
+    }
+    for column in key {
+        match column.data_type() {
+            DataType::Utf8View => add(&mut hashes, column.as_string_view().iter()),
+            DataType::BinaryView => add(&mut hashes, column.as_binary_view().iter()),
+            DataType::Decimal128(..) => {
+                add(
+                    &mut hashes,
+                    column
+                        .as_primitive::<Decimal128Type>()
+                        .iter()
+                        .map(|own| own.map(i128::to_le_bytes)),
+                );
+            }
+            own if own.is_floating() => {
+                let wide = canonical(&cast(column, &DataType::Float64)?);
+                add(
+                    &mut hashes,
+                    wide.as_primitive::<Float64Type>().iter().map(|own| own.map(f64::to_le_bytes)),
+                );
+            }
+            own if own.is_string() || own.is_binary() || own.is_nested() => {
+                return Err(Error::internal(format!("{own} is indexed")));
+            }
+            _ => {
+                let wide = cast(column, &DataType::Int64)?;
+                add(
+                    &mut hashes,
+                    wide.as_primitive::<Int64Type>().iter().map(|own| own.map(i64::to_le_bytes)),
+                );
+            }
+        }
+    }
+    Ok(hashes.into_iter().map(|hash| Some(hash? >> (64 - HASH_BITS))).collect())
+}
+
+/// Whether a value of `from` keeps its hash as a value of `to`.
+pub fn hashes_alike(from: &DataType, to: &DataType) -> bool {
+    match (from, to) {
+        (DataType::Decimal128(_, a), DataType::Decimal128(_, b)) => a == b,
+        _ => {
+            from == to
+                || (from.is_integer() && to.is_integer())
+                || (from.is_floating() && to.is_floating())
+        }
+    }
+}
+
+pub fn merged(mut sources: Vec<Entries>) -> Result<Entries> {
+    let mut heads = BinaryHeap::new();
+    for (at, source) in sources.iter_mut().enumerate() {
+        heads.extend(source.next().transpose()?.map(|entry| Reverse((entry, at))));
+    }
+    Ok(Box::new(std::iter::from_fn(move || {
+        let mut head = heads.peek_mut()?;
+        let Reverse((entry, at)) = *head;
+        match sources[at].next() {
+            Some(Ok(next)) => *head = Reverse((next, at)),
+            Some(Err(error)) => return Some(Err(error)),
+            None => drop(PeekMut::pop(head)),
+        }
+        Some(Ok(entry))
+    })))
+}

@@ -1,0 +1,118 @@
+//! Makes a run of a key index from data files and older runs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use parking_lot::Mutex;
+use tamis_catalog::RunEntry;
+use tamis_model::{Error, ErrorKind, Index, Table};
+use tamis_storage::index::{Entries, Entry, Run, hashes, merged};
+use tamis_storage::{FileReader, Location, Part, ReadRequest};
+
+use super::in_parallel;
+use crate::error::{Failure, Outcome};
+use crate::settings::Resources;
+
+pub(crate) fn run_of(warehouse: &Path, entry: &RunEntry) -> Run {
+    let path = warehouse.join(&entry.path);
+    Run {
+        location: Location { shown: path.clone(), path, bytes: entry.bytes, modified: None },
+        bits: entry.bits,
+    }
+}
+
+/// Names the index whose run could not be read, and the remedy.
+pub(crate) fn damaged_index(table: &Table, index: &Index, error: Error) -> Error {
+    if !matches!(error.kind, ErrorKind::Corrupt | ErrorKind::NotFound) {
+        return error;
+    }
+    let (table, index) = (&table.name, &index.name);
+    Error::new(
+        ErrorKind::Corrupt,
+        format!(
+            "index {index} of table {table} is damaged; run ALTER INDEX {index} ON {table} REBUILD: {error}"
+        ),
+    )
+}
+
+pub(crate) struct Indexer {
+    /// The columns that files hold, and the key's positions among them.
+    pub schema: SchemaRef,
+    pub columns: Vec<usize>,
+    pub resources: Resources,
+    /// The run's path. Entries that do not fit in memory wait in runs beside it.
+    pub path: PathBuf,
+}
+
+impl Indexer {
+    /// Files are numbered in the order given, from 0. `older` are entries to take in, and `rows`
+    /// is how many rows both stand for.
+    pub async fn write(
+        self,
+        files: Vec<Arc<FileReader>>,
+        older: Vec<Entries>,
+        rows: u64,
+    ) -> Outcome<Run> {
+        let (indexer, threads) = (Arc::new(self), 0..files.len());
+        let queue = Arc::new(Mutex::new((0u32..).zip(files)));
+        let thread = |thread| {
+            let (indexer, queue) = (Arc::clone(&indexer), Arc::clone(&queue));
+            async move {
+                let (mut sorted, mut entries) = (Vec::new(), Vec::new());
+                while let Some((number, file)) = { queue.lock().next() } {
+                    indexer.read(number, &file, &mut entries, &mut |full| {
+                        let path =
+                            indexer.path.with_extension(format!("{thread}-{}", sorted.len()));
+                        sorted.push(
+                            Run::write(path, full.len() as u64, in_order(full), false)?.entries(),
+                        );
+                        Ok(())
+                    })?;
+                    tokio::task::consume_budget().await;
+                }
+                sorted.push(in_order(entries));
+                Ok(sorted)
+            }
+        };
+        let sources = in_parallel(threads.take(indexer.resources.threads).map(thread)).await?;
+        Ok(Run::write(
+            indexer.path.clone(),
+            rows,
+            merged(sources.into_iter().flatten().chain(older).collect())?,
+            true,
+        )?)
+    }
+
+    /// Adds a file's entries, and hands them all to `spill` whenever they fill a thread's memory.
+    fn read(
+        &self,
+        number: u32,
+        file: &FileReader,
+        entries: &mut Vec<Entry>,
+        spill: &mut dyn FnMut(Vec<Entry>) -> Outcome<()>,
+    ) -> Outcome<()> {
+        let (request, mut next) =
+            (ReadRequest::all(Arc::clone(&self.schema), self.columns.clone()), 0u64);
+        for batch in file.read(Part::WHOLE, request, &Arc::default())? {
+            for hash in hashes(batch?.columns())? {
+                let row = u32::try_from(next).map_err(|_| {
+                    Failure::invalid(
+                        "a file with over 2^32 rows cannot be indexed; use more buckets",
+                    )
+                })?;
+                entries.extend(hash.map(|hash| Entry { hash, file: number, row }));
+                next += 1;
+            }
+            if size_of_val(&entries[..]) >= self.resources.sort_memory() {
+                spill(std::mem::take(entries))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn in_order(mut entries: Vec<Entry>) -> Entries {
+    entries.sort_unstable_by_key(|entry| entry.hash);
+    Box::new(entries.into_iter().map(Ok))
+}

@@ -1,0 +1,88 @@
+//! Cuts a partition's rows into ranges of about equal size, at keys taken from a sample of them.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::{SortOptions, take_arrays};
+use arrow::row::{OwnedRow, RowConverter, SortField};
+use tamis_model::convert::canonical;
+use tamis_model::{Ranges, Table};
+use tamis_storage::Stashed;
+
+use crate::error::Outcome;
+
+const SAMPLES_FOR_A_RANGE: usize = 200;
+const MOST_SAMPLES: usize = 1 << 20;
+/// In memory, where the table does not say how many ranges it has.
+const RANGE_BYTES: usize = 256 << 20;
+
+pub(super) struct Boundaries {
+    columns: Vec<usize>,
+    encoder: RowConverter,
+    /// The least key of each range but the first. They differ, so equal keys stay together.
+    starts: Vec<OwnedRow>,
+    pub count: u32,
+}
+
+impl Boundaries {
+    /// `count` overrides that of `ranges`.
+    pub fn new(
+        table: &Table,
+        ranges: &Ranges,
+        count: Option<u32>,
+        batches: &[Stashed],
+    ) -> Outcome<Self> {
+        let (rows, bytes) =
+            batches.iter().fold((0, 0), |(rows, bytes), own| (rows + own.rows, bytes + own.bytes));
+        let count =
+            count.or(ranges.count).unwrap_or(bytes.div_ceil(RANGE_BYTES).clamp(1, 4096) as u32);
+        let field = |&at: &usize| {
+            let descends =
+                table.layout.sorted_by.iter().any(|key| key.column == at && key.descending);
+            SortField::new_with_options(
+                table.columns[at].column_type.arrow(),
+                SortOptions::new(descends, !descends),
+            )
+        };
+        let encoder = RowConverter::new(ranges.columns.iter().map(field).collect())?;
+        let mut own = Self { columns: ranges.columns.clone(), encoder, starts: Vec::new(), count };
+        if count == 1 {
+            return Ok(own);
+        }
+
+        // One row from each stretch of `step`, at a place that wanders, so that no period misleads it.
+        let step = (rows / (SAMPLES_FOR_A_RANGE * count as usize).min(MOST_SAMPLES)).max(1);
+        let mut places =
+            (0..rows / step).map(|at| at * step + at.wrapping_mul(2_654_435_761) % step).peekable();
+        let (mut sample, mut first) = (own.encoder.empty_rows(0, 0), 0);
+        for batch in batches {
+            let picks = std::iter::from_fn(|| places.next_if(|place| *place < first + batch.rows));
+            let picks = UInt32Array::from_iter_values(picks.map(|place| (place - first) as u32));
+            first += batch.rows;
+            if !picks.is_empty() {
+                let key = take_arrays(&own.key(batch.get()?.columns()), &picks, None)?;
+                own.encoder.append(&mut sample, &key)?;
+            }
+        }
+        let mut keys: Vec<_> = sample.iter().collect();
+        keys.sort_unstable();
+        let starts =
+            (1..count as usize).filter_map(|range| keys.get(range * keys.len() / count as usize));
+        own.starts = starts.filter(|start| **start != keys[0]).map(|start| start.owned()).collect();
+        own.starts.dedup();
+        Ok(own)
+    }
+
+    fn key(&self, columns: &[ArrayRef]) -> Vec<ArrayRef> {
+        self.columns.iter().map(|&at| canonical(&Arc::clone(&columns[at]))).collect()
+    }
+
+    /// The range of each row.
+    pub fn place(&self, columns: &[ArrayRef]) -> Outcome<Vec<u32>> {
+        let keys = self.encoder.convert_columns(&self.key(columns))?;
+        Ok(keys
+            .iter()
+            .map(|key| self.starts.partition_point(|start| start.row() <= key) as u32)
+            .collect())
+    }
+}
