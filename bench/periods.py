@@ -63,7 +63,7 @@ def planning(binary: str, folder: Path) -> float:
     turns = [[house.seconds(query) for house in houses.values()] for _ in range(200)]
     few, many = (statistics.median(times) for times in zip(*turns, strict=True))
     print(f"one partition: {1000 * many:.2f} ms of 60,000, {1000 * few:.2f} ms of 60")
-    return many / few
+    return float(many / few)
 
 
 def main() -> None:
