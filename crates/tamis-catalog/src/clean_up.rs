@@ -4,38 +4,50 @@ use std::fs;
 use std::path::Path;
 
 use rusqlite::{Connection, Transaction, TransactionBehavior};
+use tamis_model::Error;
 
-use crate::database::Fault;
+use crate::database::{Fault, step};
 use crate::lease::{Lease, names_in, remove_file};
+
+/// The file in a lease's directory that has a line for each URL that its statement may upload.
+pub(crate) const UPLOADS: &str = "uploads";
+
+/// The retired paths that match a glob, each with the commit that retired it.
+pub(crate) fn retired(connection: &Connection, like: &str) -> Result<Vec<(String, i64)>, Fault> {
+    let sql = format!("SELECT path, retired_at FROM retired_files WHERE path GLOB '{like}'");
+    Ok(connection.prepare(&sql)?.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+}
+
+pub(crate) fn forget(connection: &Connection, paths: &[String]) -> Result<(), Fault> {
+    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    for path in paths {
+        connection.prepare_cached("DELETE FROM retired_files WHERE path = ?1")?.execute([path])?;
+    }
+    Ok(transaction.commit()?)
+}
 
 /// `own` is the caller's lease, which must have finished reading.
 pub(crate) fn run(warehouse: &Path, connection: &Connection, own: &Lease) -> Result<(), Fault> {
     // Retired files are listed before leases are. A lease taken in between reads a later commit.
-    let retired: Vec<(String, i64)> = connection
-        .prepare("SELECT path, retired_at FROM retired_files")?
-        .query_map([], |row| row.try_into())?
-        .collect::<Result<_, _>>()?;
+    let retired = retired(connection, "_store/*")?;
     let survey = own.survey(warehouse)?;
     for lease in &survey.dead {
         drop_temporary_tables(warehouse, connection, lease)?;
         abandon(warehouse, connection, lease)?;
     }
 
-    let unseen: Vec<_> = retired.iter().filter(|(_, at)| *at <= survey.oldest_read).collect();
+    let unseen = retired.into_iter().filter(|(_, at)| *at <= survey.oldest_read);
+    let unseen: Vec<_> = unseen.map(|(path, _)| path).collect();
     if unseen.is_empty() {
         return Ok(());
     }
-    for (path, _) in &unseen {
-        remove_data_file(&warehouse.join(path))?;
-    }
-    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
-    for (path, _) in unseen {
-        connection.prepare_cached("DELETE FROM retired_files WHERE path = ?1")?.execute([path])?;
-    }
-    Ok(transaction.commit()?)
+    unseen.iter().try_for_each(|path| remove_data_file(&warehouse.join(path)))?;
+    step("forget removed files", warehouse)?;
+    forget(connection, &unseen)
 }
 
 fn remove_data_file(path: &Path) -> Result<(), Fault> {
+    step("remove a replaced file", path)?;
     remove_file(path)?;
     // This fails, rightly, until the directory's last file has gone.
     let _ = path.parent().map(fs::remove_dir);
@@ -69,16 +81,38 @@ pub(crate) fn abandon(
     lease: &Lease,
 ) -> Result<(), Fault> {
     let directory = lease.data_directory();
-    let names = names_in(&warehouse.join(&directory))?;
-    for name in &names {
-        let path = format!("{directory}/{name}");
-        let mut is_named = connection.prepare_cached(
+    let is_named = |path: &str| {
+        let mut query = connection.prepare_cached(
             "SELECT 1 FROM files WHERE path = ?1
              UNION ALL SELECT 1 FROM index_runs WHERE path = ?1
              UNION ALL SELECT 1 FROM retired_files WHERE path = ?1",
         )?;
-        if !is_named.exists([&path])? {
-            remove_file(&warehouse.join(path))?;
+        query.exists([path])
+    };
+    for name in names_in(&warehouse.join(&directory))? {
+        let relative = format!("{directory}/{name}");
+        let path = warehouse.join(&relative);
+        if is_named(&relative)? {
+            continue;
+        }
+        step("remove an abandoned file", &path)?;
+        if name == UPLOADS {
+            let note = fs::read(&path).map_err(Error::io("read", &path))?;
+            let transaction =
+                Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+            // A line with no end was cut short, before any upload began.
+            for line in String::from_utf8_lossy(&note).split_inclusive('\n') {
+                if let Some(url) = line.strip_suffix('\n')
+                    && !is_named(url)?
+                {
+                    connection.execute("INSERT INTO retired_files VALUES (?1, 0)", [url])?;
+                }
+            }
+            transaction.commit()?;
+        }
+        match path.is_dir() {
+            true => fs::remove_dir_all(&path).map_err(Error::io("remove", &path))?,
+            false => remove_file(&path)?,
         }
     }
     let _ = fs::remove_dir(warehouse.join(directory));

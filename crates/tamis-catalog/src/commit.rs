@@ -9,9 +9,9 @@ use std::path::Path;
 
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, Error, ErrorKind, Result, Table, TableName};
+use tamis_model::{Bounds, Error, ErrorKind, Result, Table, TableName, is_on_s3};
 
-use crate::database::{self, Fault};
+use crate::database::{self, Fault, step};
 use crate::{
     Change, ColumnStatistics, Exported, NewFile, NewPartition, Partition, Replaces, Write, indexes,
     partitions, stored, view,
@@ -29,6 +29,7 @@ pub(crate) fn apply(
     let number = database::latest_commit(connection)? + 1;
     let commit = Commit { connection, base, number, time };
     for change in changes {
+        step("apply a change", warehouse)?;
         match change {
             Change::CreateDatabase { database, if_not_exists } => {
                 let sql = "INSERT OR IGNORE INTO databases VALUES (?1, ?2)";
@@ -57,6 +58,7 @@ pub(crate) fn apply(
                 }
                 commit.drop_table(table)?;
             }
+            Change::Show(table, partition) => commit.mark_stale(table, partition.id)?,
             Change::DropPartition(table, partition) => commit.drop_partition(table, partition)?,
             Change::RenamePartition(table, from, to) => commit.rename_partition(table, from, to)?,
             Change::Write(write) => commit.write(write)?,
@@ -79,6 +81,7 @@ pub(crate) fn apply(
     }
     indexes::retire_runs(connection, number)?;
     connection.execute("UPDATE clock SET commit_number = ?1", [number])?;
+    step("commit", warehouse)?;
     Ok(transaction.commit()?)
 }
 
@@ -336,6 +339,7 @@ impl Commit<'_> {
                 Some(directory) => {
                     file.path.strip_prefix(directory).map(|own| own.trim_start_matches('/').into())
                 }
+                None if is_on_s3(&file.path) => file.path.rsplit('/').next().map(String::from),
                 None => view::names(file, ordinal).find(|name| taken.insert(name.clone())),
             };
             let layout = self.id(
@@ -346,8 +350,8 @@ impl Commit<'_> {
             let [rows, bytes, pages] = [file.rows, file.bytes, file.pages].map(u64::cast_signed);
             let id = self.id(
                 "INSERT INTO files (partition_id, name, path, format, layout_id, bucket, row_count,
-                                    byte_count, page_count, modified, column_count)
-                 VALUES (?1, ?2, ?3, lower(?4), ?5, ?6, ?7, ?8, ?9, ?10, ?11) RETURNING id",
+                                    byte_count, page_count, modified, column_count, checksums)
+                 VALUES (?1, ?2, ?3, lower(?4), ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) RETURNING id",
                 params![
                     partition,
                     name,
@@ -359,7 +363,8 @@ impl Commit<'_> {
                     bytes,
                     pages,
                     file.modified,
-                    file.columns as i64
+                    file.columns as i64,
+                    file.checksums.as_deref()
                 ],
             )?;
             for (position, bounds) in (0i64..).zip(bounds) {

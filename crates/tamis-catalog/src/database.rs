@@ -72,13 +72,16 @@ pub(crate) fn create(warehouse: &Path) -> Result<(), Fault> {
     if catalog.exists() {
         return Ok(());
     }
-    let draft = store.join(format!("catalog-{}.draft", uuid::Uuid::new_v4().simple()));
+    // One that is there is a killed process's. SQLite drops the journal of a file that is gone.
+    let draft = store.join("catalog.draft");
+    let _ = fs::remove_file(&draft);
     let connection = Connection::open(&draft)?;
     connection.execute_batch(&format!(
         "BEGIN; {} PRAGMA user_version = {FORMAT_VERSION}; COMMIT; PRAGMA journal_mode = WAL",
         include_str!("schema.sql")
     ))?;
     connection.close().map_err(|(_, error)| error)?;
+    step("name the catalog", warehouse)?;
     fs::rename(&draft, &catalog).map_err(Error::io("create", &catalog))?;
     sync_directory(&store)?;
     Ok(sync_directory(warehouse)?)
@@ -92,7 +95,18 @@ pub(crate) fn lock(warehouse: &Path) -> Result<File> {
     Ok(file)
 }
 
+/// A fail point in the work on `path`.
+pub(crate) fn step(name: &str, path: &Path) -> Result<()> {
+    tamis_model::fail_point::step(name).map_err(Error::io("write", path))
+}
+
+/// Ends a snapshot's transaction, if it has not ended.
+pub(crate) fn end_reading(connection: &Connection) -> rusqlite::Result<()> {
+    if connection.is_autocommit() { Ok(()) } else { connection.execute_batch("COMMIT") }
+}
+
 pub(crate) fn sync_directory(path: &Path) -> Result<()> {
+    step("sync a directory", path)?;
     File::open(path).and_then(|directory| directory.sync_all()).map_err(Error::io("sync", path))
 }
 

@@ -91,6 +91,8 @@ pub enum Change<'a> {
     Write(Write<'a>),
     /// After any write that adds the run's files.
     Index(&'a Table, &'a crate::NewRun),
+    /// Has the view of a partition made again.
+    Show(&'a Table, &'a Partition),
     DropPartition(&'a Table, &'a Partition),
     RenamePartition(&'a Table, &'a Partition, &'a PartitionValues),
     /// Starts a partition's lifecycle again.

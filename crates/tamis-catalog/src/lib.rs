@@ -12,6 +12,8 @@
 //!
 //! This crate never looks inside a data file. It is internal; the `tamis` crate is the API.
 
+mod audit;
+mod backup;
 mod clean_up;
 mod commit;
 mod database;
@@ -22,6 +24,7 @@ mod owner;
 mod partitions;
 mod snapshot;
 mod stored;
+mod uploads;
 mod view;
 
 pub use entries::{
@@ -31,6 +34,7 @@ pub use entries::{
 pub use indexes::{Covered, FileIds, NewRun, RunEntry};
 pub use owner::Owner;
 pub use snapshot::Snapshot;
+pub use view::ViewFault;
 
 /// The directory in a warehouse that holds everything but the view.
 pub const STORE: &str = "_store";

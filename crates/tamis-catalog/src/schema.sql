@@ -89,7 +89,8 @@ CREATE TABLE layouts (
 
 -- `path` is relative to the warehouse. `name` is the file's name in the view.
 -- An external table's file has an absolute path, which other tables may share, and the time at
--- which it was `modified`, in nanoseconds since 1970.
+-- which it was `modified`, in nanoseconds since 1970. A file on S3 has a URL for its path, and a
+-- hash of its ETag for that time. A managed file has the root of its `checksums`.
 CREATE TABLE files (
     id           INTEGER PRIMARY KEY AUTOINCREMENT,
     partition_id INTEGER NOT NULL REFERENCES partitions ON DELETE CASCADE,
@@ -103,6 +104,7 @@ CREATE TABLE files (
     byte_count   INTEGER NOT NULL,
     page_count   INTEGER NOT NULL,
     modified     INTEGER,
+    checksums    BLOB,
     UNIQUE (partition_id, name)
 ) STRICT;
 CREATE INDEX files_by_path ON files (path);
@@ -148,6 +150,7 @@ CREATE TRIGGER file_uncovered AFTER DELETE ON indexed_files BEGIN
 END;
 
 -- Files that left their table, and that an older snapshot may still be reading.
+-- Those on S3, with any that a failed write uploaded, stay here until a VACUUM.
 CREATE TABLE retired_files (
     path       TEXT PRIMARY KEY,
     retired_at INTEGER NOT NULL

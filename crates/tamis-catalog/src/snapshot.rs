@@ -28,10 +28,10 @@ pub struct Snapshot {
 }
 
 #[derive(Debug)]
-struct Open {
+pub(crate) struct Open {
     /// Inside a read transaction until the commit.
     connection: Mutex<Connection>,
-    lease: Lease,
+    pub lease: Lease,
     commit: i64,
 }
 
@@ -151,7 +151,7 @@ impl Snapshot {
         self.read(|connection| {
             let mut query = connection.prepare_cached(&format!(
                 "SELECT f.id, name, path, layout_id, definition, bucket,
-                        row_count, byte_count, page_count, modified, column_count
+                        row_count, byte_count, page_count, modified, column_count, checksums
                  FROM files f JOIN layouts l ON l.id = layout_id
                  WHERE {column} = ?1 ORDER BY f.id"
             ))?;
@@ -175,6 +175,7 @@ impl Snapshot {
                         pages: count(8)?,
                         modified: row.get(9)?,
                         columns: count(10)? as usize,
+                        checksums: row.get::<_, Option<Vec<u8>>>(11)?.map(Arc::from),
                     },
                 })
             })?;
@@ -233,7 +234,7 @@ impl Snapshot {
         })
     }
 
-    fn writable(&self) -> Result<&Open> {
+    pub(crate) fn writable(&self) -> Result<&Open> {
         self.open
             .as_ref()
             .ok_or_else(|| Error::internal("the warehouse was not opened for writing"))
@@ -281,8 +282,10 @@ impl Drop for Snapshot {
     fn drop(&mut self) {
         if let Some(open) = &self.open {
             // On failure the lease is left behind, dead, and the next write clears it.
-            let _ =
-                self.read(|connection| clean_up::abandon(&self.warehouse, connection, &open.lease));
+            let _ = self.read(|connection| {
+                database::end_reading(connection)?;
+                clean_up::abandon(&self.warehouse, connection, &open.lease)
+            });
         }
     }
 }

@@ -18,6 +18,7 @@ struct StoredTable {
     layout: StoredLayout,
     format: StoredFormat,
     location: Option<String>,
+    s3_location: Option<String>,
     comment: Option<String>,
     properties: BTreeMap<String, String>,
     indexes: Vec<StoredIndex>,
@@ -115,6 +116,7 @@ pub(crate) fn write_table(table: &Table) -> Result<String, Fault> {
         layout: StoredLayout::from(&table.layout),
         format: table.format.clone().into(),
         location: table.location.clone(),
+        s3_location: table.s3_location.clone(),
         comment: table.comment.clone(),
         properties: table.properties.clone(),
         indexes: table
@@ -159,6 +161,7 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> Result<T
         layout: stored.layout.try_into()?,
         format: stored.format.into(),
         location: stored.location,
+        s3_location: stored.s3_location,
         comment: stored.comment,
         properties: stored.properties,
         indexes: stored

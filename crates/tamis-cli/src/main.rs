@@ -7,6 +7,7 @@ mod place;
 mod progress;
 mod runner;
 mod shell;
+mod signals;
 mod stop;
 mod summary;
 
@@ -35,10 +36,15 @@ fn main() -> ExitCode {
         }
     }));
 
+    let _fail_points = fail::has_failpoints().then(fail::FailScenario::setup);
     let (flags, scripts) = Flags::read();
     match run(&flags, scripts) {
         Ok(()) => ExitCode::SUCCESS,
         Err(Stop::ClosedPipe) => ExitCode::from(CLOSED_PIPE),
+        Err(Stop::Signal(status)) => {
+            output::say("error: stopped by a signal; the statement that was running was cancelled");
+            ExitCode::from(status)
+        }
         Err(Stop::Failed(message)) => {
             output::say(&format!("error: {message}"));
             ExitCode::FAILURE
@@ -60,6 +66,7 @@ fn run(flags: &Flags, mut scripts: Vec<Script>) -> Result<(), Stop> {
     }
     let mut runner = Runner::new(flags)?;
     if scripts.is_empty() && std::io::stdin().is_terminal() {
+        runner.watch_signals()?;
         return shell::run(&mut runner);
     }
     if scripts.is_empty() {
@@ -68,6 +75,7 @@ fn run(flags: &Flags, mut scripts: Vec<Script>) -> Result<(), Stop> {
     // Every script is read first, so that a wrong path does not leave a job half done.
     let texts =
         scripts.iter().map(Script::read).collect::<Result<Vec<_>, _>>().map_err(Stop::Failed)?;
+    runner.watch_signals()?;
     let statements = scripts.iter().zip(&texts).flat_map(|(script, text)| {
         tamis::split(text).into_iter().map(move |statement| (script.name(text), statement))
     });

@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
-use tamis::{Session, Statement};
+use tamis::{ErrorKind, Session, Statement};
 
 use crate::flags::Flags;
 use crate::output::{self, Format, say};
 use crate::progress::Bar;
+use crate::signals::Signals;
 use crate::stop::Stop;
 use crate::{place, summary};
 
@@ -15,6 +16,7 @@ pub struct Runner {
     session: Session,
     format: Format,
     job_log: Option<File>,
+    pub signals: Signals,
 }
 
 impl Runner {
@@ -36,15 +38,31 @@ impl Runner {
             session,
             format: flags.format.unwrap_or(by_default),
             job_log: job_log.transpose()?,
+            signals: Signals::default(),
         })
+    }
+
+    /// Until this is called, a signal just ends the process.
+    pub fn watch_signals(&mut self) -> Result<(), Stop> {
+        let failed = |cause| Stop::Failed(format!("cannot watch for signals: {cause}"));
+        self.signals = Signals::watch(self.session.watcher()).map_err(failed)?;
+        Ok(())
     }
 
     /// `script` is what an error calls the script that the statement is in.
     pub fn run(&mut self, statement: &Statement, script: Option<&str>) -> Result<(), Stop> {
+        self.signals.received().map_or(Ok(()), |status| Err(Stop::Signal(status)))?;
         let bar = Bar::start(self.session.watcher());
-        let outcome = self.print_rows(statement, &bar).map_err(|stop| match stop {
-            Stop::Statement(error) => Stop::Failed(place::explain(&error, statement, script)),
-            other => other,
+        let outcome = self.print_rows(statement, &bar).map_err(|stop| {
+            match (stop, self.signals.received()) {
+                (Stop::Statement(error), Some(status)) if error.kind() == ErrorKind::Cancelled => {
+                    Stop::Signal(status)
+                }
+                (Stop::Statement(error), _) => {
+                    Stop::Failed(place::explain(&error, statement, script))
+                }
+                (other, _) => other,
+            }
         });
         drop(bar);
         let Some(job) = self.session.last_job() else {

@@ -5,6 +5,7 @@ use rustyline::error::ReadlineError;
 
 use crate::output::say;
 use crate::runner::Runner;
+use crate::signals::INTERRUPTED;
 use crate::stop::Stop;
 
 pub fn run(runner: &mut Runner) -> Result<(), Stop> {
@@ -36,8 +37,10 @@ pub fn run(runner: &mut Runner) -> Result<(), Stop> {
                 .try_for_each(|one| runner.run(one, None))
             {
                 Err(Stop::Failed(message)) => say(&format!("error: {message}")),
+                Err(Stop::Signal(INTERRUPTED)) => say("cancelled"),
                 outcome => outcome?,
             }
+            runner.signals.forget_interrupt();
         }
     }
 }

@@ -8,6 +8,8 @@ pub enum Stop {
     Failed(String),
     WrongFlag(String),
     ClosedPipe,
+    /// With the exit status.
+    Signal(u8),
 }
 
 impl From<tamis::Error> for Stop {

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Unavailable,
     /// A file or the catalog is damaged.
     Corrupt,
+    /// It was asked to stop, and did so before its commit.
+    Cancelled,
     /// A fault in Tamis.
     Internal,
 }

@@ -5,6 +5,7 @@
 mod bucket;
 pub mod convert;
 mod error;
+pub mod fail_point;
 mod format;
 pub mod json;
 pub mod key_filter;
@@ -25,7 +26,7 @@ pub use memory::{compact, consolidate, used_bytes};
 pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
 pub use table::{
     BUCKETING_VERSION, Bounds, Column, DataFile, Index, Layout, Lifecycle, MAX_PAGE_ROWS,
-    PAGE_ROWS, Ranges, SortKey, Table, VERIFY_LAYOUT, View,
+    PAGE_ROWS, Ranges, SortKey, Table, VERIFY_LAYOUT, View, is_on_s3,
 };
 pub use time_pattern::TimePattern;
 pub use types::{ColumnType, ScalarType, TIMESTAMP, type_name};

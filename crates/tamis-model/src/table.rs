@@ -1,6 +1,7 @@
 //! What a table is, and what is known of each of its files.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -80,6 +81,8 @@ pub struct Table {
     pub format: Format,
     /// The absolute directory of an external table, whose files are somebody else's.
     pub location: Option<String>,
+    /// The URL under which a managed table keeps its files, if they are on S3.
+    pub s3_location: Option<String>,
     pub comment: Option<String>,
     pub properties: BTreeMap<String, String>,
 }
@@ -104,7 +107,7 @@ pub struct Lifecycle {
 /// One file of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DataFile {
-    /// Relative to the warehouse or, in an external table, absolute.
+    /// Relative to the warehouse, or absolute in an external table, or a URL on S3.
     pub path: String,
     pub layout: Arc<Layout>,
     /// Set exactly when the layout has buckets or ranges.
@@ -115,8 +118,21 @@ pub struct DataFile {
     pub bytes: u64,
     /// Data pages, over all columns. They are counted only in the Parquet that Tamis writes.
     pub pages: u64,
-    /// When an external table's file was last written, in nanoseconds since 1970.
+    /// When an external table's file was last written, in nanoseconds since 1970. On S3, a hash
+    /// of its ETag.
     pub modified: Option<i64>,
+    /// The root of a managed file's checksums, which only storage looks into.
+    pub checksums: Option<Arc<[u8]>>,
+}
+
+pub fn is_on_s3(path: impl AsRef<Path>) -> bool {
+    path.as_ref().as_os_str().as_encoded_bytes().starts_with(b"s3://")
+}
+
+impl DataFile {
+    pub fn path_in(&self, warehouse: &Path) -> PathBuf {
+        if is_on_s3(&self.path) { PathBuf::from(&self.path) } else { warehouse.join(&self.path) }
+    }
 }
 
 /// The text of two values between which all of a column's non-NULL values lie.
@@ -180,6 +196,7 @@ impl Table {
             indexes: Vec::new(),
             format: Format::default(),
             location: None,
+            s3_location: None,
             comment: None,
             properties: BTreeMap::new(),
         }
@@ -299,6 +316,9 @@ impl Table {
             .is_some_and(|own| self.is_external() || own.columns.iter().any(|&at| is_nested(at)))
         {
             return refuse("only a managed table can be RANGE CLUSTERED, and not by an array, a map or a struct".into());
+        }
+        if self.s3_location.is_some() && self.owner.is_some() {
+            return refuse("a temporary table stays on this machine; leave out LOCATION".into());
         }
         if self.lifecycle.is_some() && self.is_external() {
             return refuse(

@@ -131,7 +131,13 @@ pub fn create_statement(table: &Table) -> String {
             .extend(spelling.last_column_takes_rest.then(|| (TAKES_REST.into(), "true".into())));
     }
     lines.push(format!("STORED AS {}", table.format.name()));
-    lines.extend(table.location.iter().map(|path| format!("LOCATION {}", string(path))));
+    lines.extend(
+        table
+            .location
+            .iter()
+            .chain(&table.s3_location)
+            .map(|path| format!("LOCATION {}", string(path))),
+    );
     lines.extend(properties_clause(&properties));
     lines.extend(table.lifecycle.map(|own| format!("LIFECYCLE {}", own.days)));
     lines.join("\n")

@@ -13,9 +13,10 @@ use crate::{
 };
 
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
-const FIRST_WORDS: [&str; 20] = [
+const FIRST_WORDS: [&str; 22] = [
     "select", "with", "from", "insert", "update", "delete", "merge", "load", "copy", "truncate",
     "create", "alter", "drop", "describe", "show", "explain", "set", "use", "analyze", "vacuum",
+    "check", "backup",
 ];
 
 pub fn parse(source: &Source) -> Result<Statement> {
@@ -83,6 +84,12 @@ fn statement(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
         })
     } else if parser.parse_keywords(&[K::ANALYZE, K::TABLE]) {
         objects::analyze(parser)
+    } else if parser.word("check") {
+        parser.expect_word("table")?;
+        Ok(Statement::Check { table: parser.table_name()?, partition: partitions::tests(parser)? })
+    } else if parser.word("backup") {
+        parser.expect_word("to")?;
+        Ok(Statement::Backup(parser.string()?))
     } else if parser.word("vacuum") {
         objects::vacuum(parser)
     } else if parser.word("use") {
@@ -94,7 +101,7 @@ fn statement(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
     } else if parser.word("alter") {
         Err(parser.unsupported_after("ALTER"))
     } else {
-        let others = ["begin", "commit", "rollback", "grant", "revoke", "add", "check", "tunnel"];
+        let others = ["begin", "commit", "rollback", "grant", "revoke", "add", "tunnel"];
         parser.refuse_any(&others, "")?;
         on_rows(parser)
     }

@@ -69,6 +69,12 @@ pub enum Statement {
         partition: Vec<PartitionTest>,
         columns: Option<Vec<String>>,
     },
+    Check {
+        table: Name,
+        partition: Vec<PartitionTest>,
+    },
+    /// With the directory.
+    Backup(String),
     Vacuum {
         table: Option<Name>,
         dry_run: bool,

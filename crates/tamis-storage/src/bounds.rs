@@ -12,6 +12,7 @@ pub struct Written {
     pub bytes: u64,
     pub pages: u64,
     pub bounds: Vec<Option<Bounds>>,
+    pub checksums: std::sync::Arc<[u8]>,
 }
 
 /// Bounds are kept as text, and writers disagree on where NaN and the two zeros go.

@@ -9,6 +9,8 @@ use std::sync::{Mutex, PoisonError};
 pub struct ReadCounts {
     pub bytes: AtomicU64,
     pub pages: AtomicU64,
+    /// To S3.
+    pub requests: AtomicU64,
     /// Rows that have been either returned or ruled out.
     pub rows_settled: AtomicU64,
     /// How often each was met, and one example.
@@ -28,9 +30,13 @@ pub(crate) enum Doubt {
 }
 
 impl ReadCounts {
-    /// Moves the bytes counted so far to new counts.
+    /// Moves the bytes and requests counted so far to new counts.
     pub fn take(&self) -> Self {
-        Self { bytes: self.bytes.swap(0, Relaxed).into(), ..Self::default() }
+        Self {
+            bytes: self.bytes.swap(0, Relaxed).into(),
+            requests: self.requests.swap(0, Relaxed).into(),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn doubt(&self, doubt: Doubt, count: u64, example: String) {

@@ -3,9 +3,9 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use tamis_model::{Error, ErrorKind, Result};
+use tamis_model::{Error, ErrorKind, Result, is_on_s3};
 
-use crate::Location;
+use crate::{Location, s3};
 
 /// What a directory holds, in order of name.
 #[derive(Debug, Default)]
@@ -26,15 +26,37 @@ pub fn local_path(written: &str) -> Result<&str> {
         Err(Error::invalid("the path is empty"))
     } else if path.contains("://") || (path != written && !path.starts_with('/')) {
         Err(Error::unsupported(format!(
-            "'{written}': only files on this machine can be read; copy or mount them here"
+            "'{written}' is not on this machine; Tamis also reads s3:// paths, and keeps tables \
+             there, but other files must be copied or mounted here"
         )))
     } else {
         Ok(path)
     }
 }
 
+/// As [`local_path`], or else a URL on S3.
+pub fn readable_path(written: &str) -> Result<String> {
+    s3::url(written)?.map_or_else(|| local_path(written).map(String::from), Ok)
+}
+
+/// On S3, a directory is there while it holds something.
+pub fn is_directory(path: &Path) -> Result<bool> {
+    match is_on_s3(path) {
+        true => s3::list(path).map(|(files, directories)| files.len() + directories.len() > 0),
+        false => Ok(path.is_dir()),
+    }
+}
+
 /// Hidden names are skipped. A missing directory is empty.
 pub fn list(directory: &Path) -> Result<Listing> {
+    if is_on_s3(directory) {
+        let (mut files, mut directories) = s3::list(directory)?;
+        files.retain(|file| !file.path.file_name().is_some_and(is_hidden));
+        directories.retain(|path| !path.file_name().is_some_and(is_hidden));
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        directories.sort();
+        return Ok(Listing { files, directories });
+    }
     let failed = Error::io("list", directory);
     let entries = match directory.read_dir() {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Listing::default()),
@@ -56,20 +78,61 @@ pub fn list(directory: &Path) -> Result<Listing> {
     Ok(listing)
 }
 
-/// The paths that a path or glob pattern names, in order. It is an error if there are none.
-pub fn expand_glob(pattern: &str) -> Result<Vec<PathBuf>> {
-    if Path::new(pattern).exists() {
-        return Ok(vec![pattern.into()]);
+/// The files and directories that a path or glob pattern names. It is an error if there are none.
+pub fn expand_glob(written: &str) -> Result<Listing> {
+    let (pattern, mut found) = (readable_path(written)?, Listing::default());
+    let wrong = |cause| Error::invalid(format!("'{pattern}': {cause}"));
+    let mut help = "; a relative path starts at the current directory";
+    if is_on_s3(&pattern) {
+        help = "";
+        found = expand_on_s3(&pattern, glob::Pattern::new(&pattern).map_err(wrong)?)?;
+    } else {
+        let unreadable =
+            |error: glob::GlobError| Error::new(ErrorKind::Unavailable, error.to_string());
+        let paths = match Path::new(&pattern).exists() {
+            true => vec![PathBuf::from(&pattern)],
+            false => glob::glob(&pattern)
+                .map_err(wrong)?
+                .collect::<Result<_, _>>()
+                .map_err(unreadable)?,
+        };
+        for path in paths {
+            match path.is_dir() {
+                true => found.directories.push(path),
+                false => found.files.push(Location::of(path)?),
+            }
+        }
     }
-    let found = glob::glob(pattern).map_err(|e| Error::invalid(format!("'{pattern}': {e}")))?;
-    let unreadable = |error: glob::GlobError| Error::new(ErrorKind::Unavailable, error.to_string());
-    let paths: Vec<_> = found.collect::<Result<_, _>>().map_err(unreadable)?;
-    if paths.is_empty() {
-        let message =
-            format!("no file matches '{pattern}'; a relative path starts at the current directory");
-        return Err(Error::new(ErrorKind::NotFound, message));
+    match found.files.len() + found.directories.len() {
+        0 => Err(Error::new(ErrorKind::NotFound, format!("no file matches '{pattern}'{help}"))),
+        _ => Ok(found),
     }
-    Ok(paths)
+}
+
+/// Lists the directories that the pattern may reach, from the last one that it names in full.
+fn expand_on_s3(url: &str, pattern: glob::Pattern) -> Result<Listing> {
+    let mut found = Listing::default();
+    let Some(wild) = url.find(['*', '?', '[']) else {
+        match Location::of(url.into()) {
+            Ok(file) => found.files.push(file),
+            Err(_) if is_directory(Path::new(url))? => found.directories.push(url.into()),
+            Err(error) => return Err(error),
+        }
+        return Ok(found);
+    };
+    let options =
+        glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+    let (matches, depth) =
+        (|path: &Path| pattern.matches_path_with(path, options), Path::new(url).iter().count());
+    let mut pending = vec![PathBuf::from(&url[..url[..wild].rfind('/').unwrap_or(wild)])];
+    while let Some(next) = pending.pop() {
+        let Listing { files, directories } = list(&next)?;
+        found.files.extend(files.into_iter().filter(|file| matches(&file.path)));
+        found.directories.extend(directories.iter().filter(|path| matches(path)).cloned());
+        let goes_on = |path: &PathBuf| url.contains("**") || path.iter().count() < depth;
+        pending.extend(directories.into_iter().rev().filter(goes_on));
+    }
+    Ok(found)
 }
 
 /// The bucket that a file's name claims: 3 for Hive's `000003_0_copy_1` and `bucket_00003`, and for

@@ -1,56 +1,23 @@
-//! Positioned reads that are counted. Nothing is mapped, so the count is every byte touched.
+//! Positioned reads that are counted and checked. Nothing is mapped, so the count is every byte
+//! touched, and no decoder sees a byte of a managed file before its checksum has passed.
 
-use std::fmt::Display;
-use std::fs::{File, Metadata};
+use std::fs::File;
+use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
-use tamis_model::{Error, ErrorKind, Result};
+use bytes::{Buf, Bytes};
+use tamis_model::{Error, Result, is_on_s3};
 
-use crate::ReadCounts;
+use crate::checksums::Checksums;
+use crate::location::modified;
+use crate::{Location, ReadCounts, s3};
 
-#[derive(Clone, Debug)]
-pub struct Location {
-    pub path: PathBuf,
-    /// The path by which the user knows the file, for messages.
-    pub shown: PathBuf,
-    /// The size that it had when the statement was planned.
-    pub bytes: u64,
-    /// When it was written, for a file that somebody else may write again.
-    pub modified: Option<i64>,
-}
-
-fn modified(file: &Metadata) -> i64 {
-    file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec())
-}
-
-impl Location {
-    /// Another writer's file, as it is now.
-    pub fn of(path: PathBuf) -> Result<Self> {
-        let file = path.metadata().map_err(Error::io("open", &path))?;
-        if !file.is_file() {
-            return Err(Error::invalid(format!("{} is not a regular file", path.display())));
-        }
-        Ok(Self { bytes: file.len(), modified: Some(modified(&file)), shown: path.clone(), path })
-    }
-
-    pub fn is_unchanged(&self) -> bool {
-        self.path.metadata().is_ok_and(|now| self.matches(&now))
-    }
-
-    fn matches(&self, now: &Metadata) -> bool {
-        now.len() == self.bytes && self.modified.is_none_or(|then| then == modified(now))
-    }
-
-    pub(crate) fn damaged(&self, cause: impl Display) -> Error {
-        let shown = self.shown.display();
-        Error::new(ErrorKind::Corrupt, format!("cannot read {shown}: {cause}"))
-    }
-}
+/// The most that one read fetches beyond need: small enough to be decoded from the CPU's cache.
+const READ_AHEAD: u64 = 256 << 10;
+const READ_AHEAD_ON_S3: u64 = 4 << 20;
 
 /// Another crate's errors, and ours, before a file's name is put on them.
 pub(crate) type Fault = Box<dyn std::error::Error + Send + Sync>;
@@ -69,57 +36,149 @@ pub(crate) fn naming<T>(location: &Location, step: impl FnOnce() -> Result<T, Fa
 }
 
 #[derive(Debug)]
+enum Source {
+    Disk(File),
+    S3(Box<s3::Object>),
+}
+
+#[derive(Debug)]
 pub(crate) struct CountedFile {
-    file: File,
+    source: Source,
+    checksums: Option<Arc<Checksums>>,
     pub location: Location,
     pub counts: Arc<ReadCounts>,
 }
 
 impl CountedFile {
     pub fn open(location: &Location, counts: &Arc<ReadCounts>) -> Result<Self> {
-        let failed = Error::io("open", &location.shown);
-        let file = File::open(&location.path).map_err(&failed)?;
-        let now = file.metadata().map_err(&failed)?;
-        if !location.matches(&now) {
-            let (found, expected) = (now.len(), location.bytes);
-            if location.modified.is_some() {
-                return Err(location.damaged("it changed while the statement ran; run it again"));
-            }
-            return Err(location.damaged(format_args!(
-                "it has {found} bytes where {expected} were expected, so it was changed or cut \
-                 short; restore it or write it again"
-            )));
+        Self::open_again(location, counts, &mut None)
+    }
+
+    /// `known` keeps the checksums from one opening of a file to the next.
+    pub fn open_again(location: &Location, counts: &Arc<ReadCounts>, known: &mut Option<Arc<Checksums>>) -> Result<Self> {
+        let source = if is_on_s3(&location.path) {
+            Source::S3(Box::new(s3::Object::new(location)?))
+        } else {
+            let failed = Error::io("open", &location.shown);
+            let file = File::open(&location.path).map_err(&failed)?;
+            let now = file.metadata().map_err(&failed)?;
+            location.check_same(now.len(), modified(&now))?;
+            Source::Disk(file)
+        };
+        let file = Self {
+            source,
+            checksums: None,
+            location: location.clone(),
+            counts: Arc::clone(counts),
+        };
+        if let Some(root) = location.checksums.as_ref().filter(|_| known.is_none()) {
+            let loaded = Checksums::load(root, location.bytes, &|range| file.fetch(&[], range));
+            *known = Some(Arc::new(loaded.map_err(|cause| location.damaged(cause))?));
         }
-        Ok(Self { file, location: location.clone(), counts: Arc::clone(counts) })
+        Ok(Self { checksums: known.clone(), ..file })
+    }
+
+    pub fn is_on_s3(&self) -> bool {
+        matches!(self.source, Source::S3(_))
+    }
+
+    /// How much is worth fetching at once, of bytes that will all be wanted.
+    pub fn read_ahead(&self) -> u64 {
+        if self.is_on_s3() { READ_AHEAD_ON_S3 } else { READ_AHEAD }
+    }
+
+    /// Says that these bytes will soon be read, so that a far store can fetch many at once.
+    pub fn expect(&self, range: Range<u64>) {
+        if let Source::S3(object) = &self.source {
+            object.expect(range.start..range.end.min(self.location.bytes));
+        }
+    }
+
+    /// As [`Self::expect`], for the checksums of the column chunk that starts at `offset`.
+    pub fn expect_checksums(&self, offset: u64) {
+        self.checksums.iter().flat_map(|own| own.table_of(offset)).for_each(|own| self.expect(own));
+    }
+
+    /// Lets go of all that was expected.
+    pub fn forget(&self) {
+        if let Source::S3(object) = &self.source {
+            object.forget();
+        }
     }
 
     /// The bytes of `range`, in order.
     pub fn stream(self: &Arc<Self>, range: Range<u64>) -> Stream {
-        Stream { file: Arc::clone(self), range }
+        Stream { file: Arc::clone(self), range, ready: Bytes::new(), fetched: 0 }
     }
 
-    pub fn read(&self, range: Range<u64>) -> std::io::Result<Bytes> {
-        self.read_after(&[], range)
+    /// Tests every byte that has a checksum.
+    pub fn check_whole(self: &Arc<Self>) -> Result<()> {
+        let mut all = self.stream(0..self.checksums.as_deref().map_or(0, Checksums::end));
+        io::copy(&mut all, &mut io::sink()).map(drop).map_err(|cause| self.location.damaged(cause))
     }
 
-    /// Reads `range`, whose first bytes are `known` already.
-    pub fn read_after(&self, known: &[u8], range: Range<u64>) -> std::io::Result<Bytes> {
-        // Offsets come from the file itself, and a damaged one must not size an allocation.
-        if range.start + known.len() as u64 > range.end || range.end > self.location.bytes {
-            return Err(std::io::Error::other(format!("bytes {range:?} are outside the file")));
+    pub fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let mut bytes = self.read_at_least(&[], range.clone())?;
+        bytes.truncate((range.end - range.start) as usize);
+        Ok(bytes)
+    }
+
+    /// Reads `range`, whose first bytes are `known` already, and on to the end of what had to be
+    /// fetched in order to check it.
+    pub fn read_at_least(&self, known: &[u8], range: Range<u64>) -> io::Result<Bytes> {
+        let unknown = range.start.saturating_add(known.len() as u64)..range.end;
+        self.check_within(&unknown)?;
+        let Some(checksums) = self.checksums.as_ref().filter(|_| !unknown.is_empty()) else {
+            return self.fetch(known, unknown);
+        };
+        if let Some(bytes) = checksums.in_trailer(&range) {
+            return Ok(bytes);
         }
-        let mut buffer = vec![0; (range.end - range.start) as usize];
-        let (head, rest) = buffer.split_at_mut(known.len());
-        head.copy_from_slice(known);
-        self.file.read_exact_at(rest, range.start + known.len() as u64)?;
-        self.counts.bytes.fetch_add(rest.len() as u64, Relaxed);
-        Ok(buffer.into())
+        let pieces = checksums.covering(unknown, &|table| self.fetch(&[], table))?;
+        let start = pieces.range.start;
+        let kept = &known[..start.saturating_sub(range.start) as usize];
+        let mut bytes = self.fetch(kept, pieces.range.clone())?;
+        pieces.check(&bytes[kept.len()..])?;
+        bytes.advance(range.start.saturating_sub(start) as usize);
+        Ok(bytes)
+    }
+
+    /// Offsets come from the file itself, and a damaged one must not size an allocation.
+    fn check_within(&self, range: &Range<u64>) -> io::Result<()> {
+        match range.start <= range.end && range.end <= self.location.bytes {
+            true => Ok(()),
+            false => Err(io::Error::other(format!("bytes {range:?} are outside the file"))),
+        }
+    }
+
+    /// `before`, and then the bytes of `range`, unchecked.
+    fn fetch(&self, before: &[u8], range: Range<u64>) -> io::Result<Bytes> {
+        self.check_within(&range)?;
+        match &self.source {
+            _ if range.is_empty() => Ok(Bytes::copy_from_slice(before)),
+            Source::Disk(file) => {
+                let mut buffer = vec![0; before.len() + (range.end - range.start) as usize];
+                let (head, rest) = buffer.split_at_mut(before.len());
+                head.copy_from_slice(before);
+                file.read_exact_at(rest, range.start)?;
+                self.counts.bytes.fetch_add(rest.len() as u64, Relaxed);
+                Ok(buffer.into())
+            }
+            Source::S3(object) => {
+                let bytes = object.read(range, &self.location, &self.counts);
+                // A copy, so that a page that is kept does not keep the whole of its request.
+                Ok([before, &bytes.map_err(io::Error::other)?].concat().into())
+            }
+        }
     }
 }
 
 pub(crate) struct Stream {
     file: Arc<CountedFile>,
+    /// What has yet to be given, and its first bytes.
     range: Range<u64>,
+    ready: Bytes,
+    fetched: u64,
 }
 
 impl Stream {
@@ -128,12 +187,24 @@ impl Stream {
     }
 }
 
-impl std::io::Read for Stream {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let count = (buffer.len() as u64).min(self.range.end - self.range.start);
-        self.file.file.read_exact_at(&mut buffer[..count as usize], self.range.start)?;
-        self.file.counts.bytes.fetch_add(count, Relaxed);
-        self.range.start += count;
-        Ok(count as usize)
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Range { start, end } = self.range;
+        let mut count = (buffer.len() as u64).min(end - start) as usize;
+        if let (Source::Disk(file), None) = (&self.file.source, &self.file.checksums) {
+            file.read_exact_at(&mut buffer[..count], start)?;
+            self.file.counts.bytes.fetch_add(count as u64, Relaxed);
+        } else {
+            if self.ready.is_empty() {
+                // Reads grow as the stream goes on, since some stop after a header.
+                let length = self.fetched.min(self.file.read_ahead()).max(count as u64);
+                self.ready = self.file.read_at_least(&[], start..end.min(start + length))?;
+                self.fetched += 4 * self.ready.len() as u64;
+            }
+            count = count.min(self.ready.len());
+            self.ready.copy_to_slice(&mut buffer[..count]);
+        }
+        self.range.start += count as u64;
+        Ok(count)
     }
 }

@@ -4,18 +4,21 @@
 //! This crate knows nothing of SQL or the catalog. It is internal; the `tamis` crate is the API.
 
 mod bounds;
+mod checksums;
 mod codec;
 mod counts;
 mod delimited;
 pub mod directory;
 mod file;
 pub mod index;
+mod location;
 mod matching;
 mod orc;
 mod parquet;
 mod reader;
 pub mod records;
 mod request;
+pub mod s3;
 mod sequence;
 mod shape;
 mod sort;
@@ -25,7 +28,7 @@ mod text;
 mod writer;
 
 pub use counts::ReadCounts;
-pub use file::Location;
+pub use location::Location;
 pub use reader::FileReader;
 pub use request::{Batches, Part, ReadRequest, RowTest};
 pub use shape::{Shape, WrittenBy};

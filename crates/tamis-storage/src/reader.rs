@@ -1,11 +1,12 @@
 //! A file to read, whatever its format.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::Schema;
 use tamis_model::{Format, Result};
 
+use crate::checksums::Checksums;
 use crate::file::CountedFile;
 use crate::parquet::{self, ParquetFile};
 use crate::records::{self, RecordFile};
@@ -20,6 +21,8 @@ pub struct FileReader {
     /// Absent for a file that is no table's.
     shape: Option<Arc<Shape>>,
     kind: Kind,
+    /// Kept only for a file that is read in parts.
+    checksums: Mutex<Option<Arc<Checksums>>>,
 }
 
 #[derive(Debug)]
@@ -31,30 +34,34 @@ enum Kind {
 }
 
 impl FileReader {
+    fn new(location: Location, shape: Option<Arc<Shape>>, kind: Kind) -> Self {
+ Self { location, shape, kind, checksums: Mutex::default() }
+ }
+
     pub fn of_table(location: Location, shape: &Arc<Shape>) -> Self {
         let kind = match shape.format {
             Format::Parquet => Kind::Parquet(ParquetFile::default()),
             Format::Orc => Kind::Orc,
             Format::Text(_) | Format::Sequence(_) => Kind::Delimited(Arc::clone(shape)),
         };
-        Self { location, shape: Some(Arc::clone(shape)), kind }
+        Self::new(location, Some(Arc::clone(shape)), kind)
     }
 
     /// Also gives the file's columns, in lower case and in our types, and its count of rows.
     pub fn parquet(location: Location, counts: &Arc<ReadCounts>) -> Result<(Self, Schema, u64)> {
         let own = ParquetFile::default();
         let (schema, rows) = own.describe(&CountedFile::open(&location, counts)?)?;
-        Ok((Self { location, shape: None, kind: Kind::Parquet(own) }, schema, rows))
+        Ok((Self::new(location, None, Kind::Parquet(own)), schema, rows))
     }
 
     /// As [`Self::parquet`].
     pub fn orc(location: Location, counts: &Arc<ReadCounts>) -> Result<(Self, Schema, u64)> {
         let (schema, rows) = orc::describe(&Arc::new(CountedFile::open(&location, counts)?))?;
-        Ok((Self { location, shape: None, kind: Kind::Orc }, schema, rows))
+        Ok((Self::new(location, None, Kind::Orc), schema, rows))
     }
 
     pub fn records(file: RecordFile) -> Self {
-        Self { location: file.location.clone(), shape: None, kind: Kind::Records(Arc::new(file)) }
+        Self::new(file.location.clone(), None, Kind::Records(Arc::new(file)))
     }
 
     pub fn is_records(&self) -> bool {
@@ -63,6 +70,11 @@ impl FileReader {
 
     pub fn location(&self) -> &Location {
         &self.location
+    }
+
+    /// Tests all its checksums, if it has any.
+    pub fn check_whole(&self, counts: &Arc<ReadCounts>) -> Result<()> {
+        Arc::new(CountedFile::open(&self.location, counts)?).check_whole()
     }
 
     /// Whether it can be read in more than one [`Part`].
@@ -107,7 +119,13 @@ impl FileReader {
         request: ReadRequest,
         counts: &Arc<ReadCounts>,
     ) -> Result<Batches> {
-        let file = Arc::new(CountedFile::open(&self.location, counts)?);
+        let file = Arc::new(match part.of {
+            1 => CountedFile::open(&self.location, counts)?,
+            _ => {
+                let mut known = self.checksums.lock().unwrap_or_else(PoisonError::into_inner);
+                CountedFile::open_again(&self.location, counts, &mut known)?
+            }
+        });
         match &self.kind {
             Kind::Parquet(own) => parquet::read(own, file, part, self.shape.as_deref(), request),
             Kind::Orc => orc::read(file, part, self.shape.as_deref(), request),

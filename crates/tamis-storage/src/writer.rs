@@ -6,9 +6,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
+use tamis_model::fail_point::step;
 use tamis_model::{Codec, Error, Format, Result, Table};
 
 use crate::bounds::{KeyBounds, Written};
+use crate::checksums;
 use crate::delimited::Encoder;
 use crate::parquet::ParquetWriter;
 use crate::sequence::SequenceEncoder;
@@ -64,7 +66,9 @@ impl FileWriter {
         options: WriteOptions,
         sample: &RecordBatch,
     ) -> Result<Self> {
-        let file = File::options().write(true).create_new(true).mode(0o444).open(&path);
+        let file = step("create a file").and_then(|()| {
+            File::options().read(true).write(true).create_new(true).mode(0o444).open(&path)
+        });
         let file = file.map_err(Error::io("create", &path))?;
         let Some(spelling) = table.format.delimited().cloned() else {
             let writer = ParquetWriter::new(file, path, &table.layout, options.page_rows, sample)?;
@@ -111,7 +115,9 @@ impl FileWriter {
 impl DelimitedWriter {
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
         self.bytes += bytes.len() as u64;
-        self.file.write_all(bytes).map_err(Error::io("write", &self.path))
+        step("write rows")
+            .and_then(|()| self.file.write_all(bytes))
+            .map_err(Error::io("write", &self.path))
     }
 
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -133,11 +139,16 @@ impl DelimitedWriter {
             Container::Sequence(sequence) => (Vec::new(), sequence.rows.columns.len()),
         };
         self.put(&footer)?;
-        self.file.sync_all().map_err(Error::io("sync", &self.path))?;
+        let checksums = checksums::of_blocks(&self.file, self.bytes);
+        let checksums = checksums.map_err(Error::io("read back", &self.path))?;
+        step("sync a file")
+            .and_then(|()| self.file.sync_all())
+            .map_err(Error::io("sync", &self.path))?;
         Ok(Written {
             rows: self.rows,
             bytes: self.bytes,
             pages: 0,
+            checksums,
             bounds: self.bounds.finish(width),
         })
     }

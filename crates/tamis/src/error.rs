@@ -70,6 +70,10 @@ impl Failure {
         Self::new(ErrorKind::Internal, format!("internal error, please report it: {message}"))
     }
 
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
     /// Adds a remedy, if the failure is of this kind.
     pub fn with_help(self, kind: ErrorKind, help: &str) -> Self {
         if self.0.kind == kind { Self::new(kind, format!("{}; {help}", self.0)) } else { self }
@@ -127,7 +131,7 @@ impl From<ArrowError> for Failure {
 
 impl From<tokio::task::JoinError> for Failure {
     fn from(error: tokio::task::JoinError) -> Self {
-        Self::internal(error)
+        if error.is_cancelled() { Self(crate::cancel::cancelled()) } else { Self::internal(error) }
     }
 }
 

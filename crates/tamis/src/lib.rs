@@ -37,6 +37,8 @@ mod settings;
 
 mod error;
 
+mod cancel;
+
 pub use arrow;
 pub use error::{Error, ErrorKind, Place, Result};
 pub use job_log::{FilterLog, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, WriteLog};

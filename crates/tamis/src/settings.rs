@@ -247,6 +247,11 @@ impl Resources {
         self.memory / 4
     }
 
+    /// Files that a scan on S3 reads side by side. Each mostly waits, and may hold a row group.
+    pub fn streams_on_s3(self) -> usize {
+        (self.memory / (256 << 20)).min(16).max(self.threads)
+    }
+
     /// For one filter's keys.
     pub fn filter_memory(self) -> usize {
         self.memory / 16

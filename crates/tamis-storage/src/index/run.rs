@@ -19,6 +19,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tamis_model::fail_point::step;
 use tamis_model::{Error, Result};
 
 use super::{Entries, Entry, HASH_BITS};
@@ -93,15 +94,13 @@ impl Run {
             return Err(Error::internal("an index's entries are out of order"));
         }
         offsets.extend(end.to_le_bytes());
+        step("write an index").map_err(&failed)?;
         out.write_all(&offsets).and_then(|()| out.flush()).map_err(&failed)?;
         if is_kept {
-            out.get_ref().sync_all().map_err(&failed)?;
+            step("sync an index").and_then(|()| out.get_ref().sync_all()).map_err(&failed)?;
         }
         let bytes = end + offsets.len() as u64;
-        Ok(Self {
-            location: Location { path: path.clone(), shown: path.clone(), bytes, modified: None },
-            bits,
-        })
+        Ok(Self { location: Location::plain(path.clone(), bytes), bits })
     }
 
     fn block_of(&self, hash: u64) -> u64 {
@@ -140,10 +139,10 @@ impl Run {
                 block.ok_or_else(|| damaged(&format_args!("block {number} fails its checksum")))?;
             let mut hash = number << (HASH_BITS - self.bits);
             while !rest.is_empty() {
-                let [Some(step), Some(file), Some(row)] = [(); 3].map(|()| take(&mut rest)) else {
+                let [Some(gap), Some(file), Some(row)] = [(); 3].map(|()| take(&mut rest)) else {
                     return Err(damaged(&format_args!("block {number} ends early")));
                 };
-                hash = hash.wrapping_add(step);
+                hash = hash.wrapping_add(gap);
                 each(Entry { hash, file: file as u32, row: row as u32 });
             }
         }

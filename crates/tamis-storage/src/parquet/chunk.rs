@@ -16,9 +16,6 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use crate::file::CountedFile;
 
-/// The most that one read fetches beyond need: small enough to be decoded from the CPU's cache.
-const READ_AHEAD: u64 = 256 << 10;
-
 /// The row group of one column, as the decoder is to see it.
 pub(super) struct ChosenPages<'a> {
     pub file: &'a Arc<CountedFile>,
@@ -82,6 +79,7 @@ impl ChosenPages<'_> {
                 _ => runs.push(range),
             }
         }
+        runs.iter().for_each(|run| self.file.expect(run.clone()));
         let bytes = ChunkBytes(Arc::new(Window {
             file: Arc::clone(self.file),
             runs,
@@ -178,8 +176,8 @@ impl Window {
         }
         let run = self.runs.get(self.runs.partition_point(|run| run.end <= start));
         let run = run.ok_or_else(|| ParquetError::EOF("a page runs past its column".into()))?;
-        let end = (start + length).max(run.end.min(start + READ_AHEAD));
-        *held = (start, self.file.read_after(&known, start..end)?);
+        let end = (start + length).max(run.end.min(start + self.file.read_ahead()));
+        *held = (start, self.file.read_at_least(&known, start..end)?);
         Ok(held.1.clone())
     }
 }

@@ -99,6 +99,22 @@ impl Column {
         }))
     }
 
+    /// Tells the file what will be read before any page of the column: see [`CountedFile::expect`].
+    pub fn expect_indexes(&self, group: &RowGroupMetaData, offsets: bool, bounds: bool) {
+        let Some(chunk) = self.flat.as_ref().map(|flat| group.column(flat.leaf)) else {
+            return;
+        };
+        self.file.expect_checksums(chunk.byte_range().0);
+        let indexes = [
+            chunk.offset_index_offset().zip(chunk.offset_index_length()).filter(|_| offsets),
+            chunk.column_index_offset().zip(chunk.column_index_length()).filter(|_| bounds),
+        ];
+        for (start, length) in indexes.into_iter().flatten() {
+            let start = start.unsigned_abs();
+            self.file.expect(start..start + u64::from(length.unsigned_abs()));
+        }
+    }
+
     pub fn has_page_bounds(&self, group: &RowGroupMetaData) -> bool {
         let indexed = |flat: &Flat| group.column(flat.leaf).column_index_offset().is_some();
         self.with_trusted_bounds().is_some_and(indexed)

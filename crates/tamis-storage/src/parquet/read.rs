@@ -88,11 +88,27 @@ struct Narrowing<'a> {
 }
 
 impl GroupReader {
+    fn expect_indexes(&self, group: &RowGroupMetaData) {
+        let ReadRequest { candidates, tests, found_rows, .. } = &*self.request;
+        let is_keyed = !candidates.is_empty() || !tests.is_empty() || found_rows.is_some();
+        self.file.forget();
+        for (position, column) in &self.columns {
+            column.expect_indexes(
+                group,
+                is_keyed,
+                candidates.iter().any(|(own, _)| own == position),
+            );
+        }
+    }
+
     /// `first` is the place of its first row in the file.
     fn read_group(&self, group: &RowGroupMetaData, first: i64) -> Result<Batches, Fault> {
         let count = usize::try_from(group.num_rows())?;
         if count > u32::MAX as usize {
             return Err("a row group claims over 2^32 rows".into());
+        }
+        if self.file.is_on_s3() {
+            self.expect_indexes(group);
         }
         let mut narrowing = Narrowing {
             columns: &self.columns,

@@ -1,7 +1,6 @@
 //! Writes one data file, shaped for the keyed read.
 
 use std::fs::File;
-
 use std::path::{Path, PathBuf};
 
 use arrow::array::{Array, RecordBatch};
@@ -13,12 +12,13 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, SortingColumn};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor};
+use tamis_model::fail_point::step;
 use tamis_model::key_filter::KeyRange;
-
 use tamis_model::{Bounds, Error, ErrorKind, Layout, Result};
 
 use super::packing::Packing;
 use crate::bounds::{Written, as_text, has_bounds};
+use crate::checksums;
 
 /// A lookup fetches a page of every column for each key, so a sorted file wants small ones.
 const SORTED_PAGE_ROWS: usize = 256;
@@ -58,6 +58,7 @@ impl ParquetWriter {
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        step("write rows").map_err(Error::io("write", &self.path))?;
         self.writer.write(batch).map_err(|cause| failed(&self.path, cause))
     }
 
@@ -67,12 +68,19 @@ impl ParquetWriter {
 
     pub fn finish(mut self) -> Result<Written> {
         let metadata = self.writer.finish().map_err(|cause| failed(&self.path, cause))?;
-        self.writer.inner().sync_all().map_err(Error::io("sync", &self.path))?;
+        let file = self.writer.inner();
+        let added = step("add checksums")
+            .and_then(|()| checksums::add_to_parquet(file, self.bytes_written(), &metadata));
+        let (checksums, bytes) = added.map_err(Error::io("write", &self.path))?;
+        step("sync a file")
+            .and_then(|()| file.sync_all())
+            .map_err(Error::io("sync", &self.path))?;
         let chunks = metadata.offset_index().into_iter().flatten().flatten();
         let positions = 0..self.schema.fields().len();
         Ok(Written {
             rows: metadata.file_metadata().num_rows().unsigned_abs(),
-            bytes: self.bytes_written(),
+            bytes,
+            checksums,
             pages: chunks.map(|chunk| chunk.page_locations().len() as u64).sum(),
             bounds: positions.map(|at| bounds(&metadata, &self.schema, at)).collect(),
         })
@@ -80,6 +88,10 @@ impl ParquetWriter {
 }
 
 fn failed(path: &Path, cause: ParquetError) -> Error {
+    let cause = match cause {
+        ParquetError::External(inner) => inner.to_string(),
+        other => other.to_string(),
+    };
     Error::new(ErrorKind::Unavailable, format!("cannot write {}: {cause}", path.display()))
 }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use csv::{ByteRecord, StringRecord};
 use encoding_rs::UTF_8;
-use tamis_model::{Column, Error, Result};
+use tamis_model::{Column, Error, Result, is_on_s3};
 use tempfile::TempPath;
 
 use super::bad_rows::BadRows;
@@ -44,7 +44,7 @@ pub(super) enum Framing {
 #[derive(Debug)]
 pub struct RecordFile {
     pub(crate) location: Location,
-    /// A file in another encoding is read from a copy in UTF-8.
+    /// A file on S3, or in another encoding, is read from a copy.
     _copy: Option<TempPath>,
     pub(super) options: FileOptions,
     purpose: Purpose,
@@ -73,24 +73,23 @@ pub(super) fn folded(name: Cow<'_, str>) -> Cow<'_, str> {
     }
 }
 
-fn in_utf8(
-    location: Location,
-    options: &FileOptions,
-) -> std::io::Result<(Location, Option<TempPath>)> {
-    if options.encoding == UTF_8 {
+/// The file itself, or a copy of one that is on S3 or in another encoding.
+fn here_in_utf8(location: Location, options: &FileOptions) -> Result<(Location, Option<TempPath>)> {
+    if options.encoding == UTF_8 && !is_on_s3(&location.path) {
         return Ok((location, None));
     }
+    let bytes = Arc::new(CountedFile::open(&location, &Arc::default())?).stream(0..location.bytes);
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    let mut text = decoder
-        .encoding(Some(options.encoding))
-        .bom_override(true)
-        .build(File::open(&location.path)?);
-    let mut copy = tempfile::NamedTempFile::new()?;
-    let bytes = std::io::copy(&mut text, &mut copy)?;
-    Ok((
-        Location { path: copy.path().into(), bytes, modified: None, ..location },
-        Some(copy.into_temp_path()),
-    ))
+    let mut text: Box<dyn Read> = match options.encoding == UTF_8 {
+        true => Box::new(bytes),
+        false => Box::new(decoder.encoding(Some(options.encoding)).bom_override(true).build(bytes)),
+    };
+    let failed = Error::io("copy", &location.shown);
+    let mut copy = tempfile::NamedTempFile::new().map_err(&failed)?;
+    let bytes = std::io::copy(&mut text, &mut copy).map_err(&failed)?;
+    let here =
+        Location { shown: location.shown.clone(), ..Location::plain(copy.path().into(), bytes) };
+    Ok((here, Some(copy.into_temp_path())))
 }
 
 impl RecordFile {
@@ -103,7 +102,7 @@ impl RecordFile {
         let shown = original.shown.clone();
         let (unreadable, named) =
             (Error::io("read", &shown), |error: Error| error.within(shown.display()));
-        let (location, copy) = in_utf8(original, options).map_err(&unreadable)?;
+        let (location, copy) = here_in_utf8(original, options)?;
         let head = CountedFile::open(&location, counts)?.read(0..location.bytes.min(HEAD_BYTES));
         let head = head.map_err(&unreadable)?;
         if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {

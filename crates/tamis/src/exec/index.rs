@@ -5,21 +5,18 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
-use tamis_catalog::RunEntry;
+use tamis_catalog::{RunEntry, Snapshot};
 use tamis_model::{Error, ErrorKind, Index, Table};
 use tamis_storage::index::{Entries, Entry, Run, hashes, merged};
 use tamis_storage::{FileReader, Location, Part, ReadRequest};
 
 use super::in_parallel;
+use crate::cancel::Cancel;
 use crate::error::{Failure, Outcome};
 use crate::settings::Resources;
 
 pub(crate) fn run_of(warehouse: &Path, entry: &RunEntry) -> Run {
-    let path = warehouse.join(&entry.path);
-    Run {
-        location: Location { shown: path.clone(), path, bytes: entry.bytes, modified: None },
-        bits: entry.bits,
-    }
+    Run { location: Location::plain(warehouse.join(&entry.path), entry.bytes), bits: entry.bits }
 }
 
 /// Names the index whose run could not be read, and the remedy.
@@ -43,6 +40,9 @@ pub(crate) struct Indexer {
     pub resources: Resources,
     /// The run's path. Entries that do not fit in memory wait in runs beside it.
     pub path: PathBuf,
+    /// Keeps the lease that `path` is under until the last thread has stopped.
+    pub _snapshot: Arc<Snapshot>,
+    pub cancel: Arc<Cancel>,
 }
 
 impl Indexer {
@@ -95,6 +95,7 @@ impl Indexer {
         let (request, mut next) =
             (ReadRequest::all(Arc::clone(&self.schema), self.columns.clone()), 0u64);
         for batch in file.read(Part::WHOLE, request, &Arc::default())? {
+            self.cancel.check()?;
             for hash in hashes(batch?.columns())? {
                 let row = u32::try_from(next).map_err(|_| {
                     Failure::invalid(

@@ -10,6 +10,7 @@ mod key_test;
 mod leaf;
 mod pool;
 mod scan;
+mod spill;
 mod write;
 
 use std::future::Future;
@@ -26,6 +27,7 @@ pub(crate) use self::kept::{BucketedBatches, KeptExec, KeptRows};
 pub(crate) use self::key_test::{Consumer, KeyTest, Keys};
 pub(crate) use self::pool::Pool;
 pub(crate) use self::scan::{Deal, Reading, ScanExec, ScanFile};
+pub(crate) use self::spill::spill_under;
 pub(crate) use self::write::Writer;
 use crate::error::Outcome;
 

@@ -23,10 +23,10 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
-    /// An environment for operators that share `size` bytes.
-    pub fn runtime(size: usize) -> Result<Arc<RuntimeEnv>> {
+    /// `base`, made into an environment for operators that share `size` bytes.
+    pub fn runtime(size: usize, base: RuntimeEnvBuilder) -> Result<Arc<RuntimeEnv>> {
         let pool = Self { fair: FairSpillPool::new(size), size, unspillable: AtomicUsize::new(0) };
-        RuntimeEnvBuilder::new().with_memory_pool(Arc::new(pool)).build_arc()
+        base.with_memory_pool(Arc::new(pool)).build_arc()
     }
 }
 

@@ -62,6 +62,10 @@ impl ScanFile {
         }
     }
 
+    pub fn is_on_s3(&self) -> bool {
+        tamis_model::is_on_s3(&self.reader.location().path)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.reader.location().bytes
     }
@@ -166,7 +170,10 @@ fn share(
     let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
     let mut shares = vec![(0, Vec::new()); threads];
     for file in files.into_iter().map(Arc::new) {
-        let is_large = file.bytes() > BYTES_FOR_A_THREAD.max(total / (4 * threads as u64))
+        // On S3 each part costs a request for the footer, so only a whole share is too much.
+        let parts_of_a_share = if file.is_on_s3() { 1 } else { 4 };
+        let is_large = file.bytes()
+            > BYTES_FOR_A_THREAD.max(total / (parts_of_a_share * threads as u64))
             && file.reader.can_split()
             && (!reading.numbers_rows(&file) || file.reader.knows_row_numbers());
         let of = if is_large { threads } else { 1 };
@@ -248,6 +255,7 @@ struct Cursor {
 impl Cursor {
     fn advance(&mut self) -> Outcome<Option<RecordBatch>> {
         while !self.small.has_completed_batch() {
+            self.reading.counts.cancel.check()?;
             if let Some((batches, file)) = &mut self.current
                 && let Some(batch) = batches.next()
             {

@@ -1,16 +1,18 @@
 //! What a statement did. Every figure is counted where it happens, never estimated.
 
 mod recorder;
+mod secrets;
 
 use serde::Serialize;
 
 pub(crate) use self::recorder::{Recorder, ScanCounts};
+pub(crate) use self::secrets::is_secret;
 
 /// The record of one statement. It serialises to a line of `--job-log`.
 #[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct JobLog {
-    /// The statement, with its variables filled in.
+    /// The statement, with its variables filled in and any keys for S3 hidden.
     pub sql: String,
     /// Elapsed time, until its last row was taken.
     pub wall_ms: u64,
@@ -62,6 +64,8 @@ pub struct ScanLog {
     pub rows: Share,
     /// Bytes asked of the operating system, footers and indexes included.
     pub bytes: Share,
+    /// Requests for bytes on S3. A retry is not counted again.
+    pub requests: u64,
     /// One for each lookup in a key index. Its bytes are not among the scan's own.
     pub indexes: Vec<IndexLog>,
 }

@@ -12,7 +12,8 @@ use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use parking_lot::{Mutex, MutexGuard};
 use tamis_storage::ReadCounts;
 
-use super::{IndexLog, JobLog, JoinLog, Progress, ScanLog, Share};
+use super::{IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, secrets};
+use crate::cancel::Cancel;
 
 #[derive(Debug, Default)]
 pub(crate) struct Recorder {
@@ -23,6 +24,7 @@ pub(crate) struct Recorder {
     /// Rows that wait to be sorted into files, and those that have been.
     pub rows_to_write: AtomicU64,
     pub rows_written: AtomicU64,
+    pub cancel: Arc<Cancel>,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +37,8 @@ pub(crate) struct ScanCounts {
     /// The rows of the files that are left to open after pruning.
     pub rows_planned: AtomicU64,
     pub rows_passed: AtomicU64,
+    /// Its statement's.
+    pub cancel: Arc<Cancel>,
 }
 
 #[derive(Debug, Default)]
@@ -69,6 +73,7 @@ impl ScanCounts {
             pages: totals.pages.map(|pages| of(pages, self.read.pages.load(Relaxed))),
             rows: of(totals.rows, self.rows_passed.load(Relaxed)),
             bytes: of(totals.bytes, self.read.bytes.load(Relaxed)),
+            requests: self.read.requests.load(Relaxed),
         }
     }
 }
@@ -86,7 +91,12 @@ impl Recorder {
     }
 
     pub fn add_scan(&self, totals: ScanLog, read: Arc<ReadCounts>) -> Arc<ScanCounts> {
-        let counts = Arc::new(ScanCounts { totals, read, ..ScanCounts::default() });
+        let counts = Arc::new(ScanCounts {
+            totals,
+            read,
+            cancel: Arc::clone(&self.cancel),
+            ..ScanCounts::default()
+        });
         self.scans.lock().push(Arc::clone(&counts));
         counts
     }
@@ -117,6 +127,7 @@ impl Recorder {
             }
         }
         let mut log = self.log().clone();
+        log.sql = secrets::hidden(&log.sql);
         log.scans = self.scans.lock().iter().map(|scan| scan.log()).collect();
         for (plan, by_bucket) in std::mem::take(&mut *self.plans.lock()) {
             let mut pending = vec![&plan];

@@ -8,7 +8,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion::common::{DFSchema, ScalarValue};
-
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::analyzer::Analyzer;
@@ -24,7 +24,7 @@ use tamis_storage::{BATCH_ROWS, Stash};
 
 use super::names;
 use crate::error::Outcome;
-use crate::exec::{ConsolidateStrings, Keys, Pool};
+use crate::exec::{ConsolidateStrings, Keys, Pool, spill_under};
 use crate::job_log::Recorder;
 use crate::settings::{Resources, Settings};
 
@@ -51,9 +51,10 @@ impl Context {
         recorder: Arc<Recorder>,
     ) -> Outcome<Self> {
         let spill_directory = snapshot.spill_directory().unwrap_or_else(std::env::temp_dir);
-        let (state, (now, zone)) = (datafusion_state(resources)?, settings.now()?);
+        let snapshot = Arc::new(snapshot);
+        let (state, (now, zone)) = (datafusion_state(resources, &snapshot)?, settings.now()?);
         Ok(Self {
-            snapshot: Arc::new(snapshot),
+            snapshot,
             settings,
             resources,
             recorder,
@@ -98,6 +99,7 @@ impl Context {
     }
 
     pub fn commit(&self, changes: &[Change]) -> Outcome<()> {
+        self.recorder.cancel.check()?;
         let warnings = self.snapshot.commit(changes, self.now.timestamp())?;
         warnings.into_iter().for_each(|warning| self.recorder.warn(warning));
         Ok(())
@@ -155,7 +157,7 @@ fn value_of(constant: &dyn PhysicalExpr) -> Outcome<ScalarValue> {
     Ok(ScalarValue::try_from_array(&constant.evaluate(&one_row)?.into_array(1)?, 0)?)
 }
 
-fn datafusion_state(resources: Resources) -> Outcome<SessionState> {
+fn datafusion_state(resources: Resources, snapshot: &Arc<Snapshot>) -> Outcome<SessionState> {
     let mut config = SessionConfig::new()
         .with_target_partitions(resources.threads)
         .with_batch_size(BATCH_ROWS)
@@ -186,9 +188,10 @@ fn datafusion_state(resources: Resources) -> Outcome<SessionState> {
     physical.retain(|rule| rule.name() != "join_selection");
     physical.push(Arc::new(ConsolidateStrings));
 
+    let spilling = RuntimeEnvBuilder::new().with_disk_manager_builder(spill_under(snapshot));
     let mut state = SessionStateBuilder::new()
         .with_config(config)
-        .with_runtime_env(Pool::runtime(resources.operator_memory())?)
+        .with_runtime_env(Pool::runtime(resources.operator_memory(), spilling)?)
         .with_analyzer_rules(analyzer)
         .with_physical_optimizer_rules(physical)
         .build();

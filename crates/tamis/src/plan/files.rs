@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema};
 use tamis_model::{Column, Format};
 use tamis_sql::FileReference;
-use tamis_storage::directory::{expand_glob, local_path};
+use tamis_storage::directory::expand_glob;
 use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordFile};
 use tamis_storage::{FileReader, Location, ReadCounts, Shape, WrittenBy};
 
@@ -20,8 +20,14 @@ type Opened = (Schema, Vec<(FileReader, u64)>);
 
 pub(super) fn open(reference: &FileReference, recorder: &Recorder) -> Outcome<Source> {
     let path = &reference.path;
-    let locations = expand_glob(local_path(path)?)?.into_iter().map(Location::of);
-    let locations = locations.collect::<Result<Vec<_>, _>>()?;
+    let found = expand_glob(path)?;
+    if let Some(directory) = found.directories.first() {
+        let shown = directory.display();
+        return Err(Failure::invalid(format!(
+            "{shown} is a directory, not a regular file; name its files, as in '{shown}/*.parquet'"
+        )));
+    }
+    let locations = found.files;
     let options = FileOptions::new(&locations[0].path, &reference.options, Purpose::Query);
     open_files(
         path,

@@ -142,7 +142,7 @@ impl ExtensionPlanner for NodePlanner {
                 let scan = scan.lock();
                 Arc::new(scan.to_exec(match self.buckets {
                     Some(count) => scan.by_bucket(count, self.wants_order),
-                    None => scan.among_threads(self.context.resources.threads),
+                    None => scan.among_threads(self.context.resources),
                 })?)
             }
             Role::Join(choice) => joins::apply(*choice, Arc::clone(&inputs[0]), &self.context)?,

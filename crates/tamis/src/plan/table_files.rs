@@ -1,11 +1,11 @@
 //! Makes readers for a table's files.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tamis_model::{DataFile, ErrorKind, Table};
-use tamis_storage::{FileReader, Location, Shape, WrittenBy};
+use tamis_model::{DataFile, ErrorKind, Table, is_on_s3};
+use tamis_storage::{FileReader, Location, Shape, WrittenBy, directory};
 
 use crate::error::{Failure, Outcome};
 
@@ -14,11 +14,26 @@ pub(crate) struct TableFiles<'a> {
     warehouse: &'a Path,
     /// By the count of columns that a file holds.
     shapes: HashMap<usize, Arc<Shape>>,
+    /// The directory on S3 that was last listed, and the size and stamp of each file in it.
+    listed: (PathBuf, HashMap<PathBuf, (u64, Option<i64>)>),
 }
 
 impl<'a> TableFiles<'a> {
     pub fn new(table: &'a Table, warehouse: &'a Path) -> Self {
-        Self { table, warehouse, shapes: HashMap::new() }
+        Self { table, warehouse, shapes: HashMap::new(), listed: Default::default() }
+    }
+
+    /// On S3, one listing answers for all of a directory's files.
+    fn is_unchanged(&mut self, file: &Location) -> Outcome<bool> {
+        let Some(parent) = file.path.parent().filter(|_| is_on_s3(&file.path)) else {
+            return Ok(file.is_unchanged());
+        };
+        if self.listed.0 != parent {
+            let files = directory::list(parent)?.files.into_iter();
+            self.listed =
+                (parent.into(), files.map(|own| (own.path, (own.bytes, own.modified))).collect());
+        }
+        Ok(self.listed.1.get(&file.path) == Some(&(file.bytes, file.modified)))
     }
 
     /// `name` is the file's in its partition's directory, if it has been committed.
@@ -28,13 +43,19 @@ impl<'a> TableFiles<'a> {
         partition: &str,
         name: Option<&str>,
     ) -> Outcome<Arc<FileReader>> {
-        let (table, path) = (self.table, self.warehouse.join(&file.path));
-        let shown = match name.filter(|_| table.is_shown()) {
+        let (table, path) = (self.table, file.path_in(self.warehouse));
+        let shown = match name.filter(|_| table.is_shown() && !is_on_s3(&path)) {
             Some(name) => self.warehouse.join(table.name.directory()).join(partition).join(name),
             None => path.clone(),
         };
-        let location = Location { path, shown, bytes: file.bytes, modified: file.modified };
-        if table.is_external() && !location.is_unchanged() {
+        let location = Location {
+            path,
+            shown,
+            bytes: file.bytes,
+            modified: file.modified,
+            checksums: file.checksums.clone(),
+        };
+        if table.is_external() && !self.is_unchanged(&location)? {
             let (shown, name) = (location.shown.display(), &table.name);
             let message = format!(
                 "{shown} has been changed or removed since it was registered; run MSCK REPAIR TABLE {name}"

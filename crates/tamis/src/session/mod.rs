@@ -53,7 +53,7 @@ pub struct Session {
     last_job: Option<JobLog>,
 }
 
-/// Follows a session's running statement from another thread.
+/// Follows or cancels a session's running statement from another thread.
 #[derive(Clone, Debug, Default)]
 pub struct Watcher(Arc<Mutex<Option<Arc<Recorder>>>>);
 
@@ -61,6 +61,12 @@ impl Watcher {
     /// `None` between statements.
     pub fn progress(&self) -> Option<Progress> {
         self.0.lock().as_ref().map(|recorder| recorder.progress())
+    }
+
+    /// Ends the running statement soon, with [`ErrorKind::Cancelled`], unless it has committed.
+    /// Between statements it does nothing.
+    pub fn cancel(&self) {
+        self.0.lock().iter().for_each(|recorder| recorder.cancel.ask());
     }
 }
 
@@ -147,7 +153,7 @@ impl Session {
         let (warehouse, resources) = (self.warehouse.clone(), self.resources);
         let (mut settings, recorder) = (self.settings.clone(), Arc::clone(&job.recorder));
         let (source, mut owner) = (source.clone(), self.owner.clone());
-        let work = self.runtime.spawn(async move {
+        let mut work = self.runtime.spawn(async move {
             let (context, answer) = match tamis_sql::parse(&source)? {
                 Parsed::Set { key, value } => {
                     settings
@@ -187,8 +193,15 @@ impl Session {
             };
             Outcome::Ok((settings, owner, context, answer))
         });
+        let ended = self.runtime.block_on(async {
+            tokio::select! {
+                ended = &mut work => return ended,
+                () = job.recorder.cancel.asked() => work.abort(),
+            }
+            work.await
+        });
         let answer;
-        (self.settings, self.owner, job.context, answer) = self.runtime.block_on(work)??;
+        (self.settings, self.owner, job.context, answer) = ended??;
         Ok(answer)
     }
 

@@ -11,6 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::Session;
+use crate::cancel::cancelled;
 use crate::error::{Error, Failure, Outcome, Result};
 use crate::job_log::{JobLog, Recorder};
 use crate::plan::Context;
@@ -56,8 +57,15 @@ impl<'a> Rows<'a> {
         let schema = answer.as_ref().map(|answer| Arc::clone(&answer.schema));
         let pump = answer.map(|Answer { mut batches, .. }| {
             let (sender, receiver) = mpsc::channel(2);
+            // A write's answer is there already, and must not be lost once it has committed.
+            let has_committed = !job.recorder.log().writes.is_empty();
+            let cancel = Arc::clone(&job.recorder.cancel);
             let pump = session.runtime.spawn(async move {
-                while let Some(batch) = batches.next().await {
+                while let Some(batch) = tokio::select! {
+                    biased;
+                    () = cancel.asked(), if !has_committed => Some(Err(cancelled().into())),
+                    batch = batches.next() => batch,
+                } {
                     let is_empty = batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0);
                     if !is_empty && sender.send(batch).await.is_err() {
                         break;

@@ -9,6 +9,7 @@ use tamis_model::{
     PAGE_ROWS, Ranges, SortKey, Table, TableName, VERIFY_LAYOUT, suggestion,
 };
 use tamis_sql::{Clustering, CreateTable, PartitionColumn};
+use tamis_storage::directory::is_directory;
 
 use super::external;
 use super::partition_clause::fitted;
@@ -31,12 +32,14 @@ pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outc
     let Some(query) = create.query.take() else {
         let table = match &create.like {
             Some(other) => {
-                let Table { name, owner, lifecycle, location, .. } = bare(context, &create);
+                let Table { name, owner, lifecycle, location, s3_location, .. } =
+                    bare(context, &create);
                 Table {
                     name,
                     owner,
                     lifecycle,
                     location,
+                    s3_location,
                     view: None,
                     ..context.relation(&context.whole_name(other))?.table
                 }
@@ -72,7 +75,7 @@ pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outc
     target.write(context, plan::plan(context, logical, &analysis.hints(), Mode::Run).await?).await
 }
 
-/// The directory to read in place, if the table is external.
+/// The directory to read in place, if the table is external, or the URL of a managed table on S3.
 ///
 /// Hive prints a LOCATION for every table. Where that is not here, a table that does not say
 /// EXTERNAL is most likely a pasted definition, so it is made in the warehouse.
@@ -81,8 +84,15 @@ fn location(context: &Context, name: &TableName, create: &CreateTable) -> Outcom
         let message = format!("external table {name} needs the LOCATION of its files");
         return if create.is_external { Err(Failure::invalid(message)) } else { Ok(None) };
     };
-    if create.query.is_some() {
-        let message = "Tamis writes only in its warehouse; leave LOCATION out of CREATE TABLE AS";
+    if let Some(url) = tamis_storage::s3::url(written)?.filter(|_| !create.is_external) {
+        if is_directory(std::path::Path::new(&url))? {
+            context.recorder.warn(format!(
+                "{url} holds files, which are no part of table {name}; to read them, say CREATE EXTERNAL TABLE"
+            ));
+        }
+        return Ok(Some(url));
+    } else if create.query.is_some() {
+        let message = "Tamis writes only in its warehouse, or to a managed table on S3; leave LOCATION out of CREATE TABLE AS";
         return Err(Failure::new(ErrorKind::Unsupported, message));
     }
     let path = match written.starts_with("hdfs:") && !create.is_external {
@@ -118,10 +128,12 @@ pub(super) fn columns_of(query: &LogicalPlan) -> Outcome<Vec<Column>> {
 
 /// A table with the name and the lifetime that the statement gives it, and no columns.
 fn bare(context: &Context, create: &CreateTable) -> Table {
+    let is_managed = |location: &String| !create.is_external && tamis_model::is_on_s3(location);
     Table {
         owner: create.is_temporary.then(|| context.snapshot.owner().into()),
         lifecycle: create.lifecycle.map(|days| Lifecycle { days, is_enabled: true }),
-        location: create.location.clone(),
+        location: create.location.clone().filter(|own| !is_managed(own)),
+        s3_location: create.location.clone().filter(is_managed),
         ..Table::new(context.whole_name(&create.table), Vec::new())
     }
 }
@@ -184,6 +196,11 @@ pub(super) fn check_properties(
     table: &Table,
     properties: &BTreeMap<String, String>,
 ) -> Outcome<()> {
+    if let Some(key) = properties.keys().find(|key| crate::job_log::is_secret(key)) {
+        return Err(Failure::invalid(format!(
+            "the table property {key} would put a secret in the catalog; give it in the AWS_* variables"
+        )));
+    }
     // Every table is transactional.
     let mut ours = vec![BUCKETING_VERSION, "transactional"];
     ours.extend(table.is_external().then_some(VERIFY_LAYOUT));

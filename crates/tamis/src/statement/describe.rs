@@ -102,15 +102,18 @@ fn definition(table: &Table) -> Vec<Row> {
 fn storage(context: &Context, entry: &TableEntry, tests: &[PartitionTest]) -> Outcome<Vec<Row>> {
     let (table, (partitions, files)) = (&entry.table, contents(context, entry, tests)?);
     let view = context.snapshot.warehouse().join(table.name.directory());
+    let view = table.s3_location.as_ref().map_or(view, Into::into);
     let location = match &partitions[..] {
         [only] if !tests.is_empty() => {
             only.location.as_ref().map_or(view.join(&only.name), Into::into)
         }
         _ => table.location.as_ref().map_or(view, Into::into),
     };
+    let whole = std::path::absolute(&location).ok().filter(|_| !tamis_model::is_on_s3(&location));
+    let location = whole.unwrap_or(location);
     let mut facts = vec![
         fact("Table Type", if table.is_external() { "EXTERNAL_TABLE" } else { "MANAGED_TABLE" }),
-        fact("Location", std::path::absolute(&location).unwrap_or(location).display()),
+        fact("Location", location.display()),
         fact("Format", table.format.name()),
     ];
     // A temporary table has no directory.

@@ -204,6 +204,8 @@ async fn write_run(
         columns: index.columns.clone(),
         resources: context.resources,
         path: warehouse.join(&path),
+        _snapshot: Arc::clone(snapshot),
+        cancel: Arc::clone(&context.recorder.cancel),
     };
     let run = indexer.write(readers, sources, rows).await?;
     Ok(Some(NewRun {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::LogicalPlanBuilder;
-use tamis_model::{Error, ErrorKind};
+use tamis_model::{Error, ErrorKind, is_on_s3};
 use tamis_sql::Load;
 use tamis_storage::{Location, directory};
 
@@ -19,7 +19,12 @@ pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
     let mut target = Target::new(table, fixed, Vec::new())?;
     target.overwrite = load.overwrite;
     let files = files(&load.path)?;
-    if !load.is_local {
+    if !load.is_local && is_on_s3(&files[0].path) {
+        return Err(Failure::new(
+            ErrorKind::Unsupported,
+            "LOAD DATA would remove its files from S3, which Tamis never does; write LOAD DATA LOCAL to copy them",
+        ));
+    } else if !load.is_local {
         files.iter().try_for_each(|file| check_outside(context, file))?;
     }
 
@@ -51,21 +56,19 @@ pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
 
 /// A file, the files in a directory, or those of each match of a glob.
 pub(super) fn files(written: &str) -> Outcome<Vec<Location>> {
-    let mut files = Vec::new();
-    for path in directory::expand_glob(directory::local_path(written)?)? {
-        if path.is_dir() {
-            let listing = directory::list(&path)?;
-            if let Some(inner) = listing.directories.first() {
-                return Err(Failure::invalid(format!(
-                    "{} is a directory, and LOAD DATA reads none inside another; load each on its own",
-                    inner.display()
-                )));
-            }
-            files.extend(listing.files);
-        } else if path.as_os_str() == written || !path.file_name().is_some_and(directory::is_hidden)
-        {
-            files.push(Location::of(path)?);
+    let directory::Listing { mut files, directories } = directory::expand_glob(written)?;
+    files.retain(|file| {
+        file.path.as_os_str() == written || !file.path.file_name().is_some_and(directory::is_hidden)
+    });
+    for path in directories {
+        let listing = directory::list(&path)?;
+        if let Some(inner) = listing.directories.first() {
+            return Err(Failure::invalid(format!(
+                "{} is a directory, and LOAD DATA reads none inside another; load each on its own",
+                inner.display()
+            )));
         }
+        files.extend(listing.files);
     }
     match files.is_empty() {
         true => Err(Failure::new(ErrorKind::NotFound, format!("'{written}' has no files to load"))),

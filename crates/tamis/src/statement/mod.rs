@@ -3,6 +3,8 @@
 mod alter;
 mod analyze;
 mod answer;
+mod backup;
+mod check;
 mod compact;
 mod create_table;
 mod describe;
@@ -20,6 +22,7 @@ mod partitions;
 mod query;
 mod show;
 mod target;
+mod upload;
 mod vacuum;
 mod written;
 
@@ -49,6 +52,10 @@ pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome
         Statement::Repair { table, only_report, add, drop } => {
             return external::repair(context, &table, only_report, add, drop).await;
         }
+        Statement::Check { table, partition } => {
+            return check::run(context, &table, &partition).await;
+        }
+        Statement::Backup(directory) => backup::run(context, &directory)?,
         Statement::Vacuum { table, dry_run } => {
             return vacuum::run(context, table.as_ref(), dry_run);
         }

@@ -33,6 +33,19 @@ pub(super) fn is_warehouses_own(context: &Context, path: &Path) -> Outcome<bool>
     Ok(first == tamis_catalog::STORE || is_database || table.is_some())
 }
 
+/// Refuses a path that is, or would be made, among the warehouse's own files.
+pub(super) fn check_outside(context: &Context, path: &Path) -> Outcome<()> {
+    let path = std::path::absolute(path).map_err(Error::io("find", path))?;
+    let real = |own: &Path| Some(own.canonicalize().ok()?.join(path.strip_prefix(own).ok()?));
+    match path.ancestors().find_map(real) {
+        Some(real) if is_warehouses_own(context, &real)? => Err(Failure::invalid(format!(
+            "{} is the warehouse's own; write somewhere else",
+            path.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// A file on its way out. It takes its name only when it is whole.
 pub(super) struct Outgoing {
     directory: PathBuf,
@@ -56,22 +69,10 @@ impl Outgoing {
         else {
             return Err(Failure::invalid(format!("{} is not the name of a file", path.display())));
         };
-        let check_outside = |path: &Path| match is_warehouses_own(context, path)? {
-            true => Err(Failure::invalid(format!(
-                "{} is the warehouse's own; export somewhere else",
-                path.display()
-            ))),
-            false => Ok(()),
-        };
-        // Before any directory is made, the nearest that exists is looked at.
-        parent
-            .ancestors()
-            .find_map(|own| own.canonicalize().ok())
-            .iter()
-            .try_for_each(|own| check_outside(own))?;
+        check_outside(context, parent)?;
         std::fs::create_dir_all(parent).map_err(Error::io("create", parent))?;
         let directory = parent.canonicalize().map_err(Error::io("open", parent))?;
-        check_outside(&directory.join(name))?;
+        check_outside(context, &directory.join(name))?;
         let draft = tempfile::Builder::new()
             .prefix(".tamis")
             .tempdir_in(&directory)

@@ -1,4 +1,5 @@
-//! VACUUM, which drops what has outlived its table's LIFECYCLE. Nothing else ever does.
+//! VACUUM, which drops what has outlived its table's LIFECYCLE, and removes replaced files from
+//! S3. Nothing else ever does either.
 
 use tamis_catalog::{Change, Partition, Sizes, TableEntry};
 use tamis_sql::Name;
@@ -25,6 +26,10 @@ pub(super) fn run(
     let entries = match table {
         Some(name) => vec![context.table(name)?],
         None => context.snapshot.tables(&context.database(&context.settings.database)?.name)?,
+    };
+    let on_s3 = match table {
+        Some(_) => entries[0].table.s3_location.as_ref().map(|url| format!("{url}/")),
+        None => Some(String::new()),
     };
     let mut expired = Vec::new();
     for entry in entries {
@@ -63,6 +68,7 @@ pub(super) fn run(
         changes.extend(is_whole.then_some(Change::DropUnwritten(&entry.table)));
     }
     if dry_run {
+        on_s3.iter().try_for_each(|prefix| clear_s3(context, prefix, true))?;
         return Ok(Some(Answer::of_batch(batch_of(
             "table, partition, changed timestamp, rows bigint, bytes bigint",
             &rows,
@@ -87,5 +93,21 @@ pub(super) fn run(
             }
         }
     }
+    on_s3.iter().try_for_each(|prefix| clear_s3(context, prefix, false))?;
     Ok(None)
+}
+
+fn clear_s3(context: &Context, prefix: &str, dry_run: bool) -> Outcome<()> {
+    let urls = context.snapshot.unseen_on_s3(prefix)?;
+    if urls.is_empty() {
+        return Ok(());
+    } else if !dry_run {
+        tamis_storage::s3::remove(&urls)?;
+        context.snapshot.forget_on_s3(&urls)?;
+    }
+    let (verb, count) = (if dry_run { "would remove" } else { "removed" }, urls.len());
+    context
+        .recorder
+        .warn(format!("VACUUM {verb} {count} of the files on S3, which no table has any more"));
+    Ok(())
 }

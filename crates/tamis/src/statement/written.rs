@@ -6,7 +6,7 @@ use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
 use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
 
-use super::indexes;
+use super::{indexes, upload};
 use crate::error::{Failure, Outcome};
 use crate::job_log::WriteLog;
 use crate::plan::{Context, PartitionTest};
@@ -39,6 +39,8 @@ pub(super) async fn commit(
         let files: Vec<_> = own.partitions.values().flatten().map(|new| &new.file).collect();
         runs.push(indexes::cover(context, &own.table, &files).await?);
     }
+    let new_files = all.iter_mut().map(|own| (&own.table, &mut own.partitions));
+    upload::run(context, new_files, runs.iter_mut().flatten())?;
     let (mut rows, mut logs, mut warnings, mut partitions) =
         (0, Vec::new(), Vec::new(), Vec::new());
     for own in &mut all {
@@ -133,7 +135,6 @@ fn skew(Written { table, partitions: written, .. }: &Written) -> Option<String> 
     // Among few buckets none can have four shares, so three quarters of the rows is as bad.
     let is_uneven = most * count >= 4 * total || 4 * most >= 3 * total;
     (is_uneven && total >= ROWS_TO_JUDGE.max(ROWS_TO_JUDGE_A_BUCKET * count)).then(|| {
-
         format!(
             "table {0}: the buckets are uneven (skewed): bucket {bucket} of {count} took {1}% of \
              the {total} rows; see SHOW BUCKETS {0}, and cluster by a key with more values than ({2})",

@@ -35,6 +35,7 @@ fn filters_and_layouts_never_change_an_answer() {
         let tables = TABLES.map(|name| generator.table(name)).concat();
         let mut house = House::with(threads([1, 2, 4, 7][seed as usize % 4]));
         house.run(&tables);
+        house.run(&TABLES.map(|name| format!("CHECK TABLE {name};")).concat());
 
         // The same rows, unbucketed and unpartitioned. The LIMIT keeps constants from the scan.
         let mut plain = house.again(threads(1));

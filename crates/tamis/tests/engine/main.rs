@@ -4,12 +4,15 @@
 
 mod changes;
 mod copies;
+mod damage;
 mod differential;
 mod external;
 mod files;
 mod formats;
+mod fuzz;
 mod house;
 mod indexes;
+mod races;
 mod random_queries;
 mod sql;
 mod warehouse;

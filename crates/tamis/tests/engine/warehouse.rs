@@ -211,6 +211,11 @@ fn a_warehouse_of_format_1_opens_whole_and_takes_writes() {
     );
 
     assert!(house.scan("orders").indexes[0].applied);
+    for table in
+        ["trades", "every_type", "notes", "sparks", "records", "sales.fees", "sales.orders"]
+    {
+        house.run(&format!("CHECK TABLE {table}"));
+    }
 
     house.run("INSERT INTO trades PARTITION (dt = '20240818') VALUES (7, 0.07)");
     assert_eq!(
@@ -218,4 +223,23 @@ fn a_warehouse_of_format_1_opens_whole_and_takes_writes() {
         ["0.07", "7.50"]
     );
     assert_eq!(house.scan("trades").buckets.read, 1);
+}
+
+#[test]
+fn a_statement_is_cancelled_from_another_thread_and_the_session_goes_on() {
+    let mut house = House::new();
+    house.run(TRADES);
+    let endless = "SELECT max(value), 'a' FROM range(1000000000000)";
+    for script in [endless.to_string(), format!("INSERT INTO t {endless}")] {
+        let watcher = house.session.watcher();
+        let canceller = std::thread::spawn(move || {
+            while watcher.progress().is_none() {
+                std::thread::yield_now();
+            }
+            watcher.cancel();
+        });
+        assert_eq!(house.attempt(&script).unwrap_err().kind(), ErrorKind::Cancelled);
+        canceller.join().unwrap();
+    }
+    assert_eq!(house.run("SELECT count(*) FROM t"), ["10"]);
 }

@@ -4,7 +4,8 @@
 //! has two stages, both on all threads. First rows are scattered by partition and bucket into a
 //! stash, which spills. Then each thread takes one bucket at a time, sorts it and writes its
 //! file. Ranges need a sample of all the rows, so for them the scattering is done twice: by
-//! partition, and then by range. So memory and open files do not grow with the table, or with the number of partitions.
+//! partition, and then by range. So memory and open files do not grow with the table, or with the
+//! number of partitions.
 
 mod ranges;
 mod scatter;
@@ -15,7 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
-
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -23,11 +24,9 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-
 use tamis_catalog::{NewFile, Snapshot};
 use tamis_model::partition::PartitionValues;
 use tamis_model::{DataFile, Layout, Ranges, SortKey, Table};
-
 use tamis_storage::{FileWriter, Stash, Stashed, WriteOptions};
 
 use self::ranges::Boundaries;
@@ -224,7 +223,9 @@ impl Writer {
             plan = Arc::new(SortExec::new(order, plan));
         }
         // Each sort has a pool to itself. In a shared one, the merge of one starves the others.
-        let runtime = Pool::runtime(self.resources.operator_memory() / self.resources.threads)?;
+        let base = RuntimeEnvBuilder::from_runtime_env(&self.task.runtime_env());
+        let runtime =
+            Pool::runtime(self.resources.operator_memory() / self.resources.threads, base)?;
         let task = TaskContext::default().with_session_config(self.task.session_config().clone());
         Ok(execute_stream(plan, Arc::new(task.with_runtime(runtime)))?.err_into().boxed())
     }
@@ -238,6 +239,7 @@ impl Writer {
         let ((values, bucket), schema) = (group, self.table.stored_schema());
         let mut rows = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
         let relabel = |batch: RecordBatch| {
+            self.recorder.cancel.check()?;
             self.recorder.rows_written.fetch_add(batch.num_rows() as u64, Relaxed);
             RecordBatch::try_new(Arc::clone(&schema), batch.columns().to_vec())
                 .map_err(Failure::from)
@@ -269,6 +271,7 @@ impl Writer {
                 bytes: written.bytes,
                 pages: written.pages,
                 modified: None,
+                checksums: Some(written.checksums),
             };
             files.push((values.clone(), NewFile { file, bounds: written.bounds }));
         }

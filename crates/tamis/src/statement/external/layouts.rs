@@ -79,6 +79,7 @@ pub(super) async fn verify(
             bytes: location.bytes,
             pages: 0,
             modified: location.modified,
+            checksums: None,
         };
         entries.push(NewFile { file, bounds: survey.bounds.clone() });
     }
@@ -135,6 +136,7 @@ async fn read(
         let shared = Arc::clone(&shared);
         async move {
             let (shape, schema, layout, counts) = &*shared;
+            counts.cancel.check()?;
             counts.opened(None, None, number);
             let survey = survey(
                 &FileReader::of_table(location.clone(), shape),

@@ -14,6 +14,7 @@ use tamis_catalog::{Change, FileEntry, NewPartition, Partition, Replaces, Write}
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Error, Table, TableName};
 use tamis_storage::Location;
+use tamis_storage::directory::is_directory;
 
 use super::answer::Answer;
 use crate::error::{Failure, Outcome};
@@ -30,6 +31,9 @@ pub(super) struct Directory {
 
 /// A LOCATION as it is stored: absolute, so that it does not depend on the current directory.
 pub(super) fn absolute(written: &str) -> Outcome<String> {
+    if let Some(url) = tamis_storage::s3::url(written)? {
+        return Ok(url);
+    }
     let path = Path::new(tamis_storage::directory::local_path(written)?);
     let whole = std::path::absolute(path).map_err(Error::io("find", path))?;
     if whole.is_file() {
@@ -157,8 +161,11 @@ pub(super) async fn repair(
     if !entry.table.is_external() {
         let name = &entry.table.name;
         context.recorder.warn(format!(
-            "table {name} is not external, so there is nothing to repair; to add files, use LOAD DATA"));
-        return Ok(None);
+            "table {name} is not external, so only its directory view is repaired; to add files, use LOAD DATA"));
+        let partitions =
+            if only_report { Vec::new() } else { context.snapshot.partitions(&entry)? };
+        let shown: Vec<_> = partitions.iter().map(|own| Change::Show(&entry.table, own)).collect();
+        return context.commit(&shown).map(|()| None);
     }
     let known = context.snapshot.partitions(&entry)?;
     // A partition that was renamed, or added with a LOCATION, is not found again under another name.
@@ -170,7 +177,7 @@ pub(super) async fn repair(
     let (mut directories, mut gone) = (Vec::new(), Vec::new());
     for partition in known {
         let path = partition.location.clone().unwrap_or_default();
-        if (drop || only_report) && !partition.name.is_empty() && !Path::new(&path).exists() {
+        if (drop || only_report) && !partition.name.is_empty() && !is_directory(Path::new(&path))? {
             gone.push(partition);
         } else {
             let known = Some(context.snapshot.files(&partition)?);

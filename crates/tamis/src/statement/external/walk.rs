@@ -8,7 +8,7 @@ use tamis_model::partition::{DEFAULT_PARTITION, PartitionValues, parse_level};
 use tamis_model::text::to_text;
 use tamis_model::{Column, ErrorKind, Table, convert};
 use tamis_storage::Location;
-use tamis_storage::directory::list;
+use tamis_storage::directory::{is_directory, list};
 
 use super::Directory;
 use crate::error::{Failure, Outcome};
@@ -78,13 +78,13 @@ fn value(directory: &str, level: &Column) -> Option<PartitionValues> {
 
 /// The data files of one partition.
 pub(super) fn files(context: &Context, directory: &Path) -> Outcome<Vec<Location>> {
-    if !directory.exists() {
+    let mut listing = list(directory)?;
+    if listing.files.is_empty() && !is_directory(directory)? {
         context.recorder.warn(format!(
             "{} does not exist, so it has no rows; when it does, run MSCK REPAIR TABLE",
             directory.display()
         ));
     }
-    let mut listing = list(directory)?;
     let mut skipped = Vec::new();
     for inner in listing.directories {
         let name = name_of(&inner);

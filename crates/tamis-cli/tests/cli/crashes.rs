@@ -1,0 +1,140 @@
+//! Writes that are killed, run out of disk, or get a signal.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+use std::time::Duration;
+
+use tempfile::{TempDir, tempdir};
+
+use crate::binary::{command, files_in, finish, rows, start};
+
+/// Three runs of the index, so that the next write merges them.
+const TABLES: &str = "
+    CREATE TABLE t (id INT, code STRING) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 1 BUCKETS;
+    CREATE INDEX by_code ON t (code);
+    CREATE TABLE u (id INT) STORED AS TEXTFILE;
+    INSERT INTO t VALUES (1, 'a', 'x'), (2, 'b', 'y');
+    INSERT INTO t VALUES (3, 'c', 'x');
+    INSERT INTO t VALUES (4, 'd', 'y')";
+const STATE: &str = "SELECT id, code, dt FROM t UNION ALL SELECT id, '', '' FROM u ORDER BY 1, 2";
+
+fn copy_of(original: &TempDir) -> TempDir {
+    let folder = tempdir().unwrap();
+    let mut copy = Command::new("cp");
+    assert!(
+        copy.arg("-R")
+            .arg(original.path().join("."))
+            .arg(folder.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+    folder
+}
+
+/// After one more write, nothing is left but what the tables and indexes have.
+fn assert_tidy(folder: &TempDir, context: &str) {
+    let report =
+        rows(folder, "CREATE TABLE next (id INT); CHECK TABLE t; CHECK TABLE u; SHOW INDEXES ON t");
+    let counts = report.lines().zip([2, 2, 4]).map(|(line, at)| line.split('\t').nth(at).unwrap());
+    let named: usize = counts.map(|count| count.parse::<usize>().unwrap()).sum();
+    let store = folder.path().join("warehouse/_store");
+    assert_eq!(files_in(&store.join("data")).len(), named, "{context}");
+    assert!(files_in(&store.join("leases")).is_empty(), "{context}");
+}
+
+/// Stops the statement at each of its steps in turn, and gives their names.
+fn stop_everywhere(statement: &str, how: &str) -> BTreeSet<String> {
+    let (original, mut names) = (tempdir().unwrap(), BTreeSet::new());
+    let old = rows(&original, &format!("{TABLES}; {STATE}"));
+    let new = rows(&copy_of(&original), &format!("{statement}; {STATE}"));
+    for step in 0.. {
+        let folder = copy_of(&original);
+        let mut stopped = command(&folder, &["--threads", "1", "-e", statement]);
+        let done = finish(
+            stopped.env("FAILPOINTS", format!("step={step}*off->return({how})")).spawn().unwrap(),
+        );
+        let Some(name) = done.err.lines().find_map(|line| line.strip_prefix("fail point: ")) else {
+            assert_eq!(done.status, 0, "{}", done.err);
+            break;
+        };
+        let (state, context) =
+            (rows(&folder, STATE), format!("{statement}, at {step}: {}", done.err));
+        match done.status {
+            0 => assert_eq!(state, new, "{context}"),
+            1 => assert!(state == old && done.err.contains("no storage space"), "{context}"),
+            status => assert!(status == 137 && (state == old || state == new), "{context}"),
+        }
+        assert_tidy(&folder, &context);
+        names.insert(name.to_string());
+    }
+    names
+}
+
+const TWO_TABLES: &str = "FROM (SELECT 5 AS id) s
+    INSERT OVERWRITE TABLE t PARTITION (dt = 'x') SELECT id, 'e' INSERT INTO u SELECT id";
+
+#[test]
+fn a_write_that_is_killed_at_any_step_leaves_the_old_tables_or_the_new() {
+    let names = stop_everywhere(TWO_TABLES, "kill");
+    let expected = "add checksums, apply a change, commit, create a file, forget removed files, \
+        link into the view, mark the view as current, remove a replaced file, sync a directory, \
+        sync a file, sync an index, unlink from the view, write an index, write rows";
+    assert_eq!(Vec::from_iter(names).join(", "), expected);
+}
+
+#[test]
+fn a_disk_that_fills_at_any_step_is_an_error_before_the_commit_and_a_warning_after() {
+    assert!(stop_everywhere(TWO_TABLES, "full").contains("commit"));
+}
+
+#[test]
+fn upkeep_that_is_killed_at_any_step_loses_nothing() {
+    for statement in
+        ["ALTER TABLE t PARTITION (dt = 'x') COMPACT", "ALTER TABLE t DROP PARTITION (dt = 'y')"]
+    {
+        assert!(stop_everywhere(statement, "kill").contains("remove a replaced file"));
+    }
+}
+
+#[test]
+fn a_kill_while_a_warehouse_is_made_or_cleared_needs_no_repair() {
+    let folder = tempdir().unwrap();
+    let kill = |script: &str, step: usize| {
+        let mut killed = command(&folder, &["-e", script]);
+        finish(killed.env("FAILPOINTS", format!("step={step}*off->return(kill)")).spawn().unwrap())
+            .err
+    };
+    assert!(kill(TABLES, 0).contains("name the catalog"));
+    rows(&folder, TABLES);
+    assert!(kill("INSERT INTO u VALUES (1)", 1).contains("write rows"));
+    assert!(
+        (0..9).any(
+            |step| kill("ALTER TABLE t TOUCH PARTITION (dt = 'x')", step).contains("abandoned")
+        )
+    );
+    assert_tidy(&folder, "");
+}
+
+#[test]
+fn a_signal_ends_a_spilling_write_and_leaves_nothing() {
+    let script = "INSERT INTO u SELECT row_number() OVER (ORDER BY -value) FROM range(2000000000)";
+    for (signal, status) in [("-INT", Some(130)), ("-TERM", Some(143)), ("-KILL", None)] {
+        let folder = tempdir().unwrap();
+        rows(&folder, TABLES);
+        let before = files_in(folder.path());
+        let mut child = start(&folder, &["--memory-limit", "16M", "-e", script]);
+        let data = folder.path().join("warehouse/_store/data");
+        while files_in(&data).iter().all(|path| before.contains(path)) {
+            assert!(child.try_wait().unwrap().is_none(), "{}", finish(child).err);
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let kill = format!("kill {signal} {}", child.id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        assert_eq!(child.wait().unwrap().code(), status);
+        if status.is_some() {
+            assert_eq!(files_in(folder.path()), before);
+        }
+        assert_tidy(&folder, signal);
+    }
+}

@@ -1,0 +1,9 @@
+//! The binary, run as a script or a scheduler would run it.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod binary;
+mod command;
+mod crashes;
+mod s3;
+mod s3_server;

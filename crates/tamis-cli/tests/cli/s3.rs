@@ -1,0 +1,189 @@
+//! Tables and files on S3.
+
+use std::fs;
+use std::sync::atomic::Ordering::SeqCst;
+
+use serde_json::Value;
+use tempfile::{TempDir, tempdir};
+
+use crate::binary::{Finished, command, files_in, finish};
+use crate::s3_server::{Fault, SECRET, Server, Trouble};
+
+struct Cloud {
+    server: Server,
+    folder: TempDir,
+    /// What scripts call `${root}`: a prefix that no other test has.
+    root: String,
+}
+
+impl Cloud {
+    fn new(server: Server) -> Self {
+        let folder = tempdir().unwrap();
+        let root =
+            format!("s3://books/{}", &folder.path().file_name().unwrap().to_str().unwrap()[1..]);
+        Self { server, folder, root }
+    }
+
+    fn attempt(&self, script: &str, variables: &[(&str, &str)]) -> Finished {
+        let root = format!("root={}", self.root);
+        let mut own = command(&self.folder, &["--job-log", "log", "-d", &root, "-e", script]);
+        self.server.point(own.envs(variables.iter().copied()));
+        finish(own.spawn().unwrap())
+    }
+
+    fn run(&self, script: &str) -> String {
+        let done = self.attempt(script, &[]);
+        assert_eq!(done.status, 0, "{}\n{script}", done.err);
+        done.out
+    }
+
+    fn refusal(&self, script: &str) -> String {
+        let done = self.attempt(script, &[]);
+        assert_eq!(done.status, 1, "{script}");
+        done.err
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
+    }
+
+    fn last_job(&self) -> Value {
+        serde_json::from_str(self.log().lines().last().unwrap()).unwrap()
+    }
+
+    fn trouble(&self, operation: &'static str, fault: Fault, after: usize, times: usize) {
+        *self.server.watch.trouble.lock().unwrap() =
+            Some(Trouble { operation, fault, after, times });
+    }
+}
+
+const TRADES: &str = "
+    CREATE TABLE t (id INT, code STRING) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 2 BUCKETS
+      LOCATION '${root}/t';
+    CREATE INDEX by_code ON t (code);
+    INSERT INTO t SELECT value, md5(value), if(value < 50, 'a', 'b/c d') FROM range(100)";
+const IN_PLACE: &str = "SELECT count(*), sum(id) FROM '${root}/t/*/*.parquet'";
+
+#[test]
+fn a_managed_table_lives_on_s3_and_only_vacuum_removes_from_it() {
+    let cloud = Cloud::new(Server::start().or_another());
+    cloud.run(TRADES);
+    assert_eq!(cloud.run("SELECT id, dt FROM t WHERE code = md5(70)"), "70\tb/c d\n");
+    assert_eq!(cloud.last_job()["scans"][0]["files"]["read"], 1);
+    let store = files_in(&cloud.folder.path().join("warehouse/_store/data"));
+    assert!(store.iter().all(|path| path.extension().unwrap() == "index"), "{store:?}");
+
+    cloud.run(
+        "DELETE FROM t WHERE id = 7; INSERT INTO t VALUES (7, '', 'a'); ALTER TABLE t COMPACT",
+    );
+    assert!(cloud.run("CHECK TABLE t").starts_with("t\tok\t4\t100\t"));
+    let list =
+        fs::read_to_string(cloud.folder.path().join("warehouse/t/dt=a/tamis_files.txt")).unwrap();
+    let counts = list.lines().map(|url| cloud.run(&format!("SELECT count(*) FROM '{url}'")));
+    assert_eq!(counts.map(|count| count.trim().parse::<u32>().unwrap()).sum::<u32>(), 50);
+
+    assert!(cloud.attempt("VACUUM t DRY RUN", &[]).err.contains("would remove 3 of the files"));
+    assert_ne!(cloud.run(IN_PLACE), "100\t4950\n");
+    assert_eq!(cloud.run(&format!("VACUUM t; {IN_PLACE}")), "100\t4950\n");
+    assert!(cloud.run("SHOW CREATE TABLE t").contains(&format!("LOCATION '{}/t'", cloud.root)));
+    assert_eq!(cloud.run(&format!("DROP TABLE t; {IN_PLACE}")), "100\t4950\n");
+    assert!(cloud.refusal(&format!("VACUUM; {IN_PLACE}")).contains("no file matches"));
+}
+
+#[test]
+fn external_tables_and_files_on_s3_are_read_in_place_and_never_changed() {
+    let cloud = Cloud::new(Server::start().or_another());
+    cloud.run(TRADES);
+    let create = "CREATE EXTERNAL TABLE e (id INT, code STRING) PARTITIONED BY (dt STRING)
+        CLUSTERED BY (id) INTO 2 BUCKETS STORED AS PARQUET LOCATION '${root}/t/'; MSCK REPAIR TABLE e";
+    assert_eq!(cloud.run(&format!("{create}; SELECT dt FROM e WHERE id = 70")), "b/c d\n");
+    assert_eq!(cloud.last_job()["scans"][0]["buckets"]["read"], 1);
+
+    cloud.run("DELETE FROM t WHERE id = 7; VACUUM");
+    assert!(cloud.refusal("SELECT sum(id) FROM e").contains("run MSCK REPAIR TABLE e"));
+    assert_eq!(cloud.run("MSCK REPAIR TABLE e; SELECT sum(id) FROM e"), "4943\n");
+    assert_eq!(cloud.run(&format!("DROP TABLE e; VACUUM; {IN_PLACE}")), "99\t4943\n");
+
+    // One file, large enough to be uploaded in parts.
+    cloud.run(
+        "CREATE TABLE notes (id INT, note STRING) ROW FORMAT DELIMITED FIELDS TERMINATED BY ','
+               LOCATION '${root}/notes' AS SELECT value, repeat('x', 1000) FROM range(9000)",
+    );
+    let sums = "SELECT sum(id), sum(length(note)) FROM";
+    let load = "CREATE TABLE here (id INT, note STRING);
+                COPY here FROM '${root}/notes' (format => 'csv', header => false)";
+    assert_eq!(
+        cloud.run(&format!("{sums} notes; {load}; {sums} here")),
+        "40495500\t9000000\n".repeat(2)
+    );
+    assert!(
+        cloud
+            .refusal("LOAD DATA INPATH '${root}/notes' INTO TABLE notes")
+            .contains("LOAD DATA LOCAL")
+    );
+    assert!(cloud.refusal("SELECT * FROM '${root}/none.parquet'").contains("does not exist"));
+}
+
+#[test]
+fn a_lookup_on_s3_fetches_little_in_few_requests_side_by_side() {
+    let cloud = Cloud::new(Server::start());
+    cloud.run("CREATE TABLE t CLUSTERED BY (id) INTO 4 BUCKETS LOCATION '${root}/t' AS
+               SELECT value AS id, md5(value) AS a, md5(-value) AS b, value * 7 AS c FROM range(80000)");
+    let lookup =
+        "SELECT count(a), count(b), sum(c) FROM range(40000, 40400) k JOIN t ON k.value = t.id";
+    assert_eq!(cloud.run(lookup), "400\t400\t112558600\n");
+    let (job, watch) = (cloud.last_job(), &cloud.server.watch);
+    let scan = job["scans"].as_array().unwrap().iter().find(|scan| scan["table"] == "t").unwrap();
+    let bytes = |which| scan["bytes"][which].as_u64().unwrap();
+    assert!(10 * bytes("read") < bytes("total"), "{scan}");
+    assert_eq!(scan["requests"], watch.reads.load(SeqCst));
+    // For each file: its footer, its indexes, the key's pages, and each other column's.
+    assert!(watch.reads.load(SeqCst) <= 4 * 6, "{scan}");
+    assert!(watch.most_at_once.load(SeqCst) > 2);
+}
+
+#[test]
+fn trouble_on_s3_is_retried_or_reported_and_commits_nothing_partial() {
+    let cloud = Cloud::new(Server::start());
+    cloud.trouble("PutObject", Fault::Busy, 1, 3);
+    cloud.run(TRADES);
+    for (fault, times) in [(Fault::Busy, 3), (Fault::Silent, 1)] {
+        cloud.trouble("GetObject", fault, 1, times);
+        let done = cloud.attempt("SELECT sum(id) FROM t", &[("AWS_TIMEOUT", "1s")]);
+        assert_eq!(done.out, "4950\n", "{}", done.err);
+        assert_eq!(cloud.server.watch.trouble.lock().unwrap().unwrap().times, 0);
+    }
+    cloud.trouble("GetObject", Fault::Denied, 1, usize::MAX);
+    assert!(cloud.refusal("SELECT sum(id) FROM t").contains("the request to S3 failed"));
+
+    let overwrite = "INSERT OVERWRITE TABLE t SELECT -id, code, dt FROM t";
+    cloud.trouble("PutObject", Fault::Denied, 2, usize::MAX);
+    assert!(cloud.refusal(overwrite).contains("cannot write s3://books/"));
+    cloud.trouble("PutObject", Fault::Denied, 0, 0);
+    let kill = |step| {
+        cloud.attempt(overwrite, &[("FAILPOINTS", &format!("step={step}*off->return(kill)"))])
+    };
+    assert!((24..60).any(|step| kill(step).err.contains("apply a change")));
+    assert_ne!(cloud.run(IN_PLACE), "100\t4950\n");
+    assert_eq!(
+        cloud.run(&format!("SELECT sum(id) FROM t; VACUUM; {IN_PLACE}")),
+        "4950\n100\t4950\n"
+    );
+    assert!(!cloud.log().contains(SECRET));
+}
+
+#[test]
+fn secrets_reach_neither_the_catalog_nor_the_log() {
+    let cloud = Cloud::new(Server::start());
+    cloud.run(&format!("{TRADES}; SET fs.s3a.secret.key={SECRET}"));
+    for statement in [
+        format!("CREATE TABLE u (id INT) LOCATION 's3a://tamis:{SECRET}@books/u'"),
+        format!("CREATE TABLE u (id INT) TBLPROPERTIES ('fs.s3a.secret.key' = '{SECRET}')"),
+        format!("ALTER TABLE t SET TBLPROPERTIES ('aws.session.token' = '{SECRET}')"),
+    ] {
+        assert!(cloud.refusal(&statement).contains("AWS_"));
+    }
+    for file in files_in(cloud.folder.path()) {
+        assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains(SECRET), "{file:?}");
+    }
+}

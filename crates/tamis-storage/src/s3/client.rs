@@ -1,0 +1,114 @@
+//! The connection to each bucket, and its errors.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use object_store::RetryConfig;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::path::Path as Key;
+use tamis_model::{Error, ErrorKind, Result};
+use tokio::runtime::{Builder, Runtime};
+
+/// In the message of every request that failed.
+pub(crate) const FAILED: &str = "the request to S3 failed";
+const RETRIES: usize = 6;
+const LONGEST_RETRYING: Duration = Duration::from_secs(120);
+const SECRETS: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
+/// Runs requests to their end. Meanwhile the caller's own runtime carries on with other work.
+pub(super) fn wait<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
+    // Connections have a thread to themselves, so that busy scans cannot time them out.
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
+    let runtime = RUNTIME.as_ref().map_err(|cause| {
+        Error::new(ErrorKind::Unavailable, format!("cannot start a thread for S3: {cause}"))
+    })?;
+    tokio::task::block_in_place(|| runtime.block_on(requests))
+}
+
+#[derive(Debug)]
+pub(super) struct Address {
+    pub store: AmazonS3,
+    bucket: String,
+    pub key: Key,
+}
+
+impl Address {
+    pub fn of(url: &Path) -> Result<Self> {
+        static STORES: Mutex<BTreeMap<String, AmazonS3>> = Mutex::new(BTreeMap::new());
+        let url = url.to_string_lossy();
+        let rest = url.trim_start_matches("s3://");
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let key = Key::parse(key).map_err(|cause| Error::invalid(format!("'{url}': {cause}")))?;
+        let mut stores = STORES.lock().unwrap_or_else(PoisonError::into_inner);
+        let store = match stores.get(bucket) {
+            Some(store) => store.clone(),
+            None => connect(bucket).map_err(|error| error.within(&url))?,
+        };
+        stores.entry(bucket.into()).or_insert_with(|| store.clone());
+        Ok(Self { store, bucket: bucket.into(), key })
+    }
+
+    pub fn url_of(&self, key: &Key) -> PathBuf {
+        format!("s3://{}/{key}", self.bucket).into()
+    }
+
+    /// For `map_err`, as [`Error::io`].
+    pub fn failed(&self, action: &str) -> impl Fn(object_store::Error) -> Error {
+        move |cause| {
+            let url = self.url_of(&self.key);
+            let head = format!("cannot {action} {}", url.display());
+            if let object_store::Error::NotFound { .. } = cause {
+                return Error::new(ErrorKind::NotFound, format!("{head}: it does not exist"));
+            }
+            let deepest =
+                std::iter::successors(Some(&cause as &dyn std::error::Error), |own| own.source());
+            let (mut text, root) = (cause.to_string(), deepest.last().map(ToString::to_string));
+            text.extend(root.filter(|root| !text.contains(root)).map(|root| format!(": {root}")));
+            // A server that refuses a signature quotes the request, token and all.
+            for secret in SECRETS.iter().flat_map(env::var).filter(|own| !own.is_empty()) {
+                text = text.replace(&secret, "***");
+            }
+            let message = format!(
+                "{head}: {FAILED}; check AWS_ENDPOINT_URL, AWS_REGION and the keys, or try again: {text}"
+            );
+            Error::new(ErrorKind::Unavailable, message)
+        }
+    }
+}
+
+/// Whether the environment says where credentials come from. If it does not, the library would
+/// ask a cloud's metadata address for them, which anywhere else is a long wait for a wrong error.
+fn has_credentials() -> bool {
+    let ways: [&[&str]; 5] = [
+        &["AWS_ACCESS_KEY_ID"],
+        &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+        &["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"],
+        &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
+        &["AWS_METADATA_ENDPOINT"],
+    ];
+    ways.iter().any(|names| names.iter().all(|name| env::var(name).is_ok()))
+        || env::var("AWS_SKIP_SIGNATURE").is_ok_and(|value| value == "true")
+}
+
+fn connect(bucket: &str) -> Result<AmazonS3> {
+    if !has_credentials() {
+        return Err(Error::invalid(
+            "there are no credentials for S3; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+        ));
+    }
+    let retry = RetryConfig {
+        max_retries: RETRIES,
+        retry_timeout: LONGEST_RETRYING,
+        ..RetryConfig::default()
+    };
+    let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+    // Only an endpoint that was written with `http://` is affected.
+    if env::var_os("AWS_ALLOW_HTTP").is_none() {
+        builder = builder.with_allow_http(true);
+    }
+    builder.build().map_err(|cause| Error::invalid(format!("check the AWS_* variables: {cause}")))
+}

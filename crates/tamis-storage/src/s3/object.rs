@@ -1,0 +1,126 @@
+//! Reads ranges of one object in few round trips.
+//!
+//! A request costs about as much as a megabyte does, and decoders ask for one range at a time. So
+//! a reader first says which ranges it expects to want. At the first one that it asks for, all are
+//! fetched side by side, and those that lie near each other share a request.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::{GetOptions, ObjectStore};
+use tamis_model::Result;
+
+use super::client::{Address, wait};
+use super::{AT_ONCE, stamp};
+use crate::{Location, ReadCounts};
+
+/// Ranges this near each other share a request.
+const NEAR_BYTES: u64 = 64 << 10;
+/// Longer ranges are not fetched ahead, and no gap is bridged to make one.
+const LONGEST_AHEAD: u64 = 8 << 20;
+
+#[derive(Debug)]
+pub(crate) struct Object {
+    address: Address,
+    ahead: Mutex<Ahead>,
+}
+
+#[derive(Debug, Default)]
+struct Ahead {
+    expected: Vec<Range<u64>>,
+    /// By offset.
+    held: BTreeMap<u64, Bytes>,
+}
+
+impl Ahead {
+    fn get(&self, range: &Range<u64>) -> Option<Bytes> {
+        let (start, bytes) = self.held.range(..=range.start).next_back()?;
+        let within = (range.start - start) as usize..(range.end - start) as usize;
+        (within.end <= bytes.len()).then(|| bytes.slice(within))
+    }
+}
+
+/// Each of `ranges` lies whole in one of those returned.
+fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|next, run| {
+        let is_near = next.start <= run.end + NEAR_BYTES && next.end - run.start <= LONGEST_AHEAD;
+        let joins = is_near || next.start < run.end;
+        run.end = if joins { run.end.max(next.end) } else { run.end };
+        joins
+    });
+    ranges
+}
+
+impl Object {
+    pub fn new(location: &Location) -> Result<Self> {
+        Ok(Self { address: Address::of(&location.path)?, ahead: Mutex::default() })
+    }
+
+    fn ahead(&self) -> MutexGuard<'_, Ahead> {
+        self.ahead.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn expect(&self, range: Range<u64>) {
+        let mut ahead = self.ahead();
+        if !range.is_empty()
+            && range.end - range.start <= LONGEST_AHEAD
+            && ahead.get(&range).is_none()
+        {
+            ahead.expected.push(range);
+        }
+    }
+
+    pub fn forget(&self) {
+        *self.ahead() = Ahead::default();
+    }
+
+    /// `range` is not empty.
+    pub fn read(
+        &self,
+        range: Range<u64>,
+        location: &Location,
+        counts: &ReadCounts,
+    ) -> Result<Bytes> {
+        let mut ahead = self.ahead();
+        if let Some(bytes) = ahead.get(&range) {
+            return Ok(bytes);
+        } else if ahead.expected.is_empty() {
+            return wait(self.request(range, location, counts));
+        }
+        ahead.expected.push(range.clone());
+        let each = stream::iter(merged(std::mem::take(&mut ahead.expected)))
+            .map(|run| async move { Ok((run.start, self.request(run, location, counts).await?)) });
+        let fetched: Vec<_> = wait(each.buffer_unordered(AT_ONCE).try_collect())?;
+        for (start, bytes) in fetched {
+            let end = start + bytes.len() as u64;
+            // What it now holds twice would hide the longer copy.
+            ahead.held.retain(|at, own| *at < start || at + own.len() as u64 > end);
+            ahead.held.insert(start, bytes);
+        }
+        ahead.get(&range).map_or_else(|| wait(self.request(range, location, counts)), Ok)
+    }
+
+    async fn request(
+        &self,
+        range: Range<u64>,
+        location: &Location,
+        counts: &ReadCounts,
+    ) -> Result<Bytes> {
+        let (at, length) = (&self.address, range.end - range.start);
+        counts.requests.fetch_add(1, Relaxed);
+        let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
+        let found = at.store.get_opts(&at.key, options).await.map_err(at.failed("read"))?;
+        location.check_same(found.meta.size, stamp(&found.meta))?;
+        let bytes = found.bytes().await.map_err(at.failed("read"))?;
+        counts.bytes.fetch_add(bytes.len() as u64, Relaxed);
+        match bytes.len() as u64 == length {
+            true => Ok(bytes),
+            false => Err(location.damaged("S3 sent other bytes than were asked for")),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Keeps the keys that Hadoop's scripts carry out of the job log and the catalog. Tamis itself
+//! takes keys only from the environment.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// Such as `fs.s3a.secret.key`, `fs.oss.accessKeySecret` or `aws_session_token`.
+const NAME: &str = r"(?:fs\.(?:s3|oss)|aws[._])[\w.]*(?:key|secret|token)\w*";
+
+pub(crate) fn is_secret(name: &str) -> bool {
+    static SECRET: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(&format!("(?i-u){NAME}")).ok());
+    may_hold_one(name) && SECRET.as_ref().is_none_or(|secret| secret.is_match(name))
+}
+
+/// Hides the values of such settings and properties, and the keys in `s3a://KEY:SECRET@bucket`.
+pub(super) fn hidden(sql: &str) -> String {
+    static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        let setting = format!(r#"({NAME}['"]?\s*=\s*)(?:'[^']*'|"[^"]*"|\S+)"#);
+        Regex::new(&format!(r#"(?i){setting}|(s3[an]?://)[^/'"\s]*:[^'"\s@]*"#)).ok()
+    });
+    match may_hold_one(sql).then(|| VALUE.as_ref()).flatten() {
+        Some(value) => value.replace_all(sql, "${1}${2}***").into(),
+        None => sql.into(),
+    }
+}
+
+/// Spares most statements the time that a pattern takes to compile.
+fn may_hold_one(text: &str) -> bool {
+    let lower = text.to_ascii_lowercase();
+    ["s3", "fs.oss", "aws"].iter().any(|sign| lower.contains(sign))
+}

@@ -1,0 +1,118 @@
+//! Mangled statements and files end in rows or in a plain error. A panic would show as an internal
+//! one. `TAMIS_FUZZ_ROUNDS` makes the search longer.
+
+use std::fs;
+
+use rand::prelude::*;
+use tamis::ErrorKind;
+
+use crate::house::{House, threads};
+
+const TABLES: &str = "
+    CREATE TABLE t (id INT, note STRING, tags ARRAY<STRING>) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 2 BUCKETS;
+    INSERT INTO t VALUES (1, 'a', array('x'), 'd');
+    CREATE TABLE u AS SELECT 1 AS id, 1.5 AS amount";
+
+/// Words are set apart by spaces, so that they can be moved one at a time. None names a path.
+const STATEMENTS: [&str; 16] = [
+    "SELECT /*+ dynamicfilter ( u , t ) , mapjoin ( u ) */ t . * FROM u JOIN t ON u . id = t . id WHERE dt <=> 'd' LIMIT 2",
+    "SELECT id , tag FROM t TABLESAMPLE ( BUCKET 1 OUT OF 2 ON id ) LATERAL VIEW OUTER explode ( tags ) e AS tag DISTRIBUTE BY id SORT BY tag",
+    "WITH w AS ( SELECT * EXCEPT ( tags ) FROM t ) SELECT dt , count ( * ) FROM w GROUP BY dt , id GROUPING SETS ( ( dt ) , ( ) )",
+    "SELECT CAST ( 1.5BD AS DECIMAL ( 9 , 2 ) ) , tags [ 0 ] , note RLIKE 'a' , DATE '2024-08-18' + INTERVAL 1 DAY FROM t QUALIFY rank ( ) OVER ( ORDER BY id ) = 1",
+    "CREATE TABLE n ( a INT NOT NULL DEFAULT 1 COMMENT 'c' , b MAP < STRING , STRUCT < x : CHAR ( 2 ) > > ) PARTITIONED BY ( p DATE ) RANGE CLUSTERED BY ( a ) SORTED BY ( a DESC ) INTO 2 BUCKETS LIFECYCLE 1",
+    "CREATE TEMPORARY TABLE m ROW FORMAT DELIMITED FIELDS TERMINATED BY ‘,’ ESCAPED BY '\\\\' NULL DEFINED AS '' STORED AS SEQUENCEFILE TBLPROPERTIES ( 'bucketing_version' = '1' ) AS SELECT * FROM u",
+    "FROM u INSERT OVERWRITE TABLE t PARTITION ( dt = 'e' ) SELECT id , 'b' , NULL WHERE id IN ( 1 , 2 ) INSERT INTO u SELECT id , 2 WHERE false",
+    "INSERT INTO t PARTITION ( dt ) ( id ) VALUES ( 2 , 'f' ) , ( - 3 , NULL )",
+    "MERGE INTO t USING u ON t . id = u . id WHEN MATCHED AND amount > 2 THEN DELETE WHEN MATCHED THEN UPDATE SET note = 'm' WHEN NOT MATCHED THEN INSERT VALUES ( 1 , 'n' , NULL , 'd' )",
+    "EXPLAIN ANALYZE DELETE FROM t WHERE id NOT IN ( SELECT id FROM u ) OR EXISTS ( SELECT 1 FROM u WHERE amount BETWEEN 5 AND 6 )",
+    "ALTER TABLE t CHANGE COLUMN note note VARCHAR ( 9 ) COMMENT '商' ; ALTER TABLE t DROP IF EXISTS PARTITION ( dt > 'e' ) ; ALTER TABLE t PARTITION ( dt = 'd' ) COMPACT",
+    "CREATE INDEX IF NOT EXISTS i ON t ( note , id ) ; ALTER INDEX i ON t REBUILD ; CHECK TABLE t PARTITION ( dt = 'd' )",
+    "CREATE OR REPLACE VIEW v ( a ) AS SELECT id FROM u UNION ALL SELECT 1L ; DESCRIBE FORMATTED v",
+    "SHOW PARTITIONS t ; SHOW TABLES LIKE 't*' ; SHOW CREATE TABLE `t` ; VACUUM t DRY RUN",
+    "ANALYZE TABLE t PARTITION ( dt ) COMPUTE STATISTICS FOR COLUMNS id ; MSCK REPAIR TABLE t SYNC PARTITIONS",
+    "SET hivevar:x = 1 ; SELECT ${x} , \"${hiveconf:tamis.page_rows}\" , X'ff' -- done",
+];
+const ODD_WORDS: [&str; 12] =
+    ["'", "`", "/*+", "*/", "${", "\\", "\0", "é", "\n", "0", "99999999999999999999", "1e999"];
+
+fn rounds() -> u64 {
+    std::env::var("TAMIS_FUZZ_ROUNDS").map_or(1500, |text| text.parse().unwrap())
+}
+
+fn mangle<T: Clone>(items: &mut Vec<T>, others: &[T], random: &mut StdRng) {
+    for _ in 0..random.random_range(1..3) {
+        let (at, other) =
+            (random.random_range(0..=items.len()), others.choose(random).unwrap().clone());
+        let end = items.len().min(at + random.random_range(1..4));
+        match random.random_range(0..5) {
+            0 => items.truncate(at),
+            1 => drop(items.drain(at..end)),
+            2 => drop(items.splice(at..at, items[at..end].to_vec())),
+            3 => items.insert(at, other),
+            _ => drop(items.splice(at..items.len().min(at + 1), [other])),
+        }
+    }
+}
+
+/// Gives whether it succeeded.
+fn survives(house: &mut House, script: &str, faults: &mut Vec<String>) -> bool {
+    let error = house.attempt(script).err();
+    let is_fault = |error: &&tamis::Error| error.kind() == ErrorKind::Internal;
+    faults.extend(error.iter().filter(is_fault).map(|error| format!("{script}\n    {error}")));
+    error.is_none()
+}
+
+#[test]
+fn mangled_statements() {
+    let words: Vec<_> =
+        STATEMENTS.iter().flat_map(|own| own.split(' ')).chain(ODD_WORDS.repeat(8)).collect();
+    let (mut faults, mut passed) = (Vec::new(), 0);
+    for seed in 0..rounds() / 500 {
+        let (mut house, mut random) = (House::with(threads(1)), StdRng::seed_from_u64(seed));
+        house.run(TABLES);
+        for statement in STATEMENTS.iter().cycle().take(500) {
+            let mut own = statement.split(' ').collect();
+            mangle(&mut own, &words, &mut random);
+            passed += u64::from(survives(&mut house, &own.join(" "), &mut faults));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(passed > rounds() / 50, "only {passed} got past the parser");
+}
+
+#[test]
+fn mangled_text_and_sequence_files() {
+    let (mut faults, mut passed) = (Vec::new(), 0);
+    let ways = [
+        ("TEXTFILE", false, "RECORD"),
+        ("SEQUENCEFILE", false, "RECORD"),
+        ("SEQUENCEFILE", true, "RECORD"),
+        ("SEQUENCEFILE", true, "BLOCK"),
+    ];
+    for (seed, (format, compress, kind)) in (0..).zip(ways) {
+        let (mut house, mut random) = (House::with(threads(1)), StdRng::seed_from_u64(seed));
+        house.run(&format!(
+            r"SET hive.exec.compress.output={compress}; SET mapred.output.compression.type={kind};
+              SET mapred.output.compression.codec=org.apache.hadoop.io.compress.SnappyCodec;
+              CREATE TABLE t ROW FORMAT DELIMITED ESCAPED BY '\\' STORED AS {format} AS
+              SELECT value AS id, value * 1.5 AS amount, DATE '2024-08-18' AS day, X'ff' AS raw,
+                     map('商\n', array(value)) AS tags, named_struct('a', true) AS place FROM range(4)"
+        ));
+        let (whole, location) =
+            (fs::read(house.path().join("t/000000_0")).unwrap(), house.quoted("e"));
+        house.run(&format!("CREATE EXTERNAL TABLE e LIKE t LOCATION {location}"));
+        let bytes = [&whole[..], &[0, 0x7f, 0x80, 0x88, 0xff].repeat(20)].concat();
+        for _ in 0..rounds() / 25 {
+            let mut own = whole.clone();
+            mangle(&mut own, &bytes, &mut random);
+            house.save("e/000000_0", own);
+            passed += u64::from(survives(
+                &mut house,
+                "MSCK REPAIR TABLE e; SELECT * FROM e",
+                &mut faults,
+            ));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+    assert!(passed > rounds() / 50, "only {passed} were read");
+}
