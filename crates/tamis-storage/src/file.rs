@@ -55,7 +55,11 @@ impl CountedFile {
     }
 
     /// `known` keeps the checksums from one opening of a file to the next.
-    pub fn open_again(location: &Location, counts: &Arc<ReadCounts>, known: &mut Option<Arc<Checksums>>) -> Result<Self> {
+    pub fn open_again(
+        location: &Location,
+        counts: &Arc<ReadCounts>,
+        known: &mut Option<Arc<Checksums>>,
+    ) -> Result<Self> {
         let source = if is_on_s3(&location.path) {
             Source::S3(Box::new(s3::Object::new(location)?))
         } else {

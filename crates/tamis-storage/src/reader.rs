@@ -35,8 +35,8 @@ enum Kind {
 
 impl FileReader {
     fn new(location: Location, shape: Option<Arc<Shape>>, kind: Kind) -> Self {
- Self { location, shape, kind, checksums: Mutex::default() }
- }
+        Self { location, shape, kind, checksums: Mutex::default() }
+    }
 
     pub fn of_table(location: Location, shape: &Arc<Shape>) -> Self {
         let kind = match shape.format {

@@ -15,17 +15,38 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 /// In DataFusion's, one sort may fill the pool, and the next then fails for want of the small
 /// reserve that it needs in order to spill. Here that reserve is granted, and the first sort
 /// spills when it next asks for more.
+///
+/// Likewise a sort's last step merges as many spilled runs as it can get memory for, and holds
+/// that until its last row. So each merge is sure of an equal share, and is refused more, which
+/// only costs it another pass.
 #[derive(Debug)]
 pub(crate) struct Pool {
     fair: FairSpillPool,
     size: usize,
+    /// The bytes that merges hold, and those of everything else that cannot spill.
+    merging: AtomicUsize,
     unspillable: AtomicUsize,
+    merges: AtomicUsize,
+}
+
+fn is_merge(consumer: &MemoryConsumer) -> bool {
+    consumer.name().starts_with("ExternalSorterMerge")
 }
 
 impl Pool {
+    fn held_by(&self, unspillable: &MemoryConsumer) -> &AtomicUsize {
+        if is_merge(unspillable) { &self.merging } else { &self.unspillable }
+    }
+
     /// `base`, made into an environment for operators that share `size` bytes.
     pub fn runtime(size: usize, base: RuntimeEnvBuilder) -> Result<Arc<RuntimeEnv>> {
-        let pool = Self { fair: FairSpillPool::new(size), size, unspillable: AtomicUsize::new(0) };
+        let pool = Self {
+            fair: FairSpillPool::new(size),
+            size,
+            merging: 0.into(),
+            unspillable: 0.into(),
+            merges: 0.into(),
+        };
         base.with_memory_pool(Arc::new(pool)).build_arc()
     }
 }
@@ -36,23 +57,25 @@ impl MemoryPool for Pool {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
+        self.merges.fetch_add(is_merge(consumer).into(), Relaxed);
         self.fair.register(consumer);
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
+        self.merges.fetch_sub(is_merge(consumer).into(), Relaxed);
         self.fair.unregister(consumer);
     }
 
     fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
         if !reservation.consumer().can_spill() {
-            self.unspillable.fetch_add(bytes, Relaxed);
+            self.held_by(reservation.consumer()).fetch_add(bytes, Relaxed);
         }
         self.fair.grow(reservation, bytes);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
         if !reservation.consumer().can_spill() {
-            self.unspillable.fetch_sub(bytes, Relaxed);
+            self.held_by(reservation.consumer()).fetch_sub(bytes, Relaxed);
         }
         self.fair.shrink(reservation, bytes);
     }
@@ -66,8 +89,14 @@ impl MemoryPool for Pool {
         } else if consumer.can_spill() {
             return self.fair.try_grow(reservation, bytes);
         }
-        let within = |held: usize| held.checked_add(bytes).filter(|&total| total <= self.size);
-        self.unspillable.fetch_update(Relaxed, Relaxed, within).map_err(|_| {
+        let share = self.size / self.merges.load(Relaxed).max(1);
+        let most = match is_merge(consumer) {
+            true if reservation.size().saturating_add(bytes) <= share => usize::MAX,
+            true => self.size / 4,
+            false => self.size,
+        };
+        let within = |held: usize| held.checked_add(bytes).filter(|&total| total <= most);
+        self.held_by(consumer).fetch_update(Relaxed, Relaxed, within).map_err(|_| {
             resources_datafusion_err!("{} cannot spill, and has outgrown {self}", consumer.name())
         })?;
         self.fair.grow(reservation, bytes);

@@ -243,3 +243,18 @@ fn a_statement_is_cancelled_from_another_thread_and_the_session_goes_on() {
     }
     assert_eq!(house.run("SELECT count(*) FROM t"), ["10"]);
 }
+
+#[test]
+fn sorts_that_spill_side_by_side_share_the_limit_and_what_cannot_spill_says_so() {
+    let mut options = threads(2);
+    options.memory_limit = Some(32 << 20);
+    let mut house = House::with(options);
+    house.run("CREATE TABLE t AS SELECT value * 7919 % 400009 AS id, repeat('x', 60) AS note FROM range(400009)");
+    let joined =
+        "SELECT count(*), max(length(a.note) + length(b.note)) FROM t a JOIN t b ON a.id = b.id";
+    assert_eq!(house.run(joined), ["400009\t120"]);
+    assert_eq!(house.job().joins[0].strategy, "merge");
+
+    let refusal = house.refusal("SELECT max(a.note), max(b.note) FROM t a CROSS JOIN t b");
+    assert!(refusal.contains("--memory-limit") && refusal.contains("Join"), "{refusal}");
+}

@@ -1,0 +1,133 @@
+#!/usr/bin/env python3
+"""Kills four processes at random during mixed work, and checks that no acknowledged write is lost
+and no partial one shows.
+
+    checks/kills.py TAMIS [--kills N] [--seed N]
+
+Each entry is written to two tables in one statement, as rows in several partitions and buckets that
+sum to nothing. Transfers move money between accounts, so their total never changes. Exits 1 at the
+first fault.
+"""
+
+import argparse
+import itertools
+import random
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+TABLES = """
+    CREATE TABLE entries (entry INT, line INT, amount INT) PARTITIONED BY (dt INT)
+      CLUSTERED BY (entry, line) INTO 2 BUCKETS;
+    CREATE INDEX by_entry ON entries (entry);
+    CREATE TABLE journal (entry INT) STORED AS TEXTFILE;
+    CREATE TABLE accounts CLUSTERED BY (id) INTO 4 BUCKETS AS
+      SELECT value AS id, 100 AS balance, '' AS transfers FROM range(8)"""
+ENTRY = """
+    FROM (SELECT value AS line FROM range(6)) s
+    INSERT INTO entries SELECT {0}, line, 2 * line - 5, line % 3
+    INSERT INTO journal SELECT {0} WHERE line = 0"""
+TRANSFER = """
+    UPDATE accounts SET balance = balance + if(id = {1}, -7, 7), transfers = concat(transfers, ' {0}')
+    WHERE id IN ({1}, {2})"""
+UPKEEP = [
+    "ALTER TABLE entries COMPACT",
+    "ALTER TABLE journal COMPACT",
+    "ALTER INDEX by_entry ON entries REBUILD",
+    "INSERT OVERWRITE TABLE entries SELECT * FROM entries WHERE dt = 1",
+]
+PARTIAL = """
+    SELECT coalesce(e.entry, j.entry)
+    FROM (SELECT entry, count(*) AS n, sum(amount) AS total FROM entries GROUP BY entry) e
+    FULL JOIN (SELECT entry, count(*) AS n FROM journal GROUP BY entry) j ON e.entry = j.entry
+    WHERE NOT (e.n <=> 6 AND total <=> 0 AND j.n <=> 1)
+    UNION ALL SELECT sum(balance) FROM accounts HAVING sum(balance) <> 800"""
+WRITTEN = """
+    SELECT entry FROM journal UNION ALL
+    SELECT int(n) FROM accounts LATERAL VIEW explode(split(trim(transfers), ' ')) t AS n
+    WHERE n <> '' GROUP BY n HAVING count(*) = 2"""
+
+
+class Run:
+    def __init__(self, command: list[str], kills: int) -> None:
+        self.command, self.wanted = command, kills
+        self.numbers = itertools.count(1)
+        self.killed: list[int] = []
+        self.acknowledged: set[int] = set()
+        self.refused: set[int] = set()
+        self.has_ended = threading.Event()
+        # Of a statement that ends by itself, so that kills fall all over one.
+        self.seconds = 0.05
+
+    def rows(self, sql: str) -> list[str]:
+        return subprocess.check_output([*self.command, sql], text=True).splitlines()
+
+    def step(self, chance: random.Random) -> None:
+        number, kind = next(self.numbers), chance.random()
+        if kind < 0.1:
+            if partial := self.rows(PARTIAL):
+                sys.exit(f"partial writes: {partial}")
+            return
+        sql = (ENTRY if kind < 0.5 else TRANSFER).format(number, *chance.sample(range(8), 2))
+        sql = chance.choice(UPKEEP) if kind > 0.8 else sql
+        start = time.perf_counter()
+        with subprocess.Popen([*self.command, sql], stderr=subprocess.PIPE, text=True) as child:
+            try:
+                child.wait(chance.uniform(0, 2 * self.seconds))
+                self.seconds += (time.perf_counter() - start - self.seconds) / 20
+            except subprocess.TimeoutExpired:
+                child.kill()
+                self.seconds *= 1.01
+            said = child.communicate()[1]
+        if child.returncode < 0:
+            self.killed.append(number)
+        elif child.returncode == 1 and "conflict" in said:
+            self.refused.add(number)
+        elif child.returncode != 0 or said:
+            sys.exit(f"{sql}\n{said}")
+        elif kind <= 0.8:
+            self.acknowledged.add(number)
+
+    def work(self, seed: int) -> None:
+        chance = random.Random(seed)
+        try:
+            while len(self.killed) < self.wanted and not self.has_ended.is_set():
+                self.step(chance)
+        finally:
+            self.has_ended.set()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tamis")
+    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(4) as pool:
+        run = Run([flags.tamis, "-w", folder, "-e"], flags.kills)
+        run.rows(TABLES)
+        list(pool.map(run.work, range(4 * flags.seed, 4 * flags.seed + 4)))
+        written = set(map(int, run.rows(WRITTEN)))
+        run.rows("CREATE TABLE last (id INT)")
+        checks = run.rows("CHECK TABLE entries; CHECK TABLE journal; CHECK TABLE accounts")
+        named = sum(int(line.split("\t")[2]) for line in checks)
+        named += int(run.rows("SHOW INDEXES ON entries")[0].split("\t")[4])
+        faults = {
+            "lost": len(run.acknowledged - written),
+            "refused but written": len(run.refused & written),
+            "partial": len(run.rows(PARTIAL)),
+            "files left over": len(list(Path(folder).glob("_store/data/*/*"))) - named,
+        }
+    print(
+        f"{len(run.killed)} kills, {len(written.intersection(run.killed))} of them after a commit; "
+        f"{len(run.acknowledged)} acknowledged writes; {len(run.refused)} conflicts; {faults}"
+    )
+    sys.exit(any(faults.values()))
+
+
+if __name__ == "__main__":
+    main()
