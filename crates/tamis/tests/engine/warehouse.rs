@@ -255,6 +255,6 @@ fn sorts_that_spill_side_by_side_share_the_limit_and_what_cannot_spill_says_so()
     assert_eq!(house.run(joined), ["400009\t120"]);
     assert_eq!(house.job().joins[0].strategy, "merge");
 
-    let refusal = house.refusal("SELECT max(a.note), max(b.note) FROM t a CROSS JOIN t b");
-    assert!(refusal.contains("--memory-limit") && refusal.contains("Join"), "{refusal}");
+    let refusal = house.refusal("SELECT size(collect_list(md5(value))) FROM range(3000000)");
+    assert!(refusal.contains("--memory-limit") && refusal.contains("Aggregate"), "{refusal}");
 }
