@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::compute::SortOptions;
+use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{OwnedRow, RowConverter, SortField};
 use tamis_model::{Bounds, BucketHash, BucketSpec, Layout, Result};
@@ -51,8 +51,16 @@ pub fn survey(
         rows += batch.num_rows() as u64;
         bounds.add(column)?;
         fitting.retain_mut(|(spec, bucket)| {
-            let key: Vec<_> = spec.columns.iter().map(|&at| Arc::clone(column(at))).collect();
-            let buckets = spec.buckets(&key);
+            // A column that has been widened since was hashed as its old type.
+            let key = spec
+                .columns
+                .iter()
+                .zip(&spec.types)
+                .map(|(&at, own)| cast(column(at), &own.arrow()));
+            let buckets = key
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(Into::into)
+                .and_then(|key| spec.buckets(&key));
             buckets.is_ok_and(|all| all.into_iter().all(|own| *bucket.get_or_insert(own) == own))
         });
         if is_sorted && !layout.sorted_by.is_empty() {
