@@ -9,13 +9,17 @@
 //! column chunks, page indexes | page tables | directory, footer
 //!                                             ^ the trailer: the root has its offset and its CRC
 //! directory:  a count (4 bytes), and for each chunk or page index: its end (8), a CRC (4), pages (4)
-//! page table: for each page of a chunk, header included: its length (4), its CRC (4)
+//! page table: for each page of a chunk, header included: its end in bytes (4) and in rows (4),
+//!             both counted from the chunk's start, and its CRC (4)
 //! root:       0 and the blocks' CRCs, or 1, the trailer's offset (8) and its CRC (4)
 //! ```
 //!
 //! Numbers have their least byte first. A line of the directory that has no pages has the CRC of
 //! its own bytes, and any other that of its page table. Parquet's own CRC would leave out page
 //! headers, indexes and the footer, where a flipped bit loses rows without a sign.
+//!
+//! A page table is searched where it lies, so it also spares a lookup Parquet's offset index, which
+//! must be parsed whole.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
@@ -31,7 +35,9 @@ use parquet::file::metadata::{FooterTail, ParquetMetaData};
 const BLOCK_BYTES: u64 = 256 << 10;
 const OF_BLOCKS: u8 = 0;
 const OF_TRAILER: u8 = 1;
-const PAGE_LINE_BYTES: u64 = 8;
+const PAGE_LINE_BYTES: usize = 12;
+/// Page tables this near each other share a read.
+const NEAR_BYTES: u64 = 8 << 10;
 
 /// Reads bytes without checking them.
 type Fetch<'a> = &'a dyn Fn(Range<u64>) -> io::Result<Bytes>;
@@ -48,7 +54,60 @@ struct Line {
     piece: Piece,
     /// Where its page table is. Empty if it has none.
     table: Range<u64>,
-    pages: OnceLock<Vec<Piece>>,
+    pages: OnceLock<PageTable>,
+}
+
+/// The pages of one column chunk. A dictionary is a first page with no rows.
+#[derive(Clone, Debug)]
+pub(crate) struct PageTable {
+    start: u64,
+    lines: Bytes,
+}
+
+impl PageTable {
+    fn lines(&self) -> &[[u8; PAGE_LINE_BYTES]] {
+        self.lines.as_chunks().0
+    }
+
+    fn number(line: &[u8; PAGE_LINE_BYTES], at: usize) -> u32 {
+        u32::from_le_bytes(line.as_chunks().0[at])
+    }
+
+    fn span(&self, page: usize, at: usize) -> Range<u32> {
+        let end = |page: usize| Self::number(&self.lines()[page], at);
+        page.checked_sub(1).map_or(0, end)..end(page)
+    }
+
+    pub fn len(&self) -> usize {
+        self.lines().len()
+    }
+
+    pub fn bytes(&self, page: usize) -> Range<u64> {
+        let Range { start, end } = self.span(page, 0);
+        self.start + u64::from(start)..self.start + u64::from(end)
+    }
+
+    pub fn rows(&self, page: usize) -> Range<u32> {
+        self.span(page, 1)
+    }
+
+    pub fn page_with_row(&self, row: u32) -> Option<usize> {
+        let page = self.lines().partition_point(|line| Self::number(line, 1) <= row);
+        (page < self.len()).then_some(page)
+    }
+
+    /// The first page that ends after `offset`, or else their count.
+    fn page_at(&self, offset: u64) -> usize {
+        self.lines().partition_point(|line| self.start + u64::from(Self::number(line, 0)) <= offset)
+    }
+
+    fn piece(&self, page: usize) -> Piece {
+        Piece { end: self.bytes(page).end, crc: Self::number(&self.lines()[page], 2) }
+    }
+
+    pub fn check(&self, page: usize, bytes: &[u8]) -> io::Result<()> {
+        check(bytes, self.bytes(page).start, self.piece(page).crc)
+    }
 }
 
 #[derive(Debug)]
@@ -108,7 +167,7 @@ impl Checksums {
         for _ in 0..directory.try_get_u32_le()? {
             let (end, crc) = (directory.try_get_u64_le()?, directory.try_get_u32_le()?);
             let first = tables;
-            tables += PAGE_LINE_BYTES * u64::from(directory.try_get_u32_le()?);
+            tables += PAGE_LINE_BYTES as u64 * u64::from(directory.try_get_u32_le()?);
             lines.push(line(end, crc, first..tables));
         }
         let base = start - tables;
@@ -135,38 +194,58 @@ impl Checksums {
         self.lines.partition_point(|line| line.piece.end <= offset)
     }
 
+    fn start_of(&self, line: usize) -> u64 {
+        line.checked_sub(1).map_or(0, |before| self.lines[before].piece.end)
+    }
+
+    /// Fetches the page tables of the chunks that start at `offsets`, in few reads.
+    pub fn load_tables(&self, offsets: impl Iterator<Item = u64>, fetch: Fetch) -> io::Result<()> {
+        let is_unread = |at: &usize| {
+            self.lines
+                .get(*at)
+                .is_some_and(|own| !own.table.is_empty() && own.pages.get().is_none())
+        };
+        let mut lines: Vec<_> = offsets.map(|own| self.line_at(own)).filter(is_unread).collect();
+        lines.sort_unstable();
+        let table = |at: usize| &self.lines[at].table;
+        for run in lines.chunk_by(|&a, &b| table(b).start <= table(a).end + NEAR_BYTES) {
+            let start = table(run[0]).start;
+            let all = fetch(start..table(run[run.len() - 1]).end)?;
+            for &at in run {
+                let lines =
+                    all.slice((table(at).start - start) as usize..(table(at).end - start) as usize);
+                check(&lines, table(at).start, self.lines[at].piece.crc)?;
+                self.lines[at].pages.get_or_init(|| PageTable { start: self.start_of(at), lines });
+            }
+        }
+        Ok(())
+    }
+
+    /// That of the chunk which holds `offset`. A chunk of one page has none.
+    pub fn page_table(&self, offset: u64, fetch: Fetch) -> io::Result<Option<&PageTable>> {
+        self.load_tables([offset].into_iter(), fetch)?;
+        Ok(self.lines.get(self.line_at(offset)).and_then(|line| line.pages.get()))
+    }
+
     /// The fewest pieces that hold all of `wanted`, which is not empty.
     pub fn covering(&self, wanted: Range<u64>, fetch: Fetch) -> io::Result<Pieces> {
         let (mut at, mut pieces) = (self.line_at(wanted.start), Vec::new());
-        let mut start = at.checked_sub(1).map_or(0, |before| self.lines[before].piece.end);
-        let mut reached = start;
-        while reached < wanted.end {
+        let mut start = self.start_of(at);
+        while self.start_of(at) < wanted.end {
             let unknown = || io::Error::other(format!("bytes {wanted:?} have no checksum"));
             let line = self.lines.get(at).ok_or_else(unknown)?;
-            let own = line.pieces(reached, fetch)?;
-            let (before, rest) = own.split_at(own.partition_point(|own| own.end <= wanted.start));
-            start = before.last().map_or(start, |piece| piece.end);
-            pieces.extend(rest.iter().take(rest.partition_point(|own| own.end < wanted.end) + 1));
-            (at, reached) = (at + 1, line.piece.end);
+            match self.page_table(self.start_of(at), fetch)? {
+                None => pieces.push(line.piece),
+                Some(table) => {
+                    let first = table.page_at(wanted.start);
+                    let end = table.len().min(table.page_at(wanted.end - 1) + 1);
+                    start = if pieces.is_empty() { table.bytes(first).start } else { start };
+                    pieces.extend((first..end).map(|page| table.piece(page)));
+                }
+            }
+            at += 1;
         }
         Ok(Pieces { range: start..pieces.last().map_or(start, |last: &Piece| last.end), pieces })
-    }
-}
-
-impl Line {
-    fn pieces(&self, start: u64, fetch: Fetch) -> io::Result<&[Piece]> {
-        if self.table.is_empty() {
-            return Ok(std::slice::from_ref(&self.piece));
-        } else if let Some(pages) = self.pages.get() {
-            return Ok(pages);
-        }
-        let (table, mut end) = (fetch(self.table.clone())?, start);
-        check(&table, self.table.start, self.piece.crc)?;
-        let pages = table.chunks_exact(PAGE_LINE_BYTES as usize).map(|mut page| {
-            end += u64::from(page.get_u32_le());
-            Piece { end, crc: page.get_u32_le() }
-        });
-        Ok(self.pages.get_or_init(|| pages.collect()))
     }
 }
 
@@ -224,19 +303,27 @@ pub(crate) fn add_to_parquet(
     ends.sort_unstable();
     ends.dedup();
     // A chunk of one page is always read whole, with its dictionary.
-    let paged = metadata.offset_index().into_iter().flatten().flatten();
-    let paged = paged.map(|chunk| chunk.page_locations()).filter(|pages| pages.len() > 1);
-    let mut page_starts = paged.flatten().map(|page| page.offset.unsigned_abs()).peekable();
+    let groups = metadata.offset_index().into_iter().flatten().zip(metadata.row_groups());
+    let paged = groups.flat_map(|(chunks, group)| {
+        chunks.iter().map(|chunk| (chunk.page_locations(), group.num_rows()))
+    });
+    let mut paged = paged.filter(|(pages, _)| pages.len() > 1).peekable();
 
     let (mut summer, mut start) = (Summer::new(file)?, 0);
     let (mut tables, mut trailer) = (Vec::new(), (ends.len() as u32).to_le_bytes().to_vec());
     for end in ends {
-        let mut cuts: Vec<_> = std::iter::from_fn(|| page_starts.next_if(|at| *at < end)).collect();
-        cuts.retain(|at| *at > start);
-        cuts.extend((!cuts.is_empty()).then_some(end));
-        let first = tables.len();
-        for &cut in &cuts {
-            tables.put_u32_le(u32::try_from(cut - start).map_err(io::Error::other)?);
+        let mut cuts = Vec::new();
+        if let Some((pages, rows)) = paged.next_if(|(own, _)| own[0].offset.unsigned_abs() < end) {
+            cuts.extend(
+                pages.iter().map(|page| (page.offset.unsigned_abs(), page.first_row_index)),
+            );
+            cuts.retain(|(at, _)| *at > start);
+            cuts.push((end, rows));
+        }
+        let (first, chunk) = (tables.len(), start);
+        for &(cut, rows) in &cuts {
+            tables.put_u32_le(u32::try_from(cut - chunk).map_err(io::Error::other)?);
+            tables.put_u32_le(u32::try_from(rows).map_err(io::Error::other)?);
             tables.put_u32_le(summer.next(cut - start)?);
             start = cut;
         }

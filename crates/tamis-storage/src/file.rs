@@ -1,6 +1,7 @@
 //! Positioned reads that are counted and checked. Nothing is mapped, so the count is every byte
 //! touched, and no decoder sees a byte of a managed file before its checksum has passed.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -11,13 +12,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::{Buf, Bytes};
 use tamis_model::{Error, Result, is_on_s3};
 
-use crate::checksums::Checksums;
+use crate::checksums::{Checksums, PageTable};
 use crate::location::modified;
 use crate::{Location, ReadCounts, s3};
 
 /// The most that one read fetches beyond need: small enough to be decoded from the CPU's cache.
 const READ_AHEAD: u64 = 256 << 10;
 const READ_AHEAD_ON_S3: u64 = 4 << 20;
+/// A gap this small between pages takes less time to copy than another read takes to start.
+const NEAR_BYTES: u64 = 4 << 10;
+
+thread_local! {
+    static PAGES: RefCell<Vec<u8>> = RefCell::default();
+}
 
 /// Another crate's errors, and ours, before a file's name is put on them.
 pub(crate) type Fault = Box<dyn std::error::Error + Send + Sync>;
@@ -98,9 +105,67 @@ impl CountedFile {
         }
     }
 
-    /// As [`Self::expect`], for the checksums of the column chunk that starts at `offset`.
-    pub fn expect_checksums(&self, offset: u64) {
-        self.checksums.iter().flat_map(|own| own.table_of(offset)).for_each(|own| self.expect(own));
+    /// As [`Self::expect`], for the page table of the chunk that starts at `offset`. Says whether
+    /// there is one.
+    pub fn expect_page_table(&self, offset: u64) -> bool {
+        let table = self.checksums.as_ref().and_then(|own| own.table_of(offset));
+        table.filter(|own| !own.is_empty()).map(|own| self.expect(own)).is_some()
+    }
+
+    /// As [`Self::expect`], for pages that [`Self::read_pages`] will be asked for.
+    pub fn expect_pages(&self, table: &PageTable, pages: &[usize]) {
+        if self.is_on_s3() {
+            runs(table, pages).for_each(|(range, _)| self.expect(range));
+        }
+    }
+
+    /// Fetches together the page tables of the chunks that start at `offsets`.
+    pub fn load_page_tables(&self, offsets: impl Iterator<Item = u64>) -> io::Result<()> {
+        let fetch = |range| self.fetch(&[], range);
+        self.checksums.as_ref().map_or(Ok(()), |own| own.load_tables(offsets, &fetch))
+    }
+
+    /// That of the chunk that starts at `offset`, if Tamis wrote it and it has several pages.
+    pub fn page_table(&self, offset: u64) -> io::Result<Option<&PageTable>> {
+        let fetch = |range| self.fetch(&[], range);
+        self.checksums.as_ref().map_or(Ok(None), |own| own.page_table(offset, &fetch))
+    }
+
+    /// Gives `each` the number and the checked bytes of each of `pages`, which ascend.
+    pub fn read_pages(
+        &self,
+        table: &PageTable,
+        pages: &[usize],
+        mut each: impl FnMut(usize, &[u8]) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let with_rows = pages.iter().filter(|&&page| !table.rows(page).is_empty());
+        self.counts.pages.fetch_add(with_rows.count() as u64, Relaxed);
+        PAGES.with_borrow_mut(|buffer| {
+            for (range, pages) in runs(table, pages) {
+                self.check_within(&range)?;
+                let far;
+                let length = (range.end - range.start) as usize;
+                let bytes = match &self.source {
+                    Source::Disk(file) => {
+                        buffer.resize(buffer.len().max(length), 0);
+                        file.read_exact_at(&mut buffer[..length], range.start)?;
+                        self.counts.bytes.fetch_add(length as u64, Relaxed);
+                        &buffer[..length]
+                    }
+                    Source::S3(_) => {
+                        far = self.fetch(&[], range.clone())?;
+                        &far[..]
+                    }
+                };
+                for &page in pages {
+                    let Range { start, end } = table.bytes(page);
+                    let own = &bytes[(start - range.start) as usize..(end - range.start) as usize];
+                    table.check(page, own)?;
+                    each(page, own)?;
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Lets go of all that was expected.
@@ -175,6 +240,23 @@ impl CountedFile {
             }
         }
     }
+}
+
+/// Pages that are to share a read, and the bytes of that read.
+fn runs<'a>(
+    table: &PageTable,
+    mut pages: &'a [usize],
+) -> impl Iterator<Item = (Range<u64>, &'a [usize])> {
+    std::iter::from_fn(move || {
+        let (mut range, mut count) = (table.bytes(*pages.first()?), 1);
+        while let Some(next) = pages.get(count).map(|&page| table.bytes(page))
+            && next.start <= range.end + NEAR_BYTES
+            && next.end <= range.start + READ_AHEAD
+        {
+            (range.end, count) = (next.end, count + 1);
+        }
+        Some((range, pages.split_off(..count)?))
+    })
 }
 
 pub(crate) struct Stream {

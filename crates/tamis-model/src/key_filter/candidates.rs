@@ -4,8 +4,9 @@
 //! column of floats, or one in which NULL matches, skips nothing by its bounds.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, Scalar, UInt32Array, make_comparator};
+use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, Scalar, UInt32Array, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use arrow::compute::{SortOptions, concat, sort, take};
@@ -96,6 +97,36 @@ impl Candidates {
         !matches!(self.0, Values::Any)
     }
 
+    /// Whether it knows each value, and not only their range.
+    pub fn is_listed(&self) -> bool {
+        matches!(self.0, Values::Sorted(_))
+    }
+
+    /// Which of `values` are candidates. They must ascend, with any NULL first.
+    ///
+    /// The two lists take turns to leap past what the other lacks, so the cost follows the shorter.
+    pub fn among_sorted(&self, values: &ArrayRef) -> Result<BooleanBuffer> {
+        let Values::Sorted(keys) = &self.0 else {
+            return self.overlap(values, values);
+        };
+        let compare = make_comparator(keys, values, SortOptions::default())?;
+        let (mut found, mut key, mut row) = (BooleanBufferBuilder::new(values.len()), 0, 0);
+        found.append_n(values.len(), false);
+        while key < keys.len() && row < values.len() {
+            match compare(key, row) {
+                Ordering::Less => key = leap(key + 1..keys.len(), |key| compare(key, row).is_lt()),
+                Ordering::Greater => {
+                    row = leap(row + 1..values.len(), |row| compare(key, row).is_gt());
+                }
+                Ordering::Equal => {
+                    found.set_bit(row, true);
+                    row += 1;
+                }
+            }
+        }
+        Ok(found.finish())
+    }
+
     /// For each pair of bounds, whether a candidate lies between them. NULL is an unknown bound.
     pub fn overlap(&self, mins: &ArrayRef, maxs: &ArrayRef) -> Result<BooleanBuffer> {
         let keys = match &self.0 {
@@ -114,19 +145,25 @@ impl Candidates {
                 return !keys.is_empty();
             }
             let below = |key| to_min(key, page) == Ordering::Less;
-            let (mut from, mut to) = if next < keys.len() && below(next) {
-                (next + 1, keys.len())
+            if next < keys.len() && below(next) {
+                next = leap(next + 1..keys.len(), below);
             } else if next > 0 && !below(next - 1) {
-                (0, next - 1)
-            } else {
-                (next, next)
-            };
-            while from < to {
-                let middle = from + (to - from) / 2;
-                (from, to) = if below(middle) { (middle + 1, to) } else { (from, middle) };
+                next = leap(0..next - 1, below);
             }
-            next = from;
             next < keys.len() && to_max(next, page) != Ordering::Greater
         }))
     }
+}
+
+/// The first of `places` that is not `is_before`, or their end. It is quickest when that is near.
+fn leap(places: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
+    let (mut from, mut to, mut stride) = (places.start, places.end, 1);
+    while from < to {
+        let probe = from + ((to - from) / 2).min(stride - 1);
+        match is_before(probe) {
+            true => (from, stride) = (probe + 1, stride.saturating_mul(2)),
+            false => (to, stride) = (probe, usize::MAX),
+        }
+    }
+    from
 }

@@ -77,3 +77,21 @@ fn bounds_overlap_exactly_when_they_hold_a_key_in_any_order_of_pages() {
         );
     }
 }
+
+#[test]
+fn a_merge_finds_exactly_the_sorted_values_that_are_keys() {
+    let mut random = StdRng::seed_from_u64(2);
+    for _ in 0..300 {
+        let mut some = || -> Vec<i64> {
+            let count = 1 << random.random_range(0..8);
+            (1..count).map(|_| random.random_range(0..100)).collect()
+        };
+        let (keys, mut values) = (some(), Vec::from_iter(some().into_iter().map(Some)));
+        values.extend([None, None]);
+        values.sort_unstable();
+        let sorted: ArrayRef = Arc::new(Int64Array::from(values.clone()));
+        let found = Candidates::listed(&numbers(keys.clone())).unwrap().among_sorted(&sorted);
+        let expected = values.iter().map(|value| value.is_some_and(|own| keys.contains(&own)));
+        assert!(found.unwrap().iter().eq(expected), "{keys:?} {values:?}");
+    }
+}

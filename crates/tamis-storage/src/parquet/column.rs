@@ -13,15 +13,17 @@ use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels}
 use parquet::basic::{ColumnOrder, SortOrder};
 use parquet::file::metadata::PageIndexPolicy::{Optional, Skip};
 use parquet::file::metadata::{
-    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, RowGroupMetaData,
+    FileMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataPushDecoder, ParquetOffsetIndex,
+    RowGroupMetaData,
 };
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
-use parquet::file::page_index::offset_index::PageLocation;
+use parquet::file::page_index::offset_index::{OffsetIndexMetaData, PageLocation};
 use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type};
 use tamis_model::key_filter::Candidates;
 
 use super::chunk::ChosenPages;
 use super::footer::Footer;
+use super::pick::Picker;
 use crate::file::{CountedFile, Fault};
 use crate::matching::Found;
 
@@ -44,7 +46,8 @@ struct Flat {
 
 /// Where a column's pages lie in one row group.
 pub(super) struct Pages {
-    index: ParquetMetaData,
+    /// For one row group of one column, in the form that the parquet crate takes.
+    index: ParquetOffsetIndex,
     rows: usize,
 }
 
@@ -104,7 +107,8 @@ impl Column {
         let Some(chunk) = self.flat.as_ref().map(|flat| group.column(flat.leaf)) else {
             return;
         };
-        self.file.expect_checksums(chunk.byte_range().0);
+        let has_table = self.file.expect_page_table(chunk.byte_range().0);
+        let offsets = offsets && !has_table;
         let indexes = [
             chunk.offset_index_offset().zip(chunk.offset_index_length()).filter(|_| offsets),
             chunk.column_index_offset().zip(chunk.column_index_length()).filter(|_| bounds),
@@ -129,8 +133,7 @@ impl Column {
     ) -> Result<BooleanBuffer, Fault> {
         let flat = self.flat.as_ref().ok_or("a nested column has no page bounds")?;
         let index = self.read_index(flat, group, Optional, Skip)?;
-        let (Some(bounds), Some(offsets)) = (index.column_index(), pages.index.offset_index())
-        else {
+        let (Some(bounds), offsets) = (index.column_index(), &pages.index) else {
             return Ok(BooleanBuffer::new_set(pages.rows));
         };
         let schema = Schema::new(vec![Arc::clone(&self.field)]);
@@ -156,10 +159,25 @@ impl Column {
         let Some(flat) = &self.flat else {
             return Ok(None);
         };
-        let pages = Pages {
-            index: self.read_index(flat, group, Skip, Optional)?,
-            rows: usize::try_from(group.num_rows())?,
+        let index = match self.file.page_table(group.column(flat.leaf).byte_range().0)? {
+            Some(table) => {
+                let with_rows = (0..table.len()).filter(|&page| !table.rows(page).is_empty());
+                let locations = with_rows.map(|page| PageLocation {
+                    offset: table.bytes(page).start as i64,
+                    compressed_page_size: (table.bytes(page).end - table.bytes(page).start) as i32,
+                    first_row_index: table.rows(page).start.into(),
+                });
+                vec![vec![OffsetIndexMetaData {
+                    page_locations: locations.collect(),
+                    unencoded_byte_array_data_bytes: None,
+                }]]
+            }
+            None => {
+                let read = self.read_index(flat, group, Skip, Optional)?;
+                read.into_builder().take_offset_index().unwrap_or_default()
+            }
         };
+        let pages = Pages { index, rows: usize::try_from(group.num_rows())? };
         let starts = || pages.locations().iter().map(|page| page.first_row_index);
         match starts().next() {
             None => Ok(None),
@@ -197,6 +215,38 @@ impl Column {
                 }
             }
         }
+    }
+
+    /// Where its chunk starts, unless it is nested.
+    pub fn start(&self, group: &RowGroupMetaData) -> Option<u64> {
+        Some(group.column(self.flat.as_ref()?.leaf).byte_range().0)
+    }
+
+    /// Whether Tamis wrote the row group in ascending order of this column.
+    pub fn is_sorted(&self, group: &RowGroupMetaData) -> bool {
+        let first = group.sorting_columns().and_then(|keys| keys.first());
+        self.file.location.checksums.is_some()
+            && first
+                .zip(self.with_trusted_bounds())
+                .is_some_and(|(key, flat)| key.column_idx as usize == flat.leaf && !key.descending)
+    }
+
+    /// A quick way to the values of `rows`, if the chunk has one. Nothing is read until it is called.
+    pub fn picker(
+        &self,
+        group: &RowGroupMetaData,
+        rows: &mut dyn FnMut() -> Arc<[u32]>,
+    ) -> Result<Option<impl FnOnce() -> Result<ArrayRef, Fault> + Send + use<>>, Fault> {
+        let chunk = self.flat.as_ref().map(|flat| group.column(flat.leaf));
+        let data_type = self.field.data_type();
+        let Some(chunk) = chunk.filter(|chunk| Picker::can_read(chunk, data_type)) else {
+            return Ok(None);
+        };
+        Ok(self.file.page_table(chunk.byte_range().0)?.map(|table| {
+            let picker = Picker::new(&self.file, table.clone(), chunk, data_type, rows());
+            let found = self.found.clone();
+            move || Ok(found.convert(picker.read()?)?)
+        }))
     }
 
     /// The values of the rows set in `rows`, or of all rows, in arrays of `batch_rows`.
@@ -237,7 +287,7 @@ impl Column {
 
 impl Pages {
     fn locations(&self) -> &[PageLocation] {
-        let only = self.index.offset_index().and_then(|groups| groups.first()?.first());
+        let only = self.index.first().and_then(|columns| columns.first());
         only.map_or(&[], |offsets| offsets.page_locations())
     }
 

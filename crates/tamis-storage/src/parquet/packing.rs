@@ -21,6 +21,8 @@ pub(super) struct Packing {
     /// For a column with no dictionary, or whose dictionary has filled.
     pub encoding: Encoding,
     pub codec: Compression,
+    /// The bytes of an average value in memory.
+    pub width: usize,
 }
 
 impl Packing {
@@ -45,7 +47,7 @@ impl Packing {
             _ => (Encoding::PLAIN, true),
         };
         let codec = if compress { Compression::LZ4_RAW } else { Compression::UNCOMPRESSED };
-        Ok(Self { dictionary, encoding, codec })
+        Ok(Self { dictionary, encoding, codec, width })
     }
 }
 

@@ -82,6 +82,8 @@ struct Narrowing<'a> {
     /// The rows still wanted, and their count.
     rows: BooleanBuffer,
     count: usize,
+    /// The same rows by number, once a column has asked for them so.
+    numbers: Option<Arc<[u32]>>,
     /// What has been read so far, so that nothing is read twice. Values cover just `rows`.
     pages: HashMap<usize, Option<Pages>>,
     values: HashMap<usize, ArrayRef>,
@@ -115,6 +117,7 @@ impl GroupReader {
             group,
             rows: BooleanBuffer::new_set(count),
             count,
+            numbers: None,
             pages: HashMap::new(),
             values: HashMap::new(),
         };
@@ -141,6 +144,13 @@ impl GroupReader {
                 }
             }
         }
+        for (position, candidates) in &self.request.candidates {
+            let is_listed = candidates.is_listed() && self.columns[position].is_sorted(group);
+            if narrowing.count > 0 && is_listed {
+                let kept = candidates.among_sorted(&narrowing.whole(*position)?)?;
+                narrowing.retain(kept)?;
+            }
+        }
         for test in &self.request.tests {
             if narrowing.count > 0 && test.is_wanted() {
                 let key = test.columns().iter().map(|&position| narrowing.whole(position));
@@ -152,6 +162,8 @@ impl GroupReader {
             return Ok(Box::new(std::iter::empty()));
         }
 
+        let starts = self.request.columns.iter().filter_map(|at| self.columns[at].start(group));
+        self.file.load_page_tables(starts)?;
         let batch_rows = narrowing.count.min(BATCH_ROWS);
         let arrays =
             self.request.columns.iter().map(|&position| narrowing.arrays(position, batch_rows));
@@ -197,6 +209,16 @@ impl Narrowing<'_> {
         }
         let mut rows = None;
         if self.count < self.rows.len() {
+            let number = || self.rows.set_indices_u32().collect();
+            let numbers = &mut || Arc::clone(self.numbers.get_or_insert_with(number));
+            if let Some(pick) = self.columns[&position].picker(self.group, numbers)? {
+                return Ok(Box::new(std::iter::once_with(pick).flat_map(
+                    move |whole| match whole {
+                        Ok(whole) => in_batches(whole, batch_rows),
+                        fault => Box::new(std::iter::once(fault)),
+                    },
+                )));
+            }
             self.load_pages(position)?;
             rows = Some((&self.rows, self.pages[&position].as_ref()));
         }
@@ -219,9 +241,11 @@ impl Narrowing<'_> {
             self.rows = kept.clone();
         } else {
             let mut rows = vec![0u8; self.rows.len().div_ceil(8)];
-            for (row, is_kept) in self.rows.set_indices().zip(&kept) {
-                rows[row / 8] |= u8::from(is_kept) << (row % 8);
-            }
+            let before = self.numbers.take();
+            let before = before.unwrap_or_else(|| self.rows.set_indices_u32().collect());
+            let numbers: Arc<[u32]> = kept.set_indices().map(|at| before[at]).collect();
+            numbers.iter().for_each(|&row| rows[row as usize / 8] |= 1 << (row % 8));
+            self.numbers = Some(numbers);
             self.rows = BooleanBuffer::new(rows.into(), 0, self.rows.len());
         }
         self.count = count;

@@ -24,6 +24,8 @@ use crate::checksums;
 const SORTED_PAGE_ROWS: usize = 256;
 /// An unsorted file is mostly read whole, and each page costs time to open.
 const UNSORTED_PAGE_ROWS: usize = 8192;
+/// A sorted file's wide column gets pages of fewer rows. The writer may let one reach twice this.
+const WIDE_PAGE_BYTES: usize = 5 << 10;
 /// A hit costs its row group's page indexes, so row groups are kept to few pages.
 const PAGES_IN_ROW_GROUP: usize = 128;
 const ROWS_IN_ROW_GROUP: std::ops::RangeInclusive<usize> = 1024..=131_072;
@@ -111,6 +113,7 @@ fn properties(
     let parquet = ArrowSchemaConverter::new().convert(sample.schema_ref());
     let parquet = parquet.map_err(|cause| Error::internal(cause.to_string()))?;
     let by_layout = if sorted_by.is_empty() { UNSORTED_PAGE_ROWS } else { SORTED_PAGE_ROWS };
+    let cuts_wide_pages = page_rows.is_none() && !sorted_by.is_empty();
     let page_rows = page_rows.unwrap_or(by_layout);
     let group_rows = (page_rows * PAGES_IN_ROW_GROUP)
         .clamp(*ROWS_IN_ROW_GROUP.start(), *ROWS_IN_ROW_GROUP.end())
@@ -146,6 +149,9 @@ fn properties(
         };
         let path = ColumnPath::new(vec![field.name().clone()]);
         let packing = Packing::choose(values, dictionary_bytes)?;
+        if cuts_wide_pages && !is_key && packing.width * page_rows > 3 * WIDE_PAGE_BYTES {
+            properties = properties.set_column_data_page_size_limit(path.clone(), WIDE_PAGE_BYTES);
+        }
         properties = properties
             .set_column_statistics_enabled(path.clone(), statistics)
             .set_column_dictionary_enabled(path.clone(), packing.dictionary)

@@ -12,6 +12,7 @@ mod formats;
 mod fuzz;
 mod house;
 mod indexes;
+mod picks;
 mod races;
 mod random_queries;
 mod sql;
