@@ -58,6 +58,14 @@ pub struct Flags {
     /// How much memory to use, such as 512MiB or 4G [default: half of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = size, global = true)]
     memory_limit: Option<u64>,
+
+    /// Share the work with these workers. $TAMIS_CLUSTER_TOKEN must hold their token
+    #[arg(long, value_name = "HOST:PORT,...", env = "TAMIS_WORKERS", value_delimiter = ',')]
+    workers: Vec<String>,
+
+    /// Call workers over TLS, and trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE", env = "TAMIS_TLS_CA", global = true)]
+    tls_ca: Option<PathBuf>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -69,6 +77,8 @@ pub enum Command {
         #[arg(value_parser = clap::value_parser!(u64).range(1_000..=1_000_000_000))]
         rows: u64,
     },
+    /// Run tasks for coordinators that have the token in $TAMIS_CLUSTER_TOKEN
+    Worker(crate::worker::Flags),
 }
 
 pub enum Script {
@@ -91,10 +101,12 @@ impl Flags {
         let given = |name: &&str| {
             matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine)
         };
-        let for_scripts = ["warehouse", "execute", "file", "format", "set", "hivevar", "job_log"];
-        if let Some(name) = for_scripts.into_iter().find(given).filter(|_| flags.command.is_some())
+        let for_scripts =
+            ["warehouse", "execute", "file", "format", "set", "hivevar", "job_log", "workers"];
+        if let Some((name, command)) =
+            for_scripts.into_iter().find(given).zip(matches.subcommand_name())
         {
-            let message = format!("--{} does not apply to demo", name.replace('_', "-"));
+            let message = format!("--{} does not apply to {command}", name.replace('_', "-"));
             Self::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
         }
         (flags, scripts.into_iter().map(|(_, script)| script).collect())
@@ -103,6 +115,12 @@ impl Flags {
     pub fn options(&self) -> tamis::Options {
         let mut options = tamis::Options::default();
         (options.threads, options.memory_limit) = (self.threads, self.memory_limit);
+        if self.command.is_none() {
+            options.workers =
+                self.workers.iter().filter(|own| !own.trim().is_empty()).cloned().collect();
+        }
+        options.access.token = std::env::var("TAMIS_CLUSTER_TOKEN").unwrap_or_default();
+        options.access.tls_ca.clone_from(&self.tls_ca);
         options
     }
 }

@@ -10,6 +10,7 @@ mod shell;
 mod signals;
 mod stop;
 mod summary;
+mod worker;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -61,8 +62,10 @@ fn main() -> ExitCode {
 }
 
 fn run(flags: &Flags, mut scripts: Vec<Script>) -> Result<(), Stop> {
-    if let Some(Command::Demo { rows }) = flags.command {
-        return demo::run(rows, flags.options());
+    match &flags.command {
+        Some(Command::Demo { rows }) => return demo::run(*rows, flags.options()),
+        Some(Command::Worker(own)) => return worker::run(own, flags.options()),
+        None => {}
     }
     let mut runner = Runner::new(flags)?;
     if scripts.is_empty() && std::io::stdin().is_terminal() {

@@ -44,8 +44,7 @@ impl Runner {
 
     /// Until this is called, a signal just ends the process.
     pub fn watch_signals(&mut self) -> Result<(), Stop> {
-        let failed = |cause| Stop::Failed(format!("cannot watch for signals: {cause}"));
-        self.signals = Signals::watch(self.session.watcher()).map_err(failed)?;
+        self.signals = Signals::watch(self.session.watcher())?;
         Ok(())
     }
 

@@ -6,7 +6,10 @@ use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use tamis::Watcher;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::stop::Stop;
 
 /// A statement that has not ended by then is stuck, as on a full pipe, and the process just exits.
 const GRACE: Duration = Duration::from_secs(3);
@@ -15,39 +18,65 @@ const BETWEEN_ASKING: Duration = Duration::from_millis(10);
 pub const INTERRUPTED: u8 = 130;
 const TERMINATED: u8 = 143;
 
+fn unwatched(cause: io::Error) -> Stop {
+    Stop::Failed(format!("cannot watch for signals: {cause}"))
+}
+
+/// Once it is made, neither signal ends the process by itself.
+pub struct Waiter {
+    runtime: Runtime,
+    interrupt: Signal,
+    terminate: Signal,
+}
+
+impl Waiter {
+    pub fn new() -> Result<Self, Stop> {
+        let runtime = Builder::new_current_thread().enable_io().build().map_err(unwatched)?;
+        let [interrupt, terminate] =
+            [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| {
+                let _inside = runtime.enter();
+                signal(kind).map_err(unwatched)
+            });
+        Ok(Self { runtime, interrupt: interrupt?, terminate: terminate? })
+    }
+
+    /// Gives the exit status for the next signal.
+    pub fn wait(&mut self) -> u8 {
+        self.runtime.block_on(async {
+            tokio::select! {
+                _ = self.interrupt.recv() => INTERRUPTED,
+                _ = self.terminate.recv() => TERMINATED,
+            }
+        })
+    }
+}
+
 /// The exit status that a signal has asked for, or else 0.
 #[derive(Clone, Default)]
 pub struct Signals(Arc<AtomicU8>);
 
 impl Signals {
-    pub fn watch(watcher: Watcher) -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-        let (mut interrupt, mut terminate) = {
-            let _inside = runtime.enter();
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
-        };
+    pub fn watch(watcher: Watcher) -> Result<Self, Stop> {
+        let mut waiter = Waiter::new()?;
         let signals = Self::default();
         let own = signals.clone();
-        std::thread::Builder::new().spawn(move || {
-            loop {
-                let status = runtime.block_on(async {
-                    tokio::select! {
-                        _ = interrupt.recv() => INTERRUPTED,
-                        _ = terminate.recv() => TERMINATED,
+        std::thread::Builder::new()
+            .spawn(move || {
+                loop {
+                    let status = waiter.wait();
+                    own.0.store(status, SeqCst);
+                    // It asks again and again, since a statement may be just starting.
+                    let start = Instant::now();
+                    while own.received().is_some() {
+                        if start.elapsed() > GRACE {
+                            std::process::exit(status.into());
+                        }
+                        watcher.cancel();
+                        std::thread::sleep(BETWEEN_ASKING);
                     }
-                });
-                own.0.store(status, SeqCst);
-                // It asks again and again, since a statement may be just starting.
-                let start = Instant::now();
-                while own.received().is_some() {
-                    if start.elapsed() > GRACE {
-                        std::process::exit(status.into());
-                    }
-                    watcher.cancel();
-                    std::thread::sleep(BETWEEN_ASKING);
                 }
-            }
-        })?;
+            })
+            .map_err(unwatched)?;
         Ok(signals)
     }
 

@@ -76,9 +76,7 @@ pub fn arithmetic(
     };
     steps.push(step);
     operands.push(right);
-    let name = steps.iter().map(Step::name).collect::<Vec<_>>().join("_");
-    let signature = Signature::any(operands.len(), Volatility::Immutable);
-    Ok(Ok(ScalarUDF::from(Arithmetic { name, steps, signature }).call(operands)))
+    Ok(Ok(ScalarUDF::from(Arithmetic::new(steps)).call(operands)))
 }
 
 /// Beside an interval, text is a time. So is a date, if it would lose the interval's hours.
@@ -125,7 +123,7 @@ pub(crate) fn as_decimal(expr: &Expr, number: ScalarType) -> ScalarType {
 
 /// Takes its first operand through each step in turn, with the next operand on the right.
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Arithmetic {
+pub(crate) struct Arithmetic {
     name: String,
     steps: Vec<Step>,
     signature: Signature,
@@ -137,6 +135,29 @@ struct Step {
     left: ScalarType,
     op: Operator,
     result: ScalarType,
+}
+
+/// A [`Step`], with its operator as text.
+pub(crate) type SentStep = (ScalarType, String, ScalarType);
+
+impl Arithmetic {
+    fn new(steps: Vec<Step>) -> Self {
+        let name = steps.iter().map(Step::name).collect::<Vec<_>>().join("_");
+        Self { name, signature: Signature::any(steps.len() + 1, Volatility::Immutable), steps }
+    }
+
+    pub fn sent(&self) -> Vec<SentStep> {
+        self.steps.iter().map(|step| (step.left, step.op.to_string(), step.result)).collect()
+    }
+
+    pub fn received(steps: &[SentStep]) -> Option<Self> {
+        use Operator::{Divide, IntegerDivide, Minus, Modulo, Multiply, Plus};
+        let step = |(left, op, result): &SentStep| {
+            let mut all = [Plus, Minus, Multiply, Divide, IntegerDivide, Modulo].into_iter();
+            Some(Step { left: *left, op: all.find(|own| own.to_string() == *op)?, result: *result })
+        };
+        steps.iter().map(step).collect::<Option<_>>().map(Self::new)
+    }
 }
 
 impl ScalarUDFImpl for Arithmetic {

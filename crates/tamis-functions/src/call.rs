@@ -49,6 +49,15 @@ pub(crate) struct Call<'a> {
     pub schema: &'a DFSchema,
     pub environment: &'a Environment,
     pub clauses: Clauses,
+    pub origin: Arc<Origin>,
+}
+
+/// The call as it was written, from which a worker can make its kernels again.
+pub(crate) struct Origin {
+    pub function: &'static str,
+    /// Each is a literal, or else just a type.
+    pub arguments: Vec<Result<ScalarValue, DataType>>,
+    pub zone: Tz,
 }
 
 /// What only an aggregate or a window function takes.
@@ -75,6 +84,7 @@ impl<'a> Call<'a> {
             schema,
             environment,
             clauses: self.clauses.clone(),
+            origin: Arc::clone(&self.origin),
         }
     }
 
@@ -190,7 +200,13 @@ impl<'a> Call<'a> {
             0 => Signature::nullary(volatility),
             count => Signature::any(count, volatility),
         };
-        let kernel = Kernel { name: self.name, returns: returns.arrow(), signature, run };
+        let kernel = Kernel {
+            name: self.name,
+            returns: returns.arrow(),
+            signature,
+            run,
+            origin: self.origin,
+        };
         ScalarUDF::from(kernel).call(self.arguments)
     }
 }
@@ -199,9 +215,10 @@ impl<'a> Call<'a> {
 type Run = dyn Fn(&[ArrayRef], usize) -> tamis_model::Result<ArrayRef> + Send + Sync;
 
 /// What it computes must follow from its name, its arguments and its type, by which it is compared.
-struct Kernel {
-    name: &'static str,
-    returns: DataType,
+pub(crate) struct Kernel {
+    pub name: &'static str,
+    pub returns: DataType,
+    pub origin: Arc<Origin>,
     signature: Signature,
     run: Arc<Run>,
 }

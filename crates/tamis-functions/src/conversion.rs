@@ -1,6 +1,8 @@
 //! The conversions of `tamis_model::convert`, as expressions.
 
-use arrow::array::{Array, ArrayRef, AsArray, new_empty_array};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, new_empty_array};
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
@@ -8,6 +10,9 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
     Volatility, expr_fn, lit,
 };
+use serde::{Deserialize, Serialize};
+use tamis_model::partition::PartitionValues;
+use tamis_model::text::to_text;
 use tamis_model::{ColumnType, ScalarType, convert};
 
 use crate::external;
@@ -55,6 +60,11 @@ pub fn canonical() -> ScalarUDF {
     Conversion::new("canonical".into(), Kind::Canonical).into()
 }
 
+/// The function that gives the same text for values that share a partition.
+pub fn partition_text() -> ScalarUDF {
+    Conversion::new("partition_text".into(), Kind::PartitionText).into()
+}
+
 /// The type that a CAST names, which says more than its Arrow type: VARCHAR(8), say.
 pub fn cast_type(expr: &Expr) -> Option<ColumnType> {
     match &conversion(expr)?.0.kind {
@@ -90,24 +100,25 @@ pub fn computed_column(data_type: &DataType) -> Option<ColumnType> {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Conversion {
+pub(crate) struct Conversion {
     name: String,
-    kind: Kind,
+    pub kind: Kind,
     signature: Signature,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-enum Kind {
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum Kind {
     Cast(ColumnType),
     Fit(ColumnType, String),
     Comparable(u8, u8),
     OneNan,
     Required(String),
     Canonical,
+    PartitionText,
 }
 
 impl Conversion {
-    fn new(name: String, kind: Kind) -> Self {
+    pub fn new(name: String, kind: Kind) -> Self {
         let signature = Signature::any(1, Volatility::Immutable);
         Self { name, kind, signature }
     }
@@ -132,6 +143,11 @@ impl Conversion {
                 .and_then(|texts| convert::comparable(texts.as_string_view(), *whole, *scale)),
             Kind::OneNan => Ok(convert::one_nan(ArrayRef::clone(array))),
             Kind::Canonical => Ok(convert::canonical(array)),
+            Kind::PartitionText => to_text(&convert::canonical(array)).map(|texts| {
+                let named =
+                    texts.iter().map(|text| text.filter(|own| PartitionValues::is_named(own)));
+                Arc::new(named.collect::<StringViewArray>()) as _
+            }),
             Kind::Required(_) if array.logical_null_count() == 0 => Ok(ArrayRef::clone(array)),
             Kind::Required(column) => Err(tamis_model::Error::invalid(format!(
                 "column {column} is NOT NULL, but a row has no value for it"
@@ -158,6 +174,7 @@ impl ScalarUDFImpl for Conversion {
                 self.convert(&new_empty_array(from)).map(|_| to.arrow())
             }
             Kind::Comparable(whole, scale) => Ok(convert::comparable_type(*whole, *scale)),
+            Kind::PartitionText => Ok(DataType::Utf8View),
             Kind::OneNan | Kind::Canonical | Kind::Required(_) => Ok(from.clone()),
         }
     }

@@ -16,6 +16,7 @@ mod numbers;
 mod rewrite;
 mod row;
 mod sample;
+mod sent;
 mod written;
 
 pub use arithmetic::arithmetic;
@@ -23,7 +24,8 @@ pub use call::Environment;
 pub use collecting::Collecting;
 pub use comparison::Comparisons;
 pub use conversion::{
-    as_held, canonical, cast, cast_type, computed_column, computed_type, converted, fit, required,
+    as_held, canonical, cast, cast_type, computed_column, computed_type, converted, fit,
+    partition_text, required,
 };
 pub use in_subquery::InSubqueries;
 pub use library::{Function, Generated, generate, universal, zone};
@@ -31,6 +33,7 @@ pub use member::member;
 pub use numbers::Numbers;
 pub use rewrite::rewrite_expressions;
 pub use sample::InBucket;
+pub use sent::SentFunction;
 pub use written::{StandIn, plan_call};
 
 use datafusion::error::DataFusionError;

@@ -46,16 +46,21 @@ pub fn member(of: Expr, key: Expr, schema: &DFSchema) -> Result<Expr> {
             };
         }
     };
-    let signature = Signature::any(2, Volatility::Immutable);
-    Ok(ScalarUDF::from(Member { key_type, result, signature }).call(vec![of, key]))
+    Ok(ScalarUDF::from(Member::new(key_type, result)).call(vec![of, key]))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Member {
+pub(crate) struct Member {
     /// The type in which keys are compared.
-    key_type: DataType,
-    result: DataType,
+    pub key_type: DataType,
+    pub result: DataType,
     signature: Signature,
+}
+
+impl Member {
+    pub fn new(key_type: DataType, result: DataType) -> Self {
+        Self { key_type, result, signature: Signature::any(2, Volatility::Immutable) }
+    }
 }
 
 impl ScalarUDFImpl for Member {

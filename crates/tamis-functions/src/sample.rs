@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::BooleanArray;
+use arrow::array::{BooleanArray, UInt32Array};
 use arrow::datatypes::DataType;
 use datafusion::common::Result;
 use datafusion::logical_expr::{
@@ -16,17 +16,24 @@ use crate::external;
 pub struct InBucket {
     /// Its columns are the call's arguments.
     pub spec: BucketSpec,
-    /// Counting from 0.
-    pub bucket: u32,
+    /// Counting from 0. With none, it gives the number of each row's bucket instead.
+    pub bucket: Option<u32>,
     name: String,
     signature: Signature,
 }
 
 impl InBucket {
+    pub fn new(spec: BucketSpec, bucket: Option<u32>) -> Self {
+        let name = match bucket {
+            Some(bucket) => format!("in_bucket_{}_of_{}", bucket + 1, spec.count),
+            None => format!("bucket_of_{}", spec.count),
+        };
+        let signature = Signature::any(spec.types.len(), Volatility::Immutable);
+        Self { spec, bucket, name, signature }
+    }
+
     pub fn call(spec: BucketSpec, bucket: u32, key: Vec<Expr>) -> Expr {
-        let name = format!("in_bucket_{}_of_{}", bucket + 1, spec.count);
-        let signature = Signature::any(key.len(), Volatility::Immutable);
-        ScalarUDF::from(Self { spec, bucket, name, signature }).call(key)
+        ScalarUDF::from(Self::new(spec, Some(bucket))).call(key)
     }
 
     /// The test that `expr` is, if it is one, and its key.
@@ -48,7 +55,7 @@ impl ScalarUDFImpl for InBucket {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(DataType::Boolean)
+        Ok(self.bucket.map_or(DataType::UInt32, |_| DataType::Boolean))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
@@ -60,7 +67,10 @@ impl ScalarUDFImpl for InBucket {
             }
         });
         let buckets = self.spec.buckets(&key.collect::<Result<Vec<_>>>()?).map_err(external)?;
-        let is_in = buckets.into_iter().map(|bucket| Some(bucket == self.bucket));
+        let Some(wanted) = self.bucket else {
+            return Ok(ColumnarValue::Array(Arc::new(UInt32Array::from(buckets))));
+        };
+        let is_in = buckets.into_iter().map(|bucket| Some(bucket == wanted));
         Ok(ColumnarValue::Array(Arc::new(is_in.collect::<BooleanArray>())))
     }
 }

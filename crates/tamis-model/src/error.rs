@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::path::Path;
 
 use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, sorted by what the caller does next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The statement, a setting or a value is wrong. Correct it.

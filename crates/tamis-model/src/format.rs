@@ -1,8 +1,10 @@
 //! How a table's rows are laid down in bytes.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Column, ColumnType, Error, Result};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
     #[default]
     Parquet,
@@ -13,7 +15,7 @@ pub enum Format {
 }
 
 /// Rows as Hive's `LazySimpleSerDe` spells them. Quotes mean nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Delimited {
     /// By depth: between fields, between a collection's items, between a key and its value, and so
     /// on. An array or a struct uses up one, and a map two.
@@ -27,7 +29,7 @@ pub struct Delimited {
 }
 
 /// Hadoop's codecs, for text and SequenceFile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Codec {
     Deflate,
     Gzip,

@@ -18,6 +18,7 @@ pub mod text;
 mod time_pattern;
 mod types;
 pub mod vint;
+pub mod wire;
 
 pub use bucket::{BucketHash, BucketSpec};
 pub use error::{Culprit, Error, ErrorKind, Result, suggestion};

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Error, Result};
 
 /// It always exists, and its tables are at the top of the warehouse.
@@ -12,7 +14,7 @@ pub const INFORMATION_SCHEMA: &str = "information_schema";
 const MAX_NAME_BYTES: usize = 128;
 
 /// A table's whole name. It is shown without the default database.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TableName {
     pub database: String,
     pub table: String,

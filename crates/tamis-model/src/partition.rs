@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Column, Error, Result};
 
 /// The directory name's value for NULL.
@@ -10,14 +12,18 @@ pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 const MAX_NAME_BYTES: usize = 255;
 
 /// One value for each partition column, as the text of its type. Empty for a table with none.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct PartitionValues(pub Vec<Option<String>>);
 
 impl PartitionValues {
-    /// As in Hive, the empty string shares NULL's partition.
     pub fn new<'a>(texts: impl IntoIterator<Item = Option<&'a str>>) -> Self {
-        let named = |text: &&str| !text.is_empty() && *text != DEFAULT_PARTITION;
-        Self(texts.into_iter().map(|text| text.filter(named).map(String::from)).collect())
+        let named = |text: Option<&str>| text.filter(|own| Self::is_named(own)).map(String::from);
+        Self(texts.into_iter().map(named).collect())
+    }
+
+    /// As in Hive, the empty string shares NULL's partition.
+    pub fn is_named(text: &str) -> bool {
+        !text.is_empty() && text != DEFAULT_PARTITION
     }
 
     /// The path below the table's directory, such as `dt=20240818/region=east`.

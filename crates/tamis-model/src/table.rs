@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType, TableName, check_name,
@@ -21,7 +22,7 @@ pub const VERIFY_LAYOUT: &str = "tamis.verify_layout";
 const MAX_BUCKETS: u32 = 65_536;
 const MAX_COLUMNS: usize = 4_096;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     pub column_type: ColumnType,
@@ -33,7 +34,7 @@ pub struct Column {
 }
 
 /// NULL is the lowest value: first ascending, last descending.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SortKey {
     pub column: usize,
     pub descending: bool,
@@ -41,7 +42,7 @@ pub struct SortKey {
 
 /// How rows are spread over files and ordered in them. Each file records its own, so a table's
 /// layout only governs its next write.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
     /// At most one of these two is set.
     pub buckets: Option<BucketSpec>,
@@ -51,7 +52,7 @@ pub struct Layout {
 
 /// Buckets that each hold a range of the key. Each write cuts its own, so a file's range is known
 /// only by its bounds.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ranges {
     pub columns: Vec<usize>,
     /// A table may leave it to the size of each write. A file always has it.
@@ -59,13 +60,13 @@ pub struct Ranges {
 }
 
 /// A key index.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Index {
     pub name: String,
     pub columns: Vec<usize>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     pub name: TableName,
     /// For a temporary table, the lease of the session that made it.
@@ -87,7 +88,7 @@ pub struct Table {
     pub properties: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct View {
     /// As it was written, with its variables filled in.
     pub query: String,
@@ -98,14 +99,14 @@ pub struct View {
 }
 
 /// How long after its last change VACUUM may drop a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lifecycle {
     pub days: u32,
     pub is_enabled: bool,
 }
 
 /// One file of a table.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataFile {
     /// Relative to the warehouse, or absolute in an external table, or a URL on S3.
     pub path: String,
@@ -136,7 +137,7 @@ impl DataFile {
 }
 
 /// The text of two values between which all of a column's non-NULL values lie.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bounds {
     pub min: String,
     pub max: String,

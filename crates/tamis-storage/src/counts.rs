@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
+use serde::{Deserialize, Serialize};
+
 /// What a scan has read so far. Its threads share one.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct ReadCounts {
     pub bytes: AtomicU64,
     pub pages: AtomicU64,
@@ -18,7 +20,7 @@ pub struct ReadCounts {
 }
 
 /// Something in another writer's file that Hive reads in silence, though it may lose data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Doubt {
     Unparsed,
     Cut,
@@ -36,6 +38,20 @@ impl ReadCounts {
             bytes: self.bytes.swap(0, Relaxed).into(),
             requests: self.requests.swap(0, Relaxed).into(),
             ..Self::default()
+        }
+    }
+
+    /// Adds what another thread or machine has counted.
+    pub fn add(&self, other: &Self) {
+        let counts = |own: &Self| {
+            [&own.bytes, &own.pages, &own.requests, &own.rows_settled].map(|own| own.load(Relaxed))
+        };
+        let own = [&self.bytes, &self.pages, &self.requests, &self.rows_settled];
+        own.iter().zip(counts(other)).for_each(|(own, more)| _ = own.fetch_add(more, Relaxed));
+        for (doubt, (count, example)) in
+            &*other.doubts.lock().unwrap_or_else(PoisonError::into_inner)
+        {
+            self.doubt(*doubt, *count, example.clone());
         }
     }
 

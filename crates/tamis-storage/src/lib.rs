@@ -29,7 +29,7 @@ mod writer;
 
 pub use counts::ReadCounts;
 pub use location::Location;
-pub use reader::FileReader;
+pub use reader::{FileReader, SentReader};
 pub use request::{Batches, Part, ReadRequest, RowTest};
 pub use shape::{Shape, WrittenBy};
 pub use sort::{gather, sorted};

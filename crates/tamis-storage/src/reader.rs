@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::Schema;
-use tamis_model::{Format, Result};
+use serde::{Deserialize, Serialize};
+use tamis_model::{Error, Format, Result, is_on_s3};
 
 use crate::checksums::Checksums;
 use crate::file::CountedFile;
@@ -31,6 +32,13 @@ enum Kind {
     Orc,
     Delimited(Arc<Shape>),
     Records(Arc<RecordFile>),
+}
+
+/// A reader on its way to a worker, but for its shape.
+#[derive(Serialize, Deserialize)]
+pub struct SentReader {
+    location: Location,
+    is_orc: bool,
 }
 
 impl FileReader {
@@ -62,6 +70,29 @@ impl FileReader {
 
     pub fn records(file: RecordFile) -> Self {
         Self::new(file.location.clone(), None, Kind::Records(Arc::new(file)))
+    }
+
+    /// CSV and JSON cannot be, since they are read as the survey of the whole file found them.
+    pub fn can_be_sent(&self) -> bool {
+        !self.is_records()
+            && [&self.location.path, &self.location.shown].iter().all(|own| own.to_str().is_some())
+    }
+
+    pub fn sent(&self) -> Result<(SentReader, Option<&Arc<Shape>>)> {
+        let mut location = self.location.clone();
+        if !is_on_s3(&location.path) {
+            location.path =
+                std::path::absolute(&location.path).map_err(Error::io("find", &location.shown))?;
+        }
+        Ok((SentReader { location, is_orc: matches!(self.kind, Kind::Orc) }, self.shape.as_ref()))
+    }
+
+    pub fn received(sent: SentReader, shape: Option<&Arc<Shape>>) -> Self {
+        match shape {
+            Some(shape) => Self::of_table(sent.location, shape),
+            None if sent.is_orc => Self::new(sent.location, None, Kind::Orc),
+            None => Self::new(sent.location, None, Kind::Parquet(ParquetFile::default())),
+        }
     }
 
     pub fn is_records(&self) -> bool {

@@ -8,6 +8,7 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 use tamis_model::Result;
 use tamis_model::key_filter::Candidates;
 
@@ -109,7 +110,7 @@ impl ReadRequest {
 }
 
 /// One of `of` shares of a file, so that several threads can read it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Part {
     pub index: usize,
     pub of: usize,

@@ -1,8 +1,9 @@
 //! What a table's definition says of its files.
 
+use serde::{Deserialize, Serialize};
 use tamis_model::{Column, Format};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
     /// Those that the files hold. A request may have more, which read as NULL.
     pub columns: Vec<Column>,
@@ -11,7 +12,7 @@ pub struct Shape {
 }
 
 /// Whose files they are, which decides what becomes of a value that does not fit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum WrittenBy {
     /// It is damage.
     Tamis,

@@ -6,6 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
+use serde::{Deserialize, Serialize};
 use tamis_model::fail_point::step;
 use tamis_model::{Codec, Error, Format, Result, Table};
 
@@ -16,7 +17,7 @@ use crate::parquet::ParquetWriter;
 use crate::sequence::SequenceEncoder;
 use crate::text::TextEncoder;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct WriteOptions {
     /// For Parquet. `None` chooses by the layout.
     pub page_rows: Option<usize>,

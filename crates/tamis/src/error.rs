@@ -70,6 +70,10 @@ impl Failure {
         Self::new(ErrorKind::Internal, format!("internal error, please report it: {message}"))
     }
 
+    pub fn no_threads(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, format!("cannot start threads: {cause}"))
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -135,11 +139,15 @@ impl From<tokio::task::JoinError> for Failure {
     }
 }
 
+/// Our own error, if that is what DataFusion's carries.
+pub(crate) fn ours(error: &DataFusionError) -> Option<&tamis_model::Error> {
+    let first: &dyn StdError = error;
+    std::iter::successors(Some(first), |&cause| cause.source()).find_map(|own| own.downcast_ref())
+}
+
 impl From<DataFusionError> for Failure {
     fn from(error: DataFusionError) -> Self {
-        let first: &dyn StdError = &error;
-        let mut causes = std::iter::successors(Some(first), |&cause| cause.source());
-        if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<tamis_model::Error>()) {
+        if let Some(ours) = ours(&error) {
             return Self(ours.clone());
         }
         match error.find_root() {

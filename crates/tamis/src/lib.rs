@@ -29,19 +29,26 @@ mod statement;
 
 mod plan;
 
+mod cluster;
+
 mod exec;
 
 mod job_log;
 
 mod settings;
 
+mod resources;
+
 mod error;
 
 mod cancel;
 
 pub use arrow;
+pub use cluster::{ClusterAccess, Worker, WorkerOptions};
 pub use error::{Error, ErrorKind, Place, Result};
-pub use job_log::{FilterLog, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, WriteLog};
+pub use job_log::{
+    FilterLog, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, StageLog, WorkerLog, WriteLog,
+};
 pub use session::{
     Options, Rows, Session, Statement, Watcher, is_complete, split, to_json, to_text,
 };

@@ -30,6 +30,7 @@ const OTHER_NAMES: [(&str, &str); 5] = [
     ("mapred.output.compression.type", COMPRESSION_TYPE),
     ("io.seqfile.compression.type", COMPRESSION_TYPE),
 ];
+const CLUSTER_MIN_BYTES: &str = "tamis.cluster.min_bytes";
 const MAX_EXACT_KEYS: &str = "tamis.filter.max_exact_keys";
 
 /// A setting whose value Tamis chooses.
@@ -51,6 +52,8 @@ pub(crate) struct Settings {
     pub allow_full_scan: bool,
     pub page_rows: Option<usize>,
     pub max_exact_keys: Option<usize>,
+    /// A phase whose scans have fewer bytes of files left stays on the coordinator.
+    pub cluster_min_bytes: u64,
     compress: bool,
     /// It is looked up only when it is used, since a script may name one and write only Parquet.
     codec: String,
@@ -76,6 +79,7 @@ impl Default for Settings {
             allow_full_scan: true,
             page_rows: None,
             max_exact_keys: None,
+            cluster_min_bytes: 256 << 20,
             compress: false,
             codec: Codec::Deflate.class().into(),
             compression_type: "RECORD".into(),
@@ -115,6 +119,9 @@ impl Settings {
             ALLOW_FULL_SCAN => self.allow_full_scan = switch()?,
             PAGE_ROWS => self.page_rows = count(1..=MAX_PAGE_ROWS)?,
             MAX_EXACT_KEYS => self.max_exact_keys = count(0..=u32::MAX as usize)?,
+            CLUSTER_MIN_BYTES => {
+                self.cluster_min_bytes = value.parse().map_err(|_| refuse("a number of bytes"))?;
+            }
             TIME_ZONE => {
                 let name = text.trim_matches(['\'', '"']);
                 self.time_zone = tamis_functions::zone(name).map(|_| name.into())?;
@@ -177,6 +184,7 @@ impl Settings {
             (COMPRESSION_TYPE, self.compression_type.clone()),
             (TIME_ZONE, self.time_zone.clone()),
             (CLOCK, self.clock.map_or(AUTO.into(), |time| time.to_string())),
+            (CLUSTER_MIN_BYTES, self.cluster_min_bytes.to_string()),
             (PAGE_ROWS, count(self.page_rows)),
             (MAX_EXACT_KEYS, count(self.max_exact_keys)),
         ];
@@ -227,38 +235,4 @@ impl Settings {
 fn current_name(key: &str) -> String {
     let renamed = OTHER_NAMES.iter().find(|(old, _)| old.eq_ignore_ascii_case(key));
     renamed.map_or_else(|| key.to_lowercase(), |(_, new)| (*new).into())
-}
-
-/// The machine's share that a session may use, and how its memory is divided.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Resources {
-    pub threads: usize,
-    pub memory: usize,
-}
-
-impl Resources {
-    /// For DataFusion's sorts, groups and joins.
-    pub fn operator_memory(self) -> usize {
-        self.memory / 2
-    }
-
-    /// For rows that wait: a producer's, and a write's before they are sorted.
-    pub fn stash_memory(self) -> usize {
-        self.memory / 4
-    }
-
-    /// Files that a scan on S3 reads side by side. Each mostly waits, and may hold a row group.
-    pub fn streams_on_s3(self) -> usize {
-        (self.memory / (256 << 20)).min(16).max(self.threads)
-    }
-
-    /// For one filter's keys.
-    pub fn filter_memory(self) -> usize {
-        self.memory / 16
-    }
-
-    /// For one thread of a write. It sorts when the query has ended and the operators are idle.
-    pub fn sort_memory(self) -> usize {
-        self.operator_memory() / 2 / self.threads
-    }
 }

@@ -14,14 +14,17 @@ mod regex;
 mod text;
 mod windows;
 
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result};
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, ExprSchemable};
 use tamis_model::{Error, suggestion};
 
 pub(crate) use self::choices::unify_case;
 pub use self::dates::{universal, zone};
 pub use self::generators::Generated;
-use crate::call::{Call, Clauses, Environment};
+use crate::call::{Call, Clauses, Environment, Origin};
 use crate::external;
 
 const GROUPS: [(&str, &[Function]); 10] = [
@@ -100,7 +103,13 @@ impl Function {
         environment: &'a Environment,
     ) -> Result<Call<'a>> {
         let (name, count) = (self.names().next().unwrap_or_default(), arguments.len());
-        let call = Call { name, arguments, schema, environment, clauses };
+        let known = |argument: &Expr| {
+            let own = argument.as_literal().cloned();
+            own.ok_or_else(|| argument.get_type(schema).unwrap_or(DataType::Null))
+        };
+        let (known, zone) = (arguments.iter().map(known).collect(), environment.zone);
+        let origin = Arc::new(Origin { function: name, arguments: known, zone });
+        let call = Call { name, arguments, schema, environment, clauses, origin };
         match self.takes(count) {
             true => Ok(call),
             false => {

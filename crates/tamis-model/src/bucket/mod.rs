@@ -12,10 +12,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use arrow::array::{Array, ArrayRef};
+use serde::{Deserialize, Serialize};
 
 use crate::{ColumnType, Error, Result, ScalarType};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum BucketHash {
     /// Hive's `bucketing_version` 1, the only one before Hive 3.
     Hive1,
@@ -24,7 +25,7 @@ pub enum BucketHash {
     Spark,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BucketSpec {
     /// The key, as positions among the table's columns, in the order they are hashed.
     pub columns: Vec<usize>,

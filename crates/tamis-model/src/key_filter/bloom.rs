@@ -19,6 +19,15 @@ impl Bloom {
         size_of_val(self.0.as_slice())
     }
 
+    pub fn to_bytes(&self) -> Vec<u8> {
+        self.0.as_flattened().iter().flat_map(|word| word.to_le_bytes()).collect()
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        let blocks = bytes.as_chunks::<4>().0.as_chunks::<8>().0;
+        Self(blocks.iter().map(|block| block.map(u32::from_le_bytes)).collect())
+    }
+
     pub fn insert(&mut self, hashes: &[u64]) {
         for &hash in hashes {
             let block = self.block(hash);

@@ -18,6 +18,7 @@ mod bloom;
 mod builder;
 mod candidates;
 mod key_set;
+mod sent;
 
 use std::collections::HashMap;
 
@@ -31,6 +32,7 @@ pub use self::builder::{KeyBudget, KeyFilterBuilder};
 pub use self::candidates::{Candidates, KeyRange};
 use self::key_set::KeySet;
 pub use self::key_set::hash_rows;
+pub use self::sent::SentFilter;
 use crate::convert::{canonical, cast_column};
 use crate::{BucketSpec, ColumnType, Result};
 

@@ -7,13 +7,14 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields};
+use serde::{Deserialize, Serialize};
 
 pub use self::scalar::{ScalarType, TIMESTAMP};
 use crate::{Error, Result};
 
 const MAX_DEPTH: usize = 16;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ColumnType {
     Scalar(ScalarType),
     Array(Box<ColumnType>),

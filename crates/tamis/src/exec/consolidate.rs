@@ -64,7 +64,7 @@ fn holds_first_input(operator: &dyn ExecutionPlan) -> bool {
 }
 
 #[derive(Debug)]
-pub(super) struct ConsolidateExec(Arc<dyn ExecutionPlan>);
+pub(crate) struct ConsolidateExec(pub Arc<dyn ExecutionPlan>);
 
 impl ExecutionPlan for ConsolidateExec {
     fn name(&self) -> &str {

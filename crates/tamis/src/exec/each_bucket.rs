@@ -5,10 +5,13 @@
 //! buckets in turn, and for each makes a fresh copy whose leaves give that bucket's rows alone.
 //! A hash table therefore holds one bucket, and is freed before the thread begins the next.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::compute::partition;
+use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
 use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -18,54 +21,72 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
 };
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 
-use super::figures::Figures;
+use super::figures::{Figures, Totals};
 use super::kept::BucketedBatches;
 use super::leaf::{self, BYTES_FOR_A_THREAD, childless};
 use super::{KeptExec, ScanExec};
 use crate::error::Failure;
 
-/// Sums over the copies of each of the template's operators, by its address.
-type Totals = Arc<Mutex<HashMap<usize, Figures>>>;
-
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct EachBucketExec {
-    pub(super) template: Arc<dyn ExecutionPlan>,
-    count: u32,
+    pub template: Arc<dyn ExecutionPlan>,
+    pub count: u32,
+    /// The bytes of each bucket that has any input. The others give no rows.
+    pub loads: BTreeMap<u32, u64>,
     /// The buckets of each thread.
     shares: Vec<Vec<u32>>,
-    totals: Totals,
+    pub totals: Totals,
     properties: Arc<PlanProperties>,
 }
 
 impl EachBucketExec {
-    /// `loads` has the bytes of each bucket that has any input. The others give no rows.
     pub fn new(
         template: Arc<dyn ExecutionPlan>,
         count: u32,
-        loads: &BTreeMap<u32, u64>,
+        loads: BTreeMap<u32, u64>,
         threads: usize,
     ) -> Self {
         let threads =
             ((loads.values().sum::<u64>() / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
-        let mut heaviest_first: Vec<_> = loads.iter().collect();
-        heaviest_first.sort_by_key(|(_, bytes)| std::cmp::Reverse(**bytes));
-        let mut shares = vec![(0, Vec::new()); threads];
-        for (bucket, bytes) in heaviest_first {
-            if let Some((load, buckets)) = shares.iter_mut().min_by_key(|(load, _)| *load) {
-                *load += bytes;
-                buckets.push(*bucket);
-            }
-        }
-        shares.iter_mut().for_each(|(_, buckets)| buckets.sort_unstable());
         Self {
             properties: leaf::properties(template.schema(), threads, None),
             template,
             count,
-            shares: shares.into_iter().map(|(_, buckets)| buckets).collect(),
+            shares: leaf::balance(loads.iter().map(|(bucket, bytes)| (*bytes, *bucket)), threads),
+            loads,
             totals: Totals::default(),
         }
+    }
+
+    /// For workers: with exactly so many partitions, and perhaps a last column more, in which each
+    /// row takes its bucket's number across the network.
+    pub fn widened(mut self, partitions: usize, numbers_buckets: bool) -> Self {
+        let mut fields = self.template.schema().fields().to_vec();
+        fields
+            .extend(numbers_buckets.then(|| Field::new("#bucket", DataType::UInt32, false).into()));
+        self.shares.resize(partitions, Vec::new());
+        Self {
+            properties: leaf::properties(Arc::new(Schema::new(fields)), partitions, None),
+            ..self
+        }
+    }
+
+    pub fn numbers_buckets(&self) -> bool {
+        self.schema().fields().len() > self.template.schema().fields().len()
+    }
+
+    /// Takes the column of buckets off again.
+    pub fn by_number(batches: SendableRecordBatchStream) -> BucketedBatches {
+        let split = |mut batch: RecordBatch| {
+            let numbers = batch.remove_column(batch.num_columns() - 1);
+            let runs = partition(std::slice::from_ref(&numbers))?.ranges().into_iter();
+            Result::<_>::Ok(futures::stream::iter(runs.map(move |run| {
+                let bucket = numbers.as_primitive::<UInt32Type>().value(run.start);
+                Ok((bucket, batch.slice(run.start, run.len())))
+            })))
+        };
+        batches.map(move |batch| split(batch?)).try_flatten().boxed()
     }
 
     /// One for each thread.
@@ -74,29 +95,21 @@ impl EachBucketExec {
     }
 
     fn stream(&self, thread: usize, task: Arc<TaskContext>) -> BucketedBatches {
-        let (template, totals) = (Arc::clone(&self.template), Arc::clone(&self.totals));
+        let (template, totals) = (Arc::clone(&self.template), self.totals.clone());
         let run = move |bucket| {
-            let mut copy =
-                BucketCopy { bucket, operators: Vec::new(), totals: Arc::clone(&totals) };
+            let mut copy = BucketCopy { bucket, operators: Vec::new(), totals: totals.clone() };
             let batches = copy.make(&template)?.execute(0, Arc::clone(&task))?;
             Result::<_>::Ok(batches.map_ok(move |batch| (copy.bucket(), batch)))
         };
         futures::stream::iter(self.shares[thread].clone()).map(run).try_flatten().boxed()
     }
-
-    pub(super) fn figures(&self, operator: &dyn ExecutionPlan) -> Figures {
-        self.totals.lock().get(&address(operator)).copied().unwrap_or_default()
-    }
-}
-
-fn address(operator: &dyn ExecutionPlan) -> usize {
-    std::ptr::from_ref(operator).addr()
 }
 
 /// The operators that serve one bucket. Their figures are added up when it ends or is given up.
 struct BucketCopy {
     bucket: u32,
-    operators: Vec<(usize, Arc<dyn ExecutionPlan>)>,
+    /// Each of the template's, and its copy.
+    operators: Vec<[Arc<dyn ExecutionPlan>; 2]>,
     totals: Totals,
 }
 
@@ -123,16 +136,15 @@ impl BucketCopy {
         let copy = copy.ok_or_else(|| {
             Failure::internal(format!("{} cannot run a bucket at a time", template.name()))
         })?;
-        self.operators.push((address(template.as_ref()), Arc::clone(&copy)));
+        self.operators.push([Arc::clone(template), Arc::clone(&copy)]);
         Ok(copy)
     }
 }
 
 impl Drop for BucketCopy {
     fn drop(&mut self) {
-        let mut totals = self.totals.lock();
-        for (template, copy) in &self.operators {
-            totals.entry(*template).or_default().add(copy.as_ref());
+        for [template, copy] in &self.operators {
+            self.totals.add(template.as_ref(), Figures::of(copy.as_ref()));
         }
     }
 }
@@ -149,7 +161,17 @@ impl ExecutionPlan for EachBucketExec {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let batches = self.stream(partition, task).map_ok(|(_, batch)| batch);
+        let numbered = self.numbers_buckets().then(|| self.schema());
+        let batches = self.stream(partition, task).map(move |own| match (own?, &numbered) {
+            ((_, batch), None) => Ok(batch),
+            ((bucket, batch), Some(schema)) => {
+                let numbers = Arc::new(UInt32Array::from_value(bucket, batch.num_rows()));
+                Ok(RecordBatch::try_new(
+                    Arc::clone(schema),
+                    [batch.columns(), &[numbers]].concat(),
+                )?)
+            }
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

@@ -1,33 +1,52 @@
 //! What one of DataFusion's operators did.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 
 use datafusion::physical_plan::ExecutionPlan;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Figures {
-    rows: Option<usize>,
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Figures {
+    pub rows: Option<usize>,
     nanoseconds: Option<usize>,
     spilled_bytes: Option<usize>,
 }
 
 impl Figures {
     pub fn of(operator: &dyn ExecutionPlan) -> Self {
-        let mut figures = Self::default();
-        figures.add(operator);
-        figures
+        operator.metrics().map_or_else(Self::default, |metrics| Self {
+            rows: metrics.output_rows(),
+            nanoseconds: metrics.elapsed_compute(),
+            spilled_bytes: metrics.spilled_bytes().filter(|&bytes| bytes > 0),
+        })
     }
 
-    pub fn add(&mut self, operator: &dyn ExecutionPlan) {
-        let Some(metrics) = operator.metrics() else {
-            return;
-        };
+    pub fn of_rows(rows: usize) -> Self {
+        Self { rows: Some(rows), ..Self::default() }
+    }
+}
+
+/// Sums over the copies of each of a plan's operators: one for each bucket, or for each task.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Totals(Arc<Mutex<HashMap<usize, Figures>>>);
+
+impl Totals {
+    pub fn add(&self, operator: &dyn ExecutionPlan, more: Figures) {
         let add = |sum: &mut Option<usize>, more: Option<usize>| {
             *sum = more.map(|more| more + sum.unwrap_or(0)).or(*sum);
         };
-        add(&mut self.rows, metrics.output_rows());
-        add(&mut self.nanoseconds, metrics.elapsed_compute());
-        add(&mut self.spilled_bytes, metrics.spilled_bytes().filter(|&bytes| bytes > 0));
+        let mut all = self.0.lock();
+        let own = all.entry(std::ptr::from_ref(operator).addr()).or_default();
+        add(&mut own.rows, more.rows);
+        add(&mut own.nanoseconds, more.nanoseconds);
+        add(&mut own.spilled_bytes, more.spilled_bytes);
+    }
+
+    pub fn of(&self, operator: &dyn ExecutionPlan) -> Figures {
+        self.0.lock().get(&std::ptr::from_ref(operator).addr()).copied().unwrap_or_default()
     }
 }
 

@@ -13,7 +13,7 @@ use tamis_storage::{FileReader, Location, Part, ReadRequest};
 use super::in_parallel;
 use crate::cancel::Cancel;
 use crate::error::{Failure, Outcome};
-use crate::settings::Resources;
+use crate::resources::Resources;
 
 pub(crate) fn run_of(warehouse: &Path, entry: &RunEntry) -> Run {
     Run { location: Location::plain(warehouse.join(&entry.path), entry.bytes), bits: entry.bits }

@@ -37,6 +37,11 @@ impl KeptRows {
         Self { schema, buckets: vec![0; batches.len()], batches }
     }
 
+    pub fn of_buckets(schema: SchemaRef, batches: Vec<(u32, Stashed)>) -> Self {
+        let (buckets, batches) = batches.into_iter().unzip();
+        Self { schema, batches, buckets }
+    }
+
     /// Runs the streams to their ends, side by side.
     pub async fn collect(
         streams: Vec<BucketedBatches>,
@@ -57,9 +62,8 @@ impl KeptRows {
                 Ok(kept)
             }
         };
-        let (buckets, batches) =
-            in_parallel(streams.into_iter().map(keep)).await?.into_iter().flatten().unzip();
-        Ok(Self { schema, batches, buckets })
+        let kept = in_parallel(streams.into_iter().map(keep)).await?;
+        Ok(Self::of_buckets(schema, kept.into_iter().flatten().collect()))
     }
 
     /// The bucket and the bytes of each batch.
@@ -86,14 +90,14 @@ impl KeptRows {
 
 #[derive(Clone, Debug)]
 pub(crate) struct KeptExec {
-    rows: Arc<KeptRows>,
+    pub rows: Arc<KeptRows>,
     /// The positions of the batches to serve.
     served: Arc<[usize]>,
     /// The positions of each bucket's batches, if it is a template.
     by_bucket: Option<Arc<BTreeMap<u32, Vec<usize>>>>,
     description: String,
     /// The plan that gave the rows. It is not a child, since it must not run again.
-    pub(super) source: Option<Arc<dyn ExecutionPlan>>,
+    pub source: Option<Arc<dyn ExecutionPlan>>,
     properties: Arc<PlanProperties>,
 }
 
@@ -131,8 +135,18 @@ impl KeptExec {
         Some(Arc::new(Self { served, ..self.clone() }))
     }
 
-    pub(super) fn rows(&self) -> usize {
-        self.rows.rows()
+    /// For workers: with exactly so many partitions.
+    pub fn widened(self, partitions: usize) -> Self {
+        Self { properties: leaf::properties(self.schema(), partitions, None), ..self }
+    }
+
+    /// Each batch, with its bucket if this is a template.
+    pub fn placed(&self) -> Vec<(u32, &Stashed)> {
+        let all = &self.rows.batches;
+        let Some(buckets) = &self.by_bucket else {
+            return all.iter().map(|batch| (0, batch)).collect();
+        };
+        buckets.iter().flat_map(|(bucket, own)| own.iter().map(|&at| (*bucket, &all[at]))).collect()
     }
 }
 

@@ -37,9 +37,11 @@ impl Keys {
 #[derive(Debug)]
 pub(crate) struct KeyTest {
     /// The table's columns that `keys` reads.
-    columns: Vec<usize>,
-    keys: Keys,
-    filter: Arc<KeyFilter>,
+    pub columns: Vec<usize>,
+    /// The table's column that each key is, where it is one.
+    pub stored: Vec<Option<usize>>,
+    pub keys: Keys,
+    pub filter: Arc<KeyFilter>,
     /// The stretches still to sit out, and the length of the last such rest.
     resting: AtomicU64,
     last_rest: AtomicU64,
@@ -48,9 +50,15 @@ pub(crate) struct KeyTest {
 }
 
 impl KeyTest {
-    pub fn new(columns: Vec<usize>, keys: Keys, filter: Arc<KeyFilter>) -> Self {
+    pub fn new(
+        columns: Vec<usize>,
+        stored: Vec<Option<usize>>,
+        keys: Keys,
+        filter: Arc<KeyFilter>,
+    ) -> Self {
         Self {
             columns,
+            stored,
             keys,
             filter,
             resting: AtomicU64::new(0),
@@ -58,6 +66,16 @@ impl KeyTest {
             tested: AtomicU64::new(0),
             dropped: AtomicU64::new(0),
         }
+    }
+
+    /// The rows tested, and those dropped.
+    pub fn tally(&self) -> [u64; 2] {
+        [self.tested.load(Relaxed), self.dropped.load(Relaxed)]
+    }
+
+    pub fn add(&self, [tested, dropped]: [u64; 2]) {
+        self.tested.fetch_add(tested, Relaxed);
+        self.dropped.fetch_add(dropped, Relaxed);
     }
 }
 
@@ -79,8 +97,7 @@ impl RowTest for KeyTest {
             Err(_) => BooleanBuffer::new_set(rows),
         };
         let passed = kept.count_set_bits();
-        self.tested.fetch_add(rows as u64, Relaxed);
-        self.dropped.fetch_add((rows - passed) as u64, Relaxed);
+        self.add([rows as u64, (rows - passed) as u64]);
 
         // A useless test rests for twice as long each time. It never stops for good, because
         // later rows may differ.
@@ -103,10 +120,8 @@ pub(crate) struct Consumer {
 }
 
 impl Consumer {
-    pub(super) fn figures(&self) -> String {
-        let sum = |count: fn(&KeyTest) -> &AtomicU64| -> u64 {
-            self.tests.iter().map(|test| count(test).load(Relaxed)).sum()
-        };
-        format!("rows tested={}, dropped={}", sum(|test| &test.tested), sum(|test| &test.dropped))
+    pub fn figures(&self) -> String {
+        let sum = |at: usize| self.tests.iter().map(|test| test.tally()[at]).sum::<u64>();
+        format!("rows tested={}, dropped={}", sum(0), sum(1))
     }
 }

@@ -1,5 +1,7 @@
 //! What our operators that have no input share.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -8,11 +10,11 @@ use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 
 /// Below this, a thread costs more than it saves, and one thread keeps rows in written order.
-pub(super) const BYTES_FOR_A_THREAD: u64 = 512 << 10;
+pub(crate) const BYTES_FOR_A_THREAD: u64 = 512 << 10;
 
 /// Never `Partitioning::Hash`, even over buckets: DataFusion would pair it with its own hash of
 /// the other side, and lose rows.
-pub(super) fn properties(
+pub(crate) fn properties(
     schema: SchemaRef,
     partitions: usize,
     order: Option<LexOrdering>,
@@ -23,6 +25,25 @@ pub(super) fn properties(
         EmissionType::Incremental,
         Boundedness::Bounded,
     ))
+}
+
+/// Deals items to `hands`, the heaviest first and each to the lightest hand. A hand keeps its
+/// items in their order.
+pub(crate) fn balance<T>(loads: impl Iterator<Item = (u64, T)>, hands: usize) -> Vec<Vec<T>> {
+    let loads: Vec<_> = loads.collect();
+    let mut heaviest_first: Vec<_> = (0..loads.len()).collect();
+    heaviest_first.sort_by_key(|&at| Reverse(loads[at].0));
+    let mut lightest: BinaryHeap<_> = (0..hands).map(|hand| Reverse((0, hand))).collect();
+    let mut hand_of = vec![0; loads.len()];
+    for at in heaviest_first {
+        if let Some(Reverse((load, hand))) = lightest.pop() {
+            hand_of[at] = hand;
+            lightest.push(Reverse((load + loads[at].0.max(1), hand)));
+        }
+    }
+    let mut dealt: Vec<_> = (0..hands).map(|_| Vec::new()).collect();
+    loads.into_iter().zip(hand_of).for_each(|((_, item), hand)| dealt[hand].push(item));
+    dealt
 }
 
 /// The methods of `ExecutionPlan` that say only that there are no children and no expressions.
@@ -51,4 +72,4 @@ macro_rules! childless {
         }
     };
 }
-pub(super) use childless;
+pub(crate) use childless;

@@ -2,16 +2,17 @@
 
 mod consolidate;
 mod each_bucket;
-mod explain;
 mod figures;
+mod file_keys;
 mod index;
 mod kept;
 mod key_test;
-mod leaf;
+pub(crate) mod leaf;
 mod pool;
 mod scan;
 mod spill;
 mod write;
+mod yielding;
 
 use std::future::Future;
 use std::sync::Arc;
@@ -19,16 +20,18 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-pub(crate) use self::consolidate::ConsolidateStrings;
+pub(crate) use self::consolidate::{ConsolidateExec, ConsolidateStrings};
 pub(crate) use self::each_bucket::EachBucketExec;
-pub(crate) use self::explain::explain;
+pub(crate) use self::figures::{Figures, Totals};
+pub(crate) use self::file_keys::FileKeys;
 pub(crate) use self::index::{Indexer, damaged_index, run_of};
 pub(crate) use self::kept::{BucketedBatches, KeptExec, KeptRows};
 pub(crate) use self::key_test::{Consumer, KeyTest, Keys};
-pub(crate) use self::pool::Pool;
-pub(crate) use self::scan::{Deal, Reading, ScanExec, ScanFile};
+pub(crate) use self::pool::{Pool, configure};
+pub(crate) use self::scan::{Deal, Reading, ScanExec, ScanFile, Share, Work};
 pub(crate) use self::spill::spill_under;
-pub(crate) use self::write::Writer;
+pub(crate) use self::write::{Destination, Writer};
+pub(crate) use self::yielding::YieldAfterJoins;
 use crate::error::Outcome;
 
 /// Runs the tasks side by side, and gives their results in order. After a failure it waits for

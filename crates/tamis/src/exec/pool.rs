@@ -9,6 +9,21 @@ use datafusion::execution::memory_pool::{
     FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::prelude::SessionConfig;
+use tamis_storage::BATCH_ROWS;
+
+use crate::resources::Resources;
+
+/// Sets what operators look up while they run.
+pub(crate) fn configure(config: &mut SessionConfig, resources: Resources) {
+    config.set_extension(Arc::new(resources));
+    let execution = &mut config.options_mut().execution;
+    execution.target_partitions = resources.threads;
+    // Each sorter sets this much aside. The default would exhaust a small limit by itself.
+    let reservation = &mut execution.sort_spill_reservation_bytes;
+    *reservation = (*reservation).min(resources.sort_memory() / 8);
+    *config = std::mem::take(config).with_batch_size(BATCH_ROWS);
+}
 
 /// A fair pool in which what cannot spill does not wait for what can.
 ///

@@ -22,6 +22,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, StatisticsArgs,
 };
 use tamis_model::key_filter::Candidates;
+use tamis_model::{BucketSpec, Layout};
 use tamis_storage::{BATCH_ROWS, Batches, FileReader, Part, ReadRequest, RowTest};
 
 use super::key_test::{Consumer, KeyTest};
@@ -36,6 +37,8 @@ pub(crate) struct ScanFile {
     pub number: usize,
     pub partition: usize,
     pub bucket: Option<usize>,
+    /// Its layout, and its bucket there.
+    pub placed: Option<(Arc<Layout>, u32)>,
     pub rows: u64,
     /// What wanted rows may hold in this file: its own bucket's keys, and no others.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
@@ -54,12 +57,19 @@ impl ScanFile {
             number,
             partition: 0,
             bucket: None,
+            placed: None,
             rows,
             candidates: Vec::new(),
             id: 0,
             only_rows: None,
             found_rows: None,
         }
+    }
+
+    /// Its bucket, if a hash put its rows there.
+    pub fn hash_bucket(&self) -> Option<(&BucketSpec, u32)> {
+        let (layout, bucket) = self.placed.as_ref()?;
+        Some((layout.buckets.as_ref()?, *bucket))
     }
 
     pub fn is_on_s3(&self) -> bool {
@@ -86,18 +96,20 @@ pub(crate) struct Reading {
 
 #[derive(Clone, Debug)]
 pub(crate) struct ScanExec {
-    reading: Arc<Reading>,
-    work: Work,
+    pub reading: Arc<Reading>,
+    pub work: Work,
     rows: Precision<usize>,
     description: String,
-    pub(super) consumers: Vec<Consumer>,
+    pub consumers: Vec<Consumer>,
     properties: Arc<PlanProperties>,
 }
 
+/// What one thread reads.
+pub(crate) type Share = Vec<(Arc<ScanFile>, Part)>;
+
 #[derive(Clone, Debug)]
-enum Work {
-    /// The share of each thread.
-    Shared(Vec<Vec<(Arc<ScanFile>, Part)>>),
+pub(crate) enum Work {
+    Shared(Vec<Share>),
     /// The files of each bucket. The scan is then a template, which [`ScanExec::of_bucket`] fills.
     ByBucket(Arc<BTreeMap<u32, Vec<Arc<ScanFile>>>>),
 }
@@ -122,7 +134,7 @@ impl ScanExec {
             Deal::AmongThreads(files, threads) => {
                 let rows = files.iter().map(|file| file.rows).sum();
                 is_exact &= files.iter().all(|file| file.only_rows.is_none());
-                let shares = share(files, threads, &reading);
+                let shares = reading.share(files.into_iter().map(Arc::new).collect(), threads);
                 (rows, leaf::properties(output, shares.len(), None), Work::Shared(shares))
             }
             Deal::ByBucket(buckets, order) => {
@@ -137,8 +149,44 @@ impl ScanExec {
         Self { reading: Arc::new(reading), work, rows, description, consumers, properties }
     }
 
-    pub(super) fn counts(&self) -> &ScanCounts {
-        &self.reading.counts
+    /// A worker's share of a scan.
+    pub fn of_work(reading: Reading, work: Work, order: Option<LexOrdering>) -> Self {
+        let partitions = if let Work::Shared(shares) = &work { shares.len() } else { 1 };
+        Self {
+            properties: leaf::properties(Arc::clone(&reading.output), partitions, order),
+            reading: Arc::new(reading),
+            work,
+            rows: Precision::Absent,
+            description: String::new(),
+            consumers: Vec::new(),
+        }
+    }
+
+    /// For workers: with at least so many partitions, unless it is a template.
+    pub fn widened(mut self, partitions: usize) -> Self {
+        if let Work::Shared(shares) = &mut self.work {
+            shares.resize(partitions.max(shares.len()), Vec::new());
+            self.properties =
+                leaf::properties(Arc::clone(&self.reading.output), shares.len(), None);
+        }
+        self
+    }
+
+    pub fn partitions(&self) -> usize {
+        self.properties.partitioning.partition_count()
+    }
+
+    /// Each of its files, once and in order.
+    pub fn files(&self) -> Vec<Arc<ScanFile>> {
+        let mut files: Vec<_> = match &self.work {
+            Work::ByBucket(buckets) => buckets.values().flatten().cloned().collect(),
+            Work::Shared(shares) => {
+                let firsts = shares.iter().flatten().filter(|(_, part)| part.index == 0);
+                firsts.map(|(file, _)| Arc::clone(file)).collect()
+            }
+        };
+        files.sort_by_key(|file| file.number);
+        files
     }
 
     /// The scan of one bucket. `None` if this is no template.
@@ -160,34 +208,33 @@ impl ScanExec {
     }
 }
 
-/// Deals files to the least loaded thread. A file that would make one a straggler is split.
-fn share(
-    files: Vec<ScanFile>,
-    threads: usize,
-    reading: &Reading,
-) -> Vec<Vec<(Arc<ScanFile>, Part)>> {
-    let total: u64 = files.iter().map(ScanFile::bytes).sum();
-    let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
-    let mut shares = vec![(0, Vec::new()); threads];
-    for file in files.into_iter().map(Arc::new) {
-        // On S3 each part costs a request for the footer, so only a whole share is too much.
-        let parts_of_a_share = if file.is_on_s3() { 1 } else { 4 };
-        let is_large = file.bytes()
-            > BYTES_FOR_A_THREAD.max(total / (parts_of_a_share * threads as u64))
-            && file.reader.can_split()
-            && (!reading.numbers_rows(&file) || file.reader.knows_row_numbers());
-        let of = if is_large { threads } else { 1 };
-        for index in 0..of {
-            let lightest = (0..threads).min_by_key(|&thread| shares[thread].0).unwrap_or(0);
-            let (load, work) = &mut shares[if is_large { index } else { lightest }];
-            *load += file.bytes() / of as u64;
-            work.push((Arc::clone(&file), Part { index, of }));
-        }
-    }
-    shares.into_iter().map(|(_, work)| work).collect()
-}
-
 impl Reading {
+    pub fn can_split(&self, file: &ScanFile) -> bool {
+        file.reader.can_split() && (!self.numbers_rows(file) || file.reader.knows_row_numbers())
+    }
+
+    /// Deals files to the least loaded thread. A file that would make one a straggler is split.
+    pub fn share(&self, files: Vec<Arc<ScanFile>>, threads: usize) -> Vec<Share> {
+        let total: u64 = files.iter().map(|file| file.bytes()).sum();
+        let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
+        let mut shares = vec![(0, Vec::new()); threads];
+        for file in files {
+            // On S3 each part costs a request for the footer, so only a whole share is too much.
+            let parts_of_a_share = if file.is_on_s3() { 1 } else { 4 };
+            let is_large = file.bytes()
+                > BYTES_FOR_A_THREAD.max(total / (parts_of_a_share * threads as u64))
+                && self.can_split(&file);
+            let of = if is_large { threads } else { 1 };
+            for index in 0..of {
+                let lightest = (0..threads).min_by_key(|&thread| shares[thread].0).unwrap_or(0);
+                let (load, work) = &mut shares[if is_large { index } else { lightest }];
+                *load += file.bytes() / of as u64;
+                work.push((Arc::clone(&file), Part { index, of }));
+            }
+        }
+        shares.into_iter().map(|(_, work)| work).collect()
+    }
+
     fn numbers_rows(&self, file: &ScanFile) -> bool {
         file.only_rows.is_some()
             || self

@@ -5,7 +5,7 @@ mod secrets;
 
 use serde::Serialize;
 
-pub(crate) use self::recorder::{Recorder, ScanCounts};
+pub(crate) use self::recorder::{Recorder, ScanCounts, ScanTally};
 pub(crate) use self::secrets::is_secret;
 
 /// The record of one statement. It serialises to a line of `--job-log`.
@@ -20,7 +20,7 @@ pub struct JobLog {
     pub cpu_ms: u64,
     /// Rows returned, written or, for UPDATE, DELETE and MERGE, changed.
     pub rows: u64,
-    /// Rows redistributed among threads by key.
+    /// Rows redistributed among threads or workers by key.
     pub shuffled_rows: u64,
     /// What the user should hear.
     pub warnings: Vec<String>,
@@ -32,6 +32,12 @@ pub struct JobLog {
     pub joins: Vec<JoinLog>,
     /// One for each table, or INSERT among several, that it committed rows to.
     pub writes: Vec<WriteLog>,
+    /// One for each worker that ran a task.
+    pub workers: Vec<WorkerLog>,
+    /// One for each stage that workers ran, phase by phase.
+    pub stages: Vec<StageLog>,
+    /// How often a phase was run again, having lost a worker. Lost tries are in no other figure.
+    pub retries: u64,
     /// Why it failed, if it did.
     pub error: Option<String>,
 }
@@ -135,6 +141,32 @@ pub struct WriteLog {
     pub rewritten_files: u64,
     /// Bytes that waited on disk to be sorted, for want of memory.
     pub spilled_bytes: u64,
+}
+
+/// What one worker did.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct WorkerLog {
+    /// As it was given.
+    pub address: String,
+    /// Over all stages.
+    pub tasks: u64,
+    /// Its part of the scans' bytes.
+    pub bytes_read: u64,
+}
+
+/// The part of a phase that lies between two crossings of the network.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct StageLog {
+    /// Each ran on another worker.
+    pub tasks: u64,
+    /// The size of those tasks as they were sent, with their files' names, keys and kept rows.
+    pub task_bytes: u64,
+    /// The rows that they gave.
+    pub rows: u64,
+    /// What those rows took on the network, compressed. Those that stay on their worker take none.
+    pub network_bytes: u64,
 }
 
 /// How far a running statement has come.

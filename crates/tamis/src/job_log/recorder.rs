@@ -10,6 +10,7 @@ use datafusion::physical_plan::joins::{
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 use tamis_storage::ReadCounts;
 
 use super::{IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, secrets};
@@ -24,6 +25,7 @@ pub(crate) struct Recorder {
     /// Rows that wait to be sorted into files, and those that have been.
     pub rows_to_write: AtomicU64,
     pub rows_written: AtomicU64,
+    pub spilled_on_workers: AtomicU64,
     pub cancel: Arc<Cancel>,
 }
 
@@ -41,14 +43,46 @@ pub(crate) struct ScanCounts {
     pub cancel: Arc<Cancel>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Opened {
     partitions: HashSet<usize>,
     buckets: HashSet<usize>,
     files: HashSet<usize>,
 }
 
+/// What a worker counted in its share of a scan.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ScanTally {
+    opened: Opened,
+    read: Arc<ReadCounts>,
+    rows_passed: u64,
+}
+
+impl ScanTally {
+    pub fn bytes(&self) -> u64 {
+        self.read.bytes.load(Relaxed)
+    }
+}
+
 impl ScanCounts {
+    pub fn of_task(cancel: &Arc<Cancel>) -> Self {
+        Self { cancel: Arc::clone(cancel), ..Self::default() }
+    }
+
+    pub fn tally(&self) -> ScanTally {
+        let (opened, read) = (self.opened.lock().clone(), Arc::clone(&self.read));
+        ScanTally { opened, read, rows_passed: self.rows_passed.load(Relaxed) }
+    }
+
+    pub fn add(&self, tally: &ScanTally) {
+        let mut opened = self.opened.lock();
+        opened.partitions.extend(&tally.opened.partitions);
+        opened.buckets.extend(&tally.opened.buckets);
+        opened.files.extend(&tally.opened.files);
+        self.read.add(&tally.read);
+        self.rows_passed.fetch_add(tally.rows_passed, Relaxed);
+    }
+
     /// The arguments are any numbers that tell the scan's partitions, buckets and files apart.
     pub fn opened(&self, partition: Option<usize>, bucket: Option<usize>, file: usize) {
         let mut opened = self.opened.lock();

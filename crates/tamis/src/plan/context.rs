@@ -20,18 +20,24 @@ use tamis_catalog::{Change, Database, Snapshot, TableEntry};
 use tamis_functions::{Collecting, Comparisons, Environment, InSubqueries, Numbers};
 use tamis_model::TableName;
 use tamis_sql::Name;
-use tamis_storage::{BATCH_ROWS, Stash};
+use tamis_storage::Stash;
+use tokio::sync::OnceCell;
 
 use super::names;
+use crate::cluster::{Cluster, Crew};
 use crate::error::Outcome;
-use crate::exec::{ConsolidateStrings, Keys, Pool, spill_under};
+use crate::exec::{ConsolidateStrings, Keys, Pool, YieldAfterJoins, configure, spill_under};
 use crate::job_log::Recorder;
-use crate::settings::{Resources, Settings};
+use crate::resources::Resources;
+use crate::settings::Settings;
 
 pub(crate) struct Context {
     pub snapshot: Arc<Snapshot>,
     pub settings: Settings,
     pub resources: Resources,
+    cluster: Option<Arc<Cluster>>,
+    /// Gathered for the first phase that needs it.
+    crew: OnceCell<Option<Arc<Crew>>>,
     pub recorder: Arc<Recorder>,
     pub stash: Arc<Stash>,
     pub state: SessionState,
@@ -48,6 +54,7 @@ impl Context {
         snapshot: Snapshot,
         settings: Settings,
         resources: Resources,
+        cluster: Option<Arc<Cluster>>,
         recorder: Arc<Recorder>,
     ) -> Outcome<Self> {
         let spill_directory = snapshot.spill_directory().unwrap_or_else(std::env::temp_dir);
@@ -57,6 +64,8 @@ impl Context {
             snapshot,
             settings,
             resources,
+            cluster,
+            crew: OnceCell::new(),
             recorder,
             stash: Stash::new(resources.stash_memory(), spill_directory),
             task: state.task_ctx(),
@@ -71,7 +80,24 @@ impl Context {
     pub fn renewed(&self) -> Outcome<Self> {
         let mut snapshot = Snapshot::for_reading(self.snapshot.warehouse())?;
         snapshot.show_temporary_tables(self.snapshot.owner());
-        Self::new(snapshot, self.settings.clone(), self.resources, Arc::clone(&self.recorder))
+        Self::new(
+            snapshot,
+            self.settings.clone(),
+            self.resources,
+            self.cluster.clone(),
+            Arc::clone(&self.recorder),
+        )
+    }
+
+    /// The workers for a phase whose scans have files of this size, if it is to have any.
+    pub async fn crew(&self, bytes: u64) -> Outcome<Option<Arc<Crew>>> {
+        let Some(cluster) =
+            self.cluster.as_ref().filter(|_| bytes >= self.settings.cluster_min_bytes.max(1))
+        else {
+            return Ok(None);
+        };
+        let gather = || Crew::gather(cluster, self.resources, &self.recorder, &self.stash);
+        self.crew.get_or_try_init(gather).await.cloned()
     }
 
     pub fn whole_name(&self, written: &Name) -> TableName {
@@ -158,10 +184,8 @@ fn value_of(constant: &dyn PhysicalExpr) -> Outcome<ScalarValue> {
 }
 
 fn datafusion_state(resources: Resources, snapshot: &Arc<Snapshot>) -> Outcome<SessionState> {
-    let mut config = SessionConfig::new()
-        .with_target_partitions(resources.threads)
-        .with_batch_size(BATCH_ROWS)
-        .with_create_default_catalog_and_schema(false);
+    let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+    configure(&mut config, resources);
     let options = config.options_mut();
     options.sql_parser.default_null_ordering = "nulls_min".into();
     // `collect_list` follows the order of a subquery.
@@ -174,9 +198,6 @@ fn datafusion_state(resources: Resources, snapshot: &Arc<Snapshot>) -> Outcome<S
     options.optimizer.enable_join_dynamic_filter_pushdown = false;
     options.optimizer.enable_topk_dynamic_filter_pushdown = false;
     options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-    // Each sorter sets this much aside. The default would exhaust a small limit by itself.
-    let reservation = &mut options.execution.sort_spill_reservation_bytes;
-    *reservation = (*reservation).min(resources.sort_memory() / 8);
 
     let mut analyzer = Analyzer::new().rules;
     analyzer.insert(0, Arc::new(InSubqueries));
@@ -186,6 +207,7 @@ fn datafusion_state(resources: Resources, snapshot: &Arc<Snapshot>) -> Outcome<S
     // `joins` chooses each join's strategy instead.
     let mut physical = PhysicalOptimizer::new().rules;
     physical.retain(|rule| rule.name() != "join_selection");
+    physical.push(Arc::new(YieldAfterJoins));
     physical.push(Arc::new(ConsolidateStrings));
 
     let spilling = RuntimeEnvBuilder::new().with_disk_manager_builder(spill_under(snapshot));

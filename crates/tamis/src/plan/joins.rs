@@ -27,6 +27,7 @@ use tamis_sql::{Hint, HintedRelation};
 use super::context::Context;
 use super::estimate;
 use super::node::{JoinChoice, Label, Role, Strategy, has_join};
+use crate::resources::Resources;
 
 /// A side this small is held whole whatever the other's size.
 const ALWAYS_MAP_BYTES: f64 = (8 << 20) as f64;
@@ -67,19 +68,24 @@ impl<'a> Joins<'a> {
 
     /// Puts a [`JoinChoice`] above each join. If the plan runs a bucket at a time, `held_at_once`
     /// is the share of its rows that the threads may have in hand together.
-    pub fn choose(&self, plan: LogicalPlan, held_at_once: Option<f64>) -> Result<LogicalPlan> {
+    pub fn choose(
+        &self,
+        plan: LogicalPlan,
+        resources: Resources,
+        held_at_once: Option<f64>,
+    ) -> Result<LogicalPlan> {
         let chosen = plan.transform_up_with_subqueries(|node| {
             let LogicalPlan::Join(join) = &node else {
                 return Ok(Transformed::no(node));
             };
-            let choice = Role::Join(self.choice(join, held_at_once));
+            let choice = Role::Join(self.choice(join, resources, held_at_once));
             Ok(Transformed::yes(choice.into_plan(&Arc::clone(node.schema()), Some(node))))
         });
         chosen.data()
     }
 
-    fn choice(&self, join: &Join, held_at_once: Option<f64>) -> JoinChoice {
-        let Context { settings, resources, .. } = self.context;
+    fn choice(&self, join: &Join, resources: Resources, held_at_once: Option<f64>) -> JoinChoice {
+        let settings = &self.context.settings;
         let sides = [&*join.left, &*join.right];
         let is_nested = sides.into_iter().any(has_join);
         let learned = settings.conditional_map_join && (settings.nested_map_join || !is_nested);
@@ -125,15 +131,17 @@ impl<'a> Joins<'a> {
     }
 }
 
-/// Remakes the join that DataFusion planned, which may be under a projection.
+/// Remakes the join that DataFusion planned, which may be under a projection. `is_spread` says that
+/// several workers will each do a part of it.
 pub(super) fn apply(
     choice: JoinChoice,
     planned: Arc<dyn ExecutionPlan>,
+    is_spread: bool,
     context: &Context,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     if planned.is::<ProjectionExec>() {
         return planned
-            .map_children(|join| apply(choice, join, context).map(Transformed::yes))
+            .map_children(|join| apply(choice, join, is_spread, context).map(Transformed::yes))
             .data();
     }
     let swaps = |join_type: &JoinType| choice.hold_right && join_type.supports_swap();
@@ -159,7 +167,12 @@ pub(super) fn apply(
     if join.null_aware {
         return join.builder().with_on(on).recompute_properties().build_exec();
     }
+    // No one worker can tell which of the held rows have found no match on any.
+    use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
+    let as_run = if swaps(join.join_type()) { join.join_type().swap() } else { join.join_type };
+    let can_broadcast = matches!(as_run, Inner | Right | RightSemi | RightAnti | RightMark);
     let mode = match choice.strategy {
+        Strategy::Map if is_spread && !can_broadcast => PartitionMode::Partitioned,
         Strategy::Map => PartitionMode::CollectLeft,
         Strategy::Hash => PartitionMode::Partitioned,
         Strategy::Merge => {

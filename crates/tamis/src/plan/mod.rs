@@ -7,6 +7,8 @@
 //!
 //! Scalar subqueries and the producers of filters run on the way, each as a phase of its own.
 
+mod explain;
+
 mod phases;
 
 mod physical;
@@ -44,6 +46,7 @@ mod table_files;
 
 pub(crate) use analysis::Analysis;
 pub(crate) use context::Context;
+pub(crate) use explain::explain;
 pub(crate) use files::{open_files, records_to_load, to_load};
 pub(crate) use information::{TABLES as INFORMATION_TABLES, batch_of, cell};
 pub(crate) use origin::column_type;

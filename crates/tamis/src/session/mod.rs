@@ -10,25 +10,21 @@ use std::sync::Arc;
 use arrow::array::{Array, StringViewArray};
 use parking_lot::Mutex;
 use tamis_catalog::{Owner, Snapshot};
-use tamis_model::ErrorKind;
 use tamis_sql::{Source, Statement as Parsed};
 use tokio::runtime::Runtime;
 
 use self::rows::Job;
 pub use self::rows::Rows;
 pub use self::script::{Statement, is_complete, split};
+use crate::cluster::{Cluster, ClusterAccess};
 use crate::error::{Failure, Outcome, Result};
 use crate::job_log::{JobLog, Progress, Recorder};
 use crate::plan::Context;
-use crate::settings::{Resources, Settings};
+use crate::resources::Resources;
+use crate::settings::Settings;
 use crate::statement::{self, Answer};
 
-/// Planning recurses through a query's tree. Only the pages that are touched cost memory.
-const STACK_BYTES: usize = 256 << 20;
-const MAX_THREADS: usize = 1024;
-const LEAST_MEMORY: u64 = 16 << 20;
-
-/// How much of the machine a session may use.
+/// How much of the machine a session may use, and which others.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -36,6 +32,10 @@ pub struct Options {
     pub threads: Option<NonZeroUsize>,
     /// In bytes. By default, half of what the machine or container has.
     pub memory_limit: Option<u64>,
+    /// The `HOST:PORT` of each [`Worker`](crate::Worker) that is to share the work.
+    pub workers: Vec<String>,
+    /// What it takes to call them.
+    pub access: ClusterAccess,
 }
 
 /// A connection to a warehouse, with its own settings and threads.
@@ -47,6 +47,7 @@ pub struct Session {
     settings: Settings,
     resources: Resources,
     runtime: Runtime,
+    cluster: Option<Arc<Cluster>>,
     /// Set once it has made a temporary table.
     owner: Option<Arc<Owner>>,
     watcher: Watcher,
@@ -63,7 +64,7 @@ impl Watcher {
         self.0.lock().as_ref().map(|recorder| recorder.progress())
     }
 
-    /// Ends the running statement soon, with [`ErrorKind::Cancelled`], unless it has committed.
+    /// Ends the running statement soon, with [`Cancelled`](crate::ErrorKind::Cancelled), unless it has committed.
     /// Between statements it does nothing.
     pub fn cancel(&self) {
         self.0.lock().iter().for_each(|recorder| recorder.cancel.ask());
@@ -73,27 +74,19 @@ impl Watcher {
 impl Session {
     /// Nothing is created in `warehouse` until the first table is.
     pub fn open(warehouse: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let threads = options.threads.or_else(|| std::thread::available_parallelism().ok());
-        let threads = threads.map_or(1, NonZeroUsize::get);
-        let memory = options.memory_limit.unwrap_or_else(|| machine_memory() / 2);
-        if threads > MAX_THREADS || memory < LEAST_MEMORY {
-            let message =
-                format!("a session takes at most {MAX_THREADS} threads, and needs at least 16 MiB");
-            return Err(Failure::invalid(message).public());
-        }
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(threads)
-            .thread_stack_size(STACK_BYTES)
-            .build()
-            .map_err(|cause| {
-                Failure::new(ErrorKind::Unavailable, format!("cannot start threads: {cause}"))
-                    .public()
-            })?;
+        Self::try_open(warehouse.as_ref(), &options).map_err(Failure::public)
+    }
+
+    fn try_open(warehouse: &Path, options: &Options) -> Outcome<Self> {
+        let resources = Resources::new(options.threads, options.memory_limit)?;
+        let cluster =
+            (!options.workers.is_empty()).then(|| Cluster::new(&options.workers, &options.access));
         Ok(Self {
-            warehouse: warehouse.as_ref().into(),
+            warehouse: warehouse.into(),
             settings: Settings::default(),
-            resources: Resources { threads, memory: usize::try_from(memory).unwrap_or(usize::MAX) },
-            runtime,
+            resources,
+            runtime: resources.runtime(cluster.is_some())?,
+            cluster: cluster.transpose()?.map(Arc::new),
             owner: None,
             watcher: Watcher::default(),
             last_job: None,
@@ -150,7 +143,8 @@ impl Session {
 
         // All the work is done on the runtime's threads, which have the stack for it, and whose
         // panics come back as errors.
-        let (warehouse, resources) = (self.warehouse.clone(), self.resources);
+        let (warehouse, resources, cluster) =
+            (self.warehouse.clone(), self.resources, self.cluster.clone());
         let (mut settings, recorder) = (self.settings.clone(), Arc::clone(&job.recorder));
         let (source, mut owner) = (source.clone(), self.owner.clone());
         let mut work = self.runtime.spawn(async move {
@@ -176,8 +170,13 @@ impl Session {
                         owner = Some(Arc::new(Owner::new(&warehouse)?));
                     }
                     owner.iter().for_each(|own| snapshot.show_temporary_tables(own.name()));
-                    let context =
-                        Arc::new(Context::new(snapshot, settings.clone(), resources, recorder)?);
+                    let context = Arc::new(Context::new(
+                        snapshot,
+                        settings.clone(),
+                        resources,
+                        cluster,
+                        recorder,
+                    )?);
                     match parsed {
                         Parsed::Use(name) if name == tamis_model::INFORMATION_SCHEMA => {
                             settings.database = name
@@ -209,13 +208,6 @@ impl Session {
         *self.watcher.0.lock() = None;
         self.last_job = Some(job.end(error));
     }
-}
-
-fn machine_memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    system.total_memory().min(container).max(2 * LEAST_MEMORY)
 }
 
 /// Each value of a result's column as Hive prints it. NULL stays NULL.

@@ -33,8 +33,7 @@ use tamis_sql::Statement;
 pub(crate) use self::answer::Answer;
 pub(crate) use self::show::settings as show_settings;
 use crate::error::{Failure, Outcome};
-use crate::exec::explain;
-use crate::plan::{Context, Mode};
+use crate::plan::{Context, Mode, explain};
 
 /// Whether the statement makes the warehouse if there is none.
 pub(crate) fn creates_warehouse(statement: &Statement) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
@@ -13,8 +14,9 @@ use tamis_sql::Query;
 
 use super::partition_clause::{self, Fixed, fitted};
 use super::written::{self, Written};
+use crate::cluster::RemoteExec;
 use crate::error::{Failure, Outcome};
-use crate::exec::Writer;
+use crate::exec::{Destination, Writer};
 use crate::plan::{Analysis, Context, Planned};
 
 /// Where a query's rows go.
@@ -179,21 +181,39 @@ impl Target {
         partition
             .iter()
             .try_for_each(|values| values.name(&self.table.partition_columns).map(drop))?;
+        let (snapshot, begun) = (Arc::clone(&context.snapshot), Arc::clone(&context.files_begun));
+        let new_file = move |extension: &str| {
+            let (directory, number) =
+                (snapshot.new_files_directory()?, begun.fetch_add(1, Relaxed));
+            let path = format!("{directory}/{number}{extension}");
+            Ok((snapshot.warehouse().join(&path), path))
+        };
         let writer = Arc::new(Writer {
-            table: self.table.clone(),
-            partition,
+            to: Destination {
+                table: self.table.clone(),
+                partition,
+                options: context.settings.write_options(&self.table)?,
+                emptied: self.emptied.clone(),
+            },
             layout: Arc::new(self.table.layout.clone()),
-            options: context.settings.write_options(&self.table)?,
             pad_except: self.pad_except(context)?,
-            snapshot: Arc::clone(&context.snapshot),
+            new_file: Box::new(new_file),
             stash: Arc::clone(&context.stash),
             task: Arc::clone(&context.task),
             resources: context.resources,
             recorder: Arc::clone(&context.recorder),
-            files_begun: Arc::clone(&context.files_begun),
-            emptied: self.emptied.clone(),
         });
-        let (partitions, Self { table, overwrite, create, .. }) = (writer.write(rows).await?, self);
+        // A table on S3 is written by way of the warehouse's disk, which workers need not see.
+        let files =
+            match rows.downcast_ref::<RemoteExec>().filter(|_| self.table.s3_location.is_none()) {
+                Some(remote) => {
+                    let directory = context.snapshot.new_files_directory()?;
+                    remote.write(&writer, &context.snapshot.warehouse().join(directory)).await?
+                }
+                None => writer.write_rows(rows).await?,
+            };
+        let (partitions, Self { table, overwrite, create, .. }) =
+            (writer.complete(files).await?, self);
         Ok(Written {
             table,
             partitions,

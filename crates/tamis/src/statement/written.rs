@@ -1,6 +1,7 @@
 //! New files, and the commit that puts them in their tables.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
 
 use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
 use tamis_model::Table;
@@ -55,7 +56,8 @@ pub(super) async fn commit(
             files: files().count() as u64,
             bytes: files().map(|file| file.bytes).sum(),
             rewritten_files: own.replaced.values().map(|ids| ids.len() as u64).sum(),
-            spilled_bytes: context.stash.spilled_bytes(),
+            spilled_bytes: context.stash.spilled_bytes()
+                + context.recorder.spilled_on_workers.load(Relaxed),
         });
         // A rewrite has only the buckets that it touched.
         warnings.extend(skew(own).filter(|_| own.replaced.is_empty()));

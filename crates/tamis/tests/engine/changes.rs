@@ -193,7 +193,9 @@ fn the_view_follows_databases_and_new_names() {
 fn a_daily_script_gives_its_bill_and_can_be_run_again() {
     let read = |name| std::fs::read_to_string(crate::house::data("pipelines").join(name)).unwrap();
     let (mut house, script) = (House::new(), read("billing.sql"));
-    assert_eq!(house.run(&script), read("billing.expected.tsv").lines().collect::<Vec<_>>());
+    for house in [&mut house, &mut House::on_workers(threads(2))] {
+        assert_eq!(house.run(&script), read("billing.expected.tsv").lines().collect::<Vec<_>>());
+    }
 
     let statements = tamis::split(&script);
     let overwrites =

@@ -26,14 +26,25 @@ fn comparable(rows: Vec<String>) -> Vec<String> {
 
 #[test]
 fn filters_and_layouts_never_change_an_answer() {
+    compare(House::with);
+}
+
+#[test]
+fn nor_do_workers() {
+    assert!(compare(House::on_workers) > 0.5);
+}
+
+/// Gives the share of the queries that had a stage on both workers.
+fn compare(open: fn(tamis::Options) -> House) -> f64 {
     let seeds = std::env::var("TAMIS_SEEDS").unwrap_or("0..30".into());
     let (from, to) = seeds.split_once("..").unwrap();
     let (mut queries, mut filtered, mut with_rows, mut indexed) = (0, 0, 0, 0);
+    let mut spread = 0;
     let mut by_bucket = [("bucket_map", 0), ("sort_merge_bucket", 0)];
     for seed in from.parse().unwrap()..to.parse().unwrap() {
         let mut generator = Generator::new(seed);
         let tables = TABLES.map(|name| generator.table(name)).concat();
-        let mut house = House::with(threads([1, 2, 4, 7][seed as usize % 4]));
+        let mut house = open(threads([1, 2, 4, 7][seed as usize % 4]));
         house.run(&tables);
         house.run(&TABLES.map(|name| format!("CHECK TABLE {name};")).concat());
 
@@ -59,6 +70,7 @@ fn filters_and_layouts_never_change_an_answer() {
             let job = house.job();
             let skipped = job.scans.iter().any(|scan| scan.rows.read < scan.rows.total);
             queries += 1;
+            spread += usize::from(job.stages.iter().any(|stage| stage.tasks > 1));
             filtered += usize::from(skipped && job.filters.iter().any(|filter| filter.applied));
             indexed += usize::from(
                 job.scans.iter().flat_map(|scan| &scan.indexes).any(|own| own.rows_ruled_out > 0),
@@ -76,4 +88,5 @@ fn filters_and_layouts_never_change_an_answer() {
     assert!(2 * filtered > queries, "filters fired in only {filtered} of {queries} queries");
     assert!(40 * indexed > queries, "an index dropped rows in only {indexed} of {queries} queries");
     assert!(2 * with_rows > queries, "only {with_rows} of {queries} queries had any rows");
+    spread as f64 / queries as f64
 }

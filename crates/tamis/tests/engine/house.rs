@@ -2,9 +2,9 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use tamis::{JobLog, Options, Result, ScanLog, Session};
+use tamis::{JobLog, Options, Result, ScanLog, Session, Worker, WorkerOptions};
 use tempfile::TempDir;
 
 pub struct House {
@@ -65,6 +65,21 @@ impl House {
 
     pub fn with(options: Options) -> Self {
         Self::within(Arc::new(tempfile::tempdir().unwrap()), options)
+    }
+
+    /// With two workers, which get even the smallest scan.
+    pub fn on_workers(mut options: Options) -> Self {
+        const TOKEN: &str = "made up";
+        static WORKERS: LazyLock<[Worker; 2]> = LazyLock::new(|| {
+            let mut options = WorkerOptions::default();
+            (options.threads, options.access.token) = (NonZeroUsize::new(2), TOKEN.into());
+            [(); 2].map(|()| Worker::start("127.0.0.1:0", options.clone()).unwrap())
+        });
+        options.workers = WORKERS.iter().map(|own| own.address().to_string()).collect();
+        options.access.token = TOKEN.into();
+        let mut house = Self::with(options);
+        house.run("SET tamis.cluster.min_bytes=0");
+        house
     }
 
     /// Another session on the same warehouse.

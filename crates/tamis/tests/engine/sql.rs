@@ -78,19 +78,50 @@ fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
     }
 }
 
-impl DB for House {
+/// Runs each statement on one machine and on two workers, which must agree.
+struct Twins {
+    alone: House,
+    on_workers: House,
+}
+
+fn answer(house: &mut House, statement: &str) -> tamis::Result<Vec<Vec<String>>> {
+    match statement.split_whitespace().collect::<Vec<_>>().as_slice() {
+        ["JOB", words @ ..] => {
+            Ok(about(house.job(), words).into_iter().map(|line| vec![line]).collect())
+        }
+        _ => house.attempt(statement),
+    }
+}
+
+/// An answer, without what may differ on workers: plans, counts of files, and any order that is not asked for.
+fn comparable(statement: &str, answer: &tamis::Result<Vec<Vec<String>>>, house: &House) -> String {
+    let folder = house.folder.path().to_str().unwrap();
+    let may_differ = ["EXPLAIN", "JOB joins", "SET"].iter().any(|own| statement.starts_with(own))
+        || (statement.starts_with("JOB scans") && statement.contains("files"));
+    match answer.clone() {
+        Err(error) => error.to_string().replace(folder, ""),
+        Ok(_) if may_differ => String::new(),
+        Ok(mut rows) => {
+            if !statement.rsplit(')').next().unwrap().contains("ORDER BY") {
+                rows.sort();
+            }
+            format!("{rows:?}").replace(folder, "")
+        }
+    }
+}
+
+impl DB for Twins {
     type Error = tamis::Error;
     type ColumnType = DefaultColumnType;
 
     fn run(&mut self, sql: &str) -> tamis::Result<DBOutput<DefaultColumnType>> {
         let mut rows = Vec::new();
         for statement in tamis::split(sql) {
-            match statement.text().split_whitespace().collect::<Vec<_>>().as_slice() {
-                ["JOB", words @ ..] => {
-                    rows.extend(about(self.job(), words).into_iter().map(|line| vec![line]))
-                }
-                _ => rows.extend(self.attempt(statement.text())?),
-            }
+            let text = statement.text();
+            let (own, shared) = (answer(&mut self.alone, text), answer(&mut self.on_workers, text));
+            let shared = comparable(text, &shared, &self.on_workers);
+            assert_eq!(shared, comparable(text, &own, &self.alone), "on workers: {text}");
+            rows.extend(own?);
         }
         let shown = |cell: String| if cell.is_empty() { "(empty)".into() } else { cell };
         let rows: Vec<Vec<_>> =
@@ -103,7 +134,11 @@ impl DB for House {
 #[test]
 fn sql_files_pass() {
     let failures = listed("sql", "slt").into_iter().filter_map(|path| {
-        let failure = Runner::new(|| async { Ok(House::new()) }).run_file(path).err()?;
+        let failure = Runner::new(|| async {
+            Ok(Twins { alone: House::new(), on_workers: House::on_workers(threads(2)) })
+        })
+        .run_file(path)
+        .err()?;
         Some(failure.display(false).to_string())
     });
     let failures: Vec<_> = failures.collect();
@@ -112,17 +147,24 @@ fn sql_files_pass() {
 
 #[test]
 fn no_trap_changes_an_answer() {
+    const ON_WORKERS: usize = 3;
     let modes = [
         (1, ""),
         (4, ""),
         (2, "SET tamis.page_rows=2; SET odps.optimizer.force.dynamic.filter=true"),
         (2, "SET tamis.filter.max_exact_keys=0"),
         (2, "SET odps.optimizer.cbo.rule.filter.black=hj"),
+        (ON_WORKERS, ""),
+        (
+            ON_WORKERS,
+            "SET tamis.filter.max_exact_keys=0; SET odps.optimizer.cbo.rule.filter.black=hj",
+        ),
     ];
     for path in listed("traps", "sql") {
         let expected = fs::read_to_string(path.with_extension("expected.tsv")).unwrap();
         for (count, settings) in modes {
-            let mut house = House::with(threads(count));
+            let open = if count == ON_WORKERS { House::on_workers } else { House::with };
+            let mut house = open(threads(count));
             let rows = house.run(&format!("{settings};\n{}", fs::read_to_string(&path).unwrap()));
             assert_eq!(
                 rows,

@@ -11,8 +11,9 @@ mod ranges;
 mod scatter;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
@@ -24,7 +25,8 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tamis_catalog::{NewFile, Snapshot};
+use serde::{Deserialize, Serialize};
+use tamis_catalog::NewFile;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{DataFile, Layout, Ranges, SortKey, Table};
 use tamis_storage::{FileWriter, Stash, Stashed, WriteOptions};
@@ -34,7 +36,7 @@ use self::scatter::Scatter;
 use super::{KeptExec, KeptRows, Pool, each_in_parallel, in_parallel};
 use crate::error::{Failure, Outcome};
 use crate::job_log::Recorder;
-use crate::settings::Resources;
+use crate::resources::Resources;
 
 /// An unclustered table's file ends here, and another begins. A bucket is always one file.
 const UNCLUSTERED_FILE_BYTES: u64 = 1 << 30;
@@ -45,37 +47,49 @@ type Group = (PartitionValues, Option<u32>);
 type Pending = (Group, Arc<Layout>, Vec<Stashed>);
 type Rows = BoxStream<'static, Outcome<RecordBatch>>;
 
-pub(crate) struct Writer {
+/// Takes a new file's extension. Gives where to make it, and its path for the catalog.
+type NameFile = dyn Fn(&str) -> Outcome<(PathBuf, String)> + Send + Sync;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Destination {
     pub table: Table,
     /// The partition, if the statement names all of it. If not, rows end with its columns.
     pub partition: Option<PartitionValues>,
-    pub layout: Arc<Layout>,
     pub options: WriteOptions,
-    /// If set, every bucket of a partition gets a file, empty or not, unless the partition is
-    /// among these. Hive takes a partition's n-th file to be its n-th bucket.
-    pub pad_except: Option<BTreeSet<PartitionValues>>,
     /// The buckets whose files are being replaced. In Hive's formats each gets a file again, and a
     /// partition is cut into as many ranges as it loses.
     pub emptied: Vec<(PartitionValues, Option<u32>)>,
-    pub snapshot: Arc<Snapshot>,
+}
+
+impl Destination {
+    pub fn extension(&self) -> &'static str {
+        self.options.extension(&self.table.format)
+    }
+}
+
+pub(crate) struct Writer {
+    pub to: Destination,
+    pub layout: Arc<Layout>,
+    /// If set, every bucket of a partition gets a file, empty or not, unless the partition is
+    /// among these. Hive takes a partition's n-th file to be its n-th bucket.
+    pub pad_except: Option<BTreeSet<PartitionValues>>,
+    pub new_file: Box<NameFile>,
     pub stash: Arc<Stash>,
     pub task: Arc<TaskContext>,
     pub resources: Resources,
     pub recorder: Arc<Recorder>,
-    pub files_begun: Arc<AtomicUsize>,
 }
 
 impl Writer {
-    /// A partition that the statement names is in the result even if it got no rows.
-    pub async fn write(
-        self: Arc<Self>,
+    pub async fn write_rows(
+        self: &Arc<Self>,
         plan: Arc<dyn ExecutionPlan>,
-    ) -> Outcome<BTreeMap<PartitionValues, Vec<NewFile>>> {
+    ) -> Outcome<Vec<(PartitionValues, NewFile)>> {
         let inputs = execute_stream_partitioned(plan, Arc::clone(&self.task))?;
-        let written = match (&self.partition, self.table.layout.clustering()) {
+        let written = match (&self.to.partition, self.to.table.layout.clustering()) {
             (Some(partition), None) => {
                 let stream = |rows: SendableRecordBatchStream| {
-                    let (writer, group) = (Arc::clone(&self), (partition.clone(), None));
+                    let (writer, group) = (Arc::clone(self), (partition.clone(), None));
                     async move {
                         writer
                             .write_files(group, Arc::clone(&writer.layout), rows.err_into().boxed())
@@ -86,15 +100,53 @@ impl Writer {
             }
             _ => self.write_groups(self.cut(self.scatter(inputs).await?).await?).await?,
         };
+        Ok(written.into_iter().flatten().collect())
+    }
 
-        let mut written: Vec<_> = written.into_iter().flatten().collect();
+    /// Adds the empty files that Hive expects to all that were written, here or by workers. A
+    /// partition that the statement names is in the result even if it got no rows.
+    pub async fn complete(
+        self: &Arc<Self>,
+        mut written: Vec<(PartitionValues, NewFile)>,
+    ) -> Outcome<BTreeMap<PartitionValues, Vec<NewFile>>> {
+        let mut missing = self.padding(written.iter().map(|(values, _)| values))?;
+        written
+            .iter()
+            .for_each(|(values, new)| _ = missing.remove(&(values.clone(), new.file.bucket)));
+        scatter::check_file_count(written.len() + missing.len())?;
+        if !missing.is_empty() {
+            let empty = |group| (group, Arc::clone(&self.layout), Vec::new());
+            written.extend(
+                self.write_groups(missing.into_iter().map(empty).collect())
+                    .await?
+                    .into_iter()
+                    .flatten(),
+            );
+        }
         written.sort_by_key(|(_, new)| new.file.bucket);
         let mut partitions: BTreeMap<_, Vec<_>> =
-            self.partition.iter().map(|own| (own.clone(), vec![])).collect();
+            self.to.partition.iter().map(|own| (own.clone(), vec![])).collect();
         for (values, file) in written {
             partitions.entry(values).or_default().push(file);
         }
         Ok(partitions)
+    }
+
+    /// The groups that must have a file, if rows have come for these partitions.
+    fn padding<'a>(
+        &'a self,
+        met: impl Iterator<Item = &'a PartitionValues>,
+    ) -> Outcome<BTreeSet<Group>> {
+        let partitions: BTreeSet<_> = met.chain(&self.to.partition).collect();
+        scatter::check_partition_count(partitions.len())?;
+        let Some((spec, except)) = self.layout.buckets.as_ref().zip(self.pad_except.as_ref())
+        else {
+            return Ok(BTreeSet::new());
+        };
+        let new = partitions.iter().copied().filter(|own| !except.contains(own));
+        scatter::check_file_count(new.clone().count() * spec.count as usize)?;
+        let all = new.flat_map(|values| (0..spec.count).map(|own| (values.clone(), Some(own))));
+        Ok(all.chain(self.to.emptied.iter().cloned()).collect())
     }
 
     async fn scatter(
@@ -117,24 +169,8 @@ impl Writer {
         {
             groups.entry(group).or_default().extend(batches);
         }
-        let met = groups.keys().map(|(values, _)| values);
-        let partitions: BTreeSet<_> = met.chain(&self.partition).cloned().collect();
-        scatter::check_partition_count(partitions.len())?;
-        if let Some((spec, except)) = self.layout.buckets.as_ref().zip(self.pad_except.as_ref()) {
-            scatter::check_file_count(partitions.difference(except).count() * spec.count as usize)?;
-            for values in partitions.difference(except) {
-                for bucket in 0..spec.count {
-                    groups.entry((values.clone(), Some(bucket))).or_default();
-                }
-            }
-        }
-        for group in self
-            .emptied
-            .iter()
-            .filter(|_| self.pad_except.is_some() && self.layout.buckets.is_some())
-        {
-            groups.entry(group.clone()).or_default();
-        }
+        // So that a write that is past a limit is refused before it makes a file.
+        self.padding(groups.keys().map(|(values, _)| values))?;
         Ok(groups)
     }
 
@@ -150,9 +186,10 @@ impl Writer {
         let work = move |((values, _), batches): (Group, Vec<Stashed>)| {
             let (writer, ranges) = (Arc::clone(&writer), ranges.clone());
             async move {
-                let lost = writer.emptied.iter().filter(|(own, _)| *own == values).count() as u32;
+                let lost =
+                    writer.to.emptied.iter().filter(|(own, _)| *own == values).count() as u32;
                 let boundaries = Boundaries::new(
-                    &writer.table,
+                    &writer.to.table,
                     &ranges,
                     Some(lost).filter(|own| *own > 0),
                     &batches,
@@ -205,7 +242,7 @@ impl Writer {
     }
 
     fn in_order(&self, batches: Vec<Stashed>) -> Outcome<Rows> {
-        let (schema, keys) = (self.table.stored_schema(), &self.table.layout.sorted_by);
+        let (schema, keys) = (self.to.table.stored_schema(), &self.to.table.layout.sorted_by);
         let kept = Arc::new(KeptRows::new(Arc::clone(&schema), batches));
         let fits = kept.bytes() <= self.resources.sort_memory() && kept.rows() < 1 << 31;
         if !keys.is_empty() && kept.rows() > 0 && fits {
@@ -236,7 +273,7 @@ impl Writer {
         layout: Arc<Layout>,
         rows: Rows,
     ) -> Outcome<Vec<(PartitionValues, NewFile)>> {
-        let ((values, bucket), schema) = (group, self.table.stored_schema());
+        let ((values, bucket), schema) = (group, self.to.table.stored_schema());
         let mut rows = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
         let relabel = |batch: RecordBatch| {
             self.recorder.cancel.check()?;
@@ -249,11 +286,9 @@ impl Writer {
         while let Some(first) =
             rows.try_next().await?.or(empty.clone().filter(|_| files.is_empty()))
         {
-            let number = self.files_begun.fetch_add(1, Relaxed);
-            let extension = self.options.extension(&self.table.format);
-            let path = format!("{}/{number}{extension}", self.snapshot.new_files_directory()?);
-            let (full_path, first) = (self.snapshot.warehouse().join(&path), relabel(first)?);
-            let mut file = FileWriter::create(full_path, &self.table, self.options, &first)?;
+            let ((full_path, path), first) =
+                ((self.new_file)(self.to.extension())?, relabel(first)?);
+            let mut file = FileWriter::create(full_path, &self.to.table, self.to.options, &first)?;
             file.write(&first)?;
             while (bucket.is_some() || file.bytes_written() < UNCLUSTERED_FILE_BYTES)
                 && let Some(batch) = rows.try_next().await?
@@ -266,7 +301,7 @@ impl Writer {
                 path,
                 layout: Arc::clone(&layout),
                 bucket,
-                columns: self.table.columns.len(),
+                columns: self.to.table.columns.len(),
                 rows: written.rows,
                 bytes: written.bytes,
                 pages: written.pages,

@@ -62,12 +62,12 @@ impl<'a> Scatter<'a> {
     /// With `ranges`, all the rows are that partition's, and are dealt by those boundaries.
     pub fn new(writer: &'a Writer, ranges: Option<(PartitionValues, Boundaries)>) -> Outcome<Self> {
         let (partition, boundaries) = ranges.unzip();
-        let levels = writer.table.partition_columns.iter();
+        let levels = writer.to.table.partition_columns.iter();
         Ok(Self {
             writer,
-            stored: writer.table.stored_schema(),
+            stored: writer.to.table.stored_schema(),
             boundaries,
-            partitions: Vec::from_iter(partition.or(writer.partition.clone())),
+            partitions: Vec::from_iter(partition.or(writer.to.partition.clone())),
             partition_numbers: HashMap::new(),
             encoder: RowConverter::new(
                 levels.map(|level| SortField::new(level.column_type.arrow())).collect(),
@@ -84,7 +84,7 @@ impl<'a> Scatter<'a> {
             [] => vec![0; batch.num_rows()],
             _ => self.number_partitions(levels)?,
         };
-        let buckets = match &self.writer.table.layout.buckets {
+        let buckets = match &self.writer.to.table.layout.buckets {
             None => self
                 .boundaries
                 .as_ref()
@@ -123,7 +123,7 @@ impl<'a> Scatter<'a> {
             let values = PartitionValues::new(
                 texts.iter().map(|text| text.is_valid(0).then(|| text.value(0))),
             );
-            values.name(&self.writer.table.partition_columns)?;
+            values.name(&self.writer.to.table.partition_columns)?;
             check_partition_count(self.partitions.len() + 1)?;
             self.partition_numbers.insert(key.as_ref().into(), self.partitions.len());
             self.partitions.push(values);
@@ -145,7 +145,8 @@ impl<'a> Scatter<'a> {
 
     pub fn finish(mut self) -> Outcome<Vec<(Group, Vec<Stashed>)>> {
         self.stash_waiting()?;
-        let is_bucketed = self.writer.table.layout.buckets.is_some() || self.boundaries.is_some();
+        let is_bucketed =
+            self.writer.to.table.layout.buckets.is_some() || self.boundaries.is_some();
         let groups = self.groups.into_iter().map(|((partition, bucket), pile)| {
             ((self.partitions[partition].clone(), is_bucketed.then_some(bucket)), pile.stashed)
         });

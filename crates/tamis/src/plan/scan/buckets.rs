@@ -46,7 +46,7 @@ impl Scan {
                     let common = greatest_common_divisor(spec.count, sampled.count);
                     (&spec.columns, &spec.types, spec.hash)
                         != (&sampled.columns, &sampled.types, sampled.hash)
-                        || bucket % common == sample.bucket % common
+                        || sample.bucket.is_none_or(|wanted| bucket % common == wanted % common)
                 })
             });
         }

@@ -115,6 +115,7 @@ impl Scan {
                 let file = ScanFile {
                     partition,
                     bucket,
+                    placed: entry.file.bucket.map(|own| (std::sync::Arc::clone(layout), own)),
                     id: entry.id,
                     only_rows,
                     ..ScanFile::new(reader, self.files.len(), entry.file.rows)

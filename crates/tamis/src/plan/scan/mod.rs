@@ -146,7 +146,12 @@ impl Scan {
         self.files.iter().map(|(file, _)| file.rows).chain(unlisted).sum()
     }
 
-    pub fn among_threads(&self, resources: crate::settings::Resources) -> Deal {
+    /// The size of the files that are listed.
+    pub fn bytes(&self) -> u64 {
+        self.files.iter().map(|(file, _)| file.bytes()).sum()
+    }
+
+    pub fn among_threads(&self, resources: crate::resources::Resources) -> Deal {
         let is_far = self.files.first().is_some_and(|(file, _)| file.is_on_s3());
         let threads = if is_far { resources.streams_on_s3() } else { resources.threads };
         Deal::AmongThreads(self.files.iter().map(|(file, _)| file.clone()).collect(), threads)

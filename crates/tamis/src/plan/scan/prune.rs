@@ -1,7 +1,5 @@
 //! Binds a filter to a scan, and drops what it rules out without opening a file.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
@@ -9,19 +7,16 @@ use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::logical_expr::Expr;
 use tamis_catalog::TableEntry;
-use tamis_model::key_filter::{Candidates, KeyFilter};
-use tamis_model::{Bounds, BucketSpec, ScalarType, convert};
+use tamis_model::key_filter::KeyFilter;
+use tamis_model::{Bounds, ScalarType, convert};
 
 use super::Scan;
 use crate::error::Outcome;
-use crate::exec::KeyTest;
+use crate::exec::{FileKeys, KeyTest};
 use crate::plan::context::Context;
 use crate::plan::source::Source;
 
 const FEW_FILES: u64 = 256;
-
-/// The candidates of each key column that is a stored column, by its position in the table.
-type ColumnCandidates = Vec<(usize, Arc<Candidates>)>;
 
 /// The stored column that `key` is, or widens. Keys converted exactly to that column's type can
 /// be hashed and compared as it was written. Under any other expression, such as text read as a
@@ -100,7 +95,7 @@ impl Scan {
 
         let columns = self.source.positions(keys);
         let keys = context.compile_plain(keys, &Arc::new(self.source.schema.project(&columns)?))?;
-        let test = Arc::new(KeyTest::new(columns, keys, filter));
+        let test = Arc::new(KeyTest::new(columns, stored, keys, filter));
         self.tests.push(Arc::clone(&test));
         Ok(test)
     }
@@ -142,46 +137,11 @@ impl Scan {
 
     /// Drops the files of buckets that have no key, and gives every other file its candidates.
     fn prune_buckets(&mut self, stored: &[Option<usize>], filter: &KeyFilter) -> Outcome<()> {
-        let candidates = |of: &dyn Fn(usize) -> tamis_model::Result<Candidates>| {
-            let own =
-                stored.iter().enumerate().filter_map(|(key, position)| Some((key, (*position)?)));
-            let all = own.map(|(key, position)| Ok((position, Arc::new(of(key)?))));
-            let all = all.collect::<Outcome<ColumnCandidates>>()?;
-            Outcome::Ok(all.into_iter().filter(|(_, candidates)| candidates.can_skip()).collect())
-        };
-        let mut by_spec: HashMap<BucketSpec, Option<HashMap<u32, ColumnCandidates>>> =
-            HashMap::new();
-        let mut of_all_keys: Option<ColumnCandidates> = None;
-
+        let mut keys = FileKeys::new(stored, filter);
         for (mut file, entry) in std::mem::take(&mut self.files) {
-            let placed = entry
-                .as_ref()
-                .and_then(|entry| entry.file.layout.buckets.clone().zip(entry.file.bucket));
-            let mut own = None;
-            if let Some((spec, bucket)) = placed {
-                let buckets = match by_spec.entry(spec) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(slot) => {
-                        let sort = |(bucket, keys): (u32, Vec<ArrayRef>)| {
-                            Ok((bucket, candidates(&|key| Candidates::listed(&keys[key]))?))
-                        };
-                        let buckets = filter.by_bucket(slot.key(), stored)?;
-                        slot.insert(
-                            buckets
-                                .map(|all| all.into_iter().map(sort).collect::<Outcome<_>>())
-                                .transpose()?,
-                        )
-                    }
-                };
-                own = buckets.as_ref().map(|buckets| buckets.get(&bucket));
+            if keys.give(&mut file)? {
+                self.files.push((file, entry));
             }
-            let own = match (own, &of_all_keys) {
-                (Some(None), _) => continue,
-                (Some(Some(own)), _) | (None, Some(own)) => own,
-                (None, None) => of_all_keys.insert(candidates(&|key| filter.candidates(key))?),
-            };
-            file.candidates.extend(own.iter().cloned());
-            self.files.push((file, entry));
         }
         Ok(())
     }

@@ -1,0 +1,58 @@
+//! `tamis worker`.
+
+use std::path::PathBuf;
+
+use tamis::{ErrorKind, Options, Worker, WorkerOptions};
+
+use crate::output::say;
+use crate::signals::Waiter;
+use crate::stop::Stop;
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// The address to serve on, such as 0.0.0.0:7070
+    #[arg(long, value_name = "ADDR", required_unless_present = "check")]
+    listen: Option<String>,
+
+    /// A directory or s3:// prefix that it may read and write. May be repeated. Needed beyond loopback
+    #[arg(long, value_name = "DIR")]
+    root: Vec<PathBuf>,
+
+    /// Serve over TLS with this certificate, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Listen beyond loopback without TLS
+    #[arg(long, conflicts_with = "tls_cert")]
+    allow_plaintext: bool,
+
+    /// Do not serve, but exit with 0 if the worker at this address is healthy
+    #[arg(long, value_name = "HOST:PORT")]
+    #[arg(conflicts_with_all = ["listen", "root", "tls_cert", "allow_plaintext"])]
+    check: Option<String>,
+}
+
+pub fn run(flags: &Flags, machine: Options) -> Result<(), Stop> {
+    let Some(listen) = &flags.listen else {
+        return Ok(Worker::check(flags.check.as_deref().unwrap_or_default(), &machine.access)?);
+    };
+    let mut options = WorkerOptions::default();
+    options.threads = machine.threads;
+    options.memory_limit = machine.memory_limit;
+    options.access = machine.access;
+    options.tls = flags.tls_cert.clone().zip(flags.tls_key.clone());
+    options.allow_plaintext = flags.allow_plaintext;
+    options.roots.clone_from(&flags.root);
+    let mut signals = Waiter::new()?;
+    let worker = Worker::start(listen, options).map_err(|error| match error.kind() {
+        ErrorKind::Invalid => Stop::WrongFlag(error.to_string()),
+        _ => error.into(),
+    })?;
+    say(&format!("worker listening on {}", worker.address()));
+    signals.wait();
+    Ok(())
+}

@@ -1,0 +1,292 @@
+//! The parts of a phase that workers run, and what happens when one is lost.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execution_plan::{replace_children_if_necessary, reset_plan_states};
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
+    execute_stream,
+};
+use datafusion_distributed::NetworkBoundaryExt;
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tamis_catalog::NewFile;
+use tamis_model::Error;
+use tamis_model::partition::PartitionValues;
+use tamis_storage::Stashed;
+
+use super::crew::Crew;
+use super::network::with_causes;
+use super::report::{Report, body, is_shuffle};
+use super::sending::can_send;
+use super::staging::Staged;
+use super::stock::Plan;
+use super::task::carried;
+use super::write::{Order, WriteExec, take_files};
+use crate::error::{ErrorKind, Failure, Outcome, ours};
+use crate::exec::leaf::{self, childless};
+use crate::exec::{EachBucketExec, Figures, ScanExec, Totals, Writer};
+use crate::job_log::{StageLog, WorkerLog};
+
+/// Workers that keep restarting do not hold a statement for ever.
+const MOST_TRIES: usize = 8;
+/// Kept rows are sent inside their task, so more than this are joined on the coordinator.
+const MOST_KEPT_BYTES: usize = 512 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct RemoteExec {
+    source: Plan,
+    crew: Arc<Crew>,
+    shown: Arc<Mutex<Shown>>,
+    properties: Arc<PlanProperties>,
+}
+
+/// The stages, as planned or as they last ran.
+#[derive(Clone, Debug)]
+pub(crate) struct Shown {
+    pub plan: Plan,
+    pub totals: Totals,
+    stages: BTreeMap<usize, StageLog>,
+}
+
+impl Shown {
+    fn of(plan: &Plan) -> Self {
+        Self { plan: Arc::clone(plan), totals: Totals::default(), stages: BTreeMap::new() }
+    }
+
+    /// A line for the place where a stage's rows come in, and its figures.
+    pub fn boundary(&self, operator: &dyn ExecutionPlan) -> Option<(String, String)> {
+        let stage = operator.as_network_boundary()?.input_stage();
+        let (kind, tasks) = (operator.name().trim_end_matches("Exec"), stage.task_count());
+        let figures = self.stages.get(&stage.num()).map(|own| {
+            format!("task bytes={}, network bytes={}", own.task_bytes, own.network_bytes)
+        });
+        Some((format!("{kind}: stage {}, tasks={tasks}", stage.num()), figures.unwrap_or_default()))
+    }
+}
+
+fn reads_files(plan: &Plan) -> bool {
+    let is_scan = |own: &Plan| Ok(own.is::<ScanExec>() || own.is::<EachBucketExec>());
+    plan.exists(is_scan).unwrap_or(false)
+}
+
+impl RemoteExec {
+    /// The stages of `operator`, if it is one of these.
+    pub fn shown(operator: &dyn ExecutionPlan) -> Option<Shown> {
+        Some(operator.downcast_ref::<Self>()?.shown.lock().clone())
+    }
+
+    /// Gives the workers all of `plan` that they can run. The rest stays on the coordinator.
+    pub async fn cut(plan: Plan, crew: &Arc<Crew>, task: &TaskContext) -> Outcome<Plan> {
+        let most = MOST_KEPT_BYTES.min(crew.resources.stash_memory());
+        let mut can_go = HashMap::new();
+        plan.clone().transform_up(|own| {
+            let inputs_can = own.children().iter().all(|input| can_go[&Arc::as_ptr(input).addr()]);
+            can_go.insert(Arc::as_ptr(&own).addr(), inputs_can && can_send(&own, most));
+            Ok(Transformed::no(own))
+        })?;
+        Self::cut_below(plan, true, &can_go, crew, task).await
+    }
+
+    async fn cut_below(
+        plan: Plan,
+        is_top: bool,
+        can_go: &HashMap<usize, bool>,
+        crew: &Arc<Crew>,
+        task: &TaskContext,
+    ) -> Outcome<Plan> {
+        // These run their inputs again and again, or hand values to them.
+        if !reads_files(&plan) || plan.is::<RecursiveQueryExec>() || plan.is::<ScalarSubqueryExec>()
+        {
+            return Ok(plan);
+        }
+        let partitioning = plan.properties().partitioning.clone();
+        let is_whole = is_top || partitioning.partition_count() == 1;
+        let order = plan.properties().output_ordering().cloned();
+        // A scan alone would only pass its rows through a worker on their way here.
+        let is_worthwhile = is_top || plan.exists(|own| Ok(does_work(own)))?;
+        if can_go[&Arc::as_ptr(&plan).addr()] && is_worthwhile && (is_whole || order.is_none()) {
+            let network = &crew.cluster.network;
+            if let Ok(staged) = Staged::new(&plan, network, crew.members(), task).await {
+                crew.recorder.add_plan(&plan, false);
+                let order = order.filter(|_| partitioning.partition_count() == 1);
+                let remote = Arc::new(Self {
+                    properties: leaf::properties(plan.schema(), 1, order),
+                    shown: Arc::new(Mutex::new(Shown::of(&staged.plan))),
+                    source: plan,
+                    crew: Arc::clone(crew),
+                });
+                let spread = match partitioning {
+                    _ if is_whole => return Ok(remote),
+                    Partitioning::Hash(..) => partitioning,
+                    other => Partitioning::RoundRobinBatch(other.partition_count()),
+                };
+                return Ok(Arc::new(RepartitionExec::try_new(remote, spread)?));
+            }
+        }
+        let mut inputs = Vec::new();
+        for input in plan.children().into_iter().cloned().collect::<Vec<_>>() {
+            inputs.push(Box::pin(Self::cut_below(input, false, can_go, crew, task)).await?);
+        }
+        Ok(replace_children_if_necessary(plan, inputs)?)
+    }
+
+    /// Has the workers write these rows. `directory` is the statement's own, for new files.
+    pub async fn write(
+        &self,
+        writer: &Writer,
+        directory: &std::path::Path,
+    ) -> Outcome<Vec<(PartitionValues, NewFile)>> {
+        let directory = directory.join(format!("workers-{}", uuid::Uuid::new_v4().simple()));
+        let directory = std::path::absolute(&directory).map_err(Error::io("find", &directory))?;
+        std::fs::create_dir(&directory).map_err(Error::io("create", &directory))?;
+        let (order, rows) = (Order { to: writer.to.clone(), directory }, Arc::clone(&self.source));
+        let source = Arc::new(WriteExec::plan(rows, order.clone(), self.crew.resources.threads)?);
+        let mut files = Vec::new();
+        for receipts in (Self { source, ..self.clone() }).run(&writer.task).await? {
+            files.extend(take_files(&receipts.get()?, &order, writer)?);
+        }
+        Ok(files)
+    }
+
+    async fn run(&self, task: &Arc<TaskContext>) -> Outcome<Vec<Stashed>> {
+        let crew = &self.crew;
+        for _ in 0..MOST_TRIES {
+            let members = crew.members();
+            if members.is_empty() {
+                break;
+            }
+            let staged =
+                Staged::new(&self.source, &crew.cluster.network, members.clone(), task).await?;
+            let outcome = tokio::select! {
+                kept = self.keep(staged.execute()?) => kept,
+                error = staged.dispatch.failed() => Err(error),
+            };
+            let error = match outcome {
+                Ok(rows) => {
+                    self.add_up(&staged);
+                    return Ok(rows);
+                }
+                Err(error) => error,
+            };
+            drop(staged);
+            if let Some(failure) = carried(&error) {
+                return Err(failure);
+            } else if ours(&error).is_some() || !crew.has_lost_any(&members).await? {
+                return Err(unexplained(error));
+            }
+            crew.recorder.log().retries += 1;
+            crew.recorder.warn("a worker was lost, so its phase was run again".into());
+        }
+        let alone = reset_plan_states(Arc::clone(&self.source))?;
+        let rows = self.keep(execute_stream(Arc::clone(&alone), Arc::clone(task))?).await?;
+        let shown = Shown::of(&alone);
+        let shuffled = Report::of(&alone, 0, false).add_to(&alone, &shown.totals);
+        crew.recorder.log().shuffled_rows += shuffled;
+        *self.shown.lock() = shown;
+        Ok(rows)
+    }
+
+    async fn keep(&self, mut rows: SendableRecordBatchStream) -> Result<Vec<Stashed>> {
+        let mut kept = Vec::new();
+        while let Some(batch) = rows.try_next().await? {
+            kept.push(self.crew.stash.put(batch).map_err(Failure::from)?);
+        }
+        Ok(kept)
+    }
+
+    /// Adds the figures of a try that succeeded to the statement's.
+    fn add_up(&self, staged: &Staged) {
+        let (mut shown, mut plans) = (Shown::of(&staged.plan), HashMap::new());
+        let _ = staged.plan.apply(|operator| {
+            let stage = operator.as_network_boundary().map(|own| own.input_stage());
+            plans.extend(stage.and_then(|own| Some((own.num(), Arc::clone(own.local_plan()?)))));
+            Ok(TreeNodeRecursion::Continue)
+        });
+        let head = staged.dispatch.head.lock().take();
+        let head = head.map(|own| Report::of(&own, 0, false)).unwrap_or_default();
+        let (tasks, mut log) = (staged.dispatch.tasks.lock(), self.crew.recorder.log());
+        log.shuffled_rows += head.add_to(&staged.plan, &shown.totals);
+        for task in tasks.iter() {
+            let stage = shown.stages.entry(task.stage).or_default();
+            stage.tasks += 1;
+            stage.task_bytes += task.bytes as u64;
+            let known = log.workers.iter().position(|own| own.address == task.worker);
+            let at = known.unwrap_or_else(|| {
+                log.workers.push(WorkerLog { address: task.worker.clone(), ..Default::default() });
+                log.workers.len() - 1
+            });
+            log.workers[at].tasks += 1;
+            let Some((report, plan)) = task.report.as_ref().zip(plans.get(&task.stage)) else {
+                continue;
+            };
+            stage.rows += report.rows as u64;
+            log.workers[at].bytes_read += report.bytes_read();
+            log.shuffled_rows += report.add_to(body(plan), &shown.totals);
+            if is_shuffle(plan.as_ref()) {
+                log.shuffled_rows += report.rows as u64;
+                shown.totals.add(plan.as_ref(), Figures::of_rows(report.rows));
+            }
+        }
+        let reports = tasks.iter().flat_map(|task| &task.report).chain([&head]);
+        for (stage, bytes) in reports.flat_map(Report::received) {
+            shown.stages.entry(stage).or_default().network_bytes += bytes;
+        }
+        log.workers.sort_by(|a, b| a.address.cmp(&b.address));
+        log.stages.extend(shown.stages.values().cloned());
+        *self.shown.lock() = shown;
+    }
+}
+
+/// Whether the operator does more than hand rows on.
+fn does_work(operator: &Plan) -> bool {
+    let passes_on = ["Scan", "Kept", "Consolidate", "Cooperative", "Repartition", "Coalesce"];
+    !passes_on.iter().any(|own| operator.name().starts_with(own))
+}
+
+/// For a failure after which every worker still answers.
+fn unexplained(error: datafusion::common::DataFusionError) -> Failure {
+    let text = with_causes(&error);
+    match ["tcp connect", "transport error", "h2 protocol"].iter().any(|own| text.contains(own)) {
+        true => Failure::new(
+            ErrorKind::Unavailable,
+            format!(
+                "a connection failed, though every worker answers; workers must reach each other \
+                 at the addresses in --workers: {text}"
+            ),
+        ),
+        false => error.into(),
+    }
+}
+
+impl ExecutionPlan for RemoteExec {
+    childless!();
+
+    fn name(&self) -> &str {
+        "OnWorkers"
+    }
+
+    fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let own = self.clone();
+        let batches = futures::stream::once(async move {
+            let rows = futures::stream::iter(own.run(&task).await?);
+            Result::<_>::Ok(rows.map(|batch| Ok(batch.get().map_err(Failure::from)?)))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))
+    }
+}
+
+impl DisplayAs for RemoteExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,107 @@
+//! What a task did, and how that is added to the coordinator's figures.
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, Partitioning};
+use datafusion_distributed::{BroadcastExec, NetworkBoundaryExt};
+use serde::{Deserialize, Serialize};
+
+use crate::exec::{EachBucketExec, Figures, ScanExec, Totals};
+use crate::job_log::ScanTally;
+
+/// One entry for each of [`operators`].
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Report {
+    operators: Vec<OperatorReport>,
+    /// The rows that it gave.
+    pub rows: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct OperatorReport {
+    figures: Figures,
+    /// With the rows that each of its filters tested and dropped.
+    scan: Option<(ScanTally, Vec<[u64; 2]>)>,
+    /// The stage that it reads, and the bytes that came from there over the network.
+    received: Option<(usize, u64)>,
+}
+
+/// A stage without the shuffle or broadcast at its top, which the library adds on the worker.
+pub(super) fn body(stage: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
+    match stage.is::<RepartitionExec>() || stage.is::<BroadcastExec>() {
+        true => stage.children()[0],
+        false => stage,
+    }
+}
+
+/// Those of one stage, each with the operator whose template it is in.
+fn operators(body: &Arc<dyn ExecutionPlan>) -> Vec<(&dyn ExecutionPlan, Option<&EachBucketExec>)> {
+    let (mut found, mut pending) = (Vec::new(), vec![(body, None)]);
+    while let Some((operator, within)) = pending.pop() {
+        found.push((operator.as_ref(), within));
+        if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
+            pending.push((&each.template, Some(each)));
+        } else if !operator.is_network_boundary() {
+            pending.extend(operator.children().into_iter().map(|input| (input, within)));
+        }
+    }
+    found
+}
+
+pub(super) fn is_shuffle(operator: &dyn ExecutionPlan) -> bool {
+    operator.is::<RepartitionExec>()
+        && matches!(operator.properties().partitioning, Partitioning::Hash(..))
+}
+
+impl Report {
+    /// On the coordinator our own operators are the plan's very own, and have counted for themselves.
+    pub fn of(body: &Arc<dyn ExecutionPlan>, rows: usize, is_on_worker: bool) -> Self {
+        let report = |(operator, within): (&dyn ExecutionPlan, Option<&EachBucketExec>)| {
+            let scan = operator.downcast_ref::<ScanExec>().filter(|_| is_on_worker);
+            let received = operator.as_network_boundary().map(|boundary| {
+                let bytes = operator
+                    .metrics()
+                    .and_then(|all| all.sum(|own| own.value().name() == "bytes_transferred"));
+                (boundary.input_stage().num(), bytes.map_or(0, |own| own.as_usize() as u64))
+            });
+            OperatorReport {
+                figures: match within {
+                    Some(each) if is_on_worker => each.totals.of(operator),
+                    Some(_) => Figures::default(),
+                    None => Figures::of(operator),
+                },
+                scan: scan.map(|scan| {
+                    let tests = scan.reading.tests.iter().map(|test| test.tally()).collect();
+                    (scan.reading.counts.tally(), tests)
+                }),
+                received,
+            }
+        };
+        Self { operators: operators(body).into_iter().map(report).collect(), rows }
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.operators.iter().flat_map(|own| &own.scan).map(|(tally, _)| tally.bytes()).sum()
+    }
+
+    pub fn received(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.operators.iter().filter_map(|own| own.received)
+    }
+
+    /// Adds it to the same operators on the coordinator. Gives the rows shuffled inside the task.
+    pub fn add_to(&self, body: &Arc<dyn ExecutionPlan>, totals: &Totals) -> u64 {
+        let mut shuffled = 0;
+        for ((operator, within), own) in operators(body).into_iter().zip(&self.operators) {
+            within.map_or(totals, |each| &each.totals).add(operator, own.figures);
+            shuffled += if is_shuffle(operator) { own.figures.rows.unwrap_or(0) } else { 0 };
+            if let Some((scan, (tally, tests))) =
+                operator.downcast_ref::<ScanExec>().zip(own.scan.as_ref())
+            {
+                scan.reading.counts.add(tally);
+                scan.reading.tests.iter().zip(tests).for_each(|(test, own)| test.add(*own));
+            }
+        }
+        shuffled as u64
+    }
+}

@@ -1,0 +1,341 @@
+//! Has the library cut a plan into stages, and stands between it and the workers for one try.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::execution::context::QueryPlanner;
+use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
+};
+use datafusion_distributed::{
+    ChannelResolver, CoordinatorToWorkerMsg, DesiredTaskCountEvent, DesiredTaskCountEventResponse,
+    DistributedExec, DistributedExt, ExecuteTaskRequest, GetWorkerInfoRequest,
+    GetWorkerInfoResponse, MaybeEncoded, NetworkBoundary, NetworkCoalesceExec,
+    SessionStateBuilderExt, SetPlanRequest, Stage, WorkerChannel, WorkerResolver,
+    WorkerToCoordinatorMsg,
+};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tonic::codegen::http::HeaderMap;
+use url::Url;
+
+use super::crew::Member;
+use super::network::Network;
+use super::report::{Report, body};
+use super::sending::Sender;
+use super::shares;
+use super::stock::Plan;
+use super::task::{TaskCodec, TaskExec, report_in};
+use crate::error::{Failure, Outcome};
+use crate::exec::{EachBucketExec, KeptExec, ScanExec};
+
+/// A plan in stages, ready to run once.
+pub(super) struct Staged {
+    /// The coordinator's stage, with the others below it.
+    pub plan: Plan,
+    task: Arc<TaskContext>,
+    pub dispatch: Arc<Dispatch>,
+}
+
+pub(super) struct Dispatch {
+    network: Network,
+    members: Vec<Member>,
+    sender: Mutex<Sender>,
+    pub tasks: Mutex<Vec<SentTask>>,
+    /// The coordinator's stage as it ran. The library makes it anew.
+    pub head: Mutex<Option<Plan>>,
+    /// The library tells of a task that could not be sent only after others have waited for it.
+    failure: watch::Sender<Option<Arc<DataFusionError>>>,
+}
+
+impl Dispatch {
+    fn fail(&self, error: DataFusionError) -> DataFusionError {
+        let error = Arc::new(error);
+        self.failure.send_replace(Some(Arc::clone(&error)));
+        DataFusionError::Shared(error)
+    }
+
+    /// Ends only if a task could not be sent.
+    pub async fn failed(&self) -> DataFusionError {
+        let error = self.failure.subscribe().wait_for(Option::is_some).await.map(|own| own.clone());
+        error.ok().flatten().map_or_else(
+            || Failure::internal("a try outlived itself").into(),
+            DataFusionError::Shared,
+        )
+    }
+}
+
+pub(super) struct SentTask {
+    pub stage: usize,
+    pub worker: String,
+    pub bytes: usize,
+    pub report: Option<Report>,
+}
+
+impl Staged {
+    pub async fn new(
+        source: &Plan,
+        network: &Network,
+        members: Vec<Member>,
+        base: &TaskContext,
+    ) -> Outcome<Self> {
+        let source = shuffle_by_columns(reset_plan_states(Arc::clone(source))?)?;
+        let (urls, network) =
+            (members.iter().map(|own| own.url.clone()).collect(), network.clone());
+        let dispatch = Arc::new(Dispatch {
+            network,
+            members,
+            sender: Mutex::default(),
+            tasks: Mutex::default(),
+            head: Mutex::default(),
+            failure: watch::Sender::new(None),
+        });
+        let state = SessionStateBuilder::new()
+            .with_config(base.session_config().clone())
+            .with_runtime_env(base.runtime_env())
+            .with_query_planner(Arc::new(Given(Arc::clone(&source))))
+            .with_distributed_worker_resolver(Urls(urls))
+            .with_distributed_channel_resolver(Resolver(Arc::clone(&dispatch)))
+            .with_distributed_user_codec(TaskCodec(None))
+            .with_distributed_desired_task_count_handler(tasks_for)
+            // Then every task of a stage has the same operators, and their figures can be added.
+            .with_distributed_children_isolator_unions(false)?
+            .with_distributed_planner()
+            .build();
+        let planned =
+            state.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await?;
+        let plan = match planned.is::<DistributedExec>() {
+            true => Arc::clone(planned.children()[0]),
+            false => as_one_task(source)?,
+        };
+        Ok(Self { plan, task: state.task_ctx(), dispatch })
+    }
+
+    pub fn execute(&self) -> Result<SendableRecordBatchStream> {
+        let head = HeadExec { input: Arc::clone(&self.plan), dispatch: Arc::clone(&self.dispatch) };
+        let whole = DistributedExec::new(Arc::new(head)).with_metrics_collection(false);
+        whole.execute(0, Arc::clone(&self.task))
+    }
+}
+
+/// So no task is made for a partition or a bucket that has been pruned.
+fn tasks_for(event: DesiredTaskCountEvent) -> Option<Result<DesiredTaskCountEventResponse>> {
+    let pieces = match (event.plan.downcast_ref(), event.plan.downcast_ref::<EachBucketExec>()) {
+        (Some::<&ScanExec>(scan), _) => shares::pieces(scan),
+        (_, Some(each)) => each.loads.len(),
+        _ => event.plan.is::<KeptExec>().then_some(1)?,
+    };
+    // A leaf with one partition has promised the operators above it all of its rows.
+    Some(Ok(match event.plan.properties().partitioning.partition_count() {
+        1 => DesiredTaskCountEventResponse::maximum(1),
+        _ => DesiredTaskCountEventResponse::desired(pieces.max(1)),
+    }))
+}
+
+/// The library leaves a plan that needs only one task to the coordinator, which may be small.
+fn as_one_task(mut plan: Plan) -> Outcome<Plan> {
+    if plan.properties().partitioning.partition_count() > 1 {
+        plan = Arc::new(CoalescePartitionsExec::new(plan));
+    }
+    let boundary = NetworkCoalesceExec::try_new(plan, 1, 1)?;
+    let Stage::Local(stage) = boundary.input_stage() else {
+        return Err(Failure::internal("a new stage is remote"));
+    };
+    let mut stage = stage.clone();
+    (stage.query_id, stage.num) = (uuid::Uuid::new_v4(), 1);
+    Ok(boundary.with_input_stage(Stage::Local(stage))?)
+}
+
+/// The library sends a shuffle's keys by itself, and cannot send our functions.
+fn shuffle_by_columns(plan: Plan) -> Result<Plan> {
+    let rewritten = plan.transform_up(|operator| {
+        let (Some(shuffle), Partitioning::Hash(keys, count)) =
+            (operator.downcast_ref::<RepartitionExec>(), &operator.properties().partitioning)
+        else {
+            return Ok(Transformed::no(operator));
+        };
+        if keys.iter().all(|key| key.is::<Column>()) {
+            return Ok(Transformed::no(operator));
+        }
+        let column = |at: usize, name: &str| -> (Arc<dyn PhysicalExpr>, String) {
+            (Arc::new(Column::new(name, at)), name.into())
+        };
+        let schema = operator.schema();
+        let own: Vec<_> =
+            schema.fields().iter().enumerate().map(|(at, own)| column(at, own.name())).collect();
+        let names = (0..keys.len()).map(|at| format!("#key{at}"));
+        let by =
+            names.clone().enumerate().map(|(at, name)| column(own.len() + at, &name).0).collect();
+        let wider = own.iter().cloned().chain(keys.iter().cloned().zip(names));
+        let wider = ProjectionExec::try_new(wider, Arc::clone(shuffle.input()))?;
+        let shuffled = RepartitionExec::try_new(Arc::new(wider), Partitioning::Hash(by, *count))?;
+        Ok(Transformed::yes(Arc::new(ProjectionExec::try_new(own, Arc::new(shuffled))?)))
+    });
+    rewritten.data()
+}
+
+/// The library stages only what a planner gives it.
+#[derive(Debug)]
+struct Given(Plan);
+
+#[async_trait]
+impl QueryPlanner for Given {
+    async fn create_physical_plan(&self, _: &LogicalPlan, _: &dyn Session) -> Result<Plan> {
+        Ok(Arc::clone(&self.0))
+    }
+}
+
+struct Urls(Vec<Url>);
+
+impl WorkerResolver for Urls {
+    fn get_urls(&self) -> Result<Vec<Url>> {
+        Ok(self.0.clone())
+    }
+}
+
+struct Resolver(Arc<Dispatch>);
+
+#[async_trait]
+impl ChannelResolver for Resolver {
+    async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
+        let member = self.0.members.iter().find(|own| own.url == *url);
+        Ok(Box::new(Link {
+            inner: self.0.network.client(url)?,
+            worker: member.map(|own| own.address.clone()).unwrap_or_default(),
+            dispatch: Arc::clone(&self.0),
+        }))
+    }
+}
+
+/// Cuts each stage down to its task's share on the way out, and picks up the task's report.
+struct Link {
+    inner: Box<dyn WorkerChannel>,
+    worker: String,
+    dispatch: Arc<Dispatch>,
+}
+
+#[async_trait]
+impl WorkerChannel for Link {
+    async fn coordinator_channel(
+        &mut self,
+        headers: HeaderMap,
+        mut request: SetPlanRequest,
+        messages: BoxStream<'static, CoordinatorToWorkerMsg>,
+        metrics: ExecutionPlanMetricsSet,
+        task: &Arc<TaskContext>,
+    ) -> Result<BoxStream<'static, Result<WorkerToCoordinatorMsg>>> {
+        let MaybeEncoded::Decoded(stage) = &request.plan else {
+            return internal_err!("a stage has been encoded already");
+        };
+        let (key, dispatch, body) = (request.task_key, Arc::clone(&self.dispatch), body(stage));
+        let plan = dispatch.sender.lock().send(body, key.task_number, request.task_count);
+        let sent = plan.and_then(|plan| TaskExec::to_send(body, &plan, &self.worker));
+        let (sent, bytes) = sent.map_err(|failure| dispatch.fail(failure.into()))?;
+        request.plan = MaybeEncoded::Decoded(Arc::new(sent));
+        let at = {
+            let (mut tasks, worker) = (dispatch.tasks.lock(), self.worker.clone());
+            tasks.push(SentTask { stage: key.stage_id, worker, bytes, report: None });
+            tasks.len() - 1
+        };
+        let answers = self.inner.coordinator_channel(headers, request, messages, metrics, task);
+        let answers =
+            answers.await.map_err(|error| dispatch.fail(error))?.inspect_ok(move |answer| {
+                if let WorkerToCoordinatorMsg::TaskMetrics(metrics) = answer {
+                    dispatch.tasks.lock()[at].report = report_in(&metrics.pre_order_plan_metrics);
+                }
+            });
+        Ok(answers.boxed())
+    }
+
+    async fn execute_task(
+        &mut self,
+        headers: HeaderMap,
+        request: ExecuteTaskRequest,
+        metrics: ExecutionPlanMetricsSet,
+        task: &Arc<TaskContext>,
+    ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
+        self.inner.execute_task(headers, request, metrics, task).await
+    }
+
+    async fn get_worker_info(
+        &mut self,
+        request: GetWorkerInfoRequest,
+    ) -> Result<GetWorkerInfoResponse> {
+        self.inner.get_worker_info(request).await
+    }
+}
+
+/// Notes the operators that really run on the coordinator, for the sake of their figures.
+struct HeadExec {
+    input: Plan,
+    dispatch: Arc<Dispatch>,
+}
+
+impl ExecutionPlan for HeadExec {
+    fn name(&self) -> &str {
+        "Head"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.input.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> Result<Plan> {
+        let dispatch = Arc::clone(&self.dispatch);
+        Ok(inputs.pop().map_or(self, |input| Arc::new(Self { input, dispatch })))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        *self.dispatch.head.lock() = Some(Arc::clone(&self.input));
+        self.input.execute(partition, task)
+    }
+}
+
+impl Drop for Staged {
+    /// The head's operators hold the task's context, which holds the dispatch.
+    fn drop(&mut self) {
+        self.dispatch.head.lock().take();
+    }
+}
+
+impl fmt::Debug for HeadExec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl DisplayAs for HeadExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

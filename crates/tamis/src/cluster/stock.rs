@@ -1,0 +1,157 @@
+//! DataFusion's own operators and expressions as bytes, by way of datafusion-proto.
+//!
+//! Each operator is encoded alone, with stand-ins for its inputs. That way no plan is too deep for
+//! protobuf, and an operator can be tried without sending what is below it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
+};
+use datafusion_distributed::DistributedCodec;
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
+};
+use datafusion_proto::physical_plan::from_proto::parse_physical_expr;
+use datafusion_proto::physical_plan::to_proto::serialize_physical_expr;
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use datafusion_proto::protobuf::PhysicalExprNode;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use tamis_functions::{SentFunction, external};
+use tamis_model::wire::{self, Blob};
+
+use crate::error::{Failure, Outcome};
+use crate::exec::leaf::childless;
+
+pub(super) type Plan = Arc<dyn ExecutionPlan>;
+
+pub(super) fn send_expr(expr: &Arc<dyn PhysicalExpr>) -> Outcome<Blob> {
+    Ok(Blob(serialize_physical_expr(expr, &Codec(Vec::new()))?.encode_to_vec()))
+}
+
+pub(super) fn receive_expr(
+    sent: &Blob,
+    schema: &Schema,
+    task: &TaskContext,
+) -> Outcome<Arc<dyn PhysicalExpr>> {
+    let node = PhysicalExprNode::decode(&sent.0[..]).map_err(Failure::internal)?;
+    Ok(parse_physical_expr(&node, task, schema, &Codec(Vec::new()))?)
+}
+
+pub(super) fn send_stock(operator: &Plan) -> Outcome<Blob> {
+    let stand_in = |(number, input): (usize, &Plan)| {
+        Arc::new(StandIn { number, properties: Arc::clone(input.properties()) }) as Plan
+    };
+    let stand_ins = operator.children().into_iter().enumerate().map(stand_in).collect();
+    let alone = replace_children_if_necessary(Arc::clone(operator), stand_ins)?;
+    Ok(Blob(physical_plan_to_bytes_with_extension_codec(alone, &Codec(Vec::new()))?.into()))
+}
+
+pub(super) fn receive_stock(sent: &Blob, inputs: Vec<Plan>, task: &TaskContext) -> Outcome<Plan> {
+    Ok(physical_plan_from_bytes_with_extension_codec(&sent.0, task, &Codec(inputs))?)
+}
+
+/// Where rows come in from another stage.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SentBoundary {
+    bytes: Blob,
+    /// Those that its partitioning names. The library encodes no more than their names.
+    functions: Vec<SentFunction>,
+}
+
+impl SentBoundary {
+    pub fn of(boundary: &Plan) -> Outcome<Self> {
+        let mut functions = Vec::new();
+        if let Partitioning::Hash(keys, _) = &boundary.properties().partitioning {
+            for key in keys {
+                key.apply(|expr| {
+                    let call = expr.downcast_ref::<ScalarFunctionExpr>();
+                    functions.extend(call.map(|own| SentFunction::of(own.fun())).transpose()?);
+                    Ok(TreeNodeRecursion::Continue)
+                })?;
+            }
+        }
+        let bytes =
+            physical_plan_to_bytes_with_extension_codec(Arc::clone(boundary), &DistributedCodec)?;
+        Ok(Self { bytes: Blob(bytes.into()), functions })
+    }
+
+    pub fn receive(&self) -> Outcome<Plan> {
+        let mut known = TaskContext::default();
+        for function in &self.functions {
+            known.register_udf(Arc::new(function.receive()?))?;
+        }
+        Ok(physical_plan_from_bytes_with_extension_codec(&self.bytes.0, &known, &DistributedCodec)?)
+    }
+}
+
+/// For one of DataFusion's operators. It holds the inputs that the stand-ins are for.
+#[derive(Debug)]
+struct Codec(Vec<Plan>);
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(
+        &self,
+        operator: Plan,
+        bytes: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let Some(stand_in) = operator.downcast_ref::<StandIn>() else {
+            return internal_err!("{} cannot be sent", operator.name());
+        };
+        *bytes = wire::to_bytes(&stand_in.number).map_err(external)?;
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        _: &[Plan],
+        _: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        let number: usize = wire::from_bytes(bytes).map_err(external)?;
+        self.0.get(number).cloned().map_or_else(|| internal_err!("an input is missing"), Ok)
+    }
+
+    fn try_encode_udf(&self, function: &ScalarUDF, bytes: &mut Vec<u8>) -> Result<()> {
+        *bytes = wire::to_bytes(&SentFunction::of(function)?).map_err(external)?;
+        Ok(())
+    }
+
+    fn try_decode_udf(&self, _: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
+        wire::from_bytes::<SentFunction>(bytes).map_err(external)?.receive().map(Arc::new)
+    }
+}
+
+#[derive(Debug)]
+struct StandIn {
+    number: usize,
+    properties: Arc<PlanProperties>,
+}
+
+impl ExecutionPlan for StandIn {
+    childless!();
+
+    fn name(&self) -> &str {
+        "StandIn"
+    }
+
+    fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        internal_err!("a stand-in was run")
+    }
+}
+
+impl DisplayAs for StandIn {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}

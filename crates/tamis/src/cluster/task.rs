@@ -1,0 +1,239 @@
+//! One task of a stage, as the library carries it and as a worker runs it.
+//!
+//! To the library a task is a single opaque operator. Its figures come back as a label on that
+//! operator's metrics, and its errors as text from which the coordinator can make them again.
+
+use std::fmt;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
+};
+use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tamis_model::{Error, ErrorKind, wire};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::report::Report;
+use super::sending::SentPlan;
+use super::shares::Roots;
+use super::stock::Plan;
+use crate::cancel::Cancel;
+use crate::error::{Failure, Outcome};
+use crate::exec::leaf::childless;
+
+const REPORT: &str = "tamis_report";
+const CARRIED: &str = "tamis-error:";
+/// An error travels in a header.
+const LONGEST_MESSAGE: usize = 1500;
+
+/// An error that a worker met in the work itself, and that another try would meet again.
+pub(super) fn carried(error: &DataFusionError) -> Option<Failure> {
+    let text = error.to_string();
+    let (own, _) = text.split_once(CARRIED)?.1.split_once(';')?;
+    let (kind, message): (ErrorKind, String) =
+        wire::from_bytes(&BASE64_STANDARD.decode(own).ok()?).ok()?;
+    Some(Failure::new(kind, message))
+}
+
+/// Errors that are not our own, such as those of the network, are left as they are.
+fn carry(error: DataFusionError, worker: &str) -> DataFusionError {
+    let is_about_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
+    if !is_about_memory && crate::error::ours(&error).is_none() {
+        return error;
+    }
+    let error = Failure::from(error).public();
+    let message: String = error.to_string().chars().take(LONGEST_MESSAGE).collect();
+    let message = match error.kind() {
+        ErrorKind::NotFound => format!(
+            "worker {worker}: {message}; every worker must see the same files at the same paths"
+        ),
+        ErrorKind::Unavailable | ErrorKind::Internal => format!("worker {worker}: {message}"),
+        _ => message,
+    };
+    let bytes = wire::to_bytes(&(error.kind(), message)).unwrap_or_default();
+    DataFusionError::Execution(format!("{CARRIED}{};", BASE64_STANDARD.encode(bytes)))
+}
+
+pub(super) fn report_in(metrics: &[MetricsSet]) -> Option<Report> {
+    let mut labels = metrics.iter().flat_map(MetricsSet::iter).flat_map(|own| own.labels());
+    serde_json::from_str(labels.find(|own| own.name() == REPORT)?.value()).ok()
+}
+
+/// On the coordinator it is only ever sent.
+#[derive(Debug)]
+pub(super) struct TaskExec {
+    state: State,
+    properties: Arc<PlanProperties>,
+}
+
+#[derive(Debug)]
+enum State {
+    ToSend(Vec<u8>),
+    Received(Arc<Running>),
+}
+
+#[derive(Debug)]
+struct Running {
+    /// As the coordinator calls it.
+    worker: String,
+    compute: Handle,
+    cancel: Arc<Cancel>,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Debug)]
+struct Progress {
+    /// Let go when its last partition ends, since the library keeps a task for longer.
+    plan: Result<Plan, Report>,
+    rows: usize,
+    partitions_left: usize,
+}
+
+impl TaskExec {
+    /// Also gives its size.
+    pub fn to_send(body: &Plan, plan: &SentPlan, worker: &str) -> Outcome<(Self, usize)> {
+        let bytes = wire::to_bytes(&(worker, plan))?;
+        let (size, properties) = (bytes.len(), Arc::clone(body.properties()));
+        Ok((Self { state: State::ToSend(bytes), properties }, size))
+    }
+}
+
+/// Dropped when a partition has ended, or is no longer wanted.
+struct Partition {
+    running: Arc<Running>,
+    _pump: JoinSet<()>,
+    /// `None` marks the end, so that a pump that has died is not taken for one that has finished.
+    batches: mpsc::Receiver<Option<Result<arrow::array::RecordBatch>>>,
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        let mut progress = self.running.progress.lock();
+        progress.partitions_left = progress.partitions_left.saturating_sub(1);
+        if let (0, Ok(plan)) = (progress.partitions_left, &progress.plan) {
+            self.running.cancel.ask();
+            progress.plan = Err(Report::of(plan, progress.rows, true));
+        }
+    }
+}
+
+impl ExecutionPlan for TaskExec {
+    childless!();
+
+    fn name(&self) -> &str {
+        "Task"
+    }
+
+    /// The work is done on other threads than the network's, which must always be able to answer.
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let State::Received(running) = &self.state else {
+            return internal_err!("a task was run before it was sent");
+        };
+        let Ok(plan) = running.progress.lock().plan.as_ref().map(Arc::clone).map_err(drop) else {
+            return internal_err!("a task was run after its end");
+        };
+        let ((sender, batches), mut pump) = (mpsc::channel(2), JoinSet::new());
+        let work = async move {
+            let run = async {
+                let mut batches = plan.execute(partition, task)?;
+                while let Some(batch) = batches.next().await
+                    && sender.send(Some(Ok(batch?))).await.is_ok()
+                {}
+                Ok(())
+            };
+            let panicked = |_| Err(Failure::internal("a task panicked").into());
+            let ended = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(panicked);
+            let _ = sender.send(ended.err().map(Err)).await;
+        };
+        pump.spawn_on(work, &running.compute);
+        let own = Partition { running: Arc::clone(running), _pump: pump, batches };
+        let batches =
+            futures::stream::try_unfold(own, async |mut own| match own.batches.recv().await {
+                Some(Some(Ok(batch))) => {
+                    own.running.progress.lock().rows += batch.num_rows();
+                    Ok(Some((batch, own)))
+                }
+                Some(Some(Err(error))) => Err(carry(error, &own.running.worker)),
+                Some(None) => Ok(None),
+                None => internal_err!("worker {} is stopping", own.running.worker),
+            });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        let State::Received(running) = &self.state else {
+            return None;
+        };
+        let progress = running.progress.lock();
+        let report = match &progress.plan {
+            Ok(plan) => serde_json::to_string(&Report::of(plan, progress.rows, true)),
+            Err(report) => serde_json::to_string(report),
+        };
+        let metrics = ExecutionPlanMetricsSet::new();
+        MetricBuilder::new(&metrics).with_new_label(REPORT, report.ok()?).global_counter(REPORT);
+        Some(metrics.clone_inner())
+    }
+}
+
+impl DisplayAs for TaskExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// On a worker it has the roots, and the threads that do the work.
+#[derive(Clone, Debug)]
+pub(super) struct TaskCodec(pub Option<(Arc<Roots>, Handle)>);
+
+impl PhysicalExtensionCodec for TaskCodec {
+    fn try_encode(
+        &self,
+        operator: Plan,
+        bytes: &mut Vec<u8>,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let Some(TaskExec { state: State::ToSend(own), .. }) = operator.downcast_ref() else {
+            return internal_err!("{} is no task", operator.name());
+        };
+        bytes.clone_from(own);
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        _: &[Plan],
+        task: &TaskContext,
+        _: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Plan> {
+        let (roots, compute) =
+            self.0.as_ref().ok_or_else(|| Failure::internal("this is no worker"))?;
+        let (worker, sent): (String, SentPlan) =
+            wire::from_bytes(bytes).map_err(|error: Error| Failure::from(error))?;
+        let cancel = Arc::default();
+        // Building a large filter takes a while, during which pings must still be answered.
+        let received = tokio::task::block_in_place(|| sent.receive(task, roots, &cancel));
+        let plan = received.map_err(|failure| carry(failure.into(), &worker))?;
+        let properties = Arc::clone(plan.properties());
+        let partitions_left = properties.partitioning.partition_count();
+        let progress = Mutex::new(Progress { plan: Ok(plan), rows: 0, partitions_left });
+        let running = Running { worker, compute: compute.clone(), cancel, progress };
+        Ok(Arc::new(TaskExec { state: State::Received(Arc::new(running)), properties }))
+    }
+}

@@ -1,0 +1,194 @@
+//! The part of a write that workers do: they sort and write buckets, and the coordinator commits.
+//!
+//! Rows are shuffled so that each file's rows meet in one task. Files are made in a directory of
+//! their own, under the statement's lease, and come back as rows that describe them. The
+//! coordinator takes just those that the try which succeeded names, so no row is written twice.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrow::array::{AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Schema};
+use datafusion::common::Result;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::expressions::{Column, lit};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::stream::{EmptyRecordBatchStream, RecordBatchStreamAdapter};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
+};
+use serde::{Deserialize, Serialize};
+use tamis_catalog::NewFile;
+use tamis_functions::InBucket;
+use tamis_model::partition::PartitionValues;
+use tamis_model::{Bounds, DataFile, wire};
+use tamis_storage::Stash;
+
+use crate::error::{Failure, Outcome};
+use crate::exec::{Destination, Writer, leaf};
+use crate::resources::Resources;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Order {
+    pub to: Destination,
+    /// Absolute.
+    pub directory: PathBuf,
+}
+
+/// What one task wrote. The path of each file is its name in the order's directory.
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    files: Vec<(PartitionValues, DataFile, Vec<Option<Bounds>>)>,
+    spilled_bytes: u64,
+}
+
+/// The first partition writes all of its task's rows, and gives one [`Receipt`].
+#[derive(Debug)]
+pub(super) struct WriteExec {
+    input: Arc<dyn ExecutionPlan>,
+    pub order: Order,
+    properties: Arc<PlanProperties>,
+}
+
+impl WriteExec {
+    pub fn new(input: Arc<dyn ExecutionPlan>, order: Order) -> Self {
+        let schema = Arc::new(Schema::new(vec![Field::new("files", DataType::Binary, false)]));
+        let partitions = input.properties().partitioning.partition_count();
+        Self { properties: leaf::properties(schema, partitions, None), input, order }
+    }
+
+    /// As [`Self::new`], with the shuffle that `rows` need.
+    pub fn plan(rows: Arc<dyn ExecutionPlan>, order: Order, partitions: usize) -> Result<Self> {
+        let (schema, table) = (rows.schema(), &order.to.table);
+        let column = |at: usize| Arc::new(Column::new(schema.field(at).name(), at)) as _;
+        let call = |function, arguments| -> Result<Arc<dyn PhysicalExpr>> {
+            let function = Arc::new(function);
+            Ok(Arc::new(ScalarFunctionExpr::try_new(function, arguments, &schema, Arc::default())?))
+        };
+        let mut key = Vec::new();
+        for level in table.columns.len()..schema.fields().len() {
+            key.push(call(tamis_functions::partition_text(), vec![column(level)])?);
+        }
+        if let Some(spec) = &table.layout.buckets {
+            let arguments = spec.columns.iter().map(|&at| column(at)).collect();
+            key.push(call(InBucket::new(spec.clone(), None).into(), arguments)?);
+        } else if table.layout.ranges.is_some() {
+            // A partition's ranges are cut from a sample of all its rows.
+            key.push(lit(0));
+        }
+        if key.is_empty() {
+            return Ok(Self::new(rows, order));
+        }
+        let shuffled = RepartitionExec::try_new(rows, Partitioning::Hash(key, partitions))?;
+        Ok(Self::new(Arc::new(shuffled), order))
+    }
+}
+
+async fn write(
+    rows: Arc<dyn ExecutionPlan>,
+    order: Order,
+    task: Arc<TaskContext>,
+) -> Outcome<Receipt> {
+    let resources = task.session_config().get_extension::<Resources>();
+    let resources = *resources.ok_or_else(|| Failure::internal("a task has no resources"))?;
+    let (unique, begun) = (uuid::Uuid::new_v4().simple(), AtomicUsize::new(0));
+    let new_file = move |_: &str| {
+        let name = format!("{unique}-{}", begun.fetch_add(1, Relaxed));
+        Ok((order.directory.join(&name), name))
+    };
+    let writer = Arc::new(Writer {
+        layout: Arc::new(order.to.table.layout.clone()),
+        to: order.to,
+        pad_except: None,
+        new_file: Box::new(new_file),
+        stash: Stash::new(resources.stash_memory(), std::env::temp_dir()),
+        task,
+        resources,
+        recorder: Arc::default(),
+    });
+    let files = writer.write_rows(rows).await?.into_iter();
+    Ok(Receipt {
+        files: files.map(|(values, new)| (values, new.file, new.bounds)).collect(),
+        spilled_bytes: writer.stash.spilled_bytes(),
+    })
+}
+
+/// Moves the files that `receipts` name to where `writer` would have put them.
+pub(super) fn take_files(
+    receipts: &RecordBatch,
+    order: &Order,
+    writer: &Writer,
+) -> Outcome<Vec<(PartitionValues, NewFile)>> {
+    let mut taken = Vec::new();
+    for receipt in receipts.column(0).as_binary::<i32>().iter().flatten() {
+        let receipt: Receipt = wire::from_bytes(receipt)?;
+        writer.recorder.spilled_on_workers.fetch_add(receipt.spilled_bytes, Relaxed);
+        for (values, mut file, bounds) in receipt.files {
+            let to;
+            let from = order.directory.join(&file.path);
+            (to, file.path) = (writer.new_file)(order.to.extension())?;
+            std::fs::rename(&from, to).map_err(tamis_model::Error::io("take", &from))?;
+            taken.push((values, NewFile { file, bounds }));
+        }
+    }
+    Ok(taken)
+}
+
+impl ExecutionPlan for WriteExec {
+    fn name(&self) -> &str {
+        "Write"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let order = self.order.clone();
+        Ok(inputs.pop().map_or(self, |input| Arc::new(Self::new(input, order))))
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let (schema, rows, order) = (self.schema(), Arc::clone(&self.input), self.order.clone());
+        if partition > 0 {
+            return Ok(Box::pin(EmptyRecordBatchStream::new(schema)));
+        }
+        let receipt = futures::stream::once(async move {
+            let receipt =
+                wire::to_bytes(&write(rows, order, task).await?).map_err(Failure::from)?;
+            Ok(RecordBatch::try_new(
+                schema,
+                vec![Arc::new(BinaryArray::from_iter_values([receipt]))],
+            )?)
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), receipt)))
+    }
+}
+
+impl DisplayAs for WriteExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Write: {}", self.order.to.table.name)
+    }
+}

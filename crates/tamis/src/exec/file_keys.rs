@@ -1,0 +1,65 @@
+//! Gives each file the keys that it may hold: those of its own bucket, where that is known.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use tamis_model::BucketSpec;
+use tamis_model::key_filter::{Candidates, KeyFilter};
+
+use super::ScanFile;
+use crate::error::Outcome;
+
+/// The candidates of each key column that is a stored column, by its position in the table.
+type ColumnCandidates = Vec<(usize, Arc<Candidates>)>;
+
+/// One filter's keys, sorted out as files ask for them.
+pub(crate) struct FileKeys<'a> {
+    /// The table's column that each key column is, where it is one.
+    stored: &'a [Option<usize>],
+    filter: &'a KeyFilter,
+    by_spec: HashMap<BucketSpec, Option<HashMap<u32, ColumnCandidates>>>,
+    of_all_keys: Option<ColumnCandidates>,
+}
+
+impl<'a> FileKeys<'a> {
+    pub fn new(stored: &'a [Option<usize>], filter: &'a KeyFilter) -> Self {
+        Self { stored, filter, by_spec: HashMap::new(), of_all_keys: None }
+    }
+
+    /// Adds to the file's candidates. Gives false instead if its bucket has no key.
+    pub fn give(&mut self, file: &mut ScanFile) -> Outcome<bool> {
+        let (stored, filter) = (self.stored, self.filter);
+        let candidates = |of: &dyn Fn(usize) -> tamis_model::Result<Candidates>| {
+            let own =
+                stored.iter().enumerate().filter_map(|(key, position)| Some((key, (*position)?)));
+            let all = own.map(|(key, position)| Ok((position, Arc::new(of(key)?))));
+            let all = all.collect::<Outcome<ColumnCandidates>>()?;
+            Outcome::Ok(all.into_iter().filter(|(_, candidates)| candidates.can_skip()).collect())
+        };
+        let mut own = None;
+        if let Some((spec, bucket)) = file.hash_bucket() {
+            let buckets = match self.by_spec.entry(spec.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => {
+                    let list = |(bucket, keys): (u32, Vec<ArrayRef>)| {
+                        Ok((bucket, candidates(&|key| Candidates::listed(&keys[key]))?))
+                    };
+                    let buckets = filter.by_bucket(spec, stored)?;
+                    let listed =
+                        buckets.map(|all| all.into_iter().map(list).collect::<Outcome<_>>());
+                    slot.insert(listed.transpose()?)
+                }
+            };
+            own = buckets.as_ref().map(|buckets| buckets.get(&bucket));
+        }
+        let own = match (own, &self.of_all_keys) {
+            (Some(None), _) => return Ok(false),
+            (Some(Some(own)), _) | (None, Some(own)) => own,
+            (None, None) => self.of_all_keys.insert(candidates(&|key| filter.candidates(key))?),
+        };
+        file.candidates.extend(own.iter().cloned());
+        Ok(true)
+    }
+}

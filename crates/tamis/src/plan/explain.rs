@@ -1,0 +1,84 @@
+//! A plan as lines of text, with every phase in its place.
+
+use datafusion::physical_plan::coop::CooperativeExec;
+use datafusion::physical_plan::{ExecutionPlan, displayable};
+
+use crate::cluster::{RemoteExec, Shown};
+use crate::exec::{ConsolidateExec, EachBucketExec, Figures, KeptExec, ScanExec, Totals};
+use crate::job_log::ScanLog;
+
+/// With `analyze`, each line ends with what its operator did.
+pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
+    let mut lines = Vec::new();
+    add_lines(plan, 0, Within::default(), &mut lines);
+    let line = |(depth, text, figures): Line| match analyze && !figures.is_empty() {
+        true => format!("{}{}  [{figures}]", "  ".repeat(depth), text.trim_end()),
+        false => format!("{}{}", "  ".repeat(depth), text.trim_end()),
+    };
+    lines.into_iter().map(line).collect()
+}
+
+/// Its depth, its text and its figures.
+type Line = (usize, String, String);
+
+#[derive(Clone, Copy, Default)]
+struct Within<'a> {
+    /// Set where an operator ran as copies.
+    totals: Option<&'a Totals>,
+    stages: Option<&'a Shown>,
+}
+
+fn add_lines(
+    operator: &dyn ExecutionPlan,
+    mut depth: usize,
+    within: Within,
+    lines: &mut Vec<Line>,
+) {
+    let mut add = |text: String, figures: String| {
+        lines.push((depth, text, figures));
+        depth += 1;
+    };
+    let (text, shown) = (displayable(operator).one_line().to_string(), RemoteExec::shown(operator));
+    let (mut inputs, mut within) = (operator.children(), within);
+    if let Some(scan) = operator.downcast_ref::<ScanExec>() {
+        scan.consumers.iter().for_each(|own| add(own.description.clone(), own.figures()));
+        add(text, scan_figures(&scan.reading.counts.log()));
+    } else if let Some(kept) = operator.downcast_ref::<KeptExec>() {
+        add(text, format!("rows={}", kept.rows.rows()));
+        inputs.extend(&kept.source);
+        within = Within::default();
+    } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
+        add(text, String::new());
+        inputs.push(&each.template);
+        within.totals = Some(&each.totals);
+    } else if let Some(shown) = &shown {
+        add(text, String::new());
+        inputs.push(&shown.plan);
+        within = Within { totals: Some(&shown.totals), stages: Some(shown) };
+    } else if let Some((text, figures)) = within.stages.and_then(|own| own.boundary(operator)) {
+        add(text, figures);
+    } else if !operator.is::<CooperativeExec>() && !operator.is::<ConsolidateExec>() {
+        add(
+            text,
+            within.totals.map_or_else(|| Figures::of(operator), |own| own.of(operator)).to_string(),
+        );
+    }
+    inputs.into_iter().for_each(|input| add_lines(input.as_ref(), depth, within, lines));
+}
+
+fn scan_figures(scan: &ScanLog) -> String {
+    let shares = [
+        ("partitions", Some(scan.partitions)),
+        ("buckets", Some(scan.buckets)),
+        ("files", Some(scan.files)),
+        ("pages", scan.pages),
+        ("rows", Some(scan.rows)),
+        ("bytes", Some(scan.bytes)),
+    ];
+    let shown = shares.into_iter().filter_map(|(name, share)| {
+        share
+            .filter(|share| share.total > 0)
+            .map(|share| format!("{name}={}/{}", share.read, share.total))
+    });
+    shown.collect::<Vec<_>>().join(", ")
+}
