@@ -12,6 +12,7 @@ pub mod key_filter;
 mod memory;
 mod name;
 mod number;
+mod order;
 pub mod partition;
 mod table;
 pub mod text;
@@ -25,6 +26,7 @@ pub use error::{Culprit, Error, ErrorKind, Result, suggestion};
 pub use format::{Codec, Delimited, Format};
 pub use memory::{compact, consolidate, used_bytes};
 pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
+pub use order::sort_order;
 pub use table::{
     BUCKETING_VERSION, Bounds, Column, DataFile, Index, Layout, Lifecycle, MAX_PAGE_ROWS,
     PAGE_ROWS, Ranges, SortKey, Table, VERIFY_LAYOUT, View, is_on_s3,

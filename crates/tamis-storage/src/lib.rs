@@ -32,7 +32,7 @@ pub use location::Location;
 pub use reader::{FileReader, SentReader};
 pub use request::{Batches, Part, ReadRequest, RowTest};
 pub use shape::{Shape, WrittenBy};
-pub use sort::{gather, sorted};
+pub use sort::{gather, joined, sorted};
 pub use stash::{Stash, Stashed, batch_bytes};
 pub use survey::{Survey, survey};
 pub use writer::{FileWriter, WriteOptions};

@@ -5,13 +5,14 @@
 
 use std::cmp::Ordering;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, Scalar, UInt32Array, make_comparator};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::{gt_eq, lt_eq};
-use arrow::compute::{SortOptions, concat, sort, take};
+use arrow::compute::{SortColumn, SortOptions, concat, take};
 
-use crate::Result;
+use crate::{Result, consolidate, sort_order};
 
 /// The values from `low` to `high`, both included. Each is an array of one value, or is open.
 #[derive(Clone, Debug, Default)]
@@ -73,8 +74,32 @@ pub struct Candidates(Values);
 #[derive(Clone, Debug)]
 enum Values {
     Any,
-    Sorted(ArrayRef),
+    Listed(Arc<Listed>),
     Within(KeyRange),
+}
+
+/// Keys are sorted when a file first needs them so, and therefore on all of a scan's threads.
+#[derive(Debug)]
+struct Listed {
+    given: ArrayRef,
+    sorted: OnceLock<Result<ArrayRef>>,
+}
+
+impl Listed {
+    fn sorted(&self) -> Result<&ArrayRef> {
+        let sort = || {
+            let key = SortColumn { values: consolidate(&self.given), options: None };
+            Ok(take(&key.values, &sort_order(std::slice::from_ref(&key))?, None)?)
+        };
+        self.sorted.get_or_init(sort).as_ref().map_err(Clone::clone)
+    }
+
+    /// One of the first few keys is within most files' bounds, which then need no sort.
+    fn starts_within(&self, min: &ArrayRef, max: &ArrayRef) -> Result<bool> {
+        let to_min = make_comparator(&self.given, min, SortOptions::default())?;
+        let to_max = make_comparator(&self.given, max, SortOptions::default())?;
+        Ok((0..self.given.len().min(8)).any(|key| to_min(key, 0).is_ge() && to_max(key, 0).is_le()))
+    }
 }
 
 impl Candidates {
@@ -82,7 +107,10 @@ impl Candidates {
         if keys.null_count() > 0 || keys.data_type().is_floating() {
             return Ok(Self(Values::Any));
         }
-        Ok(Self(Values::Sorted(sort(keys, None)?)))
+        Ok(Self(Values::Listed(Arc::new(Listed {
+            given: Arc::clone(keys),
+            sorted: OnceLock::new(),
+        }))))
     }
 
     pub(super) fn within(range: &KeyRange) -> Self {
@@ -99,16 +127,17 @@ impl Candidates {
 
     /// Whether it knows each value, and not only their range.
     pub fn is_listed(&self) -> bool {
-        matches!(self.0, Values::Sorted(_))
+        matches!(self.0, Values::Listed(_))
     }
 
     /// Which of `values` are candidates. They must ascend, with any NULL first.
     ///
     /// The two lists take turns to leap past what the other lacks, so the cost follows the shorter.
     pub fn among_sorted(&self, values: &ArrayRef) -> Result<BooleanBuffer> {
-        let Values::Sorted(keys) = &self.0 else {
+        let Values::Listed(keys) = &self.0 else {
             return self.overlap(values, values);
         };
+        let keys = keys.sorted()?;
         let compare = make_comparator(keys, values, SortOptions::default())?;
         let (mut found, mut key, mut row) = (BooleanBufferBuilder::new(values.len()), 0, 0);
         found.append_n(values.len(), false);
@@ -132,7 +161,10 @@ impl Candidates {
         let keys = match &self.0 {
             Values::Any => return Ok(BooleanBuffer::new_set(mins.len())),
             Values::Within(range) => return range.meets(mins, maxs),
-            Values::Sorted(keys) => keys,
+            Values::Listed(keys) if mins.len() == 1 && keys.starts_within(mins, maxs)? => {
+                return Ok(BooleanBuffer::new_set(1));
+            }
+            Values::Listed(keys) => keys.sorted()?,
         };
         let to_min = make_comparator(keys, mins, SortOptions::default())?;
         let to_max = make_comparator(keys, maxs, SortOptions::default())?;

@@ -6,7 +6,10 @@ use arrow::datatypes::{DataType, Field, Fields, Schema};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as PhysicalType;
 use parquet::file::FOOTER_SIZE;
-use parquet::file::metadata::{FooterTail, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::ParquetStatisticsPolicy::SkipAll;
+use parquet::file::metadata::{
+    FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+};
 use tamis_model::{Error, Result, TIMESTAMP};
 
 use crate::file::{CountedFile, Fault, naming};
@@ -57,7 +60,13 @@ impl Footer {
             return Err(Error::unsupported("encrypted Parquet is not supported").into());
         }
         let start = end.checked_sub(tail.metadata_length() as u64).ok_or(not_parquet)?;
-        let metadata = ParquetMetaDataReader::decode_metadata(&file.read(start..end)?)?;
+        let unused = ParquetMetaDataOptions::new()
+            .with_encoding_stats_policy(SkipAll)
+            .with_size_stats_policy(SkipAll);
+        let metadata = ParquetMetaDataReader::decode_metadata_with_options(
+            &file.read(start..end)?,
+            Some(&unused),
+        )?;
 
         let parquet = metadata.file_metadata().schema_descr();
         let plain = parquet_to_arrow_schema(parquet, None)?;

@@ -19,7 +19,7 @@ use super::{AT_ONCE, stamp};
 use crate::{Location, ReadCounts};
 
 /// Ranges this near each other share a request.
-const NEAR_BYTES: u64 = 64 << 10;
+const NEAR_BYTES: u64 = 192 << 10;
 /// Longer ranges are not fetched ahead, and no gap is bridged to make one.
 const LONGEST_AHEAD: u64 = 8 << 20;
 

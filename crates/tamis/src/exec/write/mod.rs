@@ -244,9 +244,14 @@ impl Writer {
     fn in_order(&self, batches: Vec<Stashed>) -> Outcome<Rows> {
         let (schema, keys) = (self.to.table.stored_schema(), &self.to.table.layout.sorted_by);
         let kept = Arc::new(KeptRows::new(Arc::clone(&schema), batches));
-        let fits = kept.bytes() <= self.resources.sort_memory() && kept.rows() < 1 << 31;
+        // Rows are joined into one batch, and a nested column's offsets have 31 bits.
+        let is_flat = schema.fields().iter().all(|field| !field.data_type().is_nested());
+        let most = if is_flat { usize::MAX } else { i32::MAX as usize };
+        let fits = kept.bytes() <= self.resources.sort_memory().min(most) && kept.rows() < 1 << 31;
         if !keys.is_empty() && kept.rows() > 0 && fits {
-            let sorted = tamis_storage::sorted(kept.batches().collect::<Outcome<_>>()?, keys)?;
+            let batches = kept.batches().collect::<Outcome<_>>()?;
+            drop(kept);
+            let sorted = tamis_storage::sorted(batches, keys)?;
             return Ok(futures::stream::iter(sorted).err_into().boxed());
         }
         // DataFusion's sort is slower, but it spills.

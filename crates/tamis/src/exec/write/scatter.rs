@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use tamis_model::partition::PartitionValues;
 use tamis_model::text::to_text;
-use tamis_storage::{BATCH_ROWS, Stashed, batch_bytes, gather};
+use tamis_storage::{BATCH_ROWS, Stashed, batch_bytes, gather, joined};
 
 use super::ranges::Boundaries;
 use super::{Group, Writer};
@@ -18,6 +18,8 @@ const MAX_PARTITIONS: usize = 60_000;
 const MAX_FILES: usize = 1_000_000;
 /// Rows wait until each group would get a piece of about this size.
 const PIECE_BYTES: usize = 256 << 10;
+/// They are then joined into one batch, in which a nested column's offsets have 31 bits.
+const MOST_WAITING_BYTES: usize = 1 << 30;
 
 pub(super) struct Scatter<'a> {
     writer: &'a Writer,
@@ -27,15 +29,16 @@ pub(super) struct Scatter<'a> {
     partitions: Vec<PartitionValues>,
     partition_numbers: HashMap<Box<[u8]>, usize>,
     encoder: RowConverter,
-    groups: HashMap<(usize, u32), Pile>,
+    groups: ahash::HashMap<(usize, u32), Pile>,
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
+    waiting_rows: u32,
 }
 
 #[derive(Default)]
 struct Pile {
-    /// Places among the waiting batches.
-    waiting: Vec<(usize, usize)>,
+    /// Places among the rows that wait.
+    waiting: Vec<u32>,
     stashed: Vec<Stashed>,
 }
 
@@ -72,9 +75,10 @@ impl<'a> Scatter<'a> {
             encoder: RowConverter::new(
                 levels.map(|level| SortField::new(level.column_type.arrow())).collect(),
             )?,
-            groups: HashMap::new(),
+            groups: Default::default(),
             waiting: Vec::new(),
             waiting_bytes: 0,
+            waiting_rows: 0,
         })
     }
 
@@ -93,8 +97,9 @@ impl<'a> Scatter<'a> {
                 &spec.columns.iter().map(|&at| Arc::clone(&stored[at])).collect::<Vec<_>>(),
             )?,
         };
-        for (row, group) in partitions.into_iter().zip(buckets).enumerate() {
-            self.groups.entry(group).or_default().waiting.push((self.waiting.len(), row));
+        for group in partitions.into_iter().zip(buckets) {
+            self.groups.entry(group).or_default().waiting.push(self.waiting_rows);
+            self.waiting_rows += 1;
         }
         check_file_count(self.groups.len())?;
         let batch = RecordBatch::try_new(
@@ -104,7 +109,7 @@ impl<'a> Scatter<'a> {
         self.waiting_bytes += batch_bytes(&batch);
         self.waiting.push(batch);
 
-        let most = self.writer.resources.sort_memory() / 2;
+        let most = self.writer.resources.sort_memory().min(MOST_WAITING_BYTES) / 2;
         if self.waiting_bytes >= (self.groups.len().max(16) * PIECE_BYTES).min(most) {
             self.stash_waiting()?;
         }
@@ -133,13 +138,16 @@ impl<'a> Scatter<'a> {
     }
 
     fn stash_waiting(&mut self) -> Outcome<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let all = joined(std::mem::take(&mut self.waiting))?;
         for pile in self.groups.values_mut() {
             for rows in std::mem::take(&mut pile.waiting).chunks(BATCH_ROWS) {
-                pile.stashed.push(self.writer.stash.put(gather(&self.waiting, rows)?)?);
+                pile.stashed.push(self.writer.stash.put(gather(&all, &rows.to_vec().into())?)?);
             }
         }
-        self.waiting.clear();
-        self.waiting_bytes = 0;
+        (self.waiting_bytes, self.waiting_rows) = (0, 0);
         Ok(())
     }
 
