@@ -5,7 +5,6 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +12,7 @@ use bytes::{Buf, Bytes};
 use tamis_model::{Error, Result, is_on_s3};
 
 use crate::checksums::{Checksums, PageTable};
+use crate::disk::DiskFile;
 use crate::location::modified;
 use crate::{Location, ReadCounts, s3};
 
@@ -44,7 +44,7 @@ pub(crate) fn naming<T>(location: &Location, step: impl FnOnce() -> Result<T, Fa
 
 #[derive(Debug)]
 enum Source {
-    Disk(File),
+    Disk(DiskFile),
     S3(Box<s3::Object>),
 }
 
@@ -74,7 +74,7 @@ impl CountedFile {
             let file = File::open(&location.path).map_err(&failed)?;
             let now = file.metadata().map_err(&failed)?;
             location.check_same(now.len(), modified(&now))?;
-            Source::Disk(file)
+            Source::Disk(DiskFile::new(file))
         };
         let file = Self {
             source,
@@ -89,8 +89,16 @@ impl CountedFile {
         Ok(Self { checksums: known.clone(), ..file })
     }
 
-    pub fn is_on_s3(&self) -> bool {
+    fn is_on_s3(&self) -> bool {
         matches!(self.source, Source::S3(_))
+    }
+
+    /// Whether it pays to say what will be read.
+    pub fn is_slow(&self) -> bool {
+        match &self.source {
+            Source::Disk(file) => file.is_cold(),
+            Source::S3(_) => true,
+        }
     }
 
     /// How much is worth fetching at once, of bytes that will all be wanted.
@@ -98,10 +106,12 @@ impl CountedFile {
         if self.is_on_s3() { READ_AHEAD_ON_S3 } else { READ_AHEAD }
     }
 
-    /// Says that these bytes will soon be read, so that a far store can fetch many at once.
+    /// Says that these bytes will soon be read, so that a slow store can fetch many at once.
     pub fn expect(&self, range: Range<u64>) {
-        if let Source::S3(object) = &self.source {
-            object.expect(range.start..range.end.min(self.location.bytes));
+        let range = range.start..range.end.min(self.location.bytes);
+        match &self.source {
+            Source::Disk(file) => file.expect(range),
+            Source::S3(object) => object.expect(range),
         }
     }
 
@@ -114,7 +124,7 @@ impl CountedFile {
 
     /// As [`Self::expect`], for pages that [`Self::read_pages`] will be asked for.
     pub fn expect_pages(&self, table: &PageTable, pages: &[usize]) {
-        if self.is_on_s3() {
+        if self.is_slow() {
             runs(table, pages).for_each(|(range, _)| self.expect(range));
         }
     }

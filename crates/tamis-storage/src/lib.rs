@@ -9,6 +9,7 @@ mod codec;
 mod counts;
 mod delimited;
 pub mod directory;
+mod disk;
 mod file;
 pub mod index;
 mod location;

@@ -7,7 +7,9 @@ use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, Scalar, UInt32Array, make_comparator};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanBufferBuilder, Scalar, UInt32Array, make_comparator,
+};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use arrow::compute::{SortColumn, SortOptions, concat, take};
@@ -138,22 +140,14 @@ impl Candidates {
             return self.overlap(values, values);
         };
         let keys = keys.sorted()?;
-        let compare = make_comparator(keys, values, SortOptions::default())?;
-        let (mut found, mut key, mut row) = (BooleanBufferBuilder::new(values.len()), 0, 0);
-        found.append_n(values.len(), false);
-        while key < keys.len() && row < values.len() {
-            match compare(key, row) {
-                Ordering::Less => key = leap(key + 1..keys.len(), |key| compare(key, row).is_lt()),
-                Ordering::Greater => {
-                    row = leap(row + 1..values.len(), |row| compare(key, row).is_gt());
-                }
-                Ordering::Equal => {
-                    found.set_bit(row, true);
-                    row += 1;
-                }
-            }
-        }
-        Ok(found.finish())
+        let (key_count, count) = (keys.len(), values.len());
+        let texts = keys.as_string_view_opt().zip(values.as_string_view_opt());
+        Ok(match texts.filter(|_| values.null_count() == 0) {
+            Some((keys, values)) => merge(key_count, count, |key, row| {
+                compare_bytes(keys.value(key).as_bytes(), values.value(row).as_bytes())
+            }),
+            None => merge(key_count, count, make_comparator(keys, values, SortOptions::default())?),
+        })
     }
 
     /// For each pair of bounds, whether a candidate lies between them. NULL is an unknown bound.
@@ -185,6 +179,37 @@ impl Candidates {
             next < keys.len() && to_max(next, page) != Ordering::Greater
         }))
     }
+}
+
+/// Which of so many ascending rows equal one of so many ascending keys.
+fn merge(keys: usize, rows: usize, compare: impl Fn(usize, usize) -> Ordering) -> BooleanBuffer {
+    let (mut found, mut key, mut row) = (BooleanBufferBuilder::new(rows), 0, 0);
+    found.append_n(rows, false);
+    while key < keys && row < rows {
+        match compare(key, row) {
+            Ordering::Less => key = leap(key + 1..keys, |key| compare(key, row).is_lt()),
+            Ordering::Greater => row = leap(row + 1..rows, |row| compare(key, row).is_gt()),
+            Ordering::Equal => {
+                found.set_bit(row, true);
+                row += 1;
+            }
+        }
+    }
+    found.finish()
+}
+
+/// Ids are short, and differ within a word or two: sooner than a call to `memcmp` would start.
+#[inline]
+fn compare_bytes(mut a: &[u8], mut b: &[u8]) -> Ordering {
+    while let Some(((x, rest_of_a), (y, rest_of_b))) =
+        a.split_first_chunk().zip(b.split_first_chunk())
+    {
+        if x != y {
+            return u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y));
+        }
+        (a, b) = (rest_of_a, rest_of_b);
+    }
+    a.iter().cmp(b)
 }
 
 /// The first of `places` that is not `is_before`, or their end. It is quickest when that is near.

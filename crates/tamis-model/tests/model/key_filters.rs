@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array};
+use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use arrow::datatypes::DataType;
 use rand::prelude::*;
 use tamis_model::key_filter::{Candidates, KeyBudget, KeyFilter, KeyFilterBuilder};
@@ -89,9 +89,16 @@ fn a_merge_finds_exactly_the_sorted_values_that_are_keys() {
         let (keys, mut values) = (some(), Vec::from_iter(some().into_iter().map(Some)));
         values.extend([None, None]);
         values.sort_unstable();
+        let expected = values.iter().map(|value| value.is_some_and(|own| keys.contains(&own)));
         let sorted: ArrayRef = Arc::new(Int64Array::from(values.clone()));
         let found = Candidates::listed(&numbers(keys.clone())).unwrap().among_sorted(&sorted);
-        let expected = values.iter().map(|value| value.is_some_and(|own| keys.contains(&own)));
-        assert!(found.unwrap().iter().eq(expected), "{keys:?} {values:?}");
+        assert!(found.unwrap().iter().eq(expected.clone()), "{keys:?} {values:?}");
+
+        // Text of many lengths, in the same order.
+        let text = |own: &i64| format!("{}{}", "x".repeat(*own as usize / 4), own % 4);
+        let texts = |all: Vec<_>| Arc::new(StringViewArray::from_iter_values(all)) as ArrayRef;
+        let listed = Candidates::listed(&texts(keys.iter().map(text).collect())).unwrap();
+        let found = listed.among_sorted(&texts(values.iter().flatten().map(text).collect()));
+        assert!(found.unwrap().iter().eq(expected.skip(2)), "{keys:?} {values:?}");
     }
 }

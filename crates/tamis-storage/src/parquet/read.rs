@@ -109,7 +109,7 @@ impl GroupReader {
         if count > u32::MAX as usize {
             return Err("a row group claims over 2^32 rows".into());
         }
-        if self.file.is_on_s3() {
+        if self.file.is_slow() {
             self.expect_indexes(group);
         }
         let mut narrowing = Narrowing {

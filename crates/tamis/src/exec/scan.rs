@@ -23,7 +23,7 @@ use datafusion::physical_plan::{
 };
 use tamis_model::key_filter::Candidates;
 use tamis_model::{BucketSpec, Layout};
-use tamis_storage::{BATCH_ROWS, Batches, FileReader, Part, ReadRequest, RowTest};
+use tamis_storage::{Batches, FileReader, Part, ReadRequest, RowTest};
 
 use super::key_test::{Consumer, KeyTest};
 use super::leaf::{self, BYTES_FOR_A_THREAD, childless};
@@ -326,16 +326,21 @@ impl ExecutionPlan for ScanExec {
         "Scan"
     }
 
-    fn execute(&self, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
         let Work::Shared(shares) = &self.work else {
             return Err(Failure::internal("a scan was run without a bucket").into());
         };
-        let small = BatchCoalescer::new(self.schema(), BATCH_ROWS);
+        let batch_rows = task.session_config().batch_size();
+        let small = BatchCoalescer::new(self.schema(), batch_rows);
         let mut cursor = Cursor {
             reading: Arc::clone(&self.reading),
             work: shares[partition].clone().into_iter(),
             current: None,
-            small: small.with_biggest_coalesce_batch_size(Some(BATCH_ROWS / 2)),
+            small: small.with_biggest_coalesce_batch_size(Some(batch_rows / 2)),
         };
         let batches = std::iter::from_fn(move || cursor.advance().map_err(Into::into).transpose());
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))

@@ -20,7 +20,7 @@ use tamis_catalog::{Change, Database, Snapshot, TableEntry};
 use tamis_functions::{Collecting, Comparisons, Environment, InSubqueries, Numbers};
 use tamis_model::TableName;
 use tamis_sql::Name;
-use tamis_storage::Stash;
+use tamis_storage::{BATCH_ROWS, Stash};
 use tokio::sync::OnceCell;
 
 use super::names;
@@ -98,6 +98,18 @@ impl Context {
         };
         let gather = || Crew::gather(cluster, self.resources, &self.recorder, &self.stash);
         self.crew.get_or_try_init(gather).await.cloned()
+    }
+
+    /// As `task`, for a phase whose inputs give about this many rows.
+    ///
+    /// A lookup's rows would fill just a few large batches, each in memory that the process has yet
+    /// to touch. Small ones use the same memory again, and are printed while the next is read.
+    pub fn task_for(&self, input_rows: f64) -> Arc<TaskContext> {
+        if input_rows > (8 * BATCH_ROWS) as f64 {
+            return Arc::clone(&self.task);
+        }
+        let small = self.task.session_config().clone().with_batch_size(BATCH_ROWS / 16);
+        Arc::new(TaskContext::from(&self.state).with_session_config(small))
     }
 
     pub fn whole_name(&self, written: &Name) -> TableName {

@@ -43,6 +43,15 @@ pub(super) fn rows(plan: &LogicalPlan, learned: bool) -> f64 {
     }
 }
 
+/// The most rows that any leaf gives. Infinite if one is no table.
+pub(super) fn input_rows(plan: &LogicalPlan) -> f64 {
+    match plan.inputs().into_iter().map(input_rows).reduce(f64::max) {
+        Some(most) => most,
+        None if Role::of(plan).is_some() => rows(plan, true),
+        None => f64::INFINITY,
+    }
+}
+
 pub(super) fn bytes(plan: &LogicalPlan, learned: bool) -> f64 {
     match Role::of(plan) {
         Some(Role::Kept(kept)) if learned && kept.has_run => kept.rows.bytes() as f64,

@@ -34,6 +34,8 @@ pub(crate) enum Mode {
 pub(crate) struct Planned {
     /// The last phase, which has yet to run.
     pub plan: Arc<dyn ExecutionPlan>,
+    /// A guess at the most rows that any of its inputs gives.
+    pub input_rows: f64,
     /// The partitions that the statement may read, a test for each scan.
     pub reads: Vec<PartitionTest>,
 }
@@ -83,10 +85,10 @@ async fn plan_analyzed(
         filters: Filters::new(context, hints),
         reads: Mutex::default(),
     };
-    let plan = phases.plan(logical).await?;
+    let (plan, input_rows) = phases.plan(logical).await?;
     phases.filters.finish();
     phases.joins.finish();
-    Ok(Planned { plan, reads: phases.reads.into_inner() })
+    Ok(Planned { plan, input_rows, reads: phases.reads.into_inner() })
 }
 
 struct Phases<'a> {
@@ -98,7 +100,8 @@ struct Phases<'a> {
 }
 
 impl Phases<'_> {
-    async fn plan(&self, logical: LogicalPlan) -> Outcome<Arc<dyn ExecutionPlan>> {
+    /// Also gives [`Planned::input_rows`].
+    async fn plan(&self, logical: LogicalPlan) -> Outcome<(Arc<dyn ExecutionPlan>, f64)> {
         let state = &self.context.state;
         let logical = self.fold_scalar_subqueries(logical).await?;
         let mut logical =
@@ -108,7 +111,8 @@ impl Phases<'_> {
             let kept = self.keep(node::at(&logical, &producer)).await?;
             logical = node::replace(logical, &producer, &kept)?;
         }
-        Ok(Physical::of(self.context, &self.joins, logical, false).await?.plan)
+        let input_rows = estimate::input_rows(&logical);
+        Ok((Physical::of(self.context, &self.joins, logical, false).await?.plan, input_rows))
     }
 
     fn place_scans(&self, logical: LogicalPlan) -> Outcome<LogicalPlan> {
@@ -156,7 +160,7 @@ impl Phases<'_> {
         while self.mode == Mode::Run
             && let Some(subquery) = first_independent_subquery(&logical)?
         {
-            let plan = Box::pin(self.plan(LogicalPlan::clone(&subquery.subquery))).await?;
+            let (plan, _) = Box::pin(self.plan(LogicalPlan::clone(&subquery.subquery))).await?;
             let mut value = ScalarValue::try_from(subquery.subquery.schema().field(0).data_type())?;
             let (mut batches, mut rows) =
                 (execute_stream(plan, Arc::clone(&self.context.task))?, 0);

@@ -12,21 +12,21 @@ use tamis_sql::Query;
 
 use super::answer::Answer;
 use crate::error::Outcome;
-use crate::plan::{self, Analysis, Context, Mode};
+use crate::plan::{self, Analysis, Context, Mode, Planned};
 
 async fn last_phase(
     context: &Arc<Context>,
     query: Query,
     mode: Mode,
-) -> Outcome<(Schema, Arc<dyn ExecutionPlan>)> {
+) -> Outcome<(Schema, Planned)> {
     let analysis = Analysis::of(context, &query)?;
     let logical = analysis.plan(&query)?;
     let names: Vec<_> =
         logical.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let plan = plan::plan(context, logical, &analysis.hints(), mode).await?.plan;
-    let fields = names.into_iter().zip(plan.schema().fields().to_vec());
+    let planned = plan::plan(context, logical, &analysis.hints(), mode).await?;
+    let fields = names.into_iter().zip(planned.plan.schema().fields().to_vec());
     let fields = fields.map(|(name, field)| Field::new(name, result_type(field.data_type()), true));
-    Ok((Schema::new(fields.collect::<Vec<_>>()), plan))
+    Ok((Schema::new(fields.collect::<Vec<_>>()), planned))
 }
 
 /// Results hold plain strings. A view keeps alive the whole page that it points into, and not
@@ -41,10 +41,10 @@ fn result_type(own: &DataType) -> DataType {
 }
 
 pub(super) async fn run(context: &Arc<Context>, query: Query) -> Outcome<Answer> {
-    let (schema, plan) = last_phase(context, query, Mode::Run).await?;
+    let (schema, Planned { plan, input_rows, .. }) = last_phase(context, query, Mode::Run).await?;
     let schema = Arc::new(schema);
     let result = Arc::clone(&schema);
-    let batches = execute_stream(plan, Arc::clone(&context.task))?.map(move |batch| {
+    let batches = execute_stream(plan, context.task_for(input_rows))?.map(move |batch| {
         let batch = batch?;
         let strictly = CastOptions { safe: false, ..CastOptions::default() };
         let columns = batch.columns().iter().zip(result.fields());
@@ -66,7 +66,7 @@ pub(super) async fn discard(
     query: Query,
     mode: Mode,
 ) -> Outcome<Arc<dyn ExecutionPlan>> {
-    let (_, plan) = last_phase(context, query, mode).await?;
+    let (_, Planned { plan, .. }) = last_phase(context, query, mode).await?;
     if mode == Mode::Run {
         let mut batches = execute_stream(Arc::clone(&plan), Arc::clone(&context.task))?;
         while batches.try_next().await?.is_some() {}
