@@ -5,7 +5,6 @@ Run as `peers.py ENGINE DIR KEYS`, it times one of them in a process of its own,
 
 import json
 import os
-import resource
 import sys
 import time
 from collections.abc import Callable, Iterable
@@ -126,7 +125,8 @@ def measure(engine: str, folder: Path, keys: Path) -> dict[str, Any]:
         rows, start = None, time.perf_counter()
         rows = lookup(keys)
         seconds.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    # The peak that `getrusage` gives would include the parent's.
+    peak = 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     return {"cold": seconds[0], "warm": min(seconds[1:]), "peak": peak, "rows": fingerprint(rows)}
 
 

@@ -69,7 +69,7 @@ fn execute(session: &mut Session, script: &str) -> Result<Run, Stop> {
         }
     }
     rows.sort();
-    let job = session.last_job().cloned().unwrap_or_default();
+    let job = JobLog::clone(&session.last_job().unwrap_or_default());
     Ok(Run { rows, job })
 }
 

@@ -12,7 +12,9 @@ const EXAMPLES: &str = "\
 Examples:
   tamis demo
   tamis -e \"SELECT count(*) FROM 'trades.csv'\"
-  tamis -w /data/warehouse -f daily.sql --hivevar bizdate=20240818 --job-log jobs.jsonl
+  tamis -w /data/warehouse -f daily.sql --hivevar bizdate=20240818 --report job.html
+  TAMIS_PASSWORD=secret tamis -w /data/warehouse serve --read-only
+  tamis completions bash > ~/.local/share/bash-completion/completions/tamis
 
 With no -e or -f, tamis runs the script on stdin, or opens a shell on a terminal.";
 
@@ -51,6 +53,10 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     pub job_log: Option<PathBuf>,
 
+    /// Write a report of this run, as one page of HTML
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+
     /// How many threads to use [default: one for each core]
     #[arg(long, value_name = "N", global = true)]
     threads: Option<NonZeroUsize>,
@@ -79,6 +85,19 @@ pub enum Command {
     },
     /// Run tasks for coordinators that have the token in $TAMIS_CLUSTER_TOKEN
     Worker(crate::worker::Flags),
+    /// Serve PostgreSQL clients that have the password in $TAMIS_PASSWORD
+    Serve(crate::serve::Flags),
+    /// Make a job log into one page of HTML
+    Report {
+        /// A file that --job-log wrote
+        #[arg(value_name = "JOBLOG")]
+        log: PathBuf,
+        /// The page to write
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
+    /// Print the script that lets a shell complete these flags
+    Completions { shell: clap_complete::Shell },
 }
 
 pub enum Script {
@@ -101,11 +120,12 @@ impl Flags {
         let given = |name: &&str| {
             matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine)
         };
-        let for_scripts =
-            ["warehouse", "execute", "file", "format", "set", "hivevar", "job_log", "workers"];
-        if let Some((name, command)) =
-            for_scripts.into_iter().find(given).zip(matches.subcommand_name())
-        {
+        let for_scripts = ["execute", "file", "format", "report"];
+        let for_sessions = ["warehouse", "set", "hivevar", "job_log", "workers"];
+        let is_server = matches!(flags.command, Some(Command::Serve(_)));
+        let mut unfit =
+            for_scripts.into_iter().chain(for_sessions.into_iter().filter(|_| !is_server));
+        if let Some((name, command)) = unfit.find(given).zip(matches.subcommand_name()) {
             let message = format!("--{} does not apply to {command}", name.replace('_', "-"));
             Self::command().error(clap::error::ErrorKind::ArgumentConflict, message).exit();
         }
@@ -115,7 +135,12 @@ impl Flags {
     pub fn options(&self) -> tamis::Options {
         let mut options = tamis::Options::default();
         (options.threads, options.memory_limit) = (self.threads, self.memory_limit);
-        if self.command.is_none() {
+        options.log_plans = self.job_log.is_some() || self.report.is_some();
+        if let Some(Command::Serve(server)) = &self.command {
+            (options.read_only, options.roots) = (server.read_only, Some(server.root.clone()));
+            options.cache_footers = true;
+        }
+        if matches!(self.command, None | Some(Command::Serve(_))) {
             options.workers =
                 self.workers.iter().filter(|own| !own.trim().is_empty()).cloned().collect();
         }

@@ -2,20 +2,25 @@
 
 mod demo;
 mod flags;
+mod log_file;
 mod output;
 mod place;
 mod progress;
+mod report;
 mod runner;
+mod serve;
 mod shell;
 mod signals;
 mod stop;
 mod summary;
 mod worker;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use flags::{Command, Flags, Script};
+use log_file::LogFile;
 use runner::Runner;
 use stop::Stop;
 
@@ -61,16 +66,35 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(flags: &Flags, mut scripts: Vec<Script>) -> Result<(), Stop> {
+fn run(flags: &Flags, scripts: Vec<Script>) -> Result<(), Stop> {
     match &flags.command {
         Some(Command::Demo { rows }) => return demo::run(*rows, flags.options()),
         Some(Command::Worker(own)) => return worker::run(own, flags.options()),
+        Some(Command::Serve(own)) => {
+            let job_log = flags.job_log.as_deref().map(LogFile::open).transpose()?;
+            return serve::run(own, runner::open(flags)?, job_log);
+        }
+        Some(Command::Report { log, output }) => return report::run(log, output),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Flags::command(), "tamis", &mut script);
+            return Ok(std::io::stdout().write_all(&script)?);
+        }
         None => {}
     }
     let mut runner = Runner::new(flags)?;
+    let outcome = run_scripts(&mut runner, scripts);
+    // The statements may have committed, so they must not look as if they failed.
+    if let Err(Stop::Failed(message)) = runner.write_report() {
+        output::say(&format!("warning: {message}"));
+    }
+    outcome
+}
+
+fn run_scripts(runner: &mut Runner, mut scripts: Vec<Script>) -> Result<(), Stop> {
     if scripts.is_empty() && std::io::stdin().is_terminal() {
         runner.watch_signals()?;
-        return shell::run(&mut runner);
+        return shell::run(runner);
     }
     if scripts.is_empty() {
         scripts.push(Script::Stdin);

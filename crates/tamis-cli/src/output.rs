@@ -9,6 +9,7 @@ use tamis::arrow::array::{Array, RecordBatch, StructArray};
 use tamis::arrow::datatypes::Schema;
 use tamis::arrow::error::ArrowError;
 use tamis::arrow::ipc::writer::StreamWriter;
+use unicode_width::UnicodeWidthStr;
 
 use crate::stop::Stop;
 
@@ -18,6 +19,8 @@ const TERMINAL_ROWS: usize = 200;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Table,
+    /// A line for each column of each row
+    Vertical,
     /// As `hive -e` prints: no header, and NULL
     Tsv,
     /// With a header. NULL is an empty field, and the empty string is ""
@@ -47,14 +50,52 @@ pub fn visible(text: &str) -> Cow<'_, str> {
     text.chars().map(shown).collect::<String>().into()
 }
 
+/// Escapes what would drive a terminal, but for the tabs and line ends that lay text out.
+struct Harmless<W>(W, Vec<u8>);
+
+impl<W: Write> Write for Harmless<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.extend(bytes);
+        // A character may be written in parts, but never across a line's end.
+        if self.1.ends_with(b"\n") {
+            for piece in String::from_utf8_lossy(&self.1).split_inclusive(['\n', '\t']) {
+                let text = piece.trim_end_matches(['\n', '\t']);
+                write!(self.0, "{}{}", visible(text), &piece[text.len()..])?;
+            }
+            self.1.clear();
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
 pub fn print(
     format: Format,
     schema: &Schema,
     rows: Rows,
     out: &mut impl Write,
 ) -> Result<(), Stop> {
+    match io::stdout().is_terminal() {
+        true => write_rows(format, schema, rows, &mut Harmless(out, Vec::new())),
+        false => write_rows(format, schema, rows, out),
+    }
+}
+
+fn write_rows(
+    format: Format,
+    schema: &Schema,
+    rows: Rows,
+    out: &mut impl Write,
+) -> Result<(), Stop> {
     match format {
-        Format::Table => table(schema, rows, out),
+        Format::Table if !is_too_wide(schema) => table(schema, rows, out),
+        Format::Table | Format::Vertical => vertical(schema, rows, out),
+        Format::Arrow if io::stdout().is_terminal() => {
+            Err(Stop::Failed("arrow is not text; send it to a file or a pipe".into()))
+        }
         Format::Lines => each_row(rows, |cells| {
             cells.iter().flatten().try_for_each(|line| writeln!(out, "{}", visible(line)))
         }),
@@ -151,31 +192,60 @@ pub fn new_table() -> Table {
     table
 }
 
-fn table(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Stop> {
-    let most = if io::stdout().is_terminal() { TERMINAL_ROWS } else { usize::MAX };
-    let mut table = new_table();
-    table.set_header(schema.fields().iter().map(|field| visible(field.name())));
-    let mut count = 0;
+/// Whether the terminal leaves each column under ten characters.
+fn is_too_wide(schema: &Schema) -> bool {
+    new_table().width().is_some_and(|width| 10 * schema.fields().len() > width.into())
+}
+
+/// Gives `each` the rows that there is room for, and says how many more there are.
+fn each_shown(
+    rows: Rows,
+    most: usize,
+    each: impl FnMut(&[Option<&str>]) -> io::Result<()>,
+) -> Result<usize, Stop> {
+    let (most, mut count) = (if io::stdout().is_terminal() { most } else { usize::MAX }, 0);
     let shown = rows.map(|batch| {
         let batch = batch?;
         let room = most.saturating_sub(count).min(batch.num_rows());
         count += batch.num_rows();
         Ok(batch.slice(0, room))
     });
-    each_row(shown, |cells| {
+    each_row(shown, each)?;
+    Ok(count.saturating_sub(most))
+}
+
+fn own_up(hidden: usize, out: &mut impl Write) -> Result<(), Stop> {
+    if hidden > 0 {
+        writeln!(out, "{hidden} more rows are not shown; the format tsv prints them all")?;
+    }
+    Ok(())
+}
+
+fn table(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Stop> {
+    let mut table = new_table();
+    table.set_header(schema.fields().iter().map(|field| visible(field.name())));
+    let hidden = each_shown(rows, TERMINAL_ROWS, |cells| {
         table.add_row(cells.iter().zip(schema.fields()).map(|(cell, field)| {
-            let side = if field.data_type().is_numeric() {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            };
+            let is_number = field.data_type().is_numeric();
+            let side = if is_number { CellAlignment::Right } else { CellAlignment::Left };
             Cell::new(visible(cell.unwrap_or("NULL"))).set_alignment(side)
         }));
         Ok(())
     })?;
     writeln!(out, "{table}")?;
-    if count > most {
-        writeln!(out, "{} more rows are not shown; --format tsv prints them all", count - most)?;
-    }
-    Ok(())
+    own_up(hidden, out)
+}
+
+fn vertical(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Stop> {
+    let names: Vec<_> = schema.fields().iter().map(|field| visible(field.name())).collect();
+    let (widest, mut number) = (names.iter().map(|name| name.width()).max().unwrap_or(0), 0);
+    let hidden = each_shown(rows, TERMINAL_ROWS / 5, |cells| {
+        number += 1;
+        writeln!(out, "── row {number} ──")?;
+        names.iter().zip(cells).try_for_each(|(name, cell)| {
+            let padding = " ".repeat(widest - name.width());
+            writeln!(out, "{name}{padding} │ {}", visible(cell.unwrap_or("NULL")))
+        })
+    })?;
+    own_up(hidden, out)
 }

@@ -1,45 +1,73 @@
 //! Runs one statement for the user: its rows, its warnings and its log.
 
-use std::fs::File;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::PathBuf;
 
 use tamis::{ErrorKind, Session, Statement};
 
 use crate::flags::Flags;
+use crate::log_file::LogFile;
 use crate::output::{self, Format, say};
 use crate::progress::Bar;
 use crate::signals::Signals;
 use crate::stop::Stop;
-use crate::{place, summary};
+use crate::{place, report, summary};
 
 pub struct Runner {
-    session: Session,
-    format: Format,
-    job_log: Option<File>,
+    pub session: Session,
+    pub format: Format,
+    pub shows_timing: bool,
+    job_log: Option<LogFile>,
+    /// Where the report goes, and the jobs so far.
+    report: Option<(PathBuf, Vec<serde_json::Value>)>,
     pub signals: Signals,
+}
+
+/// A session as the flags describe it.
+pub fn open(flags: &Flags) -> Result<Session, Stop> {
+    let wrong = |error: tamis::Error| Stop::WrongFlag(error.to_string());
+    let mut session = Session::open(&flags.warehouse, flags.options()).map_err(wrong)?;
+    for (key, value) in &flags.set {
+        if let Some(notice) = session.set(key, value).map_err(wrong)? {
+            say(&format!("warning: {notice}"));
+        }
+    }
+    flags.hivevar.iter().for_each(|(name, value)| session.define(name, value));
+    Ok(session)
+}
+
+/// The rows of a script of our own, as text. NULL is empty.
+pub fn texts(session: &mut Session, script: &str) -> tamis::Result<Vec<Vec<String>>> {
+    let mut rows = Vec::new();
+    for statement in tamis::split(script) {
+        for batch in session.execute(&statement)? {
+            let batch = batch?;
+            let columns = batch.columns().iter().map(|column| tamis::to_text(column));
+            let columns = columns.collect::<Result<Vec<_>, _>>()?;
+            let row = |row| columns.iter().map(|column| column.value(row).into()).collect();
+            rows.extend((0..batch.num_rows()).map(row));
+        }
+    }
+    Ok(rows)
 }
 
 impl Runner {
     pub fn new(flags: &Flags) -> Result<Self, Stop> {
-        let wrong = |error: tamis::Error| Stop::WrongFlag(error.to_string());
-        let mut session = Session::open(&flags.warehouse, flags.options()).map_err(wrong)?;
-        for (key, value) in &flags.set {
-            if let Some(notice) = session.set(key, value).map_err(wrong)? {
-                say(&format!("warning: {notice}"));
-            }
-        }
-        flags.hivevar.iter().for_each(|(name, value)| session.define(name, value));
-        let job_log = flags.job_log.as_ref().map(|path| {
-            let file = File::options().append(true).create(true).open(path);
-            file.map_err(|cause| Stop::Failed(format!("cannot open {}: {cause}", path.display())))
-        });
         let by_default = if io::stdout().is_terminal() { Format::Table } else { Format::Tsv };
-        Ok(Self {
-            session,
+        let runner = Self {
+            session: open(flags)?,
             format: flags.format.unwrap_or(by_default),
-            job_log: job_log.transpose()?,
+            shows_timing: io::stderr().is_terminal(),
+            job_log: flags.job_log.as_deref().map(LogFile::open).transpose()?,
+            report: flags.report.clone().map(|path| (path, Vec::new())),
             signals: Signals::default(),
-        })
+        };
+        // A wrong path is found before any statement runs.
+        runner.write_report().map(|()| runner)
+    }
+
+    pub fn write_report(&self) -> Result<(), Stop> {
+        self.report.as_ref().map_or(Ok(()), |(path, jobs)| report::write(jobs, path))
     }
 
     /// Until this is called, a signal just ends the process.
@@ -68,19 +96,11 @@ impl Runner {
             return outcome;
         };
         job.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
-        if let Some(line) =
-            summary::of(job).filter(|_| outcome.is_ok() && io::stderr().is_terminal())
-        {
+        if let Some(line) = summary::of(&job).filter(|_| outcome.is_ok() && self.shows_timing) {
             say(&line);
         }
-        if let Some(file) = &mut self.job_log {
-            // One write, so that the lines of processes that share a log do not mix.
-            let line = serde_json::to_string(job).map_err(io::Error::from);
-            if let Err(cause) = line.and_then(|line| file.write_all((line + "\n").as_bytes())) {
-                // The statement may have committed, so it must not look as if it failed.
-                say(&format!("warning: cannot write the job log: {cause}"));
-            }
-        }
+        self.job_log.iter().for_each(|file| file.append(&job));
+        self.report.iter_mut().for_each(|(_, jobs)| jobs.extend(serde_json::to_value(&*job)));
         outcome
     }
 
@@ -98,8 +118,11 @@ impl Runner {
                     .is_some_and(|word| word.eq_ignore_ascii_case(verb))
                     && schema.index_of(column).is_ok()
             });
-        let format =
-            if is_lines && self.format == Format::Table { Format::Lines } else { self.format };
+        let format = if is_lines && matches!(self.format, Format::Table | Format::Vertical) {
+            Format::Lines
+        } else {
+            self.format
+        };
         output::print(format, &schema, rows, &mut out)?;
         Ok(out.flush()?)
     }

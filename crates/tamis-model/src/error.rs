@@ -16,6 +16,8 @@ pub enum ErrorKind {
     Invalid,
     /// A table or file that the statement names does not exist.
     NotFound,
+    /// The session is read-only, or the file is outside its roots.
+    Forbidden,
     /// The statement asks for something that Tamis does not do.
     Unsupported,
     /// Another statement changed the table first. Nothing was written: run it again.

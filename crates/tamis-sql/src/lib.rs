@@ -34,6 +34,6 @@ pub use query::{
     CALLED, CAST, FileReference, Hint, HintedRelation, IS_SOURCE, LITERAL, MEMBER, Query, SOURCE,
     TARGET, is_lateral_view, is_marker,
 };
-pub use script::{Source, ends_with_semicolon, misplaced_hints, split, substitute};
+pub use script::{Source, ends_with_semicolon, misplaced_hints, placeholders, split, substitute};
 pub use statement::*;
 pub use tokens::first_use;

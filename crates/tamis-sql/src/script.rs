@@ -135,6 +135,24 @@ pub fn substitute(
     Ok(filled + &text[copied..])
 }
 
+/// Where each `?` and `$1` is, and the number of its value, counting from 1.
+pub fn placeholders(text: &str) -> Vec<(Range<usize>, usize)> {
+    let mut unnumbered = 0;
+    let place = |(_, Range { start, end }): (Kind, Range<usize>)| match &text[start..end] {
+        "?" => {
+            unnumbered += 1;
+            Some((start..end, unnumbered))
+        }
+        "$" => {
+            let digits = text[end..].bytes().take_while(u8::is_ascii_digit).count();
+            let number = text[end..end + digits].parse().ok().filter(|own| *own > 0)?;
+            Some((start..end + digits, number))
+        }
+        _ => None,
+    };
+    pieces(text).filter_map(place).collect()
+}
+
 /// A notice for each hint that does not follow SELECT, and so is only a comment.
 pub fn misplaced_hints(text: &str) -> Vec<String> {
     let (mut notices, mut code_end) = (Vec::new(), 0usize);

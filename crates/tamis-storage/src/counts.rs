@@ -15,6 +15,8 @@ pub struct ReadCounts {
     pub requests: AtomicU64,
     /// Rows that have been either returned or ruled out.
     pub rows_settled: AtomicU64,
+    /// Those of them that were ruled out unread.
+    pub rows_skipped: AtomicU64,
     /// How often each was met, and one example.
     doubts: Mutex<BTreeMap<Doubt, (u64, String)>>,
 }
@@ -41,13 +43,15 @@ impl ReadCounts {
         }
     }
 
+    fn counters(&self) -> [&AtomicU64; 5] {
+        [&self.bytes, &self.pages, &self.requests, &self.rows_settled, &self.rows_skipped]
+    }
+
     /// Adds what another thread or machine has counted.
     pub fn add(&self, other: &Self) {
-        let counts = |own: &Self| {
-            [&own.bytes, &own.pages, &own.requests, &own.rows_settled].map(|own| own.load(Relaxed))
-        };
-        let own = [&self.bytes, &self.pages, &self.requests, &self.rows_settled];
-        own.iter().zip(counts(other)).for_each(|(own, more)| _ = own.fetch_add(more, Relaxed));
+        for (own, more) in self.counters().into_iter().zip(other.counters()) {
+            own.fetch_add(more.load(Relaxed), Relaxed);
+        }
         for (doubt, (count, example)) in
             &*other.doubts.lock().unwrap_or_else(PoisonError::into_inner)
         {

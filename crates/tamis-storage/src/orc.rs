@@ -67,10 +67,6 @@ pub(crate) fn read(
     shape: Option<&Shape>,
     whole: ReadRequest,
 ) -> Result<Batches> {
-    // Hive leaves an empty file for an empty bucket.
-    if file.location.bytes == 0 {
-        return Ok(Box::new(std::iter::empty()));
-    }
     let (reader, builder) = naming(&file.location, || {
         let builder = open(&file)?;
         let fields = builder.schema().fields().clone();

@@ -22,7 +22,8 @@ pub struct FileReader {
     /// Absent for a file that is no table's.
     shape: Option<Arc<Shape>>,
     kind: Kind,
-    /// Kept only for a file that is read in parts.
+    /// Whether it holds on to its footer and checksums even when it is read whole.
+    keeps_footer: bool,
     checksums: Mutex<Option<Arc<Checksums>>>,
 }
 
@@ -43,7 +44,7 @@ pub struct SentReader {
 
 impl FileReader {
     fn new(location: Location, shape: Option<Arc<Shape>>, kind: Kind) -> Self {
-        Self { location, shape, kind, checksums: Mutex::default() }
+        Self { location, shape, kind, keeps_footer: false, checksums: Mutex::default() }
     }
 
     pub fn of_table(location: Location, shape: &Arc<Shape>) -> Self {
@@ -93,6 +94,19 @@ impl FileReader {
             None if sent.is_orc => Self::new(sent.location, None, Kind::Orc),
             None => Self::new(sent.location, None, Kind::Parquet(ParquetFile::default())),
         }
+    }
+
+    /// A new reader of a table's file, for many statements to share.
+    pub fn keeping_footer(&self) -> Self {
+        let sent = SentReader { location: self.location.clone(), is_orc: false };
+        Self { keeps_footer: true, ..Self::received(sent, self.shape.as_ref()) }
+    }
+
+    /// Whether it would read and name a file as `other` does.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let (own, theirs) = (&self.location, &other.location);
+        (&own.shown, &own.checksums, &self.shape)
+            == (&theirs.shown, &theirs.checksums, &other.shape)
     }
 
     pub fn is_records(&self) -> bool {
@@ -151,14 +165,24 @@ impl FileReader {
         counts: &Arc<ReadCounts>,
     ) -> Result<Batches> {
         let file = Arc::new(match part.of {
-            1 => CountedFile::open(&self.location, counts)?,
+            1 if !self.keeps_footer => CountedFile::open(&self.location, counts)?,
             _ => {
                 let mut known = self.checksums.lock().unwrap_or_else(PoisonError::into_inner);
                 CountedFile::open_again(&self.location, counts, &mut known)?
             }
         });
         match &self.kind {
-            Kind::Parquet(own) => parquet::read(own, file, part, self.shape.as_deref(), request),
+            // Hive may leave an empty file for an empty bucket.
+            Kind::Parquet(_) | Kind::Orc if self.location.bytes == 0 => {
+                Ok(Box::new(std::iter::empty()))
+            }
+            Kind::Parquet(own) => {
+                let batches = parquet::read(own, file, part, self.shape.as_deref(), request);
+                if part.of == 1 && !self.keeps_footer {
+                    own.forget_footer();
+                }
+                batches
+            }
             Kind::Orc => orc::read(file, part, self.shape.as_deref(), request),
             Kind::Records(own) => Ok(records::read(Arc::clone(own), file, part, request)),
             Kind::Delimited(shape) => Ok(match &shape.format {

@@ -39,6 +39,8 @@ mod settings;
 
 mod resources;
 
+mod roots;
+
 mod error;
 
 mod cancel;
@@ -47,8 +49,9 @@ pub use arrow;
 pub use cluster::{ClusterAccess, Worker, WorkerOptions};
 pub use error::{Error, ErrorKind, Place, Result};
 pub use job_log::{
-    FilterLog, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, StageLog, WorkerLog, WriteLog,
+    Advice, FilterLog, IndexLog, JobLog, JoinLog, OperatorLog, Progress, ScanLog, Share, StageLog,
+    WorkerLog, WriteLog,
 };
 pub use session::{
-    Options, Rows, Session, Statement, Watcher, is_complete, split, to_json, to_text,
+    Options, Parameter, Rows, Session, Statement, Watcher, is_complete, split, to_json, to_text,
 };

@@ -45,9 +45,10 @@ impl Resources {
         self.memory / 2
     }
 
-    /// For rows that wait: a producer's, and a write's before they are sorted.
+    /// For rows that wait: a producer's, and a write's before they are sorted. The last gigabyte
+    /// is left for what nothing counts.
     pub fn stash_memory(self) -> usize {
-        self.memory / 4
+        (self.memory / 4).max((self.memory / 2).saturating_sub(1 << 30))
     }
 
     /// Files that a scan on S3 reads side by side. Each mostly waits, and may hold a row group.

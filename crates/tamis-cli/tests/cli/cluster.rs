@@ -171,13 +171,13 @@ fn a_worker_stays_within_its_root_and_says_what_it_cannot_see() {
     for path in [outside.to_str().unwrap(), "warehouse/link.parquet"] {
         let error = ask(&format!("'{path}'")).err;
         assert!(
-            error.contains(&workers[0].address) && error.contains("outside its roots"),
+            error.contains(&workers[0].address) && error.contains("outside the roots"),
             "{error}"
         );
     }
     let narrow = [Worker::start(&folder, &["--root", elsewhere.path().to_str().unwrap()])];
     let write = format!("INSERT INTO t SELECT * FROM '{}'", outside.display());
-    assert!(run(&mut coordinator(&folder, &narrow, &write)).err.contains("outside its roots"));
+    assert!(run(&mut coordinator(&folder, &narrow, &write)).err.contains("outside the roots"));
 
     std::fs::remove_file(&files_in(&folder.path().join("warehouse/_store/data"))[0]).unwrap();
     assert!(ask("t").err.contains("must see the same files"));

@@ -45,7 +45,7 @@ impl ParquetFile {
     }
 
     /// Lets the footer go, so that a scan of many files does not hold them all.
-    pub(super) fn forget_footer(&self) {
+    pub fn forget_footer(&self) {
         *self.footer.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 }

@@ -27,14 +27,7 @@ pub(crate) fn read(
     shape: Option<&Shape>,
     whole: ReadRequest,
 ) -> Result<Batches> {
-    // Hive may leave an empty file for an empty bucket.
-    if file.location.bytes == 0 {
-        return Ok(Box::new(std::iter::empty()));
-    }
     let footer = parquet.footer(&file)?;
-    if part.of == 1 {
-        parquet.forget_footer();
-    }
     let (reader, may_match) = naming(&file.location, || {
         let Matched { columns, request } =
             matching::match_columns(&file, &footer.fields, shape, &whole)?;
@@ -61,7 +54,10 @@ pub(crate) fn read(
         reader.file.counts.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
         match may_match.value(index) {
             true => naming(&reader.file.location, || reader.read_group(group, firsts[index])),
-            false => Ok(Box::new(std::iter::empty()) as Batches),
+            false => {
+                reader.file.counts.rows_skipped.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
+                Ok(Box::new(std::iter::empty()) as Batches)
+            }
         }
     }));
     Ok(matching::complete(batches, served, whole))
@@ -144,6 +140,7 @@ impl GroupReader {
                 }
             }
         }
+        self.file.counts.rows_skipped.fetch_add((count - narrowing.count) as u64, Relaxed);
         for (position, candidates) in &self.request.candidates {
             let is_listed = candidates.is_listed() && self.columns[position].is_sorted(group);
             if narrowing.count > 0 && is_listed {

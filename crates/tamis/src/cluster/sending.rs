@@ -14,7 +14,7 @@ use tamis_model::key_filter::SentFilter;
 use tamis_model::wire::{Batch, Blob};
 use tamis_storage::Stash;
 
-use super::shares::{self, BucketKeys, Roots, SentFiles, TaskShare};
+use super::shares::{self, BucketKeys, SentFiles, TaskShare};
 use super::stock::{Plan, SentBoundary, receive_expr, receive_stock, send_expr, send_stock};
 use super::write::{Order, WriteExec};
 use crate::cancel::Cancel;
@@ -24,6 +24,7 @@ use crate::exec::{
     leaf,
 };
 use crate::job_log::ScanCounts;
+use crate::roots::Roots;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct SentPlan(Vec<Node>);

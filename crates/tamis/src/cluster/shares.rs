@@ -1,18 +1,18 @@
 //! Each task's share of a scan: its files, and the keys that those files may hold.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, cast::AsArray};
 use serde::{Deserialize, Serialize};
 use tamis_model::key_filter::SentFilter;
 use tamis_model::wire::Batch;
-use tamis_model::{BucketSpec, Error, Layout, is_on_s3};
+use tamis_model::{BucketSpec, Layout};
 use tamis_storage::{FileReader, Part, SentReader, Shape};
 
-use crate::error::{Failure, Outcome};
+use crate::error::Outcome;
 use crate::exec::{FileKeys, KeyTest, ScanExec, ScanFile, Share, Work, leaf};
+use crate::roots::Roots;
 
 /// The partitions of one task, or its buckets, each with its files.
 pub(super) type TaskShare = BTreeMap<u32, Share>;
@@ -180,42 +180,5 @@ impl SentFiles {
         let own = |(at, part): (usize, Part)| (Arc::clone(&files[at]), part);
         let shares = self.shares.into_iter();
         Ok(shares.map(|(number, share)| (number, share.into_iter().map(own).collect())).collect())
-    }
-}
-
-/// Where a worker may read and write. With none, that is anywhere.
-#[derive(Debug)]
-pub(super) struct Roots(Vec<PathBuf>);
-
-impl Roots {
-    pub fn new(given: &[PathBuf]) -> Outcome<Self> {
-        let real = |root: &PathBuf| match tamis_storage::s3::url(&root.to_string_lossy())? {
-            Some(url) => Ok(url.into()),
-            None => Ok(root.canonicalize().map_err(Error::io("use the root", root))?),
-        };
-        Ok(Self(given.iter().map(real).collect::<Outcome<_>>()?))
-    }
-
-    /// Links are followed, so that none can lead out.
-    pub fn admit(&self, path: &Path) -> Outcome<()> {
-        if self.0.is_empty() {
-            return Ok(());
-        }
-        let real = if is_on_s3(path) { Ok(path.into()) } else { path.canonicalize() };
-        let is_inside = |path: &Path| self.0.iter().any(|root| path.starts_with(root));
-        match real {
-            Ok(real) if is_inside(&real) => Ok(()),
-            // What is missing outside the roots is not for the caller to learn.
-            Err(cause) if is_inside(path) && !path.iter().any(|step| step == "..") => {
-                Err(Error::io("open", path)(cause).into())
-            }
-            _ => Err(Failure::new(
-                tamis_model::ErrorKind::Unavailable,
-                format!(
-                    "{} is outside its roots; start it with a --root that holds this",
-                    path.display()
-                ),
-            )),
-        }
     }
 }

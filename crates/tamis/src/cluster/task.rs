@@ -27,11 +27,11 @@ use tokio::task::JoinSet;
 
 use super::report::Report;
 use super::sending::SentPlan;
-use super::shares::Roots;
 use super::stock::Plan;
 use crate::cancel::Cancel;
 use crate::error::{Failure, Outcome};
 use crate::exec::leaf::childless;
+use crate::roots::Roots;
 
 const REPORT: &str = "tamis_report";
 const CARRIED: &str = "tamis-error:";
@@ -59,7 +59,9 @@ fn carry(error: DataFusionError, worker: &str) -> DataFusionError {
         ErrorKind::NotFound => format!(
             "worker {worker}: {message}; every worker must see the same files at the same paths"
         ),
-        ErrorKind::Unavailable | ErrorKind::Internal => format!("worker {worker}: {message}"),
+        ErrorKind::Unavailable | ErrorKind::Forbidden | ErrorKind::Internal => {
+            format!("worker {worker}: {message}")
+        }
         _ => message,
     };
     let bytes = wire::to_bytes(&(error.kind(), message)).unwrap_or_default();

@@ -21,11 +21,11 @@ use super::network::{
     self, BETWEEN_PINGS, CONNECTION_WINDOW, ClusterAccess, Greeting, Network, STREAM_WINDOW,
     read_pem, with_causes,
 };
-use super::shares::Roots;
 use super::task::TaskCodec;
 use crate::error::{Failure, Outcome, Result};
 use crate::exec::{Pool, configure};
 use crate::resources::Resources;
+use crate::roots::Roots;
 
 /// A coordinator that says nothing for this long is taken for dead, and its tasks are stopped.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -99,7 +99,12 @@ impl Worker {
         } else if options.access.tls_ca.is_some() {
             return Err(Failure::invalid("with --tls-ca, a worker needs --tls-cert and --tls-key"));
         }
-        let (network, roots) = (Network::new(&options.access)?, Roots::new(&options.roots)?);
+        let network = Network::new(&options.access)?;
+        let roots = if options.roots.is_empty() {
+            Roots::default()
+        } else {
+            Roots::new(&options.roots, None)?
+        };
         let listener = bind(listen, &options)?;
         let address = listener.local_addr().map_err(Failure::internal)?;
 

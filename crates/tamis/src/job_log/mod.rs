@@ -38,6 +38,8 @@ pub struct JobLog {
     pub stages: Vec<StageLog>,
     /// How often a phase was run again, having lost a worker. Lost tries are in no other figure.
     pub retries: u64,
+    /// The operators of `EXPLAIN ANALYZE`, if [`Options::log_plans`](crate::Options::log_plans) is set.
+    pub plan: Vec<OperatorLog>,
     /// Why it failed, if it did.
     pub error: Option<String>,
 }
@@ -74,6 +76,32 @@ pub struct ScanLog {
     pub requests: u64,
     /// One for each lookup in a key index. Its bytes are not among the scan's own.
     pub indexes: Vec<IndexLog>,
+    /// By hash bucket, the size of the files that pruning left. Empty past 1,024 buckets.
+    pub bucket_bytes: Vec<u64>,
+    /// Set if it has 100,000 rows or more, and had to look at over half of them.
+    pub advice: Option<Advice>,
+}
+
+/// Why a scan skipped little.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Advice {
+    /// A sentence or two.
+    pub reason: String,
+    /// SQL that would let it skip more, if there is any.
+    pub statement: Option<String>,
+}
+
+/// One operator of a plan. Its inputs are those that follow it, one deeper.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct OperatorLog {
+    /// 0 for the top of a plan. A statement may have several.
+    pub depth: u64,
+    /// Its line in `EXPLAIN`, cut at 500 characters. It is for people, and may be reworded.
+    pub text: String,
+    /// What it did, likewise.
+    pub figures: String,
 }
 
 /// One lookup in a key index.

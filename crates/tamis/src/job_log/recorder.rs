@@ -13,8 +13,10 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tamis_storage::ReadCounts;
 
-use super::{IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, secrets};
+use super::{Advice, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, secrets};
 use crate::cancel::Cancel;
+
+const ROWS_FOR_ADVICE: u64 = 100_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Recorder {
@@ -22,6 +24,8 @@ pub(crate) struct Recorder {
     scans: Mutex<Vec<Arc<ScanCounts>>>,
     /// The plans that were run, and whether each was run a bucket at a time.
     plans: Mutex<Vec<(Arc<dyn ExecutionPlan>, bool)>>,
+    /// The last phase of each of its queries, which leads to the others.
+    whole_plans: Mutex<Vec<Arc<dyn ExecutionPlan>>>,
     /// Rows that wait to be sorted into files, and those that have been.
     pub rows_to_write: AtomicU64,
     pub rows_written: AtomicU64,
@@ -35,6 +39,8 @@ pub(crate) struct ScanCounts {
     totals: ScanLog,
     opened: Mutex<Opened>,
     indexes: Mutex<Vec<IndexLog>>,
+    /// The bytes of each bucket, and what to say if it skips little.
+    layout: Mutex<(Vec<u64>, Option<Advice>)>,
     pub read: Arc<ReadCounts>,
     /// The rows of the files that are left to open after pruning.
     pub rows_planned: AtomicU64,
@@ -91,6 +97,10 @@ impl ScanCounts {
         opened.files.insert(file);
     }
 
+    pub fn note_layout(&self, bucket_bytes: Vec<u64>, advice: Advice) {
+        *self.layout.lock() = (bucket_bytes, Some(advice));
+    }
+
     pub fn add_index(&self, lookup: IndexLog) {
         self.indexes.lock().push(lookup);
     }
@@ -98,7 +108,16 @@ impl ScanCounts {
     pub fn log(&self) -> ScanLog {
         let (opened, totals) = (self.opened.lock(), &self.totals);
         let of = |total: Share, read: u64| Share { read, ..total };
+        let (bucket_bytes, advice) = self.layout.lock().clone();
+        let seen = self
+            .read
+            .rows_settled
+            .load(Relaxed)
+            .saturating_sub(self.read.rows_skipped.load(Relaxed));
         ScanLog {
+            bucket_bytes,
+            advice: advice
+                .filter(|_| totals.rows.total >= ROWS_FOR_ADVICE && 2 * seen > totals.rows.total),
             table: totals.table.clone(),
             indexes: self.indexes.lock().clone(),
             partitions: of(totals.partitions, opened.partitions.len() as u64),
@@ -137,6 +156,14 @@ impl Recorder {
 
     pub fn add_plan(&self, plan: &Arc<dyn ExecutionPlan>, by_bucket: bool) {
         self.plans.lock().push((Arc::clone(plan), by_bucket));
+    }
+
+    pub fn add_whole_plan(&self, plan: &Arc<dyn ExecutionPlan>) {
+        self.whole_plans.lock().push(Arc::clone(plan));
+    }
+
+    pub fn take_whole_plans(&self) -> Vec<Arc<dyn ExecutionPlan>> {
+        std::mem::take(&mut self.whole_plans.lock())
     }
 
     pub fn progress(&self) -> Progress {

@@ -81,7 +81,10 @@ impl<'a> Analysis<'a> {
         let recorder = &self.context.recorder;
         query.notices.iter().for_each(|notice| recorder.warn(notice.clone()));
         for file in &query.files {
-            self.sources.insert(file.name.clone(), Arc::new(files::open(file, recorder)?));
+            self.sources.insert(
+                file.name.clone(),
+                Arc::new(files::open(file, &self.context.surroundings.roots, recorder)?),
+            );
         }
         self.hints = Mutex::new(query.hints.clone());
         Ok(self)
@@ -182,6 +185,11 @@ impl<'a> Analysis<'a> {
     fn relation(&self, written: &TableReference) -> Outcome<Arc<dyn TableSource>> {
         if let Some(own) = self.sources.get(written.table()) {
             return Ok(Arc::clone(own) as _);
+        } else if let Some(frame) = self.context.surroundings.frames.get(written.table())
+            && written.schema().is_none()
+            && self.within.is_empty()
+        {
+            return Ok(provider_as_source(Arc::clone(frame) as _));
         } else if written.catalog().is_some() {
             return Err(Failure::invalid(format!(
                 "{written} has three parts; write database.table"

@@ -24,7 +24,8 @@ use tamis_storage::{BATCH_ROWS, Stash};
 use tokio::sync::OnceCell;
 
 use super::names;
-use crate::cluster::{Cluster, Crew};
+use super::surroundings::Surroundings;
+use crate::cluster::Crew;
 use crate::error::Outcome;
 use crate::exec::{ConsolidateStrings, Keys, Pool, YieldAfterJoins, configure, spill_under};
 use crate::job_log::Recorder;
@@ -35,7 +36,7 @@ pub(crate) struct Context {
     pub snapshot: Arc<Snapshot>,
     pub settings: Settings,
     pub resources: Resources,
-    cluster: Option<Arc<Cluster>>,
+    pub surroundings: Surroundings,
     /// Gathered for the first phase that needs it.
     crew: OnceCell<Option<Arc<Crew>>>,
     pub recorder: Arc<Recorder>,
@@ -53,18 +54,17 @@ impl Context {
     pub fn new(
         snapshot: Snapshot,
         settings: Settings,
-        resources: Resources,
-        cluster: Option<Arc<Cluster>>,
+        surroundings: Surroundings,
         recorder: Arc<Recorder>,
     ) -> Outcome<Self> {
         let spill_directory = snapshot.spill_directory().unwrap_or_else(std::env::temp_dir);
-        let snapshot = Arc::new(snapshot);
+        let (snapshot, resources) = (Arc::new(snapshot), surroundings.resources);
         let (state, (now, zone)) = (datafusion_state(resources, &snapshot)?, settings.now()?);
         Ok(Self {
             snapshot,
             settings,
             resources,
-            cluster,
+            surroundings,
             crew: OnceCell::new(),
             recorder,
             stash: Stash::new(resources.stash_memory(), spill_directory),
@@ -83,16 +83,18 @@ impl Context {
         Self::new(
             snapshot,
             self.settings.clone(),
-            self.resources,
-            self.cluster.clone(),
+            self.surroundings.clone(),
             Arc::clone(&self.recorder),
         )
     }
 
     /// The workers for a phase whose scans have files of this size, if it is to have any.
     pub async fn crew(&self, bytes: u64) -> Outcome<Option<Arc<Crew>>> {
-        let Some(cluster) =
-            self.cluster.as_ref().filter(|_| bytes >= self.settings.cluster_min_bytes.max(1))
+        let Some(cluster) = self
+            .surroundings
+            .cluster
+            .as_ref()
+            .filter(|_| bytes >= self.settings.cluster_min_bytes.max(1))
         else {
             return Ok(None);
         };
@@ -129,11 +131,16 @@ impl Context {
 
     /// A table or a view.
     pub fn relation(&self, name: &TableName) -> Outcome<TableEntry> {
-        Ok(names::relation(&self.snapshot, name)?)
+        self.admitted(names::relation(&self.snapshot, name)?)
     }
 
     pub fn table(&self, written: &Name) -> Outcome<TableEntry> {
-        Ok(names::table(&self.snapshot, &self.whole_name(written))?)
+        self.admitted(names::table(&self.snapshot, &self.whole_name(written))?)
+    }
+
+    fn admitted(&self, entry: TableEntry) -> Outcome<TableEntry> {
+        let mut places = entry.table.location.iter().chain(&entry.table.s3_location);
+        places.try_for_each(|own| self.surroundings.roots.admit_written(own)).map(|()| entry)
     }
 
     pub fn commit(&self, changes: &[Change]) -> Outcome<()> {

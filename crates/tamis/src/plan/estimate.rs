@@ -1,7 +1,8 @@
 //! Guesses at sizes, from the catalog. They choose between plans, and never change an answer.
 
 use datafusion::common::{DFSchema, JoinType};
-use datafusion::logical_expr::{FetchType, LogicalPlan};
+use datafusion::datasource::{MemTable, source_as_provider};
+use datafusion::logical_expr::{FetchType, LogicalPlan, TableScan};
 
 use super::node::{Role, scan_of};
 
@@ -20,6 +21,7 @@ pub(super) fn rows(plan: &LogicalPlan, learned: bool) -> f64 {
         (_, Some(Role::Kept(kept))) if learned && kept.has_run => kept.rows.rows() as f64,
         (_, Some(Role::Kept(kept))) => kept.estimated_rows,
         (_, Some(Role::EachBucket { logical, .. })) => rows(logical, learned),
+        (LogicalPlan::TableScan(scan), _) => rows_in_memory(scan).unwrap_or(UNKNOWN_ROWS),
         (LogicalPlan::Values(node), _) => node.values.len() as f64,
         (LogicalPlan::EmptyRelation(_), _) => 1.0,
         (LogicalPlan::Union(_), _) => inputs.iter().sum(),
@@ -41,6 +43,12 @@ pub(super) fn rows(plan: &LogicalPlan, learned: bool) -> f64 {
         },
         _ => most,
     }
+}
+
+fn rows_in_memory(scan: &TableScan) -> Option<f64> {
+    let provider = source_as_provider(&scan.source).ok()?;
+    let batches = provider.downcast_ref::<MemTable>()?.batches.first()?.try_read().ok()?;
+    Some(batches.iter().map(|batch| batch.num_rows() as f64).sum())
 }
 
 /// The most rows that any leaf gives. Infinite if one is no table.

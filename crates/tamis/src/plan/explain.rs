@@ -5,7 +5,7 @@ use datafusion::physical_plan::{ExecutionPlan, displayable};
 
 use crate::cluster::{RemoteExec, Shown};
 use crate::exec::{ConsolidateExec, EachBucketExec, Figures, KeptExec, ScanExec, Totals};
-use crate::job_log::ScanLog;
+use crate::job_log::{OperatorLog, ScanLog};
 
 /// With `analyze`, each line ends with what its operator did.
 pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
@@ -16,6 +16,19 @@ pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
         false => format!("{}{}", "  ".repeat(depth), text.trim_end()),
     };
     lines.into_iter().map(line).collect()
+}
+
+/// As [`explain`], for the job log.
+pub(crate) fn operators(plan: &dyn ExecutionPlan) -> Vec<OperatorLog> {
+    const LONGEST: usize = 500;
+    let mut lines = Vec::new();
+    add_lines(plan, 0, Within::default(), &mut lines);
+    let log = |(depth, text, figures): Line| OperatorLog {
+        depth: depth as u64,
+        text: text.trim_end().chars().take(LONGEST).collect(),
+        figures,
+    };
+    lines.into_iter().map(log).collect()
 }
 
 /// Its depth, its text and its figures.

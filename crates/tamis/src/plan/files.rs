@@ -14,13 +14,20 @@ use super::source::{Place, Source};
 use crate::error::{Failure, Outcome};
 use crate::exec::ScanFile;
 use crate::job_log::Recorder;
+use crate::roots::Roots;
 
 /// The schema, and each file's reader and rows.
 type Opened = (Schema, Vec<(FileReader, u64)>);
 
-pub(super) fn open(reference: &FileReference, recorder: &Recorder) -> Outcome<Source> {
+pub(super) fn open(
+    reference: &FileReference,
+    roots: &Roots,
+    recorder: &Recorder,
+) -> Outcome<Source> {
     let path = &reference.path;
+    roots.admit_written(path)?;
     let found = expand_glob(path)?;
+    found.files.iter().try_for_each(|file| roots.admit(&file.path))?;
     if let Some(directory) = found.directories.first() {
         let shown = directory.display();
         return Err(Failure::invalid(format!(

@@ -36,6 +36,8 @@ mod scan;
 
 mod context;
 
+mod surroundings;
+
 mod files;
 
 mod names;
@@ -46,7 +48,7 @@ mod table_files;
 
 pub(crate) use analysis::Analysis;
 pub(crate) use context::Context;
-pub(crate) use explain::explain;
+pub(crate) use explain::{explain, operators};
 pub(crate) use files::{open_files, records_to_load, to_load};
 pub(crate) use information::{TABLES as INFORMATION_TABLES, batch_of, cell};
 pub(crate) use origin::column_type;
@@ -54,4 +56,5 @@ pub(crate) use phases::{Mode, Planned, hold, plan};
 pub(crate) use scan::PartitionTest;
 pub(crate) use shared::Shared;
 pub(crate) use source::{FILE_ID, ROW_NUMBER, Source, Survivors};
+pub(crate) use surroundings::{Footers, Surroundings, frame};
 pub(crate) use table_files::TableFiles;

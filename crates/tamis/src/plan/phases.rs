@@ -86,6 +86,7 @@ async fn plan_analyzed(
         reads: Mutex::default(),
     };
     let (plan, input_rows) = phases.plan(logical).await?;
+    context.recorder.add_whole_plan(&plan);
     phases.filters.finish();
     phases.joins.finish();
     Ok(Planned { plan, input_rows, reads: phases.reads.into_inner() })

@@ -1,4 +1,4 @@
-//! The way in: a session runs statements, one at a time.
+//! The way in: a session runs statements.
 
 mod rows;
 mod script;
@@ -7,68 +7,67 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{Array, StringViewArray};
-use parking_lot::Mutex;
+use arrow::array::{Array, RecordBatchReader, StringViewArray};
+use arrow::datatypes::SchemaRef;
 use tamis_catalog::{Owner, Snapshot};
 use tamis_sql::{Source, Statement as Parsed};
 use tokio::runtime::Runtime;
 
 use self::rows::Job;
-pub use self::rows::Rows;
-pub use self::script::{Statement, is_complete, split};
+pub use self::rows::{Rows, Watcher};
+pub use self::script::{Parameter, Statement, is_complete, split};
 use crate::cluster::{Cluster, ClusterAccess};
-use crate::error::{Failure, Outcome, Result};
-use crate::job_log::{JobLog, Progress, Recorder};
-use crate::plan::Context;
+use crate::error::{ErrorKind, Failure, Outcome, Result};
+use crate::job_log::{JobLog, Recorder};
+use crate::plan::{self, Context, Footers, Surroundings};
 use crate::resources::Resources;
+use crate::roots::Roots;
 use crate::settings::Settings;
 use crate::statement::{self, Answer};
 
-/// How much of the machine a session may use, and which others.
+/// What a session may use and do. Start from the default, and set fields.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// By default, one for each core.
     pub threads: Option<NonZeroUsize>,
-    /// In bytes. By default, half of what the machine or container has.
+    /// In bytes, for each statement. By default, half of what the machine or container has.
     pub memory_limit: Option<u64>,
     /// The `HOST:PORT` of each [`Worker`](crate::Worker) that is to share the work.
     pub workers: Vec<String>,
     /// What it takes to call them.
     pub access: ClusterAccess,
+    /// Whether to refuse every statement that writes.
+    pub read_only: bool,
+    /// If set, SQL reaches no file outside the warehouse and these directories or `s3://` prefixes.
+    pub roots: Option<Vec<PathBuf>>,
+    /// Whether to keep files' footers between statements, in a sixteenth of the memory limit.
+    pub cache_footers: bool,
+    /// Whether to fill in [`JobLog::plan`].
+    pub log_plans: bool,
 }
 
-/// A connection to a warehouse, with its own settings and threads.
+/// A connection to a warehouse, with its own settings.
 ///
-/// Its methods block. Any number of sessions, in any processes, may share a warehouse.
+/// Its methods block, so async code must call them, and drop it and its [`Rows`], on a thread that
+/// may. Any number of sessions, in any processes, may share a warehouse.
 #[derive(Debug)]
 pub struct Session {
-    warehouse: PathBuf,
-    settings: Settings,
-    resources: Resources,
-    runtime: Runtime,
-    cluster: Option<Arc<Cluster>>,
-    /// Set once it has made a temporary table.
-    owner: Option<Arc<Owner>>,
+    state: State,
     watcher: Watcher,
-    last_job: Option<JobLog>,
+    logs_plans: bool,
+    runtime: Arc<Runtime>,
 }
 
-/// Follows or cancels a session's running statement from another thread.
-#[derive(Clone, Debug, Default)]
-pub struct Watcher(Arc<Mutex<Option<Arc<Recorder>>>>);
-
-impl Watcher {
-    /// `None` between statements.
-    pub fn progress(&self) -> Option<Progress> {
-        self.0.lock().as_ref().map(|recorder| recorder.progress())
-    }
-
-    /// Ends the running statement soon, with [`Cancelled`](crate::ErrorKind::Cancelled), unless it has committed.
-    /// Between statements it does nothing.
-    pub fn cancel(&self) {
-        self.0.lock().iter().for_each(|recorder| recorder.cancel.ask());
-    }
+/// A statement works on a copy, which takes the session's place if it succeeds.
+#[derive(Clone, Debug)]
+struct State {
+    warehouse: PathBuf,
+    settings: Settings,
+    surroundings: Surroundings,
+    is_read_only: bool,
+    /// Set once it has made a temporary table.
+    owner: Option<Arc<Owner>>,
 }
 
 impl Session {
@@ -79,49 +78,80 @@ impl Session {
 
     fn try_open(warehouse: &Path, options: &Options) -> Outcome<Self> {
         let resources = Resources::new(options.threads, options.memory_limit)?;
-        let cluster =
-            (!options.workers.is_empty()).then(|| Cluster::new(&options.workers, &options.access));
+        let workers = Some(&options.workers).filter(|all| !all.is_empty());
+        let cluster = workers.map(|all| Cluster::new(all, &options.access)).transpose()?;
+        let roots =
+            options.roots.as_ref().map(|all| Roots::new(all, Some(warehouse))).transpose()?;
         Ok(Self {
-            warehouse: warehouse.into(),
-            settings: Settings::default(),
-            resources,
-            runtime: resources.runtime(cluster.is_some())?,
-            cluster: cluster.transpose()?.map(Arc::new),
-            owner: None,
+            runtime: Arc::new(resources.runtime(cluster.is_some())?),
+            state: State {
+                warehouse: warehouse.into(),
+                settings: Settings::default(),
+                surroundings: Surroundings {
+                    resources,
+                    cluster: cluster.map(Arc::new),
+                    roots: Arc::new(roots.unwrap_or_default()),
+                    footers: options.cache_footers.then(|| Arc::new(Footers::new(resources))),
+                    frames: Default::default(),
+                },
+                is_read_only: options.read_only,
+                owner: None,
+            },
             watcher: Watcher::default(),
-            last_job: None,
+            logs_plans: options.log_plans,
         })
+    }
+
+    /// Another session, which starts with this one's settings and shares its threads and footers.
+    /// Temporary tables are not shared.
+    pub fn fork(&self) -> Self {
+        Self {
+            state: State { owner: None, ..self.state.clone() },
+            watcher: Watcher::default(),
+            logs_plans: self.logs_plans,
+            runtime: Arc::clone(&self.runtime),
+        }
     }
 
     /// As `SET key=value`. Returns a notice for the user if the setting has no effect.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
-        self.settings.set(key, value).map_err(Failure::public)
+        self.state.settings.set(key, value).map_err(Failure::public)
     }
 
     /// Gives `${name}` a value, which goes into later statements as text.
     pub fn define(&mut self, name: &str, value: &str) {
-        self.settings.define(name, value);
+        self.state.settings.define(name, value);
+    }
+
+    /// Lets this session's queries read these rows as the table `name`, in place of any other.
+    pub fn register(&mut self, name: &str, mut rows: impl RecordBatchReader) -> Result<()> {
+        let frame = plan::frame(&mut rows).map_err(Failure::public)?;
+        self.state.surroundings.frames.insert(name.to_lowercase(), Arc::new(frame));
+        Ok(())
+    }
+
+    /// Undoes [`Self::register`]. Says whether there was anything to undo.
+    pub fn unregister(&mut self, name: &str) -> bool {
+        self.state.surroundings.frames.remove(&name.to_lowercase()).is_some()
     }
 
     /// Runs a statement. A write has committed when this returns. A query runs on as its rows
     /// are taken, so it may still fail.
-    pub fn execute(&mut self, statement: &Statement) -> Result<Rows<'_>> {
-        let mut job = Job::begin(statement.text());
-        *self.watcher.0.lock() = Some(Arc::clone(&job.recorder));
-        let mut source = statement.source().clone();
-        match self.start(&mut source, &mut job) {
-            Ok(answer) => Ok(Rows::new(self, job, answer)),
-            Err(failure) => {
-                let error = failure.located(&source);
-                self.end(job, Some(&error));
-                Err(error)
-            }
-        }
+    pub fn execute(&mut self, statement: &Statement) -> Result<Rows> {
+        let (state, rows) = self.start(statement, false)?;
+        self.state = state;
+        Ok(rows)
+    }
+
+    /// The columns that a query, SHOW, DESCRIBE or EXPLAIN would give. It reads no rows, and
+    /// changes nothing. `None` for any other statement.
+    pub fn describe(&self, statement: &Statement) -> Result<Option<SchemaRef>> {
+        Ok(self.start(statement, true)?.1.schema())
     }
 
     /// The log of the last statement that ended, whether or not it succeeded.
-    pub fn last_job(&self) -> Option<&JobLog> {
-        self.last_job.as_ref()
+    pub fn last_job(&self) -> Option<Arc<JobLog>> {
+        self.watcher.last_job()
     }
 
     /// A handle on the progress of whichever statement is running.
@@ -129,68 +159,45 @@ impl Session {
         self.watcher.clone()
     }
 
-    /// Leaves `source` with its variables filled in.
-    fn start(&mut self, source: &mut Source, job: &mut Job) -> Outcome<Option<Answer>> {
-        source.text = tamis_sql::substitute(
+    fn start(&self, statement: &Statement, only_columns: bool) -> Result<(State, Rows)> {
+        let watcher = if only_columns { Watcher::default() } else { self.watcher() };
+        let mut job = Job::begin(statement.text(), watcher, self.logs_plans && !only_columns);
+        let mut source = statement.source().clone();
+        match self.run(statement, &mut source, &mut job, only_columns) {
+            Ok((state, answer)) => Ok((state, Rows::new(Arc::clone(&self.runtime), job, answer))),
+            Err(failure) => {
+                let error = failure.located(&source);
+                job.end(Some(&error));
+                Err(error)
+            }
+        }
+    }
+
+    /// Leaves `source` with its variables and values filled in.
+    fn run(
+        &self,
+        statement: &Statement,
+        source: &mut Source,
+        job: &mut Job,
+        only_columns: bool,
+    ) -> Outcome<(State, Option<Answer>)> {
+        let settings = &self.state.settings;
+        let filled = tamis_sql::substitute(
             source,
-            |name| self.settings.lookup(name),
-            &self.settings.variable_names(),
+            |name| settings.lookup(name),
+            &settings.variable_names(),
         )?;
+        source.text = statement.with_values(&filled)?;
         job.recorder.log().sql.clone_from(&source.text);
-        tamis_sql::misplaced_hints(&source.text)
-            .into_iter()
-            .for_each(|notice| job.recorder.warn(notice));
+        tamis_sql::misplaced_hints(&source.text).into_iter().for_each(|own| job.recorder.warn(own));
 
         // All the work is done on the runtime's threads, which have the stack for it, and whose
         // panics come back as errors.
-        let (warehouse, resources, cluster) =
-            (self.warehouse.clone(), self.resources, self.cluster.clone());
-        let (mut settings, recorder) = (self.settings.clone(), Arc::clone(&job.recorder));
-        let (source, mut owner) = (source.clone(), self.owner.clone());
+        let (mut state, source) = (self.state.clone(), source.clone());
+        let recorder = Arc::clone(&job.recorder);
         let mut work = self.runtime.spawn(async move {
-            let (context, answer) = match tamis_sql::parse(&source)? {
-                Parsed::Set { key, value } => {
-                    settings
-                        .set(&key, &value)?
-                        .into_iter()
-                        .for_each(|notice| recorder.warn(notice));
-                    (None, None)
-                }
-                Parsed::ShowSettings { key } => {
-                    (None, statement::show_settings(&settings, key.as_deref())?)
-                }
-                parsed => {
-                    let mut snapshot = match statement::creates_warehouse(&parsed) {
-                        true => Snapshot::for_writing(&warehouse)?,
-                        false => Snapshot::for_reading(&warehouse)?,
-                    };
-                    if owner.is_none()
-                        && matches!(&parsed, Parsed::CreateTable(own) if own.is_temporary)
-                    {
-                        owner = Some(Arc::new(Owner::new(&warehouse)?));
-                    }
-                    owner.iter().for_each(|own| snapshot.show_temporary_tables(own.name()));
-                    let context = Arc::new(Context::new(
-                        snapshot,
-                        settings.clone(),
-                        resources,
-                        cluster,
-                        recorder,
-                    )?);
-                    match parsed {
-                        Parsed::Use(name) if name == tamis_model::INFORMATION_SCHEMA => {
-                            settings.database = name
-                        }
-                        Parsed::Use(name) => settings.database = context.database(&name)?.name,
-                        other => {
-                            let answer = statement::run(&context, other).await?;
-                            return Ok((settings, owner, Some(context), answer));
-                        }
-                    }
-                    (None, None)
-                }
-            };
-            Outcome::Ok((settings, owner, context, answer))
+            let done = state.run(tamis_sql::parse(&source)?, recorder, only_columns).await?;
+            Outcome::Ok((state, done))
         });
         let ended = self.runtime.block_on(async {
             tokio::select! {
@@ -199,14 +206,58 @@ impl Session {
             }
             work.await
         });
-        let answer;
-        (self.settings, self.owner, job.context, answer) = ended??;
-        Ok(answer)
+        let (state, (context, answer)) = ended??;
+        job.context = context;
+        Ok((state, answer))
     }
+}
 
-    fn end(&mut self, job: Job, error: Option<&crate::Error>) {
-        *self.watcher.0.lock() = None;
-        self.last_job = Some(job.end(error));
+impl State {
+    async fn run(
+        &mut self,
+        parsed: Parsed,
+        recorder: Arc<Recorder>,
+        only_columns: bool,
+    ) -> Outcome<(Option<Arc<Context>>, Option<Answer>)> {
+        match &parsed {
+            Parsed::ShowSettings { key } => {
+                return Ok((None, statement::show_settings(&self.settings, key.as_deref())?));
+            }
+            Parsed::Query(_) | Parsed::Show(_) => {}
+            Parsed::Explain { .. } if only_columns => return Ok((None, statement::no_plan()?)),
+            _ if only_columns => return Ok((None, None)),
+            Parsed::Set { key, value } => {
+                self.settings.set(key, value)?.into_iter().for_each(|notice| recorder.warn(notice));
+                return Ok((None, None));
+            }
+            _ => {}
+        }
+        if self.is_read_only && statement::writes(&parsed) {
+            return Err(Failure::new(ErrorKind::Forbidden, "this session is read-only"));
+        }
+        let mut snapshot = match statement::creates_warehouse(&parsed) {
+            true => Snapshot::for_writing(&self.warehouse)?,
+            false => Snapshot::for_reading(&self.warehouse)?,
+        };
+        if self.owner.is_none() && matches!(&parsed, Parsed::CreateTable(own) if own.is_temporary) {
+            self.owner = Some(Arc::new(Owner::new(&self.warehouse)?));
+        }
+        self.owner.iter().for_each(|own| snapshot.show_temporary_tables(own.name()));
+        let (settings, surroundings) = (self.settings.clone(), self.surroundings.clone());
+        let context = Arc::new(Context::new(snapshot, settings, surroundings, recorder)?);
+        let answer = match parsed {
+            Parsed::Use(name) => {
+                let is_built_in = name == tamis_model::INFORMATION_SCHEMA;
+                self.settings.database =
+                    if is_built_in { name } else { context.database(&name)?.name };
+                None
+            }
+            Parsed::Query(query) if only_columns => {
+                Some(statement::no_rows(&context, query).await?)
+            }
+            other => statement::run(&context, other).await?,
+        };
+        Ok((Some(context), answer))
     }
 }
 

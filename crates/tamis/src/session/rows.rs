@@ -7,60 +7,102 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use cpu_time::ProcessTime;
 use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::Session;
 use crate::cancel::cancelled;
 use crate::error::{Error, Failure, Outcome, Result};
-use crate::job_log::{JobLog, Recorder};
-use crate::plan::Context;
+use crate::job_log::{JobLog, Progress, Recorder};
+use crate::plan::{self, Context};
 use crate::statement::Answer;
+
+/// Follows or cancels a session's running statements from another thread.
+#[derive(Clone, Debug, Default)]
+pub struct Watcher(Arc<Mutex<Jobs>>);
+
+#[derive(Debug, Default)]
+struct Jobs {
+    running: Vec<Arc<Recorder>>,
+    last: Option<Arc<JobLog>>,
+}
+
+impl Watcher {
+    /// That of the latest to start. `None` between statements.
+    pub fn progress(&self) -> Option<Progress> {
+        self.0.lock().running.last().map(|recorder| recorder.progress())
+    }
+
+    /// Ends each running statement soon, with [`Cancelled`](crate::ErrorKind::Cancelled), unless it
+    /// has committed. Between statements it does nothing.
+    pub fn cancel(&self) {
+        self.0.lock().running.iter().for_each(|recorder| recorder.cancel.ask());
+    }
+
+    pub(super) fn last_job(&self) -> Option<Arc<JobLog>> {
+        self.0.lock().last.clone()
+    }
+}
 
 pub(super) struct Job {
     pub recorder: Arc<Recorder>,
     /// Holds the snapshot, and so keeps its files in place until the last row has been read.
     pub context: Option<Arc<Context>>,
+    watcher: Watcher,
+    logs_plans: bool,
     started: Instant,
     cpu: Option<ProcessTime>,
 }
 
 impl Job {
-    pub fn begin(sql: &str) -> Self {
+    pub fn begin(sql: &str, watcher: Watcher, logs_plans: bool) -> Self {
         let recorder = Arc::new(Recorder::default());
         recorder.log().sql = sql.into();
-        Self { recorder, context: None, started: Instant::now(), cpu: ProcessTime::try_now().ok() }
+        watcher.0.lock().running.push(Arc::clone(&recorder));
+        let (started, cpu) = (Instant::now(), ProcessTime::try_now().ok());
+        Self { recorder, context: None, watcher, logs_plans, started, cpu }
     }
 
-    pub fn end(self, error: Option<&Error>) -> JobLog {
+    pub fn end(self, error: Option<&Error>) -> Arc<JobLog> {
         let cpu = self.cpu.and_then(|start| start.try_elapsed().ok()).unwrap_or_default();
-        JobLog {
+        let plans = self.recorder.take_whole_plans().into_iter().filter(|_| self.logs_plans);
+        let log = Arc::new(JobLog {
             wall_ms: self.started.elapsed().as_millis() as u64,
             cpu_ms: cpu.as_millis() as u64,
             error: error.map(Error::to_string),
+            plan: plans.flat_map(|own| plan::operators(own.as_ref())).collect(),
             ..self.recorder.finish()
-        }
+        });
+        let mut jobs = self.watcher.0.lock();
+        jobs.running.retain(|own| !Arc::ptr_eq(own, &self.recorder));
+        jobs.last = Some(Arc::clone(&log));
+        log
     }
 }
 
 /// A statement's result, a batch at a time. Dropping it stops the statement.
-pub struct Rows<'a> {
-    session: &'a mut Session,
+///
+/// It reads the warehouse as it was when the statement began, whatever the session runs meanwhile.
+pub struct Rows {
     schema: Option<SchemaRef>,
+    /// Until it has ended, and then its log.
     job: Option<Job>,
+    log: Option<Arc<JobLog>>,
     /// The task that pulls batches from the plan, and where it puts them.
     pump: Option<(JoinHandle<()>, mpsc::Receiver<Outcome<RecordBatch>>)>,
+    runtime: Arc<Runtime>,
 }
 
-impl<'a> Rows<'a> {
-    pub(super) fn new(session: &'a mut Session, job: Job, answer: Option<Answer>) -> Self {
+impl Rows {
+    pub(super) fn new(runtime: Arc<Runtime>, job: Job, answer: Option<Answer>) -> Self {
         let schema = answer.as_ref().map(|answer| Arc::clone(&answer.schema));
         let pump = answer.map(|Answer { mut batches, .. }| {
             let (sender, receiver) = mpsc::channel(2);
             // A write's answer is there already, and must not be lost once it has committed.
             let has_committed = !job.recorder.log().writes.is_empty();
             let cancel = Arc::clone(&job.recorder.cancel);
-            let pump = session.runtime.spawn(async move {
+            let pump = runtime.spawn(async move {
                 while let Some(batch) = tokio::select! {
                     biased;
                     () = cancel.asked(), if !has_committed => Some(Err(cancelled().into())),
@@ -74,7 +116,11 @@ impl<'a> Rows<'a> {
             });
             (pump, receiver)
         });
-        Self { session, schema, job: Some(job), pump }
+        let mut rows = Self { schema, job: Some(job), log: None, pump, runtime };
+        if rows.pump.is_none() {
+            rows.finish(None);
+        }
+        rows
     }
 
     /// The result's columns. `None` for a statement that has no result, such as INSERT.
@@ -82,21 +128,26 @@ impl<'a> Rows<'a> {
         self.schema.clone()
     }
 
+    /// The statement's log, once it has ended. One with no result has ended already.
+    pub fn job(&self) -> Option<Arc<JobLog>> {
+        self.log.clone()
+    }
+
     /// Stops the pump and logs the job. Gives the error that ended the statement, if one did.
     fn finish(&mut self, failure: Option<Failure>) -> Option<Error> {
         let panic = self.pump.take().and_then(|(pump, _receiver)| {
             pump.abort();
-            self.session.runtime.block_on(pump).err().filter(|stopped| stopped.is_panic())
+            self.runtime.block_on(pump).err().filter(|stopped| stopped.is_panic())
         });
         let error = failure.or(panic.map(Failure::from)).map(Failure::public);
         if let Some(job) = self.job.take() {
-            self.session.end(job, error.as_ref());
+            self.log = Some(job.end(error.as_ref()));
         }
         error
     }
 }
 
-impl Iterator for Rows<'_> {
+impl Iterator for Rows {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -112,7 +163,7 @@ impl Iterator for Rows<'_> {
     }
 }
 
-impl Drop for Rows<'_> {
+impl Drop for Rows {
     fn drop(&mut self) {
         self.finish(None);
     }

@@ -1,28 +1,121 @@
-//! Scripts, cut into statements.
+//! Scripts, cut into statements, and the values bound to them.
+
+use std::fmt::Write;
+
+use crate::error::{Failure, Outcome};
 
 /// One statement of a script. It has not been parsed, so it may yet turn out to be wrong.
 #[derive(Clone, Debug)]
-pub struct Statement(tamis_sql::Source);
+pub struct Statement {
+    source: tamis_sql::Source,
+    parameters: Option<Vec<Parameter>>,
+}
+
+/// A value for a `?` or a `$1`. Whatever it holds, it is never read as SQL.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is the SQL type of its name")]
+pub enum Parameter {
+    Null,
+    Boolean(bool),
+    Int(i32),
+    BigInt(i64),
+    Double(f64),
+    /// Such as `-12.50`.
+    Decimal(String),
+    String(String),
+    Binary(Vec<u8>),
+    /// Such as `2024-08-18`.
+    Date(String),
+    /// Such as `2024-08-18 09:00:00.5`.
+    Timestamp(String),
+}
+
+impl Parameter {
+    fn literal(&self) -> Outcome<String> {
+        let quoted = |text: &str| format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"));
+        Ok(match self {
+            Self::Null => "NULL".into(),
+            Self::Boolean(own) => own.to_string(),
+            Self::Int(own) => own.to_string(),
+            Self::BigInt(own) => format!("{own}L"),
+            Self::Double(own) if own.is_finite() => format!("{own:e}D"),
+            Self::Double(own) => format!("DOUBLE '{}'", own.to_string().replace("inf", "Infinity")),
+            // Only digits, signs, a point and an exponent make a finite number.
+            Self::Decimal(own) if own.parse::<f64>().is_ok_and(f64::is_finite) => {
+                format!("{own}BD")
+            }
+            Self::Decimal(own) => {
+                return Err(Failure::invalid(format!("'{own}' is not a decimal")));
+            }
+            Self::String(own) => quoted(own),
+            Self::Binary(own) => {
+                own.iter().fold("X'".to_string(), |mut text, byte| {
+                    let _ = write!(text, "{byte:02x}");
+                    text
+                }) + "'"
+            }
+            Self::Date(own) => format!("DATE {}", quoted(own)),
+            Self::Timestamp(own) => format!("TIMESTAMP {}", quoted(own)),
+        })
+    }
+}
 
 impl Statement {
     /// Its text, without the comments before it or the semicolon after it.
     pub fn text(&self) -> &str {
-        &self.0.text
+        &self.source.text
     }
 
     /// The line of the script on which it starts, counting from 1.
     pub fn line(&self) -> u64 {
-        self.0.line
+        self.source.line
+    }
+
+    /// How many values it takes: one for each `?`, or as many as its highest `$n`.
+    pub fn parameter_count(&self) -> usize {
+        tamis_sql::placeholders(self.text()).iter().map(|(_, number)| *number).max().unwrap_or(0)
+    }
+
+    /// The same statement, with these values. A wrong count is an error when it is run.
+    pub fn bind(&self, values: Vec<Parameter>) -> Self {
+        Self { source: self.source.clone(), parameters: Some(values) }
     }
 
     pub(super) fn source(&self) -> &tamis_sql::Source {
-        &self.0
+        &self.source
+    }
+
+    /// Puts the values in `text` as literals. Its variables have been filled in, so none in a value is.
+    pub(super) fn with_values(&self, text: &str) -> Outcome<String> {
+        let Some(values) = &self.parameters else {
+            return Ok(text.into());
+        };
+        let places = tamis_sql::placeholders(text);
+        let wanted = places.iter().map(|(_, number)| *number).max().unwrap_or(0);
+        if wanted != values.len() {
+            let given = values.len();
+            return Err(Failure::invalid(format!(
+                "the statement takes {wanted} values, not {given}"
+            )));
+        }
+        let (mut filled, mut copied) = (String::new(), 0);
+        for (place, number) in places {
+            // The spaces keep a sign or a quote beside it from joining it.
+            let _ =
+                write!(filled, "{} {} ", &text[copied..place.start], values[number - 1].literal()?);
+            copied = place.end;
+        }
+        Ok(filled + &text[copied..])
     }
 }
 
 /// Cuts a script at the semicolons that are outside strings and comments.
 pub fn split(script: &str) -> Vec<Statement> {
-    tamis_sql::split(script).into_iter().map(Statement).collect()
+    tamis_sql::split(script)
+        .into_iter()
+        .map(|source| Statement { source, parameters: None })
+        .collect()
 }
 
 /// Whether the last statement of a script has its semicolon, so that a shell may run it.

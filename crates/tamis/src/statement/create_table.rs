@@ -85,6 +85,7 @@ fn location(context: &Context, name: &TableName, create: &CreateTable) -> Outcom
         return if create.is_external { Err(Failure::invalid(message)) } else { Ok(None) };
     };
     if let Some(url) = tamis_storage::s3::url(written)?.filter(|_| !create.is_external) {
+        context.surroundings.roots.admit_written(&url)?;
         if is_directory(std::path::Path::new(&url))? {
             context.recorder.warn(format!(
                 "{url} holds files, which are no part of table {name}; to read them, say CREATE EXTERNAL TABLE"
@@ -97,7 +98,7 @@ fn location(context: &Context, name: &TableName, create: &CreateTable) -> Outcom
     }
     let path = match written.starts_with("hdfs:") && !create.is_external {
         true => None,
-        false => Some(external::absolute(written)?),
+        false => Some(external::absolute(context, written)?),
     };
     if create.is_external {
         return Ok(path);

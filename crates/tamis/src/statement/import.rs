@@ -25,7 +25,7 @@ pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
         (partition_clause::fixed(context, &table, &import.partition)?, !import.columns.is_empty());
     let mut target = Target::new(table, fixed, import.columns)?;
     target.overwrite = import.overwrite;
-    let locations = load::files(&import.path)?;
+    let locations = load::files(context, &import.path)?;
     let options = FileOptions::new(&locations[0].path, &import.options, Purpose::Load)?;
     let list = options
         .bad_rows

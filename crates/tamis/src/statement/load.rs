@@ -18,7 +18,7 @@ pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
         (table.format.clone(), partition_clause::fixed(context, &table, &load.partition)?);
     let mut target = Target::new(table, fixed, Vec::new())?;
     target.overwrite = load.overwrite;
-    let files = files(&load.path)?;
+    let files = files(context, &load.path)?;
     if !load.is_local && is_on_s3(&files[0].path) {
         return Err(Failure::new(
             ErrorKind::Unsupported,
@@ -55,12 +55,15 @@ pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
 }
 
 /// A file, the files in a directory, or those of each match of a glob.
-pub(super) fn files(written: &str) -> Outcome<Vec<Location>> {
+pub(super) fn files(context: &Context, written: &str) -> Outcome<Vec<Location>> {
+    let roots = &context.surroundings.roots;
+    roots.admit_written(written)?;
     let directory::Listing { mut files, directories } = directory::expand_glob(written)?;
     files.retain(|file| {
         file.path.as_os_str() == written || !file.path.file_name().is_some_and(directory::is_hidden)
     });
     for path in directories {
+        roots.admit(&path)?;
         let listing = directory::list(&path)?;
         if let Some(inner) = listing.directories.first() {
             return Err(Failure::invalid(format!(
@@ -70,6 +73,7 @@ pub(super) fn files(written: &str) -> Outcome<Vec<Location>> {
         }
         files.extend(listing.files);
     }
+    files.iter().try_for_each(|file| roots.admit(&file.path))?;
     match files.is_empty() {
         true => Err(Failure::new(ErrorKind::NotFound, format!("'{written}' has no files to load"))),
         false => Ok(files),

@@ -31,9 +31,12 @@ use std::sync::Arc;
 use tamis_sql::Statement;
 
 pub(crate) use self::answer::Answer;
+pub(crate) use self::query::no_rows;
 pub(crate) use self::show::settings as show_settings;
 use crate::error::{Failure, Outcome};
 use crate::plan::{Context, Mode, explain};
+
+const PLAN: &str = "plan";
 
 /// Whether the statement makes the warehouse if there is none.
 pub(crate) fn creates_warehouse(statement: &Statement) -> bool {
@@ -41,6 +44,25 @@ pub(crate) fn creates_warehouse(statement: &Statement) -> bool {
         statement,
         Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateDatabase { .. }
     )
+}
+
+/// Whether it may change a table or a file.
+pub(crate) fn writes(statement: &Statement) -> bool {
+    use Statement as S;
+    match statement {
+        S::Explain { analyze, statement } => *analyze && writes(statement),
+        S::Repair { only_report: is_harmless, .. } | S::Vacuum { dry_run: is_harmless, .. } => {
+            !is_harmless
+        }
+        S::Query(_) | S::Show(_) | S::Check { .. } | S::Use(_) => false,
+        S::Set { .. } | S::ShowSettings { .. } => false,
+        _ => true,
+    }
+}
+
+/// The columns of EXPLAIN.
+pub(crate) fn no_plan() -> Outcome<Option<Answer>> {
+    Answer::of_text([PLAN], Vec::new())
 }
 
 /// Runs any statement but SET and USE, which are the session's.
@@ -72,7 +94,7 @@ pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome
                         .map(|line| [format!("{indent}{line}")]),
                 );
             }
-            return Answer::of_text(["plan"], lines);
+            return Answer::of_text([PLAN], lines);
         }
         Statement::Insert(_) | Statement::MultiInsert(_) | Statement::Merge(_) => {
             drop(on_rows(context, statement, Mode::Run).await?)

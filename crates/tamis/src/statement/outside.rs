@@ -33,8 +33,10 @@ pub(super) fn is_warehouses_own(context: &Context, path: &Path) -> Outcome<bool>
     Ok(first == tamis_catalog::STORE || is_database || table.is_some())
 }
 
-/// Refuses a path that is, or would be made, among the warehouse's own files.
+/// Refuses a path that is, or would be made, among the warehouse's own files, or that is
+/// outside the roots.
 pub(super) fn check_outside(context: &Context, path: &Path) -> Outcome<()> {
+    context.surroundings.roots.admit(path)?;
     let path = std::path::absolute(path).map_err(Error::io("find", path))?;
     let real = |own: &Path| Some(own.canonicalize().ok()?.join(path.strip_prefix(own).ok()?));
     match path.ancestors().find_map(real) {

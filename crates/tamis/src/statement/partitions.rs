@@ -124,7 +124,8 @@ async fn add(
     }
     if let Some(root) = &table.location {
         let directory = |(name, values, location): (String, _, Option<String>)| {
-            let path = external::absolute(&location.unwrap_or_else(|| format!("{root}/{name}")))?;
+            let path =
+                external::absolute(context, &location.unwrap_or_else(|| format!("{root}/{name}")))?;
             Ok(Directory { name, values, path, known: None })
         };
         let directories = new.into_iter().map(directory).collect::<Outcome<_>>()?;

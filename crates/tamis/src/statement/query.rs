@@ -60,6 +60,12 @@ pub(super) async fn run(context: &Arc<Context>, query: Query) -> Outcome<Answer>
     Ok(Answer { schema, batches: batches.boxed() })
 }
 
+/// Just the columns of a query, which is planned and not run.
+pub(crate) async fn no_rows(context: &Arc<Context>, query: Query) -> Outcome<Answer> {
+    let (schema, _) = last_phase(context, query, Mode::Explain).await?;
+    Ok(Answer::of_batch(RecordBatch::new_empty(Arc::new(schema))))
+}
+
 /// Plans a query for EXPLAIN and, in [`Mode::Run`], runs it and throws its rows away.
 pub(super) async fn discard(
     context: &Arc<Context>,

@@ -54,14 +54,15 @@ fn workers_figures_add_up_to_those_of_one_machine() {
 fn a_pruned_bucket_gets_no_task_and_a_task_only_its_own_keys() {
     let mut house = house();
     assert_eq!(house.run("SELECT n FROM history WHERE id = md5(7) AND dt = 'd1'"), ["7"]);
-    assert_eq!((tasks(house.job()), house.scan("history").buckets.read), (vec![1], 1));
+    assert_eq!((tasks(&house.job()), house.scan("history").buckets.read), (vec![1], 1));
 
     // The keys are 4,000 ids of 32 bytes, each with a view of 16.
     let keys = 4000 * 48;
     let semi = "SELECT /*+ dynamicfilter(w, h) */ count(*), min(rand() < 2) FROM wanted w
                 JOIN (SELECT id, max(n) FROM history GROUP BY id) h ON w.id = h.id AND rand() < 2";
     assert_eq!(house.run(semi), ["4000\ttrue"]);
-    let scan = house.job().stages.last().unwrap();
+    let job = house.job();
+    let scan = job.stages.last().unwrap();
     assert!(
         scan.tasks == 2 && (keys..keys * 5 / 4).contains(&scan.task_bytes),
         "{:?}",
@@ -77,13 +78,13 @@ fn a_bucketed_join_shuffles_nothing_and_a_filter_acts_before_a_shuffle() {
     assert_eq!(house.run(by_bucket), ["0\t40000"]);
     let job = house.job();
     assert_eq!((job.joins[0].strategy.as_str(), job.shuffled_rows), ("bucket_map", 0));
-    assert!(tasks(job) == [2] && job.stages[0].rows <= 4, "{job:?}");
+    assert!(tasks(&job) == [2] && job.stages[0].rows <= 4, "{job:?}");
 
     let shuffled = "SELECT max(p.note) FROM (SELECT id FROM wanted WHERE id < '08') w JOIN plain p ON w.id = p.id";
     house.run("SET odps.optimizer.cbo.rule.filter.black=hj");
     let mut run = |settings: &str| {
         let rows = house.run(&format!("{settings}; {shuffled}"));
-        (rows, house.job().shuffled_rows, network_bytes(house.job()))
+        (rows, house.job().shuffled_rows, network_bytes(&house.job()))
     };
     let whole = run("SET odps.optimizer.enable.dynamic.filter=false");
     let exact = run("SET odps.optimizer.enable.dynamic.filter=true");
@@ -106,10 +107,10 @@ fn workers_write_one_file_for_each_bucket_and_an_index_guides_them() {
          INSERT INTO t SELECT n, id, CASE n % 3 WHEN 0 THEN '' WHEN 1 THEN NULL ELSE 'x' END FROM history",
     );
     let job = house.job();
-    assert_eq!((job.rows, job.writes[0].files, tasks(job)), (40000, 8, vec![2, 2]));
+    assert_eq!((job.rows, job.writes[0].files, tasks(&job)), (40000, 8, vec![2, 2]));
     assert!(house.run("CHECK TABLE t")[0].starts_with("t\tok\t8\t40000"));
     assert_eq!(house.run("SELECT n FROM t WHERE code = md5(77)"), ["77"]);
-    assert_eq!((house.scan("t").files.read, tasks(house.job())), (1, vec![1]));
+    assert_eq!((house.scan("t").files.read, tasks(&house.job())), (1, vec![1]));
 
     let error = house
         .refusal("CREATE TABLE u (n TINYINT); INSERT INTO u SELECT n FROM history WHERE n = 300");

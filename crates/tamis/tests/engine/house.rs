@@ -130,7 +130,7 @@ impl House {
         self.attempt(script).unwrap_err().to_string()
     }
 
-    pub fn job(&self) -> &JobLog {
+    pub fn job(&self) -> Arc<JobLog> {
         self.session.last_job().unwrap()
     }
 
@@ -138,7 +138,7 @@ impl House {
         self.job().warnings.join("\n")
     }
 
-    pub fn scan(&self, table: &str) -> &ScanLog {
-        self.job().scans.iter().find(|scan| scan.table.ends_with(table)).unwrap()
+    pub fn scan(&self, table: &str) -> ScanLog {
+        self.job().scans.iter().find(|scan| scan.table.ends_with(table)).unwrap().clone()
     }
 }

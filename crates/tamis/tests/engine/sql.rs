@@ -87,7 +87,7 @@ struct Twins {
 fn answer(house: &mut House, statement: &str) -> tamis::Result<Vec<Vec<String>>> {
     match statement.split_whitespace().collect::<Vec<_>>().as_slice() {
         ["JOB", words @ ..] => {
-            Ok(about(house.job(), words).into_iter().map(|line| vec![line]).collect())
+            Ok(about(&house.job(), words).into_iter().map(|line| vec![line]).collect())
         }
         _ => house.attempt(statement),
     }

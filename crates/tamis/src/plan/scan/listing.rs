@@ -100,6 +100,13 @@ impl Scan {
             for (partition, entry) in found {
                 let reader =
                     readers.reader(&entry.file, &self.chosen[partition].name, Some(&entry.name))?;
+                if table.is_external() {
+                    context.surroundings.roots.admit(&reader.location().path)?;
+                }
+                let reader = match &context.surroundings.footers {
+                    Some(footers) => footers.keep(reader),
+                    None => reader,
+                };
                 let only_rows = match source.only_rows.as_ref().map(|all| all.get(&entry.id)) {
                     Some(None) => continue,
                     Some(Some(Some(rows))) if rows.count_set_bits() == 0 => continue,

@@ -4,6 +4,7 @@
 //! drops partitions, buckets and files by the catalog alone. A constant `=` or `IN` is just a
 //! filter that is known early.
 
+mod advice;
 mod buckets;
 mod constants;
 mod index;
@@ -173,6 +174,7 @@ impl Scan {
         if let Some(all) = self.predicates.iter().cloned().reduce(Expr::and) {
             description += &format!(", where {}", all.human_display());
         }
+        self.counts.note_layout(self.bucket_bytes(), self.advice());
         let totals = self.counts.log();
         description.extend(
             totals

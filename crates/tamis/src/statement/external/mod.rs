@@ -30,7 +30,8 @@ pub(super) struct Directory {
 }
 
 /// A LOCATION as it is stored: absolute, so that it does not depend on the current directory.
-pub(super) fn absolute(written: &str) -> Outcome<String> {
+pub(super) fn absolute(context: &Context, written: &str) -> Outcome<String> {
+    context.surroundings.roots.admit_written(written)?;
     if let Some(url) = tamis_storage::s3::url(written)? {
         return Ok(url);
     }

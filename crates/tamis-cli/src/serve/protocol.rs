@@ -1,0 +1,343 @@
+//! Simple and extended queries. Rows are sent as they come, and never all held.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::sync::{Arc, OnceLock};
+
+use async_trait::async_trait;
+use futures::{Sink, SinkExt};
+use parking_lot::Mutex;
+use pgwire::api::auth::StartupHandler;
+use pgwire::api::cancel::CancelHandler;
+use pgwire::api::portal::{Format, Portal, PortalExecutionState};
+use pgwire::api::query::{
+    ExtendedQueryHandler, SimpleQueryHandler, send_execution_response, send_partial_query_response,
+    send_query_response, send_ready_for_query,
+};
+use pgwire::api::results::{
+    DescribePortalResponse, DescribeStatementResponse, FieldInfo, Response, Tag,
+};
+use pgwire::api::stmt::{QueryParser, StoredStatement};
+use pgwire::api::store::{Entry as Stored, PortalStore};
+use pgwire::api::{ClientInfo, ClientPortalStore, DEFAULT_NAME, PgWireServerHandlers, Type};
+use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
+use pgwire::messages::PgWireBackendMessage as Message;
+use pgwire::messages::extendedquery::{Close, CloseComplete, Execute, TARGET_TYPE_BYTE_PORTAL};
+use pgwire::messages::response::{EmptyQueryResponse, TransactionStatus};
+use pgwire::messages::simplequery::Query;
+use tamis::{Parameter, Session, Statement};
+use tokio::task::block_in_place;
+
+use super::connection::{Connection, Outbox, Reply};
+use super::startup::{Entry, Gate};
+use super::{fatal, parameters, refusal, results};
+use crate::log_file::LogFile;
+
+pub struct Handlers(Arc<Gate>, Arc<Queries>);
+
+impl Handlers {
+    pub fn new(gate: &Arc<Gate>, first: &Session, job_log: Option<Arc<LogFile>>) -> Self {
+        let (session, outbox) = (first.fork(), Arc::new(Outbox { job_log, ..Outbox::default() }));
+        let entry = Arc::new(Entry::new(gate, session.watcher()));
+        Self(
+            Arc::clone(gate),
+            Arc::new(Queries {
+                entry,
+                prepared: Mutex::default(),
+                connection: Connection::new(session, outbox).into(),
+            }),
+        )
+    }
+}
+
+impl PgWireServerHandlers for Handlers {
+    fn simple_query_handler(&self) -> Arc<impl SimpleQueryHandler> {
+        Arc::clone(&self.1)
+    }
+
+    fn extended_query_handler(&self) -> Arc<impl ExtendedQueryHandler> {
+        Arc::clone(&self.1)
+    }
+
+    fn startup_handler(&self) -> Arc<impl StartupHandler> {
+        Arc::clone(&self.1.entry)
+    }
+
+    fn cancel_handler(&self) -> Arc<impl CancelHandler> {
+        Arc::clone(&self.0)
+    }
+}
+
+struct Queries {
+    entry: Arc<Entry>,
+    connection: Mutex<Connection>,
+    /// The names of the statements that have been run, which the library cannot list.
+    prepared: Mutex<HashSet<String>>,
+}
+
+#[derive(Clone)]
+struct Prepared {
+    statement: Statement,
+    /// The types of its columns as they were first described. A client may not ask again.
+    types: Arc<OnceLock<Vec<Type>>>,
+}
+
+impl Prepared {
+    fn check_types(&self, fields: &[FieldInfo]) -> PgWireResult<()> {
+        let types: Vec<_> = fields.iter().map(|own| own.datatype().clone()).collect();
+        match *self.types.get_or_init(|| types.clone()) == types {
+            true => Ok(()),
+            // Drivers know these words, and prepare it again.
+            false => Err(refusal("0A000", "cached plan must not change result type")),
+        }
+    }
+}
+
+fn parameter_types(stored: &StoredStatement<Prepared>) -> PgWireResult<Vec<Type>> {
+    let count = stored.statement.statement.parameter_count();
+    if count > u16::MAX.into() {
+        return Err(refusal("54000", "a statement takes at most 65,535 values"));
+    }
+    let own = |at: usize| stored.parameter_types.get(at).cloned().flatten().unwrap_or(Type::TEXT);
+    Ok((0..count).map(own).collect())
+}
+
+fn values(client: &impl ClientInfo, portal: &Portal<Prepared>) -> PgWireResult<Vec<Parameter>> {
+    // Tools rename the driver, but it always sends these two.
+    let is_jdbc = ["DateStyle", "TimeZone"].iter().all(|key| client.metadata().contains_key(*key));
+    let format = results::fitting(&portal.parameter_format, portal.parameters.len())?;
+    let types = parameter_types(&portal.statement)?;
+    let read = |(at, bytes): (usize, &Option<bytes::Bytes>)| {
+        let own = types.get(at).unwrap_or(&Type::TEXT);
+        let value = parameters::read(bytes.as_deref(), own, format.is_binary(at))?;
+        Ok(if is_jdbc { parameters::as_jdbc_means(value, own) } else { value })
+    };
+    portal.parameters.iter().enumerate().map(read).collect()
+}
+
+impl Queries {
+    fn with<T>(
+        &self,
+        client: &mut impl ClientInfo,
+        work: impl FnOnce(&mut Connection) -> PgWireResult<T>,
+    ) -> PgWireResult<T> {
+        if !self.entry.is_in() {
+            return Err(fatal("28000", "give the password first"));
+        }
+        block_in_place(|| {
+            let mut connection = self.connection.lock();
+            connection.enter(client.metadata().get("database"), client.metadata().get("user"))?;
+            let outcome = work(&mut connection);
+            client.set_transaction_status(match connection.changes {
+                Some(_) => TransactionStatus::Transaction,
+                None => TransactionStatus::Idle,
+            });
+            outcome
+        })
+    }
+
+    fn deallocate(&self, store: &impl PortalStore, name: Option<String>) -> Tag {
+        let mut names = self.prepared.lock();
+        for own in
+            names.extract_if(|own| name.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(own)))
+        {
+            store.rm_statement(&own);
+        }
+        Tag::new("DEALLOCATE")
+    }
+
+    async fn notify<C>(&self, client: &mut C) -> PgWireResult<()>
+    where
+        C: Sink<Message> + Unpin,
+        PgWireError: From<C::Error>,
+    {
+        let notices = std::mem::take(&mut *self.connection.lock().outbox.notices.lock());
+        for notice in notices {
+            let notice =
+                ErrorInfo::new("WARNING".into(), "01000".into(), notice.replace('\0', "\\0"));
+            client.feed(Message::NoticeResponse(notice.into())).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl SimpleQueryHandler for Queries {
+    async fn on_query<C>(&self, client: &mut C, query: Query) -> PgWireResult<()>
+    where
+        C: ClientInfo + ClientPortalStore + Sink<Message> + Unpin + Send + Sync,
+        C::PortalStore: PortalStore,
+        C::Error: Debug,
+        PgWireError: From<<C as Sink<Message>>::Error>,
+    {
+        let statements = tamis::split(&query.query);
+        if statements.is_empty() {
+            client.feed(Message::EmptyQueryResponse(EmptyQueryResponse::new())).await?;
+        }
+        for statement in statements {
+            match self.with(client, |own| own.run(&statement, None, &Format::UnifiedText))? {
+                Reply::Rows(rows) => send_query_response(client, rows, true).await?,
+                Reply::Done(tag) => send_execution_response(client, tag).await?,
+                Reply::Deallocate(name) => {
+                    let tag = self.deallocate(client.portal_store(), name);
+                    send_execution_response(client, tag).await?;
+                }
+            }
+            self.notify(client).await?;
+        }
+        let status = client.transaction_status();
+        send_ready_for_query(client, status).await
+    }
+
+    async fn do_query<C>(&self, _: &mut C, _: &str) -> PgWireResult<Vec<Response>>
+    where
+        C: ClientInfo + Unpin + Send + Sync,
+    {
+        Err(refusal("XX000", "on_query answers for itself"))
+    }
+}
+
+struct Splitter;
+
+#[async_trait]
+impl QueryParser for Splitter {
+    type Statement = Prepared;
+
+    async fn parse_sql<C>(
+        &self,
+        _: &C,
+        sql: &str,
+        _: &[Option<Type>],
+    ) -> PgWireResult<Option<Prepared>>
+    where
+        C: ClientInfo + Unpin + Send + Sync,
+    {
+        let mut statements = tamis::split(sql);
+        match statements.len() {
+            0 | 1 => {
+                Ok(statements.pop().map(|statement| Prepared { statement, types: Arc::default() }))
+            }
+            _ => Err(refusal("42601", "only one statement can be prepared at a time")),
+        }
+    }
+
+    fn get_parameter_types(&self, _: &Prepared) -> PgWireResult<Vec<Type>> {
+        Err(refusal("XX000", "only a session can describe a statement"))
+    }
+
+    fn get_result_schema(&self, _: &Prepared, _: Option<&Format>) -> PgWireResult<Vec<FieldInfo>> {
+        Err(refusal("XX000", "only a session can describe a statement"))
+    }
+}
+
+#[async_trait]
+impl ExtendedQueryHandler for Queries {
+    type Statement = Prepared;
+    type QueryParser = Splitter;
+
+    fn query_parser(&self) -> Arc<Splitter> {
+        Arc::new(Splitter)
+    }
+
+    async fn on_close<C>(&self, client: &mut C, message: Close) -> PgWireResult<()>
+    where
+        C: ClientInfo + ClientPortalStore + Sink<Message> + Unpin + Send + Sync,
+        C::PortalStore: PortalStore<Statement = Prepared>,
+        PgWireError: From<<C as Sink<Message>>::Error>,
+    {
+        let name = message.name.as_deref().unwrap_or(DEFAULT_NAME);
+        if message.target_type == TARGET_TYPE_BYTE_PORTAL {
+            client.portal_store().rm_portal(name);
+        } else {
+            self.prepared.lock().remove(name);
+            client.portal_store().rm_statement(name);
+        }
+        Ok(client.send(Message::CloseComplete(CloseComplete::new())).await?)
+    }
+
+    async fn do_describe_statement<C>(
+        &self,
+        client: &mut C,
+        stored: &StoredStatement<Prepared>,
+    ) -> PgWireResult<DescribeStatementResponse>
+    where
+        C: ClientInfo + Unpin + Send + Sync,
+    {
+        let (types, prepared) = (parameter_types(stored)?, &stored.statement);
+        let samples = types.iter().map(parameters::sample).collect();
+        let fields = self
+            .with(client, |own| own.describe(&prepared.statement, samples, &Format::UnifiedText))?;
+        prepared.check_types(&fields)?;
+        Ok(DescribeStatementResponse::new(types, fields))
+    }
+
+    async fn do_describe_portal<C>(
+        &self,
+        client: &mut C,
+        portal: &Portal<Prepared>,
+    ) -> PgWireResult<DescribePortalResponse>
+    where
+        C: ClientInfo + Unpin + Send + Sync,
+    {
+        let (prepared, values) = (&portal.statement.statement, values(client, portal)?);
+        let fields = self.with(client, |own| {
+            own.describe(&prepared.statement, values, &portal.result_column_format)
+        })?;
+        prepared.check_types(&fields)?;
+        Ok(DescribePortalResponse::new(fields))
+    }
+
+    async fn on_execute<C>(&self, client: &mut C, message: Execute) -> PgWireResult<()>
+    where
+        C: ClientInfo + ClientPortalStore + Sink<Message> + Unpin + Send + Sync,
+        C::PortalStore: PortalStore<Statement = Prepared>,
+        C::Error: Debug,
+        PgWireError: From<<C as Sink<Message>>::Error>,
+    {
+        let name = message.name.as_deref().unwrap_or(DEFAULT_NAME);
+        let Some(Stored::Value(portal)) = client.portal_store().get_portal(name) else {
+            return self._on_execute(client, message).await;
+        };
+        let (state, prepared) = (portal.state(), &portal.statement.statement);
+        let mut state = state.lock().await;
+        let reply = match std::mem::replace(&mut *state, PortalExecutionState::Finished) {
+            PortalExecutionState::Suspended(rows) => Reply::Rows(rows),
+            PortalExecutionState::Finished => Reply::Done(Tag::new("SELECT").with_rows(0)),
+            PortalExecutionState::Initial => {
+                self.prepared.lock().insert(portal.statement.id.clone());
+                let (values, format) =
+                    (Some(values(client, &portal)?), &portal.result_column_format);
+                self.with(client, |own| own.run(&prepared.statement, values, format))?
+            }
+        };
+        match reply {
+            // The columns of CHECK TABLE, MSCK and VACUUM are not known until they have run.
+            Reply::Rows(mut rows) if prepared.types.get().is_some_and(Vec::is_empty) => {
+                while let Some(row) = futures::StreamExt::next(rows.data_rows()).await {
+                    self.connection.lock().outbox.notices.lock().push(results::as_line(&row?));
+                }
+                send_execution_response(client, Tag::new("OK")).await?;
+            }
+            Reply::Rows(mut rows) => {
+                prepared.check_types(&rows.row_schema())?;
+                let most = usize::try_from(message.max_rows).unwrap_or(0);
+                if send_partial_query_response(client, &mut rows, most).await? {
+                    *state = PortalExecutionState::Suspended(rows);
+                }
+            }
+            Reply::Done(tag) => send_execution_response(client, tag).await?,
+            Reply::Deallocate(name) => {
+                let tag = self.deallocate(client.portal_store(), name);
+                send_execution_response(client, tag).await?;
+            }
+        }
+        self.notify(client).await
+    }
+
+    async fn do_query<C>(&self, _: &mut C, _: &Portal<Prepared>, _: usize) -> PgWireResult<Response>
+    where
+        C: ClientInfo + Unpin + Send + Sync,
+    {
+        Err(refusal("XX000", "on_execute answers for itself"))
+    }
+}

@@ -1,0 +1,219 @@
+//! The native half of the Python module. `python/tamis` makes it into PEP 249.
+//!
+//! Nothing that can take long is done with the interpreter's lock held.
+
+mod values;
+mod waiting;
+
+use std::ffi::CStr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread::ThreadId;
+
+use parking_lot::Mutex;
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use tamis::arrow::array::{RecordBatch, RecordBatchReader};
+use tamis::arrow::datatypes::SchemaRef;
+use tamis::arrow::error::ArrowError;
+use tamis::arrow::ffi_stream::{ArrowArrayStreamReader, FFI_ArrowArrayStream};
+use tamis::{ErrorKind, JobLog, Options, Watcher};
+
+use self::waiting::interruptible;
+
+const STREAM: &CStr = c"arrow_array_stream";
+
+/// One of the exceptions of `tamis.errors`.
+fn exception(name: &str, message: String) -> PyErr {
+    Python::attach(|py| {
+        let made = py.import("tamis.errors").and_then(|all| all.call_method1(name, (message,)));
+        made.map_or_else(|error| error, PyErr::from_value)
+    })
+}
+
+fn raised(error: tamis::Error) -> PyErr {
+    let name = match error.kind() {
+        ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::Forbidden => "ProgrammingError",
+        ErrorKind::Unsupported => "NotSupportedError",
+        ErrorKind::Conflict => "ConflictError",
+        ErrorKind::Unavailable | ErrorKind::Cancelled => "OperationalError",
+        ErrorKind::Corrupt => "DataError",
+        _ => "InternalError",
+    };
+    let place = error.place().map(|own| format!(" (line {}, column {})", own.line, own.column));
+    exception(name, format!("{error}{}", place.unwrap_or_default()))
+}
+
+fn as_json(job: &JobLog) -> PyResult<String> {
+    serde_json::to_string(job).map_err(|cause| PyRuntimeError::new_err(cause.to_string()))
+}
+
+#[pyclass(frozen)]
+struct Statement(tamis::Statement);
+
+#[pyfunction]
+fn split(script: &str) -> Vec<Statement> {
+    tamis::split(script).into_iter().map(Statement).collect()
+}
+
+#[pyclass(frozen)]
+struct Session {
+    session: Mutex<tamis::Session>,
+    watcher: Watcher,
+}
+
+impl Session {
+    /// Another thread's statement may hold it for long.
+    fn with<T: Send>(&self, py: Python, work: impl FnOnce(&mut tamis::Session) -> T + Send) -> T {
+        py.detach(|| work(&mut self.session.lock()))
+    }
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(
+        warehouse: PathBuf,
+        threads: Option<NonZeroUsize>,
+        memory_limit: Option<u64>,
+        read_only: bool,
+        workers: Vec<String>,
+        token: String,
+        tls_ca: Option<PathBuf>,
+    ) -> PyResult<Self> {
+        let mut options = Options::default();
+        (options.threads, options.memory_limit) = (threads, memory_limit);
+        (options.read_only, options.log_plans) = (read_only, true);
+        (options.workers, options.access.token, options.access.tls_ca) = (workers, token, tls_ca);
+        let session = tamis::Session::open(warehouse, options).map_err(raised)?;
+        Ok(Self { watcher: session.watcher(), session: session.into() })
+    }
+
+    fn execute(
+        &self,
+        py: Python,
+        statement: &Statement,
+        values: Option<Vec<Bound<PyAny>>>,
+    ) -> PyResult<Rows> {
+        let statement = match values {
+            Some(all) => {
+                statement.0.bind(all.iter().map(values::parameter).collect::<PyResult<_>>()?)
+            }
+            None => statement.0.clone(),
+        };
+        let rows = interruptible(py, &self.watcher, || self.session.lock().execute(&statement))?;
+        let rows = rows.map_err(raised)?;
+        let (schema, watcher) = (rows.schema(), self.watcher.clone());
+        Ok(Rows { schema, rows: Arc::new(rows.into()), watcher })
+    }
+
+    fn define(&self, py: Python, name: &str, value: &str) {
+        self.with(py, |session| session.define(name, value));
+    }
+
+    fn register(&self, py: Python, name: &str, stream: &Bound<PyCapsule>) -> PyResult<()> {
+        let pointer = stream.pointer_checked(Some(STREAM))?.cast::<FFI_ArrowArrayStream>();
+        // SAFETY: by Arrow's capsule protocol, a capsule of this name holds a stream, which its
+        // consumer may move out. The capsule then has a released one, which it leaves alone.
+        #[allow(unsafe_code)]
+        let rows = unsafe { ArrowArrayStreamReader::from_raw(pointer.as_ptr()) };
+        let rows = rows.map_err(|cause| exception("DataError", cause.to_string()))?;
+        self.with(py, |session| session.register(name, rows)).map_err(raised)
+    }
+
+    fn unregister(&self, py: Python, name: &str) -> bool {
+        self.with(py, |session| session.unregister(name))
+    }
+
+    fn last_job(&self, py: Python) -> PyResult<Option<String>> {
+        self.with(py, |session| session.last_job()).map(|job| as_json(&job)).transpose()
+    }
+
+    fn cancel(&self) {
+        self.watcher.cancel();
+    }
+}
+
+#[pyclass(frozen)]
+#[derive(Clone)]
+struct Rows {
+    schema: Option<SchemaRef>,
+    rows: Arc<Mutex<tamis::Rows>>,
+    watcher: Watcher,
+}
+
+#[pymethods]
+impl Rows {
+    /// The name, the kind, and for a decimal the precision and scale, of each.
+    fn columns(&self) -> Option<Vec<values::Column>> {
+        Some(self.schema.as_ref()?.fields().iter().map(|field| values::describe(field)).collect())
+    }
+
+    /// The next batch, as a list for each column.
+    fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Vec<Bound<'py, PyAny>>>>> {
+        let batch = interruptible(py, &self.watcher, || self.rows.lock().next())?;
+        let columns = |batch: RecordBatch| {
+            batch.columns().iter().map(|own| values::column(py, own)).collect()
+        };
+        batch.transpose().map_err(raised)?.map(columns).transpose()
+    }
+
+    /// The batches that are left.
+    fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        let none = || exception("ProgrammingError", "the statement has no result".into());
+        let (schema, thread) = (self.schema.clone().ok_or_else(none)?, std::thread::current().id());
+        let stream =
+            FFI_ArrowArrayStream::new(Box::new(Stream { rows: self.clone(), schema, thread }));
+        PyCapsule::new_with_value(py, stream, STREAM)
+    }
+
+    fn job(&self, py: Python) -> PyResult<Option<String>> {
+        py.detach(|| self.rows.lock().job()).map(|job| as_json(&job)).transpose()
+    }
+}
+
+struct Stream {
+    rows: Rows,
+    schema: SchemaRef,
+    /// The Python thread that asked for it. Any other may be one that Python is waiting for.
+    thread: ThreadId,
+}
+
+impl Iterator for Stream {
+    type Item = Result<RecordBatch, ArrowError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let next = || self.rows.rows.lock().next();
+        let batch = match std::thread::current().id() == self.thread {
+            false => Ok(next()),
+            true => Python::attach(|py| {
+                // The consumer will raise an error of its own, so Ctrl-C is handed back to Python.
+                interruptible(py, &self.rows.watcher, next).map_err(|_| {
+                    _ = py.import("_thread").and_then(|own| own.call_method0("interrupt_main"))
+                })
+            }),
+        };
+        let failed = |text: String| ArrowError::ComputeError(text.replace('\0', "\\0"));
+        match batch {
+            Ok(batch) => Some(batch?.map_err(|error| failed(error.to_string()))),
+            Err(()) => Some(Err(failed("the statement was cancelled".into()))),
+        }
+    }
+}
+
+impl RecordBatchReader for Stream {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{Rows, Session, Statement, split};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

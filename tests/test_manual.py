@@ -1,0 +1,58 @@
+"""The manual's examples run, and print what it says."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import BINARY, ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "ARCHITECTURE.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def follow(cli, page):
+    """A block marked `text` is what the one before it printed."""
+    printed = ""
+    for kind, block in blocks(page):
+        if kind == "sql":
+            printed = cli("-e", block)
+        elif kind == "sh":
+            path = f"{Path(BINARY).parent}:{os.environ['PATH']}"
+            printed = subprocess.check_output(
+                ["sh", "-ec", block], text=True, env={**os.environ, "PATH": path}
+            )
+        elif kind == "python":
+            environment = {**os.environ, "PYTHONPATH": str(ROOT / "python")}
+            printed = subprocess.check_output(
+                [sys.executable, "-c", block], text=True, env=environment
+            )
+        elif kind == "text":
+            assert printed.split() == block.split()
+
+
+def test_the_tutorial_and_the_pages_that_build_on_it(cli):
+    follow(cli, "docs/tutorial.md")
+    assert "DynamicFilterProducer1" in Path("job.html").read_text()
+    follow(cli, "docs/python.md")
+    cli("-e", "DROP TABLE history")
+    follow(cli, "README.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, _, anchor in (
+        link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())
+    ):
+        target = page.parent / path if path else page
+        assert target.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in titles
+            ], target

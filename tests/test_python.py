@@ -1,0 +1,121 @@
+import datetime
+import os
+import signal
+import threading
+from decimal import Decimal
+
+import pandas
+import polars
+import pyarrow
+import pytest
+import tamis
+from conftest import BIG, SLY
+
+ENDLESS = "SELECT max(a.value * b.value % 7) FROM range(1000000) a, range(100000000) b"
+
+
+@pytest.fixture
+def house(trades):
+    with tamis.connect("warehouse") as connection:
+        yield connection
+
+
+def test_values_of_every_type_come_back_as_they_were_bound(house):
+    values = (
+        None, True, -7, -BIG, -0.1, 1e300, float("-inf"), Decimal("-1234567890123456789012345678.0123456789"),
+        SLY, "", b"\0\xff", datetime.date(1, 1, 1), datetime.datetime.fromisoformat("9999-12-31 23:59:59.999999"),
+    )  # fmt: skip
+    row = house.execute(
+        f"SELECT {', '.join(f'? AS c{at}' for at in range(len(values)))}", values
+    ).fetchone()
+    assert row == values and list(map(type, row)) == list(map(type, values))
+    assert house.execute("SELECT 1-?, '?' LIMIT ?", (-1, 1)).fetchall() == [(2, "?")]
+    nested = house.execute("SELECT array(1.5, NULL), map('a', 1), named_struct('b', 'c')")
+    assert nested.fetchall() == [([Decimal("1.5"), None], {"a": 1}, {"b": "c"})]
+
+
+def test_a_cursor_follows_pep_249(house):
+    cursor = house.cursor()
+    cursor.executemany("INSERT INTO trade VALUES (?, ?, ?)", [(1, 1, "a"), (2, 2, SLY)])
+    assert (cursor.rowcount, cursor.description) == (2, None)
+    with pytest.raises(tamis.NotSupportedError, match="nothing was undone"):
+        house.rollback()
+    house.rollback()
+    cursor.execute("SELECT amount, note FROM trade ORDER BY id")
+    assert cursor.description[0] == ("amount", tamis.NUMBER, None, None, 18, 2, True)
+    # An open result keeps its snapshot while the connection goes on.
+    assert house.execute("DELETE FROM trade").rowcount == 4
+    assert cursor.fetchone() == (1, "a") and cursor.fetchmany() == [(2, SLY)]
+    assert len(cursor.fetchall()) == 2 and cursor.rowcount == 4 and cursor.fetchone() is None
+    cursor.close()
+    with pytest.raises(tamis.InterfaceError):
+        cursor.execute("SELECT 1")
+
+
+@pytest.mark.parametrize(
+    ("sql", "values", "kind", "words"),
+    [
+        ("SELECT * FROM trades", None, tamis.ProgrammingError, "did you mean trade"),
+        ("SELECT ?, ?", (1,), tamis.ProgrammingError, "takes 2 values, not 1"),
+        ("SELECT ?", ([1],), tamis.ProgrammingError, "list cannot be bound"),
+        ("SELECT ?", (Decimal("NaN"),), tamis.ProgrammingError, "not a decimal"),
+        ("SELECT 1; SELECT 2", None, tamis.ProgrammingError, "executescript"),
+        ("GRANT ALL ON trade TO anybody", None, tamis.NotSupportedError, "GRANT"),
+        ("SELECT id * id FROM trade", None, tamis.ProgrammingError, "overflow"),
+    ],
+)
+def test_an_error_has_its_class(house, sql, values, kind, words):
+    with pytest.raises(kind, match=words):
+        house.execute(sql, values).fetchall()
+
+
+@pytest.mark.parametrize("make", [pyarrow.table, pandas.DataFrame, polars.DataFrame])
+def test_a_frame_of_ids_is_a_producer_and_results_stream_back(house, make):
+    house.executescript(
+        """CREATE TABLE history CLUSTERED BY (id) INTO 16 BUCKETS AS
+           SELECT concat('t', value) AS id, value AS n FROM range(${rows})""",
+        {"rows": 100_000},
+    )
+    house.register("Wanted", make({"ID": ["t7", "t70000", "none"]}))
+    query = "SELECT h.n FROM wanted w JOIN history h ON w.id = h.id ORDER BY 1"
+    cursor = house.execute(query)
+    assert pyarrow.table(cursor)["n"].to_pylist() == [7, 70000]
+    assert cursor.job["filters"][0]["keys"] == 3 and cursor.job["scans"][0]["buckets"]["read"] <= 3
+    assert polars.DataFrame(house.execute(query))["n"].to_list() == [7, 70000]
+    assert pandas.DataFrame.from_arrow(house.execute(query))["n"].tolist() == [7, 70000]
+    house.unregister("wanted")
+    with pytest.raises(tamis.ProgrammingError, match="wanted"):
+        house.execute(query)
+
+
+def test_a_frames_own_types_are_converted_or_refused(house):
+    frame = pandas.DataFrame(
+        {
+            "kind": pandas.Categorical(["a", None]),
+            "at": pandas.to_datetime(["2024-08-18 09:00+08:00"] * 2),
+        }
+    )
+    house.register("f", frame)
+    at = datetime.datetime.fromisoformat("2024-08-18 01:00")
+    assert house.execute("SELECT * FROM f").fetchall() == [("a", at), (None, at)]
+    with pytest.raises(tamis.ProgrammingError, match="column wait"):
+        house.register("f", pyarrow.table({"wait": [datetime.timedelta(1)]}))
+
+
+def test_warnings_are_pythons_and_read_only_refuses(house):
+    with pytest.warns(tamis.Warning, match="no effect"):
+        house.execute("SET hive.exec.parallel=true")
+    with pytest.raises(tamis.ProgrammingError, match="read-only"):
+        tamis.connect("warehouse", read_only=True).execute("DROP TABLE trade")
+
+
+@pytest.mark.parametrize("take", [tamis.Cursor.fetchall, pyarrow.table])
+def test_other_threads_run_during_a_query_and_ctrl_c_cancels_it(house, take):
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        try:
+            take(house.execute(ENDLESS))
+        except pyarrow.ArrowException:
+            threading.Event().wait(5)
+    assert "cancelled" in house.last_job["error"]
+    assert house.execute("SELECT count(*) FROM trade").fetchall() == [(2,)]
