@@ -44,6 +44,25 @@ def test_the_tutorial_and_the_pages_that_build_on_it(cli):
     follow(cli, "README.md")
 
 
+def test_the_guides(cli):
+    follow(cli, "docs/filters.md")
+    assert "3 of 32 files" in cli("-e", blocks("docs/filters.md")[0][1].splitlines()[-1])
+
+    Path("disputes.csv").write_text("order_no\nA1\n")
+    follow(cli, "docs/layout.md")
+    assert "by_order" in cli("-e", "SHOW INDEXES ON trade_ext")
+
+    Path("bank.csv").write_text("payee\n老街\n", encoding="gbk")
+    Path("history").mkdir()
+    setup = """
+        COPY (SELECT 1 AS id) TO 'history/first.parquet';
+        CREATE TABLE statements (payee STRING) PARTITIONED BY (dt STRING);
+        CREATE VIEW bills AS SELECT * FROM statements"""
+    cli("-e", setup)
+    follow(cli, "docs/files.md")
+    assert Path("bills.csv").read_text().split() == ["payee,dt", "老街,20240818"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, _, anchor in (
