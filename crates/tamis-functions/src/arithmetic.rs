@@ -5,44 +5,36 @@
 
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::array::{Array, ArrayRef, BooleanArray, Datum, Scalar};
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::nullif;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
-use datafusion::common::{DFSchema, Result, ScalarValue, internal_datafusion_err};
+use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility, binary_expr,
 };
-use tamis_model::{Error, ScalarType, convert, type_name};
+use tamis_model::{Error, ScalarType, TIMESTAMP, convert, type_name};
 
-use crate::conversion::{cast, computed_type, converted};
+use crate::conversion::{computed_type, converted};
+use crate::template::Template;
+use crate::typed::TypedExpr;
 use crate::{decimal, external};
 
 const MAX_NESTED_STEPS: usize = 8;
 
-/// Gives the operands back if they are not numbers, for DataFusion to plan: dates, say.
-pub fn arithmetic(
-    left: Expr,
-    op: Operator,
-    right: Expr,
-    schema: &DFSchema,
-) -> Result<Result<Expr, [Expr; 2]>> {
-    let left_type = match arithmetic_call(&left) {
-        Some((function, _)) => function.return_type(&[])?,
-        None => left.get_type(schema)?,
-    };
-    let types = [left_type, right.get_type(schema)?];
+/// `left op right`, on numbers, or on times and intervals.
+pub fn arithmetic(left: TypedExpr, op: Operator, right: TypedExpr, zone: Tz) -> Result<TypedExpr> {
+    let types = [left.data_type.clone(), right.data_type.clone()];
     let operand = |data_type: &DataType| match computed_type(data_type) {
         Some(ScalarType::String) => Some(ScalarType::Double),
         Some(number) if number.arrow().is_numeric() => Some(number),
         _ => data_type.is_null().then_some(ScalarType::TinyInt),
     };
     let (Some(a), Some(b)) = (operand(&types[0]), operand(&types[1])) else {
-        let left = beside(left, &types[0], &right)?;
-        let right = beside(right, &types[1], &left)?;
-        return Ok(Err([left, right]));
+        return time_arithmetic(left, op, right, zone);
     };
 
     let (x, y) = (a.arrow(), b.arrow());
@@ -64,29 +56,57 @@ pub fn arithmetic(
         let common = if is_wide { ScalarType::Double } else { ScalarType::Float };
         (common, common)
     } else {
-        (as_decimal(&left, a), as_decimal(&right, b))
+        (as_decimal(&left.expr, a), as_decimal(&right.expr, b))
     };
 
     let step = Step { left: a, op, result: decimal::result_type(a, op, b).unwrap_or(a) };
-    let right = if types[1] == b.arrow() { right } else { cast(right, b)? };
-    let (mut steps, mut operands) = match (chain(&left), left) {
-        (Some(steps), Expr::ScalarFunction(call)) => (steps, call.args),
-        (_, left) if types[0] == a.arrow() => (Vec::new(), vec![left]),
-        (_, left) => (Vec::new(), vec![cast(left, a)?]),
+    let convert = |operand: TypedExpr, to: ScalarType| {
+        if operand.data_type == to.arrow() { Ok(operand) } else { operand.cast(to, zone) }
+    };
+    let (mut steps, mut operands) = match (chain(&left.expr), left) {
+        (Some(steps), TypedExpr { expr: Expr::ScalarFunction(call), .. }) => (steps, call.args),
+        (_, left) => (Vec::new(), vec![convert(left, a)?.expr]),
     };
     steps.push(step);
-    operands.push(right);
-    Ok(Ok(ScalarUDF::from(Arithmetic::new(steps)).call(operands)))
+    operands.push(convert(right, b)?.expr);
+    let call = ScalarUDF::from(Arithmetic::new(steps)).call(operands);
+    Ok(TypedExpr::new(call, step.result.arrow()))
+}
+
+/// A time plus or minus an interval, or one time minus another.
+fn time_arithmetic(left: TypedExpr, op: Operator, right: TypedExpr, zone: Tz) -> Result<TypedExpr> {
+    let [left_type, right_type] = [&left, &right].map(|operand| type_name(&operand.data_type));
+    let refusal = || {
+        external(Error::invalid(format!(
+            "there is no {left_type} {op} {right_type}; CAST an operand, or see date_add and datediff"
+        )))
+    };
+    let mut left = beside_interval(left, &right, zone)?;
+    let mut right = beside_interval(right, &left, zone)?;
+    // DataFusion would subtract these in nanoseconds, which end in 2262.
+    if left.data_type == DataType::Date32 && right.data_type == TIMESTAMP {
+        left = left.cast(ScalarType::Timestamp, zone)?;
+    } else if left.data_type == TIMESTAMP && right.data_type == DataType::Date32 {
+        right = right.cast(ScalarType::Timestamp, zone)?;
+    }
+    let mut template = Template::new(zone);
+    let operation = binary_expr(template.argument(left), op, template.argument(right));
+    template.fill(operation).map_err(|_| refusal())
 }
 
 /// Beside an interval, text is a time. So is a date, if it would lose the interval's hours.
-fn beside(operand: Expr, own: &DataType, other: &Expr) -> Result<Expr> {
-    let Some(ScalarValue::IntervalMonthDayNano(Some(interval))) = other.as_literal() else {
+fn beside_interval(operand: TypedExpr, other: &TypedExpr, zone: Tz) -> Result<TypedExpr> {
+    if !matches!(other.data_type, DataType::Interval(_)) {
         return Ok(operand);
-    };
-    match own.is_string() || (*own == DataType::Date32 && interval.nanoseconds != 0) {
-        true => cast(operand, ScalarType::Timestamp),
-        false => Ok(operand),
+    }
+    let is_whole_days = matches!(
+        other.expr.as_literal(),
+        Some(ScalarValue::IntervalMonthDayNano(Some(interval))) if interval.nanoseconds == 0
+    );
+    if operand.data_type.is_string() || (operand.data_type == DataType::Date32 && !is_whole_days) {
+        operand.cast(ScalarType::Timestamp, zone)
+    } else {
+        Ok(operand)
     }
 }
 
@@ -99,11 +119,14 @@ fn arithmetic_call(expr: &Expr) -> Option<(&Arithmetic, &Expr)> {
 
 /// The steps of `left`, if it is deep enough that the next should join them and not nest.
 ///
-/// DataFusion's time to plan nested calls grows with the cube of their depth. Shallow ones stay
+/// DataFusion's time to plan nested calls grows with a power of their depth. Shallow ones stay
 /// nested, so that `a + b + 1` can be recognised as made from `GROUP BY a + b`.
 fn chain(left: &Expr) -> Option<Vec<Step>> {
     let nested = std::iter::successors(arithmetic_call(left), |(_, first)| {
-        arithmetic_call(converted(first).unwrap_or(first))
+        arithmetic_call(match first {
+            Expr::Cast(widened) => &widened.expr,
+            other => converted(other).unwrap_or(other),
+        })
     });
     let (last, _) = arithmetic_call(left)?;
     (nested.take(MAX_NESTED_STEPS).count() == MAX_NESTED_STEPS).then(|| last.steps.clone())

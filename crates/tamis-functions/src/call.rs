@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
 };
 use tamis_model::{ColumnType, Error, ScalarType, type_name};
 
-use crate::conversion::{as_held, cast, computed_column};
+use crate::conversion::{as_held, cast, cast_in, computed_column};
 use crate::external;
 use crate::row::{self, Row, Takes, Value};
 
@@ -127,9 +127,11 @@ impl<'a> Call<'a> {
         i64::try_from(self.literal(at, ScalarType::BigInt)?)
     }
 
+    /// As CAST does, with an instant shown in the session's zone.
     pub fn convert(&self, expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
         let to = to.into();
-        if expr.get_type(self.schema)? == to.arrow() { Ok(expr) } else { cast(expr, to) }
+        let from = expr.get_type(self.schema)?;
+        if from == to.arrow() { Ok(expr) } else { cast_in(expr, &from, to, self.environment.zone) }
     }
 
     /// Gives the result of one of DataFusion's functions the Arrow type that we hold it in.
@@ -141,17 +143,22 @@ impl<'a> Call<'a> {
     pub fn converted(&self, takes: &[Takes]) -> Result<Vec<Expr>> {
         let one = |(at, argument): (usize, &Expr)| {
             let wanted = takes[at.min(takes.len() - 1)];
-            let own = argument.get_type(self.schema)?;
+            let from = argument.get_type(self.schema)?;
+            let to = wanted.scalar_type();
             match wanted {
-                _ if own.is_nested() => Err(self.wrong_type(at, &wanted.own().to_string())),
+                _ if from.is_nested() => Err(self.wrong_type(at, &to.to_string())),
                 // 20240818 would be taken for seconds since 1970.
-                Takes::Time if own.is_numeric() => {
+                Takes::Date | Takes::Time if from.is_numeric() => {
                     Err(self.wrong_type(at, "a date, a timestamp or text"))
                 }
-                Takes::Bytes if !own.is_binary() => {
-                    self.convert(self.convert(argument.clone(), ScalarType::String)?, wanted.own())
+                // A row reads a timestamp's date faster than a cast would.
+                Takes::Date if matches!(from, DataType::Timestamp(..)) => {
+                    self.convert(argument.clone(), ScalarType::Timestamp)
                 }
-                _ => self.convert(argument.clone(), wanted.own()),
+                Takes::Bytes if !from.is_binary() => {
+                    self.convert(self.convert(argument.clone(), ScalarType::String)?, to)
+                }
+                _ => self.convert(argument.clone(), to),
             }
         };
         self.arguments.iter().enumerate().map(one).collect()

@@ -1,214 +1,216 @@
-//! Brings the two sides of every comparison to one type, before DataFusion does it its own way.
+//! Brings the sides of a comparison to one type.
 //!
 //! | Sides | Compared as |
 //! |---|---|
+//! | integers and decimals | numbers, exactly, in up to 76 digits |
 //! | text, and an integer or decimal | numbers, exactly; text that is no number is NULL |
 //! | a float, and text or another number | DOUBLE |
 //! | a date or timestamp, and text or the other | TIMESTAMP; text that is no time is NULL |
+//! | text, and a boolean or bytes | the other type |
 //! | CHAR, and a string literal | text, without the literal's trailing spaces |
 
-use std::sync::Arc;
-
+use arrow::array::timezone::Tz;
 use arrow::datatypes::DataType;
-use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{Column, DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::expr::InList;
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, LogicalPlan, Operator, Projection, expr_fn, lit,
-};
-use datafusion::optimizer::AnalyzerRule;
-use tamis_model::{ScalarType, TIMESTAMP, convert};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{Expr, Operator, binary_expr, expr_fn, lit};
+use tamis_model::{ColumnType, Error, ScalarType, convert, type_name};
 
-use crate::conversion::{cast, comparable};
-use crate::rewrite::rewrite_expressions;
+use crate::common_type::CommonType;
+use crate::conversion::{canonical, comparable};
+use crate::external;
+use crate::typed::TypedExpr;
 
-#[derive(Debug)]
-pub struct Comparisons {
-    /// Whether a plan's output column is declared CHAR, which its Arrow type does not show.
-    pub is_char: fn(&LogicalPlan, &Column) -> bool,
+pub fn is_comparison(op: Operator) -> bool {
+    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
+    matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }
 
-impl AnalyzerRule for Comparisons {
-    fn name(&self) -> &str {
-        "comparisons"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        plan.transform_up_with_subqueries(|mut plan| {
-            let inputs: Vec<_> = plan.inputs().into_iter().cloned().collect();
-            let scope = Scope {
-                schema: merge_schema(&plan.inputs()),
-                is_char: &|column| inputs.iter().any(|input| (self.is_char)(input, column)),
-            };
-            if let LogicalPlan::Join(join) = &mut plan {
-                for (left, right) in &mut join.on {
-                    scope.align(&mut [left, right])?;
-                }
-            }
-            rewrite_expressions(plan, |expr| scope.rewrite(expr))
-        })
-        .data()
-    }
+/// `left op right`, where `op` is a comparison.
+pub fn compare(left: TypedExpr, op: Operator, right: TypedExpr, zone: Tz) -> Result<TypedExpr> {
+    let mut sides = align(vec![left, right], zone)?.into_iter().map(|side| side.expr);
+    let (left, right) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
+    Ok(TypedExpr::boolean(binary_expr(left, op, right)))
 }
 
-struct Scope<'a> {
-    schema: DFSchema,
-    is_char: &'a dyn Fn(&Column) -> bool,
-}
-
-impl Scope<'_> {
-    fn rewrite(&self, mut expr: Expr) -> Result<Transformed<Expr>> {
-        use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
-        let changed = match &mut expr {
-            Expr::BinaryExpr(binary) => match binary.op {
-                Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom => {
-                    self.align(&mut [&mut binary.left, &mut binary.right])?
-                }
-                _ => false,
-            },
-            Expr::Between(between) => {
-                let (value, low, high) = (&*between.expr, &*between.low, &*between.high);
-                let above = self.rewrite(value.clone().gt_eq(low.clone()))?;
-                let below = self.rewrite(value.clone().lt_eq(high.clone()))?;
-                if above.transformed || below.transformed {
-                    let within = above.data.and(below.data);
-                    return Ok(Transformed::yes(if between.negated { !within } else { within }));
-                }
-                false
-            }
-            Expr::InList(list) => {
-                return self
-                    .in_list(std::mem::replace(list, InList::new(Box::default(), vec![], false)));
-            }
-            Expr::Case(case) => {
-                let test = |value: &Expr, when: &Expr| self.rewrite(value.clone().eq(when.clone()));
-                let tests = case.expr.iter().flat_map(|value| {
-                    case.when_then_expr.iter().map(|(when, _)| test(value, when))
-                });
-                let tests = tests.collect::<Result<Vec<_>>>()?;
-                let changed = tests.iter().any(|test| test.transformed);
-                if changed {
-                    case.expr = None;
-                    case.when_then_expr
-                        .iter_mut()
-                        .zip(tests)
-                        .for_each(|((when, _), test)| **when = test.data);
-                }
-                changed
-            }
-            Expr::InSubquery(within) => {
-                self.in_subquery(&mut within.expr, &mut within.subquery.subquery)?
-            }
-            Expr::SetComparison(within) => {
-                self.in_subquery(&mut within.expr, &mut within.subquery.subquery)?
-            }
-            _ => false,
-        };
-        Ok(Transformed::new_transformed(expr, changed))
+/// `value IN (items)`. Text meets text as text, even in a list that also has numbers, and then
+/// `value` is written twice.
+pub(crate) fn is_among(value: TypedExpr, items: Vec<TypedExpr>, zone: Tz) -> Result<Expr> {
+    if has_mixed_items(&value, &items) {
+        let (texts, others) = items.into_iter().partition(|item| item.data_type.is_string());
+        return Ok(is_among(value.clone(), texts, zone)?.or(is_among(value, others, zone)?));
     }
-
-    fn in_list(&self, mut list: InList) -> Result<Transformed<Expr>> {
-        let is_text =
-            |expr: &Expr| expr.get_type(&self.schema).is_ok_and(|t| t.is_string() || t.is_null());
-        // Text meets text as text, even in a list that also has numbers.
-        if is_text(&list.expr) && list.list.iter().any(is_text) && !list.list.iter().all(is_text) {
-            let (texts, others) = list.list.into_iter().partition(is_text);
-            let part = |items| self.in_list(InList::new(list.expr.clone(), items, false));
-            let either = part(texts)?.data.or(part(others)?.data);
-            return Ok(Transformed::yes(if list.negated { !either } else { either }));
+    let sides = align([value].into_iter().chain(items).collect(), zone)?;
+    // A list is searched by its items' bits, which tell -0.0 from 0.0.
+    let searched = |side: TypedExpr| match &side.expr {
+        _ if !side.data_type.is_floating() => Ok(side.expr),
+        Expr::Literal(float, _) => {
+            ScalarValue::try_from_array(&convert::canonical(&float.to_array()?), 0).map(lit)
         }
-        let mut sides: Vec<_> = [&mut *list.expr].into_iter().chain(&mut list.list).collect();
-        let changed = self.align(&mut sides)?;
-        Ok(Transformed::new_transformed(Expr::InList(list), changed))
-    }
-
-    fn in_subquery(&self, value: &mut Expr, subquery: &mut Arc<LogicalPlan>) -> Result<bool> {
-        let Ok([column]) = <[Column; 1]>::try_from(subquery.schema().columns()) else {
-            return Ok(false);
-        };
-        let types =
-            vec![value.get_type(&self.schema)?, subquery.schema().field(0).data_type().clone()];
-        let mut item = Expr::Column(column);
-        let changed = align_types(&mut [value, &mut item], &types)?;
-        if !matches!(item, Expr::Column(_)) {
-            let converted =
-                Projection::try_new(vec![item.alias("compared")], Arc::clone(subquery))?;
-            *subquery = Arc::new(LogicalPlan::Projection(converted));
-        }
-        Ok(changed)
-    }
-
-    fn align(&self, sides: &mut [&mut Expr]) -> Result<bool> {
-        let types =
-            sides.iter().map(|side| side.get_type(&self.schema)).collect::<Result<Vec<_>>>()?;
-        let mut changed = align_types(sides, &types)?;
-        let is_padded = |side: &Expr| text_literal(side).is_some_and(|text| text.ends_with(' '));
-        let is_char = |side: &Expr| side.try_as_col().is_some_and(self.is_char);
-        if sides.iter().any(|side| is_padded(side)) && sides.iter().any(|side| is_char(side)) {
-            for side in sides {
-                if let Some(text) = text_literal(side) {
-                    **side = lit(text.trim_end_matches(' '));
-                    changed = true;
-                }
-            }
-        }
-        Ok(changed)
-    }
-}
-
-fn text_literal(expr: &Expr) -> Option<&str> {
-    expr.as_literal().and_then(ScalarValue::try_as_str).flatten()
-}
-
-fn align_types(sides: &mut [&mut Expr], types: &[DataType]) -> Result<bool> {
-    let any = |test: fn(&DataType) -> bool| types.iter().any(test);
-    let all = |test: fn(&DataType) -> bool| types.iter().all(|t| t.is_null() || test(t));
-    let is_time = |t: &DataType| matches!(t, DataType::Date32 | DataType::Timestamp(..));
-    let all_others = |own: fn(&DataType) -> bool, test: fn(&Expr) -> bool| {
-        sides.iter().zip(types).all(|(side, t)| own(t) || test(side))
+        _ => Ok(canonical().call(vec![side.expr])),
     };
-    let is_text_or_number = |t: &DataType| t.is_string() || t.is_numeric();
+    let mut items = sides.into_iter().map(searched).collect::<Result<Vec<_>>>()?;
+    Ok(items.remove(0).in_list(items, false))
+}
 
-    let mut digits = None;
-    let common = if any(DataType::is_floating) && all(is_text_or_number) {
+pub(crate) fn has_mixed_items(value: &TypedExpr, items: &[TypedExpr]) -> bool {
+    let is_other = |item: &TypedExpr| !item.data_type.is_string() && !item.data_type.is_null();
+    !is_other(value)
+        && items.iter().any(|item| item.data_type.is_string())
+        && items.iter().any(is_other)
+}
+
+/// A CHAR has lost its trailing spaces, so the literals that it is compared with lose theirs.
+pub(crate) fn trim_for_char(sides: &mut [TypedExpr]) {
+    let is_char =
+        |side: &TypedExpr| matches!(side.declared, Some(ColumnType::Scalar(ScalarType::Char(_))));
+    if sides.iter().any(is_char) {
+        for side in sides {
+            if let Some(text) = text_literal(side) {
+                *side = TypedExpr::literal(text.trim_end_matches(' '));
+            }
+        }
+    }
+}
+
+fn text_literal(side: &TypedExpr) -> Option<&str> {
+    side.expr.as_literal().and_then(ScalarValue::try_as_str).flatten()
+}
+
+/// How the sides of one comparison are converted.
+enum ComparedAs {
+    /// As CAST does.
+    Cast(ColumnType),
+    /// By Arrow's own cast, which loses nothing here.
+    Widened(DataType),
+    /// Text as a number that compares exactly with numbers of so many digits.
+    TextAsNumber { whole: u8, scale: u8 },
+}
+
+fn align(mut sides: Vec<TypedExpr>, zone: Tz) -> Result<Vec<TypedExpr>> {
+    trim_for_char(&mut sides);
+    let compared_as = choose_type(&sides)?;
+    let widen = |side: TypedExpr, to: DataType| {
+        let expr = match side.expr {
+            expr if side.data_type == to => expr,
+            Expr::Literal(value, _) => lit(value.cast_to(&to)?),
+            expr => expr_fn::cast(expr, to.clone()),
+        };
+        Ok(TypedExpr::new(expr, to))
+    };
+    let convert = |side: TypedExpr| match compared_as {
+        ComparedAs::Cast(ref to) if side.data_type == to.arrow() => Ok(side),
+        ComparedAs::Cast(ref to) => side.cast(to.clone(), zone),
+        ComparedAs::Widened(ref to) => widen(side, to.clone()),
+        ComparedAs::TextAsNumber { whole, scale } => {
+            let to = convert::comparable_type(whole, scale);
+            if side.data_type.is_string() {
+                Ok(TypedExpr::new(comparable(side.expr, whole, scale)?, to))
+            } else {
+                widen(side, to)
+            }
+        }
+    };
+    // Inside a struct or an array, Arrow tells -0.0 from 0.0.
+    let comparable_inside = |side: TypedExpr| match side.data_type.is_nested()
+        && convert::holds_floats(&side.data_type)
+    {
+        true => TypedExpr { expr: canonical().call(vec![side.expr]), ..side },
+        false => side,
+    };
+    sides.into_iter().map(|side| convert(side).map(comparable_inside)).collect()
+}
+
+fn choose_type(sides: &[TypedExpr]) -> Result<ComparedAs> {
+    let typed: Vec<_> = sides.iter().filter(|side| !side.data_type.is_null()).collect();
+    let Some(first) = typed.first() else {
+        return Ok(ComparedAs::Widened(DataType::Boolean));
+    };
+    let any = |test: fn(&DataType) -> bool| typed.iter().any(|side| test(&side.data_type));
+    let all = |test: fn(&DataType) -> bool| typed.iter().all(|side| test(&side.data_type));
+    let all_but_text = |test: fn(&DataType) -> bool| {
+        typed.iter().all(|side| side.data_type.is_string() || test(&side.data_type))
+    };
+    let others_are = |usual: DataType, test: fn(&TypedExpr) -> bool| {
+        typed.iter().all(|side| side.data_type == usual || test(side))
+    };
+    let cast_to = |to: ScalarType| Ok(ComparedAs::Cast(to.into()));
+    let refusal = || {
+        let other = typed.iter().find(|side| side.data_type != first.data_type).unwrap_or(first);
+        let [left, right] = [first, other].map(|side| type_name(&side.data_type));
+        external(Error::invalid(format!(
+            "{left} cannot be compared with {right}; CAST one of them"
+        )))
+    };
+
+    if any(has_map) {
+        Err(external(Error::invalid("maps cannot be compared; compare their keys and values")))
+    } else if others_are(first.data_type.clone(), |_| false) {
+        Ok(ComparedAs::Widened(first.data_type.clone()))
+    } else if all(DataType::is_string) {
+        Ok(ComparedAs::Widened(DataType::Utf8View))
+    } else if any(DataType::is_floating) && all_but_text(DataType::is_numeric) {
         // A FLOAT that was written as 1.1 should equal the literal 1.1.
-        let is_short =
-            |side: &Expr| matches!(side.as_literal(), Some(ScalarValue::Decimal128(_, ..=7, _)));
-        match all_others(|t| *t == DataType::Float32, is_short) {
-            true => ScalarType::Float,
-            false => ScalarType::Double,
-        }
-    } else if any(DataType::is_string) && any(DataType::is_numeric) && all(is_text_or_number) {
-        let numbers = types.iter().filter_map(convert::exact_digits);
-        let (whole, scale) =
-            numbers.fold((0, 0), |(w, s), (whole, scale)| (whole.max(w), scale.max(s)));
-        digits = Some((whole.min(74 - scale), scale));
-        ScalarType::String
-    } else if any(is_time) && types.iter().all(|t| t.is_null() || t.is_string() || is_time(t)) {
-        let is_day = |side: &Expr| text_literal(side).is_some_and(|text| !text.contains(':'));
-        match all_others(|t| *t == DataType::Date32, is_day) {
-            true => ScalarType::Date,
-            false => ScalarType::Timestamp,
-        }
-    } else {
-        return Ok(false);
-    };
-
-    let mut changed = false;
-    for (side, own) in sides.iter_mut().zip(types) {
-        if digits.is_none() && *own == common.arrow() {
-            continue;
-        }
-        let expr = std::mem::take(*side);
-        **side = match digits {
-            Some((whole, scale)) if own.is_string() => comparable(expr, whole, scale)?,
-            Some((whole, scale)) => expr_fn::cast(expr, convert::comparable_type(whole, scale)),
-            None if *own == DataType::Date32 => expr_fn::cast(expr, TIMESTAMP),
-            None => cast(expr, common)?,
+        let is_short = |side: &TypedExpr| {
+            matches!(side.expr.as_literal(), Some(ScalarValue::Decimal128(_, ..=7, _)))
         };
-        changed = true;
+        let is_float = others_are(DataType::Float32, is_short);
+        cast_to(if is_float { ScalarType::Float } else { ScalarType::Double })
+    } else if all_but_text(DataType::is_numeric) {
+        Ok(exact_number_type(&typed))
+    } else if all_but_text(|side| matches!(side, DataType::Date32 | DataType::Timestamp(..))) {
+        let is_day = |side: &TypedExpr| text_literal(side).is_some_and(is_only_a_date);
+        let is_date = others_are(DataType::Date32, is_day);
+        cast_to(if is_date { ScalarType::Date } else { ScalarType::Timestamp })
+    } else if all_but_text(|side| *side == DataType::Boolean) {
+        cast_to(ScalarType::Boolean)
+    } else if all_but_text(DataType::is_binary) {
+        cast_to(ScalarType::Binary)
+    } else if all(DataType::is_nested) {
+        let common = CommonType::of(sides).ok().flatten().ok_or_else(refusal)?;
+        Ok(ComparedAs::Cast(common.0))
+    } else {
+        Err(refusal())
     }
-    Ok(changed)
+}
+
+fn is_only_a_date(text: &str) -> bool {
+    !text.trim().contains([':', ' ', 'T'])
+}
+
+/// Whether the type is a map, or holds one.
+pub fn has_map(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Map(..) => true,
+        DataType::List(item) => has_map(item.data_type()),
+        DataType::Struct(members) => members.iter().any(|member| has_map(member.data_type())),
+        _ => false,
+    }
+}
+
+/// For integers, decimals and text.
+fn exact_number_type(sides: &[&TypedExpr]) -> ComparedAs {
+    let digits = sides.iter().filter_map(|side| convert::exact_digits(&side.data_type));
+    let (whole, scale) = digits.fold((0, 0), |most, next| (most.0.max(next.0), most.1.max(next.1)));
+    if sides.iter().any(|side| side.data_type.is_string()) {
+        return ComparedAs::TextAsNumber { whole: whole.min(74 - scale), scale };
+    }
+    // Where the literals fit a column's own type, its values need no conversion.
+    if let Some(column) = sides.iter().find(|side| side.expr.as_literal().is_none()) {
+        let fits = |side: &&TypedExpr| {
+            let values = side.expr.as_literal().and_then(|value| value.to_array().ok());
+            let converted =
+                values.and_then(|values| convert::exactly(&values, &column.data_type).ok());
+            side.data_type == column.data_type
+                || converted.is_some_and(|(_, is_exact)| is_exact.value(0))
+        };
+        if sides.iter().all(fits) {
+            return ComparedAs::Widened(column.data_type.clone());
+        }
+    }
+    let types = sides.iter().map(|side| &side.data_type);
+    ComparedAs::Widened(match types.clone().max_by_key(|number| number.primitive_width()) {
+        Some(widest) if types.clone().all(DataType::is_integer) => widest.clone(),
+        _ if whole + scale <= 38 => DataType::Decimal128((whole + scale).max(1), scale as i8),
+        _ => DataType::Decimal256((whole + scale).min(76), scale as i8),
+    })
 }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, new_empty_array};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility, expr_fn, lit,
+    Volatility, lit,
 };
 use serde::{Deserialize, Serialize};
 use tamis_model::partition::PartitionValues;
 use tamis_model::text::to_text;
+use tamis_model::zone::{self, Tz};
 use tamis_model::{ColumnType, ScalarType, convert};
 
 use crate::external;
@@ -21,6 +21,38 @@ use crate::external;
 pub fn cast(expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
     let to = to.into();
     Conversion::new(format!("as_{to}"), Kind::Cast(to)).apply(expr)
+}
+
+/// As [`cast`] of a value of the type `from`, but text with an offset is shown in `zone`, not UTC.
+pub fn cast_in(expr: Expr, from: &DataType, to: impl Into<ColumnType>, zone: Tz) -> Result<Expr> {
+    let to = to.into();
+    if !depends_on_zone(from, &to, zone) {
+        return cast(expr, to);
+    }
+    Conversion::new(format!("as_{to}_in({zone})"), Kind::CastIn(to, zone.to_string())).apply(expr)
+}
+
+/// As [`fit`] of a value of the type `from`, but text with an offset is shown in `zone`, not UTC.
+pub fn fit_in(
+    expr: Expr,
+    from: &DataType,
+    to: impl Into<ColumnType>,
+    place: String,
+    zone: Tz,
+) -> Result<Expr> {
+    let to = to.into();
+    if !depends_on_zone(from, &to, zone) {
+        return fit(expr, to, place);
+    }
+    let name = format!("fit_{to}_in({zone})");
+    Conversion::new(name, Kind::FitIn(to, place, zone.to_string())).apply(expr)
+}
+
+/// Whether the conversion may read a time from text, and so give another result than in UTC.
+fn depends_on_zone(from: &DataType, to: &ColumnType, zone: Tz) -> bool {
+    convert::holds(from, DataType::is_string)
+        && convert::holds(&to.arrow(), DataType::is_temporal)
+        && !matches!(zone.to_string().as_str(), "UTC" | "+00:00")
 }
 
 /// Gives a value the Arrow type that a column would hold it in.
@@ -36,6 +68,15 @@ pub fn as_held(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 pub fn required(expr: Expr, column: &str) -> Expr {
     ScalarUDF::from(Conversion::new("not_null".into(), Kind::Required(column.into())))
         .call(vec![expr])
+}
+
+/// The error of a scalar subquery that has several rows.
+pub const MORE_THAN_ONE_ROW: &str =
+    "a subquery used as a value gave more than one row; use IN or max()";
+
+/// The count of a scalar subquery's rows, as it is. More than one is an error.
+pub fn at_most_one_row(count: Expr) -> Expr {
+    ScalarUDF::from(Conversion::new("at_most_one_row".into(), Kind::AtMostOneRow)).call(vec![count])
 }
 
 /// A bad value is an error, which names `place`.
@@ -55,6 +96,15 @@ pub(crate) fn one_nan(float: Expr) -> Result<Expr> {
     Conversion::new("one_nan".into(), Kind::OneNan).apply(float)
 }
 
+/// The value with equal bits for equal floats, at any depth. One with no floats stays as it is.
+pub(crate) fn canonical_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let is_canonical = conversion(&expr).is_some_and(|(done, _)| done.kind == Kind::Canonical);
+    if is_canonical || !convert::holds_floats(&expr.get_type(schema)?) {
+        return Ok(expr);
+    }
+    Conversion::new("canonical".into(), Kind::Canonical).apply(expr)
+}
+
 /// The function that gives equal floats equal bits.
 pub fn canonical() -> ScalarUDF {
     Conversion::new("canonical".into(), Kind::Canonical).into()
@@ -68,7 +118,7 @@ pub fn partition_text() -> ScalarUDF {
 /// The type that a CAST names, which says more than its Arrow type: VARCHAR(8), say.
 pub fn cast_type(expr: &Expr) -> Option<ColumnType> {
     match &conversion(expr)?.0.kind {
-        Kind::Cast(to) => Some(to.clone()),
+        Kind::Cast(to) | Kind::CastIn(to, _) => Some(to.clone()),
         _ => None,
     }
 }
@@ -110,9 +160,14 @@ pub(crate) struct Conversion {
 pub(crate) enum Kind {
     Cast(ColumnType),
     Fit(ColumnType, String),
+    /// With the name of the zone in which an instant is shown.
+    CastIn(ColumnType, String),
+    /// With the place, and then the name of the zone.
+    FitIn(ColumnType, String, String),
     Comparable(u8, u8),
     OneNan,
     Required(String),
+    AtMostOneRow,
     Canonical,
     PartitionText,
 }
@@ -139,6 +194,12 @@ impl Conversion {
         let converted = match &self.kind {
             Kind::Cast(to) => convert::cast_column(array, to),
             Kind::Fit(to, place) => convert::fit_column(array, to, place),
+            Kind::CastIn(to, zone) => {
+                zone::named(zone).and_then(|zone| convert::cast_column_in(array, to, zone))
+            }
+            Kind::FitIn(to, place, zone) => {
+                zone::named(zone).and_then(|zone| convert::fit_column_in(array, to, place, zone))
+            }
             Kind::Comparable(whole, scale) => convert::cast(array, ScalarType::String)
                 .and_then(|texts| convert::comparable(texts.as_string_view(), *whole, *scale)),
             Kind::OneNan => Ok(convert::one_nan(ArrayRef::clone(array))),
@@ -148,6 +209,12 @@ impl Conversion {
                     texts.iter().map(|text| text.filter(|own| PartitionValues::is_named(own)));
                 Arc::new(named.collect::<StringViewArray>()) as _
             }),
+            Kind::AtMostOneRow => {
+                match array.as_primitive_opt::<Int64Type>().and_then(arrow::compute::max) {
+                    Some(2..) => Err(tamis_model::Error::invalid(MORE_THAN_ONE_ROW)),
+                    _ => Ok(ArrayRef::clone(array)),
+                }
+            }
             Kind::Required(_) if array.logical_null_count() == 0 => Ok(ArrayRef::clone(array)),
             Kind::Required(column) => Err(tamis_model::Error::invalid(format!(
                 "column {column} is NOT NULL, but a row has no value for it"
@@ -170,12 +237,14 @@ impl ScalarUDFImpl for Conversion {
         let from = arguments.first().unwrap_or(&DataType::Null);
         match &self.kind {
             // Types that do not convert fail with no rows too.
-            Kind::Cast(to) | Kind::Fit(to, _) => {
+            Kind::Cast(to) | Kind::Fit(to, _) | Kind::CastIn(to, _) | Kind::FitIn(to, ..) => {
                 self.convert(&new_empty_array(from)).map(|_| to.arrow())
             }
             Kind::Comparable(whole, scale) => Ok(convert::comparable_type(*whole, *scale)),
             Kind::PartitionText => Ok(DataType::Utf8View),
-            Kind::OneNan | Kind::Canonical | Kind::Required(_) => Ok(from.clone()),
+            Kind::OneNan | Kind::Canonical | Kind::Required(_) | Kind::AtMostOneRow => {
+                Ok(from.clone())
+            }
         }
     }
 
@@ -184,22 +253,5 @@ impl ScalarUDFImpl for Conversion {
             [ColumnarValue::Array(array)] => self.convert(&array).map(ColumnarValue::Array),
             [ColumnarValue::Scalar(value)] => self.convert_one(&value).map(ColumnarValue::Scalar),
         }
-    }
-
-    /// A cast that can lose nothing becomes DataFusion's own, which filters can see through.
-    fn simplify(
-        &self,
-        mut arguments: Vec<Expr>,
-        context: &SimplifyContext,
-    ) -> Result<ExprSimplifyResult> {
-        if let (Kind::Cast(ColumnType::Scalar(to)), [argument]) =
-            (&self.kind, arguments.as_mut_slice())
-            && (to.arrow().is_numeric() || *to == ScalarType::String)
-            && convert::is_widening(&context.get_data_type(argument)?, &to.arrow())
-        {
-            let widened = expr_fn::cast(std::mem::take(argument), to.arrow());
-            return Ok(ExprSimplifyResult::Simplified(widened));
-        }
-        Ok(ExprSimplifyResult::Original(arguments))
     }
 }

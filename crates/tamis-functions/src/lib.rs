@@ -5,36 +5,41 @@
 
 mod arithmetic;
 mod call;
-mod collecting;
+mod coalesce;
+mod common_type;
 mod comparison;
+mod compile;
+mod composite;
 mod conversion;
 mod decimal;
-mod in_subquery;
 mod library;
 mod member;
 mod numbers;
-mod rewrite;
+mod resolve;
 mod row;
 mod sample;
 mod sent;
-mod written;
+mod template;
+mod typed;
 
 pub use arithmetic::arithmetic;
 pub use call::Environment;
-pub use collecting::Collecting;
-pub use comparison::Comparisons;
+pub use coalesce::{CoalesceExpr, coalesce};
+pub use common_type::CommonType;
+pub use comparison::{compare, has_map, is_comparison};
+pub use compile::{compile, evaluate};
 pub use conversion::{
-    as_held, canonical, cast, cast_type, computed_column, computed_type, converted, fit,
+    MORE_THAN_ONE_ROW, at_most_one_row, canonical, cast, computed_column, computed_type, converted,
     partition_text, required,
 };
-pub use in_subquery::InSubqueries;
-pub use library::{Function, Generated, generate, universal, zone};
-pub use member::member;
-pub use numbers::Numbers;
-pub use rewrite::rewrite_expressions;
+pub use library::{Function, own_aggregate, own_window_function, universal, zone};
+pub use resolve::{
+    CallClauses, GeneratedColumns, between, bitwise, call, case, generate, in_list, in_rows, like,
+    member,
+};
 pub use sample::InBucket;
 pub use sent::SentFunction;
-pub use written::{StandIn, plan_call};
+pub use typed::TypedExpr;
 
 use datafusion::error::DataFusionError;
 

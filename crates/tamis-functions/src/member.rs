@@ -17,7 +17,7 @@ use tamis_model::{ColumnType, Error, type_name};
 
 use crate::external;
 
-pub fn member(of: Expr, key: Expr, schema: &DFSchema) -> Result<Expr> {
+pub(crate) fn member(of: Expr, key: Expr, schema: &DFSchema) -> Result<Expr> {
     let (own, key_type) = (of.get_type(schema)?, key.get_type(schema)?);
     let name = key.as_literal().and_then(ScalarValue::try_as_str).flatten().map(str::to_lowercase);
     let refuse = |wanted: &str| {

@@ -6,14 +6,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, Float64Array, Float64Builder,
-    Int64Array, Int64Builder, ListBuilder, StringBuilder, StringViewArray, StringViewBuilder,
-    TimestampMicrosecondArray, new_null_array,
+    Array, ArrayRef, AsArray, BinaryViewArray, BinaryViewBuilder, Date32Array, Float64Array,
+    Float64Builder, Int64Array, Int64Builder, ListBuilder, StringBuilder, StringViewArray,
+    StringViewBuilder, TimestampMicrosecondArray, new_null_array,
 };
 use arrow::buffer::NullBuffer;
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 use tamis_model::{ColumnType, Error, Result, ScalarType, TIMESTAMP, convert};
 
 /// What an argument is converted to.
@@ -22,16 +22,19 @@ pub(crate) enum Takes {
     Text,
     Integer,
     Float,
+    /// For a function that ignores the time of day, so that text may spell that in any way.
+    Date,
     Time,
     Bytes,
 }
 
 impl Takes {
-    pub fn own(self) -> ScalarType {
+    pub fn scalar_type(self) -> ScalarType {
         match self {
             Self::Text => ScalarType::String,
             Self::Integer => ScalarType::BigInt,
             Self::Float => ScalarType::Double,
+            Self::Date => ScalarType::Date,
             Self::Time => ScalarType::Timestamp,
             Self::Bytes => ScalarType::Binary,
         }
@@ -43,6 +46,7 @@ struct Argument<'a> {
     texts: Option<&'a StringViewArray>,
     integers: Option<&'a Int64Array>,
     floats: Option<&'a Float64Array>,
+    dates: Option<&'a Date32Array>,
     times: Option<&'a TimestampMicrosecondArray>,
     bytes: Option<&'a BinaryViewArray>,
     /// 0 for a constant, and otherwise 1.
@@ -90,9 +94,11 @@ impl<'a> Row<'a> {
     }
 
     pub fn time(self, position: usize) -> NaiveDateTime {
-        let time =
-            self.get(position, |own, at| DateTime::from_timestamp_micros(own.times?.value(at)));
-        time.unwrap_or_default().naive_utc()
+        let time = self.get(position, |argument, at| match argument.dates {
+            Some(dates) => dates.value_as_datetime(at),
+            None => argument.times?.value_as_datetime(at),
+        });
+        time.unwrap_or_default()
     }
 
     pub fn date(self, position: usize) -> NaiveDate {
@@ -233,6 +239,7 @@ pub(crate) fn each(
             texts: array.as_string_view_opt(),
             integers: array.as_primitive_opt(),
             floats: array.as_primitive_opt(),
+            dates: array.as_primitive_opt(),
             times: array.as_primitive_opt(),
             bytes: array.as_binary_view_opt(),
             step: usize::from(array.len() == count),

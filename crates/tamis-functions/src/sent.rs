@@ -10,17 +10,19 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result, ScalarValue, not_impl_datafusion_err};
+use datafusion::common::{Result, ScalarValue, not_impl_datafusion_err};
 use datafusion::execution::SessionStateDefaults;
-use datafusion::logical_expr::{Expr, ScalarUDF, Volatility, lit};
+use datafusion::logical_expr::{Expr, ScalarUDF, Volatility};
 use serde::{Deserialize, Serialize};
 use tamis_model::BucketSpec;
 use tamis_model::wire::Batch;
 
 use crate::arithmetic::{Arithmetic, SentStep};
-use crate::call::{Clauses, Environment, Kernel, Origin};
+use crate::call::{Kernel, Origin};
+use crate::coalesce::Coalesce;
+use crate::composite::{Composite, plan_again};
 use crate::conversion::{self, Conversion};
-use crate::library::{Function, Plan};
+use crate::library::Function;
 use crate::member::Member;
 use crate::{InBucket, external};
 
@@ -48,6 +50,13 @@ enum Recipe {
     /// The type of its keys, and that of its result.
     Member(Batch),
     InBucket(BucketSpec, Option<u32>),
+    Coalesce,
+    /// A whole call, with its arguments as for a kernel.
+    Composite {
+        function: String,
+        arguments: Batch,
+        zone: String,
+    },
     Kernel {
         function: String,
         /// One row. A column that has no name is a literal, and any other gives just its type.
@@ -83,6 +92,12 @@ impl SentFunction {
             Recipe::Member(of_types(&[&member.key_type, &member.result]))
         } else if let Some(test) = own.downcast_ref::<InBucket>() {
             Recipe::InBucket(test.spec.clone(), test.bucket)
+        } else if own.is::<Coalesce>() {
+            Recipe::Coalesce
+        } else if let Some(composite) = own.downcast_ref::<Composite>() {
+            let Origin { function, arguments, zone } = &*composite.origin;
+            let (function, zone) = (function.to_string(), zone.to_string());
+            Recipe::Composite { function, arguments: one_row(arguments)?, zone }
         } else if let Some(kernel) = own.downcast_ref::<Kernel>() {
             let Origin { function, arguments, zone } = &*kernel.origin;
             Recipe::Kernel {
@@ -111,11 +126,15 @@ impl SentFunction {
             Recipe::Member(types) => (type_at(types, 0).zip(type_at(types, 1)))
                 .map(|(key_type, result)| Member::new(key_type, result).into()),
             Recipe::InBucket(spec, bucket) => Some(InBucket::new(spec.clone(), *bucket).into()),
+            Recipe::Coalesce => Some(Coalesce::new().into()),
+            Recipe::Composite { function, arguments, zone } => {
+                Some(Composite::new(origin(function, &arguments.0, zone)?)?.into())
+            }
             Recipe::Kernel { function, arguments, zone, returns } => {
                 let is_it = |own: &Kernel| {
                     own.name == name && Some(&own.returns) == type_at(returns, 0).as_ref()
                 };
-                find_kernel(&plan_again(function, &arguments.0, zone)?, is_it)?
+                find_kernel(&plan_again(&*origin(function, &arguments.0, zone)?)?.0, is_it)?
             }
         };
         found.ok_or_else(|| not_impl_datafusion_err!("{} cannot be received", self.name))
@@ -136,30 +155,18 @@ fn one_row(arguments: &[Result<ScalarValue, DataType>]) -> Result<Batch> {
     Ok(Batch(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?))
 }
 
-fn plan_again(function: &str, row: &RecordBatch, zone: &str) -> Result<Vec<Expr>> {
-    let (mut fields, mut arguments) = (Vec::new(), Vec::new());
+/// Undoes [`one_row`].
+fn origin(function: &str, row: &RecordBatch, zone: &str) -> Result<Arc<Origin>> {
+    let mut arguments = Vec::new();
     for (field, column) in row.schema_ref().fields().iter().zip(row.columns()) {
-        if field.name().is_empty() {
-            arguments.push(lit(ScalarValue::try_from_array(column, 0)?));
+        arguments.push(if field.name().is_empty() {
+            Ok(ScalarValue::try_from_array(column, 0)?)
         } else {
-            arguments.push(Expr::Column(Column::from_name(field.name())));
-            fields.push(Arc::clone(field));
-        }
+            Err(field.data_type().clone())
+        });
     }
-    // Of these, only the zone is ever in a kernel. The rest become literals when first planned.
-    let environment = Environment {
-        now: Default::default(),
-        zone: zone.parse()?,
-        database: String::new(),
-        latest_partition: Arc::new(|_| Ok(String::new())),
-    };
-    let schema = DFSchema::try_from(Schema::new(fields))?;
-    let function = Function::named(function).map_err(external)?;
-    let call = function.call(arguments, Clauses::default(), &schema, &environment)?;
-    Ok(match function.plan {
-        Plan::Scalar(plan) | Plan::Aggregate(plan) | Plan::Window(plan) => vec![plan(call)?],
-        Plan::Generator(plan) => plan(call)?.columns.into_iter().map(|(_, own)| own).collect(),
-    })
+    let function = Function::named(function).map_err(external)?.names().next().unwrap_or_default();
+    Ok(Arc::new(Origin { function, arguments, zone: zone.parse()? }))
 }
 
 fn find_kernel(planned: &[Expr], is_it: impl Fn(&Kernel) -> bool) -> Result<Option<ScalarUDF>> {

@@ -20,6 +20,7 @@ mod time_pattern;
 mod types;
 pub mod vint;
 pub mod wire;
+pub mod zone;
 
 pub use bucket::{BucketHash, BucketSpec};
 pub use error::{Culprit, Error, ErrorKind, Result, suggestion};

@@ -65,10 +65,10 @@ impl TimePattern {
                 )));
             }
         }
-        Ok(Self(pieces))
+        Self(pieces).unless_mixed_up(pattern, "yyyy-MM-dd HH:mm:ss")
     }
 
-    pub fn maxcompute(pattern: &str) -> Self {
+    pub fn maxcompute(pattern: &str) -> Result<Self> {
         let fields = [
             ("yyyy", 'y', 4),
             ("mm", 'M', 2),
@@ -88,17 +88,52 @@ impl TimePattern {
             (piece, rest) = found.unwrap_or((Piece::Plain(c), &rest[c.len_utf8()..]));
             pieces.push(piece);
         }
-        Self(pieces)
+        Self(pieces).unless_mixed_up(pattern, "yyyy-mm-dd hh:mi:ss")
+    }
+
+    /// Refuses a pattern with the minute where a month belongs, or the reverse. It would print a
+    /// plausible time that is wrong.
+    fn unless_mixed_up(self, pattern: &str, example: &str) -> Result<Self> {
+        let letters = self.letters();
+        let has_month = letters.contains(&'M');
+        let is_misplaced = |at: usize| {
+            let before = at.checked_sub(1).map_or(' ', |before| letters[before]);
+            let after = letters.get(at + 1).copied().unwrap_or(' ');
+            let follows_hour = "HhKk".contains(before);
+            let touches = |fields: &str| fields.contains(before) || fields.contains(after);
+            match letters[at] {
+                'm' if follows_hour || after == 's' => false,
+                'm' => touches("yY") || (touches("d") && !has_month),
+                'M' => after == 's' || (follows_hour && !touches("yYd")),
+                _ => false,
+            }
+        };
+        if (0..letters.len()).any(is_misplaced) {
+            return Err(Error::invalid(format!(
+                "the pattern '{pattern}' mixes up months and minutes; here a whole time is \
+                 written '{example}'"
+            )));
+        }
+        Ok(self)
+    }
+
+    /// The letter of each field, in order.
+    fn letters(&self) -> Vec<char> {
+        let letter = |piece: &Piece| match piece {
+            Piece::Field(letter, _) => Some(*letter),
+            Piece::Plain(_) => None,
+        };
+        self.0.iter().filter_map(letter).collect()
+    }
+
+    /// Whether it says nothing of the time of day.
+    pub fn is_date_only(&self) -> bool {
+        self.letters().iter().all(|letter| "yYQMwdDEu".contains(*letter))
     }
 
     /// Refuses a pattern that can only be written.
     pub fn readable(self) -> Result<Self> {
-        let letters: Vec<_> = (self.0.iter())
-            .filter_map(|piece| match piece {
-                Piece::Field(letter, _) => Some(*letter),
-                Piece::Plain(_) => None,
-            })
-            .collect();
+        let letters = self.letters();
         let count = |letter| letters.iter().filter(|own| **own == letter).count();
         let why = if letters.iter().any(|letter| ONLY_WRITABLE.contains(*letter)) {
             "Y, w, u and Q cannot be read; the year is yyyy"
@@ -195,6 +230,7 @@ fn write_field(
     offset: i32,
     out: &mut String,
 ) -> std::fmt::Result {
+    let width = width.min(64);
     let name = |name: &'static str| if width > 3 { name } else { &name[..3] };
     // Java's weeks start on Sunday, and belong to the year in which they end.
     let days_left = Days::new((6 - time.weekday().num_days_from_sunday()).into());
@@ -230,7 +266,7 @@ fn write_field(
         'm' => time.minute(),
         _ => time.second(),
     };
-    write!(out, "{number:0width$}", width = width.min(64))
+    write!(out, "{number:0width$}")
 }
 
 fn strip_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {

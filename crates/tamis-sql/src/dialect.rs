@@ -3,12 +3,15 @@
 use std::any::TypeId;
 
 use sqlparser::ast::{BinaryOperator, Expr};
-use sqlparser::dialect::{Dialect, GenericDialect};
+use sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 use sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS};
 use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+use crate::expressions;
 
 /// sqlparser's Hive dialect drops hints and refuses `FROM (t) a`, and its generic one accepts
-/// other engines' clauses that DataFusion then ignores. This one turns on only what we serve.
+/// other engines' clauses. This one turns on only what we serve.
 #[derive(Debug)]
 pub(crate) struct TamisDialect;
 
@@ -34,19 +37,40 @@ impl Dialect for TamisDialect {
         c.is_alphanumeric() || c == '_'
     }
 
+    /// Hive's order, from the tightest: `^`, then `* / % DIV`, `+ -`, `||`, shifts, `&`, `|`.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        let (product, sum) = (Precedence::MulDivModOp, Precedence::PlusMinus);
+        Some(Ok(match parser.peek_token_ref().token {
+            Token::Caret => self.prec_value(product) + 1,
+            Token::StringConcat => self.prec_value(sum) - 1,
+            Token::ShiftLeft | Token::ShiftRight => self.prec_value(sum) - 2,
+            _ => return None,
+        }))
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser) -> Option<Result<Expr, ParserError>> {
+        expressions::prefix(parser)
+    }
+
+    /// sqlparser takes all that follows `IS DISTINCT FROM` as its right side, AND and OR too.
     fn parse_infix(
         &self,
         parser: &mut Parser,
         left: &Expr,
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
-        parser.parse_keyword(Keyword::DIV).then(|| {
-            Ok(Expr::BinaryOp {
-                left: Box::new(left.clone()),
-                op: BinaryOperator::MyIntegerDivide,
-                right: Box::new(parser.parse_subexpr(precedence)?),
-            })
-        })
+        use Keyword::{DISTINCT, DIV, FROM, IS, NOT};
+        let operation: fn(Box<Expr>, Box<Expr>) -> Expr = if parser.parse_keyword(DIV) {
+            |left, right| Expr::BinaryOp { left, op: BinaryOperator::MyIntegerDivide, right }
+        } else if parser.parse_keywords(&[IS, DISTINCT, FROM]) {
+            Expr::IsDistinctFrom
+        } else if parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]) {
+            Expr::IsNotDistinctFrom
+        } else {
+            return expressions::in_list(parser, left);
+        };
+        let right = parser.parse_subexpr(precedence);
+        Some(right.map(|right| operation(left.clone().into(), right.into())))
     }
 
     /// These can follow the columns of a SELECT that comes after its FROM.

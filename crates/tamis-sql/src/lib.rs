@@ -2,7 +2,7 @@
 //!
 //! [`split`] cuts a script at its semicolons, so that one statement can run before the next is
 //! looked at. [`parse`] then reads each. Commands and DDL become a [`Statement`] of our own.
-//! Queries stay as sqlparser's tree, rewritten so that DataFusion plans them with our meaning.
+//! Queries stay as sqlparser's tree, with Hive's other spellings rewritten to one.
 //!
 //! This crate knows nothing of the catalog. It is internal; the `tamis` crate is the API.
 
@@ -10,6 +10,7 @@ mod alter;
 mod copy;
 mod ddl;
 mod dialect;
+mod expressions;
 mod format;
 mod indexes;
 mod insert;
@@ -31,7 +32,7 @@ pub use ddl::create_statement;
 pub use format::respell;
 pub use parse::{parse, parse_view};
 pub use query::{
-    CALLED, CAST, FileReference, Hint, HintedRelation, IS_SOURCE, LITERAL, MEMBER, Query, SOURCE,
+    FileReference, GENERATOR_ALIAS, Hint, HintedRelation, IS_SOURCE, ONE_ROW, Query, SOURCE,
     TARGET, is_lateral_view, is_marker,
 };
 pub use script::{Source, ends_with_semicolon, misplaced_hints, placeholders, split, substitute};

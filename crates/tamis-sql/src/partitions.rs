@@ -18,8 +18,21 @@ pub(crate) fn clause(parser: &mut Parser) -> Parsed<PartitionClause> {
         if !parser.consume_token(&Token::Eq) {
             return Ok((name, None));
         }
-        Ok((name, Some(query::prepare_constant(parser.parse_expr()?)?)))
+        Ok((name, Some(value(parser)?)))
     })
+}
+
+/// A partition's value. Arithmetic on bare numbers is most likely a date that lacks its quotes.
+fn value(parser: &mut Parser) -> Parsed<Expr> {
+    if let [Token::Number(..), Token::Minus | Token::Div, Token::Number(..)] = parser.peek_tokens()
+    {
+        return Err(parser.fault(
+            "syntax error: this value would be computed as a number; put a date in quotes, \
+             or arithmetic in parentheses"
+                .into(),
+        ));
+    }
+    Ok(query::prepare_constant(parser.parse_expr()?)?)
 }
 
 fn required(parser: &mut Parser) -> Parsed<PartitionClause> {
@@ -59,11 +72,7 @@ fn read_tests(parser: &mut Parser, allows_bare: bool) -> Parsed<Vec<PartitionTes
             Token::GtEq => BinaryOperator::GtEq,
             _ => return Ok(parser.expected("= or another comparison", next)?),
         };
-        Ok(Some(PartitionTest {
-            column,
-            op,
-            value: query::prepare_constant(parser.parse_expr()?)?,
-        }))
+        Ok(Some(PartitionTest { column, op, value: value(parser)? }))
     })?;
     Ok(tests.into_iter().flatten().collect())
 }

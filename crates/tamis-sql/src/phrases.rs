@@ -7,6 +7,7 @@
 //! | `DISTRIBUTE BY a SORT BY b` | `ORDER BY #distribute, a, #sort, b` |
 //! | `OVER (DISTRIBUTE BY a` | `OVER (PARTITION BY a` |
 //! | `TABLESAMPLE (... ON a, b)` | `TABLESAMPLE (... ON (a, b))` |
+//! | `d + 2 months`, `d - ('2') days` | `d + INTERVAL 2 months` |
 //! | `MINUS` | `EXCEPT` |
 //! | `array(1, 2)`, `user` | a call and a name, and not a subquery and a function |
 
@@ -17,6 +18,11 @@ use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 
 pub(crate) const DISTRIBUTE: &str = "#distribute";
 pub(crate) const SORT: &str = "#sort";
+#[rustfmt::skip]
+const TIME_UNITS: [K; 14] = [
+    K::YEAR, K::YEARS, K::MONTH, K::MONTHS, K::WEEK, K::WEEKS, K::DAY, K::DAYS,
+    K::HOUR, K::HOURS, K::MINUTE, K::MINUTES, K::SECOND, K::SECONDS,
+];
 
 /// What is waiting for the end of a pair of parentheses, or for a later word between them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -77,6 +83,17 @@ impl Rewording {
         self.done.extend(tokens.into_iter().map(|token| TokenWithSpan::new(token, span)));
     }
 
+    /// Whether a literal and a unit of time come next. The parser would take the unit for an alias.
+    fn is_bare_interval(&self) -> bool {
+        let tokens = self.rest.iter().map(|next| &next.token);
+        let mut tokens = tokens.filter(|token| !matches!(token, Token::Whitespace(_))).peekable();
+        let is_parenthesized = tokens.next_if_eq(&&Token::LParen).is_some();
+        tokens.next_if(|token| is_parenthesized && **token == Token::Minus);
+        matches!(tokens.next(), Some(Token::Number(..) | Token::SingleQuotedString(_)))
+            && (!is_parenthesized || tokens.next() == Some(&Token::RParen))
+            && tokens.next().is_some_and(|unit| TIME_UNITS.contains(&keyword(unit)))
+    }
+
     fn set(&mut self, state: Open) {
         self.open.last_mut().into_iter().for_each(|own| *own = state);
     }
@@ -95,6 +112,9 @@ impl Rewording {
                     self.generated_columns(span);
                 }
                 return;
+            }
+            (_, Token::Plus | Token::Minus) if self.is_bare_interval() => {
+                return self.put(span, [own.token, word("INTERVAL")]);
             }
             (K::ARRAY, Token::Word(word)) if is_called => word.keyword = K::NoKeyword,
             (K::MINUS, Token::Word(word)) => word.keyword = K::EXCEPT,

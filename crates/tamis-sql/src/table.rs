@@ -6,6 +6,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::{Column, ColumnType, Error};
 
+use crate::expressions::type_text;
 use crate::format::FormatClauses;
 use crate::words::{Parsed, Words, unsupported};
 use crate::{Clustering, CreateTable, PartitionColumn, query};
@@ -135,27 +136,6 @@ pub(crate) fn column_type(parser: &mut Parser, column: &str) -> Parsed<ColumnTyp
     let parsed = type_text(parser)?.parse();
     Ok(parsed
         .map_err(|error: Error| error.within(format_args!("column {column}")).about(column))?)
-}
-
-/// sqlparser has no `MAP<k,v>`, so a nested type is only gathered here, up to its last `>`.
-fn type_text(parser: &mut Parser) -> Parsed<String> {
-    if parser.peek_nth_token(1) != Token::Lt {
-        return Ok(parser.parse_data_type()?.to_string());
-    }
-    let (mut text, mut depth) = (parser.next_token().to_string(), 0);
-    loop {
-        let next = parser.next_token();
-        let piece = match &next.token {
-            Token::EOF => return Ok(parser.expected(">", next)?),
-            Token::Word(word) => format!("{} ", word.value),
-            other => other.to_string(),
-        };
-        depth += piece.matches('<').count() as i64 - piece.matches('>').count() as i64;
-        text += &piece;
-        if depth <= 0 {
-            return Ok(text);
-        }
-    }
 }
 
 /// `[RANGE] CLUSTERED BY ...`, if that is next.

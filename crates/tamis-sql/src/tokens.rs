@@ -36,11 +36,6 @@ pub(crate) fn tokenize(source: &Source) -> Result<Vec<TokenWithSpan>> {
                 word.value = word.value.replace("``", "`").to_lowercase();
                 Token::Word(word)
             }
-            // DataFusion folds only ASCII letters.
-            Token::Word(mut word) if !word.value.is_ascii() => {
-                word.value = word.value.to_lowercase();
-                Token::Word(word)
-            }
             other => other,
         };
         if !absorb(&mut tokens, &token) {

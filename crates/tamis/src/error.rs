@@ -4,9 +4,9 @@ use std::error::Error as StdError;
 use std::fmt;
 
 use arrow::error::ArrowError;
-use datafusion::common::{DataFusionError, SchemaError};
+use datafusion::common::DataFusionError;
 pub use tamis_model::ErrorKind;
-use tamis_model::{Culprit, TableName, suggestion};
+use tamis_model::{Culprit, TableName};
 use tamis_sql::Source;
 
 /// The result of anything in this crate that can fail.
@@ -109,6 +109,11 @@ impl Failure {
         Error(Box::new((self.0, place)))
     }
 
+    /// Says where it happened.
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        Self(self.0.within(place))
+    }
+
     /// Says that it happened in a view's query, and blames the view.
     pub fn in_view(self, view: &TableName) -> Self {
         Self(self.0.within(format_args!("view {view}")).about(&view.table))
@@ -151,59 +156,20 @@ impl From<DataFusionError> for Failure {
             return Self(ours.clone());
         }
         match error.find_root() {
-            DataFusionError::SchemaError(cause, _) => Self(column_error(cause)),
-            // What follows is a dump of a subquery that could not be made into a join.
-            DataFusionError::NotImplemented(what)
-                if what.contains("Subquery") || what.contains("<subquery>") =>
-            {
-                Self::new(
-                    ErrorKind::Unsupported,
-                    "this subquery is not supported where it stands; \
-                 move it into WHERE, or write it as a join",
-                )
-            }
-            DataFusionError::Plan(what) if what.contains("must appear in the GROUP BY") => {
-                let column = what.split('"').nth(1).unwrap_or_default();
-                let message =
-                    format!("column {column} must be in GROUP BY, or inside an aggregate");
-                Self(
-                    tamis_model::Error::invalid(message)
-                        .about(column.rsplit('.').next().unwrap_or(column)),
-                )
-            }
             DataFusionError::NotImplemented(what) => Self::new(ErrorKind::Unsupported, what),
             DataFusionError::ResourcesExhausted(what) => Self::new(
                 ErrorKind::Unavailable,
                 format!("out of memory; raise --memory-limit or lower --threads: {what}"),
             ),
             DataFusionError::IoError(cause) => Self::new(ErrorKind::Unavailable, cause.to_string()),
-            root @ (DataFusionError::Internal(_) | DataFusionError::ExecutionJoin(_)) => {
+            // The binder refuses what a user gets wrong, so a plan that DataFusion rejects is ours.
+            root @ (DataFusionError::Internal(_)
+            | DataFusionError::ExecutionJoin(_)
+            | DataFusionError::Plan(_)
+            | DataFusionError::SchemaError(..)) => {
                 Self::internal(root.message().lines().next().unwrap_or_default())
             }
             root => Self::invalid(root.message()),
         }
     }
-}
-
-fn column_error(error: &SchemaError) -> tamis_model::Error {
-    let (field, message) = match error {
-        SchemaError::FieldNotFound { field, valid_fields } => {
-            let visible = || valid_fields.iter().filter(|column| !column.name.starts_with('#'));
-            let near = suggestion(&field.name, visible().map(|column| &column.name));
-            let known = visible().take(20).map(|column| column.flat_name());
-            let known = known.collect::<Vec<_>>().join(", ");
-            let help = match valid_fields.iter().any(|column| column.name == field.name) {
-                false if !near.is_empty() || known.is_empty() => near,
-                _ => format!("; the columns here are {known}"),
-            };
-            (field, format!("column {} does not exist{help}", field.flat_name()))
-        }
-        SchemaError::AmbiguousReference { field } => {
-            (field, format!("column {} is ambiguous; put its table's alias before it", field.name))
-        }
-        other => return tamis_model::Error::invalid(other.to_string()),
-    };
-    let parts =
-        field.relation.iter().map(|own| own.table().to_string()).chain([field.name.clone()]);
-    tamis_model::Error::invalid(message).blaming(Culprit::Named(parts.collect()))
 }

@@ -49,8 +49,8 @@ pub use arrow;
 pub use cluster::{ClusterAccess, Worker, WorkerOptions};
 pub use error::{Error, ErrorKind, Place, Result};
 pub use job_log::{
-    Advice, FilterLog, IndexLog, JobLog, JoinLog, OperatorLog, Progress, ScanLog, Share, StageLog,
-    WorkerLog, WriteLog,
+    Advice, CoordinatorLog, FilterLog, IndexLog, JobLog, JoinLog, OperatorLog, Progress, ScanLog,
+    Share, StageLog, WorkerLog, WriteLog,
 };
 pub use session::{
     Options, Parameter, Rows, Session, Statement, Watcher, is_complete, split, to_json, to_text,

@@ -30,6 +30,7 @@ const OTHER_NAMES: [(&str, &str); 5] = [
     ("mapred.output.compression.type", COMPRESSION_TYPE),
     ("io.seqfile.compression.type", COMPRESSION_TYPE),
 ];
+const OPTIMIZER: &str = "tamis.optimizer";
 const CLUSTER_MIN_BYTES: &str = "tamis.cluster.min_bytes";
 const MAX_EXACT_KEYS: &str = "tamis.filter.max_exact_keys";
 
@@ -43,6 +44,8 @@ pub(crate) struct Settings {
     time_zone: String,
     /// A time in that zone that stands for the present.
     clock: Option<NaiveDateTime>,
+    /// False in the plain mode: only the rules that a plan needs in order to run, and no skipping.
+    pub optimizer: bool,
     pub automatic_filters: bool,
     pub force_filters: bool,
     pub prune_partitions: bool,
@@ -70,6 +73,7 @@ impl Default for Settings {
             database: DEFAULT_DATABASE.into(),
             time_zone: "UTC".into(),
             clock: None,
+            optimizer: true,
             automatic_filters: true,
             force_filters: false,
             prune_partitions: true,
@@ -111,6 +115,11 @@ impl Settings {
             ))),
         };
         match key.as_str() {
+            OPTIMIZER => match value.as_str() {
+                "on" | "true" => self.optimizer = true,
+                "off" | "false" => self.optimizer = false,
+                _ => return Err(refuse("on or off")),
+            },
             AUTOMATIC_FILTERS => self.automatic_filters = switch()?,
             FORCE_FILTERS => self.force_filters = switch()?,
             PRUNE_PARTITIONS => self.prune_partitions = switch()?,
@@ -171,6 +180,7 @@ impl Settings {
     pub fn all(&self) -> BTreeMap<String, String> {
         let count = |count: Option<usize>| count.map_or(AUTO.into(), |count| count.to_string());
         let own = [
+            (OPTIMIZER, if self.optimizer { "on" } else { "off" }.into()),
             (AUTOMATIC_FILTERS, self.automatic_filters.to_string()),
             (FORCE_FILTERS, self.force_filters.to_string()),
             (PRUNE_PARTITIONS, self.prune_partitions.to_string()),

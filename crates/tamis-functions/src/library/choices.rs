@@ -3,13 +3,17 @@
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::{core, string};
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, binary_expr, lit, when};
-use tamis_model::{BucketHash, ColumnType, ScalarType as T, convert};
+use tamis_model::{BucketHash, ScalarType as T, convert};
 
 use super::{Function, scalar};
 use crate::call::Call;
-use crate::conversion::{cast, cast_type, computed_column};
+use crate::coalesce::coalesce;
+use crate::common_type::CommonType;
+use crate::conversion::cast;
 use crate::external;
 use crate::row::Takes::Text;
+use crate::template::DECLARED_TYPE;
+use crate::typed::TypedExpr;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
@@ -17,7 +21,7 @@ pub(super) const ALL: &[Function] = &[
         unify_case(Case::new(None, vec![(c.argument(0).into(), c.argument(1).into())], Some(c.argument(2).into())), c.schema)
     }),
     scalar("coalesce, nvl, ifnull(a, ...)", "The first that is not NULL.", |c| {
-        Ok(core::coalesce().call(unified(c.arguments, c.schema)?))
+        Ok(coalesce(unified(c.arguments, c.schema)?))
     }),
     scalar("nvl2(x, a, b)", "`a` if `x` is not NULL, and otherwise `b`.", |c| {
         unify_case(Case::new(None, vec![(c.argument(0).is_not_null().into(), c.argument(1).into())], Some(c.argument(2).into())), c.schema)
@@ -47,71 +51,23 @@ pub(super) const ALL: &[Function] = &[
         Ok(lit(ScalarValue::Utf8View(Some(c.environment.database.clone()))))
     }),
     scalar("typeof(x)", "The name of its type.", |c| {
-        let own = cast_type(&c.arguments[0]).or(c.type_of(0)?);
-        Ok(lit(ScalarValue::Utf8View(Some(own.map_or("void".into(), |own| own.to_string())))))
+        let declared = c.arguments[0].to_field(c.schema)?.1.metadata().get(DECLARED_TYPE).cloned();
+        let name = declared.or(c.type_of(0)?.map(|computed| computed.to_string()));
+        Ok(lit(ScalarValue::Utf8View(Some(name.unwrap_or("void".into())))))
     }),
     scalar("uuid()", "A random UUID, as text.", |c| c.pass(&[Text], string::uuid())),
 ];
 
-/// The type that holds values of both, as Hive chooses it. Text wins over anything else.
-fn common(a: ColumnType, b: ColumnType) -> Option<ColumnType> {
-    let (x, y) = match (a, b) {
-        (a, b) if a == b => return Some(a),
-        (ColumnType::Array(a), ColumnType::Array(b)) => {
-            return Some(ColumnType::Array(common(*a, *b)?.into()));
-        }
-        (ColumnType::Map(j, a), ColumnType::Map(k, b)) => {
-            return Some(ColumnType::Map(
-                common(j.into(), k.into())?.scalar()?,
-                common(*a, *b)?.into(),
-            ));
-        }
-        (a, b) => (a.scalar()?, b.scalar()?),
-    };
-    let both = |test: fn(&arrow::datatypes::DataType) -> bool| test(&x.arrow()) && test(&y.arrow());
-    let digits = |own: T| convert::exact_digits(&own.arrow());
-    let own = match (digits(x), digits(y)) {
-        _ if x.is_text() || y.is_text() => T::String,
-        (Some(a), Some(b)) if both(|own| own.is_integer()) => {
-            if a > b {
-                x
-            } else {
-                y
-            }
-        }
-        (Some(a), Some(b)) => {
-            let whole = a.0.max(b.0);
-            let scale = a.1.max(b.1).min(38 - whole);
-            T::Decimal(whole + scale, scale)
-        }
-        _ if both(|own| own.is_numeric()) => T::Double,
-        _ if both(|own| own.is_temporal()) => T::Timestamp,
-        _ => return None,
-    };
-    Some(own.into())
-}
-
-/// Brings values to one type. Where there is none, DataFusion has the error.
+/// Brings values to one type.
 pub(super) fn unified(values: Vec<Expr>, schema: &DFSchema) -> Result<Vec<Expr>> {
-    let types = values.iter().map(|value| value.get_type(schema)).collect::<Result<Vec<_>>>()?;
-    let has_decimal = types.iter().any(|own| own.is_decimal());
-    let own = |(value, own): (&Expr, &arrow::datatypes::DataType)| match value {
-        _ if own.is_null() => None,
-        // `array()` and `map()` are empty of any type.
-        Expr::ScalarFunction(call) if own.is_nested() && call.args.is_empty() => None,
-        // So that the 0 of `nvl(amount, 0)` costs a wide decimal none of its fraction.
-        Expr::Literal(ScalarValue::Int32(_), _) if has_decimal => {
-            Some(Some(crate::arithmetic::as_decimal(value, T::Int).into()))
-        }
-        _ => Some(computed_column(own)),
+    let typed = values
+        .into_iter()
+        .map(|value| value.get_type(schema).map(|data_type| TypedExpr::new(value, data_type)));
+    let typed = typed.collect::<Result<Vec<_>>>()?;
+    let Some(common) = CommonType::of(&typed)? else {
+        return Ok(typed.into_iter().map(|value| value.expr).collect());
     };
-    let known = values.iter().zip(&types).filter_map(own);
-    let Some(to) = known.reduce(|a, b| common(a?, b?)).flatten() else {
-        return Ok(values);
-    };
-    let convert =
-        |(value, own)| if own == to.arrow() { Ok(value) } else { cast(value, to.clone()) };
-    values.into_iter().zip(types).map(convert).collect()
+    typed.into_iter().map(|value| common.convert_expr(value.expr, &value.data_type)).collect()
 }
 
 pub(crate) fn unify_case(mut case: Case, schema: &DFSchema) -> Result<Expr> {

@@ -1,39 +1,51 @@
 //! Functions of arrays, maps and structs.
 
+use std::cmp::Ordering;
+use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, StringViewArray, new_empty_array};
-use arrow::buffer::OffsetBuffer;
-use arrow::compute::interleave;
-use datafusion::common::{Result, ScalarValue};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, ListArray, RecordBatch, StringViewArray, UInt64Array,
+    make_comparator, new_empty_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::{SortOptions, cast, interleave, take};
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow::row::{RowConverter, SortField};
+use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions_nested::expr_fn as df;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::{Expr, Operator, col, lit};
 use datafusion_spark::function as spark;
-use tamis_model::convert::nested;
+use tamis_model::convert::{self, nested};
 use tamis_model::text::to_text;
-use tamis_model::{ColumnType, ScalarType as T};
+use tamis_model::{ColumnType, Error, ScalarType as T};
 
 use super::choices::unified;
 use super::{Function, regex, scalar, text};
 use crate::call::Call;
+use crate::comparison::compare;
+use crate::compile::compile;
+use crate::conversion::canonical_floats;
 use crate::row::Takes::Text;
+use crate::typed::TypedExpr;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
     scalar("array([a, ...])", "An array. `a[0]` is its first item.", array),
-    scalar("map([key, value, ...])", "A map. `m[key]` is a value.", |c| {
-        if c.arguments == [lit(ScalarValue::Null)] {
+    scalar("map([key, value, ...])", "A map. `m[key]` is a value. A key that is repeated keeps its last value, and a NULL key is an error.", |c| {
+        if c.arguments.is_empty() {
             let (value, none) = (ColumnType::from(T::String), new_empty_array(&T::String.arrow()));
-            return c.with([]).columns(ColumnType::Map(T::String, value.clone().into()), move |_| {
+            return c.with([]).named("empty_map").columns(ColumnType::Map(T::String, value.clone().into()), move |_| {
                 nested::map((T::String, &value), OffsetBuffer::from_lengths([0]), [&none, &none], None)
             });
         } else if c.arguments.len() % 2 == 1 {
             return Err(c.refusal("give a value after each key"));
         }
         let every_other = |first| array(c.with(c.arguments.iter().skip(first).step_by(2).cloned().collect::<Vec<_>>()));
-        c.ours(spark::map::map_from_arrays().call(vec![every_other(0)?, every_other(1)?]))
+        map_from_arrays(c.with([every_other(0)?, every_other(1)?]))
     }),
-    scalar("map_from_arrays(keys, values)", "A map.", |c| c.ours(spark::map::map_from_arrays().call(c.arguments.clone()))),
+    scalar("map_from_arrays(keys, values)", "A map, likewise.", map_from_arrays),
     scalar("str_to_map(text [, between_pairs [, inside_pair]])", "A map of text such as `a:1,b:2`. The separators are regular expressions.", str_to_map),
     scalar("named_struct(name, value, ...)", "A struct. `s.name` is a member.", |c| {
         let (pairs, []) = c.arguments.as_chunks::<2>() else {
@@ -49,22 +61,20 @@ pub(super) const ALL: &[Function] = &[
     scalar("size, cardinality(x)", "How many items an array or a map has. -1 for NULL.", size),
     scalar("map_keys(map)", "An array of its keys.", |c| of_map(&c, 0)),
     scalar("map_values(map)", "An array of its values.", |c| of_map(&c, 1)),
-    scalar("array_contains(array, x)", "Whether an item equals `x`.", |c| {
-        item_type(&c, 0)?;
-        let both = unified(vec![c.argument(0), array(c.with([c.argument(1)]))?], c.schema)?;
-        let item = item_type(&c.with(both.clone()), 0)?;
-        Ok(df::array_has(both[0].clone(), c.convert(c.argument(1), item)?))
-    }),
+    scalar("array_contains(array, x)", "Whether an item equals `x`, as `=` compares them. A NULL item is passed over.", contains),
     scalar("sort_array(array [, ascends])", "In order, with NULL lowest.", |c| {
         let ascends = c.arguments.len() == 1 || c.literal(1, T::Boolean)? == ScalarValue::from(true);
         let (order, nulls) = if ascends { ("ASC", "NULLS FIRST") } else { ("DESC", "NULLS LAST") };
         c.ours(df::array_sort(an_array(&c)?, lit(order), lit(nulls)))
     }),
     scalar("array_distinct(array)", "Without repeats.", |c| c.ours(df::array_distinct(an_array(&c)?))),
-    scalar("array_min(array)", "Its smallest item.", |c| c.ours(df::array_min(an_array(&c)?))),
-    scalar("array_max(array)", "Its largest item.", |c| c.ours(df::array_max(an_array(&c)?))),
+    scalar("array_min(array)", "Its smallest item.", |c| extreme_item(c, Ordering::Less)),
+    scalar("array_max(array)", "Its largest item.", |c| extreme_item(c, Ordering::Greater)),
     scalar("array_union(a, b)", "The items in either, without repeats.", |c| of_two(c, df::array_union)),
-    scalar("array_intersect(a, b)", "The items in both.", |c| of_two(c, df::array_intersect)),
+    scalar("array_intersect(a, b)", "The items in both, in the order of `a`.", |c| {
+        // DataFusion's intersection takes the order of the longer array.
+        of_two(c, |a, b| df::array_except(a.clone(), df::array_except(a, b)))
+    }),
     scalar("array_except(a, b)", "The items of `a` that are not in `b`.", |c| of_two(c, df::array_except)),
     scalar("array_join(array, separator)", "`concat_ws(separator, array)`, or NULL for NULL.", |c| {
         let joined = text::concat_ws(c.with([c.argument(1), an_array(&c)?]).named("concat_ws"))?;
@@ -87,6 +97,117 @@ fn of_two(call: Call, function: fn(Expr, Expr) -> Expr) -> Result<Expr> {
     item_type(&call, 0).and(item_type(&call, 1))?;
     let both = call.with(unified(call.arguments.clone(), call.schema)?);
     call.ours(function(both.argument(0), both.argument(1)))
+}
+
+/// Where a row's items are among those of all the lists. A NULL has none.
+fn item_places(lists: &ListArray, row: usize) -> Range<usize> {
+    let offsets = lists.offsets();
+    if lists.is_null(row) { 0..0 } else { offsets[row] as usize..offsets[row + 1] as usize }
+}
+
+fn contains(call: Call) -> Result<Expr> {
+    if let (Some(item), Some(wanted)) = (item_type(&call, 0)?.scalar(), call.scalar_type(1)?)
+        && item.is_text() != wanted.is_text()
+    {
+        return contains_other_type(call, item, wanted);
+    }
+    let both = unified(vec![call.argument(0), array(call.with([call.argument(1)]))?], call.schema)?;
+    let item = item_type(&call.with(both.clone()), 0)?;
+    let wanted = canonical_floats(call.convert(call.argument(1), item)?, call.schema)?;
+    Ok(df::array_has(canonical_floats(both[0].clone(), call.schema)?, wanted))
+}
+
+/// Text and another type have text as their common type, but `=` does not compare them as text.
+fn contains_other_type(call: Call, item: T, wanted: T) -> Result<Expr> {
+    let fields = [Field::new("item", item.arrow(), true), Field::new("x", wanted.arrow(), true)];
+    let [left, right] =
+        fields.each_ref().map(|field| TypedExpr::new(col(field.name()), field.data_type().clone()));
+    let schema = Arc::new(Schema::new(fields.to_vec()));
+    let test = compare(left, Operator::Eq, right, call.environment.zone)?;
+    let test = compile(&test.expr, &DFSchema::try_from(Arc::clone(&schema))?)?;
+    let arguments = [call.argument(0), call.convert(call.argument(1), wanted)?];
+    call.with(arguments).columns(T::Boolean, move |columns| {
+        let lists = columns[0].as_list::<i32>();
+        let (places, rows): (Vec<_>, Vec<_>) = (0..lists.len())
+            .flat_map(|row| item_places(lists, row).map(move |at| (at as u64, row as u64)))
+            .unzip();
+        let rows = UInt64Array::from(rows);
+        let pairs = vec![
+            cast(&take(lists.values(), &UInt64Array::from(places), None)?, &item.arrow())?,
+            cast(&take(&columns[1], &rows, None)?, &wanted.arrow())?,
+        ];
+        let outcomes = test
+            .evaluate(&RecordBatch::try_new(Arc::clone(&schema), pairs)?)
+            .and_then(|outcomes| outcomes.into_array(rows.len()))
+            .map_err(|error| Error::internal(error.to_string()))?;
+        let mut found = vec![false; lists.len()];
+        for (&row, is_equal) in rows.values().iter().zip(outcomes.as_boolean()) {
+            found[row as usize] |= is_equal == Some(true);
+        }
+        let nulls = NullBuffer::union(lists.nulls(), columns[1].nulls());
+        Ok(Arc::new(BooleanArray::new(found.into(), nulls)))
+    })
+}
+
+/// The item that lies on one side of all the others. Inside an item, NULL is lowest.
+fn extreme_item(call: Call, side: Ordering) -> Result<Expr> {
+    let item = item_type(&call, 0)?;
+    let returns = item.arrow();
+    if convert::holds(&returns, |inner| matches!(inner, DataType::Map(..))) {
+        return Err(call.refusal("maps have no order; compare their keys or their values"));
+    }
+    call.columns(item, move |columns| {
+        let lists = columns[0].as_list::<i32>();
+        let keys = convert::canonical(lists.values());
+        let order = make_comparator(&keys, &keys, SortOptions::default())?;
+        let choose = |row| {
+            let places = item_places(lists, row).filter(|&at| keys.is_valid(at));
+            places.reduce(|best, at| if order(at, best) == side { at } else { best })
+        };
+        let chosen: UInt64Array = (0..lists.len()).map(|row| Some(choose(row)? as u64)).collect();
+        if chosen.null_count() == chosen.len() {
+            return Ok(arrow::array::new_null_array(&returns, chosen.len()));
+        }
+        Ok(cast(&take(lists.values(), &chosen, None)?, &returns)?)
+    })
+}
+
+/// A key that is repeated keeps its first place and its last value, as in Hive.
+fn map_from_arrays(call: Call) -> Result<Expr> {
+    let Some(key) = item_type(&call, 0)?.scalar() else {
+        return Err(call.refusal("a key cannot be an array, a map or a struct"));
+    };
+    let value = item_type(&call, 1)?;
+    call.columns(ColumnType::Map(key, value.clone().into()), move |columns| {
+        let (keys, values) = (columns[0].as_list::<i32>(), columns[1].as_list::<i32>());
+        let nulls = NullBuffer::union(keys.nulls(), values.nulls());
+        let converter = RowConverter::new(vec![SortField::new(keys.value_type())])?;
+        let encoded = converter.convert_columns(&[convert::canonical(keys.values())])?;
+        let (mut key_places, mut value_places) = (Vec::new(), Vec::new());
+        let mut lengths = vec![0; keys.len()];
+        for row in (0..keys.len()).filter(|&row| keys.is_valid(row) && values.is_valid(row)) {
+            let (key_count, value_count) = (keys.value_length(row), values.value_length(row));
+            if key_count != value_count {
+                return Err(Error::invalid(format!(
+                    "the arrays have {key_count} and {value_count} items; give a value for each key"
+                )));
+            }
+            let mut entries = HashMap::new();
+            for (key_at, value_at) in item_places(keys, row).zip(item_places(values, row)) {
+                let entry = *entries.entry(encoded.row(key_at)).or_insert(key_places.len());
+                if entry == key_places.len() {
+                    key_places.push(key_at as u64);
+                    value_places.push(value_at as u64);
+                } else {
+                    value_places[entry] = value_at as u64;
+                }
+            }
+            lengths[row] = entries.len();
+        }
+        let keys = take(keys.values(), &UInt64Array::from(key_places), None)?;
+        let values = take(values.values(), &UInt64Array::from(value_places), None)?;
+        nested::map((key, &value), OffsetBuffer::from_lengths(lengths), [&keys, &values], nulls)
+    })
 }
 
 pub(super) fn array(call: Call) -> Result<Expr> {
@@ -168,11 +289,11 @@ fn str_to_map(call: Call) -> Result<Expr> {
         let (mut entries, mut lengths, mut present) =
             (Vec::<(&str, Option<&str>)>::new(), Vec::new(), Vec::new());
         for row in texts.iter().zip(&between).zip(&inside) {
-            let (start, mut places) = (entries.len(), std::collections::HashMap::new());
+            let (start, mut places) = (entries.len(), HashMap::new());
             if let ((Some(text), Some(between)), Some(inside)) = row {
                 let inside = regex::compiled(inside)?;
-                for pair in regex::parts(text, &*regex::compiled(between)?) {
-                    let mut both = inside.splitn(pair, 2);
+                for pair in regex::compiled(between)?.split(text, usize::MAX)? {
+                    let mut both = inside.split(pair, 2)?.into_iter();
                     let (key, value) = (both.next().unwrap_or_default(), both.next());
                     let at = *places.entry(key).or_insert(entries.len());
                     entries.resize(entries.len().max(at + 1), (key, None));

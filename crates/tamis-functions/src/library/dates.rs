@@ -1,25 +1,26 @@
 //! Functions of dates and times.
 //!
-//! A TIMESTAMP has no zone. The session's zone matters only for the present time, and for going to
-//! and from seconds since 1970.
+//! A TIMESTAMP has no zone. The session's zone matters only for the present time, for text with an
+//! offset, and for going to and from seconds since 1970.
 
 use std::rc::Rc;
 
 use arrow::array::timezone::Tz;
 use chrono::{
-    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Offset, TimeDelta, TimeZone,
-    Timelike,
+    DateTime, Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, Timelike,
 };
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, lit};
-use tamis_model::convert::parse_time;
+use tamis_model::convert::{ParsedTime, parse_time_in};
+use tamis_model::zone::{local, offset_at};
+pub use tamis_model::zone::{named as zone, universal};
 use tamis_model::{Error, ScalarType as T, TimePattern};
 
 use super::math::{self, Rounding};
 use super::{Function, scalar};
 use crate::call::Call;
 use crate::conversion::cast;
-use crate::row::Takes::{Integer, Text, Time};
+use crate::row::Takes::{self, Date, Integer, Text, Time};
 use crate::row::{Compiled, Row};
 
 const USUAL_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
@@ -31,7 +32,7 @@ pub(super) const ALL: &[Function] = &[
     scalar("current_timestamp, now()", "The present TIMESTAMP.", |c| Ok(now(&c))),
     scalar("getdate()", "The present time, in whole seconds.", |c| c.with([now(&c)]).rows(&[Time], T::DateTime, |a| Unit::Second.start(a.time(0)).into())),
     scalar("to_date(x [, pattern])", "Its DATE. With a MaxCompute pattern: the DATETIME that the text spells, or NULL.", |c| match c.arguments.len() {
-        1 => c.rows(&[Time], T::Date, |a| a.date(0).into()),
+        1 => c.rows(&[Date], T::Date, |a| a.date(0).into()),
         _ => c.rows(&[Text], T::DateTime, |a| read_maxcompute(a).into()),
     }),
     scalar("isdate(text, pattern)", "Whether it is a time in a MaxCompute pattern.", |c| {
@@ -39,14 +40,14 @@ pub(super) const ALL: &[Function] = &[
     }),
     scalar("to_char(x [, pattern])", "A time in a MaxCompute pattern. With no pattern, anything as text.", |c| match c.arguments.len() {
         1 => c.convert(c.argument(0), T::String),
-        _ => c.rows(&[Time, Text], T::String, |a| maxcompute(a.text(1)).map(|own| own.write(a.time(0), 0)).into()),
+        _ => c.rows(to_print(&c, TimePattern::maxcompute)?, T::String, |a| maxcompute(a.text(1)).map(|pattern| pattern.write(a.time(0), 0)).into()),
     }),
     scalar("date_format(time, pattern)", "Text, in a Java pattern.", |c| {
         let zone = c.environment.zone;
-        c.rows(&[Time, Text], T::String, move |a| java(a.text(1)).map(|own| own.write(a.time(0), offset_at(zone, a.time(0)))).into())
+        c.rows(to_print(&c, TimePattern::java)?, T::String, move |a| java(a.text(1)).map(|pattern| pattern.write(a.time(0), offset_at(zone, a.time(0)))).into())
     }),
     scalar("to_timestamp(text [, pattern])", "The TIMESTAMP that it spells in a Java pattern, or NULL.", |c| match (c.arguments.len(), c.environment.zone) {
-        (1, _) => cast(c.argument(0), T::Timestamp),
+        (1, _) => c.convert(c.argument(0), T::Timestamp),
         (_, zone) => c.rows(&[Text], T::Timestamp, move |a| read_java(a, zone).map(|time| time.and_then(|own| local(zone, own))).into()),
     }),
     scalar("unix_timestamp, to_unix_timestamp([time [, pattern]])", "Seconds since 1970 of the present, of a time, or of text in a Java pattern.", unix_timestamp),
@@ -59,11 +60,9 @@ pub(super) const ALL: &[Function] = &[
         })
     }),
     scalar("from_utc_timestamp(time, zone)", "A time in UTC, as the zone's clocks show it. An integer is milliseconds since 1970.", |c| {
-        of_millis(c)?.rows(&[Time, Text], T::Timestamp, |a| zone(a.text(1)).map(|zone| local(zone, a.time(0))).into())
+        change_zone(c, |time, zone| local(zone, time.universal(tamis_model::zone::utc())?))
     }),
-    scalar("to_utc_timestamp(time, zone)", "The reverse.", |c| {
-        of_millis(c)?.rows(&[Time, Text], T::Timestamp, |a| zone(a.text(1)).map(|zone| universal(zone, a.time(0))).into())
-    }),
+    scalar("to_utc_timestamp(time, zone)", "The reverse. In both, text with an offset is the instant that it names.", |c| change_zone(c, ParsedTime::universal)),
     scalar("year(time)", "An INT, as are the next ten.", |c| part(c, |time| time.year().unsigned_abs())),
     scalar("quarter(time)", "1 to 4.", |c| part(c, |time| time.quarter())),
     scalar("month(time)", "1 to 12.", |c| part(c, |time| time.month())),
@@ -76,16 +75,20 @@ pub(super) const ALL: &[Function] = &[
     scalar("minute(time)", "0 to 59.", |c| clock(c, |time| time.minute())),
     scalar("second(time)", "0 to 59.", |c| clock(c, |time| time.second())),
     scalar("datepart(time, unit)", "That part, a BIGINT.", |c| c.rows(&[Time, Text], T::BigInt, |a| Unit::named(a.text(1)).map(|unit| unit.part(a.time(0))).into())),
-    scalar("date_add(date, days)", "A DATE.", |c| c.rows(&[Time, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1)).into())),
-    scalar("date_sub(date, days)", "A DATE.", |c| c.rows(&[Time, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1).saturating_neg()).into())),
+    scalar("date_add(date, days)", "A DATE.", |c| c.rows(&[Date, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1)).into())),
+    scalar("date_sub(date, days)", "A DATE.", |c| c.rows(&[Date, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1).saturating_neg()).into())),
     scalar("dateadd(time, n, unit)", "A DATE for a DATE, and otherwise a TIMESTAMP. A step of months stops at the month's end.", |c| {
         c.rows(&[Time, Integer, Text], like_first(&c)?, |a| Unit::named(a.text(2)).map(|unit| unit.add(a.time(0), a.integer(1))).into())
     }),
     scalar("add_months(date, n [, pattern])", "Text such as `2024-02-29`. A month's last day gives a last day.", |c| {
-        c.rows(&[Time, Integer, Text], T::String, |a| java(a.text_or(2, "yyyy-MM-dd")).map(|own| add_months(a).map(|time| own.write(time, 0))).into())
+        let zone = c.environment.zone;
+        c.rows(if c.arguments.len() > 2 { &[Time, Integer, Text] } else { &[Date, Integer] }, T::String, move |a| {
+            java(a.text_or(2, "yyyy-MM-dd")).map(|pattern| add_months(a).map(|time| pattern.write(time, offset_at(zone, time)))).into()
+        })
     }),
     scalar("datediff(later, earlier [, unit])", "How many starts of a day, or of the unit, lie between.", |c| {
-        c.rows(&[Time, Time, Text], if c.arguments.len() > 2 { T::BigInt } else { T::Int }, |a| {
+        let has_unit = c.arguments.len() > 2;
+        c.rows(if has_unit { &[Time, Time, Text] } else { &[Date] }, if has_unit { T::BigInt } else { T::Int }, |a| {
             Unit::named(a.text_or(2, "dd")).map(|unit| unit.count(a.time(0)) - unit.count(a.time(1))).into()
         })
     }),
@@ -100,11 +103,11 @@ pub(super) const ALL: &[Function] = &[
     }),
     scalar("trunc(x [, unit])", "The date that starts a unit such as `MM`, as text. For a number: cut to that many places.", |c| match c.scalar_type(0)? {
         Some(own) if c.arguments.len() == 1 || own.arrow().is_numeric() => math::round(c, Rounding::TowardZero),
-        _ => c.rows(&[Time, Text], T::String, |a| Unit::named(a.text(1)).map(|unit| unit.start(a.time(0)).map(|own| own.date().to_string())).into()),
+        _ => c.rows(&[Date, Text], T::String, |a| Unit::named(a.text(1)).map(|unit| unit.start(a.time(0)).map(|start| start.date().to_string())).into()),
     }),
-    scalar("last_day(date)", "The month's last day, as text.", |c| c.rows(&[Time], T::String, |a| last_day(a.date(0)).to_string().into())),
-    scalar("lastday(time)", "The start of that day, a DATETIME.", |c| c.rows(&[Time], T::DateTime, |a| last_day(a.date(0)).into())),
-    scalar("next_day(date, weekday)", "The first such day after it, as text. The weekday is like `MO` or `Monday`.", |c| c.rows(&[Time, Text], T::String, |a| next_day(a).into())),
+    scalar("last_day(date)", "The month's last day, as text.", |c| c.rows(&[Date], T::String, |a| last_day(a.date(0)).to_string().into())),
+    scalar("lastday(time)", "The start of that day, a DATETIME.", |c| c.rows(&[Date], T::DateTime, |a| last_day(a.date(0)).into())),
+    scalar("next_day(date, weekday)", "The first such day after it, as text. The weekday is like `MO` or `Monday`.", |c| c.rows(&[Date, Text], T::String, |a| next_day(a).into())),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -219,11 +222,20 @@ fn java(pattern: &str) -> Outcome<Rc<TimePattern>> {
 }
 
 fn maxcompute(pattern: &str) -> Outcome<Rc<TimePattern>> {
-    MAXCOMPUTE.with(|known| known.get(pattern, |own| Ok(TimePattern::maxcompute(own))))
+    MAXCOMPUTE.with(|known| known.get(pattern, TimePattern::maxcompute))
+}
+
+/// What a function takes that prints its first argument in the pattern that is its second.
+fn to_print(call: &Call, compile: fn(&str) -> Outcome<TimePattern>) -> Result<&'static [Takes]> {
+    let Ok(pattern) = call.literal_text(1) else {
+        return Ok(&[Time, Text]);
+    };
+    let pattern = compile(&pattern).map_err(|error| call.refusal(error))?;
+    Ok(if pattern.is_date_only() { &[Date, Text] } else { &[Time, Text] })
 }
 
 fn read_maxcompute(a: Row) -> Outcome<Option<NaiveDateTime>> {
-    let compile = |own: &str| TimePattern::maxcompute(own).readable();
+    let compile = |pattern: &str| TimePattern::maxcompute(pattern)?.readable();
     let pattern = MAXCOMPUTE_READABLE.with(|known| known.get(a.text(1), compile))?;
     Ok(pattern.read(a.text(0)).filter(|own| own.rest.is_empty()).map(|own| own.time))
 }
@@ -241,44 +253,21 @@ fn read_java(a: Row, zone: Tz) -> Outcome<Option<NaiveDateTime>> {
     }))
 }
 
-pub fn zone(name: &str) -> Outcome<Tz> {
-    // Java also writes an offset as `GMT+8` or `UTC+08:00`.
-    let offset = name
-        .strip_prefix("GMT")
-        .or(name.strip_prefix("UTC"))
-        .filter(|own| own.starts_with(['+', '-']));
-    let padded = offset.map(|own| match own.find(':').unwrap_or(own.len()) {
-        2 => format!("{}0{}", &own[..1], &own[1..]),
-        _ => own.into(),
-    });
-    padded.as_deref().unwrap_or(name).parse().map_err(|_| {
-        Error::invalid(format!(
-            "there is no time zone '{name}'; write it as Asia/Shanghai or +08:00"
-        ))
-    })
-}
-
-/// A local time that the clocks skipped or repeated takes the offset from before the change.
-fn offset_at(zone: Tz, local: NaiveDateTime) -> i32 {
-    let before = || zone.offset_from_utc_datetime(&Unit::Day.add(local, -1).unwrap_or(local));
-    zone.offset_from_local_datetime(&local)
-        .earliest()
-        .unwrap_or_else(before)
-        .fix()
-        .local_minus_utc()
-}
-
-pub fn universal(zone: Tz, local: NaiveDateTime) -> Option<NaiveDateTime> {
-    Unit::Second.add(local, (-offset_at(zone, local)).into())
-}
-
-fn local(zone: Tz, universal: NaiveDateTime) -> Option<NaiveDateTime> {
-    universal.checked_add_offset(zone.offset_from_utc_datetime(&universal).fix())
-}
-
 fn now(call: &Call) -> Expr {
     let time = local(call.environment.zone, call.environment.now.naive_utc());
     lit(ScalarValue::TimestampMicrosecond(time.map(|own| own.and_utc().timestamp_micros()), None))
+}
+
+/// `change` is given the time, and the zone that the second argument names.
+fn change_zone(call: Call, change: fn(ParsedTime, Tz) -> Option<NaiveDateTime>) -> Result<Expr> {
+    if call.scalar_type(0)? == Some(T::String) {
+        return call.rows(&[Text], T::Timestamp, move |a| {
+            zone(a.text(1)).map(|zone| change(ParsedTime::parse(a.text(0))?, zone)).into()
+        });
+    }
+    of_millis(call)?.rows(&[Time, Text], T::Timestamp, move |a| {
+        zone(a.text(1)).map(|zone| change(a.time(0).into(), zone)).into()
+    })
 }
 
 fn of_millis(call: Call) -> Result<Call> {
@@ -301,6 +290,15 @@ fn unix_timestamp(call: Call) -> Result<Expr> {
                 read_java(a, zone).map(|time| time.map(seconds)).into()
             })
         }
+        // By way of the session's clocks, an instant in an hour that they repeat would be lost.
+        1 if call.scalar_type(0)? == Some(T::String) => {
+            call.named("seconds_of_text").rows(&[Text], T::BigInt, move |a| {
+                ParsedTime::parse(a.text(0))
+                    .and_then(|time| time.universal(zone))
+                    .map(seconds)
+                    .into()
+            })
+        }
         _ => call
             .with([call.argument(0)])
             .rows(&[Time], T::BigInt, move |a| universal(zone, a.time(0)).map(seconds).into()),
@@ -308,17 +306,18 @@ fn unix_timestamp(call: Call) -> Result<Expr> {
 }
 
 fn part(call: Call, one: fn(NaiveDateTime) -> u32) -> Result<Expr> {
-    call.rows(&[Time], T::Int, move |a| one(a.time(0)).into())
+    call.rows(&[Date], T::Int, move |a| one(a.time(0)).into())
 }
 
 fn clock(call: Call, one: fn(NaiveDateTime) -> u32) -> Result<Expr> {
     if call.scalar_type(0)? != Some(T::String) {
-        return part(call, one);
+        return call.rows(&[Time], T::Int, move |a| one(a.time(0)).into());
     }
+    let zone = call.environment.zone;
     call.rows(&[Text], T::Int, move |a| {
         let alone =
             || Some(NaiveDate::default().and_time(a.text(0).trim().parse::<NaiveTime>().ok()?));
-        parse_time(a.text(0)).or_else(alone).map(one).into()
+        parse_time_in(a.text(0), zone).or_else(alone).map(one).into()
     })
 }
 
@@ -358,5 +357,5 @@ fn next_day(a: Row) -> Option<String> {
     let wanted = names.iter().position(|own| name.len() >= 2 && own.starts_with(&name))? as i64;
     let days =
         (wanted - 1 - i64::from(a.date(0).weekday().num_days_from_monday())).rem_euclid(7) + 1;
-    Some(Unit::Day.add(a.time(0), days)?.date().to_string())
+    Some(Unit::Day.add(a.time(0), days).filter(|next| next.year() <= 9999)?.date().to_string())
 }

@@ -1,4 +1,6 @@
 //! Functions of JSON text. A number keeps the digits that it was written with.
+//!
+//! They read as leniently as Hive and Spark, and ignore whatever follows the first value.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -28,23 +30,18 @@ pub(super) const ALL: &[Function] = &[
 
 /// A value as Hive gives it: a string with no quotes, and an array or object with no spaces.
 pub(super) fn shown(value: &str) -> Option<Cow<'_, str>> {
-    if !value.starts_with(['[', '{']) {
-        return json::plain(value);
+    if value.starts_with(['[', '{']) {
+        Some(json::compact(value).into())
+    } else {
+        json::plain(value)
     }
-    let (mut is_quoted, mut is_escaped) = (false, false);
-    let kept = value.chars().filter(|&c| {
-        is_quoted ^= c == '"' && !is_escaped;
-        is_escaped = c == '\\' && !is_escaped;
-        is_quoted || !c.is_ascii_whitespace()
-    });
-    Some(kept.collect::<String>().into())
 }
 
-fn get<'a>(text: &'a str, path: &str) -> Option<Cow<'a, str>> {
-    let (mut path, mut found) = (path.strip_prefix('$')?, vec![text.trim()]);
-    if path.is_empty() {
-        serde_json::from_str::<&serde_json::value::RawValue>(text).ok()?;
-    }
+fn get<'a>(mut text: &'a str, path: &str) -> Option<Cow<'a, str>> {
+    let mut path = path.strip_prefix('$')?;
+    // Each step checks the value that it looks into.
+    let document = if path.is_empty() { json::take_value(&mut text)? } else { text.trim() };
+    let mut found = vec![document];
     while !path.is_empty() && !found.is_empty() {
         let (step, is_name);
         (step, path, is_name) = if let Some(rest) = path.strip_prefix("['") {
@@ -57,9 +54,7 @@ fn get<'a>(text: &'a str, path: &str) -> Option<Cow<'a, str>> {
             (name, rest, true)
         };
         let items = |value: &'a str| json::items(value).unwrap_or_default();
-        let member = |value: &'a str| {
-            Some(json::members(value).ok()?.into_iter().find(|(name, _)| name == step)?.1)
-        };
+        let member = |value: &'a str| json::member(value, step);
         let below = |value: &'a str| match step {
             // A name looks in each of an array's items.
             _ if is_name && value.starts_with('[') => {
@@ -87,15 +82,17 @@ fn from_json(call: Call) -> Result<Expr> {
         .parse::<ColumnType>()
         .or_else(|error| format!("struct<{written}>").parse().map_err(|_| error));
     let to = to.map_err(external)?;
+    let zone = call.environment.zone;
     call.with(call.converted(&[Text])?).columns(
         to.clone(),
         move |columns| -> tamis_model::Result<ArrayRef> {
             let texts = to_text(&columns[0])?;
-            let texts: Vec<_> = texts.iter().collect();
-            json::read(&texts, &to).or_else(|_| {
-                let fitting =
-                    texts.iter().map(|text| text.filter(|_| json::read(&[*text], &to).is_ok()));
-                json::read(&fitting.collect::<Vec<_>>(), &to)
+            let texts: Vec<_> = texts.iter().map(|text| json::take_value(&mut text?)).collect();
+            json::read(&texts, &to, zone).or_else(|_| {
+                let fitting = texts
+                    .iter()
+                    .map(|text| text.filter(|_| json::read(&[*text], &to, zone).is_ok()));
+                json::read(&fitting.collect::<Vec<_>>(), &to, zone)
             })
         },
     )

@@ -7,13 +7,15 @@ use arrow::array::{ArrayRef, AsArray, Decimal128Array, Float64Array};
 use arrow::datatypes::Decimal128Type;
 use datafusion::common::Result;
 use datafusion::functions::math as df;
-use datafusion::logical_expr::{Expr, Operator, Volatility, binary_expr, lit, when};
+use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Volatility, binary_expr, lit, when};
 use tamis_model::{Error, ScalarType as T, convert};
 
 use super::{Function, scalar};
 use crate::arithmetic::arithmetic;
 use crate::call::Call;
+use crate::conversion::fit;
 use crate::row::Takes::{Float, Integer, Text};
+use crate::typed::TypedExpr;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
@@ -30,17 +32,17 @@ pub(super) const ALL: &[Function] = &[
     scalar("positive(x)", "`x`, as a number.", |c| Ok(number(&c, 0)?.0)),
     scalar("mod(a, b)", "`a % b`, which has the sign of `a`.", |c| compute(&c, c.argument(0), Operator::Modulo, c.argument(1))),
     scalar("pmod(a, b)", "The remainder that has the sign of `b`.", pmod),
-    scalar("pow, power(x, y)", "`x` to the power `y`, a DOUBLE.", |c| c.rows(&[Float], T::Double, |a| a.float(0).powf(a.float(1)).into())),
-    scalar("sqrt(x)", "NULL below zero.", |c| float(c, |x| (x >= 0.0).then(|| x.sqrt()))),
+    scalar("pow, power(x, y)", "`x` to the power `y`, a DOUBLE.", |c| c.rows(&[Float], T::Double, |a| power(a.float(0), a.float(1)).into())),
+    scalar("sqrt(x)", "NULL below zero.", |c| float(c, |x| (x >= 0.0 || x.is_nan()).then(|| x.sqrt()))),
     scalar("cbrt(x)", "The cube root.", |c| float(c, |x| Some(x.cbrt()))),
     scalar("exp(x)", "e to the power `x`.", |c| float(c, |x| Some(x.exp()))),
-    scalar("ln(x)", "The natural logarithm. Each logarithm is NULL unless `x` is above zero.", |c| float(c, |x| (x > 0.0).then(|| x.ln()))),
+    scalar("ln(x)", "The natural logarithm. Each logarithm is NULL unless `x` is above zero.", |c| float(c, |x| has_logarithm(x).then(|| x.ln()))),
     scalar("log(base [, x])", "The logarithm to a base. With one argument, `ln`.", |c| match c.arguments.len() {
-        1 => float(c, |x| (x > 0.0).then(|| x.ln())),
-        _ => c.rows(&[Float], T::Double, |a| (a.float(0) > 0.0 && a.float(0) != 1.0 && a.float(1) > 0.0).then(|| a.float(1).ln() / a.float(0).ln()).into()),
+        1 => float(c, |x| has_logarithm(x).then(|| x.ln())),
+        _ => c.rows(&[Float], T::Double, |a| (has_logarithm(a.float(0)) && a.float(0) != 1.0 && has_logarithm(a.float(1))).then(|| a.float(1).ln() / a.float(0).ln()).into()),
     }),
-    scalar("log2(x)", "To base 2.", |c| float(c, |x| (x > 0.0).then(|| x.log2()))),
-    scalar("log10(x)", "To base 10.", |c| float(c, |x| (x > 0.0).then(|| x.log10()))),
+    scalar("log2(x)", "To base 2.", |c| float(c, |x| has_logarithm(x).then(|| x.log2()))),
+    scalar("log10(x)", "To base 10.", |c| float(c, |x| has_logarithm(x).then(|| x.log10()))),
     scalar("sin(x)", "The sine of radians.", |c| float(c, |x| Some(x.sin()))),
     scalar("cos(x)", "The cosine.", |c| float(c, |x| Some(x.cos()))),
     scalar("tan(x)", "The tangent.", |c| float(c, |x| Some(x.tan()))),
@@ -115,8 +117,23 @@ fn float(call: Call, one: fn(f64) -> Option<f64>) -> Result<Expr> {
     call.rows(&[Float], T::Double, move |a| one(a.float(0)).into())
 }
 
+/// That of NaN is NaN, not NULL.
+fn has_logarithm(x: f64) -> bool {
+    x > 0.0 || x.is_nan()
+}
+
+/// C gives 1 for a base of 1 or -1 to a power that is not finite, and Java NaN.
+fn power(base: f64, exponent: f64) -> f64 {
+    if base.abs() == 1.0 && !exponent.is_finite() { f64::NAN } else { base.powf(exponent) }
+}
+
 fn compute(call: &Call, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
-    arithmetic(left, op, right, call.schema)?.map_err(|_| call.refusal("it takes numbers"))
+    let number = |expr: Expr| match expr.get_type(call.schema)? {
+        other if other.is_temporal() => Err(call.refusal("it takes numbers")),
+        data_type => Ok(TypedExpr::new(expr, data_type)),
+    };
+    let result = arithmetic(number(left)?, op, number(right)?, call.environment.zone);
+    Ok(result.map_err(|_| call.refusal("it takes numbers"))?.expr)
 }
 
 fn pmod(call: Call) -> Result<Expr> {
@@ -127,7 +144,12 @@ fn pmod(call: Call) -> Result<Expr> {
     let is_opposite = |a: Expr, b: Expr| a.lt(lit(0)).and(b.gt(lit(0)));
     let crosses =
         is_opposite(rest.clone(), divisor.clone()).or(is_opposite(divisor.clone(), rest.clone()));
-    when(crosses, compute(&call, rest.clone(), Operator::Plus, divisor)?).otherwise(rest)
+    let mut moved = compute(&call, rest.clone(), Operator::Plus, divisor.clone())?;
+    if moved.get_type(call.schema)?.is_floating() {
+        // The sum of a tiny remainder and the divisor rounds to the divisor.
+        moved = compute(&call, moved, Operator::Modulo, divisor)?;
+    }
+    when(crosses, moved).otherwise(rest)
 }
 
 pub(super) fn round(call: Call, rounding: Rounding) -> Result<Expr> {
@@ -175,7 +197,7 @@ fn whole(call: Call, rounding: Rounding) -> Result<Expr> {
         _ => {
             let one = if rounding == Rounding::Down { f64::floor } else { f64::ceil };
             let name = call.name;
-            crate::fit(
+            fit(
                 call.rows(&[Float], T::Double, move |a| {
                     (!a.float(0).is_nan()).then(|| one(a.float(0))).into()
                 })?,
@@ -240,15 +262,27 @@ fn shift(call: Call, op: Operator) -> Result<Expr> {
     Ok(binary_expr(call.convert(call.argument(0), own)?, op, call.convert(call.argument(1), own)?))
 }
 
+/// As Java's `DecimalFormat`, which rounds the exact value but never goes past its shortest digits.
+fn fixed(value: f64, places: usize) -> String {
+    let shortest = value.to_string();
+    if value.is_infinite() {
+        shortest.replace("inf", "∞")
+    } else if shortest.split_once('.').is_some_and(|(_, fraction)| fraction.len() > places) {
+        format!("{value:.places$}")
+    } else {
+        shortest
+    }
+}
+
 fn format_number(call: Call) -> Result<Expr> {
     let places = call.literal_integer(1).ok().filter(|places| (0..=30).contains(places));
     let places =
         places.ok_or_else(|| call.refusal("places must be a constant from 0 to 30"))? as usize;
     let rounded = match number(&call, 0)? {
         (_, T::Float | T::Double) => {
-            call.clone().named("fixed").rows(&[Float, Integer], T::String, move |a| {
-                format!("{:.places$}", a.float(0)).into()
-            })?
+            call.clone()
+                .named("fixed")
+                .rows(&[Float, Integer], T::String, move |a| fixed(a.float(0), places).into())?
         }
         _ => round(call.clone().named("bround"), Rounding::HalfEven)?,
     };

@@ -10,6 +10,7 @@ mod dates;
 mod generators;
 mod json;
 mod math;
+mod operators;
 mod regex;
 mod text;
 mod windows;
@@ -21,11 +22,12 @@ use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable};
 use tamis_model::{Error, suggestion};
 
+pub use self::aggregates::own_aggregate;
 pub(crate) use self::choices::unify_case;
 pub use self::dates::{universal, zone};
-pub use self::generators::Generated;
+pub(crate) use self::generators::Generated;
+pub use self::windows::own_window_function;
 use crate::call::{Call, Clauses, Environment, Origin};
-use crate::external;
 
 const GROUPS: [(&str, &[Function]); 10] = [
     ("Aggregates", aggregates::ALL),
@@ -68,7 +70,7 @@ impl Function {
     }
 
     pub(crate) fn find(name: &str) -> Option<&'static Self> {
-        Self::all().find(|function| {
+        Self::all().chain(operators::ALL).find(|function| {
             function.usage.contains(name) && function.names().any(|own| own == name)
         })
     }
@@ -81,6 +83,11 @@ impl Function {
             };
             Error::invalid(format!("function {name} does not exist{help}")).about(name)
         })
+    }
+
+    /// False for an aggregate, a window function and a generator.
+    pub fn is_scalar(&self) -> bool {
+        matches!(self.plan, Plan::Scalar(_))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
@@ -116,21 +123,6 @@ impl Function {
                 Err(call.refusal(format!("it was given {count} arguments; write {}", self.usage)))
             }
         }
-    }
-}
-
-/// The columns that a LATERAL VIEW adds.
-pub fn generate(
-    name: &str,
-    arguments: Vec<Expr>,
-    schema: &DFSchema,
-    environment: &Environment,
-) -> Result<Generated> {
-    let function = Function::named(name).map_err(external)?;
-    let call = function.call(arguments, Clauses::default(), schema, environment)?;
-    match function.plan {
-        Plan::Generator(plan) => plan(call),
-        _ => Err(call.refusal("LATERAL VIEW takes a generator, such as explode")),
     }
 }
 

@@ -2,11 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions_window as df;
-use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
-use datafusion::logical_expr::{Case, Expr, WindowUDF, cast, lit};
+use datafusion::logical_expr::expr::WindowFunction;
+use datafusion::logical_expr::function::{
+    ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs,
+};
+use datafusion::logical_expr::{
+    Case, Expr, PartitionEvaluator, Signature, WindowUDF, WindowUDFImpl, cast, lit,
+};
+use datafusion::physical_expr::PhysicalExpr;
 use tamis_model::ScalarType;
 
 use super::{Function, Plan, Planner, unify_case};
@@ -40,7 +46,11 @@ fn over(call: &Call, function: Arc<WindowUDF>) -> Result<Expr> {
         return Err(call.refusal("it takes no DISTINCT or FILTER"));
     };
     params.args = call.arguments.clone();
-    params.null_treatment = own.ignores_nulls.then_some(NullTreatment::IgnoreNulls);
+    let function = match own.ignores_nulls {
+        false => function,
+        true => own_window_function(&format!("{}{IGNORE_NULLS}", function.name()))
+            .ok_or_else(|| call.refusal("it takes no IGNORE NULLS"))?,
+    };
     Ok(WindowFunction { fun: function.into(), params: *params }.into())
 }
 
@@ -68,4 +78,54 @@ fn end(mut call: Call, function: Arc<WindowUDF>) -> Result<Expr> {
             call.literal(1, ScalarType::Boolean)? == ScalarValue::from(true);
     }
     over(&call.with([call.argument(0)]), function)
+}
+
+const IGNORE_NULLS: &str = "_ignore_nulls";
+
+/// The window function of this name, if it is one of ours.
+pub fn own_window_function(name: &str) -> Option<Arc<WindowUDF>> {
+    let inner = match name.strip_suffix(IGNORE_NULLS)? {
+        "lag" => df::lead_lag::lag_udwf(),
+        "lead" => df::lead_lag::lead_udwf(),
+        "first_value" => df::nth_value::first_value_udwf(),
+        "last_value" => df::nth_value::last_value_udwf(),
+        "nth_value" => df::nth_value::nth_value_udwf(),
+        _ => return None,
+    };
+    Some(Arc::new(IgnoreNulls { name: name.into(), inner }.into()))
+}
+
+/// One of DataFusion's window functions, with IGNORE NULLS in its name. As a flag of the call, it
+/// would be lost on the way to a worker.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct IgnoreNulls {
+    name: String,
+    inner: Arc<WindowUDF>,
+}
+
+impl WindowUDFImpl for IgnoreNulls {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        self.inner.signature()
+    }
+
+    fn expressions(&self, arguments: ExpressionArgs) -> Vec<Arc<dyn PhysicalExpr>> {
+        self.inner.expressions(arguments)
+    }
+
+    fn field(&self, arguments: WindowUDFFieldArgs) -> Result<FieldRef> {
+        self.inner.field(arguments)
+    }
+
+    fn partition_evaluator(
+        &self,
+        arguments: PartitionEvaluatorArgs,
+    ) -> Result<Box<dyn PartitionEvaluator>> {
+        let (exprs, fields) = (arguments.input_exprs(), arguments.input_fields());
+        let ignoring = PartitionEvaluatorArgs::new(exprs, fields, arguments.is_reversed(), true);
+        self.inner.partition_evaluator_factory(ignoring)
+    }
 }

@@ -5,14 +5,18 @@
 //! | [`cast`] | `CAST` | becomes NULL; long text is cut, and an integer drops its fraction |
 //! | [`fit`] | `INSERT` | is an error that names it |
 //! | [`exactly`] | keys of a filter | is marked, since it can match nothing |
+//!
+//! Text with an offset is an instant. The functions that end in `_in` show it in a zone, and the
+//! others in UTC.
 
 pub mod nested;
+mod time;
 
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, Decimal128Array, Decimal256Array,
-    Int64Array, StringViewArray, new_null_array,
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, Date32Array, Decimal128Array,
+    Decimal256Array, Int64Array, StringViewArray, make_array, new_null_array,
 };
 use arrow::compute::kernels::cmp::{distinct, not_distinct};
 use arrow::compute::{can_cast_types, cast as arrow_cast};
@@ -21,8 +25,11 @@ use arrow::datatypes::{
 };
 
 use self::nested::Members;
+use self::time::parse_date_in;
+pub use self::time::{ParsedTime, parse_time, parse_time_in};
 use crate::number::{Rest, Scaled};
 use crate::text::to_text;
+use crate::zone::{self, Tz};
 use crate::{ColumnType, Error, Result, ScalarType, TIMESTAMP, type_name};
 
 /// 0001-01-01 to 9999-12-31, in days since 1970.
@@ -50,6 +57,11 @@ fn check(from: &DataType, to: ScalarType) -> Result<()> {
 
 /// Hive's CAST.
 pub fn cast(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
+    cast_in(array, to, zone::utc())
+}
+
+/// As [`cast`], with an instant shown in `zone`.
+pub fn cast_in(array: &ArrayRef, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
     use ScalarType as T;
     check(array.data_type(), to)?;
     let Some(from) = ScalarType::holding(array.data_type()) else {
@@ -63,11 +75,11 @@ pub fn cast(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
         _ if from.arrow() == to.arrow() => Arc::clone(array),
         (T::Binary, _) => arrow_cast(array, &to.arrow())?,
         _ if to.is_text() => Arc::new(to_text(array)?),
-        (T::String, _) => parse(array.as_string_view(), to)?,
+        (T::String, _) => parse(array.as_string_view(), to, zone)?,
         // By way of its shortest digits, so that 1.005 rounds up, as it reads.
-        (T::Float | T::Double, T::Decimal(..)) => parse(&to_text(array)?, to)?,
+        (T::Float | T::Double, T::Decimal(..)) => parse(&to_text(array)?, to, zone)?,
         // Arrow divides two doubles here, which can miss the nearest value.
-        (T::Decimal(..), T::Float | T::Double) => parse(&to_text(array)?, to)?,
+        (T::Decimal(..), T::Float | T::Double) => parse(&to_text(array)?, to, zone)?,
         (T::Boolean, T::Decimal(..)) => cast(&arrow_cast(array, &DataType::Int8)?, to)?,
         (T::Decimal(..), T::Boolean) => cast(&arrow_cast(array, &DataType::Float64)?, to)?,
         (T::Timestamp, _) if to.arrow().is_numeric() => to_seconds(array, to)?,
@@ -87,8 +99,18 @@ pub fn cast(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
 
 /// Converts values for a table's column, and fails on the first one that would not survive.
 pub fn fit(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
-    let converted = cast(array, to)?;
+    fit_in(array, to, zone::utc())
+}
+
+/// As [`fit`], with an instant shown in `zone`.
+pub fn fit_in(array: &ArrayRef, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
     let from = array.data_type();
+    let converted = if from.is_string() && to == ScalarType::Date {
+        // A cast would pass over whatever follows the date.
+        cast(&cast_in(array, ScalarType::Timestamp, zone)?, to)?
+    } else {
+        cast_in(array, to, zone)?
+    };
     let mut lost = None;
     if converted.logical_null_count() > array.logical_null_count() {
         let nulls = array.logical_nulls();
@@ -126,11 +148,22 @@ pub fn fit(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
 
 /// As [`cast`], for a type that may be nested.
 pub fn cast_column(array: &ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
-    nested::convert(array, to, Members::ByPosition, &cast)
+    cast_column_in(array, to, zone::utc())
+}
+
+/// As [`cast_in`], for a type that may be nested.
+pub fn cast_column_in(array: &ArrayRef, to: &ColumnType, zone: Tz) -> Result<ArrayRef> {
+    nested::convert(array, to, Members::ByPosition, &|array, to| cast_in(array, to, zone))
 }
 
 /// As [`fit`], for a type that may be nested. The error begins with `place`.
 pub fn fit_column(array: &ArrayRef, to: &ColumnType, place: &str) -> Result<ArrayRef> {
+    fit_column_in(array, to, place, zone::utc())
+}
+
+/// As [`fit_in`], for a type that may be nested. The error begins with `place`.
+pub fn fit_column_in(array: &ArrayRef, to: &ColumnType, place: &str, zone: Tz) -> Result<ArrayRef> {
+    let fit = |array: &ArrayRef, to| fit_in(array, to, zone);
     let fitted = nested::convert(array, to, Members::ByPosition, &fit);
     fitted.map_err(|error| error.within(place))
 }
@@ -164,7 +197,24 @@ pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanArra
     Ok((converted, not_distinct(&array, &back)?))
 }
 
-/// Gives equal floats equal bits: one zero and one NaN. Other types pass through.
+/// Whether it is a float, or has one anywhere inside it.
+pub fn holds_floats(data_type: &DataType) -> bool {
+    holds(data_type, DataType::is_floating)
+}
+
+/// Whether the type, or any type inside it, passes the test.
+pub fn holds(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
+    test(data_type)
+        || match data_type {
+            DataType::List(item) | DataType::Map(item, _) => holds(item.data_type(), test),
+            DataType::Struct(members) => {
+                members.iter().any(|member| holds(member.data_type(), test))
+            }
+            _ => false,
+        }
+}
+
+/// Gives equal floats equal bits, at any depth: one zero and one NaN. Other types pass through.
 pub fn canonical(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Float32 => Arc::new(
@@ -175,6 +225,14 @@ pub fn canonical(array: &ArrayRef) -> ArrayRef {
             (array.as_primitive::<Float64Type>())
                 .unary::<_, Float64Type>(|v| if v.is_nan() { f64::NAN } else { v + 0.0 }),
         ),
+        nested if holds_floats(nested) => {
+            let data = array.to_data();
+            let inner = data.child_data().iter().map(|child| canonical(&make_array(child.clone())));
+            let inner = inner.map(|child| child.to_data()).collect();
+            // The children keep their types and lengths, so this cannot fail.
+            let rebuilt = data.into_builder().child_data(inner).build();
+            rebuilt.map_or_else(|_| Arc::clone(array), make_array)
+        }
         _ => Arc::clone(array),
     }
 }
@@ -249,7 +307,7 @@ pub fn parse_decimal(text: &str, scale: u8) -> Option<i128> {
     Scaled::parse(text, scale)?.rounded()
 }
 
-fn parse(texts: &StringViewArray, to: ScalarType) -> Result<ArrayRef> {
+fn parse(texts: &StringViewArray, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
     let parsed: ArrayRef = match to {
         ScalarType::Binary => Arc::new(texts.clone()),
         ScalarType::Decimal(precision, scale) => {
@@ -263,35 +321,18 @@ fn parse(texts: &StringViewArray, to: ScalarType) -> Result<ArrayRef> {
             let read = |text| str::parse(text).ok().or_else(|| slowly(text));
             Arc::new(texts.iter().map(|text| read(text?)).collect::<Int64Array>())
         }
+        ScalarType::Date => {
+            let read = |text| parse_date_in(text, zone).map(Date32Type::from_naive_date);
+            Arc::new(texts.iter().map(|text| read(text?)).collect::<Date32Array>())
+        }
         _ if to.arrow().is_temporal() => {
-            let read = |text| parse_time(text).map(|time| time.and_utc().timestamp_micros());
+            let read = |text| Some(parse_time_in(text, zone)?.and_utc().timestamp_micros());
             let micros: Int64Array = texts.iter().map(|text| read(text?)).collect();
             arrow_cast(&micros, &TIMESTAMP)?
         }
         _ => Arc::new(StringViewArray::from_iter(texts.iter().map(|t| t.map(str::trim)))),
     };
     Ok(arrow_cast(&parsed, &to.arrow())?)
-}
-
-/// Reads a date, with or without a time. Only spellings that put the year first are taken,
-/// because `01/02/2024` is two different days. A time with an offset becomes UTC.
-pub fn parse_time(text: &str) -> Option<chrono::NaiveDateTime> {
-    use arrow::compute::kernels::cast_utils::string_to_datetime;
-    let text = text.trim();
-    if !text.as_bytes().get(..4)?.iter().all(u8::is_ascii_digit) {
-        return None;
-    }
-    if let Ok(time) = string_to_datetime(&chrono::Utc, text) {
-        return Some(time.naive_utc());
-    }
-    let (date, time) = text.split_once([' ', 'T']).unwrap_or((text, "0:0"));
-    let date = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"]
-        .iter()
-        .find_map(|pattern| chrono::NaiveDate::parse_from_str(date, pattern).ok())?;
-    let time = ["%H:%M:%S%.f", "%H:%M"]
-        .iter()
-        .find_map(|pattern| chrono::NaiveTime::parse_from_str(time, pattern).ok())?;
-    Some(date.and_time(time))
 }
 
 /// A timestamp as a number is its seconds since 1970.

@@ -47,7 +47,7 @@ pub(crate) fn derived(subquery: Box<Query>, alias: Option<TableAlias>) -> TableF
 
 /// One row, for a SELECT that has no FROM.
 pub(crate) fn one_row() -> Result<TableFactor> {
-    parsed("(SELECT true) `#one`", |parser| parser.parse_table_factor())
+    parsed(&format!("(SELECT true `{}`)", super::ONE_ROW), |parser| parser.parse_table_factor())
 }
 
 pub(crate) fn named(written: &Name) -> Result<TableFactor> {
@@ -83,11 +83,6 @@ pub(super) fn text(text: &str) -> Expr {
 /// Takes an expression out of a tree.
 pub(super) fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::value(Value::Null))
-}
-
-/// `left operator right`, where the operator is one that the planner of Tamis knows.
-pub(super) fn custom(left: Expr, operator: &str, right: Expr) -> Expr {
-    binary(left, BinaryOperator::Custom(operator.into()), right)
 }
 
 pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {

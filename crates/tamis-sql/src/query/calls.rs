@@ -1,23 +1,14 @@
-//! Hands every call of a function to the planner of Tamis.
-//!
-//! DataFusion has no hook for calls, and passes over clauses that a function has no use for. So
-//! `f(x)` becomes `f(x) CALLED 'f clauses'`, whose planner sees the arguments' types and what was
-//! written with them. Functions that have a syntax of their own become plain calls first.
+//! Functions and operators that have a syntax of their own become plain calls.
 
 use sqlparser::ast::{
-    BinaryOperator, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg, FunctionArgExpr,
-    FunctionArgumentClause, FunctionArguments, TrimWhereField, UnaryOperator, Value,
+    BinaryOperator, CeilFloorKind, DateTimeField, Expr, TrimWhereField, UnaryOperator, Value,
+    ValueWithSpan,
 };
 use tamis_model::{Error, Result};
 
-use super::build::{binary, call, custom, take, text};
-use super::literals::CAST;
+use super::build::{binary, call, take, text};
 
-/// The custom operator after a call. Its right side is the function's name, and then `window` if
-/// the call has OVER, or `aggregate` if it has another clause that a plain function cannot take.
-pub const CALLED: &str = "CALLED";
-
-pub(super) fn before_children(expr: &mut Expr) -> Result<()> {
+pub(super) fn rewrite(expr: &mut Expr) -> Result<()> {
     let optional = |expr: &mut Option<Box<Expr>>| expr.take().map(|own| *own);
     *expr = match expr {
         Expr::RLike { negated, expr, pattern, .. } => {
@@ -41,23 +32,19 @@ pub(super) fn before_children(expr: &mut Expr) -> Result<()> {
             *op = UnaryOperator::Not;
             return Ok(());
         }
-        Expr::UnaryOp { op: UnaryOperator::Minus, expr }
-            if !matches!(**expr, Expr::Value(_) | Expr::Interval(_)) =>
-        {
-            call("negative", [take(expr)])
-        }
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => match &**expr {
+            // The sign is part of the literal, or the lowest INT would not be one.
+            Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) => {
+                Expr::value(Value::Number(format!("-{digits}"), false))
+            }
+            Expr::Interval(_) => return Ok(()),
+            _ => call("negative", [take(expr)]),
+        },
         Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => binary(
             take(expr),
             BinaryOperator::BitwiseXor,
             Expr::value(Value::Number("-1Y".into(), false)),
         ),
-        // DataFusion refuses a call of `map` with no arguments before we see it.
-        Expr::Function(function)
-            if function.name.to_string().eq_ignore_ascii_case("map")
-                && function.args.to_string() == "()" =>
-        {
-            call("map", [Expr::value(Value::Null)])
-        }
         Expr::Substring { expr, substring_from, substring_for, .. } => {
             let start = optional(substring_from).unwrap_or_else(|| text("1"));
             call("substr", [take(expr), start].into_iter().chain(optional(substring_for)))
@@ -81,7 +68,6 @@ pub(super) fn before_children(expr: &mut Expr) -> Result<()> {
         }
         Expr::Floor { expr, field } => call("floor", [whole(expr, field)?]),
         Expr::Ceil { expr, field } => call("ceil", [whole(expr, field)?]),
-        Expr::Function(function) => return order_inside(function),
         _ => return Ok(()),
     };
     Ok(())
@@ -92,57 +78,4 @@ fn whole(number: &mut Expr, kind: &CeilFloorKind) -> Result<Expr> {
         CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) => Ok(take(number)),
         _ => Err(Error::unsupported("floor and ceil take one number; see trunc and round")),
     }
-}
-
-/// `f(x) WITHIN GROUP (ORDER BY y)` is `f(x ORDER BY y)`.
-fn order_inside(function: &mut Function) -> Result<()> {
-    let name = function.name.to_string().to_lowercase();
-    let FunctionArguments::List(list) = &mut function.args else {
-        return Ok(());
-    };
-    if !function.within_group.is_empty() {
-        list.clauses
-            .push(FunctionArgumentClause::OrderBy(std::mem::take(&mut function.within_group)));
-    }
-    let is_plain = |argument: &FunctionArg| match argument {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(_)) => true,
-        FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => name == "count" && list.args.len() == 1,
-        _ => false,
-    };
-    match list.args.iter().find(|argument| !is_plain(argument)) {
-        Some(other) => {
-            Err(Error::unsupported(format!("{other} is not supported as an argument of {name}"))
-                .about(&name))
-        }
-        None => Ok(()),
-    }
-}
-
-pub(super) fn after_children(expr: &mut Expr) {
-    let written = match expr {
-        Expr::Function(function) => {
-            let has_clause = match &function.args {
-                FunctionArguments::List(list) => {
-                    list.duplicate_treatment.is_some() || !list.clauses.is_empty()
-                }
-                _ => false,
-            };
-            let aggregates =
-                has_clause || function.filter.is_some() || function.null_treatment.is_some();
-            let name = function.name.to_string().replace('`', "").to_lowercase();
-            match function.over {
-                Some(_) => name + " window",
-                None if aggregates => name + " aggregate",
-                None => name,
-            }
-        }
-        Expr::Case { .. } => "case".into(),
-        // Anything can be matched as its text.
-        Expr::Like { expr, .. } | Expr::ILike { expr, .. } => {
-            **expr = custom(take(expr), CAST, text("string"));
-            return;
-        }
-        _ => return,
-    };
-    *expr = custom(take(expr), CALLED, text(&written));
 }

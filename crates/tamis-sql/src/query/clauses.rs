@@ -1,9 +1,6 @@
-//! Refuses what sqlparser reads and DataFusion would ignore, or would give another meaning.
+//! Refuses the clauses that sqlparser reads and the binder does not look at.
 
-use sqlparser::ast::{
-    Expr, FunctionArguments, Query, Select, SelectFlavor, SetExpr, SetOperator, SetQuantifier,
-    TableFactor,
-};
+use sqlparser::ast::{Expr, FunctionArguments, Query, Select, SelectFlavor, SetExpr, TableFactor};
 use tamis_model::{Error, Result};
 
 fn refuse<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
@@ -17,7 +14,8 @@ pub(super) fn check_query(query: &Query) -> Result<()> {
     use SetExpr::{Delete, Insert, Merge, Update};
     refuse([
         (!query.locks.is_empty() || query.for_clause.is_some(), "FOR after a query"),
-        (counts_repeats(&query.body), "ALL after INTERSECT or EXCEPT"),
+        (!query.pipe_operators.is_empty(), "|>"),
+        (query.order_by.as_ref().is_some_and(|order| order.interpolate.is_some()), "INTERPOLATE"),
         (query.settings.is_some(), "SETTINGS"),
         (query.format_clause.is_some(), "FORMAT"),
         (
@@ -27,19 +25,11 @@ pub(super) fn check_query(query: &Query) -> Result<()> {
     ])
 }
 
-/// DataFusion plans these as if they had no ALL on one side, and gives too many rows or too few.
-fn counts_repeats(body: &SetExpr) -> bool {
-    let SetExpr::SetOperation { left, op, set_quantifier, right } = body else {
-        return false;
-    };
-    (*op != SetOperator::Union && *set_quantifier == SetQuantifier::All)
-        || counts_repeats(left)
-        || counts_repeats(right)
-}
-
 pub(super) fn check_select(select: &Select) -> Result<()> {
     refuse([
         (select.into.is_some(), "SELECT INTO"),
+        (select.top.is_some(), "TOP"),
+        (select.select_modifiers.is_some() || select.value_table_mode.is_some(), "this SELECT"),
         (select.exclude.is_some(), "EXCLUDE"),
         (select.prewhere.is_some(), "PREWHERE"),
         (!select.connect_by.is_empty(), "CONNECT BY"),

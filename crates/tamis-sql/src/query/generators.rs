@@ -1,7 +1,7 @@
 //! LATERAL VIEW, and a generator among a SELECT's columns, which is short for one.
 //!
-//! `phrases` has made each LATERAL VIEW a join, `CROSS APPLY f(x) alias (columns)`. Here its whole
-//! chain of joins is put in parentheses, where the planner of Tamis can take it over.
+//! `phrases` has made each LATERAL VIEW a join, `CROSS APPLY f(x) alias (columns)`. A generator among
+//! the columns becomes such a join here.
 
 use sqlparser::ast::{
     Expr, FunctionArguments, Ident, Join, JoinOperator, ObjectName, Select, SelectItem,
@@ -14,7 +14,8 @@ use super::build;
 
 const GENERATORS: [&str; 7] =
     ["explode", "explode_outer", "posexplode", "posexplode_outer", "json_tuple", "inline", "stack"];
-const ALIAS: &str = "#generated";
+/// The alias of a generator that stood among the columns. A `*` leaves its columns out.
+pub const GENERATOR_ALIAS: &str = "#generated";
 
 pub fn is_lateral_view(join: &Join) -> bool {
     matches!(join.join_operator, JoinOperator::CrossApply | JoinOperator::OuterApply)
@@ -25,22 +26,15 @@ pub(super) fn rewrite(select: &mut Select) -> Result<()> {
     for item in &mut select.projection {
         views.extend(as_lateral_view(item)?);
     }
-    if views.len() > 1 || (!views.is_empty() && select.from.len() > 1) {
+    if views.len() > 1 {
         return Err(Error::unsupported(
-            "this generator cannot be among the columns; write LATERAL VIEW",
+            "only one generator can be among the columns; write LATERAL VIEW for the others",
         ));
     } else if !views.is_empty() && select.from.is_empty() {
         select.from.push(TableWithJoins { relation: build::one_row()?, joins: Vec::new() });
     }
-    for tables in &mut select.from {
-        tables.joins.append(&mut views);
-        if tables.joins.iter().any(is_lateral_view) {
-            let table_with_joins = Box::new(TableWithJoins {
-                relation: std::mem::replace(&mut tables.relation, build::one_row()?),
-                joins: std::mem::take(&mut tables.joins),
-            });
-            tables.relation = TableFactor::NestedJoin { table_with_joins, alias: None };
-        }
+    if let Some(last) = select.from.last_mut() {
+        last.joins.append(&mut views);
     }
     Ok(())
 }
@@ -71,13 +65,13 @@ fn as_lateral_view(item: &mut SelectItem) -> Result<Option<Join>> {
             _ => Ok(None),
         };
     };
-    let mut relation = build::table(&name, ALIAS)?;
+    let mut relation = build::table(&name, GENERATOR_ALIAS)?;
     if let TableFactor::Table { args, alias: Some(alias), .. } = &mut relation {
         *args = Some(TableFunctionArgs { args: arguments.clone(), settings: None });
         let column = |name: &Ident| TableAliasColumnDef { name: name.clone(), data_type: None };
         alias.columns = names.iter().map(column).collect();
     }
-    let all = ObjectName::from(vec![Ident::with_quote('`', ALIAS)]);
+    let all = ObjectName::from(vec![Ident::with_quote('`', GENERATOR_ALIAS)]);
     *item = SelectItem::QualifiedWildcard(
         SelectItemQualifiedWildcardKind::ObjectName(all),
         WildcardAdditionalOptions::default(),

@@ -1,9 +1,8 @@
 //! Reads hints, and marks the relations that they name.
 //!
-//! An alias means something only in its own SELECT, and DataFusion drops hints. So each named
-//! relation gets a second, unique alias inside its own: `t1` becomes
-//! `` (SELECT * FROM ... `#hint0`) t1 ``. Every optimizer rule sees through an alias and keeps
-//! it, so the marker is still there in the optimized plan.
+//! An alias means something only in its own SELECT. So each named relation gets a second, unique
+//! alias inside its own: `t1` becomes `` (SELECT * FROM ... `#hint0`) t1 ``. Every optimizer rule
+//! sees through an alias and keeps it, so the marker is still there in the optimized plan.
 
 use sqlparser::ast::{Ident, Select, TableFactor, TableWithJoins};
 use sqlparser::parser::Parser;

@@ -1,16 +1,14 @@
-//! Rewrites a query's tree so that DataFusion's planner gives it our meaning.
+//! Prepares a query's tree for the binder: other spellings become one, and clauses that Tamis does
+//! not have are refused.
 
 pub(crate) mod build;
 mod calls;
 mod chains;
 mod clauses;
+mod distribute;
 mod files;
 mod generators;
-mod grouping;
 mod hints;
-mod literals;
-mod members;
-mod names;
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,12 +19,9 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::{Error, Result};
 
-pub use self::calls::CALLED;
 pub use self::files::FileReference;
-pub use self::generators::is_lateral_view;
+pub use self::generators::{GENERATOR_ALIAS, is_lateral_view};
 pub use self::hints::{Hint, HintedRelation, is_marker};
-pub use self::literals::{CAST, LITERAL};
-pub use self::members::MEMBER;
 
 use crate::words::{Parsed, Words};
 
@@ -36,6 +31,8 @@ pub const SOURCE: &str = "#source";
 pub const TARGET: &str = "#target";
 /// A column that is true in every row of a MERGE's source.
 pub const IS_SOURCE: &str = "#is_source";
+/// The only column of the row that a generator with no FROM starts from.
+pub const ONE_ROW: &str = "#one";
 
 #[derive(Debug)]
 pub struct Query {
@@ -121,17 +118,13 @@ impl VisitorMut for Rewriter {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
-        self.distributes |= grouping::rewrite_order(query);
-        literals::keep_order_positions(query);
+        self.distributes |= distribute::rewrite_order(query);
         flow(clauses::check_query(query))
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         flow(clauses::check_select(select))?;
         flow(generators::rewrite(select))?;
-        names::name_columns(select);
-        flow(grouping::rewrite_sets(select))?;
-        literals::keep_select_positions(select);
         flow(self.hints.enter(select))
     }
 
@@ -146,17 +139,9 @@ impl VisitorMut for Rewriter {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(members::rewrite(expr))?;
-        flow(calls::before_children(expr))?;
-        flow(chains::untuple(expr))?;
+        flow(calls::rewrite(expr))?;
         chains::balance(expr);
-        literals::before_children(expr);
         flow(clauses::check_expr(expr))
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        calls::after_children(expr);
-        flow(literals::after_children(expr))
     }
 }
 

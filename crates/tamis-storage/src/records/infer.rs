@@ -85,8 +85,15 @@ impl Observed {
             };
             self.patterned = (self.patterned.0.merge(own), self.patterned.1 + 1);
         }
+        // `2024-08-18 09` is a time if a table says so, but may as well be a label.
+        let is_date_and_number = |time: &Time| {
+            let is_past_midnight =
+                matches!(time, Time::Plain(time) if time.time() != chrono::NaiveTime::MIN);
+            is_past_midnight && options.date_pattern.is_none() && !text.contains(':')
+        };
         if kind == ValueKind::Text
             && let Some(time) = spelling::time(text, options)
+            && !is_date_and_number(&time)
         {
             kind = as_time();
             match time {

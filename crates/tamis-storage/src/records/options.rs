@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
+use tamis_model::zone::Tz;
 use tamis_model::{Error, Result, TimePattern, suggestion};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,8 @@ pub struct FileOptions {
     /// Text that means NULL. With none, an empty field does.
     pub null_text: Option<String>,
     pub date_pattern: Option<TimePattern>,
+    /// The session's zone, in which a time with an offset is shown.
+    pub zone: Tz,
     /// `None` takes only the numbers that can be read in one way.
     pub decimal_comma: Option<bool>,
     pub encoding: &'static Encoding,
@@ -72,7 +75,12 @@ impl FileFormat {
 
 impl FileOptions {
     /// The format is that of `path`'s extension, unless an option names one.
-    pub fn new(path: &Path, given: &[(String, String)], purpose: Purpose) -> Result<Self> {
+    pub fn new(
+        path: &Path,
+        given: &[(String, String)],
+        purpose: Purpose,
+        zone: Tz,
+    ) -> Result<Self> {
         let extension = path.extension().unwrap_or_default().to_string_lossy();
         let named = given.iter().find(|(name, _)| name == "format");
         let format = FileFormat::named(named.map_or(&*extension, |(_, value)| value)).ok_or_else(|| {
@@ -85,6 +93,7 @@ impl FileOptions {
             skip_lines: None,
             null_text: None,
             date_pattern: None,
+            zone,
             decimal_comma: None,
             encoding: UTF_8,
             bad_rows: None,

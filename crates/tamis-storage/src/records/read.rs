@@ -114,8 +114,8 @@ fn split(
             super::json::objects(bytes, start, is_lines, |range, object| {
                 if !is_skipped(&range) {
                     rows.push(range);
-                    let members =
-                        json::members(str::from_utf8(object).map_err(changed)?).map_err(changed)?;
+                    let members = json::strict_members(str::from_utf8(object).map_err(changed)?)
+                        .map_err(changed)?;
                     let members: HashMap<_, _> =
                         members.into_iter().map(|(name, value)| (folded(name), value)).collect();
                     for own in wanted.values_mut() {
@@ -154,9 +154,10 @@ fn convert_column(
         });
         texts = plain.collect();
     }
+    let zone = records.options.zone;
     let fit = |texts: &StringViewArray| match to.scalar() {
-        Some(to) => convert::fit(&(Arc::new(texts.clone()) as ArrayRef), to),
-        None => json::read(&texts.iter().collect::<Vec<_>>(), to),
+        Some(to) => convert::fit_in(&(Arc::new(texts.clone()) as ArrayRef), to, zone),
+        None => json::read(&texts.iter().collect::<Vec<_>>(), to, zone),
     };
     let converted = fit(&texts).or_else(|_| {
         // Halving finds the few that do not fit without trying each row alone.

@@ -6,8 +6,9 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use chrono::{Datelike, NaiveDate, NaiveDateTime};
-use tamis_model::convert::parse_time;
+use chrono::{Datelike, NaiveDate, NaiveDateTime, TimeDelta};
+use tamis_model::convert::{parse_time, parse_time_in};
+use tamis_model::zone::{self, Tz};
 use tamis_model::{ScalarType, TimePattern};
 
 use super::FileOptions;
@@ -66,13 +67,17 @@ static CLOCKS: LazyLock<Vec<TimePattern>> =
     LazyLock::new(|| patterns(&["H:mm:ss", "H:mm", "H:mm:ss.S", "h:mm:ss a", "h:mm a"]));
 
 /// A date in one of the patterns, perhaps with a time of day after it.
-fn read(patterns: &[TimePattern], text: &str) -> Option<NaiveDateTime> {
+fn read(patterns: &[TimePattern], text: &str, zone: Tz) -> Option<NaiveDateTime> {
     patterns.iter().find_map(|pattern| {
         let own = pattern.read(text)?;
         if own.rest.is_empty() {
-            return own
-                .time
-                .checked_sub_signed(chrono::TimeDelta::seconds(own.offset.unwrap_or(0).into()));
+            let Some(offset) = own.offset else {
+                return Some(own.time);
+            };
+            return zone::local(
+                zone,
+                own.time.checked_sub_signed(TimeDelta::seconds(offset.into()))?,
+            );
         }
         let rest = own.rest.strip_prefix([' ', 'T', ','])?.trim_start();
         let clock =
@@ -83,7 +88,7 @@ fn read(patterns: &[TimePattern], text: &str) -> Option<NaiveDateTime> {
 }
 
 pub(super) fn in_pattern(text: &str, options: &FileOptions) -> Option<NaiveDateTime> {
-    read(options.date_pattern.as_slice(), text)
+    read(options.date_pattern.as_slice(), text, options.zone)
 }
 
 pub(super) fn time(text: &str, options: &FileOptions) -> Option<Time> {
@@ -91,16 +96,22 @@ pub(super) fn time(text: &str, options: &FileOptions) -> Option<Time> {
         // `2024-13-01` must not be taken the usual way when the pattern says `yyyy-dd-MM`.
         let probe = NaiveDate::from_ymd_opt(2001, 2, 3)?.into();
         let clashes = || parse_time(&pattern.write(probe, 0)).is_some_and(|own| own.month() != 2);
-        let usual = || parse_time(text).filter(|_| !pattern.starts_with_year() || !clashes());
+        let usual = || {
+            parse_time_in(text, options.zone).filter(|_| !pattern.starts_with_year() || !clashes())
+        };
         return in_pattern(text, options).or_else(usual).map(Time::Plain);
     }
     if !(8..40).contains(&text.len()) || text.bytes().filter(u8::is_ascii_digit).count() < 5 {
         return None;
     }
-    parse_time(text).or_else(|| read(&PLAIN, text)).map(Time::Plain).or_else(|| {
-        let both = (read(&DAY_FIRST, text), read(&MONTH_FIRST, text));
-        (both != (None, None)).then_some(Time::Either(both.0, both.1))
-    })
+    parse_time_in(text, options.zone)
+        .or_else(|| read(&PLAIN, text, options.zone))
+        .map(Time::Plain)
+        .or_else(|| {
+            let both =
+                (read(&DAY_FIRST, text, options.zone), read(&MONTH_FIRST, text, options.zone));
+            (both != (None, None)).then_some(Time::Either(both.0, both.1))
+        })
 }
 
 /// The number with a point and no marks between thousands. `None` if its marks do not fit.
@@ -156,7 +167,7 @@ pub(super) fn plain<'a>(
             return Ok(Some(text.into()));
         }
         let compact = || {
-            read(&COMPACT, text)
+            read(&COMPACT, text, options.zone)
                 .filter(|own| options.date_pattern.is_none() && (1900..2200).contains(&own.year()))
         };
         let found = match (time(text, options), order) {

@@ -292,15 +292,16 @@ impl RecordFile {
                 if let Err(why) = self.check_text(object) {
                     return self.skip(row, why);
                 }
-                let members =
-                    match tamis_model::json::members(str::from_utf8(object).unwrap_or_default()) {
-                        Ok(members) => members,
-                        Err(cause) => {
-                            let cause = cause.to_string();
-                            let cause = cause.split(" at line ").next().unwrap_or_default();
-                            return self.skip(row, format!("this is not a JSON object: {cause}"));
-                        }
-                    };
+                let members = match tamis_model::json::strict_members(
+                    str::from_utf8(object).unwrap_or_default(),
+                ) {
+                    Ok(members) => members,
+                    Err(cause) => {
+                        let cause = cause.to_string();
+                        let cause = cause.split(" at line ").next().unwrap_or_default();
+                        return self.skip(row, format!("this is not a JSON object: {cause}"));
+                    }
+                };
                 for (name, value) in members {
                     let name = folded(name);
                     if !positions.contains_key(&*name) {

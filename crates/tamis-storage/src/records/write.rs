@@ -87,10 +87,8 @@ impl RecordWriter {
             Some(pattern) if own.is_temporal() => {
                 let times = convert::cast(column, ScalarType::Timestamp)?;
                 let write = |micros| {
-                    Some(
-                        pattern
-                            .write(chrono::DateTime::from_timestamp_micros(micros)?.naive_utc(), 0),
-                    )
+                    let time = chrono::DateTime::from_timestamp_micros(micros)?.naive_utc();
+                    Some(pattern.write(time, tamis_model::zone::offset_at(self.options.zone, time)))
                 };
                 times
                     .as_primitive::<TimestampMicrosecondType>()

@@ -23,6 +23,7 @@ mod staging;
 
 mod task;
 
+mod sendable;
 mod sending;
 
 mod stock;

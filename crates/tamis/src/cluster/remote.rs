@@ -10,7 +10,6 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::{replace_children_if_necessary, reset_plan_states};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::scalar_subquery::ScalarSubqueryExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
@@ -27,15 +26,15 @@ use tamis_storage::Stashed;
 use super::crew::Crew;
 use super::network::with_causes;
 use super::report::{Report, body, is_shuffle};
-use super::sending::can_send;
+use super::sendable;
 use super::staging::Staged;
 use super::stock::Plan;
 use super::task::carried;
 use super::write::{Order, WriteExec, take_files};
 use crate::error::{ErrorKind, Failure, Outcome, ours};
 use crate::exec::leaf::{self, childless};
-use crate::exec::{EachBucketExec, Figures, ScanExec, Totals, Writer};
-use crate::job_log::{StageLog, WorkerLog};
+use crate::exec::{BarrierExec, EachBucketExec, Figures, ScanExec, Totals, Writer};
+use crate::job_log::{CoordinatorLog, StageLog, WorkerLog};
 
 /// Workers that keep restarting do not hold a statement for ever.
 const MOST_TRIES: usize = 8;
@@ -89,10 +88,16 @@ impl RemoteExec {
     pub async fn cut(plan: Plan, crew: &Arc<Crew>, task: &TaskContext) -> Outcome<Plan> {
         let most = MOST_KEPT_BYTES.min(crew.resources.stash_memory());
         let mut can_go = HashMap::new();
-        plan.clone().transform_up(|own| {
-            let inputs_can = own.children().iter().all(|input| can_go[&Arc::as_ptr(input).addr()]);
-            can_go.insert(Arc::as_ptr(&own).addr(), inputs_can && can_send(&own, most));
-            Ok(Transformed::no(own))
+        plan.clone().transform_up(|operator| {
+            let inputs_can =
+                operator.children().iter().all(|input| can_go[&Arc::as_ptr(input).addr()]);
+            let refusal = inputs_can.then(|| sendable::check(&operator, most).err()).flatten();
+            can_go.insert(Arc::as_ptr(&operator).addr(), inputs_can && refusal.is_none());
+            if let Some(reason) = refusal {
+                let operator = operator.name().trim_end_matches("Exec").into();
+                crew.recorder.log().on_coordinator.push(CoordinatorLog { operator, reason });
+            }
+            Ok(Transformed::no(operator))
         })?;
         Self::cut_below(plan, true, &can_go, crew, task).await
     }
@@ -104,9 +109,8 @@ impl RemoteExec {
         crew: &Arc<Crew>,
         task: &TaskContext,
     ) -> Outcome<Plan> {
-        // These run their inputs again and again, or hand values to them.
-        if !reads_files(&plan) || plan.is::<RecursiveQueryExec>() || plan.is::<ScalarSubqueryExec>()
-        {
+        // A recursive query runs its input again and again.
+        if !reads_files(&plan) || plan.is::<RecursiveQueryExec>() {
             return Ok(plan);
         }
         let partitioning = plan.properties().partitioning.clone();
@@ -114,7 +118,9 @@ impl RemoteExec {
         let order = plan.properties().output_ordering().cloned();
         // A scan alone would only pass its rows through a worker on their way here.
         let is_worthwhile = is_top || plan.exists(|own| Ok(does_work(own)))?;
-        if can_go[&Arc::as_ptr(&plan).addr()] && is_worthwhile && (is_whole || order.is_none()) {
+        // Only a barrier states all that is relied on of several partitions.
+        let can_be_spread = plan.is::<BarrierExec>() && order.is_none();
+        if can_go[&Arc::as_ptr(&plan).addr()] && is_worthwhile && (is_whole || can_be_spread) {
             let network = &crew.cluster.network;
             if let Ok(staged) = Staged::new(&plan, network, crew.members(), task).await {
                 crew.recorder.add_plan(&plan, false);
@@ -249,7 +255,7 @@ impl RemoteExec {
 
 /// Whether the operator does more than hand rows on.
 fn does_work(operator: &Plan) -> bool {
-    let passes_on = ["Scan", "Kept", "Consolidate", "Cooperative", "Repartition", "Coalesce"];
+    let passes_on = ["Scan", "Kept", "Barrier", "Consolidate", "Repartition", "Coalesce"];
     !passes_on.iter().any(|own| operator.name().starts_with(own))
 }
 

@@ -3,11 +3,11 @@
 //! A plan is sent as a flat list of operators, inputs first. Its leaves hold only the task's share.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use datafusion::execution::{SessionStateBuilder, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr, displayable};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion_distributed::{BroadcastExec, NetworkBoundaryExt};
 use serde::{Deserialize, Serialize};
 use tamis_model::key_filter::SentFilter;
@@ -20,8 +20,8 @@ use super::write::{Order, WriteExec};
 use crate::cancel::Cancel;
 use crate::error::{Failure, Outcome};
 use crate::exec::{
-    ConsolidateExec, EachBucketExec, KeptExec, KeptRows, KeyTest, Keys, Reading, ScanExec, Work,
-    leaf,
+    Barrier, BarrierExec, ConsolidateExec, EachBucketExec, KeptExec, KeptRows, KeyTest, Keys,
+    Reading, ScanExec, Work, leaf,
 };
 use crate::job_log::ScanCounts;
 use crate::roots::Roots;
@@ -37,6 +37,8 @@ enum Node {
     },
     Boundary(SentBoundary),
     Consolidate,
+    /// With its schema.
+    Barrier(Barrier, Batch),
     /// The library leaves one inside a stage that has a single task.
     Broadcast,
     Write(Box<Order>),
@@ -76,35 +78,6 @@ struct SentTest {
     schema: Batch,
     keys: Vec<Blob>,
     filter: SentFilter,
-}
-
-/// Whether a worker would get the same operator, whatever becomes of its inputs.
-pub(super) fn can_send(operator: &Plan, most_kept_bytes: usize) -> bool {
-    static TASK: LazyLock<Arc<TaskContext>> =
-        LazyLock::new(|| SessionStateBuilder::new().with_default_features().build().task_ctx());
-    if let Some(scan) = operator.downcast_ref::<ScanExec>() {
-        let survives = |key: &Arc<dyn PhysicalExpr>, own: &Keys| {
-            let received = send_expr(key).and_then(|sent| receive_expr(&sent, &own.schema, &TASK));
-            received.is_ok_and(|received| received.to_string() == key.to_string())
-        };
-        let mut keys = scan.reading.tests.iter().map(|test| &test.keys);
-        keys.all(|own| own.exprs.iter().all(|key| survives(key, own)))
-            && scan.files().iter().all(|file| file.reader.can_be_sent())
-    } else if let Some(kept) = operator.downcast_ref::<KeptExec>() {
-        kept.rows.bytes() <= most_kept_bytes
-    } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
-        fn all(plan: &Plan, most: usize) -> bool {
-            can_send(plan, most) && plan.children().into_iter().all(|input| all(input, most))
-        }
-        all(&each.template, most_kept_bytes)
-    } else if operator.is::<ConsolidateExec>() {
-        true
-    } else {
-        let inputs = operator.children().into_iter().cloned().collect();
-        let received = send_stock(operator).and_then(|sent| receive_stock(&sent, inputs, &TASK));
-        let shown = |own: &Plan| (displayable(own.as_ref()).one_line().to_string(), own.schema());
-        received.is_ok_and(|received| shown(&received) == shown(operator))
-    }
 }
 
 /// Encodes the tasks of one try. It deals each leaf once, for all of them.
@@ -159,6 +132,8 @@ impl Sender {
             Node::Write(Box::new(write.order.clone()))
         } else if operator.is::<ConsolidateExec>() {
             Node::Consolidate
+        } else if let Some(exec) = operator.downcast_ref::<BarrierExec>() {
+            Node::Barrier(exec.barrier.clone(), Batch::of_schema(&exec.schema()))
         } else if operator.is::<BroadcastExec>() {
             Node::Broadcast
         } else if operator.is_network_boundary() {
@@ -216,6 +191,11 @@ impl SentPlan {
                 }
                 Node::Boundary(boundary) => boundary.receive()?,
                 Node::Consolidate => Arc::new(ConsolidateExec(stack.pop().ok_or_else(short)?)),
+                Node::Barrier(barrier, schema) => Arc::new(BarrierExec::try_new(
+                    stack.pop().ok_or_else(short)?,
+                    schema.0.schema(),
+                    barrier,
+                )?),
                 Node::Broadcast => Arc::new(BroadcastExec::new(stack.pop().ok_or_else(short)?, 1)),
                 Node::Write(order) => {
                     roots.admit(&order.directory)?;

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::Schema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, internal_err};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
+use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprEncodeCtx;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
@@ -25,7 +27,7 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 use serde::{Deserialize, Serialize};
-use tamis_functions::{SentFunction, external};
+use tamis_functions::{CoalesceExpr, SentFunction, external, own_aggregate, own_window_function};
 use tamis_model::wire::{self, Blob};
 
 use crate::error::{Failure, Outcome};
@@ -129,6 +131,35 @@ impl PhysicalExtensionCodec for Codec {
 
     fn try_decode_udf(&self, _: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         wire::from_bytes::<SentFunction>(bytes).map_err(external)?.receive().map(Arc::new)
+    }
+
+    /// Ours are known by their names, which none of DataFusion's has.
+    fn try_decode_udaf(&self, name: &str, _: &[u8]) -> Result<Arc<AggregateUDF>> {
+        own_aggregate(name).ok_or_else(|| internal_datafusion_err!("there is no aggregate {name}"))
+    }
+
+    fn try_decode_udwf(&self, name: &str, _: &[u8]) -> Result<Arc<WindowUDF>> {
+        own_window_function(name)
+            .ok_or_else(|| internal_datafusion_err!("there is no window function {name}"))
+    }
+
+    /// `coalesce` is our only expression, and has nothing but its arguments.
+    fn try_encode_expr(
+        &self,
+        expr: &Arc<dyn PhysicalExpr>,
+        _: &mut Vec<u8>,
+        _: &PhysicalExprEncodeCtx,
+    ) -> Result<()> {
+        if expr.is::<CoalesceExpr>() { Ok(()) } else { internal_err!("{expr} cannot be sent") }
+    }
+
+    fn try_decode_expr(
+        &self,
+        _: &[u8],
+        arguments: &[Arc<dyn PhysicalExpr>],
+        _: &PhysicalExprDecodeCtx,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        Ok(Arc::new(CoalesceExpr(arguments.to_vec())))
     }
 }
 

@@ -21,7 +21,7 @@ use datafusion::physical_plan::{
 };
 use futures::StreamExt;
 
-/// The last rule, so that the others never meet the operator that it adds.
+/// Puts a [`ConsolidateExec`] below each operator that holds all of an input.
 #[derive(Debug)]
 pub(crate) struct ConsolidateStrings;
 

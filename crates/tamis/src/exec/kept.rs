@@ -71,10 +71,6 @@ impl KeptRows {
         self.buckets.iter().zip(&self.batches).map(|(bucket, batch)| (*bucket, batch.bytes as u64))
     }
 
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
     pub fn rows(&self) -> usize {
         self.batches.iter().map(|batch| batch.rows).sum()
     }

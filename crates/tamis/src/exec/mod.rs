@@ -1,5 +1,6 @@
 //! The operators that are ours: chiefly the scan, a producer's kept rows, and the write.
 
+mod barrier;
 mod consolidate;
 mod each_bucket;
 mod figures;
@@ -12,7 +13,6 @@ mod pool;
 mod scan;
 mod spill;
 mod write;
-mod yielding;
 
 use std::future::Future;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+pub(crate) use self::barrier::{Barrier, BarrierExec};
 pub(crate) use self::consolidate::{ConsolidateExec, ConsolidateStrings};
 pub(crate) use self::each_bucket::EachBucketExec;
 pub(crate) use self::figures::{Figures, Totals};
@@ -31,7 +32,6 @@ pub(crate) use self::pool::{Pool, configure};
 pub(crate) use self::scan::{Deal, Reading, ScanExec, ScanFile, Share, Work};
 pub(crate) use self::spill::spill_under;
 pub(crate) use self::write::{Destination, Writer};
-pub(crate) use self::yielding::YieldAfterJoins;
 use crate::error::Outcome;
 
 /// Runs the tasks side by side, and gives their results in order. After a failure it waits for

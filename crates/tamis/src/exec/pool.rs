@@ -33,7 +33,8 @@ pub(crate) fn configure(config: &mut SessionConfig, resources: Resources) {
 ///
 /// Likewise a sort's last step merges as many spilled runs as it can get memory for, and holds
 /// that until its last row. So each merge is sure of an equal share, and is refused more, which
-/// only costs it another pass.
+/// only costs it another pass. A merge join says that it cannot spill, but does when it is refused,
+/// so it is refused while others still have room.
 #[derive(Debug)]
 pub(crate) struct Pool {
     fair: FairSpillPool,
@@ -108,6 +109,8 @@ impl MemoryPool for Pool {
         let most = match is_merge(consumer) {
             true if reservation.size().saturating_add(bytes) <= share => usize::MAX,
             true => self.size / 4,
+            false if bytes == 0 => usize::MAX,
+            false if consumer.name().starts_with("SMJStream") => self.size / 2,
             false => self.size,
         };
         let within = |held: usize| held.checked_add(bytes).filter(|&total| total <= most);

@@ -11,15 +11,14 @@ use arrow::array::{
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{BatchCoalescer, filter_record_batch, take};
 use arrow::datatypes::{Int64Type, SchemaRef};
-use datafusion::common::stats::Precision;
+use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, Statistics};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties, StatisticsArgs,
+    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
 };
 use tamis_model::key_filter::Candidates;
 use tamis_model::{BucketSpec, Layout};
@@ -98,7 +97,8 @@ pub(crate) struct Reading {
 pub(crate) struct ScanExec {
     pub reading: Arc<Reading>,
     pub work: Work,
-    rows: Precision<usize>,
+    /// How many rows it gives, if it reads whole files.
+    exact_rows: Option<u64>,
     description: String,
     pub consumers: Vec<Consumer>,
     properties: Arc<PlanProperties>,
@@ -144,9 +144,8 @@ impl ScanExec {
             }
         };
         reading.counts.rows_planned.store(rows, Relaxed);
-        let rows = Precision::Exact(rows as usize);
-        let rows = if is_exact { rows } else { rows.to_inexact() };
-        Self { reading: Arc::new(reading), work, rows, description, consumers, properties }
+        let exact_rows = is_exact.then_some(rows);
+        Self { reading: Arc::new(reading), work, exact_rows, description, consumers, properties }
     }
 
     /// A worker's share of a scan.
@@ -156,7 +155,7 @@ impl ScanExec {
             properties: leaf::properties(Arc::clone(&reading.output), partitions, order),
             reading: Arc::new(reading),
             work,
-            rows: Precision::Absent,
+            exact_rows: None,
             description: String::new(),
             consumers: Vec::new(),
         }
@@ -170,6 +169,10 @@ impl ScanExec {
                 leaf::properties(Arc::clone(&self.reading.output), shares.len(), None);
         }
         self
+    }
+
+    pub fn exact_rows(&self) -> Option<u64> {
+        self.exact_rows
     }
 
     pub fn partitions(&self) -> usize {
@@ -344,15 +347,6 @@ impl ExecutionPlan for ScanExec {
         };
         let batches = std::iter::from_fn(move || cursor.advance().map_err(Into::into).transpose());
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
-    }
-
-    fn statistics_from_inputs(
-        &self,
-        _: &[Arc<Statistics>],
-        of: &StatisticsArgs,
-    ) -> Result<Arc<Statistics>> {
-        let rows = if of.partition().is_none() { self.rows } else { Precision::Absent };
-        Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(rows)))
     }
 }
 

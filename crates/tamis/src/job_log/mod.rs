@@ -36,12 +36,24 @@ pub struct JobLog {
     pub workers: Vec<WorkerLog>,
     /// One for each stage that workers ran, phase by phase.
     pub stages: Vec<StageLog>,
+    /// One for each operator that workers could not run. It ran on the coordinator, with all above it.
+    pub on_coordinator: Vec<CoordinatorLog>,
     /// How often a phase was run again, having lost a worker. Lost tries are in no other figure.
     pub retries: u64,
     /// The operators of `EXPLAIN ANALYZE`, if [`Options::log_plans`](crate::Options::log_plans) is set.
     pub plan: Vec<OperatorLog>,
     /// Why it failed, if it did.
     pub error: Option<String>,
+}
+
+/// An operator that stayed on the coordinator, in a phase that had workers.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct CoordinatorLog {
+    /// Its name, as in `EXPLAIN`.
+    pub operator: String,
+    /// Why it could not be sent.
+    pub reason: String,
 }
 
 /// What was read, out of what there is.

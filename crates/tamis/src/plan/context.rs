@@ -4,30 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use arrow::array::timezone::Tz;
-use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
 use chrono::{DateTime, Utc};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::analyzer::Analyzer;
-use datafusion::physical_expr::create_physical_expr;
-use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::PhysicalExpr;
+use datafusion::logical_expr::Expr;
 use datafusion::prelude::SessionConfig;
 use tamis_catalog::{Change, Database, Snapshot, TableEntry};
-use tamis_functions::{Collecting, Comparisons, Environment, InSubqueries, Numbers};
+use tamis_functions::Environment;
 use tamis_model::TableName;
 use tamis_sql::Name;
 use tamis_storage::{BATCH_ROWS, Stash};
 use tokio::sync::OnceCell;
 
+use super::logical::exprs;
 use super::names;
 use super::surroundings::Surroundings;
 use crate::cluster::Crew;
-use crate::error::Outcome;
-use crate::exec::{ConsolidateStrings, Keys, Pool, YieldAfterJoins, configure, spill_under};
+use crate::error::{Failure, Outcome};
+use crate::exec::{Keys, Pool, configure, spill_under};
 use crate::job_log::Recorder;
 use crate::resources::Resources;
 use crate::settings::Settings;
@@ -45,7 +41,7 @@ pub(crate) struct Context {
     pub task: Arc<TaskContext>,
     /// When the statement began.
     pub now: DateTime<Utc>,
-    zone: Tz,
+    pub zone: Tz,
     /// Numbers the statement's new files.
     pub files_begun: Arc<AtomicUsize>,
 }
@@ -163,20 +159,19 @@ impl Context {
         }
     }
 
-    /// Settles a plan's types, and gives its operators our meaning.
-    pub fn analyze(&self, plan: LogicalPlan) -> Outcome<LogicalPlan> {
-        Ok(self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})?)
-    }
-
     /// The value of an expression that reads no column.
-    pub fn constant(&self, expr: Expr) -> Outcome<ScalarValue> {
-        value_of(self.state.create_physical_expr(expr, &DFSchema::empty())?.as_ref())
+    pub fn constant(&self, expr: &Expr) -> Outcome<ScalarValue> {
+        if exprs::has_subquery(expr) {
+            return Err(Failure::invalid(
+                "a subquery cannot stand for a constant here; write its value",
+            ));
+        }
+        Ok(tamis_functions::evaluate(expr)?)
     }
 
     /// Makes expressions ready to evaluate on batches of `schema`.
     pub fn compile(&self, exprs: &[Expr], schema: &DFSchema) -> Outcome<Keys> {
-        let props = self.state.execution_props();
-        let compile = |expr| create_physical_expr(expr, schema, props, &Default::default());
+        let compile = |expr| tamis_functions::compile(expr, schema);
         Ok(Keys {
             schema: Arc::clone(schema.inner()),
             exprs: exprs.iter().map(compile).collect::<Result<_, _>>()?,
@@ -189,53 +184,23 @@ impl Context {
     }
 }
 
-/// As [`Context::constant`], for a literal, which needs no coercion.
-pub(super) fn literal(expr: &Expr) -> Outcome<ScalarValue> {
-    let (schema, props) = (DFSchema::empty(), Default::default());
-    value_of(create_physical_expr(expr, &schema, &props, &Default::default())?.as_ref())
-}
-
-fn value_of(constant: &dyn PhysicalExpr) -> Outcome<ScalarValue> {
-    let options = RecordBatchOptions::new().with_row_count(Some(1));
-    let one_row =
-        RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options)?;
-    Ok(ScalarValue::try_from_array(&constant.evaluate(&one_row)?.into_array(1)?, 0)?)
-}
-
+/// What DataFusion's operators run with. It plans nothing, so it has no rules and no functions.
 fn datafusion_state(resources: Resources, snapshot: &Arc<Snapshot>) -> Outcome<SessionState> {
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     configure(&mut config, resources);
-    let options = config.options_mut();
-    options.sql_parser.default_null_ordering = "nulls_min".into();
-    // `collect_list` follows the order of a subquery.
-    options.sql_parser.enable_subquery_sort_elimination = false;
-    // The scan shares out its own work, so dealing batches round again would only copy them.
-    options.optimizer.enable_round_robin_repartition = false;
-    options.optimizer.repartition_file_scans = false;
     // DataFusion's own dynamic filters skip nothing past 20 keys, and have lost rows.
-    options.optimizer.enable_dynamic_filter_pushdown = false;
-    options.optimizer.enable_join_dynamic_filter_pushdown = false;
-    options.optimizer.enable_topk_dynamic_filter_pushdown = false;
-    options.optimizer.enable_aggregate_dynamic_filter_pushdown = false;
-
-    let mut analyzer = Analyzer::new().rules;
-    analyzer.insert(0, Arc::new(InSubqueries));
-    analyzer.insert(1, Arc::new(Comparisons { is_char: super::origin::is_char }));
-    analyzer.insert(0, Arc::new(Collecting));
-    analyzer.push(Arc::new(Numbers));
-    // `joins` chooses each join's strategy instead.
-    let mut physical = PhysicalOptimizer::new().rules;
-    physical.retain(|rule| rule.name() != "join_selection");
-    physical.push(Arc::new(YieldAfterJoins));
-    physical.push(Arc::new(ConsolidateStrings));
+    let options = &mut config.options_mut().optimizer;
+    options.enable_dynamic_filter_pushdown = false;
+    options.enable_join_dynamic_filter_pushdown = false;
+    options.enable_topk_dynamic_filter_pushdown = false;
+    options.enable_aggregate_dynamic_filter_pushdown = false;
 
     let spilling = RuntimeEnvBuilder::new().with_disk_manager_builder(spill_under(snapshot));
-    let mut state = SessionStateBuilder::new()
+    Ok(SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(Pool::runtime(resources.operator_memory(), spilling)?)
-        .with_analyzer_rules(analyzer)
-        .with_physical_optimizer_rules(physical)
-        .build();
-    state.mark_start_execution();
-    Ok(state)
+        .with_analyzer_rules(Vec::new())
+        .with_optimizer_rules(Vec::new())
+        .with_physical_optimizer_rules(Vec::new())
+        .build())
 }

@@ -1,76 +1,62 @@
 //! Guesses at sizes, from the catalog. They choose between plans, and never change an answer.
 
-use datafusion::common::{DFSchema, JoinType};
-use datafusion::datasource::{MemTable, source_as_provider};
-use datafusion::logical_expr::{FetchType, LogicalPlan, TableScan};
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
 
-use super::node::{Role, scan_of};
+use super::logical::{Operator, Plan};
 
 /// For a source that we know nothing of, such as `range(n)`.
-const UNKNOWN_ROWS: f64 = 1000.0;
+pub(super) const UNKNOWN_ROWS: f64 = 1000.0;
 const FILTER_SHARE: f64 = 0.25;
 const GROUPS_SHARE: f64 = 0.25;
 const TEXT_BYTES: usize = 48;
 
 /// `learned` says whether to use the true size of what has already run.
-pub(super) fn rows(plan: &LogicalPlan, learned: bool) -> f64 {
-    let inputs: Vec<_> = plan.inputs().into_iter().map(|input| rows(input, learned)).collect();
+pub(super) fn rows(plan: &Plan, learned: bool) -> f64 {
+    let inputs: Vec<_> = plan.inputs.iter().map(|input| rows(input, learned)).collect();
     let most = inputs.iter().copied().reduce(f64::max).unwrap_or(UNKNOWN_ROWS);
-    match (plan, Role::of(plan)) {
-        (_, Some(Role::Scan(scan))) => scan.lock().estimated_rows,
-        (_, Some(Role::Kept(kept))) if learned && kept.has_run => kept.rows.rows() as f64,
-        (_, Some(Role::Kept(kept))) => kept.estimated_rows,
-        (_, Some(Role::EachBucket { logical, .. })) => rows(logical, learned),
-        (LogicalPlan::TableScan(scan), _) => rows_in_memory(scan).unwrap_or(UNKNOWN_ROWS),
-        (LogicalPlan::Values(node), _) => node.values.len() as f64,
-        (LogicalPlan::EmptyRelation(_), _) => 1.0,
-        (LogicalPlan::Union(_), _) => inputs.iter().sum(),
+    match &plan.operator {
+        Operator::Scan(scan) => scan.lock().estimated_rows,
+        Operator::Kept(kept) if learned && kept.has_run => kept.rows.rows() as f64,
+        Operator::Kept(kept) => kept.estimated_rows,
+        Operator::EachBucket { logical, .. } => rows(logical, learned),
+        Operator::Provider(provider) => rows_in_memory(provider.as_ref()).unwrap_or(UNKNOWN_ROWS),
+        Operator::Values(rows) => rows.len() as f64,
+        Operator::Union(_) => inputs.iter().sum(),
         // A scan has counted its own predicates.
-        (LogicalPlan::Filter(node), _) if scan_of(&node.input).is_none() => most * FILTER_SHARE,
-        (LogicalPlan::Aggregate(node), _) if node.group_expr.is_empty() => 1.0,
-        (LogicalPlan::Aggregate(_), _) => most * GROUPS_SHARE,
-        (LogicalPlan::Sort(node), _) => node.fetch.map_or(most, |fetch| most.min(fetch as f64)),
-        (LogicalPlan::Limit(node), _) => match node.get_fetch_type() {
-            Ok(FetchType::Literal(Some(fetch))) => most.min(fetch as f64),
-            _ => most,
-        },
-        (LogicalPlan::Join(node), _) => match node.join_type {
-            JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => inputs[0],
-            JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => inputs[1],
-            _ if node.on.is_empty() && node.filter.is_none() => inputs.iter().product(),
-            // As when each row of the larger side finds one row of the smaller.
-            _ => most,
-        },
+        Operator::Filter(_) if plan.inputs[0].scan().is_none() => most * FILTER_SHARE,
+        Operator::Aggregate { keys, .. } if keys.is_empty() => 1.0,
+        Operator::Aggregate { .. } => most * GROUPS_SHARE,
+        Operator::Limit { fetch: Some(fetch), .. } => most.min(*fetch as f64),
+        Operator::Join(join) if !join.gives_columns_of(1) => inputs[0],
+        Operator::Join(join) if !join.gives_columns_of(0) => inputs[1],
+        Operator::Join(join) if join.keys.is_empty() && join.conditions.is_empty() => {
+            inputs.iter().product()
+        }
+        // For a join, as when each row of the larger side finds one row of the smaller.
         _ => most,
     }
 }
 
-fn rows_in_memory(scan: &TableScan) -> Option<f64> {
-    let provider = source_as_provider(&scan.source).ok()?;
+fn rows_in_memory(provider: &dyn TableProvider) -> Option<f64> {
     let batches = provider.downcast_ref::<MemTable>()?.batches.first()?.try_read().ok()?;
     Some(batches.iter().map(|batch| batch.num_rows() as f64).sum())
 }
 
 /// The most rows that any leaf gives. Infinite if one is no table.
-pub(super) fn input_rows(plan: &LogicalPlan) -> f64 {
-    match plan.inputs().into_iter().map(input_rows).reduce(f64::max) {
-        Some(most) => most,
-        None if Role::of(plan).is_some() => rows(plan, true),
-        None => f64::INFINITY,
-    }
+pub(super) fn input_rows(plan: &Plan) -> f64 {
+    let of_leaf = |leaf: &Plan| match leaf.operator {
+        Operator::Scan(_) | Operator::Kept(_) => rows(leaf, true),
+        _ => f64::INFINITY,
+    };
+    plan.nodes().filter(|node| node.inputs.is_empty()).map(of_leaf).fold(0.0, f64::max)
 }
 
-pub(super) fn bytes(plan: &LogicalPlan, learned: bool) -> f64 {
-    match Role::of(plan) {
-        Some(Role::Kept(kept)) if learned && kept.has_run => kept.rows.bytes() as f64,
-        _ => rows(plan, learned) * width(plan.schema()),
+pub(super) fn bytes(plan: &Plan, learned: bool) -> f64 {
+    let widths =
+        plan.columns.iter().map(|column| column.data_type.primitive_width().unwrap_or(TEXT_BYTES));
+    match plan.kept() {
+        Some(kept) if learned && kept.has_run => kept.rows.bytes() as f64,
+        _ => rows(plan, learned) * widths.sum::<usize>().max(1) as f64,
     }
-}
-
-fn width(schema: &DFSchema) -> f64 {
-    let widths = schema
-        .fields()
-        .iter()
-        .map(|field| field.data_type().primitive_width().unwrap_or(TEXT_BYTES));
-    widths.sum::<usize>().max(1) as f64
 }

@@ -1,10 +1,11 @@
 //! A plan as lines of text, with every phase in its place.
 
-use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
 use crate::cluster::{RemoteExec, Shown};
-use crate::exec::{ConsolidateExec, EachBucketExec, Figures, KeptExec, ScanExec, Totals};
+use crate::exec::{
+    BarrierExec, ConsolidateExec, EachBucketExec, Figures, KeptExec, ScanExec, Totals,
+};
 use crate::job_log::{OperatorLog, ScanLog};
 
 /// With `analyze`, each line ends with what its operator did.
@@ -70,7 +71,7 @@ fn add_lines(
         within = Within { totals: Some(&shown.totals), stages: Some(shown) };
     } else if let Some((text, figures)) = within.stages.and_then(|own| own.boundary(operator)) {
         add(text, figures);
-    } else if !operator.is::<CooperativeExec>() && !operator.is::<ConsolidateExec>() {
+    } else if !(operator.is::<ConsolidateExec>() || operator.is::<BarrierExec>()) {
         add(
             text,
             within.totals.map_or_else(|| Figures::of(operator), |own| own.of(operator)).to_string(),

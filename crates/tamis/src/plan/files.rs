@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, Field, Schema};
 use tamis_model::{Column, Format};
 use tamis_sql::FileReference;
@@ -22,6 +23,7 @@ type Opened = (Schema, Vec<(FileReader, u64)>);
 pub(super) fn open(
     reference: &FileReference,
     roots: &Roots,
+    zone: Tz,
     recorder: &Recorder,
 ) -> Outcome<Source> {
     let path = &reference.path;
@@ -35,7 +37,7 @@ pub(super) fn open(
         )));
     }
     let locations = found.files;
-    let options = FileOptions::new(&locations[0].path, &reference.options, Purpose::Query);
+    let options = FileOptions::new(&locations[0].path, &reference.options, Purpose::Query, zone);
     open_files(
         path,
         locations,

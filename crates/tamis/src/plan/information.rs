@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
-use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::logical_expr::TableSource;
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
 use tamis_catalog::TableEntry;
 use tamis_model::{ErrorKind, ScalarType, Table, convert};
 
@@ -38,7 +38,7 @@ pub(crate) fn batch_of(columns: &str, rows: &[Cells]) -> Outcome<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
 }
 
-pub(super) fn table(context: &Context, name: &str) -> Outcome<Arc<dyn TableSource>> {
+pub(super) fn table(context: &Context, name: &str) -> Outcome<Arc<dyn TableProvider>> {
     type Lister = fn(&Context, &TableEntry) -> Outcome<Vec<Cells>>;
     let databases = context.snapshot.databases()?;
     let of_each_table = |columns: &str, list: Lister| {
@@ -95,9 +95,7 @@ pub(super) fn table(context: &Context, name: &str) -> Outcome<Arc<dyn TableSourc
         }
     };
     let batch = batch?;
-    Ok(provider_as_source(Arc::new(
-        MemTable::try_new(batch.schema(), vec![vec![batch]]).map_err(Failure::from)?,
-    )))
+    Ok(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]]).map_err(Failure::from)?))
 }
 
 fn table_type(table: &Table) -> &'static str {

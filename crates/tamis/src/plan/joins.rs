@@ -9,24 +9,12 @@
 //! A join that runs a bucket at a time is a map join of each bucket, or a merge join if a bucket
 //! is too large to hold. Then files that are sorted by the key need no sort.
 
-use std::sync::Arc;
-
-use arrow::compute::SortOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::common::{JoinType, Result};
-use datafusion::logical_expr::{Join, LogicalPlan};
-use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_plan::joins::{
-    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
-};
-use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 use parking_lot::Mutex;
 use tamis_sql::{Hint, HintedRelation};
 
 use super::context::Context;
 use super::estimate;
-use super::node::{JoinChoice, Label, Role, Strategy, has_join};
+use super::logical::{Join, JoinChoice, Label, Operator, Plan, Strategy};
 use crate::resources::Resources;
 
 /// A side this small is held whole whatever the other's size.
@@ -66,28 +54,24 @@ impl<'a> Joins<'a> {
         }
     }
 
-    /// Puts a [`JoinChoice`] above each join. If the plan runs a bucket at a time, `held_at_once`
-    /// is the share of its rows that the threads may have in hand together.
-    pub fn choose(
-        &self,
-        plan: LogicalPlan,
-        resources: Resources,
-        held_at_once: Option<f64>,
-    ) -> Result<LogicalPlan> {
-        let chosen = plan.transform_up_with_subqueries(|node| {
-            let LogicalPlan::Join(join) = &node else {
-                return Ok(Transformed::no(node));
-            };
-            let choice = Role::Join(self.choice(join, resources, held_at_once));
-            Ok(Transformed::yes(choice.into_plan(&Arc::clone(node.schema()), Some(node))))
-        });
-        chosen.data()
+    /// Gives each join its [`JoinChoice`]. If the plan runs a bucket at a time, `held_at_once` is
+    /// the share of its rows that the threads may have in hand together.
+    pub fn choose(&self, plan: &mut Plan, resources: Resources, held_at_once: Option<f64>) {
+        plan.inputs.iter_mut().for_each(|input| self.choose(input, resources, held_at_once));
+        if let (Operator::Join(join), [left, right]) = (&mut plan.operator, &plan.inputs[..]) {
+            join.choice = Some(self.choice(join, [left, right], resources, held_at_once));
+        }
     }
 
-    fn choice(&self, join: &Join, resources: Resources, held_at_once: Option<f64>) -> JoinChoice {
+    fn choice(
+        &self,
+        join: &Join,
+        sides: [&Plan; 2],
+        resources: Resources,
+        held_at_once: Option<f64>,
+    ) -> JoinChoice {
         let settings = &self.context.settings;
-        let sides = [&*join.left, &*join.right];
-        let is_nested = sides.into_iter().any(has_join);
+        let is_nested = sides.into_iter().any(Plan::has_join);
         let learned = settings.conditional_map_join && (settings.nested_map_join || !is_nested);
         let sizes = sides.map(|side| estimate::bytes(side, learned));
         let room = resources.operator_memory() as f64 / HEADROOM / held_at_once.unwrap_or(1.0);
@@ -99,7 +83,7 @@ impl<'a> Joins<'a> {
             let side = sides[usize::from(is_right)];
             let markers = Label::of(side).markers;
             for (_, reason) in self.hints.iter().filter(|(named, _)| named.is_among(&markers)) {
-                let declined = if !settings.hash_joins && !join.on.is_empty() {
+                let declined = if !settings.hash_joins && !join.keys.is_empty() {
                     Some("odps.optimizer.cbo.rule.filter.black forbids map joins")
                 } else if estimate::bytes(side, true) > room {
                     Some("it is too large for the memory limit")
@@ -129,87 +113,4 @@ impl<'a> Joins<'a> {
         };
         JoinChoice { strategy, hold_right }
     }
-}
-
-/// Remakes the join that DataFusion planned, which may be under a projection. `is_spread` says that
-/// several workers will each do a part of it.
-pub(super) fn apply(
-    choice: JoinChoice,
-    planned: Arc<dyn ExecutionPlan>,
-    is_spread: bool,
-    context: &Context,
-) -> Result<Arc<dyn ExecutionPlan>> {
-    if planned.is::<ProjectionExec>() {
-        return planned
-            .map_children(|join| apply(choice, join, is_spread, context).map(Transformed::yes))
-            .data();
-    }
-    let swaps = |join_type: &JoinType| choice.hold_right && join_type.supports_swap();
-    if let Some(join) = planned.downcast_ref::<CrossJoinExec>().filter(|_| choice.hold_right) {
-        return join.swap_inputs();
-    }
-    if let Some(join) =
-        planned.downcast_ref::<NestedLoopJoinExec>().filter(|join| swaps(join.join_type()))
-    {
-        return join.swap_inputs();
-    }
-    let Some(join) = planned.downcast_ref::<HashJoinExec>() else {
-        return Ok(planned);
-    };
-
-    let key = |key, side: &Arc<dyn ExecutionPlan>| canonical_key(key, side.as_ref(), context);
-    let on = join
-        .on()
-        .iter()
-        .map(|(left, right)| Ok((key(left, join.left())?, key(right, join.right())?)));
-    let on = on.collect::<Result<Vec<_>>>()?;
-    // NOT IN needs all of one side in one place, to know whether it holds a NULL.
-    if join.null_aware {
-        return join.builder().with_on(on).recompute_properties().build_exec();
-    }
-    // No one worker can tell which of the held rows have found no match on any.
-    use JoinType::{Inner, Right, RightAnti, RightMark, RightSemi};
-    let as_run = if swaps(join.join_type()) { join.join_type().swap() } else { join.join_type };
-    let can_broadcast = matches!(as_run, Inner | Right | RightSemi | RightAnti | RightMark);
-    let mode = match choice.strategy {
-        Strategy::Map if is_spread && !can_broadcast => PartitionMode::Partitioned,
-        Strategy::Map => PartitionMode::CollectLeft,
-        Strategy::Hash => PartitionMode::Partitioned,
-        Strategy::Merge => {
-            let (left, right, order) =
-                (join.left().clone(), join.right().clone(), vec![SortOptions::default(); on.len()]);
-            let (filter, nulls) = (join.filter().cloned(), join.null_equality());
-            return Ok(Arc::new(SortMergeJoinExec::try_new(
-                left,
-                right,
-                on,
-                filter,
-                join.join_type,
-                order,
-                nulls,
-            )?));
-        }
-    };
-    let join =
-        join.builder().with_on(on).with_partition_mode(mode).recompute_properties().build()?;
-    if swaps(join.join_type()) { join.swap_inputs(mode) } else { Ok(Arc::new(join)) }
-}
-
-/// A merge join's sort would tell `-0.0` from `0.0`.
-fn canonical_key(
-    key: &Arc<dyn PhysicalExpr>,
-    side: &dyn ExecutionPlan,
-    context: &Context,
-) -> Result<Arc<dyn PhysicalExpr>> {
-    if !key.data_type(&side.schema())?.is_floating() {
-        return Ok(Arc::clone(key));
-    }
-    let (function, options) =
-        (Arc::new(tamis_functions::canonical()), Arc::clone(context.state.config_options()));
-    Ok(Arc::new(ScalarFunctionExpr::try_new(
-        function,
-        vec![Arc::clone(key)],
-        &side.schema(),
-        options,
-    )?))
 }

@@ -2,25 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Field, Schema};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, ScalarValue};
-use datafusion::logical_expr::{Expr, LogicalPlan, Subquery, lit};
+use datafusion::common::ScalarValue;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use parking_lot::Mutex;
-use tamis_functions::rewrite_expressions;
 use tamis_sql::Hint;
 
 use super::context::Context;
-use super::estimate;
 use super::filters::{Filters, Served};
 use super::joins::Joins;
-use super::node::{self, Kept, Label, Role};
+use super::logical::{
+    Held, Kept, Label, Operator, Plan, Shared, Subquery, SubqueryKind, schema_of,
+};
 use super::physical::Physical;
 use super::scan::{PartitionTest, Scan};
-use super::shared::Shared;
-use super::source::Source;
+use super::{estimate, optimize, shared};
 use crate::error::{Failure, Outcome};
 use crate::exec::KeptRows;
 
@@ -42,39 +38,7 @@ pub(crate) struct Planned {
 
 pub(crate) async fn plan(
     context: &Arc<Context>,
-    logical: LogicalPlan,
-    hints: &[Hint],
-    mode: Mode,
-) -> Outcome<Planned> {
-    plan_analyzed(context, context.analyze(logical)?, hints, mode).await
-}
-
-/// Runs the source of `shared`, and keeps what `readers` need of it.
-pub(crate) async fn hold(
-    context: &Arc<Context>,
-    shared: &Shared,
-    readers: &[LogicalPlan],
-    hints: &[Hint],
-    mode: Mode,
-) -> Outcome<Planned> {
-    let needed = shared.needed(context, readers)?;
-    let fields = needed.schema().fields().iter().map(|own| Field::clone(own).with_nullable(true));
-    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let planned = plan_analyzed(context, needed, hints, mode).await?;
-    let physical = Physical { plan: Arc::clone(&planned.plan), placement: None };
-    let rows = match mode {
-        Mode::Run => {
-            KeptRows::collect(physical.streams(&context.task)?, schema, &context.stash).await?
-        }
-        Mode::Explain => KeptRows::new(schema, Vec::new()),
-    };
-    shared.held.get_or_init(|| (Arc::new(rows), physical.plan));
-    Ok(planned)
-}
-
-async fn plan_analyzed(
-    context: &Arc<Context>,
-    logical: LogicalPlan,
+    logical: Plan,
     hints: &[Hint],
     mode: Mode,
 ) -> Outcome<Planned> {
@@ -92,6 +56,59 @@ async fn plan_analyzed(
     Ok(Planned { plan, input_rows, reads: phases.reads.into_inner() })
 }
 
+/// Runs the source of `shared`, and keeps what `readers` need of it. With no readers, that is all.
+pub(crate) async fn hold(
+    context: &Arc<Context>,
+    shared: &Shared,
+    readers: &[Plan],
+    hints: &[Hint],
+    mode: Mode,
+) -> Outcome<Planned> {
+    let needed = shared::needed(context, shared, readers)?;
+    let planned = plan(context, needed.clone(), hints, mode).await?;
+    run_shared(context, shared, &needed, Arc::clone(&planned.plan), mode).await?;
+    Ok(planned)
+}
+
+/// `source` gives the columns of `needed`, which are some of those of the shared rows.
+async fn run_shared(
+    context: &Context,
+    shared: &Shared,
+    needed: &Plan,
+    source: Arc<dyn ExecutionPlan>,
+    mode: Mode,
+) -> Outcome<()> {
+    let physical = Physical { plan: source, placement: None };
+    let rows = collect(context, &physical, needed, mode).await?;
+    let all = shared.source.columns.iter().enumerate();
+    let positions =
+        all.filter(|(_, column)| needed.columns.contains(column)).map(|(position, _)| position);
+    let has_run = mode == Mode::Run;
+    shared.held.get_or_init(|| Held {
+        rows,
+        source: physical.plan,
+        positions: positions.collect(),
+        has_run,
+    });
+    Ok(())
+}
+
+async fn collect(
+    context: &Context,
+    physical: &Physical,
+    logical: &Plan,
+    mode: Mode,
+) -> Outcome<Arc<KeptRows>> {
+    let schema = Arc::clone(schema_of(&logical.columns)?.inner());
+    Ok(Arc::new(match mode {
+        Mode::Run => {
+            KeptRows::collect(physical.streams(&context.task)?, schema, &context.stash).await?
+        }
+        Mode::Explain => KeptRows::new(schema, Vec::new()),
+    }))
+}
+
+/// The phases of one statement.
 struct Phases<'a> {
     context: &'a Arc<Context>,
     mode: Mode,
@@ -102,121 +119,130 @@ struct Phases<'a> {
 
 impl Phases<'_> {
     /// Also gives [`Planned::input_rows`].
-    async fn plan(&self, logical: LogicalPlan) -> Outcome<(Arc<dyn ExecutionPlan>, f64)> {
-        let state = &self.context.state;
-        let logical = self.fold_scalar_subqueries(logical).await?;
-        let mut logical =
-            self.place_scans(state.optimizer().optimize(logical, state, |_, _| {})?)?;
+    async fn plan(&self, logical: Plan) -> Outcome<(Arc<dyn ExecutionPlan>, f64)> {
+        let settings = &self.context.settings;
+        if self.mode == Mode::Run {
+            self.run_scalar_subqueries(&logical).await?;
+        }
+        // The plain mode reads every partition, but the guard is about how the query was written.
+        if !settings.allow_full_scan {
+            refuse_full_scans(&optimize::logical(self.context, logical.clone(), true)?)?;
+        }
+        let mut logical = optimize::logical(self.context, logical, settings.optimizer)?;
+        for shared in shared::read_by(&logical) {
+            if shared.held.get().is_none() {
+                let (source, _) = Box::pin(self.plan(shared.source.clone())).await?;
+                run_shared(self.context, &shared, &shared.source, source, self.mode).await?;
+            }
+        }
+        logical.for_each_mut(&mut |node| self.open(node))?;
+
         let mut served = Served::default();
-        while let Some(producer) = self.filters.advance(&logical, &mut served)? {
-            let kept = self.keep(node::at(&logical, &producer)).await?;
-            logical = node::replace(logical, &producer, &kept)?;
+        while let Some(path) = self.filters.advance(&logical, &mut served)? {
+            let kept = self.keep(logical.at(&path)).await?;
+            *logical.at_mut(&path) = kept;
         }
         let input_rows = estimate::input_rows(&logical);
         Ok((Physical::of(self.context, &self.joins, logical, false).await?.plan, input_rows))
     }
 
-    fn place_scans(&self, logical: LogicalPlan) -> Outcome<LogicalPlan> {
-        let placed = logical.transform_up_with_subqueries(|plan| {
-            let LogicalPlan::TableScan(node) = &plan else {
-                return Ok(Transformed::no(plan));
-            };
-            if let Some(shared) = Shared::of(node) {
-                return shared.serve(node).map(Transformed::yes);
+    /// Makes a table a scan, and shared rows kept ones.
+    fn open(&self, node: &mut Plan) -> Outcome<()> {
+        match &node.operator {
+            Operator::Table { source, predicates } => {
+                let positions = node
+                    .columns
+                    .iter()
+                    .filter_map(|column| node.defines.iter().position(|defined| defined == column));
+                let scan = Scan::new(
+                    self.context,
+                    Arc::clone(source),
+                    positions.collect(),
+                    predicates.clone(),
+                )?;
+                self.reads.lock().push(scan.partition_test());
+                *node = Plan::new(
+                    Operator::Scan(Arc::new(Mutex::new(scan))),
+                    Vec::new(),
+                    node.columns.clone(),
+                );
             }
-            let Some(source) = Source::of(node) else {
-                return Ok(Transformed::no(plan));
-            };
-            let scan = Scan::new(self.context, source, node)?;
-            self.reads.lock().push(scan.partition_test());
-            Ok(Transformed::yes(Role::Scan(Mutex::new(scan)).into_plan(plan.schema(), None)))
-        });
-        Ok(placed.data()?)
+            Operator::Shared { rows, .. } => *node = shared::serve(rows, node)?,
+            _ => {}
+        }
+        Ok(())
     }
 
-    async fn keep(&self, producer: &LogicalPlan) -> Outcome<LogicalPlan> {
+    async fn keep(&self, producer: &Plan) -> Outcome<Plan> {
         let physical = Physical::of(self.context, &self.joins, producer.clone(), true).await?;
-        let schema = Arc::clone(producer.schema().inner());
-        let Context { task, stash, .. } = &**self.context;
-        let rows = match self.mode {
-            Mode::Run => KeptRows::collect(physical.streams(task)?, schema, stash).await?,
-            Mode::Explain => KeptRows::new(schema, Vec::new()),
-        };
         let kept = Kept {
-            rows: Arc::new(rows),
+            rows: collect(self.context, &physical, producer, self.mode).await?,
             source: physical.plan,
             placement: physical.placement,
             label: Label::of(producer),
             estimated_rows: estimate::rows(producer, false),
             has_run: self.mode == Mode::Run,
-            has_join: node::has_join(producer),
+            has_join: producer.has_join(),
             filters: Mutex::default(),
         };
-        Ok(Role::Kept(kept).into_plan(producer.schema(), None))
+        Ok(Plan::new(Operator::Kept(Arc::new(kept)), Vec::new(), producer.columns.clone()))
     }
 
-    /// Runs each scalar subquery that stands alone, and puts its value in its place. Then
+    /// Runs each scalar subquery that stands alone, so that its value can take its place. Then
     /// `dt = (SELECT max(dt) ...)` prunes as any constant does.
-    async fn fold_scalar_subqueries(&self, mut logical: LogicalPlan) -> Outcome<LogicalPlan> {
-        while self.mode == Mode::Run
-            && let Some(subquery) = first_independent_subquery(&logical)?
-        {
-            let (plan, _) = Box::pin(self.plan(LogicalPlan::clone(&subquery.subquery))).await?;
-            let mut value = ScalarValue::try_from(subquery.subquery.schema().field(0).data_type())?;
-            let (mut batches, mut rows) =
-                (execute_stream(plan, Arc::clone(&self.context.task))?, 0);
-            while let Some(batch) = batches.try_next().await? {
-                rows += batch.num_rows();
-                if rows > 1 {
-                    return Err(Failure::invalid(
-                        "a subquery used as a value gave more than one row; use IN or max()",
-                    ));
-                } else if batch.num_rows() == 1 {
-                    value = ScalarValue::try_from_array(batch.column(0), 0)?;
+    async fn run_scalar_subqueries(&self, logical: &Plan) -> Outcome<()> {
+        let mut pending = vec![logical];
+        while let Some(plan) = pending.pop() {
+            let subqueries: Vec<_> =
+                plan.nodes().flat_map(|node| Subquery::all_in(&node.operator)).collect();
+            for subquery in subqueries.into_iter().filter(|subquery| subquery.value.get().is_none())
+            {
+                match &subquery.kind {
+                    SubqueryKind::Scalar(column)
+                        if subquery.parameters.is_empty() && !subquery.plan.reads_work_table() =>
+                    {
+                        let value = self
+                            .only_value(subquery.plan.clone().select(vec![column.clone()]))
+                            .await?;
+                        subquery.value.get_or_init(|| value);
+                    }
+                    _ => pending.push(&subquery.plan),
                 }
             }
-            let fold = |expr| match &expr {
-                Expr::ScalarSubquery(own)
-                    if Arc::ptr_eq(&own.subquery, &subquery.subquery) || *own == subquery =>
-                {
-                    Ok(Transformed::yes(lit(value.clone())))
-                }
-                _ => Ok(Transformed::no(expr)),
-            };
-            logical = logical
-                .transform_down_with_subqueries(|plan| rewrite_expressions(plan, fold))?
-                .data;
         }
-        Ok(logical)
+        Ok(())
+    }
+
+    /// The value in the plan's one column and only row. NULL if it has no row.
+    async fn only_value(&self, logical: Plan) -> Outcome<ScalarValue> {
+        let mut value = ScalarValue::try_from(&logical.columns[0].data_type)?;
+        let (plan, _) = Box::pin(self.plan(logical)).await?;
+        let (mut batches, mut rows) = (execute_stream(plan, Arc::clone(&self.context.task))?, 0);
+        while let Some(batch) = batches.try_next().await? {
+            rows += batch.num_rows();
+            if rows > 1 {
+                return Err(Failure::invalid(tamis_functions::MORE_THAN_ONE_ROW));
+            } else if batch.num_rows() == 1 {
+                value = ScalarValue::try_from_array(batch.column(0), 0)?.compacted();
+            }
+        }
+        Ok(value)
     }
 }
 
-fn first_independent_subquery(logical: &LogicalPlan) -> Result<Option<Subquery>> {
-    let mut found = None;
-    logical.apply_with_subqueries(|plan| {
-        if matches!(plan, LogicalPlan::RecursiveQuery(_)) {
-            return Ok(TreeNodeRecursion::Jump);
+/// For `odps.sql.allow.fullscan=false`. Partitions that Tamis itself has chosen are no full scan.
+fn refuse_full_scans(optimized: &Plan) -> Outcome<()> {
+    for node in optimized.nodes() {
+        if let Operator::Table { source, predicates } = &node.operator
+            && let Some(entry) = source.entry().filter(|_| source.only_partitions.is_none())
+            && let Some(first) = entry.table.partition_columns.first()
+            && !predicates.iter().any(|predicate| source.reads_only_partitions(predicate))
+        {
+            return Err(Failure::invalid(format!(
+                "table {} would be read in full; add a predicate on {}, or SET odps.sql.allow.fullscan=true",
+                entry.table.name, first.name
+            )));
         }
-        plan.apply_expressions(|expr| {
-            expr.apply(|expr| match expr {
-                Expr::ScalarSubquery(subquery) if is_independent(subquery)? => {
-                    found = Some(subquery.clone());
-                    Ok(TreeNodeRecursion::Stop)
-                }
-                _ => Ok(TreeNodeRecursion::Continue),
-            })
-        })
-    })?;
-    Ok(found)
-}
-
-fn is_independent(subquery: &Subquery) -> Result<bool> {
-    let found = subquery.subquery.apply_with_subqueries(|plan| {
-        Ok(if plan.contains_outer_reference() {
-            TreeNodeRecursion::Stop
-        } else {
-            TreeNodeRecursion::Continue
-        })
-    })?;
-    Ok(found != TreeNodeRecursion::Stop && subquery.outer_ref_columns.is_empty())
+    }
+    Ok(())
 }

@@ -13,12 +13,11 @@
 
 use std::collections::BTreeMap;
 
-use datafusion::common::JoinType;
-use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use datafusion::common::Column;
+use datafusion::logical_expr::Expr;
 use tamis_model::BucketSpec;
 
-use super::node::{Path, Placement, Role};
-use super::source::is_pure;
+use super::logical::{Join, Operator, Path, Placement, Plan, exprs};
 
 /// One thread gets through a bucket this small quickly, however idle the others are.
 const SMALL_BUCKET_BYTES: u64 = 64 << 20;
@@ -41,7 +40,7 @@ struct Placed {
 
 /// With `is_kept`, the plan's rows are for a later phase, which can use their buckets. So the whole
 /// plan is a region if it can be one, even if it only scans.
-pub(super) fn regions(plan: &LogicalPlan, threads: usize, is_kept: bool) -> Vec<Region> {
+pub(super) fn regions(plan: &Plan, threads: usize, is_kept: bool) -> Vec<Region> {
     let mut search = Search { threads, regions: Vec::new() };
     if let Some(whole) = search.visit(plan, &mut Path::new()) {
         let is_of_use = is_kept && !whole.placement.keys.is_empty() && search.is_even(&whole);
@@ -58,9 +57,9 @@ struct Search {
 }
 
 impl Search {
-    fn visit(&mut self, plan: &LogicalPlan, path: &mut Path) -> Option<Placed> {
+    fn visit(&mut self, plan: &Plan, path: &mut Path) -> Option<Placed> {
         let mut inputs = Vec::new();
-        for (step, input) in plan.inputs().into_iter().enumerate() {
+        for (step, input) in plan.inputs.iter().enumerate() {
             path.push(step);
             inputs.push(self.visit(input, path));
             path.pop();
@@ -101,104 +100,91 @@ impl Placed {
     }
 }
 
-fn leaf(plan: &LogicalPlan) -> Option<Placed> {
-    let (placement, pieces) = match Role::of(plan)? {
-        Role::Scan(scan) => {
+fn leaf(plan: &Plan) -> Option<Placed> {
+    let (placement, pieces) = match &plan.operator {
+        Operator::Scan(scan) => {
             let scan = scan.lock();
             let spec = scan.buckets()?;
-            (Placement { keys: vec![spec.columns.clone()], spec }, scan.loads().collect())
+            let key = spec.columns.iter().map(|position| plan.defines[*position].column.clone());
+            (Placement { keys: vec![key.collect()], spec }, scan.loads().collect())
         }
-        Role::Kept(kept) => (kept.placement.clone()?, kept.rows.loads().collect()),
+        Operator::Kept(kept) => (kept.placement.clone()?, kept.rows.loads().collect()),
         _ => return None,
     };
     Some(Placed { placement, pieces, saves_shuffle: false })
 }
 
-fn above(plan: &LogicalPlan, inputs: &[&Placed]) -> Option<Placed> {
-    let own = match (plan, inputs) {
-        (LogicalPlan::Join(join), [left, right]) => {
-            joined(join, &left.placement, &right.placement)?
-        }
+fn above(plan: &Plan, inputs: &[&Placed]) -> Option<Placed> {
+    let mut placement = match (plan.as_join(), inputs) {
+        (Some(join), [left, right]) => joined(join, [&left.placement, &right.placement])?,
         (_, [input]) => Placement {
             keys: passed(plan, &input.placement.keys)?,
             spec: input.placement.spec.clone(),
         },
         _ => return None,
     };
-    let shuffles =
-        matches!(plan, LogicalPlan::Join(_) | LogicalPlan::Aggregate(_) | LogicalPlan::Window(_));
-    plan.expressions().iter().all(is_pure).then(|| Placed {
-        placement: own,
+    let columns = plan.column_set();
+    placement.keys.retain(|key| key.iter().all(|column| columns.contains(column)));
+    let shuffles = matches!(
+        plan.operator,
+        Operator::Join(_) | Operator::Aggregate { .. } | Operator::Window { .. }
+    );
+    plan.operator.expressions().into_iter().all(exprs::is_pure).then(|| Placed {
+        placement,
         pieces: inputs.iter().flat_map(|input| input.pieces.iter().copied()).collect(),
         saves_shuffle: shuffles || inputs.iter().any(|input| input.saves_shuffle),
     })
 }
 
-/// The position in `plan`'s output of the column that `expr` is, if it is only a column.
-fn position(expr: &Expr, plan: &LogicalPlan) -> Option<usize> {
-    match expr {
-        Expr::Alias(alias) => position(&alias.expr, plan),
-        _ => plan.schema().maybe_index_of_column(expr.try_as_col()?),
-    }
-}
-
 /// The keys above an operator with one input. `None` if it needs rows of several buckets.
-fn passed(plan: &LogicalPlan, keys: &[Vec<usize>]) -> Option<Vec<Vec<usize>>> {
-    let input = *plan.inputs().first()?;
-    // Each key that is wholly among `exprs`, as positions there.
-    let among = |exprs: &[Expr]| -> Vec<Vec<usize>> {
-        let sources: Vec<_> = exprs.iter().map(|expr| position(expr, input)).collect();
-        let moved = |column: &usize| sources.iter().position(|source| *source == Some(*column));
-        keys.iter().filter_map(|key| key.iter().map(moved).collect()).collect()
+fn passed(plan: &Plan, keys: &[Vec<Column>]) -> Option<Vec<Vec<Column>>> {
+    let position = |exprs: &[Expr], column: &Column| {
+        exprs.iter().position(|expr| expr.try_as_col() == Some(column))
     };
-    match plan {
-        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Filter(_) => Some(keys.to_vec()),
-        LogicalPlan::Projection(node) => Some(among(&node.expr)),
-        LogicalPlan::Aggregate(node) => {
-            let has_sets = node.group_expr.iter().any(|expr| matches!(expr, Expr::GroupingSet(_)));
-            Some(among(&node.group_expr)).filter(|keys| !keys.is_empty() && !has_sets)
-        }
-        LogicalPlan::Window(node) => {
-            let is_by_key = |expr: &Expr| match expr.clone().unalias() {
-                Expr::WindowFunction(call) => !among(&call.params.partition_by).is_empty(),
-                _ => false,
+    match &plan.operator {
+        Operator::Alias(_) | Operator::Filter(_) => Some(keys.to_vec()),
+        Operator::Compute(values) => {
+            let rename = |column: &Column| {
+                position(values, column).map_or(column, |at| &plan.defines[at].column).clone()
             };
-            node.window_expr.iter().all(is_by_key).then(|| keys.to_vec())
+            let renamed = keys.iter().map(|key| key.iter().map(rename).collect());
+            Some(renamed.filter(|key| !keys.contains(key)).chain(keys.iter().cloned()).collect())
+        }
+        Operator::Aggregate { keys: groups, sets: None, .. }
+        | Operator::Window { partition: groups, .. } => {
+            let is_grouped =
+                |key: &Vec<Column>| key.iter().all(|column| position(groups, column).is_some());
+            keys.iter().any(is_grouped).then(|| keys.to_vec())
         }
         _ => None,
     }
 }
 
-fn joined(join: &Join, left: &Placement, right: &Placement) -> Option<Placement> {
+fn joined(join: &Join, sides: [&Placement; 2]) -> Option<Placement> {
+    let [left, right] = sides;
     let equal: Vec<_> = join
-        .on
+        .keys
         .iter()
-        .filter_map(|(a, b)| position(a, &join.left).zip(position(b, &join.right)))
+        .filter_map(|(left, right)| left.try_as_col().zip(right.try_as_col()))
         .collect();
-    let is_tied = |a: &Vec<usize>| {
-        right.keys.iter().any(|b| a.iter().zip(b).all(|(a, b)| equal.contains(&(*a, *b))))
+    let is_tied = |left_key: &Vec<Column>| {
+        right
+            .keys
+            .iter()
+            .any(|right_key| left_key.iter().zip(right_key).all(|pair| equal.contains(&pair)))
     };
     let counts = [left.spec.count, right.spec.count];
     let count = counts[0].min(counts[1]);
     // NOT IN depends on whether any bucket at all holds a NULL.
-    if join.null_aware
+    if join.is_null_aware
         || !left.spec.hashes_like(&right.spec)
-        || !counts.iter().all(|own| own.is_multiple_of(count))
+        || !counts.iter().all(|side| side.is_multiple_of(count))
         || !left.keys.iter().any(is_tied)
     {
         return None;
     }
     // A side that is padded loses its keys: its NULLs are in every bucket.
-    let width = join.left.schema().fields().len();
-    let shifted = right.keys.iter().map(|key| key.iter().map(|at| at + width).collect());
-    let keys = match join.join_type {
-        JoinType::Inner => left.keys.iter().cloned().chain(shifted).collect(),
-        JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti | JoinType::LeftMark => {
-            left.keys.clone()
-        }
-        JoinType::Right => shifted.collect(),
-        JoinType::RightSemi | JoinType::RightAnti | JoinType::RightMark => right.keys.clone(),
-        JoinType::Full => Vec::new(),
-    };
+    let unpadded = (0..2).filter(|side| join.gives_columns_of(*side) && !join.pads(*side));
+    let keys = unpadded.flat_map(|side| sides[side].keys.clone()).collect();
     Some(Placement { spec: BucketSpec { count, ..left.spec.clone() }, keys })
 }

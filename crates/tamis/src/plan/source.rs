@@ -1,4 +1,4 @@
-//! A table or a set of files, as DataFusion's planner sees it.
+//! A table or a set of files, as a plan reads it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -6,11 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNode;
-use datafusion::logical_expr::{
-    Expr, TableProviderFilterPushDown as PushDown, TableScan, TableSource,
-};
+use datafusion::logical_expr::Expr;
 use tamis_catalog::TableEntry;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{ColumnType, ScalarType, convert};
@@ -108,12 +104,6 @@ impl Source {
         }
     }
 
-    /// `None` for a scan of something that is DataFusion's, such as `range(10)`.
-    pub fn of(scan: &TableScan) -> Option<Arc<Self>> {
-        let any: Arc<dyn std::any::Any + Send + Sync> = Arc::clone(&scan.source) as _;
-        any.downcast().ok()
-    }
-
     pub fn declared_type(&self, position: usize) -> Option<ColumnType> {
         match &self.place {
             Place::Table(entry) => {
@@ -165,40 +155,5 @@ impl Source {
             columns,
             &options,
         )?)
-    }
-}
-
-/// Whether an expression gives the same value whenever and wherever it is given the same row.
-pub(crate) fn is_pure(expr: &Expr) -> bool {
-    let needs_more = |expr: &Expr| {
-        use Expr::{
-            Exists, InSubquery, OuterReferenceColumn, Placeholder, ScalarSubquery, SetComparison,
-        };
-        Ok(matches!(
-            expr,
-            ScalarSubquery(_)
-                | InSubquery(_)
-                | Exists(_)
-                | SetComparison(_)
-                | OuterReferenceColumn(..)
-                | Placeholder(_)
-        ))
-    };
-    !expr.is_volatile() && !expr.exists(needs_more).unwrap_or(true)
-}
-
-impl TableSource for Source {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-
-    /// Partitions are tested exactly. On other columns a predicate only skips, and is run again.
-    fn supports_filters_pushdown(&self, predicates: &[&Expr]) -> Result<Vec<PushDown>> {
-        let judge = |predicate: &&Expr| match is_pure(predicate) {
-            false => PushDown::Unsupported,
-            true if self.reads_only_partitions(predicate) => PushDown::Exact,
-            true => PushDown::Inexact,
-        };
-        Ok(predicates.iter().map(judge).collect())
     }
 }

@@ -37,7 +37,7 @@ pub(super) fn run(context: &Context, name: &Name, change: Alteration) -> Outcome
         Alteration::Rename(to) => return rename(context, table, to),
         Alteration::Cluster(clustering) => table.layout = layout(&table, clustering)?,
         Alteration::AddColumns { columns, if_not_exists } => {
-            add_columns(&mut table, columns, if_not_exists)?
+            add_columns(context, &mut table, columns, if_not_exists)?
         }
         Alteration::ChangeColumn { column, name, column_type, comment } => {
             change_column(&mut table, &column, name, column_type, comment)?
@@ -90,8 +90,13 @@ fn rename(context: &Context, table: Table, to: Name) -> Outcome<()> {
     context.commit(&[Change::Rename(&table, &to)])
 }
 
-fn add_columns(table: &mut Table, columns: Vec<Column>, if_not_exists: bool) -> Outcome<()> {
-    check_defaults(&columns)?;
+fn add_columns(
+    context: &Context,
+    table: &mut Table,
+    columns: Vec<Column>,
+    if_not_exists: bool,
+) -> Outcome<()> {
+    check_defaults(context, &columns)?;
     if table.format.delimited().is_some_and(|own| own.last_column_takes_rest) {
         return Err(unsupported(format!(
             "the last column of table {} takes the rest of each line, so none can follow it",

@@ -4,11 +4,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::functions_aggregate::expr_fn::{approx_distinct, count, max, min};
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder, lit};
 use datafusion::physical_plan::collect;
 use tamis_catalog::{Change, ColumnStatistics};
-use tamis_model::ScalarType;
+use tamis_functions::TypedExpr;
 use tamis_model::partition::PartitionValues;
 use tamis_model::text::to_text;
 use tamis_sql::{Name, PartitionTest};
@@ -16,7 +14,7 @@ use tamis_sql::{Name, PartitionTest};
 use super::answer::Answer;
 use super::partition_clause::choose_some;
 use crate::error::{Failure, Outcome};
-use crate::plan::{self, Context, Mode, Source, batch_of, cell};
+use crate::plan::{self, Binder, Context, Mode, Plan, Source, batch_of, cell};
 
 pub(super) async fn run(
     context: &Arc<Context>,
@@ -46,16 +44,17 @@ pub(super) async fn run(
 
     let source =
         Source::of_partitions(entry.clone(), partitions.iter().map(|own| own.id).collect());
-    let scan = LogicalPlanBuilder::scan("analyzed", Arc::new(source), None)?;
-    let all: Vec<_> = scan.schema().columns().into_iter().map(Expr::Column).collect();
-    let mut figures = vec![count(lit(1))];
-    for own in positions.iter().map(|&at| all[at].clone()) {
-        let distinct = approx_distinct(tamis_functions::cast(own.clone(), ScalarType::String)?);
-        figures.extend([count(own.clone()), distinct, min(own.clone()), max(own)]);
+    let scan = Plan::table(Arc::new(source));
+    let levels = scan.columns[table.columns.len()..].to_vec();
+    let binder = Binder::new(context);
+    let mut figures = vec![binder.plain_call("count", vec![TypedExpr::literal(1i64)])?];
+    for position in &positions {
+        for name in ["count", "approx_distinct", "min", "max"] {
+            figures.push(binder.plain_call(name, vec![scan.columns[*position].typed()])?);
+        }
     }
-    let levels = all[table.columns.len()..].to_vec();
     let planned =
-        plan::plan(context, scan.aggregate(levels, figures)?.build()?, &[], Mode::Run).await?;
+        plan::plan(context, binder.summarize(scan, &levels, figures)?, &[], Mode::Run).await?;
 
     let mut found = HashMap::new();
     for batch in collect(planned.plan, Arc::clone(&context.task)).await? {

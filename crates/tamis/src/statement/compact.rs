@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlanBuilder;
 use tamis_catalog::FileEntry;
 use tamis_model::Table;
 use tamis_sql::{Name, PartitionTest};
@@ -15,7 +14,7 @@ use super::partition_clause::choose_some;
 use super::target::Target;
 use super::written;
 use crate::error::Outcome;
-use crate::plan::{self, Context, Mode, Source, Survivors};
+use crate::plan::{self, Context, Mode, Plan, Source, Survivors};
 
 /// Small partitions share a commit, up to either of these.
 const BYTES_IN_A_COMMIT: u64 = 8 << 20;
@@ -58,7 +57,7 @@ pub(super) async fn run(first: &Arc<Context>, name: &Name, tests: &[PartitionTes
             continue;
         }
         let source = Arc::new(Source::surviving(entry, Survivors { partitions, rows }));
-        let rows = target.fill(LogicalPlanBuilder::scan("compacted", source, None)?.build()?)?;
+        let rows = target.fill(&context, Plan::table(source))?;
         let planned = plan::plan(&context, rows, &[], Mode::Run).await?;
         let mut files = target.write_files(&context, planned.plan).await?;
         (files.replaced, files.is_compaction) = (replaced, true);

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
 use tamis_model::{
     BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, Lifecycle,
     PAGE_ROWS, Ranges, SortKey, Table, TableName, VERIFY_LAYOUT, suggestion,
@@ -15,7 +14,7 @@ use super::external;
 use super::partition_clause::fitted;
 use super::target::{Target, left_out};
 use crate::error::{Failure, Outcome};
-use crate::plan::{self, Analysis, Context, Mode};
+use crate::plan::{self, Attribute, Binder, Context, Mode, Plan};
 
 pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outcome<()> {
     let (name, if_not_exists) = (context.new_name(&create.table)?, create.if_not_exists);
@@ -54,10 +53,10 @@ pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outc
     };
 
     // With a list of columns, the query fills them by position. Without, it gives their names.
-    let mut analysis = Analysis::of(context, &query)?;
+    let mut binder = Binder::of(context, &query)?;
     let mut names = None;
     if create.columns.is_empty() {
-        create.columns = columns_of(&analysis.plan(&query)?)?;
+        create.columns = columns_of(&binder.plan(&query)?)?;
         names = Some(create.columns.iter().map(|column| column.name.clone()).collect());
         for level in &create.partitioned_by {
             let own = create.columns.iter_mut().find(|column| column.name == level.name);
@@ -71,8 +70,8 @@ pub(super) async fn run(context: &Arc<Context>, mut create: CreateTable) -> Outc
     table.validate()?;
     let mut target = Target::new(table, Vec::new(), names.unwrap_or_default())?;
     target.create = Some(if_not_exists);
-    let logical = target.plan(&mut analysis, &query)?;
-    target.write(context, plan::plan(context, logical, &analysis.hints(), Mode::Run).await?).await
+    let logical = target.plan(context, &mut binder, &query)?;
+    target.write(context, plan::plan(context, logical, &binder.hints(), Mode::Run).await?).await
 }
 
 /// The directory to read in place, if the table is external, or the URL of a managed table on S3.
@@ -111,20 +110,21 @@ fn location(context: &Context, name: &TableName, create: &CreateTable) -> Outcom
     Ok(path)
 }
 
-pub(super) fn columns_of(query: &LogicalPlan) -> Outcome<Vec<Column>> {
-    let column = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| {
-        let (name, own) = (field.name().clone(), field.data_type());
+pub(super) fn columns_of(query: &Plan) -> Outcome<Vec<Column>> {
+    let column = |output: &Attribute| {
+        let (name, data_type) = (output.name(), &output.data_type);
         // A bare NULL has no type. Pipelines use it for a column to be filled later.
-        let column_type = plan::column_type(query, at)
-            .or(own.is_null().then(|| tamis_model::ScalarType::String.into()));
+        let column_type = output
+            .column_type()
+            .or(data_type.is_null().then(|| tamis_model::ScalarType::String.into()));
         let column_type = column_type.ok_or_else(|| {
             Failure::invalid(format!(
-                "column {name} has the type {own}, which a table cannot hold; CAST it"
+                "column {name} has the type {data_type}, which a table cannot hold; CAST it"
             ))
         })?;
-        Ok(Column::new(name, column_type))
+        Ok(Column::new(name.into(), column_type))
     };
-    query.schema().fields().iter().enumerate().map(column).collect()
+    query.columns.iter().map(column).collect()
 }
 
 /// A table with the name and the lifetime that the statement gives it, and no columns.
@@ -149,7 +149,7 @@ fn define(context: &Context, create: CreateTable, is_listed: bool) -> Outcome<Ta
         ..bare
     };
     table.comment = create.comment.or(table.properties.remove(tamis_sql::COMMENT));
-    check_defaults(&table.columns)?;
+    check_defaults(context, &table.columns)?;
     for PartitionColumn { name, column_type, comment } in create.partitioned_by {
         let listed = table.columns.iter().position(|column| column.name == name);
         let listed = listed.map(|at| table.columns.remove(at));
@@ -187,8 +187,8 @@ fn define(context: &Context, create: CreateTable, is_listed: bool) -> Outcome<Ta
     Ok(table)
 }
 
-pub(super) fn check_defaults(columns: &[Column]) -> Outcome<()> {
-    columns.iter().try_for_each(|column| fitted(left_out(column), column).map(drop))
+pub(super) fn check_defaults(context: &Context, columns: &[Column]) -> Outcome<()> {
+    columns.iter().try_for_each(|column| fitted(context, left_out(column), column).map(drop))
 }
 
 /// Warns of those among `properties` that would have no effect on the table.

@@ -10,7 +10,7 @@ use arrow::array::RecordBatch;
 use datafusion::physical_plan::execute_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tamis_model::{Column, ColumnType, Error, Format, ScalarType, Table};
+use tamis_model::{Column, Error, Format, ScalarType, Table};
 use tamis_sql::{Destination, Export, Name};
 use tamis_storage::FileWriter;
 use tamis_storage::directory::{self, local_path};
@@ -19,7 +19,7 @@ use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordWriter};
 use super::outside::Outgoing;
 use super::target::Target;
 use crate::error::{Failure, Outcome};
-use crate::plan::{self, Analysis, Context, Mode};
+use crate::plan::{self, Attribute, Binder, Context, Mode};
 
 /// Hive's name for the one file of a directory, before any extension.
 const FIRST_FILE: &str = "000000_0";
@@ -27,15 +27,13 @@ const FIRST_FILE: &str = "000000_0";
 type Rows = BoxStream<'static, Outcome<RecordBatch>>;
 
 pub(super) async fn run(context: &Arc<Context>, export: Export) -> Outcome<()> {
-    let analysis = Analysis::of(context, &export.query)?;
-    let rows = analysis.plan(&export.query)?;
-    let column = |(at, field): (usize, &Arc<arrow::datatypes::Field>)| {
-        let own: Option<ColumnType> = plan::column_type(&rows, at);
-        Column::new(field.name().clone(), own.unwrap_or(ScalarType::String.into()))
+    let binder = Binder::of(context, &export.query)?;
+    let rows = binder.plan(&export.query)?;
+    let column = |output: &Attribute| {
+        Column::new(output.name().into(), output.column_type().unwrap_or(ScalarType::String.into()))
     };
     let name = context.whole_name(&Name { database: None, table: "exported".into() });
-    let mut table =
-        Table::new(name, rows.schema().fields().iter().enumerate().map(column).collect());
+    let mut table = Table::new(name, rows.columns.iter().map(column).collect());
     let mut path = Path::new(local_path(&export.path)?).to_path_buf();
     let mut records = None;
     match &export.to {
@@ -45,11 +43,13 @@ pub(super) async fn run(context: &Arc<Context>, export: Export) -> Outcome<()> {
                 FIRST_FILE.to_string() + context.settings.write_options(&table)?.extension(format),
             );
         }
-        Destination::File(given) => match FileOptions::new(&path, given, Purpose::Export)? {
-            FileOptions { format: FileFormat::Parquet, .. } => {}
-            FileOptions { format: FileFormat::Orc, .. } => table.format = Format::Orc,
-            options => records = Some(RecordWriter::new(options)?),
-        },
+        Destination::File(given) => {
+            match FileOptions::new(&path, given, Purpose::Export, context.zone)? {
+                FileOptions { format: FileFormat::Parquet, .. } => {}
+                FileOptions { format: FileFormat::Orc, .. } => table.format = Format::Orc,
+                options => records = Some(RecordWriter::new(options)?),
+            }
+        }
     }
     if table.format == Format::Orc {
         return Err(
@@ -63,9 +63,9 @@ pub(super) async fn run(context: &Arc<Context>, export: Export) -> Outcome<()> {
     }
     named.validate()?;
 
-    let rows = Target::new(named.clone(), Vec::new(), Vec::new())?.fill(rows)?;
+    let rows = Target::new(named.clone(), Vec::new(), Vec::new())?.fill(context, rows)?;
     let outgoing = Outgoing::new(context, &path)?;
-    let planned = plan::plan(context, rows, &analysis.hints(), Mode::Run).await?;
+    let planned = plan::plan(context, rows, &binder.hints(), Mode::Run).await?;
     let (schema, recorder) = (named.stored_schema(), Arc::clone(&context.recorder));
     let rows = execute_stream(planned.plan, Arc::clone(&context.task))?.map(move |batch| {
         let batch = RecordBatch::try_new(Arc::clone(&schema), batch?.columns().to_vec())?;

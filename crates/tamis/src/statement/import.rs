@@ -5,8 +5,6 @@ use std::io::BufWriter;
 use std::path::Path;
 use std::sync::Arc;
 
-use datafusion::common::Column as Named;
-use datafusion::logical_expr::{Expr, LogicalPlanBuilder};
 use tamis_model::{Column, Error, suggestion};
 use tamis_sql::Import;
 use tamis_storage::ReadCounts;
@@ -17,7 +15,7 @@ use super::outside::Outgoing;
 use super::target::Target;
 use super::{load, partition_clause, written};
 use crate::error::{Failure, Outcome};
-use crate::plan::{self, Context, Mode};
+use crate::plan::{self, Context, Mode, Plan};
 
 pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
     let table = context.table(&import.table)?.table;
@@ -26,7 +24,8 @@ pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
     let mut target = Target::new(table, fixed, import.columns)?;
     target.overwrite = import.overwrite;
     let locations = load::files(context, &import.path)?;
-    let options = FileOptions::new(&locations[0].path, &import.options, Purpose::Load)?;
+    let options =
+        FileOptions::new(&locations[0].path, &import.options, Purpose::Load, context.zone)?;
     let list = options
         .bad_rows
         .as_deref()
@@ -40,14 +39,9 @@ pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
         let names: Vec<_> =
             source.schema.fields().iter().map(|field| field.name().clone()).collect();
         let positions = matching.of(context, &import.path, &names)?;
-        let columns = positions
-            .into_iter()
-            .flatten()
-            .map(|at| Expr::Column(Named::new_unqualified(&names[at])));
-        (rows, bad_rows) = (
-            LogicalPlanBuilder::scan("loaded", Arc::new(source), None)?.project(columns)?,
-            Vec::new(),
-        );
+        let file = Plan::table(Arc::new(source));
+        let columns = positions.into_iter().flatten().map(|at| file.columns[at].clone()).collect();
+        (rows, bad_rows) = (file.select(columns), Vec::new());
     } else {
         let (counts, mut files) = (Arc::<ReadCounts>::default(), Vec::new());
         bad_rows = Vec::new();
@@ -64,11 +58,11 @@ pub(super) async fn run(context: &Arc<Context>, import: Import) -> Outcome<()> {
             files.push(file);
         }
         let source = plan::records_to_load(&import.path, files, &target.filled, counts);
-        rows = LogicalPlanBuilder::scan("loaded", Arc::new(source), None)?;
+        rows = Plan::table(Arc::new(source));
     }
 
     // The plan keeps any copy in UTF-8 in place until the bad rows have been read from it.
-    let planned = plan::plan(context, target.fill(rows.build()?)?, &[], Mode::Run).await?;
+    let planned = plan::plan(context, target.fill(context, rows)?, &[], Mode::Run).await?;
     let files = target.write_files(context, Arc::clone(&planned.plan)).await?;
     if let Some((list, path)) = list.zip(options.bad_rows.as_ref()) {
         let write = || {

@@ -2,35 +2,32 @@
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlan;
 use tamis_sql::{Hint, Insert, MultiInsert};
 
 use super::answer::Plans;
 use super::target::Target;
 use super::{partition_clause, written};
 use crate::error::Outcome;
-use crate::plan::{self, Analysis, Context, Mode, PartitionTest, Shared};
+use crate::plan::{self, Binder, Context, Mode, PartitionTest, Plan, Relation, Shared};
 
 /// An INSERT whose names have been looked up.
 struct Branch {
     target: Target,
-    rows: LogicalPlan,
+    rows: Plan,
     hints: Vec<Hint>,
 }
 
 impl Branch {
-    fn new(context: &Context, insert: Insert, source: Option<&Arc<Shared>>) -> Outcome<Self> {
+    fn new(context: &Context, insert: Insert, source: Option<Relation>) -> Outcome<Self> {
         let table = context.table(&insert.table)?.table;
-        let mut analysis = Analysis::of(context, &insert.query)?;
-        if let Some(source) = source {
-            analysis.share(source.reader()?);
-        }
+        let mut binder = Binder::of(context, &insert.query)?;
+        binder.shared = source;
         let fixed = partition_clause::fixed(context, &table, &insert.partition)?;
         let mut target = Target::new(table, fixed, insert.columns)?;
         target.overwrite = insert.overwrite;
         Ok(Self {
-            rows: target.plan(&mut analysis, &insert.query)?,
-            hints: analysis.hints(),
+            rows: target.plan(context, &mut binder, &insert.query)?,
+            hints: binder.hints(),
             target,
         })
     }
@@ -46,12 +43,14 @@ pub(super) async fn run_several(
     all: MultiInsert,
     mode: Mode,
 ) -> Outcome<Plans> {
-    let analysis = Analysis::of(context, &all.source)?;
-    let source = Shared::new(context, analysis.plan(&all.source)?)?;
-    let branches = all.branches.into_iter().map(|own| Branch::new(context, own, Some(&source)));
+    let binder = Binder::of(context, &all.source)?;
+    let names = binder.over_source(&all.source, |rows, _| Ok(rows))?;
+    let source = Shared::new(names.plan.clone());
+    let branch = |insert| Branch::new(context, insert, Some(names.with_plan(source.reader())));
+    let branches = all.branches.into_iter().map(branch);
     let branches = branches.collect::<Outcome<Vec<_>>>()?;
     let readers: Vec<_> = branches.iter().map(|own| own.rows.clone()).collect();
-    let reads = plan::hold(context, &source, &readers, &analysis.hints(), mode).await?.reads;
+    let reads = plan::hold(context, &source, &readers, &binder.hints(), mode).await?.reads;
     write(context, branches, reads, mode).await
 }
 

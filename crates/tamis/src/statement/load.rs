@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::logical_expr::LogicalPlanBuilder;
 use tamis_model::{Error, ErrorKind, is_on_s3};
 use tamis_sql::Load;
 use tamis_storage::{Location, directory};
@@ -10,7 +9,7 @@ use tamis_storage::{Location, directory};
 use super::partition_clause;
 use super::target::Target;
 use crate::error::{Failure, Outcome};
-use crate::plan::{self, Context, Mode};
+use crate::plan::{self, Context, Mode, Plan};
 
 pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
     let table = context.table(&load.table)?.table;
@@ -29,7 +28,7 @@ pub(super) async fn run(context: &Arc<Context>, load: Load) -> Outcome<()> {
     }
 
     let source = Arc::new(plan::to_load(&load.path, &files, &target.filled, &format));
-    let rows = target.fill(LogicalPlanBuilder::scan("loaded", source, None)?.build()?)?;
+    let rows = target.fill(context, Plan::table(source))?;
     let planned = plan::plan(context, rows, &[], Mode::Run).await?;
     target.write(context, planned).await.map_err(|failure| {
         let help = format!(

@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanBufferBuilder};
-use arrow::datatypes::Int64Type;
-use datafusion::common::{Column as Named, DFSchema, ScalarValue, TableReference};
-use datafusion::logical_expr::{Case, Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::logical_expr::{Case, Expr, lit};
 use tamis_catalog::TableEntry;
+use tamis_functions::TypedExpr;
 use tamis_model::{Column, Table};
 use tamis_sql::{Assignments, Matching, Merge, MergeAction};
 
@@ -22,20 +22,14 @@ use super::target::{Target, left_out};
 use super::written;
 use crate::error::{Failure, Outcome};
 use crate::exec::KeptRows;
-use crate::plan::{self, Analysis, Context, FILE_ID, Mode, ROW_NUMBER, Shared, Source, Survivors};
+use crate::plan::{
+    self, Attribute, BindExpr, Binder, Context, FILE_ID, Mode, NewColumns, Plan, ROW_NUMBER,
+    Relation, Shared, Source, Survivors,
+};
 
-/// The number of the clause that applies to a row.
-const CLAUSE: &str = "#clause";
-/// Whether the clause leaves a row in the table.
-const WRITES: &str = "#writes";
-
-fn unqualified(name: &str) -> Expr {
-    Expr::Column(Named::new_unqualified(name))
-}
-
-fn qualified(table: &str, name: &str) -> Expr {
-    Expr::Column(Named::new(Some(TableReference::bare(table)), name))
-}
+/// The position, among the columns of [`changes`], of the one that says whether a row is left in
+/// the table. Its file and place come before, and its new values after.
+const WRITES: usize = 2;
 
 /// The first value whose test holds, or else NULL.
 fn first_of(branches: impl Iterator<Item = (Expr, Expr)>) -> Expr {
@@ -49,10 +43,12 @@ fn first_of(branches: impl Iterator<Item = (Expr, Expr)>) -> Expr {
 pub(super) async fn run(context: &Arc<Context>, merge: Merge, mode: Mode) -> Outcome<Plans> {
     let entry = context.table(&merge.table)?;
     let mut target = Target::new(entry.table.clone(), Vec::new(), Vec::new())?;
-    let mut analysis = Analysis::of(context, &merge.rows)?;
-    analysis.sources.insert(tamis_sql::TARGET.into(), Arc::new(Source::with_places(entry.clone())));
-    let changes = Shared::new(context, changes(&analysis, &entry.table, &merge)?)?;
-    let found = plan::hold(context, &changes, &[], &analysis.hints(), mode).await?;
+    let mut binder = Binder::of(context, &merge.rows)?;
+    binder.sources.insert(tamis_sql::TARGET.into(), Arc::new(Source::with_places(entry.clone())));
+    let changes = Shared::new(binder.over_source(&merge.rows, |rows, bind| {
+        changes(context, &entry.table, &merge, rows, bind)
+    })?);
+    let found = plan::hold(context, &changes, &[], &binder.hints(), mode).await?;
     let plans = vec![(format!("Change: {}", entry.table.name), found.plan)];
     let Some(changed) = changes.rows().filter(|rows| rows.rows() > 0) else {
         return Ok(plans);
@@ -60,17 +56,18 @@ pub(super) async fn run(context: &Arc<Context>, merge: Merge, mode: Mode) -> Out
 
     let (survivors, mut replaced) = survivors(context, &entry, changed, &mut target)?;
     let source = Arc::new(Source::surviving(entry.clone(), survivors));
-    let mut rows = LogicalPlanBuilder::scan("survivors", source, None)?;
+    let mut rows = Plan::table(source);
     if merge.clauses.iter().any(|clause| !matches!(clause.action, MergeAction::Delete)) {
-        let values = entry.table.all_columns().map(|column| unqualified(&column.name));
-        rows = rows.union(
-            LogicalPlanBuilder::from(changes.reader()?)
-                .filter(unqualified(WRITES))?
-                .project(values)?
-                .build()?,
-        )?;
+        let changed = changes.reader();
+        let (writes, new_values) =
+            (changed.columns[WRITES].expr(), changed.columns[WRITES + 1..].to_vec());
+        let (columns, old_values) = (Attribute::renew(&rows.columns), rows.columns.clone());
+        rows = Plan::union(
+            vec![(rows, old_values), (changed.filter(vec![writes]), new_values)],
+            columns,
+        );
     }
-    let planned = plan::plan(context, target.fill(rows.build()?)?, &[], mode).await?;
+    let planned = plan::plan(context, target.fill(context, rows)?, &[], mode).await?;
     let mut files = target.write_files(context, planned.plan).await?;
     files.replaced.append(&mut replaced);
     written::commit(context, vec![files], &found.reads).await?;
@@ -79,68 +76,74 @@ pub(super) async fn run(context: &Arc<Context>, merge: Merge, mode: Mode) -> Out
 }
 
 /// A row for each that a clause applies to: its file and place, [`WRITES`], and its new values.
-fn changes(analysis: &Analysis, table: &Table, merge: &Merge) -> Outcome<LogicalPlan> {
-    let rows = analysis.plan(&merge.rows)?;
-    let schema = Arc::clone(rows.schema());
-    let (file, row) = (qualified(&merge.alias, FILE_ID), qualified(&merge.alias, ROW_NUMBER));
-    let has_source = schema
-        .has_column_with_unqualified_name(tamis_sql::IS_SOURCE)
-        .then(|| unqualified(tamis_sql::IS_SOURCE).is_not_null());
+fn changes(
+    context: &Context,
+    table: &Table,
+    merge: &Merge,
+    rows: Relation,
+    bind: BindExpr,
+) -> Outcome<Plan> {
+    let (file, row) = (rows.column(&merge.alias, FILE_ID)?, rows.column(&merge.alias, ROW_NUMBER)?);
+    let source_marker =
+        rows.plan.columns.iter().find(|column| column.name() == tamis_sql::IS_SOURCE);
+    let has_source = source_marker.map_or(lit(true), |marker| marker.expr().is_not_null());
+    let clause_number = Attribute::new("clause", DataType::Int64);
     let (mut tests, mut new_rows) = (Vec::new(), Vec::new());
     for (number, clause) in (0i64..).zip(&merge.clauses) {
-        let has_source = has_source.clone().unwrap_or(lit(true));
-        let kind = match clause.when {
-            Matching::Both => file.clone().is_not_null().and(has_source),
-            Matching::OnlySource => file.clone().is_null(),
-            Matching::OnlyTarget => !has_source,
+        let mut applies = match clause.when {
+            Matching::Both => file.expr().is_not_null().and(has_source.clone()),
+            Matching::OnlySource => file.expr().is_null(),
+            Matching::OnlyTarget => !has_source.clone(),
         };
-        let condition =
-            clause.condition.clone().map(|own| analysis.expression(own, &schema)).transpose()?;
-        tests.push((kind.and(condition.unwrap_or(lit(true))), lit(number)));
-        let values = match &clause.action {
+        if let Some(condition) = &clause.condition {
+            applies = applies.and(bind(condition)?.into_condition("WHEN")?);
+        }
+        tests.push((applies, lit(number)));
+        let (given, is_update) = match &clause.action {
             MergeAction::Delete => continue,
-            MergeAction::Insert(given) => {
-                values(analysis, table, given, &schema, &|own| left_out(own))?
-            }
-            MergeAction::Update(given) => {
-                values(analysis, table, given, &schema, &|own| qualified(&merge.alias, &own.name))?
-            }
+            MergeAction::Insert(given) => (given, false),
+            MergeAction::Update(given) => (given, true),
         };
-        new_rows.push((unqualified(CLAUSE).eq(lit(number)), values));
+        let value = |(column, value): (&Column, Option<TypedExpr>)| {
+            let value = match value {
+                Some(value) => value,
+                None if is_update => rows.column(&merge.alias, &column.name)?.typed(),
+                None => left_out(column),
+            };
+            Ok(fitted(context, value, column)?.expr)
+        };
+        let values = table.all_columns().zip(assigned(table, given, &rows, bind)?).map(value);
+        new_rows.push((clause_number.expr().eq(lit(number)), values.collect::<Outcome<Vec<_>>>()?));
     }
 
+    let mut outputs = NewColumns::default();
+    outputs.add(FILE_ID, file.typed());
+    outputs.add(ROW_NUMBER, row.typed());
     let writes = new_rows.iter().map(|(test, _)| test.clone()).fold(lit(false), Expr::or);
-    let mut outputs = vec![file, row, writes.alias(WRITES)];
+    outputs.add("writes", TypedExpr::boolean(writes));
     for (at, column) in table.all_columns().enumerate().filter(|_| !new_rows.is_empty()) {
-        outputs.push(
-            first_of(new_rows.iter().map(|(test, values)| (test.clone(), values[at].clone())))
-                .alias(&column.name),
-        );
+        let value =
+            first_of(new_rows.iter().map(|(test, values)| (test.clone(), values[at].clone())));
+        outputs.add(&column.name, TypedExpr::new(value, column.column_type.arrow()));
     }
-    let all = schema
-        .columns()
-        .into_iter()
-        .map(Expr::Column)
-        .chain([first_of(tests.into_iter()).alias(CLAUSE)]);
-    Ok(LogicalPlanBuilder::from(rows)
-        .project(all)?
-        .filter(unqualified(CLAUSE).is_not_null())?
-        .project(outputs)?
-        .build()?)
+    let mut chosen = NewColumns::default();
+    chosen.define(clause_number.clone(), first_of(tests.into_iter()));
+    Ok(outputs.only(chosen.over(rows.plan).filter(vec![clause_number.expr().is_not_null()])))
 }
 
-/// A value for each of the table's columns. `otherwise` gives those that the statement does not.
-fn values(
-    analysis: &Analysis,
+/// The value that a clause gives each of the table's columns, if it gives one.
+fn assigned(
     table: &Table,
     given: &Assignments,
-    schema: &DFSchema,
-    otherwise: &dyn Fn(&Column) -> Expr,
-) -> Outcome<Vec<Expr>> {
-    let mut all: Vec<Option<Expr>> = vec![None; table.all_columns().count()];
+    rows: &Relation,
+    bind: BindExpr,
+) -> Outcome<Vec<Option<TypedExpr>>> {
+    let mut all = vec![None; table.all_columns().count()];
     match given {
         Assignments::SameNames(source) => {
-            all = table.all_columns().map(|own| Some(qualified(source, &own.name))).collect()
+            for (value, column) in all.iter_mut().zip(table.all_columns()) {
+                *value = Some(rows.column(source, &column.name)?.typed());
+            }
         }
         Assignments::Listed { columns, values } => {
             let positions = columns
@@ -155,7 +158,7 @@ fn values(
                 )));
             }
             for (listed, (at, value)) in positions.into_iter().zip(values).enumerate() {
-                if all[at].replace(analysis.expression(value.clone(), schema)?).is_some() {
+                if all[at].replace(bind(value)?).is_some() {
                     return Err(Failure::invalid(format!(
                         "column {} is given twice",
                         columns[listed]
@@ -164,17 +167,7 @@ fn values(
             }
         }
     }
-    let value = |(column, value): (&Column, Option<Expr>)| {
-        let value = value.unwrap_or_else(|| otherwise(column));
-        // A bare NULL takes the column's type, and is checked against NOT NULL only if it is written.
-        let value = if value == lit(ScalarValue::Null) {
-            lit(ScalarValue::try_from(column.column_type.arrow())?)
-        } else {
-            value
-        };
-        fitted(value, column)
-    };
-    table.all_columns().zip(all).map(value).collect()
+    Ok(all)
 }
 
 type Replaced = BTreeMap<tamis_model::partition::PartitionValues, Vec<i64>>;
@@ -241,7 +234,7 @@ fn survivors(
 
 fn matched_twice(table: &Table, change: &arrow::array::RecordBatch) -> Outcome<Failure> {
     let mut shown = Vec::new();
-    for (column, values) in table.all_columns().zip(&change.columns()[3..]).take(3) {
+    for (column, values) in table.all_columns().zip(&change.columns()[WRITES + 1..]).take(3) {
         shown.extend(
             tamis_model::text::to_text(values)?
                 .iter()

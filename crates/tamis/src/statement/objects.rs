@@ -6,7 +6,7 @@ use tamis_sql::{CreateView, Name};
 
 use super::create_table::columns_of;
 use crate::error::{Failure, Outcome};
-use crate::plan::{Analysis, Context};
+use crate::plan::{Binder, Context};
 
 pub(super) fn create_view(context: &Context, create: CreateView) -> Outcome<()> {
     let name = context.new_name(&create.view)?;
@@ -29,8 +29,7 @@ pub(super) fn create_view(context: &Context, create: CreateView) -> Outcome<()> 
         }
         _ => {}
     }
-    let rows = Analysis::of(context, &create.query)?.plan_view(&name, &create.query)?;
-    context.analyze(rows.clone())?;
+    let rows = Binder::of(context, &create.query)?.plan_view(&name, &create.query)?;
     let mut view = Table::new(name, columns_of(&rows)?);
     let outputs: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
     if !create.columns.is_empty() && create.columns.len() != outputs.len() {

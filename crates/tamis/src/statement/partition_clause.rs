@@ -1,11 +1,11 @@
 //! What a PARTITION clause says: the values of one partition, or a choice among those there are.
 
-use arrow::array::Array;
+use arrow::array::{Array, AsArray};
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::{Expr, Operator, ident, lit};
 use sqlparser::ast::{self, BinaryOperator};
 use tamis_catalog::{Partition, TableEntry};
-use tamis_functions::fit;
+use tamis_functions::{TypedExpr, compare};
 use tamis_model::convert::canonical;
 use tamis_model::partition::{DEFAULT_PARTITION, PartitionValues};
 use tamis_model::text::to_text;
@@ -13,22 +13,24 @@ use tamis_model::{Column, Table};
 use tamis_sql::{PartitionClause, PartitionTest};
 
 use crate::error::{Failure, Outcome};
-use crate::plan::{Analysis, Context, Source};
+use crate::plan::{Binder, Context, Source};
 
 /// The partition columns that a clause gives a value, in the table's order, each with it.
 pub(super) type Fixed = Vec<(String, ScalarValue)>;
 
-pub(super) fn fitted(value: Expr, column: &Column) -> Outcome<Expr> {
-    Ok(fit(value, column.column_type.clone(), format!("column {}", column.name))?)
+pub(super) fn fitted(context: &Context, value: TypedExpr, column: &Column) -> Outcome<TypedExpr> {
+    Ok(value.fit(column.column_type.clone(), format!("column {}", column.name), context.zone)?)
 }
 
 /// Hive's name for NULL's partition is NULL, whatever the column's type.
+fn constant(context: &Context, written: &ast::Expr) -> Outcome<TypedExpr> {
+    let value = context.constant(&Binder::new(context).constant(written)?.expr)?;
+    let is_null = value.try_as_str() == Some(Some(DEFAULT_PARTITION));
+    Ok(TypedExpr::literal(if is_null { ScalarValue::Null } else { value }))
+}
+
 fn value(context: &Context, written: &ast::Expr, level: &Column) -> Outcome<ScalarValue> {
-    let written = Analysis::new(context).constant(written.clone())?;
-    if written.as_literal().and_then(ScalarValue::try_as_str) == Some(Some(DEFAULT_PARTITION)) {
-        return Ok(ScalarValue::try_from(level.column_type.arrow())?);
-    }
-    let value = context.constant(fitted(written, level)?)?;
+    let value = context.constant(&fitted(context, constant(context, written)?, level)?.expr)?;
     Ok(ScalarValue::try_from_array(&canonical(&value.to_array()?), 0)?)
 }
 
@@ -99,26 +101,44 @@ pub(super) fn choose(
 ) -> Outcome<Vec<Partition>> {
     let (table, all) = (&entry.table, context.snapshot.partitions(entry)?);
     let levels = Source::table(entry.clone()).partition_batch(all.iter().map(|own| &own.values))?;
-    let mut passes = vec![true; all.len()];
-    for PartitionTest { column, op, value: written } in tests {
-        let level = table.partition_columns.iter().position(|level| level.name == *column);
+    let mut all_tests = lit(true);
+    for test in tests {
+        let level = table.partition_columns.iter().find(|level| level.name == test.column);
         let level = level.ok_or_else(|| mismatch(table, tests.iter().map(|test| &*test.column)))?;
-        let given = value(context, written, &table.partition_columns[level])?;
-        for (at, passes) in passes.iter_mut().enumerate() {
-            let own = ScalarValue::try_from_array(levels.column(level), at)?;
-            *passes &= match op {
-                BinaryOperator::Eq => own == given,
-                _ if own.is_null() => false,
-                BinaryOperator::NotEq => own != given,
-                _ if given.is_null() => false,
-                BinaryOperator::Lt => own < given,
-                BinaryOperator::LtEq => own <= given,
-                BinaryOperator::Gt => own > given,
-                _ => own >= given,
-            };
+        all_tests = all_tests.and(predicate(context, test, level)?);
+    }
+    let verdicts = context.compile_plain(&[all_tests], levels.schema_ref())?.of(&levels)?;
+    let judged = all.into_iter().zip(verdicts[0].as_boolean());
+    Ok(judged.filter_map(|(partition, passes)| passes?.then_some(partition)).collect())
+}
+
+/// The test as WHERE would make it: text beside a number is compared as a number.
+fn predicate(context: &Context, test: &PartitionTest, level: &Column) -> Outcome<Expr> {
+    let column = TypedExpr {
+        declared: Some(level.column_type.clone()),
+        ..TypedExpr::new(ident(&level.name), level.column_type.arrow())
+    };
+    let given = constant(context, &test.value)?;
+    let is_null = given.expr.as_literal().is_some_and(ScalarValue::is_null);
+    let op = match test.op {
+        BinaryOperator::Eq if is_null => return Ok(column.expr.is_null()),
+        BinaryOperator::NotEq if is_null => return Ok(column.expr.is_not_null()),
+        BinaryOperator::Eq => Operator::Eq,
+        BinaryOperator::NotEq => Operator::NotEq,
+        BinaryOperator::Lt => Operator::Lt,
+        BinaryOperator::LtEq => Operator::LtEq,
+        BinaryOperator::Gt => Operator::Gt,
+        _ => Operator::GtEq,
+    };
+    // Text that is no value of the column's type would choose nothing, in silence.
+    if given.data_type.is_string() && !level.column_type.is_text() {
+        let compared = compare(column.clone(), op, given.clone(), context.zone)?.expr;
+        if matches!(&compared, Expr::BinaryExpr(sides) if sides.right.as_literal().is_some_and(ScalarValue::is_null))
+        {
+            fitted(context, given.clone(), level)?;
         }
     }
-    Ok(all.into_iter().zip(passes).filter_map(|(own, passes)| passes.then_some(own)).collect())
+    Ok(compare(column, op, given, context.zone)?.expr)
 }
 
 /// As [`choose`], where tests that pass none are a mistake.

@@ -12,21 +12,21 @@ use tamis_sql::Query;
 
 use super::answer::Answer;
 use crate::error::Outcome;
-use crate::plan::{self, Analysis, Context, Mode, Planned};
+use crate::plan::{self, Binder, Context, Mode, Planned};
 
 async fn last_phase(
     context: &Arc<Context>,
     query: Query,
     mode: Mode,
 ) -> Outcome<(Schema, Planned)> {
-    let analysis = Analysis::of(context, &query)?;
-    let logical = analysis.plan(&query)?;
-    let names: Vec<_> =
-        logical.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let planned = plan::plan(context, logical, &analysis.hints(), mode).await?;
-    let fields = names.into_iter().zip(planned.plan.schema().fields().to_vec());
-    let fields = fields.map(|(name, field)| Field::new(name, result_type(field.data_type()), true));
-    Ok((Schema::new(fields.collect::<Vec<_>>()), planned))
+    let binder = Binder::of(context, &query)?;
+    let logical = binder.plan(&query)?;
+    let fields = logical.columns.iter();
+    let fields: Vec<_> = fields
+        .map(|column| Field::new(column.name(), result_type(&column.data_type), true))
+        .collect();
+    let planned = plan::plan(context, logical, &binder.hints(), mode).await?;
+    Ok((Schema::new(fields), planned))
 }
 
 /// Results hold plain strings. A view keeps alive the whole page that it points into, and not

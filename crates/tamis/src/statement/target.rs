@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::physical_plan::ExecutionPlan;
 use sqlparser::ast::{self, SetExpr};
+use tamis_functions::TypedExpr;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Column, ErrorKind, Table};
 use tamis_sql::Query;
@@ -17,7 +17,7 @@ use super::written::{self, Written};
 use crate::cluster::RemoteExec;
 use crate::error::{Failure, Outcome};
 use crate::exec::{Destination, Writer};
-use crate::plan::{Analysis, Context, Planned};
+use crate::plan::{Attribute, Binder, Context, NewColumns, Plan, Planned};
 
 /// Where a query's rows go.
 pub(super) struct Target {
@@ -90,64 +90,63 @@ impl Target {
     }
 
     /// The query's rows in the table's columns and types, as [`Writer`] wants them.
-    pub fn plan(&self, analysis: &mut Analysis, query: &Query) -> Outcome<LogicalPlan> {
+    pub fn plan(&self, context: &Context, binder: &mut Binder, query: &Query) -> Outcome<Plan> {
         let tree = &query.tree;
         let is_bare = tree.with.is_none()
             && tree.order_by.is_none()
             && tree.limit_clause.is_none()
             && tree.fetch.is_none();
         let rows = match &*tree.body {
-            SetExpr::Values(values) if is_bare => self.values(analysis, values)?,
-            _ => analysis.plan_into(
+            SetExpr::Values(values) if is_bare => self.values(context, binder, values)?,
+            _ => binder.plan_into(
                 query,
                 &self.filled.iter().map(|column| column.column_type.clone()).collect::<Vec<_>>(),
             )?,
         };
-        self.fill(rows)
+        self.fill(context, rows)
     }
 
     /// As [`Self::plan`], for rows that are planned already.
-    pub fn fill(&self, rows: LogicalPlan) -> Outcome<LogicalPlan> {
-        self.check_width(rows.schema().fields().len(), "the query")?;
-
-        let given = rows.schema().columns();
-        let output = |(position, column): (usize, &Column)| {
-            let value = match self.filled.iter().position(|own| own == column) {
-                Some(at) => Expr::Column(given[at].clone()),
+    pub fn fill(&self, context: &Context, rows: Plan) -> Outcome<Plan> {
+        self.check_width(rows.columns.len(), "the query")?;
+        let width = if self.is_static() { self.table.columns.len() } else { usize::MAX };
+        let mut outputs = NewColumns::default();
+        for column in self.table.all_columns().take(width) {
+            let value = match self.filled.iter().position(|filled| filled == column) {
+                Some(position) => rows.columns[position].typed(),
                 None => {
                     let fixed = self.fixed.iter().find(|(name, _)| *name == column.name);
-                    fixed.map_or_else(|| left_out(column), |(_, value)| lit(value.clone()))
+                    fixed.map_or_else(
+                        || left_out(column),
+                        |(_, value)| TypedExpr::literal(value.clone()),
+                    )
                 }
             };
-            let value = fitted(value, column)?;
-            let value = if column.is_required {
-                tamis_functions::required(value, &column.name)
-            } else {
-                value
-            };
-            Ok(value.alias(format!("#{position}")))
-        };
-        let width = if self.is_static() { self.table.columns.len() } else { usize::MAX };
-        let outputs = self
-            .table
-            .all_columns()
-            .take(width)
-            .enumerate()
-            .map(output)
-            .collect::<Outcome<Vec<_>>>()?;
-        Ok(LogicalPlanBuilder::from(rows).project(outputs)?.build()?)
+            let mut value = fitted(context, value, column)?;
+            if column.is_required {
+                value.expr = tamis_functions::required(value.expr, &column.name);
+            }
+            outputs.add(&column.name, value);
+        }
+        Ok(outputs.only(rows))
     }
 
     /// Each value goes straight to its column's type. A type common to all the rows could round
     /// a long id, or pad a number on its way to a string.
-    fn values(&self, analysis: &Analysis, values: &ast::Values) -> Outcome<LogicalPlan> {
+    fn values(&self, context: &Context, binder: &Binder, values: &ast::Values) -> Outcome<Plan> {
         let row = |(at, row): (usize, &ast::Parens<Vec<ast::Expr>>)| {
             self.check_width(row.content.len(), &format!("row {} of VALUES", at + 1))?;
             let cells = row.content.iter().zip(&self.filled);
-            cells.map(|(cell, column)| fitted(analysis.constant(cell.clone())?, column)).collect()
+            cells
+                .map(|(cell, column)| Ok(fitted(context, binder.constant(cell)?, column)?.expr))
+                .collect()
         };
         let rows = values.rows.iter().enumerate().map(row).collect::<Outcome<_>>()?;
-        Ok(LogicalPlanBuilder::values(rows)?.build()?)
+        let columns = self
+            .filled
+            .iter()
+            .map(|column| Attribute::new(&column.name, column.column_type.arrow()));
+        Ok(Plan::values(rows, columns.collect()))
     }
 
     /// See [`Writer::pad_except`]. Only the formats that are there for Hive's sake are padded.
@@ -226,6 +225,6 @@ impl Target {
 }
 
 /// The value of a column that a write does not give.
-pub(super) fn left_out(column: &Column) -> Expr {
-    column.default.as_deref().map_or(lit(ScalarValue::Null), lit)
+pub(super) fn left_out(column: &Column) -> TypedExpr {
+    TypedExpr::literal(column.default.as_deref().map_or(ScalarValue::Null, ScalarValue::from))
 }

@@ -80,7 +80,7 @@ fn a_bucketed_join_shuffles_nothing_and_a_filter_acts_before_a_shuffle() {
     assert_eq!((job.joins[0].strategy.as_str(), job.shuffled_rows), ("bucket_map", 0));
     assert!(tasks(&job) == [2] && job.stages[0].rows <= 4, "{job:?}");
 
-    let shuffled = "SELECT max(p.note) FROM (SELECT id FROM wanted WHERE id < '08') w JOIN plain p ON w.id = p.id";
+    let shuffled = "SELECT max(p.note) FROM (SELECT id FROM wanted ORDER BY id LIMIT 125) w JOIN plain p ON w.id = p.id";
     house.run("SET odps.optimizer.cbo.rule.filter.black=hj");
     let mut run = |settings: &str| {
         let rows = house.run(&format!("{settings}; {shuffled}"));
@@ -128,6 +128,8 @@ fn functions_of_every_kind_are_sent() {
         "date_format(at, 'yyyyMM'), unix_timestamp(at), dateadd(at, n, 'dd'), get_json_object(s, '$.a')",
         "avg(d), collect_set(s), wm_concat('-', s), percentile(n, 0.5), max_by(s, n)",
         "row_number() OVER (PARTITION BY upper(s) ORDER BY n), lag(n, 1, 0) OVER (ORDER BY at)",
+        "lag(n) IGNORE NULLS OVER (ORDER BY at), sum(d) FILTER (WHERE n > 1) OVER (ORDER BY n)",
+        "nullif(n * n, 1), n + 1 BETWEEN 1 AND 9, printf('%s', d), stddev(n) OVER (ORDER BY n)",
         "explode(split(s, ','))",
     ];
     for call in calls {
@@ -135,5 +137,17 @@ fn functions_of_every_kind_are_sent() {
             .run(&format!("SET odps.sql.timezone=Asia/Shanghai; EXPLAIN SELECT {call} FROM t"));
         assert_eq!(plan[0], "OnWorkers", "{plan:#?}");
     }
-    assert_ne!(house.run("EXPLAIN SELECT rand(1) + n FROM t")[0], "OnWorkers");
+}
+
+#[test]
+fn the_log_says_what_stayed_on_the_coordinator() {
+    let mut house = house();
+    assert_eq!(house.run("SELECT count(*) FROM history WHERE n < 9"), ["9"]);
+    assert!(house.job().on_coordinator.is_empty());
+
+    assert_eq!(house.run("SELECT count(*) FROM history WHERE n < 9 + floor(rand(1))"), ["9"]);
+    let job = house.job();
+    let reasons: Vec<_> = job.on_coordinator.iter().map(|stayed| &stayed.reason).collect();
+    assert_eq!(reasons, ["workers do not run rand"]);
+    assert!(!job.stages.is_empty());
 }

@@ -14,11 +14,15 @@ const TABLES: &str = "
     CREATE TABLE u AS SELECT 1 AS id, 1.5 AS amount";
 
 /// Words are set apart by spaces, so that they can be moved one at a time. None names a path.
-const STATEMENTS: [&str; 16] = [
+const STATEMENTS: [&str; 20] = [
     "SELECT /*+ dynamicfilter ( u , t ) , mapjoin ( u ) */ t . * FROM u JOIN t ON u . id = t . id WHERE dt <=> 'd' LIMIT 2",
     "SELECT id , tag FROM t TABLESAMPLE ( BUCKET 1 OUT OF 2 ON id ) LATERAL VIEW OUTER explode ( tags ) e AS tag DISTRIBUTE BY id SORT BY tag",
     "WITH w AS ( SELECT * EXCEPT ( tags ) FROM t ) SELECT dt , count ( * ) FROM w GROUP BY dt , id GROUPING SETS ( ( dt ) , ( ) )",
     "SELECT CAST ( 1.5BD AS DECIMAL ( 9 , 2 ) ) , tags [ 0 ] , note RLIKE 'a' , DATE '2024-08-18' + INTERVAL 1 DAY FROM t QUALIFY rank ( ) OVER ( ORDER BY id ) = 1",
+    "SELECT id , ( SELECT max ( amount ) FROM u WHERE u . id < t . id GROUP BY ROLLUP ( amount ) LIMIT 1 ) , ( id , note ) IN ( SELECT id , tags [ 0 ] FROM t ) FROM t",
+    "SELECT * FROM t FULL JOIN u USING ( id ) NATURAL JOIN ( SELECT 1 AS id UNION ALL SELECT amount FROM u EXCEPT SELECT NULL ) x WHERE id > ALL ( SELECT 0 ) ORDER BY 1 DESC",
+    "SELECT DISTINCT sum ( DISTINCT id ) FILTER ( WHERE id > 0 ) OVER ( PARTITION BY dt ORDER BY id RANGE BETWEEN 1 PRECEDING AND 1.5 FOLLOWING ) , lag ( tags , 1 , NULL ) IGNORE NULLS OVER w FROM t WINDOW w AS ( ORDER BY note )",
+    "WITH RECURSIVE r ( n ) AS ( SELECT 1 UNION SELECT least ( id , 2 ) FROM r JOIN u ON n = id ) SELECT nvl ( n , 'a' ) , CASE n WHEN 1 THEN NULL END , printf ( '%s' , n ) FROM r",
     "CREATE TABLE n ( a INT NOT NULL DEFAULT 1 COMMENT 'c' , b MAP < STRING , STRUCT < x : CHAR ( 2 ) > > ) PARTITIONED BY ( p DATE ) RANGE CLUSTERED BY ( a ) SORTED BY ( a DESC ) INTO 2 BUCKETS LIFECYCLE 1",
     "CREATE TEMPORARY TABLE m ROW FORMAT DELIMITED FIELDS TERMINATED BY ‘,’ ESCAPED BY '\\\\' NULL DEFINED AS '' STORED AS SEQUENCEFILE TBLPROPERTIES ( 'bucketing_version' = '1' ) AS SELECT * FROM u",
     "FROM u INSERT OVERWRITE TABLE t PARTITION ( dt = 'e' ) SELECT id , 'b' , NULL WHERE id IN ( 1 , 2 ) INSERT INTO u SELECT id , 2 WHERE false",

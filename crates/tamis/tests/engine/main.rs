@@ -13,6 +13,7 @@ mod formats;
 mod fuzz;
 mod house;
 mod indexes;
+mod large_queries;
 mod picks;
 mod races;
 mod random_queries;

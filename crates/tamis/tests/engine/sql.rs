@@ -4,7 +4,12 @@
 //! `JOB scans partitions buckets` gives those figures for each scan, and `JOB filters`,
 //! `JOB joins`, `JOB indexes`, `JOB writes` and `JOB warnings` give those lists.
 //!
-//! `traps/*.sql` are ways in which other engines' filters have lost rows. Each runs in every mode.
+//! Each statement also runs on workers and in the plain mode. `TAMIS_SQL_FILE=text` chooses the files
+//! whose names hold that text.
+//!
+//! `traps/*.sql` are ways in which other engines' filters have lost rows, and `answers/*.sql` ways in
+//! which an optimizer or a function has given wrong ones. Each runs in every mode, and gives `NAME.expected.tsv` or
+//! an error that holds the text of `NAME.error`.
 
 use std::fs;
 use std::path::PathBuf;
@@ -78,10 +83,11 @@ fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
     }
 }
 
-/// Runs each statement on one machine and on two workers, which must agree.
-struct Twins {
+/// Runs each statement on one machine, on two workers and in the plain mode, which must agree.
+struct Triplets {
     alone: House,
     on_workers: House,
+    plain: House,
 }
 
 fn answer(house: &mut House, statement: &str) -> tamis::Result<Vec<Vec<String>>> {
@@ -110,7 +116,7 @@ fn comparable(statement: &str, answer: &tamis::Result<Vec<Vec<String>>>, house: 
     }
 }
 
-impl DB for Twins {
+impl DB for Triplets {
     type Error = tamis::Error;
     type ColumnType = DefaultColumnType;
 
@@ -118,10 +124,24 @@ impl DB for Twins {
         let mut rows = Vec::new();
         for statement in tamis::split(sql) {
             let text = statement.text();
-            let (own, shared) = (answer(&mut self.alone, text), answer(&mut self.on_workers, text));
-            let shared = comparable(text, &shared, &self.on_workers);
-            assert_eq!(shared, comparable(text, &own, &self.alone), "on workers: {text}");
-            rows.extend(own?);
+            let alone = answer(&mut self.alone, text);
+            let expected = comparable(text, &alone, &self.alone);
+            let on_workers = answer(&mut self.on_workers, text);
+            assert_eq!(
+                comparable(text, &on_workers, &self.on_workers),
+                expected,
+                "on workers: {text}"
+            );
+            // The plain mode skips nothing, so its jobs differ.
+            if !text.starts_with("JOB") {
+                let plain = answer(&mut self.plain, text);
+                assert_eq!(
+                    comparable(text, &plain, &self.plain),
+                    expected,
+                    "in the plain mode: {text}"
+                );
+            }
+            rows.extend(alone?);
         }
         let shown = |cell: String| if cell.is_empty() { "(empty)".into() } else { cell };
         let rows: Vec<Vec<_>> =
@@ -133,9 +153,15 @@ impl DB for Twins {
 
 #[test]
 fn sql_files_pass() {
-    let failures = listed("sql", "slt").into_iter().filter_map(|path| {
+    let chosen = std::env::var("TAMIS_SQL_FILE").unwrap_or_default();
+    let mut paths = listed("sql", "slt");
+    paths.retain(|path| path.file_name().unwrap().to_str().unwrap().contains(&chosen));
+    assert!(!paths.is_empty());
+    let failures = paths.into_iter().filter_map(|path| {
         let failure = Runner::new(|| async {
-            Ok(Twins { alone: House::new(), on_workers: House::on_workers(threads(2)) })
+            let mut plain = House::new();
+            plain.run("SET tamis.optimizer=off");
+            Ok(Triplets { alone: House::new(), on_workers: House::on_workers(threads(2)), plain })
         })
         .run_file(path)
         .err()?;
@@ -147,10 +173,20 @@ fn sql_files_pass() {
 
 #[test]
 fn no_trap_changes_an_answer() {
+    run_in_every_mode("traps");
+}
+
+#[test]
+fn no_rewrite_changes_an_answer() {
+    run_in_every_mode("answers");
+}
+
+fn run_in_every_mode(directory: &str) {
     const ON_WORKERS: usize = 3;
     let modes = [
         (1, ""),
         (4, ""),
+        (2, "SET tamis.optimizer=off"),
         (2, "SET tamis.page_rows=2; SET odps.optimizer.force.dynamic.filter=true"),
         (2, "SET tamis.filter.max_exact_keys=0"),
         (2, "SET odps.optimizer.cbo.rule.filter.black=hj"),
@@ -160,17 +196,22 @@ fn no_trap_changes_an_answer() {
             "SET tamis.filter.max_exact_keys=0; SET odps.optimizer.cbo.rule.filter.black=hj",
         ),
     ];
-    for path in listed("traps", "sql") {
-        let expected = fs::read_to_string(path.with_extension("expected.tsv")).unwrap();
+    for path in listed(directory, "sql") {
+        let [rows, refusal] =
+            ["expected.tsv", "error"].map(|kind| fs::read_to_string(path.with_extension(kind)));
         for (count, settings) in modes {
             let open = if count == ON_WORKERS { House::on_workers } else { House::with };
             let mut house = open(threads(count));
-            let rows = house.run(&format!("{settings};\n{}", fs::read_to_string(&path).unwrap()));
-            assert_eq!(
-                rows,
-                expected.lines().collect::<Vec<_>>(),
-                "{path:?}, {count} threads, {settings}"
-            );
+            let script = format!("{settings};\n{}", fs::read_to_string(&path).unwrap());
+            let mode = format!("{path:?}, {count} threads, {settings}");
+            match &refusal {
+                Ok(text) => assert!(house.refusal(&script).contains(text.trim()), "{mode}"),
+                Err(_) => assert_eq!(
+                    house.run(&script),
+                    rows.as_ref().unwrap().lines().collect::<Vec<_>>(),
+                    "{mode}"
+                ),
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::error::Outcome;
 use crate::exec::Consumer;
 use crate::job_log::FilterLog;
 use crate::plan::context::Context;
-use crate::plan::node::Kept;
+use crate::plan::logical::{Kept, exprs};
 use crate::plan::scan::{Scan, stored_column};
 use crate::plan::source::Source;
 
@@ -71,13 +71,13 @@ pub(super) fn bind(
     }
 
     let shown = conditions.iter().map(|Condition { producer, op, consumer, .. }| {
-        format!("{} {op} {}", consumer.human_display(), producer.human_display())
+        Ok(format!("{} {op} {}", consumer.human_display(), exprs::display(producer)?))
     });
     let mut description = format!(
         "{}: {} on {}",
         log.operator,
         log.consumer,
-        shown.collect::<Vec<_>>().join(" AND ")
+        shown.collect::<Outcome<Vec<_>>>()?.join(" AND ")
     );
     if let Some(kind) = &log.kind {
         description += &format!(", kind={kind}, keys={}", log.keys);

@@ -1,11 +1,10 @@
 //! The job log's entries for filters, and which hint each answers.
 
-use datafusion::logical_expr::LogicalPlan;
 use tamis_sql::{Hint, HintedRelation};
 
 use super::pairs::{Pair, Refusal};
 use crate::job_log::{FilterLog, Recorder};
-use crate::plan::node::{Label, at};
+use crate::plan::logical::{Label, Operator, Plan};
 
 pub(super) struct Log<'a> {
     recorder: &'a Recorder,
@@ -46,24 +45,30 @@ impl<'a> Log<'a> {
     }
 
     /// The entry of the hint that asks for this pair, if one does.
-    pub fn hint_for(&self, plan: &LogicalPlan, pair: &Pair) -> Option<usize> {
+    pub fn hint_for(&self, plan: &Plan, pair: &Pair) -> Option<usize> {
         if !self.has_hints() {
             return None;
         }
-        let producers = Label::of(at(plan, &pair.producer)).markers;
+        let producers = Label::of(plan.at(&pair.producer)).markers;
         let consumers = markers_around(plan, &pair.scan);
         self.entries(&producers, &consumers).next()
     }
 
     /// Gives a reason to the hints that a refusal bears on.
-    pub fn decline(&self, plan: &LogicalPlan, refusal: &Refusal) {
+    pub fn decline(&self, plan: &Plan, refusal: &Refusal) {
         if !self.has_hints() {
             return;
         }
-        let producers = markers_within(at(plan, &refusal.producer));
+        let producers = markers_within(plan.at(&refusal.producer));
         for entry in self.entries(&producers, &markers_around(plan, &refusal.consumer)) {
             let entry = &mut self.recorder.log().filters[entry];
             entry.reason = (!entry.applied).then(|| refusal.reason.into());
+        }
+    }
+
+    pub fn decline_all(&self, reason: &str) {
+        for (.., entry) in &self.hints {
+            self.recorder.log().filters[*entry].reason = Some(reason.into());
         }
     }
 
@@ -87,21 +92,21 @@ impl<'a> Log<'a> {
     }
 }
 
-fn markers_within(plan: &LogicalPlan) -> Vec<String> {
+fn markers_within(plan: &Plan) -> Vec<String> {
     let mut markers = Label::of(plan).markers;
     let mut node = plan;
-    while let [only] = node.inputs()[..] {
+    while let [only] = &node.inputs[..] {
         node = only;
     }
-    markers.extend(node.inputs().into_iter().flat_map(markers_within));
+    markers.extend(node.inputs.iter().flat_map(markers_within));
     markers
 }
 
 /// The markers within the node at `path`, and on the way to it.
-fn markers_around(plan: &LogicalPlan, path: &[usize]) -> Vec<String> {
-    let above = (0..path.len()).filter_map(|depth| match at(plan, &path[..depth]) {
-        LogicalPlan::SubqueryAlias(node) => Some(node.alias.table().to_string()),
+fn markers_around(plan: &Plan, path: &[usize]) -> Vec<String> {
+    let above = (0..path.len()).filter_map(|depth| match &plan.at(&path[..depth]).operator {
+        Operator::Alias(alias) => Some(alias.clone()),
         _ => None,
     });
-    above.chain(markers_within(at(plan, path))).collect()
+    above.chain(markers_within(plan.at(path))).collect()
 }

@@ -20,14 +20,13 @@ mod trace;
 
 use std::collections::BTreeSet;
 
-use datafusion::logical_expr::LogicalPlan;
 use tamis_sql::Hint;
 
 use self::log::Log;
 use self::pairs::Pair;
 use super::context::Context;
 use super::estimate;
-use super::node::{Label, Path, at, kept_of, scan_of};
+use super::logical::{Label, Path, Plan, schema_of};
 use super::scan::stored_column;
 use crate::error::{Failure, Outcome};
 
@@ -68,14 +67,17 @@ impl<'a> Filters<'a> {
     }
 
     /// Binds the filters of the producers that have been kept, and says which to keep next.
-    pub fn advance(&self, plan: &LogicalPlan, served: &mut Served) -> Outcome<Option<Path>> {
+    pub fn advance(&self, plan: &Plan, served: &mut Served) -> Outcome<Option<Path>> {
         let settings = &self.context.settings;
-        if !self.log.has_hints() && !settings.automatic_filters && !settings.force_filters {
+        if !settings.optimizer {
+            self.log.decline_all("tamis.optimizer is off");
+            return Ok(None);
+        } else if !self.log.has_hints() && !settings.automatic_filters && !settings.force_filters {
             return Ok(None);
         }
         let found = pairs::find(plan, settings.prune_partitions);
         found.refusals.iter().for_each(|refusal| self.log.decline(plan, refusal));
-        let is_kept = |pair: &Pair| kept_of(at(plan, &pair.producer)).is_some();
+        let is_kept = |pair: &Pair| plan.at(&pair.producer).kept().is_some();
         let (ready, waiting): (Vec<_>, Vec<_>) = found.pairs.into_iter().partition(is_kept);
         // A pair is judged again once its producer's true size is known.
         for pair in ready {
@@ -98,7 +100,7 @@ impl<'a> Filters<'a> {
                 inside().any(|(_, wish)| *wish == Wish::Hinted),
                 inside().next().is_some(),
                 own.map(|(_, wish)| *wish).min(),
-                estimate::rows(at(plan, producer), true) as u64,
+                estimate::rows(plan.at(producer), true) as u64,
             )
         };
         let producers: BTreeSet<_> = wanted.iter().map(|(pair, _)| &pair.producer).collect();
@@ -106,7 +108,7 @@ impl<'a> Filters<'a> {
     }
 
     /// Why a pair should have its filter, if it should.
-    fn wish(&self, plan: &LogicalPlan, pair: &Pair) -> Outcome<Option<Wish>> {
+    fn wish(&self, plan: &Plan, pair: &Pair) -> Outcome<Option<Wish>> {
         if self.log.hint_for(plan, pair).is_some() {
             return Ok(Some(Wish::Hinted));
         }
@@ -117,9 +119,9 @@ impl<'a> Filters<'a> {
     }
 
     /// Whether a filter is likely to save more than it costs.
-    fn pays(&self, plan: &LogicalPlan, pair: &Pair) -> Outcome<bool> {
-        let rows = estimate::rows(at(plan, &pair.producer), true);
-        let Some(scan) = scan_of(at(plan, &pair.scan)).map(|scan| scan.lock()) else {
+    fn pays(&self, plan: &Plan, pair: &Pair) -> Outcome<bool> {
+        let rows = estimate::rows(plan.at(&pair.producer), true);
+        let Some(scan) = plan.at(&pair.scan).scan().map(|scan| scan.lock()) else {
             return Ok(false);
         };
         let keys = || pair.conditions.iter().map(|condition| &condition.consumer);
@@ -144,9 +146,9 @@ impl<'a> Filters<'a> {
     }
 
     /// Binds the keys of a pair's producer, which has been kept, to its scan.
-    fn serve(&self, plan: &LogicalPlan, pair: Pair, served: &mut Served) -> Outcome<()> {
-        let producer = at(plan, &pair.producer);
-        let (Some(kept), Some(scan)) = (kept_of(producer), scan_of(at(plan, &pair.scan))) else {
+    fn serve(&self, plan: &Plan, pair: Pair, served: &mut Served) -> Outcome<()> {
+        let producer = plan.at(&pair.producer);
+        let (Some(kept), Some(scan)) = (producer.kept(), plan.at(&pair.scan).scan()) else {
             return Err(Failure::internal("a filter has lost its producer or its scan"));
         };
         let name = consumer_name(plan, &pair.scan);
@@ -160,7 +162,7 @@ impl<'a> Filters<'a> {
         bind::bind(
             self.context,
             kept,
-            producer.schema(),
+            &schema_of(&producer.defines)?,
             &mut scan.lock(),
             &pair.conditions,
             &mut log,
@@ -182,8 +184,8 @@ impl<'a> Filters<'a> {
 }
 
 /// What the nearest join above a scan calls the input that the scan is in.
-fn consumer_name(plan: &LogicalPlan, scan: &[usize]) -> String {
-    let is_input = |depth: &usize| matches!(at(plan, &scan[..depth - 1]), LogicalPlan::Join(_));
+fn consumer_name(plan: &Plan, scan: &[usize]) -> String {
+    let is_input = |depth: &usize| plan.at(&scan[..depth - 1]).as_join().is_some();
     let depth = (1..=scan.len()).rev().find(is_input).unwrap_or(scan.len());
-    Label::of(at(plan, &scan[..depth])).name
+    Label::of(plan.at(&scan[..depth])).name
 }

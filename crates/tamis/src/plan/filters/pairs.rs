@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::DataType;
-use datafusion::common::{JoinType, NullEquality};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, ExprSchemable, Join, LogicalPlan, Operator};
+use datafusion::common::NullEquality;
+use datafusion::logical_expr::{Expr, Operator};
 use tamis_model::ScalarType;
 
-use super::trace::{self, Purpose, belongs_to};
-use crate::plan::node::{Path, at, kept_of, scan_of};
-use crate::plan::source::is_pure;
+use super::trace::{self, Purpose};
+use crate::plan::logical::{self, Join, Path, Plan, exprs};
 
 /// The search grows with the cube of the joins, so past this it is not begun.
 const MAX_JOINS: usize = 64;
@@ -47,22 +45,23 @@ pub(super) struct Found {
     pub refusals: Vec<Refusal>,
 }
 
-pub(super) fn find(plan: &LogicalPlan, prune_partitions: bool) -> Found {
+pub(super) fn find(plan: &Plan, prune_partitions: bool) -> Found {
     let mut joins = Vec::new();
     let mut pending = vec![(Path::new(), plan, false)];
     while let Some((path, node, is_repeated)) = pending.pop() {
-        if let LogicalPlan::Join(join) = node {
-            joins.push((path.clone(), join, is_repeated));
+        if let Some(join) = node.as_join() {
+            joins.push((path.clone(), join, &node.inputs, is_repeated));
         }
-        for (step, input) in node.inputs().into_iter().enumerate() {
-            let is_recursive_term = matches!(node, LogicalPlan::RecursiveQuery(_)) && step == 1;
+        for (step, input) in node.inputs.iter().enumerate() {
+            let is_recursive_term =
+                matches!(node.operator, logical::Operator::Recursive { .. }) && step == 1;
             pending.push(([&path[..], &[step]].concat(), input, is_repeated || is_recursive_term));
         }
     }
 
     let mut found = Found::default();
     let too_many = joins.len() > MAX_JOINS;
-    for (path, join, is_repeated) in joins {
+    for (path, join, inputs, is_repeated) in joins {
         for (from, to) in [(0, 1), (1, 0)] {
             let (producer, consumer) = ([&path[..], &[from]].concat(), [&path[..], &[to]].concat());
             let reason = if too_many {
@@ -70,71 +69,65 @@ pub(super) fn find(plan: &LogicalPlan, prune_partitions: bool) -> Found {
             } else if is_repeated {
                 Some("the join is in a recursive query, and has other keys in each round")
             } else {
-                unsound(join, to)
+                (!join.ignores_unmatched(to))
+                    .then_some("the join keeps the consumer's rows that have no match")
             };
             match reason {
                 Some(reason) => found.refusals.push(Refusal { producer, consumer, reason }),
-                None => {
-                    found.add(plan, &conditions(join, from), &producer, &consumer, prune_partitions)
-                }
+                None => found.add(
+                    plan,
+                    &conditions(join, inputs, from),
+                    &producer,
+                    &consumer,
+                    prune_partitions,
+                ),
             }
         }
     }
     found
 }
 
-/// Why rows may not be dropped from input `side` for having no match.
-fn unsound(join: &Join, side: usize) -> Option<&'static str> {
-    use JoinType::*;
-    match (join.join_type, side) {
-        (Inner | LeftSemi | RightSemi, _) => None,
-        (Left | LeftAnti | LeftMark, 1) | (Right | RightAnti | RightMark, 0) => None,
-        _ => Some("the join keeps the consumer's rows that have no match"),
-    }
-}
-
 /// The comparisons that every match satisfies, with input `from` as the producer.
-fn conditions(join: &Join, from: usize) -> Vec<Condition> {
+fn conditions(join: &Join, inputs: &[Plan], from: usize) -> Vec<Condition> {
     use Operator::{Eq, Gt, GtEq, IsNotDistinctFrom, Lt, LtEq};
-    let equality = if join.null_aware || join.null_equality == NullEquality::NullEqualsNull {
+    let equality = if join.is_null_aware || join.null_equality == NullEquality::NullEqualsNull {
         IsNotDistinctFrom
     } else {
         Eq
     };
-    let keys = join.on.iter().map(|(left, right)| (left, equality, right));
-    let others =
-        join.filter.iter().flat_map(split_conjunction).filter_map(|conjunct| match conjunct {
-            Expr::BinaryExpr(binary)
-                if matches!(binary.op, Eq | IsNotDistinctFrom | Lt | LtEq | Gt | GtEq) =>
-            {
-                Some((&*binary.left, binary.op, &*binary.right))
-            }
-            _ => None,
-        });
-    let sides = [&*join.left, &*join.right];
-    let (producers, consumers) = (sides[from], sides[1 - from]);
-    let condition = |(a, op, b): (&Expr, Operator, &Expr)| {
-        let (consumer, op, producer) =
-            if belongs_to(a, consumers) { (a, op, b) } else { (b, op.swap()?, a) };
-        if !(belongs_to(consumer, consumers)
-            && belongs_to(producer, producers)
-            && is_pure(a)
-            && is_pure(b))
+    let keys = join.keys.iter().map(|(left, right)| (left, equality, right));
+    let others = join.conditions.iter().filter_map(|conjunct| match conjunct {
+        Expr::BinaryExpr(binary)
+            if matches!(binary.op, Eq | IsNotDistinctFrom | Lt | LtEq | Gt | GtEq) =>
+        {
+            Some((&*binary.left, binary.op, &*binary.right))
+        }
+        _ => None,
+    });
+    let (producers, consumers) = (inputs[from].column_set(), inputs[1 - from].column_set());
+    let condition = |(left, op, right): (&Expr, Operator, &Expr)| {
+        let (consumer, op, producer) = if exprs::belongs_to(left, &consumers) {
+            (left, op, right)
+        } else {
+            (right, op.swap()?, left)
+        };
+        if !(exprs::belongs_to(consumer, &consumers)
+            && exprs::belongs_to(producer, &producers)
+            && exprs::is_pure(left)
+            && exprs::is_pure(right))
         {
             return None;
         }
-        let key_type = producer.get_type(producers.schema()).ok()?;
+        let key_type = exprs::type_of(producer, |column| inputs[from].attribute(column)).ok()?;
         let is_scalar = ScalarType::holding(&key_type).is_some()
             || matches!(key_type, DataType::Decimal256(..));
         let is_orderly = matches!(op, Eq | IsNotDistinctFrom) || !key_type.is_floating();
-        (is_scalar && is_orderly && consumer.get_type(consumers.schema()).ok()? == key_type).then(
-            || Condition {
-                producer: producer.clone(),
-                op,
-                consumer: consumer.clone(),
-                is_not_in: join.null_aware,
-            },
-        )
+        (is_scalar && is_orderly).then(|| Condition {
+            producer: producer.clone(),
+            op,
+            consumer: consumer.clone(),
+            is_not_in: join.is_null_aware,
+        })
     };
     keys.chain(others).filter_map(condition).collect()
 }
@@ -142,7 +135,7 @@ fn conditions(join: &Join, from: usize) -> Vec<Condition> {
 impl Found {
     fn add(
         &mut self,
-        plan: &LogicalPlan,
+        plan: &Plan,
         conditions: &[Condition],
         producer: &Path,
         consumer: &Path,
@@ -154,12 +147,11 @@ impl Found {
             let rejects_null = original.op != Operator::IsNotDistinctFrom;
             let producers = trace::follow(plan, producer, from, Purpose::Produce, rejects_null);
             let consumers = trace::follow(plan, consumer, to, Purpose::Consume, rejects_null);
-            let is_join_input =
-                |path: &Path| matches!(at(plan, &path[..path.len() - 1]), LogicalPlan::Join(_));
+            let is_join_input = |path: &Path| plan.at(&path[..path.len() - 1]).as_join().is_some();
             let producers: Vec<_> =
                 producers.iter().filter(|reached| is_join_input(&reached.path)).collect();
             for end in consumers.iter().filter(|reached| reached.is_end) {
-                let key = scan_key(at(plan, &end.path), &end.key, prune_partitions);
+                let key = scan_key(plan.at(&end.path), &end.key, prune_partitions);
                 for producer in &producers {
                     match key.clone() {
                         Ok(key) => {
@@ -193,17 +185,17 @@ impl Found {
 }
 
 /// The key as a scan can use it, or why the node where tracing ended is of no use.
-fn scan_key(node: &LogicalPlan, key: &Expr, prune_partitions: bool) -> Result<Expr, &'static str> {
-    let Some(scan) = scan_of(node) else {
-        return Err(match node {
-            _ if kept_of(node).is_some() => {
+fn scan_key(node: &Plan, key: &Expr, prune_partitions: bool) -> Result<Expr, &'static str> {
+    let Some(scan) = node.scan() else {
+        return Err(match node.operator {
+            logical::Operator::Kept(_) => {
                 "the consumer had to run first, as another filter's producer"
             }
-            LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => {
+            logical::Operator::Limit { .. } => {
                 "a filter below LIMIT would change which rows it takes"
             }
-            LogicalPlan::Window(_) => "a window is not partitioned by the key",
-            LogicalPlan::Aggregate(_) => "the key is not one that the consumer groups by",
+            logical::Operator::Window { .. } => "a window is not partitioned by the key",
+            logical::Operator::Aggregate { .. } => "the key is not one that the consumer groups by",
             _ => "the key does not come from a table's columns alone",
         });
     };

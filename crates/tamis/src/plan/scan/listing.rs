@@ -9,7 +9,7 @@ use tamis_catalog::{FileEntry, Partition, TableEntry};
 use tamis_model::Format;
 
 use super::Scan;
-use crate::error::{Failure, Outcome};
+use crate::error::Outcome;
 use crate::exec::ScanFile;
 use crate::job_log::ScanLog;
 use crate::plan::context::Context;
@@ -24,20 +24,12 @@ impl Scan {
         totals: &mut ScanLog,
     ) -> Outcome<()> {
         let (table, test, snapshot) = (&entry.table, self.partition_test(), &context.snapshot);
-        let all = match (&self.source.only_partitions, table.partition_columns.first()) {
-            (Some(ids), _) => {
+        let all = match &self.source.only_partitions {
+            Some(ids) => {
                 let all = BTreeSet::from_iter(ids).into_iter().map(|&id| snapshot.partition(id));
                 all.filter_map(Result::transpose).collect::<Result<_, _>>()?
             }
-            (None, Some(first))
-                if test.predicates.is_empty() && !context.settings.allow_full_scan =>
-            {
-                return Err(Failure::invalid(format!(
-                    "table {} would be read in full; add a predicate on {}, or SET odps.sql.allow.fullscan=true",
-                    table.name, first.name
-                )));
-            }
-            _ => match self.first_level_ranges()? {
+            None => match self.first_level_ranges()? {
                 Some(ranges) => snapshot.partitions_between(entry, &ranges)?,
                 None => snapshot.partitions(entry)?,
             },

@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use datafusion::logical_expr::{Expr, TableScan};
 use tamis_catalog::{FileEntry, Partition};
 use tamis_model::Table;
 use tamis_model::key_filter::KeyFilter;
@@ -87,13 +87,16 @@ impl PartitionTest {
 }
 
 impl Scan {
-    pub fn new(context: &Context, source: Arc<Source>, node: &TableScan) -> Outcome<Self> {
-        let predicates = unnormalize_cols(node.filters.iter().cloned());
+    /// `projection` has the positions of the source's columns to give.
+    pub fn new(
+        context: &Context,
+        source: Arc<Source>,
+        projection: Vec<usize>,
+        predicates: Vec<Expr>,
+    ) -> Outcome<Self> {
+        let predicates = unnormalize_cols(predicates);
         let mut scan = Self {
-            projection: node
-                .projection
-                .clone()
-                .unwrap_or_else(|| (0..source.schema.fields().len()).collect()),
+            projection,
             predicates,
             partitions: source.partition_batch([&Default::default()].into_iter())?,
             chosen: Vec::new(),
@@ -129,12 +132,12 @@ impl Scan {
     }
 
     pub fn partition_test(&self) -> PartitionTest {
-        // The optimizer may reduce a predicate that it left to us to a constant, such as NULL.
-        let is_ours = |predicate: &&Expr| {
-            !predicate.any_column_refs() || self.source.reads_only_partitions(predicate)
-        };
-        let own = self.predicates.iter().filter(is_ours);
-        PartitionTest { source: Arc::clone(&self.source), predicates: own.cloned().collect() }
+        let predicates =
+            self.predicates.iter().filter(|test| self.source.reads_only_partitions(test));
+        PartitionTest {
+            source: Arc::clone(&self.source),
+            predicates: predicates.cloned().collect(),
+        }
     }
 
     fn entries(&self) -> impl Iterator<Item = &FileEntry> {

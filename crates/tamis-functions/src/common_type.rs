@@ -1,0 +1,129 @@
+//! The one type for the branches of a UNION, a CASE or a `coalesce`, as Hive chooses it.
+
+use arrow::array::timezone::Tz;
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::Expr;
+use tamis_model::{ColumnType, Error, ScalarType, convert, type_name};
+
+use crate::arithmetic::as_decimal;
+use crate::conversion::{cast, computed_column, fit};
+use crate::external;
+use crate::template::Template;
+use crate::typed::TypedExpr;
+
+/// Past 38 digits a decimal's fraction gives way, as in arithmetic, but it keeps this many.
+const LEAST_SCALE: u8 = 6;
+
+/// A type that holds the values of several expressions.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CommonType(pub ColumnType);
+
+impl CommonType {
+    /// `None` if they have one type already, and no column can hold it: that of a bare NULL, say.
+    pub fn of(values: &[TypedExpr]) -> Result<Option<Self>> {
+        let has_decimal = values.iter().any(|value| value.data_type.is_decimal());
+        let mut common: Option<ColumnType> = None;
+        let mut typed = values.iter().filter(|value| !fits_any_type(value)).peekable();
+        let first_type = typed.peek().map_or(&DataType::Null, |first| &first.data_type);
+        for value in typed {
+            let held = match &value.expr {
+                // So that the 0 of `nvl(amount, 0)` costs a wide decimal none of its fraction.
+                Expr::Literal(ScalarValue::Int32(_), _) if has_decimal => {
+                    Some(as_decimal(&value.expr, ScalarType::Int).into())
+                }
+                _ => computed_column(&value.data_type),
+            };
+            let widened = match (common, held) {
+                (Some(common), Some(held)) => wider(common, held),
+                (None, None) if value.data_type == *first_type => {
+                    common = None;
+                    continue;
+                }
+                (None, held) if computed_column(first_type).is_some() => held,
+                _ => None,
+            };
+            common = Some(widened.ok_or_else(|| {
+                external(Error::invalid(format!(
+                    "no type holds both {} and {}; CAST one of them",
+                    type_name(first_type),
+                    type_name(&value.data_type)
+                )))
+            })?);
+        }
+        let empty_collection = || values.iter().find_map(|value| computed_column(&value.data_type));
+        Ok(common.or_else(empty_collection).map(Self))
+    }
+
+    /// Gives one of the values this type.
+    pub fn convert(&self, value: TypedExpr, zone: Tz) -> Result<TypedExpr> {
+        let from = value.data_type.clone();
+        let mut template = Template::new(zone);
+        let value = template.argument(value);
+        template.fill(self.convert_expr(value, &from)?)
+    }
+
+    pub(crate) fn convert_expr(&self, value: Expr, from: &DataType) -> Result<Expr> {
+        let to = self.0.arrow();
+        let whole_digits = |data_type| convert::exact_digits(data_type).map(|(whole, _)| whole);
+        if *from == to {
+            Ok(value)
+        } else if to.is_decimal() && whole_digits(from) > whole_digits(&to) {
+            fit(value, self.0.clone(), "no decimal holds every branch".into())
+        } else {
+            cast(value, self.0.clone())
+        }
+    }
+}
+
+/// A bare NULL does, and `array()` and `map()` are empty of any type.
+fn fits_any_type(value: &TypedExpr) -> bool {
+    let is_empty = matches!(&value.expr, Expr::ScalarFunction(call)
+        if call.args.is_empty() && matches!(call.name(), "array" | "map"));
+    value.data_type.is_null() || is_empty
+}
+
+/// The type that holds values of both. Text wins over anything else.
+fn wider(left: ColumnType, right: ColumnType) -> Option<ColumnType> {
+    match (left, right) {
+        (left, right) if left == right => Some(left),
+        (ColumnType::Array(left), ColumnType::Array(right)) => {
+            Some(ColumnType::Array(wider(*left, *right)?.into()))
+        }
+        (ColumnType::Map(left_key, left), ColumnType::Map(right_key, right)) => {
+            Some(ColumnType::Map(wider_scalar(left_key, right_key)?, wider(*left, *right)?.into()))
+        }
+        // Members pair up by position, so names that differ may hide a mistake.
+        (ColumnType::Struct(left), ColumnType::Struct(right)) if left.len() == right.len() => {
+            let members = left.into_iter().zip(right).map(|((name, left), (other_name, right))| {
+                Some((name.clone(), wider(left, right).filter(|_| name == other_name)?))
+            });
+            Some(ColumnType::Struct(members.collect::<Option<_>>()?))
+        }
+        (left, right) => wider_scalar(left.scalar()?, right.scalar()?).map(Into::into),
+    }
+}
+
+fn wider_scalar(left: ScalarType, right: ScalarType) -> Option<ScalarType> {
+    let both = |test: fn(&DataType) -> bool| test(&left.arrow()) && test(&right.arrow());
+    let digits = [left, right].map(|number| convert::exact_digits(&number.arrow()));
+    Some(match digits {
+        _ if left == right => left,
+        _ if left.is_text() || right.is_text() => ScalarType::String,
+        [left_digits, right_digits] if both(DataType::is_integer) => {
+            if left_digits > right_digits {
+                left
+            } else {
+                right
+            }
+        }
+        [Some((left_whole, left_scale)), Some((right_whole, right_scale))] => {
+            let whole = left_whole.max(right_whole);
+            let scale = left_scale.max(right_scale).min((38 - whole).max(LEAST_SCALE));
+            ScalarType::Decimal((whole + scale).min(38), scale)
+        }
+        _ if both(DataType::is_numeric) => ScalarType::Double,
+        _ if both(DataType::is_temporal) => ScalarType::Timestamp,
+        _ => return None,
+    })
+}

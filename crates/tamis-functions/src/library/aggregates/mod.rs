@@ -1,0 +1,342 @@
+//! Aggregates. All but `grouping` also work over a window.
+//!
+//! A call is given DataFusion's aggregate where that is right, and otherwise one of ours:
+//!
+//! | Ours serves | Because DataFusion's |
+//! |---|---|
+//! | DOUBLE sums and averages in a window | subtract a row that leaves, which floats cannot undo |
+//! | variances, covariances and correlations | do too, and some ignore DISTINCT or cancel their digits |
+//! | `min` and `max` of floats | depend on the order of rows once there is a NaN, and lose an infinity |
+//! | `min` and `max` of arrays and structs, `min_by`, `max_by` | do not take a NULL member as lowest |
+//! | `min` and `max` in a window | claim an order in which a running result's NULLs come last |
+//! | percentiles and medians | interpolate to six digits, and cut a decimal's last |
+//! | lists in a given order | may come out backwards |
+
+mod collect;
+mod distinct;
+mod encoding;
+mod exact_sum;
+mod extreme;
+mod percentile;
+mod statistic;
+mod summarize;
+mod udaf;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, BooleanArray};
+use arrow::compute::{is_not_null, nullif};
+use arrow::datatypes::DataType;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::functions::core::expr_fn::r#struct;
+use datafusion::functions_aggregate as df;
+use datafusion::functions_nested::expr_fn::array_distinct;
+use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment, WindowFunction};
+use datafusion::logical_expr::{AggregateUDF, Expr, ExprSchemable, Operator, lit, when};
+use tamis_model::{ColumnType, ScalarType as T, convert};
+
+use self::extreme::Choice;
+use self::statistic::Statistic;
+use self::udaf::Aggregate;
+pub use self::udaf::own_aggregate;
+use super::{Function, Plan, Planner, collections, text};
+use crate::call::Call;
+use crate::conversion::{canonical_floats, one_nan};
+use crate::decimal;
+use crate::row::Takes::{Float, Text};
+
+const fn aggregate(usage: &'static str, about: &'static str, plan: Planner) -> Function {
+    Function { usage, about, plan: Plan::Aggregate(plan) }
+}
+
+#[rustfmt::skip]
+pub(super) const ALL: &[Function] = &[
+    aggregate("count(x, ...)", "How many rows have no NULL among these. `count(*)` counts all.", count),
+    aggregate("count_if(test)", "How many rows pass the test.", |c| {
+        plain(&c.with([when(c.argument(0), lit(true)).end()?]), df::count::count_udaf())
+    }),
+    aggregate("sum(x)", "A BIGINT for integers, a decimal with ten more digits for decimals, and otherwise a DOUBLE.", |c| sum(&number(&c)?)),
+    aggregate("avg, mean(x)", "A decimal with four more places for decimals, and otherwise a DOUBLE.", average),
+    aggregate("min(x)", "The smallest. Inside an array or a struct, NULL is lowest.", |c| extreme(c, Choice::Smallest)),
+    aggregate("max(x)", "The largest. NaN is above every number.", |c| extreme(c, Choice::Largest)),
+    aggregate("max_by(value, key)", "The value in a row with the largest key.", |c| by_key(c, 1, Choice::Largest)),
+    aggregate("min_by(value, key)", "The value in a row with the smallest key.", |c| by_key(c, 1, Choice::Smallest)),
+    aggregate("arg_max(key, value)", "`max_by(value, key)`.", |c| by_key(c, 0, Choice::Largest)),
+    aggregate("arg_min(key, value)", "`min_by(value, key)`.", |c| by_key(c, 0, Choice::Smallest)),
+    aggregate("any_value(x)", "One of the values that are not NULL.", |c| {
+        if c.clauses.over.is_some() { plain(&c, Aggregate::Extreme(Choice::Earliest).udaf()) } else { over_rows(&c, df::first_last::first_value_udaf(), true) }
+    }),
+    aggregate("collect_list(x)", "An array of the values that are not NULL. They are in the order of `WITHIN GROUP (ORDER BY ...)`, or of a sorted subquery, and otherwise in none.", collect),
+    aggregate("collect_set(x)", "As `collect_list`, without repeats. With no other order, they ascend.", |mut c| {
+        c.clauses.is_distinct = true;
+        collect(c)
+    }),
+    aggregate("wm_concat(separator, text)", "The texts joined, in the order of `collect_list`. NULL if there are none.", concatenate),
+    aggregate("percentile(x, share)", "The exact percentile, a DOUBLE between neighbours. The share is 0 to 1, or an array of such.", |c| {
+        percentiles(c, Aggregate::Percentile.udaf())
+    }),
+    aggregate("percentile_approx(x, share [, size])", "As `percentile`, estimated from `size` clusters of values: 10,000 unless given. With DISTINCT or OVER, it is exact.", approximate_percentiles),
+    aggregate("median(x)", "The middle value: a decimal with one more place for decimals, and otherwise a DOUBLE.", median),
+    aggregate("approx_distinct, approx_count_distinct(x)", "An estimate of `count(DISTINCT x)`. With OVER, it is exact.", |mut c| {
+        c.clauses.is_distinct = c.clauses.over.is_some();
+        if c.clauses.is_distinct {
+            return count(c);
+        }
+        let texts = c.with([canonical_floats(c.argument(0), c.schema)?]).converted(&[Text])?;
+        c.ours(plain(&c.with(texts), df::approx_distinct::approx_distinct_udaf())?)
+    }),
+    aggregate("stddev, stddev_pop, std(x)", "The standard deviation of a population.", |c| statistic(&c, Statistic::StddevPop)),
+    aggregate("stddev_samp(x)", "That of a sample.", |c| statistic(&c, Statistic::StddevSamp)),
+    aggregate("variance, var_pop(x)", "The variance of a population.", |c| statistic(&c, Statistic::VarPop)),
+    aggregate("var_samp(x)", "That of a sample.", |c| statistic(&c, Statistic::VarSamp)),
+    aggregate("covar_pop(x, y)", "The covariance of a population.", |c| statistic(&c, Statistic::CovarPop)),
+    aggregate("covar_samp(x, y)", "That of a sample.", |c| statistic(&c, Statistic::CovarSamp)),
+    aggregate("corr(x, y)", "Pearson's correlation. NULL if either does not vary.", |c| statistic(&c, Statistic::Correlation)),
+    aggregate("bool_and, every(test)", "Whether all are true.", |c| of_tests(c, Choice::Smallest)),
+    aggregate("bool_or(test)", "Whether any is true.", |c| of_tests(c, Choice::Largest)),
+    aggregate("grouping, grouping_id(key, ...)", "A bit for each key, set if the row's grouping set leaves it out. `GROUPING__ID` is this of all the keys.", |c| {
+        plain(&c, df::grouping::grouping_udaf())
+    }),
+];
+
+/// Whether a row passes an aggregate's FILTER.
+fn passes(filter: Option<&BooleanArray>, row: usize) -> bool {
+    filter.is_none_or(|filter| filter.is_valid(row) && filter.value(row))
+}
+
+/// The aggregate, with the call's arguments and clauses.
+fn over_rows(call: &Call, function: Arc<AggregateUDF>, ignores_nulls: bool) -> Result<Expr> {
+    let Call { mut arguments, clauses, .. } = call.clone();
+    if clauses.is_distinct {
+        let canonical =
+            arguments.into_iter().map(|argument| canonical_floats(argument, call.schema));
+        arguments = canonical.collect::<Result<_>>()?;
+    }
+    let (filter, nulls) =
+        (clauses.filter.map(Box::new), ignores_nulls.then_some(NullTreatment::IgnoreNulls));
+    Ok(match clauses.over {
+        None => Expr::AggregateFunction(AggregateFunction::new_udf(
+            function,
+            arguments,
+            clauses.is_distinct,
+            filter,
+            clauses.order_by,
+            nulls,
+        )),
+        Some(mut params) => {
+            (params.args, params.filter, params.null_treatment) = (arguments, filter, nulls);
+            params.distinct = clauses.is_distinct;
+            WindowFunction { fun: function.into(), params: *params }.into()
+        }
+    })
+}
+
+fn plain(call: &Call, function: Arc<AggregateUDF>) -> Result<Expr> {
+    if call.clauses.order_by.is_empty() {
+        over_rows(call, function, false)
+    } else {
+        Err(call.refusal("it takes no ORDER BY"))
+    }
+}
+
+/// The call with its arguments as DOUBLEs. Under DISTINCT a number stays as it is, since two long
+/// integers may share a DOUBLE.
+fn numeric_arguments<'a>(call: &Call<'a>) -> Result<Call<'a>> {
+    let mut arguments = call.converted(&[Float])?;
+    for (at, argument) in arguments.iter_mut().enumerate().filter(|_| call.clauses.is_distinct) {
+        if let Some(number) = call.scalar_type(at)?.filter(|scalar| scalar.arrow().is_numeric()) {
+            *argument = call.convert(call.argument(at), number)?;
+        }
+    }
+    Ok(call.with(arguments))
+}
+
+fn statistic(call: &Call, statistic: Statistic) -> Result<Expr> {
+    plain(&numeric_arguments(call)?, Aggregate::Statistic(statistic).udaf())
+}
+
+/// Text is read as a DOUBLE, as in arithmetic.
+fn number<'a>(call: &Call<'a>) -> Result<Call<'a>> {
+    match call.type_of(0)? {
+        Some(given) if given.arrow().is_numeric() => {
+            Ok(call.with([call.convert(call.argument(0), given)?]))
+        }
+        Some(given) if !given.is_text() => Err(call.wrong_type(0, "a number")),
+        _ => Ok(call.with(call.converted(&[Float])?)),
+    }
+}
+
+fn count(call: Call) -> Result<Expr> {
+    if call.arguments.len() == 1 {
+        return plain(&call, df::count::count_udaf());
+    }
+    let present = call.arguments.iter().cloned().map(Expr::is_not_null).fold(lit(true), Expr::and);
+    plain(
+        &call.with([when(present, r#struct(call.arguments.clone())).end()?]),
+        df::count::count_udaf(),
+    )
+}
+
+/// The argument must be a number.
+fn sum(call: &Call) -> Result<Expr> {
+    let is_over = call.clauses.over.is_some();
+    if matches!(call.scalar_type(0)?, Some(T::Float | T::Double)) {
+        of_doubles(call, Statistic::Sum, df::sum::sum_udaf())
+    } else if is_over && call.clauses.is_distinct {
+        plain(call, Aggregate::ExactSum.udaf())
+    } else {
+        plain(call, df::sum::sum_udaf())
+    }
+}
+
+/// A sum or an average of DOUBLEs. `stock` is DataFusion's.
+fn of_doubles(call: &Call, ours: Statistic, stock: Arc<AggregateUDF>) -> Result<Expr> {
+    if call.clauses.over.is_some() || call.clauses.is_distinct {
+        statistic(call, ours)
+    } else {
+        // Infinities of both signs add up to a NaN that has a sign.
+        one_nan(plain(call, stock)?)
+    }
+}
+
+/// DataFusion's average of decimals drops the digits that it has no room for, and does not round.
+fn average(call: Call) -> Result<Expr> {
+    let call = number(&call)?;
+    let Some(T::Decimal(precision, scale)) = call.scalar_type(0)? else {
+        return of_doubles(&call, Statistic::Average, df::average::avg_udaf());
+    };
+    let whole = precision - scale;
+    let scale = (scale + 4).min(38 - whole);
+    let parts = [sum(&call)?, plain(&call, df::count::count_udaf())?];
+    call.with(parts).columns(T::Decimal(whole + scale, scale), move |parts| {
+        let count = convert::cast(&parts[1], T::Decimal(19, 0))?;
+        let count = nullif(&count, &arrow::compute::not(&is_not_null(&parts[0])?)?)?;
+        Ok(decimal::compute(&parts[0], Operator::Divide, &count, whole + scale, scale)?)
+    })
+}
+
+/// An argument whose values compare in Arrow's row format as they do in SQL.
+fn sort_key(call: &Call, at: usize) -> Result<Expr> {
+    let data_type = call.arguments[at].get_type(call.schema)?;
+    if convert::holds(&data_type, |inner| matches!(inner, DataType::Map(..))) {
+        return Err(call.refusal("maps have no order; compare their keys or their values"));
+    }
+    canonical_floats(call.argument(at), call.schema)
+}
+
+fn extreme(mut call: Call, choice: Choice) -> Result<Expr> {
+    call.clauses.is_distinct = false;
+    let data_type = call.arguments[0].get_type(call.schema)?;
+    let is_min = choice == Choice::Smallest;
+    if data_type.is_floating() {
+        let bound = if is_min { Statistic::Min } else { Statistic::Max };
+        plain(&call, Aggregate::Statistic(bound).udaf())
+    } else if data_type.is_nested() || call.clauses.over.is_some() {
+        plain(&call.with([sort_key(&call, 0)?]), Aggregate::Extreme(choice).udaf())
+    } else {
+        plain(&call, if is_min { df::min_max::min_udaf() } else { df::min_max::max_udaf() })
+    }
+}
+
+/// `key` is the position of the key among the two arguments.
+fn by_key(mut call: Call, key: usize, choice: Choice) -> Result<Expr> {
+    call.clauses.is_distinct = false;
+    let arguments = [sort_key(&call, key)?, call.argument(1 - key)];
+    plain(&call.with(arguments), Aggregate::Extreme(choice).udaf())
+}
+
+/// All tests are true if the smallest is, and any is if the largest is.
+fn of_tests(call: Call, choice: Choice) -> Result<Expr> {
+    if call.type_of(0)?.is_some_and(|given| given != T::Boolean.into()) {
+        return Err(call.wrong_type(0, "true or false"));
+    }
+    let mut call = call.with([call.convert(call.argument(0), T::Boolean)?]);
+    call.clauses.is_distinct = false;
+    if call.clauses.over.is_some() {
+        extreme(call, choice)
+    } else if choice == Choice::Smallest {
+        plain(&call, df::bool_and_or::bool_and_udaf())
+    } else {
+        plain(&call, df::bool_and_or::bool_or_udaf())
+    }
+}
+
+fn collect(mut call: Call) -> Result<Expr> {
+    let item = call.type_of(0)?.unwrap_or(T::String.into());
+    call.arguments[0] = call.convert(call.argument(0), item.clone())?;
+    let is_set = call.clauses.is_distinct;
+    if is_set {
+        call.arguments[0] = canonical_floats(call.argument(0), call.schema)?;
+    }
+    let collected = if call.clauses.over.is_some() || !call.clauses.order_by.is_empty() {
+        call.clauses.is_distinct = false;
+        for key in &mut call.clauses.order_by {
+            key.expr = canonical_floats(key.expr.clone(), call.schema)?;
+        }
+        over_rows(&call, Aggregate::Collect.udaf(), false)?
+    } else {
+        // DataFusion drops repeats as it goes only if it may order them by themselves.
+        call.clauses.order_by.extend(is_set.then(|| call.arguments[0].clone().sort(true, true)));
+        over_rows(&call, df::array_agg::array_agg_udaf(), true)?
+    };
+    let lists = ColumnType::Array(item.into());
+    let all = call.convert(collected, lists.clone())?;
+    let all = if is_set { call.convert(array_distinct(all), lists.clone())? } else { all };
+    call.with([all]).named("or_empty").columns(lists, |lists| Ok(collections::or_empty(&lists[0])))
+}
+
+fn concatenate(call: Call) -> Result<Expr> {
+    let [separator, texts] = [0, 1].map(|at| call.convert(call.argument(at), T::String));
+    let texts = collect(call.with([texts?]))?;
+    let joined = text::concat_ws(call.with([separator?, texts.clone()]).named("concat_ws"))?;
+    when(collections::size(call.with([texts]))?.gt(lit(0)), joined).end()
+}
+
+fn median(call: Call) -> Result<Expr> {
+    let to = match call.scalar_type(0)? {
+        Some(T::Decimal(precision @ ..38, scale)) => T::Decimal(precision + 1, scale + 1),
+        Some(widest @ T::Decimal(..)) => widest,
+        _ => {
+            return percentiles(
+                call.with([call.argument(0), lit(0.5)]),
+                Aggregate::Percentile.udaf(),
+            );
+        }
+    };
+    plain(&call.with([call.convert(call.argument(0), to)?]), Aggregate::DecimalMedian.udaf())
+}
+
+fn approximate_percentiles(call: Call) -> Result<Expr> {
+    let size = if call.arguments.len() > 2 { call.literal_integer(2)? } else { 10_000 };
+    let mut call = call.with(&call.arguments[..2]);
+    // A digest can neither tell a repeat nor forget a row.
+    if call.clauses.is_distinct || call.clauses.over.is_some() {
+        return percentiles(call, Aggregate::Percentile.udaf());
+    }
+    call.arguments.push(lit(size.clamp(10, 1_000_000)));
+    percentiles(call, df::approx_percentile_cont::approx_percentile_cont_udaf())
+}
+
+/// The second argument is a share, or an array of shares.
+fn percentiles(mut call: Call, function: Arc<AggregateUDF>) -> Result<Expr> {
+    call.arguments[0] = numeric_arguments(&call.with([call.argument(0)]))?.argument(0);
+    let at_share = |share: &Expr| {
+        let mut single = call.clone();
+        single.arguments[1] = share.clone();
+        match single.literal(1, T::Double)? {
+            share @ ScalarValue::Float64(Some(0.0..=1.0)) => single.arguments[1] = lit(share),
+            other => {
+                return Err(call.refusal(format!("the share must be from 0 to 1, not {other}")));
+            }
+        }
+        plain(&single, Arc::clone(&function))
+    };
+    match &call.arguments[1] {
+        Expr::ScalarFunction(shares) if shares.name() == "array" && !shares.args.is_empty() => {
+            let results = shares.args.iter().map(at_share).collect::<Result<Vec<_>>>()?;
+            let has_rows = results[0].clone().is_not_null();
+            when(has_rows, collections::array(call.with(results))?).end()
+        }
+        share => at_share(share),
+    }
+}

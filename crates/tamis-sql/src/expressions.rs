@@ -1,0 +1,105 @@
+//! Reads the expressions that sqlparser stumbles on.
+
+use sqlparser::ast::{CastKind, DataType, Expr, Ident, ObjectName};
+use sqlparser::keywords::Keyword as K;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::Token;
+
+type Read<T> = Result<T, ParserError>;
+
+/// The tokens that have yet to be read, without comments.
+fn ahead<'a>(parser: &'a Parser) -> impl Iterator<Item = &'a Token> {
+    let tokens = (parser.index()..).map(|index| &parser.token_at(index).token);
+    tokens
+        .take_while(|token| **token != Token::EOF)
+        .filter(|token| !matches!(token, Token::Whitespace(_)))
+}
+
+fn keyword(token: &Token) -> K {
+    match token {
+        Token::Word(word) => word.keyword,
+        _ => K::NoKeyword,
+    }
+}
+
+/// If `((SELECT` comes after `skipped` tokens, the token that follows the inner parentheses.
+fn after_inner_query<'a>(parser: &'a Parser, skipped: usize) -> Option<&'a Token> {
+    let mut tokens = ahead(parser).skip(skipped).peekable();
+    let mut depth = std::iter::from_fn(|| tokens.next_if_eq(&&Token::LParen)).count();
+    if depth < 2 || !matches!(keyword(tokens.peek()?), K::SELECT | K::WITH) {
+        return None;
+    }
+    while depth > 1 {
+        match tokens.next()? {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            _ => {}
+        }
+    }
+    tokens.next()
+}
+
+fn continues_query(token: &Token) -> bool {
+    matches!(keyword(token), K::UNION | K::INTERSECT | K::EXCEPT | K::ORDER | K::LIMIT)
+}
+
+/// `((SELECT ...) UNION ...)` as a value, or any CAST. sqlparser has no `MAP<k,v>`, and its
+/// `STRUCT` is not Hive's.
+pub(crate) fn prefix(parser: &mut Parser) -> Option<Read<Expr>> {
+    if after_inner_query(parser, 0).is_some_and(continues_query) {
+        return Some(in_parentheses(parser, |parser| parser.parse_query().map(Expr::Subquery)));
+    }
+    let is_cast =
+        parser.peek_keyword(K::CAST) && parser.peek_nth_token_ref(1).token == Token::LParen;
+    is_cast.then(|| {
+        parser.advance_token();
+        in_parentheses(parser, |parser| {
+            let expr = parser.parse_expr()?.into();
+            parser.expect_keyword_is(K::AS)?;
+            let data_type = DataType::Custom(
+                ObjectName::from(vec![Ident::new(type_text(parser)?)]),
+                Vec::new(),
+            );
+            Ok(Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None })
+        })
+    })
+}
+
+/// `left [NOT] IN ((SELECT ...), ...)`, whose first item sqlparser takes for the whole list.
+pub(crate) fn in_list(parser: &mut Parser, left: &Expr) -> Option<Read<Expr>> {
+    let negated = parser.peek_keyword(K::NOT);
+    ahead(parser).nth(negated.into()).filter(|token| keyword(token) == K::IN)?;
+    let words = 1 + usize::from(negated);
+    after_inner_query(parser, words)
+        .filter(|next| **next != Token::RParen && !continues_query(next))?;
+    (0..words).for_each(|_| parser.advance_token());
+    let list = in_parentheses(parser, |parser| parser.parse_comma_separated(Parser::parse_expr));
+    Some(list.map(|list| Expr::InList { expr: left.clone().into(), list, negated }))
+}
+
+fn in_parentheses<T>(parser: &mut Parser, read: impl FnOnce(&mut Parser) -> Read<T>) -> Read<T> {
+    parser.expect_token(&Token::LParen)?;
+    let inside = read(parser)?;
+    parser.expect_token(&Token::RParen).map(|_| inside)
+}
+
+/// A nested type is only gathered here, up to its last `>`.
+pub(crate) fn type_text(parser: &mut Parser) -> Read<String> {
+    if parser.peek_nth_token(1) != Token::Lt {
+        return Ok(parser.parse_data_type()?.to_string());
+    }
+    let (mut text, mut depth) = (parser.next_token().to_string(), 0);
+    loop {
+        let next = parser.next_token();
+        let piece = match &next.token {
+            Token::EOF => return parser.expected(">", next),
+            Token::Word(word) => format!("{} ", word.value),
+            other => other.to_string(),
+        };
+        depth += piece.matches('<').count() as i64 - piece.matches('>').count() as i64;
+        text += &piece;
+        if depth <= 0 {
+            return Ok(text);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Hive's DISTRIBUTE BY.
+
+use sqlparser::ast::{Expr, OrderByExpr, OrderByKind, Query, SetExpr};
+
+use crate::phrases::{DISTRIBUTE, SORT};
+
+/// Takes the keys that `phrases` put in ORDER BY for a DISTRIBUTE BY back out. Says if it had any.
+pub(super) fn rewrite_order(query: &mut Query) -> bool {
+    let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind)
+    else {
+        return false;
+    };
+    let is = |key: &OrderByExpr, marker| matches!(&key.expr, Expr::Identifier(name) if name.value == marker);
+    let mut spread = Vec::new();
+    if keys.first().is_some_and(|key| is(key, DISTRIBUTE)) {
+        let end = keys.iter().position(|key| is(key, SORT)).map_or(keys.len(), |at| at + 1);
+        spread = keys.drain(..end).filter(|key| !is(key, DISTRIBUTE) && !is(key, SORT)).collect();
+    }
+    let has_spread = !spread.is_empty();
+    if let SetExpr::Select(select) = &mut *query.body {
+        // They are bound only so that a wrong name is an error.
+        select.distribute_by.extend(spread.into_iter().map(|key| key.expr));
+    }
+    if keys.is_empty() {
+        query.order_by = None;
+    }
+    has_spread
+}

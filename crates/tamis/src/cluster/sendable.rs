@@ -1,0 +1,141 @@
+//! The list of what a worker may be given: operators and expressions whose every field is sent.
+//!
+//! Whatever is not listed stays on the coordinator, so a new DataFusion sends nothing by itself.
+//! datafusion-proto drops a window call's FILTER, its IGNORE NULLS and whether it was reversed. The
+//! binder puts the first two in the call's argument and name, and nothing reverses a call.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::{SessionStateBuilder, TaskContext};
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::expressions::{
+    BinaryExpr, CaseExpr, CastExpr, Column, DynamicFilterPhysicalExpr, InListExpr, IsNotNullExpr,
+    IsNullExpr, LikeExpr, Literal, NegativeExpr, NotExpr,
+};
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec,
+};
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{PhysicalExpr, displayable};
+use tamis_functions::{CoalesceExpr, SentFunction};
+
+use super::stock::{Plan, receive_stock, send_stock};
+use crate::exec::{BarrierExec, ConsolidateExec, EachBucketExec, KeptExec, ScanExec};
+
+/// Why an operator cannot go to a worker.
+pub(super) type Reason = String;
+
+/// Whether a worker would get the same operator, whatever becomes of its inputs.
+pub(super) fn check(operator: &Plan, most_kept_bytes: usize) -> Result<(), Reason> {
+    if let Some(scan) = operator.downcast_ref::<ScanExec>() {
+        scan.reading.tests.iter().flat_map(|test| &test.keys.exprs).try_for_each(check_expr)?;
+        require(
+            scan.files().iter().all(|file| file.reader.can_be_sent()),
+            "workers do not read its kind of file",
+        )
+    } else if let Some(kept) = operator.downcast_ref::<KeptExec>() {
+        require(kept.rows.bytes() <= most_kept_bytes, "its rows are too large to send")
+    } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
+        check_all(&each.template, most_kept_bytes)
+    } else if operator.is::<ConsolidateExec>() || operator.is::<BarrierExec>() {
+        Ok(())
+    } else {
+        check_stock(operator)
+    }
+}
+
+fn check_all(plan: &Plan, most_kept_bytes: usize) -> Result<(), Reason> {
+    check(plan, most_kept_bytes)?;
+    plan.children().into_iter().try_for_each(|input| check_all(input, most_kept_bytes))
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), Reason> {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+/// For one of DataFusion's operators.
+fn check_stock(operator: &Plan) -> Result<(), Reason> {
+    static TASK: LazyLock<Arc<TaskContext>> =
+        LazyLock::new(|| SessionStateBuilder::new().with_default_features().build().task_ctx());
+    let is_listed = operator.is::<AggregateExec>()
+        || operator.is::<BoundedWindowAggExec>()
+        || operator.is::<CoalescePartitionsExec>()
+        || operator.is::<CrossJoinExec>()
+        || operator.is::<FilterExec>()
+        || operator.is::<GlobalLimitExec>()
+        || operator.is::<HashJoinExec>()
+        || operator.is::<LocalLimitExec>()
+        || operator.is::<NestedLoopJoinExec>()
+        || operator.is::<ProjectionExec>()
+        || operator.is::<RepartitionExec>()
+        || operator.is::<SortExec>()
+        || operator.is::<SortMergeJoinExec>()
+        || operator.is::<SortPreservingMergeExec>()
+        || operator.is::<UnionExec>()
+        || operator.is::<UnnestExec>()
+        || operator.is::<WindowAggExec>();
+    require(is_listed, "workers do not run this operator")?;
+    let skip = operator.downcast_ref::<GlobalLimitExec>().map(GlobalLimitExec::skip);
+    let mut counts = operator.fetch().into_iter().chain(skip);
+    require(
+        counts.all(|count| u32::try_from(count).is_ok()),
+        "its count of rows takes over 32 bits",
+    )?;
+    let mut outcome = Ok(());
+    let visited = operator.apply_expressions(&mut |expr| {
+        outcome = check_expr(expr);
+        Ok(if outcome.is_ok() { TreeNodeRecursion::Continue } else { TreeNodeRecursion::Stop })
+    });
+    outcome?;
+
+    // The list cannot speak for every type of literal, so the trip is tried as well.
+    let inputs = operator.children().into_iter().cloned().collect();
+    let received = send_stock(operator).and_then(|sent| receive_stock(&sent, inputs, &TASK));
+    let shown = |plan: &Plan| (displayable(plan.as_ref()).one_line().to_string(), plan.schema());
+    let is_same = received.is_ok_and(|received| shown(&received) == shown(operator));
+    require(visited.is_ok() && is_same, "it has a value or a function that cannot be sent")
+}
+
+fn check_expr(expr: &Arc<dyn PhysicalExpr>) -> Result<(), Reason> {
+    let mut reason = None;
+    // The walk fails only if its closure does.
+    let _ = expr.exists(|node| {
+        reason = match node.downcast_ref::<ScalarFunctionExpr>() {
+            Some(call) => SentFunction::of(call.fun())
+                .err()
+                .map(|_| format!("workers do not run {}", call.name())),
+            None => (!is_listed(node.as_ref()))
+                .then(|| "workers do not run one of its expressions".into()),
+        };
+        Ok(reason.is_some())
+    });
+    reason.map_or(Ok(()), Err)
+}
+
+fn is_listed(expr: &dyn PhysicalExpr) -> bool {
+    expr.is::<BinaryExpr>()
+        || expr.is::<CaseExpr>()
+        || expr.is::<CastExpr>()
+        || expr.is::<CoalesceExpr>()
+        || expr.is::<Column>()
+        // A top-N sort's own threshold, which starts afresh wherever the sort runs.
+        || expr.is::<DynamicFilterPhysicalExpr>()
+        || expr.is::<InListExpr>()
+        || expr.is::<IsNotNullExpr>()
+        || expr.is::<IsNullExpr>()
+        || expr.is::<LikeExpr>()
+        || expr.is::<Literal>()
+        || expr.is::<NegativeExpr>()
+        || expr.is::<NotExpr>()
+}

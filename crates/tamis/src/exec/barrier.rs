@@ -1,0 +1,133 @@
+//! Hides what an operator claims of its rows from the operator that reads them.
+//!
+//! DataFusion's operators infer constants, orders and unique keys from their inputs, and act on them
+//! while they run: a sort that believes its input is in order does nothing. Some of those claims are
+//! false after an outer join, grouping sets or a merge join. So every operator reads its input
+//! through a barrier, which states only what the planner has itself arranged.
+//!
+//! A barrier is also where a task lets itself be cancelled, which it can be only while it waits. A
+//! join may make hours of rows from one batch of its input.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::SortOptions;
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Result, internal_err};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
+};
+use futures::{FutureExt, StreamExt};
+use serde::{Deserialize, Serialize};
+
+use super::leaf;
+
+/// What a [`BarrierExec`] gives and states. A key is a position among its own columns.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Barrier {
+    /// The input's column for each of its own.
+    pub positions: Vec<usize>,
+    /// Each key of a partition's order, whether it descends, and whether its NULLs come first.
+    pub order: Vec<(usize, bool, bool)>,
+    /// The keys whose hash gives a row's partition, if any do.
+    pub hash_keys: Vec<usize>,
+}
+
+/// Passes on some of its input's columns, under names of its own. It copies no value.
+#[derive(Debug)]
+pub(crate) struct BarrierExec {
+    input: Arc<dyn ExecutionPlan>,
+    pub barrier: Barrier,
+    properties: Arc<PlanProperties>,
+}
+
+impl BarrierExec {
+    pub fn try_new(
+        input: Arc<dyn ExecutionPlan>,
+        schema: SchemaRef,
+        barrier: Barrier,
+    ) -> Result<Self> {
+        let given = input.schema().project(&barrier.positions)?;
+        for (given, field) in given.fields().iter().zip(schema.fields()) {
+            if given.data_type() != field.data_type() {
+                let (name, planned, found) = (field.name(), field.data_type(), given.data_type());
+                return internal_err!("column {name} was planned as {planned}, but is {found}");
+            }
+        }
+        let column = |position: usize| {
+            Arc::new(Column::new(schema.field(position).name(), position)) as Arc<dyn PhysicalExpr>
+        };
+        let order = barrier.order.iter().map(|&(position, descends, nulls_first)| {
+            PhysicalSortExpr::new(column(position), SortOptions::new(descends, nulls_first))
+        });
+        let partitions = input.properties().partitioning.partition_count();
+        let mut properties =
+            leaf::properties(Arc::clone(&schema), partitions, LexOrdering::new(order));
+        if !barrier.hash_keys.is_empty() {
+            let keys = barrier.hash_keys.iter().copied().map(column).collect();
+            Arc::make_mut(&mut properties).partitioning = Partitioning::Hash(keys, partitions);
+        }
+        Ok(Self { input, barrier, properties })
+    }
+}
+
+impl ExecutionPlan for BarrierExec {
+    fn name(&self) -> &str {
+        "Barrier"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        mut inputs: Vec<Arc<dyn ExecutionPlan>>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match inputs.pop() {
+            Some(input) => Ok(Arc::new(Self::try_new(input, self.schema(), self.barrier.clone())?)),
+            None => Ok(self),
+        }
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn execute(
+        &self,
+        partition: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        let (schema, positions) = (self.schema(), self.barrier.positions.clone());
+        let batches = self.input.execute(partition, task)?.map(move |batch| {
+            let batch = batch?;
+            let columns =
+                positions.iter().map(|position| Arc::clone(batch.column(*position))).collect();
+            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+            Ok(RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?)
+        });
+        // After the batch, and not before: a chain longer than a task's budget would never give one.
+        let batches = batches.then(|batch| tokio::task::consume_budget().map(|()| batch));
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}
+
+impl DisplayAs for BarrierExec {
+    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,236 @@
+//! From a query's tree to a logical plan.
+//!
+//! Names and types are settled from the leaves up, each before anything is built on it: a UNION's
+//! column has its final type before an expression reads it, and a USING key is one column before
+//! WHERE names it. Nothing later looks up a name or coerces a value.
+//!
+//! A CTE or a view is bound again wherever it is used, so predicates and filters pass through it
+//! as through any subquery. [`Budget`] bounds what that can grow to.
+
+mod aggregate;
+mod budget;
+mod call;
+mod cte;
+mod expr;
+mod from;
+mod join;
+mod literal;
+mod query;
+mod sample;
+mod scope;
+mod select;
+mod set_operation;
+mod subquery;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::logical_expr::Expr;
+use parking_lot::Mutex;
+use sqlparser::ast;
+use tamis_functions::{Environment, TypedExpr};
+use tamis_model::{ColumnType, Table, TableName, View};
+use tamis_sql::{Hint, Query};
+
+use self::budget::Budget;
+use self::cte::Ctes;
+pub(crate) use self::scope::Relation;
+use self::scope::{Enclosing, NamedColumn, Scope};
+use super::context::Context;
+use super::files;
+use super::logical::{Attribute, NewColumns, Operator, Plan};
+use super::source::Source;
+use crate::error::{Failure, Outcome};
+
+const MAX_NESTED_VIEWS: usize = 64;
+
+/// Binds the query of one statement, or of one view.
+pub(crate) struct Binder<'a> {
+    context: &'a Context,
+    /// Where a name with no database is looked for.
+    database: String,
+    environment: Environment,
+    /// The files that it reads, and whatever else has a name of our own in the tree.
+    pub sources: HashMap<String, Arc<Source>>,
+    /// What [`tamis_sql::SOURCE`] stands for.
+    pub shared: Option<Relation>,
+    /// The views that it is inside.
+    within: Vec<TableName>,
+    statement: Arc<StatementState>,
+}
+
+/// What the binders of a statement and of its views have in common.
+#[derive(Default)]
+struct StatementState {
+    hints: Mutex<Vec<Hint>>,
+    views: Mutex<HashMap<TableName, Arc<ParsedView>>>,
+    budget: Budget,
+}
+
+/// A view's query, and the files that it reads.
+struct ParsedView {
+    query: Query,
+    sources: HashMap<String, Arc<Source>>,
+}
+
+/// Binds an expression over some rows. See [`Binder::over_source`].
+pub(crate) type BindExpr<'a> = &'a dyn Fn(&ast::Expr) -> Outcome<TypedExpr>;
+
+impl<'a> Binder<'a> {
+    /// For a statement that has constants, and no query.
+    pub fn new(context: &'a Context) -> Self {
+        Self::in_database(context, &context.settings.database, Arc::default())
+    }
+
+    fn in_database(context: &'a Context, database: &str, statement: Arc<StatementState>) -> Self {
+        Self {
+            context,
+            database: database.into(),
+            environment: context.environment(database),
+            sources: HashMap::new(),
+            shared: None,
+            within: Vec::new(),
+            statement,
+        }
+    }
+
+    pub fn of(context: &'a Context, query: &Query) -> Outcome<Self> {
+        let binder = Self::new(context);
+        Ok(Self { sources: binder.open(query)?, ..binder })
+    }
+
+    /// Takes a query's notices and hints, and opens its files.
+    fn open(&self, query: &Query) -> Outcome<HashMap<String, Arc<Source>>> {
+        let Context { recorder, surroundings, .. } = self.context;
+        query.notices.iter().for_each(|notice| recorder.warn(notice.clone()));
+        self.statement.hints.lock().extend(query.hints.iter().cloned());
+        let open = |file: &tamis_sql::FileReference| {
+            let source = files::open(file, &surroundings.roots, self.environment.zone, recorder)?;
+            Ok((file.name.clone(), Arc::new(source)))
+        };
+        query.files.iter().map(open).collect()
+    }
+
+    /// The query's hints, and those of the views that have been bound for it.
+    pub fn hints(&self) -> Vec<Hint> {
+        self.statement.hints.lock().clone()
+    }
+
+    /// The plan's columns are the query's, under their names.
+    pub fn plan(&self, query: &Query) -> Outcome<Plan> {
+        self.statement.budget.reset();
+        let rows = self.query(&query.tree, Enclosing::default())?;
+        let mut outputs = NewColumns::default();
+        for column in &rows.columns {
+            outputs.add(&column.name, column.attribute.typed());
+        }
+        Ok(outputs.only(rows.plan))
+    }
+
+    /// Plans a query whose columns are going into columns of these types.
+    ///
+    /// A CSV column that goes straight into a text column keeps its text. Read as the number that
+    /// it looks like, `1.10` could arrive as `1.1`.
+    pub fn plan_into(&mut self, query: &Query, types: &[ColumnType]) -> Outcome<Plan> {
+        let plan = self.plan(query)?;
+        let mut is_retyped = false;
+        for file in self.sources.values_mut() {
+            let as_text = plan.columns.iter().zip(types).filter(|(_, to)| to.is_text());
+            let positions = as_text.filter_map(|(column, _)| position_in(file, &plan, column));
+            if let Some(retyped) = files::with_text_columns(file, &positions.collect::<Vec<_>>()) {
+                (*file, is_retyped) = (Arc::new(retyped), true);
+            }
+        }
+        if is_retyped { self.plan(query) } else { Ok(plan) }
+    }
+
+    /// Plans the query of a view that is to have this name, which it must not read.
+    pub fn plan_view(mut self, name: &TableName, query: &Query) -> Outcome<Plan> {
+        self.within.push(name.clone());
+        self.plan(query)
+    }
+
+    /// For a `SELECT * FROM ... [WHERE ...]` that the parser made of another statement's clauses.
+    /// `build` gets its rows under their own names, and may bind more expressions over them.
+    pub fn over_source<T>(
+        &self,
+        query: &Query,
+        build: impl FnOnce(Relation, BindExpr) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let ast::SetExpr::Select(select) = &*query.tree.body else {
+            return Err(Failure::invalid("FROM must be followed by tables and joins alone here"));
+        };
+        let ctes = Ctes::new(query.tree.with.as_ref(), Enclosing::default())?;
+        let rows = self.filtered_input(select, ctes.enclosing())?;
+        let columns = rows.columns.clone();
+        let scope = Scope::new(&columns, ctes.enclosing());
+        let plan = rows.plan.clone();
+        let built = build(rows, &|expr| self.row_expr(expr, &scope, &plan, "this clause"))?;
+        self.check_unused(&ctes)?;
+        Ok(built)
+    }
+
+    /// An expression that reads no column.
+    pub fn constant(&self, expr: &ast::Expr) -> Outcome<TypedExpr> {
+        let scope = Scope::new(&[], Enclosing::default());
+        self.row_expr(expr, &scope, &Plan::one_row(), "a constant")
+    }
+
+    fn view(&self, table: &Table, view: &View) -> Outcome<Relation> {
+        let name = &table.name;
+        if self.within.contains(name) || self.within.len() == MAX_NESTED_VIEWS {
+            return Err(Failure::invalid(format!(
+                "view {name} would read itself, or views nest over {MAX_NESTED_VIEWS} deep"
+            )));
+        }
+        let known = self.statement.views.lock().get(name).cloned();
+        let _repeat = self.statement.budget.enter(known.is_some());
+        let parsed = match known {
+            Some(parsed) => parsed,
+            None => {
+                let query = tamis_sql::parse_view(&view.query)?;
+                let parsed = Arc::new(ParsedView { sources: self.open(&query)?, query });
+                self.statement.views.lock().insert(name.clone(), Arc::clone(&parsed));
+                parsed
+            }
+        };
+        let binder = Self {
+            sources: parsed.sources.clone(),
+            within: [&self.within[..], std::slice::from_ref(name)].concat(),
+            ..Self::in_database(self.context, &view.database, Arc::clone(&self.statement))
+        };
+        let rows = binder.query(&parsed.query.tree, Enclosing::default())?;
+
+        // Its tables may have gained columns since it was made, or had some renamed or moved.
+        let has_same_names = view
+            .outputs
+            .iter()
+            .all(|output| rows.columns.iter().filter(|column| column.name == *output).count() == 1);
+        let is_by_position = !has_same_names && rows.columns.len() == view.outputs.len();
+        let mut columns = Vec::new();
+        for (position, (output, column)) in view.outputs.iter().zip(&table.columns).enumerate() {
+            let found = match is_by_position {
+                true => rows.columns.get(position),
+                false => rows.columns.iter().find(|column| column.name == *output),
+            };
+            let found = found.ok_or_else(|| {
+                Failure::invalid(format!("its query no longer gives the column {output}"))
+            })?;
+            columns.push(NamedColumn::new(&column.name, found.attribute.clone()));
+        }
+        Ok(Relation { plan: rows.plan, columns })
+    }
+}
+
+/// The position in `source` of the column that arrives unchanged as `column`, if one does.
+fn position_in(source: &Arc<Source>, plan: &Plan, column: &Attribute) -> Option<usize> {
+    let definer = plan.nodes().find(|node| node.defines.contains(column))?;
+    let position = definer.defines.iter().position(|defined| defined == column)?;
+    let follow = |expr: &Expr, input: &Plan| position_in(source, input, input.attribute(expr)?);
+    match &definer.operator {
+        Operator::Table { source: read, .. } => Arc::ptr_eq(read, source).then_some(position),
+        Operator::Compute(exprs) => follow(&exprs[position], &definer.inputs[0]),
+        _ => None,
+    }
+}
