@@ -81,6 +81,7 @@ impl Dialect for TamisDialect {
 
     supports!(
         supports_bang_not_operator,
+        supports_bitwise_shift_operators,
         supports_comma_separated_trim,
         supports_from_first_select,
         supports_select_item_multi_column_alias,

@@ -78,6 +78,11 @@ fn reads_files(plan: &Plan) -> bool {
     plan.exists(is_scan).unwrap_or(false)
 }
 
+fn log_on_coordinator(crew: &Crew, operator: &Plan, reason: String) {
+    let operator = operator.name().trim_end_matches("Exec").into();
+    crew.recorder.log().on_coordinator.push(CoordinatorLog { operator, reason });
+}
+
 impl RemoteExec {
     /// The stages of `operator`, if it is one of these.
     pub fn shown(operator: &dyn ExecutionPlan) -> Option<Shown> {
@@ -94,8 +99,7 @@ impl RemoteExec {
             let refusal = inputs_can.then(|| sendable::check(&operator, most).err()).flatten();
             can_go.insert(Arc::as_ptr(&operator).addr(), inputs_can && refusal.is_none());
             if let Some(reason) = refusal {
-                let operator = operator.name().trim_end_matches("Exec").into();
-                crew.recorder.log().on_coordinator.push(CoordinatorLog { operator, reason });
+                log_on_coordinator(crew, &operator, reason);
             }
             Ok(Transformed::no(operator))
         })?;
@@ -138,6 +142,7 @@ impl RemoteExec {
                 };
                 return Ok(Arc::new(RepartitionExec::try_new(remote, spread)?));
             }
+            log_on_coordinator(crew, &plan, "it cannot be cut into stages".into());
         }
         let mut inputs = Vec::new();
         for input in plan.children().into_iter().cloned().collect::<Vec<_>>() {

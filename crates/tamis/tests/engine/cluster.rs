@@ -145,7 +145,7 @@ fn the_log_says_what_stayed_on_the_coordinator() {
     assert_eq!(house.run("SELECT count(*) FROM history WHERE n < 9"), ["9"]);
     assert!(house.job().on_coordinator.is_empty());
 
-    assert_eq!(house.run("SELECT count(*) FROM history WHERE n < 9 + floor(rand(1))"), ["9"]);
+    assert_eq!(house.run("SELECT floor(max(n) + rand(1)) FROM history"), ["39999"]);
     let job = house.job();
     let reasons: Vec<_> = job.on_coordinator.iter().map(|stayed| &stayed.reason).collect();
     assert_eq!(reasons, ["workers do not run rand"]);

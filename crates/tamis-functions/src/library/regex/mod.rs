@@ -27,7 +27,7 @@ pub(super) const ALL: &[Function] = &[
     scalar("regexp_extract_all(text, pattern [, group])", "An array of that group of every match.", |c| {
         c.rows(&[Text, Text, Integer], texts(), |a| extract(a, usize::MAX).into())
     }),
-    scalar("regexp_replace(text, pattern, new [, nth])", "With every match replaced, or only the `nth`. In `new`, `$1`, `${name}` or `\\\\1` is a group. With `nth`, only the last is.", |c| {
+    scalar("regexp_replace(text, pattern, new [, nth])", "With every match replaced, or only the `nth`. In `new`, `$1` or `\\\\1` is a group. With `nth`, only the latter is.", |c| {
         c.rows(&[Text, Text, Text, Integer], T::String, |a| replace(a).into())
     }),
     scalar("regexp_count(text, pattern)", "How many matches it has.", |c| {

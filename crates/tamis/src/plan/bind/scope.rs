@@ -7,7 +7,7 @@ use tamis_model::{Culprit, Error, suggestion};
 
 use super::cte::Ctes;
 use crate::error::{Failure, Outcome};
-use crate::plan::logical::{Attribute, Operator, Plan, unique_number};
+use crate::plan::logical::{Attribute, NewColumns, Operator, Plan, unique_number};
 
 /// Names ignore case.
 pub(super) fn folded(name: &Ident) -> String {
@@ -104,10 +104,15 @@ impl Relation {
             let message = format!("{name} has {needed} columns, but its alias names {given}");
             return Err(Error::invalid(message).about(&name).into());
         }
+        // They are new columns only so that plans show their new names.
+        let mut renamed = NewColumns::default();
         for (column, written) in aliased.columns.iter_mut().zip(&alias.columns) {
             column.name = folded(&written.name);
+            let value = column.attribute.expr();
+            column.attribute = column.attribute.renamed(&name, &column.name);
+            renamed.define(column.attribute.clone(), value);
         }
-        Ok(Self { plan: aliased.plan.below(Operator::Alias(name)), ..aliased })
+        Ok(Self { plan: renamed.over(aliased.plan).below(Operator::Alias(name)), ..aliased })
     }
 }
 

@@ -93,11 +93,12 @@ impl Attribute {
 
     /// New columns like these.
     pub fn renew(columns: &[Self]) -> Vec<Self> {
-        let renew = |old: &Self| {
-            let qualifier = new_qualifier(shown_qualifier(&old.column));
-            Self::define(qualifier, old.name(), old.data_type.clone(), old.declared.clone())
-        };
-        columns.iter().map(renew).collect()
+        columns.iter().map(|old| old.renamed(shown_qualifier(&old.column), old.name())).collect()
+    }
+
+    /// A new column of the same type, which plans show as `alias.name`.
+    pub(in crate::plan) fn renamed(&self, alias: &str, name: &str) -> Self {
+        Self::define(new_qualifier(alias), name, self.data_type.clone(), self.declared.clone())
     }
 
     pub fn name(&self) -> &str {
