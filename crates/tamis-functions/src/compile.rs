@@ -12,6 +12,7 @@ use datafusion::logical_expr::execution_props::ExecutionProps;
 use datafusion::physical_expr::{PhysicalExpr, ScalarFunctionExpr, create_physical_expr};
 
 use crate::coalesce::{Coalesce, CoalesceExpr};
+use crate::conversion::per_row;
 
 /// Makes `expr` ready to evaluate on batches of `schema`. Nothing is coerced or simplified.
 pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> {
@@ -20,7 +21,7 @@ pub fn compile(expr: &Expr, schema: &DFSchema) -> Result<Arc<dyn PhysicalExpr>> 
         properties.mark_start_execution(Arc::new(ConfigOptions::default()));
         properties
     });
-    let flattened = expr.clone().transform_up(|expr| Ok(flatten_case(expr)))?.data;
+    let flattened = expr.clone().transform_up(|expr| Ok(flatten_case(guard_in_list(expr))))?.data;
     let compiled = create_physical_expr(&flattened, schema, &PROPERTIES, &Default::default())?;
     let lazy = compiled.transform_up(|expr| {
         Ok(match expr.downcast_ref::<ScalarFunctionExpr>() {
@@ -43,6 +44,17 @@ pub fn evaluate(constant: &Expr) -> Result<ScalarValue> {
         RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options)?;
     let value = compile(constant, &DFSchema::empty())?.evaluate(&one_row)?;
     ScalarValue::try_from_array(&value.into_array(1)?, 0)
+}
+
+/// DataFusion takes an item for a constant if it gives one value for no rows, as a CASE does.
+fn guard_in_list(mut expr: Expr) -> Expr {
+    if let Expr::InList(test) = &mut expr {
+        let varies = |item: &&mut Expr| item.any_column_refs() || item.is_volatile();
+        for item in test.list.iter_mut().filter(varies) {
+            *item = per_row(std::mem::take(item));
+        }
+    }
+    expr
 }
 
 /// `if(a, 1, if(b, 2, ...))` is one CASE. DataFusion copies a CASE's branches as it builds it, so

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, StringViewArray, new_empty_array};
+use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, StringViewArray, new_empty_array};
 use arrow::datatypes::{DataType, Int64Type};
+use arrow::row::{RowConverter, SortField};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -110,6 +111,30 @@ pub fn canonical() -> ScalarUDF {
     Conversion::new("canonical".into(), Kind::Canonical).into()
 }
 
+/// What to sort by in the place of a value of this type, if not by the value itself.
+///
+/// Arrow would tell `-0.0` from `0.0`. DataFusion's operators disagree with each other on a NULL
+/// inside an array or a struct, so those become bytes in which it is lowest.
+pub fn sortable(data_type: &DataType) -> Option<ScalarUDF> {
+    match data_type.is_nested() {
+        true => Some(Conversion::new("ordered_bytes".into(), Kind::OrderedBytes).into()),
+        false => data_type.is_floating().then(canonical),
+    }
+}
+
+fn ordered_bytes_of(values: &ArrayRef) -> Result<ArrayRef> {
+    let converter = RowConverter::new(vec![SortField::new(values.data_type().clone())])?;
+    let rows = converter.convert_columns(&[convert::canonical(values)])?;
+    let bytes =
+        rows.iter().enumerate().map(|(row, bytes)| values.is_valid(row).then(|| bytes.data()));
+    Ok(Arc::new(bytes.collect::<LargeBinaryArray>()))
+}
+
+/// The value as an array, even where it is the same in every row.
+pub(crate) fn per_row(value: Expr) -> Expr {
+    ScalarUDF::from(Conversion::new("per_row".into(), Kind::PerRow)).call(vec![value])
+}
+
 /// The function that gives the same text for values that share a partition.
 pub fn partition_text() -> ScalarUDF {
     Conversion::new("partition_text".into(), Kind::PartitionText).into()
@@ -170,6 +195,8 @@ pub(crate) enum Kind {
     AtMostOneRow,
     Canonical,
     PartitionText,
+    OrderedBytes,
+    PerRow,
 }
 
 impl Conversion {
@@ -209,6 +236,8 @@ impl Conversion {
                     texts.iter().map(|text| text.filter(|own| PartitionValues::is_named(own)));
                 Arc::new(named.collect::<StringViewArray>()) as _
             }),
+            Kind::OrderedBytes => return ordered_bytes_of(array),
+            Kind::PerRow => Ok(ArrayRef::clone(array)),
             Kind::AtMostOneRow => {
                 match array.as_primitive_opt::<Int64Type>().and_then(arrow::compute::max) {
                     Some(2..) => Err(tamis_model::Error::invalid(MORE_THAN_ONE_ROW)),
@@ -242,15 +271,21 @@ impl ScalarUDFImpl for Conversion {
             }
             Kind::Comparable(whole, scale) => Ok(convert::comparable_type(*whole, *scale)),
             Kind::PartitionText => Ok(DataType::Utf8View),
-            Kind::OneNan | Kind::Canonical | Kind::Required(_) | Kind::AtMostOneRow => {
-                Ok(from.clone())
-            }
+            Kind::OrderedBytes => Ok(DataType::LargeBinary),
+            Kind::OneNan
+            | Kind::Canonical
+            | Kind::Required(_)
+            | Kind::AtMostOneRow
+            | Kind::PerRow => Ok(from.clone()),
         }
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         match datafusion::common::utils::take_function_args(self.name(), call.args)? {
             [ColumnarValue::Array(array)] => self.convert(&array).map(ColumnarValue::Array),
+            [ColumnarValue::Scalar(value)] if self.kind == Kind::PerRow => {
+                value.to_array_of_size(call.number_rows).map(ColumnarValue::Array)
+            }
             [ColumnarValue::Scalar(value)] => self.convert_one(&value).map(ColumnarValue::Scalar),
         }
     }

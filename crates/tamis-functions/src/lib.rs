@@ -30,7 +30,7 @@ pub use comparison::{compare, has_map, is_comparison};
 pub use compile::{compile, evaluate};
 pub use conversion::{
     MORE_THAN_ONE_ROW, at_most_one_row, canonical, cast, computed_column, computed_type, converted,
-    partition_text, required,
+    partition_text, required, sortable,
 };
 pub use library::{Function, own_aggregate, own_window_function, universal, zone};
 pub use resolve::{

@@ -75,6 +75,9 @@ pub fn call(
 ) -> Result<TypedExpr> {
     let function = Function::named(name).map_err(external)?;
     let (is_plain, is_window) = (clauses.is_empty(), clauses.frame.is_some());
+    if name == "decode" && arguments.len() > 2 && is_plain {
+        return decode(arguments, environment).map_err(|error| blame(error, name));
+    }
     let mut template = Template::new(environment.zone);
     let arguments: Vec<_> = arguments.into_iter().map(|value| template.argument(value)).collect();
     let clauses = clauses.with_stand_ins(&mut template);
@@ -199,18 +202,39 @@ pub fn case(
     otherwise: Option<TypedExpr>,
     environment: &Environment,
 ) -> Result<TypedExpr> {
+    case_by(Operator::Eq, operand, branches, otherwise, environment)
+}
+
+/// `decode(x, key, value, ... [, default])` is a CASE, so only the chosen value is computed.
+fn decode(mut arguments: Vec<TypedExpr>, environment: &Environment) -> Result<TypedExpr> {
+    let operand = arguments.remove(0);
+    let default = (arguments.len() % 2 == 1).then(|| arguments.pop()).flatten();
+    let mut pairs = arguments.into_iter();
+    let branches = std::iter::from_fn(|| pairs.next().zip(pairs.next())).collect();
+    case_by(Operator::IsNotDistinctFrom, Some(operand), branches, default, environment)
+}
+
+/// A CASE whose operand is compared by `op`, which is `=` or `<=>`.
+fn case_by(
+    op: Operator,
+    operand: Option<TypedExpr>,
+    branches: Vec<(TypedExpr, TypedExpr)>,
+    otherwise: Option<TypedExpr>,
+    environment: &Environment,
+) -> Result<TypedExpr> {
     let (mut whens, thens): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
     let mut template = Template::new(environment.zone);
     let mut position = None;
     match operand {
         Some(operand) if operand.can_be_copied() => {
-            let test = |key| compare(operand.clone(), Operator::Eq, key, environment.zone);
+            let test = |key| compare(operand.clone(), op, key, environment.zone);
             whens = whens.into_iter().map(test).collect::<Result<_>>()?;
         }
         Some(operand) => {
             let positions = (0..whens.len() as i32).map(TypedExpr::literal).collect();
             let sides = [operand].into_iter().chain(std::mem::replace(&mut whens, positions));
-            let matched = comparing("first match", sides.collect(), environment)?;
+            let name = if op == Operator::Eq { "first match" } else { "first same" };
+            let matched = comparing(name, sides.collect(), environment)?;
             position = Some(template.argument(matched).into());
         }
         None => {}

@@ -2,7 +2,7 @@
 
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::{core, string};
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, binary_expr, lit, when};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, lit, when};
 use tamis_model::{BucketHash, ScalarType as T, convert};
 
 use super::{Function, scalar};
@@ -30,7 +30,7 @@ pub(super) const ALL: &[Function] = &[
         let null = lit(ScalarValue::try_from(c.arguments[0].get_type(c.schema)?)?);
         when(c.argument(0).eq(c.argument(1)), null).otherwise(c.argument(0))
     }),
-    scalar("decode(x, key, ...)", "With pairs of a key and a value, and perhaps a default: the value whose key equals `x`, where NULL equals NULL. With two arguments: the text of the bytes `x`, in the encoding `key`.", decode),
+    scalar("decode(x, key, ...)", "With pairs of a key and a value, and perhaps a default: the value whose key equals `x`, where NULL equals NULL. With two arguments: the text of the bytes `x`, in the encoding `key`.", super::text::decode),
     scalar("greatest(a, b, ...)", "The largest, or NULL if any is NULL.", |c| extreme(c, true)),
     scalar("least(a, b, ...)", "The smallest, or NULL if any is NULL.", |c| extreme(c, false)),
     scalar("string(x)", "`CAST(x AS STRING)`.", |c| cast(c.argument(0), T::String)),
@@ -76,21 +76,6 @@ pub(crate) fn unify_case(mut case: Case, schema: &DFSchema) -> Result<Expr> {
     let values = places.iter_mut().map(|place| std::mem::take(&mut ***place)).collect();
     places.into_iter().zip(unified(values, schema)?).for_each(|(place, value)| **place = value);
     Ok(Expr::Case(case))
-}
-
-fn decode(call: Call) -> Result<Expr> {
-    if call.arguments.len() == 2 {
-        return super::text::decode(call);
-    }
-    let (pairs, default) = call.arguments[1..].as_chunks();
-    let branch = |[key, value]: &[Expr; 2]| {
-        (
-            binary_expr(call.argument(0), Operator::IsNotDistinctFrom, key.clone()).into(),
-            value.clone().into(),
-        )
-    };
-    let default = default.first().cloned().map(Box::new);
-    unify_case(Case::new(None, pairs.iter().map(branch).collect(), default), call.schema)
 }
 
 fn extreme(call: Call, is_greatest: bool) -> Result<Expr> {

@@ -3,7 +3,7 @@
 
 use datafusion::common::Result;
 use datafusion::logical_expr::utils::conjunction;
-use datafusion::logical_expr::{Case, Expr, ExprSchemable, lit};
+use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, binary_expr, lit};
 
 use super::{Function, scalar};
 use crate::call::Call;
@@ -17,13 +17,16 @@ pub(super) const ALL: &[Function] = &[
     }),
     scalar("is in list(x, item, ...)", "IN.", |c| among(&c, c.argument(0), c.arguments[1..].iter())),
     scalar("is in rows(width, key, ...)", "IN, of `width` keys. The rows' values follow the keys.", among_rows),
-    scalar("first match(x, key, ...)", "The position of the first key that equals `x`.", |c| {
-        let branch = |(position, key): (i32, &Expr)| {
-            (c.argument(0).eq(key.clone()).into(), lit(position).into())
-        };
-        Ok(Expr::Case(Case::new(None, (0..).zip(&c.arguments[1..]).map(branch).collect(), None)))
-    }),
+    scalar("first match(x, key, ...)", "The position of the first key that equals `x`.", |c| first_match(&c, Operator::Eq)),
+    scalar("first same(x, key, ...)", "Likewise, where NULL equals NULL.", |c| first_match(&c, Operator::IsNotDistinctFrom)),
 ];
+
+fn first_match(call: &Call, op: Operator) -> Result<Expr> {
+    let branch = |(position, key): (i32, &Expr)| {
+        (binary_expr(call.argument(0), op, key.clone()).into(), lit(position).into())
+    };
+    Ok(Expr::Case(Case::new(None, (0..).zip(&call.arguments[1..]).map(branch).collect(), None)))
+}
 
 fn among<'a>(call: &Call, value: Expr, items: impl Iterator<Item = &'a Expr>) -> Result<Expr> {
     let typed = |expr: Expr| expr.get_type(call.schema).map(|typed| TypedExpr::new(expr, typed));

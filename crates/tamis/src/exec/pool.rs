@@ -12,6 +12,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
 use tamis_storage::BATCH_ROWS;
 
+use crate::error::Failure;
 use crate::resources::Resources;
 
 /// Sets what operators look up while they run.
@@ -35,6 +36,9 @@ pub(crate) fn configure(config: &mut SessionConfig, resources: Resources) {
 /// that until its last row. So each merge is sure of an equal share, and is refused more, which
 /// only costs it another pass. A merge join says that it cannot spill, but does when it is refused,
 /// so it is refused while others still have room.
+///
+/// A nested-loop join would spill too, but then loses and repeats rows. So it is refused with an
+/// error that it does not know, which ends the statement.
 #[derive(Debug)]
 pub(crate) struct Pool {
     fair: FairSpillPool,
@@ -115,7 +119,14 @@ impl MemoryPool for Pool {
         };
         let within = |held: usize| held.checked_add(bytes).filter(|&total| total <= most);
         self.held_by(consumer).fetch_update(Relaxed, Relaxed, within).map_err(|_| {
-            resources_datafusion_err!("{} cannot spill, and has outgrown {self}", consumer.name())
+            let refusal = resources_datafusion_err!(
+                "{} cannot spill, and has outgrown {self}",
+                consumer.name()
+            );
+            match consumer.name().starts_with("NestedLoopJoin") {
+                true => Failure::from(refusal).into(),
+                false => refusal,
+            }
         })?;
         self.fair.grow(reservation, bytes);
         Ok(())

@@ -199,17 +199,27 @@ fn a_newer_format_is_refused_untouched() {
     assert_eq!(before, (files_in(&house.path()), fs::read(&catalog).unwrap()));
 }
 
-/// `make.sql` there wrote the warehouse, which must never be written again.
-#[test]
-fn a_warehouse_of_format_1_opens_whole_and_takes_writes() {
-    let (mut house, fixture) = (House::new(), data("formats/1"));
+/// A copy of a released warehouse, whose rows have been checked. `make.sql` there wrote it, and it
+/// must never be written again.
+fn released_warehouse(name: &str) -> House {
+    let (mut house, fixture) = (House::new(), data("formats").join(name));
     copy(&fixture.join("warehouse"), &house.path());
     let read = |name| fs::read_to_string(fixture.join(name)).unwrap();
     assert_eq!(
         house.run(&read("check.sql")),
         read("check.expected.tsv").lines().collect::<Vec<_>>()
     );
+    house
+}
 
+#[test]
+fn a_view_of_format_1_keeps_its_columns() {
+    released_warehouse("1-views");
+}
+
+#[test]
+fn a_warehouse_of_format_1_opens_whole_and_takes_writes() {
+    let mut house = released_warehouse("1");
     assert!(house.scan("orders").indexes[0].applied);
     for table in
         ["trades", "every_type", "notes", "sparks", "records", "sales.fees", "sales.orders"]
@@ -257,4 +267,8 @@ fn sorts_that_spill_side_by_side_share_the_limit_and_what_cannot_spill_says_so()
 
     let refusal = house.refusal("SELECT size(collect_list(md5(value))) FROM range(3000000)");
     assert!(refusal.contains("--memory-limit") && refusal.contains("Aggregate"), "{refusal}");
+
+    // If it spilled, this would not end. With a smaller side, it would give unmatched rows twice.
+    let refusal = house.refusal("SELECT count(*) FROM t a LEFT JOIN t b ON a.note < b.note");
+    assert!(refusal.contains("--memory-limit") && refusal.contains("NestedLoop"), "{refusal}");
 }

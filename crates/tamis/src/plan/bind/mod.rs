@@ -21,6 +21,7 @@ mod scope;
 mod select;
 mod set_operation;
 mod subquery;
+mod view;
 mod window;
 
 use std::collections::HashMap;
@@ -30,20 +31,19 @@ use datafusion::logical_expr::Expr;
 use parking_lot::Mutex;
 use sqlparser::ast;
 use tamis_functions::{Environment, TypedExpr};
-use tamis_model::{ColumnType, Table, TableName, View};
+use tamis_model::{ColumnType, TableName};
 use tamis_sql::{Hint, Query};
 
 use self::budget::Budget;
 use self::cte::Ctes;
 pub(crate) use self::scope::Relation;
-use self::scope::{Enclosing, NamedColumn, Scope};
+use self::scope::{Enclosing, Scope};
+use self::view::ParsedView;
 use super::context::Context;
 use super::files;
 use super::logical::{Attribute, NewColumns, Operator, Plan};
 use super::source::Source;
 use crate::error::{Failure, Outcome};
-
-const MAX_NESTED_VIEWS: usize = 64;
 
 /// Binds the query of one statement, or of one view.
 pub(crate) struct Binder<'a> {
@@ -66,12 +66,6 @@ struct StatementState {
     hints: Mutex<Vec<Hint>>,
     views: Mutex<HashMap<TableName, Arc<ParsedView>>>,
     budget: Budget,
-}
-
-/// A view's query, and the files that it reads.
-struct ParsedView {
-    query: Query,
-    sources: HashMap<String, Arc<Source>>,
 }
 
 /// Binds an expression over some rows. See [`Binder::over_source`].
@@ -175,51 +169,6 @@ impl<'a> Binder<'a> {
     pub fn constant(&self, expr: &ast::Expr) -> Outcome<TypedExpr> {
         let scope = Scope::new(&[], Enclosing::default());
         self.row_expr(expr, &scope, &Plan::one_row(), "a constant")
-    }
-
-    fn view(&self, table: &Table, view: &View) -> Outcome<Relation> {
-        let name = &table.name;
-        if self.within.contains(name) || self.within.len() == MAX_NESTED_VIEWS {
-            return Err(Failure::invalid(format!(
-                "view {name} would read itself, or views nest over {MAX_NESTED_VIEWS} deep"
-            )));
-        }
-        let known = self.statement.views.lock().get(name).cloned();
-        let _repeat = self.statement.budget.enter(known.is_some());
-        let parsed = match known {
-            Some(parsed) => parsed,
-            None => {
-                let query = tamis_sql::parse_view(&view.query)?;
-                let parsed = Arc::new(ParsedView { sources: self.open(&query)?, query });
-                self.statement.views.lock().insert(name.clone(), Arc::clone(&parsed));
-                parsed
-            }
-        };
-        let binder = Self {
-            sources: parsed.sources.clone(),
-            within: [&self.within[..], std::slice::from_ref(name)].concat(),
-            ..Self::in_database(self.context, &view.database, Arc::clone(&self.statement))
-        };
-        let rows = binder.query(&parsed.query.tree, Enclosing::default())?;
-
-        // Its tables may have gained columns since it was made, or had some renamed or moved.
-        let has_same_names = view
-            .outputs
-            .iter()
-            .all(|output| rows.columns.iter().filter(|column| column.name == *output).count() == 1);
-        let is_by_position = !has_same_names && rows.columns.len() == view.outputs.len();
-        let mut columns = Vec::new();
-        for (position, (output, column)) in view.outputs.iter().zip(&table.columns).enumerate() {
-            let found = match is_by_position {
-                true => rows.columns.get(position),
-                false => rows.columns.iter().find(|column| column.name == *output),
-            };
-            let found = found.ok_or_else(|| {
-                Failure::invalid(format!("its query no longer gives the column {output}"))
-            })?;
-            columns.push(NamedColumn::new(&column.name, found.attribute.clone()));
-        }
-        Ok(Relation { plan: rows.plan, columns })
     }
 }
 

@@ -37,7 +37,7 @@ pub(super) fn sort(input: Plan, keys: Vec<SortKey>) -> Outcome<Plan> {
     let (mut computed, mut order) = (NewColumns::default(), Vec::new());
     for key in keys.into_iter().filter(|key| key.value.expr.as_literal().is_none()) {
         super::aggregate::check_key_type(&key.value, "ORDER BY")?;
-        let column = computed.key_for("sort_key", key.value, &input);
+        let column = computed.sort_key_for(key.value, &input)?;
         order.push(SortExpr::new(column.expr(), key.ascends, key.nulls_first));
     }
     Ok(if order.is_empty() { input } else { computed.over(input).below(Operator::Sort(order)) })
@@ -73,11 +73,7 @@ impl Binder<'_> {
         order_by: &[OrderByExpr],
         enclosing: Enclosing,
     ) -> Outcome<Relation> {
-        let outputs = rows.columns.iter().map(|column| SelectColumn {
-            name: column.name.clone(),
-            value: column.attribute.typed(),
-        });
-        let outputs: Vec<_> = outputs.collect();
+        let outputs: Vec<_> = rows.columns.iter().map(SelectColumn::from).collect();
         let scope = Scope::new(&rows.columns, enclosing);
         let keys = self.sort_keys(order_by, &outputs, &scope)?;
         for key in &keys {

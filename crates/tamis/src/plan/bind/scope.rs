@@ -31,11 +31,20 @@ pub(super) struct NamedColumn {
     pub attribute: Attribute,
     /// True of each side's USING key, since the bare name is the key that they are merged into.
     pub needs_qualifier: bool,
+    /// Whether it has its name from a struct's member.
+    pub is_member: bool,
 }
 
 impl NamedColumn {
     pub fn new(name: &str, attribute: Attribute) -> Self {
-        Self { database: None, table: None, name: name.into(), attribute, needs_qualifier: false }
+        Self {
+            database: None,
+            table: None,
+            name: name.into(),
+            attribute,
+            needs_qualifier: false,
+            is_member: false,
+        }
     }
 
     /// Whether `qualifiers` is nothing, its table, or its database and table.
@@ -130,6 +139,18 @@ pub(super) struct Enclosing<'a> {
 pub(super) struct SelectColumn {
     pub name: String,
     pub value: TypedExpr,
+    /// See [`NamedColumn::is_member`].
+    pub is_member: bool,
+}
+
+impl From<&NamedColumn> for SelectColumn {
+    fn from(column: &NamedColumn) -> Self {
+        Self {
+            name: column.name.clone(),
+            value: column.attribute.typed(),
+            is_member: column.is_member,
+        }
+    }
 }
 
 /// The names that an expression can use.

@@ -148,17 +148,20 @@ impl Binder<'_> {
                 SelectItem::ExprWithAlias { expr, alias } => (expr, Some(folded(alias))),
                 _ => {
                     self.statement.budget.add_expressions(star.iter().flatten().count())?;
-                    columns.extend(star.iter().flatten().map(|column| SelectColumn {
-                        name: column.name.clone(),
-                        value: column.attribute.typed(),
-                    }));
+                    columns.extend(star.iter().flatten().copied().map(SelectColumn::from));
                     continue;
                 }
             };
-            let value = self.expr(expr, scope)?;
+            let mut value = self.expr(expr, scope)?;
+            // Two calls of `rand()` are two columns, which ORDER BY must tell apart.
+            let is_same = |earlier: &SelectColumn| earlier.value.expr == value.expr;
+            if value.expr.is_volatile() && columns.iter().any(is_same) {
+                value.expr = value.expr.alias(format!("_c{position}"));
+            }
             let written = alias.clone().or_else(|| implicit_name(expr).map(|_| expr.to_string()));
             let is_first =
                 written.is_some_and(|text| seen.insert(text.replace('`', "").to_lowercase()));
+            let is_member = alias.is_none() && is_first && value.expr.try_as_col().is_none();
             let name = alias.or_else(|| {
                 let is_starred = |name: &String| {
                     value.expr.try_as_col().is_some_and(|column| starred.contains(&(name, column)))
@@ -166,7 +169,7 @@ impl Binder<'_> {
                 implicit_name(expr).filter(|name| !is_starred(name))
             });
             let name = name.filter(|_| is_first).unwrap_or_else(|| format!("_c{position}"));
-            columns.push(SelectColumn { name, value });
+            columns.push(SelectColumn { name, value, is_member });
         }
         if columns.is_empty() {
             return Err(Failure::invalid("the SELECT has no columns"));
@@ -239,14 +242,14 @@ fn star<'a>(item: &SelectItem, scope: &Scope<'a>) -> Outcome<Option<Vec<&'a Name
 /// The columns, QUALIFY, DISTINCT and ORDER BY.
 fn project_and_sort(input: Plan, later: LaterClauses, is_distinct: bool) -> Outcome<Relation> {
     let (mut computed, mut columns) = (NewColumns::default(), Vec::new());
-    for SelectColumn { name, value } in &later.columns {
+    for SelectColumn { name, value, is_member } in &later.columns {
         let attribute = if is_distinct {
             check_key_type(value, "DISTINCT")?;
             computed.key_for(name, value.clone(), &input)
         } else {
             computed.column_for(name, value.clone(), &input)
         };
-        columns.push(NamedColumn::new(name, attribute));
+        columns.push(NamedColumn { is_member: *is_member, ..NamedColumn::new(name, attribute) });
     }
     // So that `SELECT rand() AS r ... ORDER BY r` sorts by the values that it shows.
     let by_output = |expr: Expr| {

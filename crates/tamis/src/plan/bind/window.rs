@@ -243,11 +243,12 @@ impl Windows {
     fn add(&mut self, call: &WindowFunction, input: &Plan, scope: &Scope) -> Result<Attribute> {
         let find = |column: &Expr| input.attribute(column).or_else(|| scope.attribute(column));
         let data_type = exprs::type_of(&call.clone().into(), find)?;
-        let mut column_for = |mut expr: Expr, is_key: bool| {
+        let as_key = |expr: Expr| {
+            let sortable = tamis_functions::sortable(&exprs::type_of(&expr, find)?);
+            Result::<_>::Ok(sortable.map_or(expr.clone(), |sortable| sortable.call(vec![expr])))
+        };
+        let mut column_for = |expr: Expr| {
             let data_type = exprs::type_of(&expr, find)?;
-            if is_key && convert::holds_floats(&data_type) {
-                expr = tamis_functions::canonical().call(vec![expr]);
-            }
             let known =
                 self.inputs.iter().find(|(known, _)| *known == expr).map(|(_, column)| column);
             if let Some(column) = input.attribute(&expr).or(known) {
@@ -267,16 +268,20 @@ impl Windows {
         for (position, argument) in params.args.iter_mut().enumerate() {
             let is_setting =
                 argument.as_literal().is_some() && (position > 0 || call.fun.name() == "ntile");
+            if params.distinct && convert::holds_floats(&exprs::type_of(argument, find)?) {
+                *argument = tamis_functions::canonical().call(vec![std::mem::take(argument)]);
+            }
             if !is_setting {
-                *argument = column_for(std::mem::take(argument), params.distinct)?;
+                *argument = column_for(std::mem::take(argument))?;
             }
         }
         let partition = std::mem::take(&mut params.partition_by).into_iter();
-        let partition =
-            exprs::deduplicate(partition.map(|key| column_for(key, true)).collect::<Result<_>>()?);
+        let partition = exprs::deduplicate(
+            partition.map(|key| column_for(as_key(key)?)).collect::<Result<_>>()?,
+        );
         let mut order: Vec<SortExpr> = Vec::new();
         for key in std::mem::take(&mut params.order_by) {
-            let expr = column_for(key.expr, true)?;
+            let expr = column_for(as_key(key.expr)?)?;
             if order.iter().all(|earlier| earlier.expr != expr) {
                 order.push(SortExpr { expr, ..key });
             }

@@ -164,7 +164,7 @@ impl NewColumns {
         }
     }
 
-    /// As [`Self::column_for`], to group, partition or sort by. Arrow would tell -0.0 from 0.0.
+    /// As [`Self::column_for`], to group by. Arrow would tell -0.0 from 0.0.
     pub(in crate::plan) fn key_for(
         &mut self,
         name: &str,
@@ -175,6 +175,19 @@ impl NewColumns {
             value.expr = tamis_functions::canonical().call(vec![value.expr]);
         }
         self.column_for(name, value, input)
+    }
+
+    /// As [`Self::column_for`], only to sort by. See [`tamis_functions::sortable`].
+    pub(in crate::plan) fn sort_key_for(
+        &mut self,
+        mut value: TypedExpr,
+        input: &Plan,
+    ) -> Result<Attribute> {
+        if let Some(sortable) = tamis_functions::sortable(&value.data_type) {
+            let data_type = sortable.return_type(&[value.data_type])?;
+            value = TypedExpr::new(sortable.call(vec![value.expr]), data_type);
+        }
+        Ok(self.column_for("sort_key", value, input))
     }
 
     /// `input`, with the new columns after its own.

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::{Expr, SortExpr};
+use datafusion::logical_expr::{Expr, SortExpr, WindowFrameBound, WindowFrameUnits};
 use datafusion::physical_plan::InputOrderMode;
-use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, create_window_expr};
+use datafusion::physical_plan::windows::{
+    BoundedWindowAggExec, WindowAggExec, WindowExpr, create_window_expr,
+};
 use tamis_functions::compile;
 
 use super::Planner;
@@ -61,7 +63,7 @@ impl Planner<'_> {
         let calls = calls.iter().zip(defines).map(compile_call).collect::<Result<Vec<_>>>()?;
         let (columns, arrangement) =
             ([&rows.columns[..], defines].concat(), rows.arrangement.clone());
-        let exec: Exec = if calls.iter().all(|call| call.uses_bounded_memory()) {
+        let exec: Exec = if calls.iter().all(|call| can_stream(call.as_ref())) {
             Arc::new(BoundedWindowAggExec::try_new(
                 calls,
                 rows.into_exec()?,
@@ -73,4 +75,12 @@ impl Planner<'_> {
         };
         Ok(Rows::new(exec, columns, arrangement))
     }
+}
+
+/// DataFusion takes a RANGE that ends before the row to need no later rows. But the frame of a NULL
+/// or an infinite key is its ties, which may go on in the next batch.
+fn can_stream(call: &dyn WindowExpr) -> bool {
+    let frame = call.get_window_frame();
+    let ends_before = matches!(frame.end_bound, WindowFrameBound::Preceding(_));
+    call.uses_bounded_memory() && !(frame.units == WindowFrameUnits::Range && ends_before)
 }

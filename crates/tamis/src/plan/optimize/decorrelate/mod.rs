@@ -68,8 +68,8 @@ fn values_as_union(rows: Vec<Vec<Expr>>, defines: Vec<Attribute>) -> Plan {
     Plan::union(branches, defines)
 }
 
-/// A subquery in ON is joined to the side that it reads. One that reads both makes the side whose
-/// unmatched rows are dropped a subquery of the other.
+/// A subquery in ON is joined to the side that it reads. One that reads both makes the side that
+/// is only looked up a subquery of the other.
 fn rewrite_join(mut join: Join, inputs: Vec<Plan>, defines: Vec<Attribute>) -> Result<Plan> {
     if join.kind == JoinType::Inner {
         let with_subqueries =
@@ -90,7 +90,10 @@ fn rewrite_join(mut join: Join, inputs: Vec<Plan>, defines: Vec<Attribute>) -> R
     }
     let mut inputs: Vec<_> = sides.into_iter().map(|side| side.plan).collect();
     if join.conditions.iter().any(exprs::has_subquery) {
-        let Some(inner_side) = (0..2).rev().find(|side| join.ignores_unmatched(*side)) else {
+        let is_inner = |side: &usize| {
+            !join.gives_columns_of(*side) || (join.pads(*side) && !join.pads(1 - side))
+        };
+        let Some(inner_side) = (0..2).find(is_inner) else {
             return Err(unsupported(
                 "it reads both sides of a FULL JOIN, in ON",
                 "move it to WHERE, or into one side",

@@ -1,0 +1,3 @@
+SELECT * FROM joined;
+SELECT * FROM with_member;
+SELECT * FROM nested;
