@@ -7,6 +7,8 @@ from dataclasses import dataclass
 _FORCE_FILTERS = "odps.optimizer.force.dynamic.filter=true"
 _MERGE_JOINS = "odps.optimizer.cbo.rule.filter.black=hj"
 _ALWAYS_DISTRIBUTE = "tamis.cluster.min_bytes=0"
+# So that even these tables fill several batches.
+_TINY_BATCHES = "tamis.batch_rows=2"
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,14 @@ class Mode:
 
 DEFAULT_MODES = [
     Mode("plain"),
-    Mode("bucketed", threads=3, is_bucketed=True, settings=(_FORCE_FILTERS,)),
-    Mode("merge", threads=2, memory_mib=16, settings=(_MERGE_JOINS,)),
+    Mode("bucketed", threads=3, is_bucketed=True, settings=(_FORCE_FILTERS, _TINY_BATCHES)),
+    Mode("merge", threads=2, memory_mib=16, settings=(_MERGE_JOINS, _TINY_BATCHES)),
     Mode("workers", threads=2, is_bucketed=True, workers=2, settings=(_ALWAYS_DISTRIBUTE,)),
     Mode("unoptimized", settings=("tamis.optimizer=off",)),
 ]
 _OTHER_MODES = [
     Mode("bucketed-merge", threads=2, is_bucketed=True, settings=(_MERGE_JOINS,)),
     Mode("parallel", threads=4),
-    Mode("small", memory_mib=16),
+    Mode("small", memory_mib=16, settings=(_TINY_BATCHES,)),
 ]
 MODES = {mode.name: mode for mode in DEFAULT_MODES + _OTHER_MODES}

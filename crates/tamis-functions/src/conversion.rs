@@ -153,6 +153,11 @@ pub fn converted(expr: &Expr) -> Option<&Expr> {
     conversion(expr).map(|(_, operand)| operand)
 }
 
+/// Whether it is a conversion in which a bad value is an error.
+pub(crate) fn is_fit(expr: &Expr) -> bool {
+    conversion(expr).is_some_and(|(done, _)| matches!(done.kind, Kind::Fit(..) | Kind::FitIn(..)))
+}
+
 fn conversion(expr: &Expr) -> Option<(&Conversion, &Expr)> {
     let Expr::ScalarFunction(call) = expr else {
         return None;

@@ -33,6 +33,7 @@ pub use conversion::{
     partition_text, required, sortable,
 };
 pub use library::{Function, own_aggregate, own_window_function, universal, zone};
+pub use numbers::may_fail;
 pub use resolve::{
     CallClauses, GeneratedColumns, between, bitwise, call, case, generate, in_list, in_rows, like,
     member,

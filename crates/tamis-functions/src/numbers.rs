@@ -1,7 +1,7 @@
 //! Mends the numbers that DataFusion's own aggregates and functions give.
 //!
-//! Its sums and negations wrap around where ours must fail. Its functions give NaNs of either sign, which would
-//! not equal each other.
+//! Its sums and negations wrap around where ours must fail. Its functions give NaNs of either sign,
+//! which would not equal each other.
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::DataType;
@@ -9,9 +9,17 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, expr_fn};
 use tamis_model::ScalarType;
 
-use crate::arithmetic::arithmetic;
-use crate::conversion::{converted, fit, one_nan};
+use crate::arithmetic::{Arithmetic, arithmetic};
+use crate::conversion::{converted, fit, is_fit, one_nan};
 use crate::typed::TypedExpr;
+
+/// Whether this node of an expression fails on some values, as arithmetic does when it overflows.
+pub fn may_fail(node: &Expr) -> bool {
+    matches!(node, Expr::ScalarFunction(call)
+        if call.func.inner().is::<Arithmetic>()
+            || is_fit(node)
+            || matches!(call.name(), "abs" | "round" | "bround" | "floor" | "ceil" | "assert_true"))
+}
 
 /// `expr` is one node of a template, whose arguments have been coerced.
 pub(crate) fn mend(expr: Expr, schema: &DFSchema, zone: Tz) -> Result<Expr> {

@@ -31,6 +31,7 @@ const OTHER_NAMES: [(&str, &str); 5] = [
     ("io.seqfile.compression.type", COMPRESSION_TYPE),
 ];
 const OPTIMIZER: &str = "tamis.optimizer";
+const BATCH_ROWS: &str = "tamis.batch_rows";
 const CLUSTER_MIN_BYTES: &str = "tamis.cluster.min_bytes";
 const MAX_EXACT_KEYS: &str = "tamis.filter.max_exact_keys";
 
@@ -54,6 +55,8 @@ pub(crate) struct Settings {
     pub nested_map_join: bool,
     pub allow_full_scan: bool,
     pub page_rows: Option<usize>,
+    /// The rows in a batch that an operator gives. Tests make it small, to cross batches' ends.
+    pub batch_rows: Option<usize>,
     pub max_exact_keys: Option<usize>,
     /// A phase whose scans have fewer bytes of files left stays on the coordinator.
     pub cluster_min_bytes: u64,
@@ -82,6 +85,7 @@ impl Default for Settings {
             nested_map_join: true,
             allow_full_scan: true,
             page_rows: None,
+            batch_rows: None,
             max_exact_keys: None,
             cluster_min_bytes: 256 << 20,
             compress: false,
@@ -127,6 +131,7 @@ impl Settings {
             NESTED_MAP_JOIN => self.nested_map_join = switch()?,
             ALLOW_FULL_SCAN => self.allow_full_scan = switch()?,
             PAGE_ROWS => self.page_rows = count(1..=MAX_PAGE_ROWS)?,
+            BATCH_ROWS => self.batch_rows = count(1..=tamis_storage::BATCH_ROWS)?,
             MAX_EXACT_KEYS => self.max_exact_keys = count(0..=u32::MAX as usize)?,
             CLUSTER_MIN_BYTES => {
                 self.cluster_min_bytes = value.parse().map_err(|_| refuse("a number of bytes"))?;
@@ -196,6 +201,7 @@ impl Settings {
             (CLOCK, self.clock.map_or(AUTO.into(), |time| time.to_string())),
             (CLUSTER_MIN_BYTES, self.cluster_min_bytes.to_string()),
             (PAGE_ROWS, count(self.page_rows)),
+            (BATCH_ROWS, count(self.batch_rows)),
             (MAX_EXACT_KEYS, count(self.max_exact_keys)),
         ];
         own.into_iter().map(|(key, value)| (key.into(), value)).chain(self.others.clone()).collect()

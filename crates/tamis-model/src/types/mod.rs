@@ -140,7 +140,11 @@ fn parts(text: &str) -> Vec<&str> {
 
 /// An Arrow type as a message should name it.
 pub fn type_name(arrow: &DataType) -> String {
-    ColumnType::holding(arrow).map_or_else(|| arrow.to_string(), |known| known.to_string())
+    match ColumnType::holding(arrow) {
+        Some(known) => known.to_string(),
+        None if matches!(arrow, DataType::Interval(_) | DataType::Duration(_)) => "interval".into(),
+        None => arrow.to_string(),
+    }
 }
 
 impl fmt::Display for ColumnType {

@@ -161,7 +161,8 @@ fn as_one_task(mut plan: Plan) -> Outcome<Plan> {
     Ok(boundary.with_input_stage(Stage::Local(stage))?)
 }
 
-/// The library sends a shuffle's keys by itself, and cannot send our functions.
+/// A write shuffles by calls of our functions. The library sends a shuffle's keys by itself, and
+/// cannot send those.
 fn shuffle_by_columns(plan: Plan) -> Result<Plan> {
     let rewritten = plan.transform_up(|operator| {
         let (Some(shuffle), Partitioning::Hash(keys, count)) =

@@ -6,16 +6,15 @@
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, internal_datafusion_err, internal_err};
-use datafusion::execution::{FunctionRegistry, SendableRecordBatchStream, TaskContext};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
-use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
 use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprEncodeCtx;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
 };
 use datafusion_distributed::DistributedCodec;
 use datafusion_proto::bytes::{
@@ -63,35 +62,19 @@ pub(super) fn receive_stock(sent: &Blob, inputs: Vec<Plan>, task: &TaskContext) 
 
 /// Where rows come in from another stage.
 #[derive(Serialize, Deserialize)]
-pub(super) struct SentBoundary {
-    bytes: Blob,
-    /// Those that its partitioning names. The library encodes no more than their names.
-    functions: Vec<SentFunction>,
-}
+pub(super) struct SentBoundary(Blob);
 
 impl SentBoundary {
+    /// Its partitioning must be by plain columns.
     pub fn of(boundary: &Plan) -> Outcome<Self> {
-        let mut functions = Vec::new();
-        if let Partitioning::Hash(keys, _) = &boundary.properties().partitioning {
-            for key in keys {
-                key.apply(|expr| {
-                    let call = expr.downcast_ref::<ScalarFunctionExpr>();
-                    functions.extend(call.map(|own| SentFunction::of(own.fun())).transpose()?);
-                    Ok(TreeNodeRecursion::Continue)
-                })?;
-            }
-        }
         let bytes =
             physical_plan_to_bytes_with_extension_codec(Arc::clone(boundary), &DistributedCodec)?;
-        Ok(Self { bytes: Blob(bytes.into()), functions })
+        Ok(Self(Blob(bytes.into())))
     }
 
     pub fn receive(&self) -> Outcome<Plan> {
-        let mut known = TaskContext::default();
-        for function in &self.functions {
-            known.register_udf(Arc::new(function.receive()?))?;
-        }
-        Ok(physical_plan_from_bytes_with_extension_codec(&self.bytes.0, &known, &DistributedCodec)?)
+        let (Blob(bytes), task) = (&self.0, TaskContext::default());
+        Ok(physical_plan_from_bytes_with_extension_codec(bytes, &task, &DistributedCodec)?)
     }
 }
 

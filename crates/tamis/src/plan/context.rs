@@ -55,7 +55,10 @@ impl Context {
     ) -> Outcome<Self> {
         let spill_directory = snapshot.spill_directory().unwrap_or_else(std::env::temp_dir);
         let (snapshot, resources) = (Arc::new(snapshot), surroundings.resources);
-        let (state, (now, zone)) = (datafusion_state(resources, &snapshot)?, settings.now()?);
+        let (mut state, (now, zone)) = (datafusion_state(resources, &snapshot)?, settings.now()?);
+        if let Some(rows) = settings.batch_rows {
+            *state.config_mut() = state.config().clone().with_batch_size(rows);
+        }
         Ok(Self {
             snapshot,
             settings,
@@ -103,7 +106,7 @@ impl Context {
     /// A lookup's rows would fill just a few large batches, each in memory that the process has yet
     /// to touch. Small ones use the same memory again, and are printed while the next is read.
     pub fn task_for(&self, input_rows: f64) -> Arc<TaskContext> {
-        if input_rows > (8 * BATCH_ROWS) as f64 {
+        if input_rows > (8 * BATCH_ROWS) as f64 || self.settings.batch_rows.is_some() {
             return Arc::clone(&self.task);
         }
         let small = self.task.session_config().clone().with_batch_size(BATCH_ROWS / 16);

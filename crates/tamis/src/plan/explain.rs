@@ -1,5 +1,8 @@
 //! A plan as lines of text, with every phase in its place.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 
 use crate::cluster::{RemoteExec, Shown};
@@ -11,7 +14,7 @@ use crate::job_log::{OperatorLog, ScanLog};
 /// With `analyze`, each line ends with what its operator did.
 pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
     let mut lines = Vec::new();
-    add_lines(plan, 0, Within::default(), &mut lines);
+    add_lines(plan, 0, Within::default(), &mut HashSet::new(), &mut lines);
     let line = |(depth, text, figures): Line| match analyze && !figures.is_empty() {
         true => format!("{}{}  [{figures}]", "  ".repeat(depth), text.trim_end()),
         false => format!("{}{}", "  ".repeat(depth), text.trim_end()),
@@ -23,7 +26,7 @@ pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
 pub(crate) fn operators(plan: &dyn ExecutionPlan) -> Vec<OperatorLog> {
     const LONGEST: usize = 500;
     let mut lines = Vec::new();
-    add_lines(plan, 0, Within::default(), &mut lines);
+    add_lines(plan, 0, Within::default(), &mut HashSet::new(), &mut lines);
     let log = |(depth, text, figures): Line| OperatorLog {
         depth: depth as u64,
         text: text.trim_end().chars().take(LONGEST).collect(),
@@ -42,10 +45,13 @@ struct Within<'a> {
     stages: Option<&'a Shown>,
 }
 
+/// `sources` has the address of each phase that has been shown. One with several readers is shown
+/// under the first.
 fn add_lines(
     operator: &dyn ExecutionPlan,
     mut depth: usize,
     within: Within,
+    sources: &mut HashSet<usize>,
     lines: &mut Vec<Line>,
 ) {
     let mut add = |text: String, figures: String| {
@@ -59,7 +65,8 @@ fn add_lines(
         add(text, scan_figures(&scan.reading.counts.log()));
     } else if let Some(kept) = operator.downcast_ref::<KeptExec>() {
         add(text, format!("rows={}", kept.rows.rows()));
-        inputs.extend(&kept.source);
+        inputs
+            .extend(kept.source.iter().filter(|source| sources.insert(Arc::as_ptr(source).addr())));
         within = Within::default();
     } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
         add(text, String::new());
@@ -77,7 +84,7 @@ fn add_lines(
             within.totals.map_or_else(|| Figures::of(operator), |own| own.of(operator)).to_string(),
         );
     }
-    inputs.into_iter().for_each(|input| add_lines(input.as_ref(), depth, within, lines));
+    inputs.into_iter().for_each(|input| add_lines(input.as_ref(), depth, within, sources, lines));
 }
 
 fn scan_figures(scan: &ScanLog) -> String {

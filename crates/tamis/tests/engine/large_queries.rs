@@ -66,3 +66,11 @@ fn limits_count_what_a_query_expands_to() {
     let cube = format!("SELECT count(*) FROM t GROUP BY CUBE ({})", keys.join(", "));
     assert!(house.refusal(&cube).contains("over 4096 grouping sets"));
 }
+
+#[test]
+fn a_plan_shows_shared_rows_once() {
+    let value = |at: usize| format!("(SELECT max(x) FROM t WHERE x < outer_rows.x + {at})");
+    let values: Vec<_> = (0..16).map(value).collect();
+    let plan = house().run(&format!("EXPLAIN SELECT {} FROM t outer_rows", values.join(", ")));
+    assert!(plan.len() < 1000, "{} lines", plan.len());
+}

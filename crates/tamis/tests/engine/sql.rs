@@ -188,7 +188,7 @@ fn run_in_every_mode(directory: &str) {
         (4, ""),
         (2, "SET tamis.optimizer=off"),
         (2, "SET tamis.page_rows=2; SET odps.optimizer.force.dynamic.filter=true"),
-        (2, "SET tamis.filter.max_exact_keys=0"),
+        (2, "SET tamis.filter.max_exact_keys=0; SET tamis.batch_rows=2"),
         (2, "SET odps.optimizer.cbo.rule.filter.black=hj"),
         (ON_WORKERS, ""),
         (

@@ -269,6 +269,6 @@ fn sorts_that_spill_side_by_side_share_the_limit_and_what_cannot_spill_says_so()
     assert!(refusal.contains("--memory-limit") && refusal.contains("Aggregate"), "{refusal}");
 
     // If it spilled, this would not end. With a smaller side, it would give unmatched rows twice.
-    let refusal = house.refusal("SELECT count(*) FROM t a LEFT JOIN t b ON a.note < b.note");
+    let refusal = house.refusal("WITH w AS (SELECT md5(id) || note AS k FROM t) SELECT count(*) FROM w a LEFT JOIN w b ON a.k < b.k");
     assert!(refusal.contains("--memory-limit") && refusal.contains("NestedLoop"), "{refusal}");
 }

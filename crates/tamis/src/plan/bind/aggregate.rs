@@ -174,7 +174,7 @@ impl Binder<'_> {
         group_by.sets = (has_sets && (!group_by.keys.is_empty() || sets.len() > 1)).then_some(sets);
         // DataFusion needs a key to tell the sets by.
         if group_by.sets.is_some() && group_by.keys.is_empty() {
-            group_by.keys.push(TypedExpr::literal(true));
+            group_by.keys.push(TypedExpr::boolean(lit(true).alias("set")));
         }
         Ok(group_by)
     }

@@ -49,6 +49,29 @@ fn unsupported(what: impl std::fmt::Display) -> Failure {
     Error::unsupported(format!("{what} is not supported")).into()
 }
 
+/// The pattern of `LIKE pattern ESCAPE escape`, with the backslash as its escape.
+fn with_backslashes(pattern: TypedExpr, escape: &Value) -> Outcome<TypedExpr> {
+    let escape = escape.clone().into_string().and_then(|text| text.parse::<char>().ok());
+    let escape = escape.ok_or_else(|| Failure::invalid("ESCAPE takes one character"))?;
+    if escape == '\\' {
+        return Ok(pattern);
+    }
+    let written = pattern.expr.as_literal().and_then(|text| text.try_as_str().flatten());
+    let mut written =
+        written.ok_or_else(|| unsupported("ESCAPE after a pattern that is no literal"))?.chars();
+    let mut respelt = String::new();
+    while let Some(character) = written.next() {
+        if character == escape {
+            respelt.extend(['\\', written.next().unwrap_or(escape)]);
+        } else if character == '\\' {
+            respelt.push_str(r"\\");
+        } else {
+            respelt.push(character);
+        }
+    }
+    Ok(TypedExpr::literal(respelt.as_str()))
+}
+
 impl Binder<'_> {
     /// An expression of a clause that looks at one row of `input` at a time.
     pub(super) fn row_expr(
@@ -128,15 +151,12 @@ impl Binder<'_> {
             }
             E::Like { negated, any: false, expr, pattern, escape_char }
             | E::ILike { negated, any: false, expr, pattern, escape_char } => {
-                let is_backslash = |escape: &Value| matches!(escape, Value::SingleQuotedString(text) if text == "\\");
-                if escape_char.as_ref().is_some_and(|escape| !is_backslash(escape)) {
-                    return Err(unsupported("an ESCAPE other than the backslash"));
-                }
+                let pattern = match escape_char {
+                    Some(escape) => with_backslashes(bind(pattern)?, &escape.value)?,
+                    None => bind(pattern)?,
+                };
                 let ignores_case = matches!(written, E::ILike { .. });
-                Ok(negated_if(
-                    *negated,
-                    functions::like(bind(expr)?, bind(pattern)?, ignores_case, zone)?,
-                ))
+                Ok(negated_if(*negated, functions::like(bind(expr)?, pattern, ignores_case, zone)?))
             }
             E::Case { operand, conditions, else_result, .. } => {
                 let optional =

@@ -59,7 +59,7 @@ impl Binder<'_> {
                 (self.query(subquery, enclosing)?, alias)
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
-                (self.from_clause(std::slice::from_ref(table_with_joins), enclosing)?, alias)
+                (self.tables_and_joins(std::slice::from_ref(table_with_joins), enclosing)?, alias)
             }
             _ => {
                 let message = "LATERAL before a subquery is not supported; write a join";

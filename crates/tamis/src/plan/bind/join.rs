@@ -36,7 +36,7 @@ fn commutes_with_comma(join: &ast::Join) -> bool {
 }
 
 impl Binder<'_> {
-    pub(super) fn from_clause(
+    pub(super) fn tables_and_joins(
         &self,
         items: &[TableWithJoins],
         enclosing: Enclosing,

@@ -55,7 +55,7 @@ impl Binder<'_> {
         select: &ast::Select,
         enclosing: Enclosing,
     ) -> Outcome<Relation> {
-        let rows = self.from_clause(&select.from, enclosing)?;
+        let rows = self.tables_and_joins(&select.from, enclosing)?;
         let Some(test) = &select.selection else {
             return Ok(rows);
         };
@@ -153,9 +153,11 @@ impl Binder<'_> {
                 }
             };
             let mut value = self.expr(expr, scope)?;
-            // Two calls of `rand()` are two columns, which ORDER BY must tell apart.
+            // Two calls of `rand()` are two columns, which ORDER BY must tell apart. So are two
+            // zeros, of which GROUP BY may name just one.
             let is_same = |earlier: &SelectColumn| earlier.value.expr == value.expr;
-            if value.expr.is_volatile() && columns.iter().any(is_same) {
+            let needs_identity = value.expr.is_volatile() || value.expr.as_literal().is_some();
+            if needs_identity && columns.iter().any(is_same) {
                 value.expr = value.expr.alias(format!("_c{position}"));
             }
             let written = alias.clone().or_else(|| implicit_name(expr).map(|_| expr.to_string()));
@@ -243,11 +245,12 @@ fn star<'a>(item: &SelectItem, scope: &Scope<'a>) -> Outcome<Option<Vec<&'a Name
 fn project_and_sort(input: Plan, later: LaterClauses, is_distinct: bool) -> Outcome<Relation> {
     let (mut computed, mut columns) = (NewColumns::default(), Vec::new());
     for SelectColumn { name, value, is_member } in &later.columns {
+        let value = TypedExpr { expr: value.expr.clone().unalias(), ..value.clone() };
         let attribute = if is_distinct {
-            check_key_type(value, "DISTINCT")?;
-            computed.key_for(name, value.clone(), &input)
+            check_key_type(&value, "DISTINCT")?;
+            computed.key_for(name, value, &input)
         } else {
-            computed.column_for(name, value.clone(), &input)
+            computed.column_for(name, value, &input)
         };
         columns.push(NamedColumn { is_member: *is_member, ..NamedColumn::new(name, attribute) });
     }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use datafusion::common::Column;
 use datafusion::logical_expr::{Expr, Operator};
 use sqlparser::ast;
-use tamis_functions::TypedExpr;
+use tamis_functions::{TypedExpr, may_fail};
 
 use super::Binder;
 use super::expr::check_widths;
@@ -83,13 +83,17 @@ impl Binder<'_> {
 }
 
 /// Puts a parameter in the place of each largest part of an expression that reads only outer columns.
+/// It is then computed for every outer row, so a part that may fail stays inside.
 fn capture(plan: &mut Plan, scope: &Scope) -> Outcome<Arguments> {
     let defined = plan.nodes().flat_map(|node| &node.defines);
     let defined: HashSet<Column> = defined.map(|column| column.column.clone()).collect();
     let is_outer = |part: &Expr| {
         let is_inner =
             |node: &Expr| node.try_as_col().is_some_and(|column| defined.contains(column));
-        !exprs::any(part, is_inner) && part.any_column_refs() && exprs::is_pure(part)
+        !exprs::any(part, is_inner)
+            && part.any_column_refs()
+            && exprs::is_pure(part)
+            && (matches!(part, Expr::AggregateFunction(_)) || !exprs::any(part, may_fail))
     };
     let mut arguments = Arguments::new();
     let mut parameter_for = |part: &Expr| {

@@ -108,14 +108,18 @@ impl Binder<'_> {
             (WindowFrameBound::Following(_), _) if start.is_unbounded() => true,
             (_, WindowFrameBound::Preceding(_)) if end.is_unbounded() => true,
             _ if start.is_unbounded() || end.is_unbounded() => false,
-            (WindowFrameBound::Preceding(start), WindowFrameBound::Preceding(end)) => start < end,
-            (WindowFrameBound::Following(start), WindowFrameBound::Following(end)) => start > end,
+            (WindowFrameBound::Preceding(start), WindowFrameBound::Preceding(end)) => {
+                may_be_less(start, end)
+            }
+            (WindowFrameBound::Following(start), WindowFrameBound::Following(end)) => {
+                may_be_less(end, start)
+            }
             (WindowFrameBound::Following(_), _) | (_, WindowFrameBound::Preceding(_)) => true,
             _ => false,
         };
         if ends_first {
             return Err(Failure::invalid(
-                "the window's frame ends before it starts; swap its bounds",
+                "the window's frame may end before it starts; swap its bounds, or give both in one unit",
             ));
         }
         // With no order, every row of a partition ties with every other.
@@ -149,8 +153,10 @@ impl Binder<'_> {
             (TypedExpr::new(days, DataType::Int64), DataType::Int64)
         } else if key_type.is_numeric() && all(DataType::is_numeric) {
             let digits = types.iter().chain([&key_type]).map(convert::exact_digits);
+            // DataFusion puts the NULL keys in a frame whose bound overflows.
+            let is_small = |number: &DataType| number.is_integer() && *number != DataType::Int64;
             let to = match digits.collect::<Option<Vec<_>>>() {
-                _ if key_type.is_integer() && all(DataType::is_integer) => ScalarType::BigInt,
+                _ if is_small(&key_type) && all(is_small) => ScalarType::BigInt,
                 Some(digits) => ScalarType::Decimal(
                     38,
                     digits.iter().map(|(_, scale)| *scale).max().unwrap_or(0),
@@ -182,6 +188,22 @@ impl Binder<'_> {
         };
         offsets.into_iter().map(convert).collect()
     }
+}
+
+/// Of two offsets of one type. A month may have from 28 to 31 days.
+fn may_be_less(first: &ScalarValue, second: &ScalarValue) -> bool {
+    const DAY_NANOS: i128 = 86_400_000_000_000;
+    let (
+        ScalarValue::IntervalMonthDayNano(Some(first)),
+        ScalarValue::IntervalMonthDayNano(Some(second)),
+    ) = (first, second)
+    else {
+        return first < second;
+    };
+    let months = i128::from(first.months) - i128::from(second.months);
+    let days = months * if months > 0 { 28 } else { 31 } + i128::from(first.days)
+        - i128::from(second.days);
+    days * DAY_NANOS + i128::from(first.nanoseconds) < i128::from(second.nanoseconds)
 }
 
 /// The window of this name. `depth` ends a circle of windows that name each other.

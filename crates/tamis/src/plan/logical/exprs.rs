@@ -119,9 +119,11 @@ pub fn substitute(expr: Expr, columns: &[Attribute], values: &[Expr]) -> Result<
 }
 
 /// As [`substitute`], unless a value is not pure or the result would be much larger than `expr`.
-/// Over a chain of steps that each use a column twice, it would double at every step.
+/// Over a chain of steps that each use a column twice, it would double at every step. One that has
+/// grown deep is left where it is, so a long chain does not rewrite it at every step.
 pub fn inline(expr: &Expr, columns: &[Attribute], values: &[Expr]) -> Result<Option<Expr>> {
     const MAX_GROWTH: usize = 48;
+    const MAX_DEPTH: usize = 16;
     let mut growth = 0;
     let is_refused = any(expr, |part| {
         let position = |read: &Column| columns.iter().position(|column| column.column == *read);
@@ -130,7 +132,19 @@ pub fn inline(expr: &Expr, columns: &[Attribute], values: &[Expr]) -> Result<Opt
             growth > MAX_GROWTH || !is_pure(&values[position])
         })
     });
+    let is_refused = is_refused || (growth > 0 && is_deeper(expr, MAX_DEPTH));
     (!is_refused).then(|| substitute(expr.clone(), columns, values)).transpose()
+}
+
+fn is_deeper(expr: &Expr, depth: usize) -> bool {
+    let stop_if_deeper = |child| {
+        Ok(if is_deeper(child, depth - 1) {
+            TreeNodeRecursion::Stop
+        } else {
+            TreeNodeRecursion::Continue
+        })
+    };
+    depth == 0 || matches!(expr.apply_children(stop_if_deeper), Ok(TreeNodeRecursion::Stop))
 }
 
 pub fn rename(expr: Expr, renamed: &HashMap<Column, Attribute>) -> Result<Expr> {

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator as Op};
+use tamis_functions::may_fail;
 use tamis_model::convert::holds_floats;
 
 use crate::plan::logical::{Attribute, Join, Operator, Plan, exprs};
@@ -13,7 +14,8 @@ use crate::plan::logical::{Attribute, Join, Operator, Plan, exprs};
 /// With `a.dt = b.dt`, a predicate on `a.dt` alone holds of `b.dt` in every row that matches.
 /// `pushed` has the predicates that are on their way into each input.
 ///
-/// Floats are left out, since a predicate can tell `-0.0` from the `0.0` that it equals.
+/// Floats are left out, since a predicate can tell `-0.0` from the `0.0` that it equals. So is a
+/// predicate that may fail, since it would meet values that the query never gives it.
 pub(super) fn across(
     join: &Join,
     inputs: &[Plan],
@@ -35,7 +37,10 @@ pub(super) fn across(
         for (source, target) in pairs {
             let only_source = HashSet::from([&source.column]);
             for &predicate in &known {
-                if exprs::belongs_to(predicate, &only_source) && exprs::is_pure(predicate) {
+                if exprs::belongs_to(predicate, &only_source)
+                    && exprs::is_pure(predicate)
+                    && !exprs::any(predicate, may_fail)
+                {
                     let source = std::slice::from_ref(source);
                     inferred[to].push(exprs::substitute(
                         predicate.clone(),
@@ -90,7 +95,9 @@ fn add_known<'a>(plan: &'a Plan, known: &mut Vec<&'a Expr>) {
 /// What `(a1 AND b1) OR (a2 AND b2)` says of one side's columns: `a1 OR a2`.
 pub(super) fn implied_on(condition: &Expr, columns: &HashSet<&Column>) -> Option<Expr> {
     match condition {
-        _ if exprs::belongs_to(condition, columns) => Some(condition.clone()),
+        _ if exprs::belongs_to(condition, columns) && !exprs::any(condition, may_fail) => {
+            Some(condition.clone())
+        }
         Expr::BinaryExpr(BinaryExpr { left, op: Op::Or, right }) => {
             Some(implied_on(left, columns)?.or(implied_on(right, columns)?))
         }

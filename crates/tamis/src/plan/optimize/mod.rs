@@ -71,6 +71,7 @@ pub(super) enum Shortcut {
 }
 
 impl Shortcut {
+    /// The plain mode takes none.
     pub fn is_allowed(self, context: &Context) -> bool {
         context.settings.optimizer
     }

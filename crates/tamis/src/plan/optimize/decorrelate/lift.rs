@@ -409,7 +409,7 @@ impl<'a> Lifter<'a> {
 }
 
 /// The plan with the keys of its sort among its columns again.
-fn widened(plan: Plan) -> Result<Plan> {
+pub(super) fn widened(plan: Plan) -> Result<Plan> {
     match plan.operator {
         _ if plan.sort_order().is_empty() => Ok(plan),
         Operator::Sort(_) => plan.map_inputs(Ok),

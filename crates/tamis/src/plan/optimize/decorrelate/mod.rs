@@ -19,7 +19,7 @@ use datafusion::common::{DataFusionError, JoinType, Result};
 use datafusion::logical_expr::Expr;
 use tamis_model::Error;
 
-use self::lift::Lifter;
+use self::lift::{Lifter, widened};
 use self::outer::OuterRows;
 use crate::plan::logical::{Attribute, Join, NewColumns, Operator, Plan, Subquery, exprs};
 
@@ -35,17 +35,30 @@ pub(super) fn rewrite(plan: Plan) -> Result<Plan> {
         Operator::Filter(predicates) => {
             let (with_subqueries, plain): (Vec<_>, Vec<_>) =
                 predicates.into_iter().partition(exprs::has_subquery);
-            let mut outer = OuterRows::new(inputs.remove(0).filter(plain));
-            with_subqueries.into_iter().try_for_each(|predicate| outer.filter(predicate))?;
-            outer.plan
+            in_same_order(inputs.remove(0).filter(plain), |outer| {
+                with_subqueries.into_iter().try_for_each(|predicate| outer.filter(predicate))
+            })?
         }
         _ => {
-            let mut outer = OuterRows::new(inputs.remove(0));
-            operator.rewrite(|expr| outer.extract(expr))?;
-            Plan::new(operator, vec![outer.plan], defines)
+            let input = in_same_order(inputs.remove(0), |outer| {
+                operator.rewrite(|expr| outer.extract(expr))
+            })?;
+            Plan::new(operator, vec![input], defines)
         }
     };
     rewrite(joined)
+}
+
+/// Has `join` add subqueries to the rows. If they were sorted, they are sorted again after it.
+fn in_same_order(rows: Plan, join: impl FnOnce(&mut OuterRows) -> Result<()>) -> Result<Plan> {
+    let order = rows.sort_order().to_vec();
+    let mut outer = OuterRows::new(widened(rows)?);
+    join(&mut outer)?;
+    Ok(if outer.plan.sort_order() == order {
+        outer.plan
+    } else {
+        outer.plan.below(Operator::Sort(order))
+    })
 }
 
 fn unsupported(place: &str, remedy: &str) -> DataFusionError {
