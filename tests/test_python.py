@@ -98,6 +98,10 @@ def test_a_frames_own_types_are_converted_or_refused(house):
     house.register("f", frame)
     at = datetime.datetime.fromisoformat("2024-08-18 01:00")
     assert house.execute("SELECT * FROM f").fetchall() == [("a", at), (None, at)]
+    house.execute("SET odps.sql.timezone=Asia/Shanghai")
+    house.register("f", frame)
+    found = house.execute("SELECT hour(at) FROM f WHERE at = ?", [frame["at"][0].to_pydatetime()])
+    assert found.fetchall() == [(9,), (9,)]
     with pytest.raises(tamis.ProgrammingError, match="column wait"):
         house.register("f", pyarrow.table({"wait": [datetime.timedelta(1)]}))
 

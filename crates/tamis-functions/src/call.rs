@@ -210,6 +210,7 @@ impl<'a> Call<'a> {
         let kernel = Kernel {
             name: self.name,
             returns: returns.arrow(),
+            declared: returns,
             signature,
             run,
             origin: self.origin,
@@ -225,6 +226,8 @@ type Run = dyn Fn(&[ArrayRef], usize) -> tamis_model::Result<ArrayRef> + Send + 
 pub(crate) struct Kernel {
     pub name: &'static str,
     pub returns: DataType,
+    /// Its type as a column's, which may have parts that are untyped.
+    pub declared: ColumnType,
     pub origin: Arc<Origin>,
     signature: Signature,
     run: Arc<Run>,

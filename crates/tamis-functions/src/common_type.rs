@@ -4,7 +4,7 @@ use arrow::array::timezone::Tz;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Expr;
-use tamis_model::{ColumnType, Error, ScalarType, convert, type_name};
+use tamis_model::{ColumnType, Error, ScalarType, UNTYPED, convert, type_name};
 
 use crate::arithmetic::as_decimal;
 use crate::conversion::{cast, computed_column, fit};
@@ -20,11 +20,22 @@ const LEAST_SCALE: u8 = 6;
 pub struct CommonType(pub ColumnType);
 
 impl CommonType {
-    /// `None` if they have one type already, and no column can hold it: that of a bare NULL, say.
+    /// For the branches of a CASE. `None` if they have one type already, and no column can hold it:
+    /// that of a bare NULL, say.
     pub fn of(values: &[TypedExpr]) -> Result<Option<Self>> {
+        Self::keeping(LEAST_SCALE, values)
+    }
+
+    /// As [`Self::of`], for rows that are put together or compared. No decimal loses a place, so one
+    /// that does not fit is an error.
+    pub fn exact(values: &[TypedExpr]) -> Result<Option<Self>> {
+        Self::keeping(u8::MAX, values)
+    }
+
+    fn keeping(least_scale: u8, values: &[TypedExpr]) -> Result<Option<Self>> {
         let has_decimal = values.iter().any(|value| value.data_type.is_decimal());
         let mut common: Option<ColumnType> = None;
-        let mut typed = values.iter().filter(|value| !fits_any_type(value)).peekable();
+        let mut typed = values.iter().filter(|value| !value.data_type.is_null()).peekable();
         let first_type = typed.peek().map_or(&DataType::Null, |first| &first.data_type);
         for value in typed {
             let held = match &value.expr {
@@ -32,10 +43,10 @@ impl CommonType {
                 Expr::Literal(ScalarValue::Int32(_), _) if has_decimal => {
                     Some(as_decimal(&value.expr, ScalarType::Int).into())
                 }
-                _ => computed_column(&value.data_type),
+                _ => value.open_type(),
             };
             let widened = match (common, held) {
-                (Some(common), Some(held)) => wider(common, held),
+                (Some(common), Some(held)) => wider(common, held, least_scale),
                 (None, None) if value.data_type == *first_type => {
                     common = None;
                     continue;
@@ -51,8 +62,7 @@ impl CommonType {
                 )))
             })?);
         }
-        let empty_collection = || values.iter().find_map(|value| computed_column(&value.data_type));
-        Ok(common.or_else(empty_collection).map(Self))
+        Ok(common.map(Self))
     }
 
     /// Gives one of the values this type.
@@ -68,7 +78,9 @@ impl CommonType {
         let whole_digits = |data_type| convert::exact_digits(data_type).map(|(whole, _)| whole);
         if *from == to {
             Ok(value)
-        } else if to.is_decimal() && whole_digits(from) > whole_digits(&to) {
+        } else if (to.is_decimal() && whole_digits(from) > whole_digits(&to))
+            || (to.is_nested() && convert::holds(&to, DataType::is_decimal))
+        {
             fit(value, self.0.clone(), "no decimal holds every branch".into())
         } else {
             cast(value, self.0.clone())
@@ -76,17 +88,13 @@ impl CommonType {
     }
 }
 
-/// A bare NULL does, and `array()` and `map()` are empty of any type.
-fn fits_any_type(value: &TypedExpr) -> bool {
-    let is_empty = matches!(&value.expr, Expr::ScalarFunction(call)
-        if call.args.is_empty() && matches!(call.name(), "array" | "map"));
-    value.data_type.is_null() || is_empty
-}
-
 /// The type that holds values of both. Text wins over anything else.
-fn wider(left: ColumnType, right: ColumnType) -> Option<ColumnType> {
+fn wider(left: ColumnType, right: ColumnType, least_scale: u8) -> Option<ColumnType> {
+    let wider = |left, right| wider(left, right, least_scale);
+    let wider_scalar = |left, right| wider_scalar(left, right, least_scale);
     match (left, right) {
         (left, right) if left == right => Some(left),
+        (ColumnType::Scalar(UNTYPED), other) | (other, ColumnType::Scalar(UNTYPED)) => Some(other),
         (ColumnType::Array(left), ColumnType::Array(right)) => {
             Some(ColumnType::Array(wider(*left, *right)?.into()))
         }
@@ -104,11 +112,12 @@ fn wider(left: ColumnType, right: ColumnType) -> Option<ColumnType> {
     }
 }
 
-fn wider_scalar(left: ScalarType, right: ScalarType) -> Option<ScalarType> {
+fn wider_scalar(left: ScalarType, right: ScalarType, least_scale: u8) -> Option<ScalarType> {
     let both = |test: fn(&DataType) -> bool| test(&left.arrow()) && test(&right.arrow());
     let digits = [left, right].map(|number| convert::exact_digits(&number.arrow()));
     Some(match digits {
-        _ if left == right => left,
+        _ if left == right || right == UNTYPED => left,
+        _ if left == UNTYPED => right,
         _ if left.is_text() || right.is_text() => ScalarType::String,
         [left_digits, right_digits] if both(DataType::is_integer) => {
             if left_digits > right_digits {
@@ -119,7 +128,7 @@ fn wider_scalar(left: ScalarType, right: ScalarType) -> Option<ScalarType> {
         }
         [Some((left_whole, left_scale)), Some((right_whole, right_scale))] => {
             let whole = left_whole.max(right_whole);
-            let scale = left_scale.max(right_scale).min((38 - whole).max(LEAST_SCALE));
+            let scale = left_scale.max(right_scale).min((38 - whole).max(least_scale));
             ScalarType::Decimal((whole + scale).min(38), scale)
         }
         _ if both(DataType::is_numeric) => ScalarType::Double,

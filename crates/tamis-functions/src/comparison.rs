@@ -10,7 +10,7 @@
 //! | CHAR, and a string literal | text, without the literal's trailing spaces |
 
 use arrow::array::timezone::Tz;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, Operator, binary_expr, expr_fn, lit};
 use tamis_model::{ColumnType, Error, ScalarType, convert, type_name};
@@ -80,6 +80,8 @@ fn text_literal(side: &TypedExpr) -> Option<&str> {
 enum ComparedAs {
     /// As CAST does.
     Cast(ColumnType),
+    /// As an INSERT does, so that a value which does not fit is an error.
+    Fit(ColumnType),
     /// By Arrow's own cast, which loses nothing here.
     Widened(DataType),
     /// Text as a number that compares exactly with numbers of so many digits.
@@ -88,6 +90,7 @@ enum ComparedAs {
 
 fn align(mut sides: Vec<TypedExpr>, zone: Tz) -> Result<Vec<TypedExpr>> {
     trim_for_char(&mut sides);
+    intervals_as_durations(&mut sides);
     let compared_as = choose_type(&sides)?;
     let widen = |side: TypedExpr, to: DataType| {
         let expr = match side.expr {
@@ -98,7 +101,10 @@ fn align(mut sides: Vec<TypedExpr>, zone: Tz) -> Result<Vec<TypedExpr>> {
         Ok(TypedExpr::new(expr, to))
     };
     let convert = |side: TypedExpr| match compared_as {
-        ComparedAs::Cast(ref to) if side.data_type == to.arrow() => Ok(side),
+        ComparedAs::Cast(ref to) | ComparedAs::Fit(ref to) if side.data_type == to.arrow() => {
+            Ok(side)
+        }
+        ComparedAs::Fit(ref to) => side.fit(to.clone(), "a comparison".into(), zone),
         ComparedAs::Cast(ref to) => side.cast(to.clone(), zone),
         ComparedAs::Widened(ref to) => widen(side, to.clone()),
         ComparedAs::TextAsNumber { whole, scale } => {
@@ -110,9 +116,9 @@ fn align(mut sides: Vec<TypedExpr>, zone: Tz) -> Result<Vec<TypedExpr>> {
             }
         }
     };
-    // Inside a struct or an array, Arrow tells -0.0 from 0.0.
+    // Arrow tells -0.0 from 0.0 inside a nested value, and minds the order of a map's keys.
     let comparable_inside = |side: TypedExpr| match side.data_type.is_nested()
-        && convert::holds_floats(&side.data_type)
+        && convert::needs_canonical(&side.data_type)
     {
         true => TypedExpr { expr: canonical().call(vec![side.expr]), ..side },
         false => side,
@@ -142,9 +148,7 @@ fn choose_type(sides: &[TypedExpr]) -> Result<ComparedAs> {
         )))
     };
 
-    if any(has_map) {
-        Err(external(Error::invalid("maps cannot be compared; compare their keys and values")))
-    } else if others_are(first.data_type.clone(), |_| false) {
+    if others_are(first.data_type.clone(), |_| false) {
         Ok(ComparedAs::Widened(first.data_type.clone()))
     } else if all(DataType::is_string) {
         Ok(ComparedAs::Widened(DataType::Utf8View))
@@ -166,8 +170,13 @@ fn choose_type(sides: &[TypedExpr]) -> Result<ComparedAs> {
     } else if all_but_text(DataType::is_binary) {
         cast_to(ScalarType::Binary)
     } else if all(DataType::is_nested) {
-        let common = CommonType::of(sides).ok().flatten().ok_or_else(refusal)?;
-        Ok(ComparedAs::Cast(common.0))
+        let common = CommonType::exact(sides).ok().flatten().ok_or_else(refusal)?.0;
+        let mut types = typed.iter().filter_map(|side| side.open_type());
+        if types.any(|side| becomes_text(&side, &common)) {
+            Err(refusal())
+        } else {
+            Ok(ComparedAs::Fit(common))
+        }
     } else {
         Err(refusal())
     }
@@ -177,13 +186,34 @@ fn is_only_a_date(text: &str) -> bool {
     !text.trim().contains([':', ' ', 'T'])
 }
 
-/// Whether the type is a map, or holds one.
-pub fn has_map(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::Map(..) => true,
-        DataType::List(item) => has_map(item.data_type()),
-        DataType::Struct(members) => members.iter().any(|member| has_map(member.data_type())),
-        _ => false,
+/// Whether some part that is no text would be compared as text.
+fn becomes_text(from: &ColumnType, to: &ColumnType) -> bool {
+    match (from, to) {
+        (ColumnType::Array(from), ColumnType::Array(to)) => becomes_text(from, to),
+        (ColumnType::Map(from_key, from), ColumnType::Map(to_key, to)) => {
+            (to_key.is_text() && !from_key.is_text()) || becomes_text(from, to)
+        }
+        (ColumnType::Struct(from), ColumnType::Struct(to)) => {
+            from.iter().zip(to).any(|((_, from), (_, to))| becomes_text(from, to))
+        }
+        _ => to.is_text() && !from.is_text(),
+    }
+}
+
+/// The difference of two times is a duration. An interval beside one becomes one, unless it has months.
+fn intervals_as_durations(sides: &mut [TypedExpr]) {
+    if !sides.iter().any(|side| side.data_type == DataType::Duration(TimeUnit::Microsecond)) {
+        return;
+    }
+    for side in sides {
+        if let Some(ScalarValue::IntervalMonthDayNano(Some(span))) = side.expr.as_literal()
+            && span.months == 0
+        {
+            let micros = i64::from(span.days)
+                .saturating_mul(86_400_000_000)
+                .saturating_add(span.nanoseconds / 1000);
+            *side = TypedExpr::literal(ScalarValue::DurationMicrosecond(Some(micros)));
+        }
     }
 }
 

@@ -97,16 +97,16 @@ pub(crate) fn one_nan(float: Expr) -> Result<Expr> {
     Conversion::new("one_nan".into(), Kind::OneNan).apply(float)
 }
 
-/// The value with equal bits for equal floats, at any depth. One with no floats stays as it is.
-pub(crate) fn canonical_floats(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+/// The value as [`convert::canonical`] gives it, if its type needs that.
+pub(crate) fn canonical_form(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let is_canonical = conversion(&expr).is_some_and(|(done, _)| done.kind == Kind::Canonical);
-    if is_canonical || !convert::holds_floats(&expr.get_type(schema)?) {
+    if is_canonical || !convert::needs_canonical(&expr.get_type(schema)?) {
         return Ok(expr);
     }
     Conversion::new("canonical".into(), Kind::Canonical).apply(expr)
 }
 
-/// The function that gives equal floats equal bits.
+/// The function that gives equal values equal bits.
 pub fn canonical() -> ScalarUDF {
     Conversion::new("canonical".into(), Kind::Canonical).into()
 }

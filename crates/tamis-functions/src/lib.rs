@@ -26,7 +26,7 @@ pub use arithmetic::arithmetic;
 pub use call::Environment;
 pub use coalesce::{CoalesceExpr, coalesce};
 pub use common_type::CommonType;
-pub use comparison::{compare, has_map, is_comparison};
+pub use comparison::{compare, is_comparison};
 pub use compile::{compile, evaluate};
 pub use conversion::{
     MORE_THAN_ONE_ROW, at_most_one_row, canonical, cast, computed_column, computed_type, converted,

@@ -17,13 +17,14 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, WindowFrame, exp
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use tamis_model::{ColumnType, ScalarType, convert};
 
+use crate::call::Kernel;
 use crate::comparison::{compare, is_comparison};
 use crate::conversion::{cast_type, converted};
 use crate::numbers;
 use crate::typed::TypedExpr;
 
 /// The key, in a stand-in's metadata, of its argument's declared type.
-pub(crate) const DECLARED_TYPE: &str = "declared_type";
+const DECLARED_TYPE: &str = "declared_type";
 
 /// The arguments that stand-in columns have been made for.
 pub(crate) struct Template {
@@ -57,7 +58,10 @@ impl Template {
     /// The stand-ins' types.
     pub fn schema(&self) -> Result<DFSchema> {
         let fields = self.arguments.iter().enumerate().map(|(position, argument)| {
-            let declared = argument.declared.iter().map(ToString::to_string);
+            let declared = argument
+                .declared
+                .iter()
+                .filter_map(|declared| serde_json::to_string(declared).ok());
             let metadata: HashMap<_, _> =
                 declared.map(|name| (DECLARED_TYPE.into(), name)).collect();
             Field::new(format!("#{position}"), argument.data_type.clone(), true)
@@ -98,8 +102,9 @@ impl Template {
             Ok(Transformed::yes(if is_last { std::mem::take(argument) } else { argument.clone() }))
         };
         let fill = |template: Expr| {
-            let data_type = template.get_type(&schema)?;
-            Ok(TypedExpr::new(template.transform_up(&mut substitute)?.data, data_type))
+            let mut filled = typed(template, &schema)?;
+            filled.declared.take_if(|declared| !declared.has_untyped_part());
+            Ok(TypedExpr { expr: filled.expr.transform_up(&mut substitute)?.data, ..filled })
         };
         coerced.into_iter().map(fill).collect()
     }
@@ -114,18 +119,40 @@ impl Template {
     }
 }
 
+/// A part of a template, with its type.
+pub(crate) fn typed(expr: Expr, schema: &DFSchema) -> Result<TypedExpr> {
+    let field = expr.to_field(schema)?.1;
+    let declared = match &expr {
+        Expr::Column(_) => {
+            field.metadata().get(DECLARED_TYPE).and_then(|json| serde_json::from_str(json).ok())
+        }
+        Expr::ScalarFunction(call) => {
+            let declared =
+                call.func.inner().downcast_ref::<Kernel>().map(|kernel| kernel.declared.clone());
+            declared.or_else(|| cast_type(&expr)).filter(ColumnType::has_untyped_part)
+        }
+        _ => None,
+    };
+    Ok(TypedExpr { expr, data_type: field.data_type().clone(), declared })
+}
+
 fn stand_in_position(expr: &Expr) -> Option<usize> {
     expr.try_as_col()?.name.strip_prefix('#')?.parse().ok()
 }
 
 /// Gives each node of a template the types that it runs on, from the leaves up.
 pub(crate) fn coerce(template: Expr, schema: &DFSchema, zone: Tz) -> Result<Expr> {
-    let typed = |expr: Expr| expr.get_type(schema).map(|data_type| TypedExpr::new(expr, data_type));
     let mut signatures = TypeCoercionRewriter::new(schema);
     let coerced = template.transform_up(|expr| {
         let expr = match expr {
             Expr::BinaryExpr(binary) if is_comparison(binary.op) => {
-                compare(typed(*binary.left)?, binary.op, typed(*binary.right)?, zone)?.expr
+                compare(
+                    typed(*binary.left, schema)?,
+                    binary.op,
+                    typed(*binary.right, schema)?,
+                    zone,
+                )?
+                .expr
             }
             // The binder has settled the frame, against sort keys that the template does not have.
             Expr::WindowFunction(mut call) => {

@@ -7,7 +7,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, lit};
 use tamis_model::{ColumnType, Error, type_name};
 
-use crate::conversion::{cast_in, fit_in};
+use crate::conversion::{cast_in, computed_column, fit_in};
 use crate::external;
 use crate::template::Template;
 
@@ -72,6 +72,14 @@ impl TypedExpr {
                 type_name(&other)
             )))),
         }
+    }
+
+    /// The type that a column would give it, but with its untyped parts still so.
+    pub(crate) fn open_type(&self) -> Option<ColumnType> {
+        self.declared
+            .clone()
+            .filter(ColumnType::has_untyped_part)
+            .or_else(|| computed_column(&self.data_type))
     }
 
     /// Whether two copies of it cost little, and always agree.

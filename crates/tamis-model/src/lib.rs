@@ -33,4 +33,4 @@ pub use table::{
     PAGE_ROWS, Ranges, SortKey, Table, VERIFY_LAYOUT, View, is_on_s3,
 };
 pub use time_pattern::TimePattern;
-pub use types::{ColumnType, ScalarType, TIMESTAMP, type_name};
+pub use types::{ColumnType, ScalarType, TIMESTAMP, UNTYPED, type_name};

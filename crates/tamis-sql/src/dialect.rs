@@ -83,6 +83,7 @@ impl Dialect for TamisDialect {
         supports_bang_not_operator,
         supports_bitwise_shift_operators,
         supports_comma_separated_trim,
+        supports_cross_join_constraint,
         supports_from_first_select,
         supports_select_item_multi_column_alias,
         supports_comment_optimizer_hint,

@@ -12,13 +12,12 @@ use crate::common_type::CommonType;
 use crate::conversion::cast;
 use crate::external;
 use crate::row::Takes::Text;
-use crate::template::DECLARED_TYPE;
-use crate::typed::TypedExpr;
+use crate::template::typed;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
     scalar("if(test, a, b)", "`a` if the test is true, and otherwise `b`.", |c| {
-        unify_case(Case::new(None, vec![(c.argument(0).into(), c.argument(1).into())], Some(c.argument(2).into())), c.schema)
+        unify_case(Case::new(None, vec![(c.convert(c.argument(0), T::Boolean)?.into(), c.argument(1).into())], Some(c.argument(2).into())), c.schema)
     }),
     scalar("coalesce, nvl, ifnull(a, ...)", "The first that is not NULL.", |c| {
         Ok(coalesce(unified(c.arguments, c.schema)?))
@@ -38,8 +37,8 @@ pub(super) const ALL: &[Function] = &[
     scalar("bigint(x)", "`CAST(x AS BIGINT)`.", |c| cast(c.argument(0), T::BigInt)),
     scalar("double(x)", "`CAST(x AS DOUBLE)`.", |c| cast(c.argument(0), T::Double)),
     scalar("boolean(x)", "`CAST(x AS BOOLEAN)`.", |c| cast(c.argument(0), T::Boolean)),
-    scalar("date(x)", "`CAST(x AS DATE)`.", |c| cast(c.argument(0), T::Date)),
-    scalar("timestamp(x)", "`CAST(x AS TIMESTAMP)`.", |c| cast(c.argument(0), T::Timestamp)),
+    scalar("date(x)", "`CAST(x AS DATE)`.", |c| c.convert(c.argument(0), T::Date)),
+    scalar("timestamp(x)", "`CAST(x AS TIMESTAMP)`.", |c| c.convert(c.argument(0), T::Timestamp)),
     scalar("isnull(x)", "`x IS NULL`.", |c| Ok(c.argument(0).is_null())),
     scalar("isnotnull(x)", "`x IS NOT NULL`.", |c| Ok(c.argument(0).is_not_null())),
     scalar("assert_true(test)", "NULL if the test is true. Otherwise the statement fails.", assert_true),
@@ -51,8 +50,7 @@ pub(super) const ALL: &[Function] = &[
         Ok(lit(ScalarValue::Utf8View(Some(c.environment.database.clone()))))
     }),
     scalar("typeof(x)", "The name of its type.", |c| {
-        let declared = c.arguments[0].to_field(c.schema)?.1.metadata().get(DECLARED_TYPE).cloned();
-        let name = declared.or(c.type_of(0)?.map(|computed| computed.to_string()));
+        let name = typed(c.argument(0), c.schema)?.declared.or(c.type_of(0)?).map(|known| known.settled().to_string());
         Ok(lit(ScalarValue::Utf8View(Some(name.unwrap_or("void".into())))))
     }),
     scalar("uuid()", "A random UUID, as text.", |c| c.pass(&[Text], string::uuid())),
@@ -60,10 +58,7 @@ pub(super) const ALL: &[Function] = &[
 
 /// Brings values to one type.
 pub(super) fn unified(values: Vec<Expr>, schema: &DFSchema) -> Result<Vec<Expr>> {
-    let typed = values
-        .into_iter()
-        .map(|value| value.get_type(schema).map(|data_type| TypedExpr::new(value, data_type)));
-    let typed = typed.collect::<Result<Vec<_>>>()?;
+    let typed = values.into_iter().map(|value| typed(value, schema)).collect::<Result<Vec<_>>>()?;
     let Some(common) = CommonType::of(&typed)? else {
         return Ok(typed.into_iter().map(|value| value.expr).collect());
     };

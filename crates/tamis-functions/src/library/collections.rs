@@ -19,15 +19,17 @@ use datafusion::logical_expr::{Expr, Operator, col, lit};
 use datafusion_spark::function as spark;
 use tamis_model::convert::{self, nested};
 use tamis_model::text::to_text;
-use tamis_model::{ColumnType, Error, ScalarType as T};
+use tamis_model::{ColumnType, Error, ScalarType as T, UNTYPED};
 
 use super::choices::unified;
 use super::{Function, regex, scalar, text};
 use crate::call::Call;
+use crate::common_type::CommonType;
 use crate::comparison::compare;
 use crate::compile::compile;
-use crate::conversion::canonical_floats;
+use crate::conversion::canonical_form;
 use crate::row::Takes::Text;
+use crate::template::typed;
 use crate::typed::TypedExpr;
 
 #[rustfmt::skip]
@@ -35,8 +37,8 @@ pub(super) const ALL: &[Function] = &[
     scalar("array([a, ...])", "An array. `a[0]` is its first item.", array),
     scalar("map([key, value, ...])", "A map. `m[key]` is a value. A key that is repeated keeps its last value, and a NULL key is an error.", |c| {
         if c.arguments.is_empty() {
-            let (value, none) = (ColumnType::from(T::String), new_empty_array(&T::String.arrow()));
-            return c.with([]).named("empty_map").columns(ColumnType::Map(T::String, value.clone().into()), move |_| {
+            let (value, none) = (ColumnType::from(UNTYPED), new_empty_array(&T::String.arrow()));
+            return c.with([]).named("empty_map").columns(ColumnType::Map(UNTYPED, value.clone().into()), move |_| {
                 nested::map((T::String, &value), OffsetBuffer::from_lengths([0]), [&none, &none], None)
             });
         } else if c.arguments.len() % 2 == 1 {
@@ -89,6 +91,15 @@ pub(super) fn item_type(call: &Call, at: usize) -> Result<ColumnType> {
     }
 }
 
+/// The type of an argument as a part of a new value. A bare NULL leaves that part untyped.
+fn part_type(call: &Call, at: usize) -> Result<ColumnType> {
+    let part = typed(call.argument(at), call.schema)?;
+    let untyped = part.data_type.is_null().then_some(UNTYPED.into());
+    untyped
+        .or_else(|| part.open_type())
+        .ok_or_else(|| call.wrong_type(at, "of a type that a column can have"))
+}
+
 fn an_array(call: &Call) -> Result<Expr> {
     item_type(call, 0).map(|_| call.argument(0))
 }
@@ -107,17 +118,18 @@ fn item_places(lists: &ListArray, row: usize) -> Range<usize> {
 
 fn contains(call: Call) -> Result<Expr> {
     if let (Some(item), Some(wanted)) = (item_type(&call, 0)?.scalar(), call.scalar_type(1)?)
-        && item.is_text() != wanted.is_text()
+        && (item.is_text() != wanted.is_text()
+            || (item != wanted && [item, wanted].iter().any(|side| side.arrow().is_decimal())))
     {
         return contains_other_type(call, item, wanted);
     }
     let both = unified(vec![call.argument(0), array(call.with([call.argument(1)]))?], call.schema)?;
     let item = item_type(&call.with(both.clone()), 0)?;
-    let wanted = canonical_floats(call.convert(call.argument(1), item)?, call.schema)?;
-    Ok(df::array_has(canonical_floats(both[0].clone(), call.schema)?, wanted))
+    let wanted = canonical_form(call.convert(call.argument(1), item)?, call.schema)?;
+    Ok(df::array_has(canonical_form(both[0].clone(), call.schema)?, wanted))
 }
 
-/// Text and another type have text as their common type, but `=` does not compare them as text.
+/// `=` compares text with a number as numbers, and decimals exactly. Their common type would not.
 fn contains_other_type(call: Call, item: T, wanted: T) -> Result<Expr> {
     let fields = [Field::new("item", item.arrow(), true), Field::new("x", wanted.arrow(), true)];
     let [left, right] =
@@ -174,10 +186,14 @@ fn extreme_item(call: Call, side: Ordering) -> Result<Expr> {
 
 /// A key that is repeated keeps its first place and its last value, as in Hive.
 fn map_from_arrays(call: Call) -> Result<Expr> {
-    let Some(key) = item_type(&call, 0)?.scalar() else {
+    let item = |at| match part_type(&call, at)? {
+        ColumnType::Array(item) => Ok(*item),
+        _ => Err(call.wrong_type(at, "an array")),
+    };
+    let Some(key) = item(0)?.scalar() else {
         return Err(call.refusal("a key cannot be an array, a map or a struct"));
     };
-    let value = item_type(&call, 1)?;
+    let value = item(1)?;
     call.columns(ColumnType::Map(key, value.clone().into()), move |columns| {
         let (keys, values) = (columns[0].as_list::<i32>(), columns[1].as_list::<i32>());
         let nulls = NullBuffer::union(keys.nulls(), values.nulls());
@@ -211,12 +227,12 @@ fn map_from_arrays(call: Call) -> Result<Expr> {
 }
 
 pub(super) fn array(call: Call) -> Result<Expr> {
+    let values = call.arguments.iter().map(|value| typed(value.clone(), call.schema));
+    let item = match CommonType::of(&values.collect::<Result<Vec<_>>>()?)? {
+        Some(common) => common.0,
+        None => (0..call.arguments.len()).try_fold(UNTYPED.into(), |_, at| part_type(&call, at))?,
+    };
     let call = call.with(unified(call.arguments.clone(), call.schema)?).named("array");
-    let types = (0..call.arguments.len()).map(|at| call.type_of(at)).collect::<Result<Vec<_>>>()?;
-    let item = types.iter().flatten().next().cloned().unwrap_or(T::String.into());
-    if let Some(at) = types.iter().position(|own| own.as_ref().is_some_and(|own| *own != item)) {
-        return Err(call.wrong_type(at, &format!("{item}, like the first")));
-    }
     let items = call.arguments.iter().map(|own| call.convert(own.clone(), item.clone()));
     call.with(items.collect::<Result<Vec<_>>>()?).columns(
         ColumnType::Array(item.clone().into()),
@@ -234,7 +250,7 @@ pub(super) fn array(call: Call) -> Result<Expr> {
 }
 
 fn structure(call: Call, names: Vec<String>) -> Result<Expr> {
-    let member = |(at, name)| Ok((name, call.type_of(at)?.unwrap_or(T::String.into())));
+    let member = |(at, name)| Ok((name, part_type(&call, at)?));
     let members: Vec<_> = names.iter().cloned().enumerate().map(member).collect::<Result<_>>()?;
     if let Some(twice) = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
         return Err(call.refusal(format!("the name {} is given twice", twice.1)));

@@ -18,7 +18,7 @@ use crate::row::Takes::Text;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("get_json_object(json, path)", "The text at a path such as `$.items[0].id`, `$['a b']` or `$.items[*].id`. NULL if it is not there, or the JSON is bad.", |c| {
+    scalar("get_json_object(json, path)", "The text at a path such as `$.items[0].id`, `$['a b']` or `$.items[*].id`. NULL if it is not there, or the JSON is bad. As in Hive, strings may hold raw tabs or have single quotes, a repeated name has its last value, and text after the first value is ignored.", |c| {
         c.rows(&[Text], T::String, |a| get(a.text(0), a.text(1)).into())
     }),
     scalar("to_json(x)", "Its JSON.", |c| c.columns(T::String, |columns| {

@@ -6,7 +6,7 @@
 //! | [`fit`] | `INSERT` | is an error that names it |
 //! | [`exactly`] | keys of a filter | is marked, since it can match nothing |
 //!
-//! Text with an offset is an instant. The functions that end in `_in` show it in a zone, and the
+//! Text with an offset is an instant, and so is an Arrow timestamp with a zone. The functions that end in `_in` show it in a zone, and the
 //! others in UTC.
 
 pub mod nested;
@@ -70,7 +70,10 @@ pub fn cast_in(array: &ArrayRef, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
             _ => arrow_cast(array, &to.arrow())?,
         });
     };
-    let array = &arrow_cast(array, &from.arrow())?;
+    let array = &match array.data_type() {
+        DataType::Timestamp(_, Some(_)) => shown_in(&arrow_cast(array, &from.arrow())?, zone),
+        _ => arrow_cast(array, &from.arrow())?,
+    };
     let converted: ArrayRef = match (from, to) {
         _ if from.arrow() == to.arrow() => Arc::clone(array),
         (T::Binary, _) => arrow_cast(array, &to.arrow())?,
@@ -95,6 +98,19 @@ pub fn cast_in(array: &ArrayRef, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
         _ => arrow_cast(array, &to.arrow())?,
     };
     Ok(confine(converted, to))
+}
+
+/// Times in UTC, as the zone's clocks show them.
+fn shown_in(times: &ArrayRef, zone: Tz) -> ArrayRef {
+    let local = |micros| {
+        let universal = chrono::DateTime::from_timestamp_micros(micros)?.naive_utc();
+        Some(zone::local(zone, universal)?.and_utc().timestamp_micros())
+    };
+    Arc::new(
+        times
+            .as_primitive::<TimestampMicrosecondType>()
+            .unary_opt::<_, TimestampMicrosecondType>(local),
+    )
 }
 
 /// Converts values for a table's column, and fails on the first one that would not survive.
@@ -197,9 +213,9 @@ pub fn exactly(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, BooleanArra
     Ok((converted, not_distinct(&array, &back)?))
 }
 
-/// Whether it is a float, or has one anywhere inside it.
-pub fn holds_floats(data_type: &DataType) -> bool {
-    holds(data_type, DataType::is_floating)
+/// Whether equal values of the type may have other bits: it has a float or a map anywhere in it.
+pub fn needs_canonical(data_type: &DataType) -> bool {
+    holds(data_type, |inner| inner.is_floating() || matches!(inner, DataType::Map(..)))
 }
 
 /// Whether the type, or any type inside it, passes the test.
@@ -214,7 +230,7 @@ pub fn holds(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
         }
 }
 
-/// Gives equal floats equal bits, at any depth: one zero and one NaN. Other types pass through.
+/// Gives equal values equal bits, at any depth: one zero, one NaN, and a map's keys in order.
 pub fn canonical(array: &ArrayRef) -> ArrayRef {
     match array.data_type() {
         DataType::Float32 => Arc::new(
@@ -225,13 +241,14 @@ pub fn canonical(array: &ArrayRef) -> ArrayRef {
             (array.as_primitive::<Float64Type>())
                 .unary::<_, Float64Type>(|v| if v.is_nan() { f64::NAN } else { v + 0.0 }),
         ),
-        nested if holds_floats(nested) => {
+        nested if needs_canonical(nested) => {
             let data = array.to_data();
             let inner = data.child_data().iter().map(|child| canonical(&make_array(child.clone())));
             let inner = inner.map(|child| child.to_data()).collect();
             // The children keep their types and lengths, so this cannot fail.
             let rebuilt = data.into_builder().child_data(inner).build();
-            rebuilt.map_or_else(|_| Arc::clone(array), make_array)
+            let rebuilt = rebuilt.map_or_else(|_| Arc::clone(array), make_array);
+            rebuilt.as_map_opt().and_then(|maps| nested::sort_entries(maps).ok()).unwrap_or(rebuilt)
         }
         _ => Arc::clone(array),
     }

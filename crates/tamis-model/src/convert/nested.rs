@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt64Array, make_comparator,
+    new_null_array,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::cast;
+use arrow::compute::{SortOptions, cast, take};
 use arrow::datatypes::DataType;
 
 use crate::{ColumnType, Error, Result, ScalarType, type_name};
@@ -25,7 +28,14 @@ pub fn convert(
     members: Members,
     scalar: &dyn Fn(&ArrayRef, ScalarType) -> Result<ArrayRef>,
 ) -> Result<ArrayRef> {
-    let inner = |array: &ArrayRef, to: &ColumnType| convert(array, to, members, scalar);
+    let inner = |array: &ArrayRef, to: &ColumnType| {
+        // What is inside `array()` or `array(NULL)` is held as text, but may become anything.
+        let is_untyped = array.data_type().is_string() && array.null_count() == array.len();
+        match is_untyped && members == Members::ByPosition {
+            true => Ok(new_null_array(&to.arrow(), array.len())),
+            false => convert(array, to, members, scalar),
+        }
+    };
     let mismatch =
         || Error::invalid(format!("{} cannot be converted to {to}", type_name(array.data_type())));
     let nulls = array.nulls().cloned();
@@ -63,6 +73,19 @@ pub fn convert(
         }
         _ => Err(mismatch()),
     }
+}
+
+/// The same maps, each with its keys in order.
+pub(super) fn sort_entries(maps: &MapArray) -> Result<ArrayRef> {
+    let compare = make_comparator(maps.keys(), maps.keys(), SortOptions::default())?;
+    let mut places: Vec<u64> = (0..maps.entries().len() as u64).collect();
+    for span in maps.offsets().windows(2) {
+        places[span[0] as usize..span[1] as usize]
+            .sort_by(|a, b| compare(*a as usize, *b as usize));
+    }
+    let sorted = take(maps.entries(), &UInt64Array::from(places), None)?;
+    let (field, offsets, _, nulls, is_sorted) = maps.clone().into_parts();
+    Ok(Arc::new(MapArray::try_new(field, offsets, sorted.as_struct().clone(), nulls, is_sorted)?))
 }
 
 /// The offsets of a slice as if it stood alone, and the start and length of its items.

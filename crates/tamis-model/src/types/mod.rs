@@ -22,6 +22,10 @@ pub enum ColumnType {
     Struct(Vec<(String, ColumnType)>),
 }
 
+/// The type of a part of a value that has only ever been NULL, such as the item of `array()`. It is
+/// held as text, but gives way to any other type.
+pub const UNTYPED: ScalarType = ScalarType::Varchar(0);
+
 impl From<ScalarType> for ColumnType {
     fn from(scalar: ScalarType) -> Self {
         Self::Scalar(scalar)
@@ -38,6 +42,23 @@ impl ColumnType {
 
     pub fn is_text(&self) -> bool {
         self.scalar().is_some_and(ScalarType::is_text)
+    }
+
+    /// With STRING for each part that is [`UNTYPED`].
+    pub fn settled(&self) -> Self {
+        let scalar = |part: ScalarType| if part == UNTYPED { ScalarType::String } else { part };
+        match self {
+            Self::Scalar(part) => scalar(*part).into(),
+            Self::Array(item) => Self::Array(item.settled().into()),
+            Self::Map(key, value) => Self::Map(scalar(*key), value.settled().into()),
+            Self::Struct(members) => Self::Struct(
+                members.iter().map(|(name, member)| (name.clone(), member.settled())).collect(),
+            ),
+        }
+    }
+
+    pub fn has_untyped_part(&self) -> bool {
+        *self != self.settled()
     }
 
     pub fn arrow(&self) -> DataType {

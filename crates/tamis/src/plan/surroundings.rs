@@ -9,6 +9,7 @@ use arrow::datatypes::{Field, Schema};
 use datafusion::datasource::MemTable;
 use parking_lot::Mutex;
 use tamis_model::convert::nested::{self, Members};
+use tamis_model::zone::Tz;
 use tamis_model::{ColumnType, convert};
 use tamis_storage::{BATCH_ROWS, FileReader};
 
@@ -28,7 +29,8 @@ pub(crate) struct Surroundings {
 }
 
 /// Rows from elsewhere as a table, with its names in lower case and its columns in our types.
-pub(crate) fn frame(rows: &mut dyn RecordBatchReader) -> Outcome<MemTable> {
+/// A timestamp with a zone is shown in `zone`.
+pub(crate) fn frame(rows: &mut dyn RecordBatchReader, zone: Tz) -> Outcome<MemTable> {
     let (given, mut fields, mut types) = (rows.schema(), Vec::<Field>::new(), Vec::new());
     for field in given.fields() {
         let (name, own) = (field.name().to_lowercase(), field.data_type());
@@ -50,7 +52,9 @@ pub(crate) fn frame(rows: &mut dyn RecordBatchReader) -> Outcome<MemTable> {
         let batch = batch?;
         let columns =
             batch.columns().iter().zip(&types).zip(schema.fields()).map(|((own, to), field)| {
-                let converted = nested::convert(own, to, Members::ByName, &convert::fit);
+                let converted = nested::convert(own, to, Members::ByName, &|values, to| {
+                    convert::fit_in(values, to, zone)
+                });
                 converted.map_err(|error| error.within(format_args!("column {}", field.name())))
             });
         let (count, columns) = (batch.num_rows(), columns.collect::<Result<_, _>>()?);

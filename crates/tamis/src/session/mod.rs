@@ -125,7 +125,12 @@ impl Session {
 
     /// Lets this session's queries read these rows as the table `name`, in place of any other.
     pub fn register(&mut self, name: &str, mut rows: impl RecordBatchReader) -> Result<()> {
-        let frame = plan::frame(&mut rows).map_err(Failure::public)?;
+        let frame = self
+            .state
+            .settings
+            .now()
+            .and_then(|(_, zone)| plan::frame(&mut rows, zone))
+            .map_err(Failure::public)?;
         self.state.surroundings.frames.insert(name.to_lowercase(), Arc::new(frame));
         Ok(())
     }

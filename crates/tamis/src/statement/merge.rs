@@ -95,8 +95,13 @@ fn changes(
             Matching::OnlySource => file.expr().is_null(),
             Matching::OnlyTarget => !has_source.clone(),
         };
+        // A clause cannot name the side that has no row.
+        let shown = rows.showing(|table| {
+            clause.when == Matching::Both
+                || (table == Some(&merge.alias)) == (clause.when == Matching::OnlyTarget)
+        });
         if let Some(condition) = &clause.condition {
-            applies = applies.and(bind(condition)?.into_condition("WHEN")?);
+            applies = applies.and(bind(condition, &shown)?.into_condition("WHEN")?);
         }
         tests.push((applies, lit(number)));
         let (given, is_update) = match &clause.action {
@@ -112,7 +117,7 @@ fn changes(
             };
             Ok(fitted(context, value, column)?.expr)
         };
-        let values = table.all_columns().zip(assigned(table, given, &rows, bind)?).map(value);
+        let values = table.all_columns().zip(assigned(table, given, &shown, bind)?).map(value);
         new_rows.push((clause_number.expr().eq(lit(number)), values.collect::<Outcome<Vec<_>>>()?));
     }
 
@@ -158,7 +163,7 @@ fn assigned(
                 )));
             }
             for (listed, (at, value)) in positions.into_iter().zip(values).enumerate() {
-                if all[at].replace(bind(value)?).is_some() {
+                if all[at].replace(bind(value, rows)?).is_some() {
                     return Err(Failure::invalid(format!(
                         "column {} is given twice",
                         columns[listed]

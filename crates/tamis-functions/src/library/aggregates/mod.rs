@@ -41,7 +41,7 @@ use self::udaf::Aggregate;
 pub use self::udaf::own_aggregate;
 use super::{Function, Plan, Planner, collections, text};
 use crate::call::Call;
-use crate::conversion::{canonical_floats, one_nan};
+use crate::conversion::{canonical_form, one_nan};
 use crate::decimal;
 use crate::row::Takes::{Float, Text};
 
@@ -53,7 +53,7 @@ const fn aggregate(usage: &'static str, about: &'static str, plan: Planner) -> F
 pub(super) const ALL: &[Function] = &[
     aggregate("count(x, ...)", "How many rows have no NULL among these. `count(*)` counts all.", count),
     aggregate("count_if(test)", "How many rows pass the test.", |c| {
-        plain(&c.with([when(c.argument(0), lit(true)).end()?]), df::count::count_udaf())
+        plain(&c.with([when(c.convert(c.argument(0), T::Boolean)?, lit(true)).end()?]), df::count::count_udaf())
     }),
     aggregate("sum(x)", "A BIGINT for integers, a decimal with ten more digits for decimals, and otherwise a DOUBLE.", |c| sum(&number(&c)?)),
     aggregate("avg, mean(x)", "A decimal with four more places for decimals, and otherwise a DOUBLE.", average),
@@ -82,7 +82,7 @@ pub(super) const ALL: &[Function] = &[
         if c.clauses.is_distinct {
             return count(c);
         }
-        let texts = c.with([canonical_floats(c.argument(0), c.schema)?]).converted(&[Text])?;
+        let texts = c.with([canonical_form(c.argument(0), c.schema)?]).converted(&[Text])?;
         c.ours(plain(&c.with(texts), df::approx_distinct::approx_distinct_udaf())?)
     }),
     aggregate("stddev, stddev_pop, std(x)", "The standard deviation of a population.", |c| statistic(&c, Statistic::StddevPop)),
@@ -108,8 +108,7 @@ fn passes(filter: Option<&BooleanArray>, row: usize) -> bool {
 fn over_rows(call: &Call, function: Arc<AggregateUDF>, ignores_nulls: bool) -> Result<Expr> {
     let Call { mut arguments, clauses, .. } = call.clone();
     if clauses.is_distinct {
-        let canonical =
-            arguments.into_iter().map(|argument| canonical_floats(argument, call.schema));
+        let canonical = arguments.into_iter().map(|argument| canonical_form(argument, call.schema));
         arguments = canonical.collect::<Result<_>>()?;
     }
     let (filter, nulls) =
@@ -221,7 +220,7 @@ fn sort_key(call: &Call, at: usize) -> Result<Expr> {
     if convert::holds(&data_type, |inner| matches!(inner, DataType::Map(..))) {
         return Err(call.refusal("maps have no order; compare their keys or their values"));
     }
-    canonical_floats(call.argument(at), call.schema)
+    canonical_form(call.argument(at), call.schema)
 }
 
 fn extreme(mut call: Call, choice: Choice) -> Result<Expr> {
@@ -266,12 +265,12 @@ fn collect(mut call: Call) -> Result<Expr> {
     call.arguments[0] = call.convert(call.argument(0), item.clone())?;
     let is_set = call.clauses.is_distinct;
     if is_set {
-        call.arguments[0] = canonical_floats(call.argument(0), call.schema)?;
+        call.arguments[0] = canonical_form(call.argument(0), call.schema)?;
     }
     let collected = if call.clauses.over.is_some() || !call.clauses.order_by.is_empty() {
         call.clauses.is_distinct = false;
         for key in &mut call.clauses.order_by {
-            key.expr = canonical_floats(key.expr.clone(), call.schema)?;
+            key.expr = canonical_form(key.expr.clone(), call.schema)?;
         }
         over_rows(&call, Aggregate::Collect.udaf(), false)?
     } else {

@@ -8,7 +8,7 @@ use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{Expr, cast, lit};
 use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
 use tamis_functions::TypedExpr;
-use tamis_model::{Error, type_name};
+use tamis_model::Error;
 
 use super::Binder;
 use super::expr::check_row_expr;
@@ -20,8 +20,8 @@ use crate::plan::logical::{Attribute, GroupingSets, NewColumns, Operator, Plan, 
 
 /// A CUBE of twelve keys has this many.
 const MAX_GROUPING_SETS: usize = 4096;
-/// A set's id is an INT, with a bit for each key.
-const MAX_KEYS_IN_SETS: usize = 31;
+/// A set's id has 64 bits: one for each key, and the rest to tell a repeated set from the first.
+const MAX_KEYS_IN_SETS: usize = 48;
 const GROUPING: &str = "grouping";
 
 /// The keys of a GROUP BY, once each.
@@ -63,17 +63,6 @@ pub(super) fn is_aggregate_of(expr: &Expr, input: &HashSet<&Column>) -> bool {
     let is_input = |part: &Expr| part.try_as_col().is_some_and(|column| input.contains(column));
     matches!(expr, Expr::AggregateFunction(_))
         && (!expr.any_column_refs() || exprs::any(expr, is_input))
-}
-
-/// Maps have neither an order nor an equality.
-pub(super) fn check_key_type(key: &TypedExpr, clause: &str) -> Outcome<()> {
-    if !tamis_functions::has_map(&key.data_type) {
-        return Ok(());
-    }
-    Err(Failure::invalid(format!(
-        "{clause} cannot compare values of {}; use map_keys and map_values",
-        type_name(&key.data_type)
-    )))
 }
 
 impl Binder<'_> {
@@ -132,7 +121,6 @@ impl Binder<'_> {
                     None => self.expr(key, scope)?,
                 };
                 check_row_expr(&key.expr, input, "GROUP BY")?;
-                check_key_type(&key, "GROUP BY")?;
                 Ok(group_by.add_key(key))
             };
             flattened.map(add).collect::<Outcome<Vec<_>>>()
@@ -322,6 +310,11 @@ impl<'a> Aggregation<'a> {
         let Some((_, id)) = &self.sets else {
             return Ok(lit(0));
         };
+        if positions.len() > 31 || (positions.is_empty() && self.keys.len() > 31) {
+            return Err(Failure::invalid(
+                "a grouping id is an INT, so it covers 31 keys; call grouping on fewer",
+            ));
+        }
         let bit = |position: usize| {
             (id.expr() >> lit((self.keys.len() - 1 - position) as i64)) & lit(1i64)
         };

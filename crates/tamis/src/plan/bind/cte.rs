@@ -2,15 +2,19 @@
 
 use std::cell::Cell;
 
+use arrow::datatypes::DataType;
 use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier, With};
-use tamis_model::Error;
+use tamis_functions::CommonType;
+use tamis_model::convert::exact_digits;
+use tamis_model::{ColumnType, Error, ScalarType};
 
 use super::Binder;
 use super::scope::{Enclosing, NamedColumn, Relation, folded};
+use super::set_operation::common_types;
 use crate::error::{Failure, Outcome};
 use crate::plan::logical::{Attribute, Operator, Plan, exprs, unique_number};
 
-/// A decimal that grows by a digit in each round has stopped by then.
+/// A wider type may pass from each column to the next.
 const MAX_WIDENINGS: usize = 80;
 
 /// The queries of one WITH clause.
@@ -101,7 +105,12 @@ impl Binder<'_> {
         let mut first = self.set_expr(left, inner_ctes.enclosing())?;
         for round in 0..MAX_WIDENINGS {
             let _repeat = self.statement.budget.enter(round > 0);
-            let last_round = Attribute::renew(&first.attributes());
+            // A declared type, such as that of `array()`, holds of the first round alone.
+            let last_round = if round == 0 {
+                Attribute::renew(&first.attributes())
+            } else {
+                first.union_columns()
+            };
             let work_table = Plan::new(Operator::WorkTable(name.clone()), Vec::new(), last_round);
             let own_name = Ctes {
                 queries: std::slice::from_ref(cte),
@@ -120,9 +129,17 @@ impl Binder<'_> {
                 return Err(unsupported_recursion(cte, "has ORDER BY or LIMIT"));
             }
             let types_before = first.attributes();
-            let mut rounds = self.unify(vec![first, later], "UNION")?;
+            let rounds = vec![first, later];
+            let mut types = common_types(&rounds, "UNION")?;
+            for (common, before) in types.iter_mut().zip(&types_before) {
+                if let Some(CommonType(ColumnType::Scalar(common))) = common {
+                    *common = bounded(*common, &before.data_type, round == 0);
+                }
+            }
+            let mut rounds = self.convert_branches(rounds, &types)?;
             let is_same_type = |(before, now): (&Attribute, &NamedColumn)| {
                 before.data_type == now.attribute.data_type
+                    && (round > 0 || before.declared.is_none())
             };
             if !types_before.iter().zip(&rounds[0].columns).all(is_same_type) {
                 first = rounds.remove(0);
@@ -142,6 +159,23 @@ impl Binder<'_> {
         }
         Err(unsupported_recursion(cte, "has a column whose type grows in every round"))
     }
+}
+
+/// What a column of the type `before` becomes, if `common` would hold the next round too.
+///
+/// Arithmetic adds digits to a decimal in every round, and at 38 it would give up places. So a
+/// decimal takes the places of its second round, or up to six, and has 18 digits or what it had. A
+/// date stays one, though `add_months` gives text.
+fn bounded(common: ScalarType, before: &DataType, is_first_round: bool) -> ScalarType {
+    let (ScalarType::Decimal(precision, scale), false) = (common, common.arrow() == *before) else {
+        return ScalarType::holding(before)
+            .filter(|_| before.is_temporal() && common.is_text())
+            .unwrap_or(common);
+    };
+    let known = exact_digits(before).filter(|_| before.is_decimal());
+    let (whole, known_scale) = known.unwrap_or((precision - scale, scale));
+    let scale = if is_first_round { scale } else { scale.min(known_scale.max(6)) };
+    ScalarType::Decimal((whole + scale).clamp(18, 38), scale)
 }
 
 /// A plan's columns under the names of another relation's.

@@ -69,7 +69,7 @@ struct StatementState {
 }
 
 /// Binds an expression over some rows. See [`Binder::over_source`].
-pub(crate) type BindExpr<'a> = &'a dyn Fn(&ast::Expr) -> Outcome<TypedExpr>;
+pub(crate) type BindExpr<'a> = &'a dyn Fn(&ast::Expr, &Relation) -> Outcome<TypedExpr>;
 
 impl<'a> Binder<'a> {
     /// For a statement that has constants, and no query.
@@ -157,10 +157,15 @@ impl<'a> Binder<'a> {
         };
         let ctes = Ctes::new(query.tree.with.as_ref(), Enclosing::default())?;
         let rows = self.filtered_input(select, ctes.enclosing())?;
-        let columns = rows.columns.clone();
-        let scope = Scope::new(&columns, ctes.enclosing());
-        let plan = rows.plan.clone();
-        let built = build(rows, &|expr| self.row_expr(expr, &scope, &plan, "this clause"))?;
+        let bind = |expr: &ast::Expr, rows: &Relation| {
+            self.row_expr(
+                expr,
+                &Scope::new(&rows.columns, ctes.enclosing()),
+                &rows.plan,
+                "SET or WHEN",
+            )
+        };
+        let built = build(rows, &bind)?;
         self.check_unused(&ctes)?;
         Ok(built)
     }

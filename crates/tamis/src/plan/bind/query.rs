@@ -36,7 +36,6 @@ impl SortKey {
 pub(super) fn sort(input: Plan, keys: Vec<SortKey>) -> Outcome<Plan> {
     let (mut computed, mut order) = (NewColumns::default(), Vec::new());
     for key in keys.into_iter().filter(|key| key.value.expr.as_literal().is_none()) {
-        super::aggregate::check_key_type(&key.value, "ORDER BY")?;
         let column = computed.sort_key_for(key.value, &input)?;
         order.push(SortExpr::new(column.expr(), key.ascends, key.nulls_first));
     }

@@ -1,5 +1,7 @@
 //! What the names in an expression can mean.
 
+use std::collections::HashMap;
+
 use datafusion::logical_expr::Expr;
 use sqlparser::ast::{Ident, NamedWindowDefinition, TableAlias};
 use tamis_functions::TypedExpr;
@@ -81,6 +83,12 @@ impl Relation {
         Ok(found.ok_or_else(|| scope.unknown(&parts))?.0.attribute.clone())
     }
 
+    /// The same rows, where a query can name only the columns of the tables that pass the test.
+    pub fn showing(&self, is_shown: impl Fn(Option<&str>) -> bool) -> Self {
+        let shown = self.columns.iter().filter(|column| is_shown(column.table.as_deref()));
+        Self { plan: self.plan.clone(), columns: shown.cloned().collect() }
+    }
+
     /// The same names, for a plan that has a column for each of this one's, in order.
     pub fn with_plan(&self, plan: Plan) -> Self {
         let moved = |column: &NamedColumn| {
@@ -102,7 +110,7 @@ impl Relation {
         self
     }
 
-    /// `relation AS alias [(column, ...)]`
+    /// `relation AS alias [(column, ...)]`. A second column called `id` becomes `id:1`.
     pub(super) fn aliased(self, alias: &TableAlias) -> Outcome<Self> {
         let name = folded(&alias.name);
         let mut aliased = self.qualified(None, &name);
@@ -120,6 +128,14 @@ impl Relation {
             let value = column.attribute.expr();
             column.attribute = column.attribute.renamed(&name, &column.name);
             renamed.define(column.attribute.clone(), value);
+        }
+        let mut repeats = HashMap::new();
+        for column in &mut aliased.columns {
+            let count =
+                repeats.entry(column.name.clone()).and_modify(|count| *count += 1).or_insert(0);
+            if *count > 0 {
+                column.name = format!("{}:{count}", column.name);
+            }
         }
         Ok(Self { plan: renamed.over(aliased.plan).below(Operator::Alias(name)), ..aliased })
     }

@@ -18,7 +18,7 @@ use tamis_functions::TypedExpr;
 use tamis_model::Error;
 
 use super::Binder;
-use super::aggregate::{Aggregation, check_key_type, is_aggregate_of};
+use super::aggregate::{Aggregation, is_aggregate_of};
 use super::query::{SortKey, sort};
 use super::scope::{Enclosing, NamedColumn, Relation, Scope, SelectColumn, folded};
 use super::window::{Windows, has_window};
@@ -247,7 +247,6 @@ fn project_and_sort(input: Plan, later: LaterClauses, is_distinct: bool) -> Outc
     for SelectColumn { name, value, is_member } in &later.columns {
         let value = TypedExpr { expr: value.expr.clone().unalias(), ..value.clone() };
         let attribute = if is_distinct {
-            check_key_type(&value, "DISTINCT")?;
             computed.key_for(name, value, &input)
         } else {
             computed.column_for(name, value, &input)

@@ -7,7 +7,6 @@ use tamis_functions::{CallClauses, CommonType, TypedExpr};
 use tamis_model::Error;
 
 use super::Binder;
-use super::aggregate::check_key_type;
 use super::scope::{Enclosing, NamedColumn, Relation, Scope};
 use crate::error::{Failure, Outcome};
 use crate::plan::logical::{Attribute, NewColumns, Operator, Plan, exprs};
@@ -21,19 +20,18 @@ impl Relation {
     }
 
     /// Gives each column the form that keys are compared in. Also gives those keys, once each.
-    fn with_keys(mut self, operation: &str) -> Outcome<(Self, Vec<Expr>)> {
+    fn with_keys(mut self) -> (Self, Vec<Expr>) {
         let mut computed = NewColumns::default();
         for column in &mut self.columns {
-            check_key_type(&column.attribute.typed(), operation)?;
             column.attribute = computed.key_for(&column.name, column.attribute.typed(), &self.plan);
         }
         let keys = exprs::deduplicate(exprs::columns(&self.attributes()));
-        Ok((Self { plan: computed.over(self.plan), ..self }, keys))
+        (Self { plan: computed.over(self.plan), ..self }, keys)
     }
 
-    fn distinct(self, operation: &str) -> Outcome<Self> {
-        let (rows, keys) = self.with_keys(operation)?;
-        Ok(Self { plan: rows.plan.aggregate(keys, Vec::new()), ..rows })
+    fn distinct(self) -> Self {
+        let (rows, keys) = self.with_keys();
+        Self { plan: rows.plan.aggregate(keys, Vec::new()), ..rows }
     }
 }
 
@@ -78,28 +76,23 @@ impl Binder<'_> {
         let branches = branches.into_iter().map(|branch| (branch.attributes(), branch.plan));
         let branches = branches.map(|(columns, plan)| (plan, columns)).collect();
         let union = Relation::of(Plan::union(branches, defines));
-        if keeps_repeats { Ok(union) } else { union.distinct("UNION") }
+        Ok(if keeps_repeats { union } else { union.distinct() })
     }
 
     /// Gives the branches' columns their common types.
-    pub(super) fn unify(&self, branches: Vec<Relation>, operation: &str) -> Outcome<Vec<Relation>> {
-        let width = branches[0].columns.len();
-        if let Some(other) = branches.iter().find(|branch| branch.columns.len() != width) {
-            return Err(Failure::invalid(format!(
-                "the first query of {operation} has {width} columns, but another has {}",
-                other.columns.len()
-            )));
-        }
-        let mut types = Vec::new();
-        for position in 0..width {
-            let values: Vec<_> = branches.iter().map(|branch| value_of(branch, position)).collect();
-            let place = format!("column {} of {operation}", position + 1);
-            types
-                .push(CommonType::of(&values).map_err(|error| Failure::from(error).within(place))?);
-        }
+    fn unify(&self, branches: Vec<Relation>, operation: &str) -> Outcome<Vec<Relation>> {
+        let types = common_types(&branches, operation)?;
+        self.convert_branches(branches, &types)
+    }
+
+    pub(super) fn convert_branches(
+        &self,
+        branches: Vec<Relation>,
+        types: &[Option<CommonType>],
+    ) -> Outcome<Vec<Relation>> {
         let convert = |mut branch: Relation| {
             let mut computed = NewColumns::default();
-            for (column, common) in branch.columns.iter_mut().zip(&types) {
+            for (column, common) in branch.columns.iter_mut().zip(types) {
                 let value = column.attribute.typed();
                 if let Some(common) = common.as_ref().filter(|to| to.0.arrow() != value.data_type) {
                     let converted = common.convert(value, self.environment.zone)?;
@@ -144,7 +137,7 @@ impl Binder<'_> {
         let operation = op.to_string();
         let mut keyed = Vec::new();
         for side in self.unify(sides, &operation)? {
-            let (mut rows, keys) = side.with_keys(&operation)?;
+            let (mut rows, keys) = side.with_keys();
             let mut compared = rows.attributes();
             if keeps_repeats {
                 let (plan, number) = self.number_repeats(rows.plan, keys)?;
@@ -198,7 +191,7 @@ impl Binder<'_> {
         for (number, cells) in (1..).zip(columns) {
             let place = format!("column {number} of VALUES");
             let common =
-                CommonType::of(&cells).map_err(|error| Failure::from(error).within(place))?;
+                CommonType::exact(&cells).map_err(|error| Failure::from(error).within(place))?;
             let data_type = common.as_ref().map_or(cells[0].data_type.clone(), |to| to.0.arrow());
             for (row, cell) in rows.iter_mut().zip(cells) {
                 row.push(match &common {
@@ -214,13 +207,34 @@ impl Binder<'_> {
     }
 }
 
+/// For each column, the type that holds it in every branch.
+pub(super) fn common_types(
+    branches: &[Relation],
+    operation: &str,
+) -> Outcome<Vec<Option<CommonType>>> {
+    let width = branches[0].columns.len();
+    if let Some(other) = branches.iter().find(|branch| branch.columns.len() != width) {
+        return Err(Failure::invalid(format!(
+            "the first query of {operation} has {width} columns, but another has {}",
+            other.columns.len()
+        )));
+    }
+    let mut types = Vec::new();
+    for position in 0..width {
+        let values: Vec<_> = branches.iter().map(|branch| value_of(branch, position)).collect();
+        let place = format!("column {} of {operation}", position + 1);
+        types.push(CommonType::exact(&values).map_err(|error| Failure::from(error).within(place))?);
+    }
+    Ok(types)
+}
+
 /// A branch's column, or the constant that it is, whose digits may be fewer than its type's.
 fn value_of(branch: &Relation, position: usize) -> TypedExpr {
     let column = &branch.columns[position].attribute;
     let defined = branch.plan.defines.iter().position(|defined| defined == column);
     match (&branch.plan.operator, defined) {
         (Operator::Compute(values), Some(position)) if !values[position].any_column_refs() => {
-            TypedExpr::new(values[position].clone(), column.data_type.clone())
+            TypedExpr { expr: values[position].clone(), ..column.typed() }
         }
         _ => column.typed(),
     }

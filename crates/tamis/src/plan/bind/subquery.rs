@@ -3,7 +3,9 @@
 
 use std::collections::HashSet;
 
+use arrow::datatypes::DataType;
 use datafusion::common::Column;
+use datafusion::functions_aggregate::expr_fn::{max, min};
 use datafusion::logical_expr::{Expr, Operator};
 use sqlparser::ast;
 use tamis_functions::{TypedExpr, may_fail};
@@ -12,7 +14,7 @@ use super::Binder;
 use super::expr::check_widths;
 use super::scope::{Relation, Scope};
 use crate::error::{Failure, Outcome};
-use crate::plan::logical::{Attribute, Plan, Subquery, SubqueryKind, exprs};
+use crate::plan::logical::{Attribute, NewColumns, Plan, Subquery, SubqueryKind, exprs};
 
 /// Each parameter of a subquery, and the outer expression that it stands for.
 type Arguments = Vec<(Attribute, Expr)>;
@@ -53,7 +55,7 @@ impl Binder<'_> {
             ast::Expr::Tuple(values) if op == Operator::Eq => self.exprs(values, scope)?,
             value => vec![self.expr(value, scope)?],
         };
-        let (rows, mut arguments) = self.subquery(query, scope)?;
+        let (mut rows, mut arguments) = self.subquery(query, scope)?;
         check_widths(values.len(), rows.columns.len())?;
         let mut comparisons = Vec::new();
         for (value, column) in values.into_iter().zip(rows.attributes()) {
@@ -64,6 +66,10 @@ impl Binder<'_> {
                 return Err(Failure::internal("a comparison has no sides"));
             };
             let data_type = exprs::type_of(&compared.right, |read| rows.plan.attribute(read))?;
+            let value = TypedExpr::new(*compared.right.clone(), data_type.clone());
+            if let Some(extreme) = extreme_for(op, &data_type) {
+                (rows.plan, *compared.right) = extreme_and_null(rows.plan, value, extreme);
+            }
             let parameter = Attribute::new("tested", data_type);
             let value = std::mem::replace(&mut *compared.left, parameter.expr());
             arguments.push((parameter, value));
@@ -82,6 +88,28 @@ impl Binder<'_> {
     }
 }
 
+/// The aggregate whose value decides `x op ANY (...)`, if DataFusion's orders the type as `op` does.
+fn extreme_for(op: Operator, data_type: &DataType) -> Option<fn(Expr) -> Expr> {
+    match op {
+        _ if data_type.is_nested() || data_type.is_floating() => None,
+        Operator::Gt | Operator::GtEq => Some(min),
+        Operator::Lt | Operator::LtEq => Some(max),
+        _ => None,
+    }
+}
+
+/// At most two rows, which stand for all: one with the extreme value, and one if any is NULL. A join
+/// to all would compare every pair.
+fn extreme_and_null(rows: Plan, value: TypedExpr, extreme: fn(Expr) -> Expr) -> (Plan, Expr) {
+    let mut computed = NewColumns::default();
+    let value = computed.add("value", value);
+    let mut keys = NewColumns::default();
+    let is_null = keys.add("is_null", TypedExpr::boolean(value.expr().is_null()));
+    let result = Attribute::new("extreme", value.data_type.clone());
+    let calls = vec![(result.clone(), extreme(value.expr()))];
+    (keys.over(computed.over(rows)).aggregate(vec![is_null.expr()], calls), result.expr())
+}
+
 /// Puts a parameter in the place of each largest part of an expression that reads only outer columns.
 /// It is then computed for every outer row, so a part that may fail stays inside.
 fn capture(plan: &mut Plan, scope: &Scope) -> Outcome<Arguments> {
@@ -90,10 +118,10 @@ fn capture(plan: &mut Plan, scope: &Scope) -> Outcome<Arguments> {
     let is_outer = |part: &Expr| {
         let is_inner =
             |node: &Expr| node.try_as_col().is_some_and(|column| defined.contains(column));
+        let can_move = || exprs::is_pure(part) && !exprs::any(part, may_fail);
         !exprs::any(part, is_inner)
             && part.any_column_refs()
-            && exprs::is_pure(part)
-            && (matches!(part, Expr::AggregateFunction(_)) || !exprs::any(part, may_fail))
+            && (matches!(part, Expr::AggregateFunction(_)) || can_move())
     };
     let mut arguments = Arguments::new();
     let mut parameter_for = |part: &Expr| {

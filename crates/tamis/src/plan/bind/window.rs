@@ -8,10 +8,9 @@ use datafusion::logical_expr::{
 };
 use sqlparser::ast::{self, NamedWindowExpr, WindowSpec, WindowType};
 use tamis_functions::TypedExpr;
-use tamis_model::{Error, ScalarType, convert, type_name};
+use tamis_model::{Error, ScalarType, TIMESTAMP, convert, type_name};
 
 use super::Binder;
-use super::aggregate::check_key_type;
 use super::query::SortKey;
 use super::scope::{Scope, folded};
 use crate::error::{Failure, Outcome};
@@ -49,7 +48,6 @@ impl Binder<'_> {
         };
         let key = |written: &ast::Expr| {
             let key = self.expr(written, scope)?;
-            check_key_type(&key, "a window")?;
             if has_window(&key.expr) { Err(nested()) } else { Ok(key) }
         };
         let partition = spec.partition_by.iter().map(|written| Ok(key(written)?.expr));
@@ -131,7 +129,7 @@ impl Binder<'_> {
         })
     }
 
-    /// Over a DATE, a number counts days.
+    /// A number counts days over a DATE, and seconds over a time.
     fn range_offsets(
         &self,
         written: &[&ast::Expr],
@@ -143,6 +141,9 @@ impl Binder<'_> {
         let types: Vec<_> = offsets.iter().map(ScalarValue::data_type).collect();
         let all = |test: fn(&DataType) -> bool| types.iter().all(test);
         let zone = self.environment.zone;
+        if key.value.data_type == TIMESTAMP && all(DataType::is_numeric) {
+            key.value = key.value.clone().cast(ScalarType::Decimal(18, 6), zone)?;
+        }
         let key_type = key.value.data_type.clone();
         let (value, offset_type) = if key_type.is_temporal()
             && all(|offset| matches!(offset, DataType::Interval(_)))
@@ -166,8 +167,8 @@ impl Binder<'_> {
             (key.value.clone().fit(to, "a RANGE's key".into(), zone)?, to.arrow())
         } else {
             return Err(Failure::invalid(format!(
-                "a RANGE over {} cannot reach back by {}; give a number for a number or a DATE, and an \
-                 INTERVAL for a time, or see ROWS",
+                "a RANGE over {} cannot reach back by {}; CAST the key to a number, a \
+                 DATE or a TIMESTAMP, or see ROWS",
                 type_name(&key_type),
                 type_name(&types[0])
             )));
@@ -290,7 +291,7 @@ impl Windows {
         for (position, argument) in params.args.iter_mut().enumerate() {
             let is_setting =
                 argument.as_literal().is_some() && (position > 0 || call.fun.name() == "ntile");
-            if params.distinct && convert::holds_floats(&exprs::type_of(argument, find)?) {
+            if params.distinct && convert::needs_canonical(&exprs::type_of(argument, find)?) {
                 *argument = tamis_functions::canonical().call(vec![std::mem::take(argument)]);
             }
             if !is_setting {

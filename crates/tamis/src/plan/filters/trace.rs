@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use datafusion::common::JoinType;
 use datafusion::logical_expr::Expr;
-use tamis_model::convert::holds_floats;
+use tamis_model::convert::needs_canonical;
 
 use crate::plan::logical::{Join, Operator, Path, Plan, exprs};
 
@@ -111,7 +111,7 @@ fn through_join(
         let (this, other) = if side == 0 { (left, right) } else { (right, left) };
         // An expression of a float may tell `-0.0` from the `0.0` that it equals.
         let data_type = exprs::type_of(this, |column| inputs[side].attribute(column));
-        if this != key && data_type.map_or(true, |data_type| holds_floats(&data_type)) {
+        if this != key && data_type.map_or(true, |data_type| needs_canonical(&data_type)) {
             continue;
         }
         let swapped = exprs::replace(key.clone(), |part| Ok((part == this).then(|| other.clone())));

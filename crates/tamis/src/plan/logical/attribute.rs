@@ -120,7 +120,10 @@ impl Attribute {
 
     /// The type that a table would give it, or `None` if no column can hold it.
     pub fn column_type(&self) -> Option<ColumnType> {
-        self.declared.clone().or_else(|| tamis_functions::computed_column(&self.data_type))
+        self.declared
+            .as_ref()
+            .map(ColumnType::settled)
+            .or_else(|| tamis_functions::computed_column(&self.data_type))
     }
 }
 
@@ -164,14 +167,14 @@ impl NewColumns {
         }
     }
 
-    /// As [`Self::column_for`], to group by. Arrow would tell -0.0 from 0.0.
+    /// As [`Self::column_for`], to group by. Equal values get equal bits.
     pub(in crate::plan) fn key_for(
         &mut self,
         name: &str,
         mut value: TypedExpr,
         input: &Plan,
     ) -> Attribute {
-        if tamis_model::convert::holds_floats(&value.data_type) {
+        if tamis_model::convert::needs_canonical(&value.data_type) {
             value.expr = tamis_functions::canonical().call(vec![value.expr]);
         }
         self.column_for(name, value, input)

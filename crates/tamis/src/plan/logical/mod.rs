@@ -299,6 +299,7 @@ impl Plan {
             Operator::Filter(_)
             | Operator::Compute(_)
             | Operator::Alias(_)
+            | Operator::Unnest { .. }
             | Operator::Limit { .. } => self.inputs[0].sort_order(),
             _ => &[],
         }

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator as Op};
 use tamis_functions::may_fail;
-use tamis_model::convert::holds_floats;
+use tamis_model::convert::needs_canonical;
 
 use crate::plan::logical::{Attribute, Join, Operator, Plan, exprs};
 
@@ -28,7 +28,8 @@ pub(super) fn across(
             .conditions
             .iter()
             .filter_map(|test| equal_columns(test, &inputs[from], &inputs[to]));
-        let pairs: Vec<_> = pairs.filter(|(column, _)| !holds_floats(&column.data_type)).collect();
+        let pairs: Vec<_> =
+            pairs.filter(|(column, _)| !needs_canonical(&column.data_type)).collect();
         if pairs.is_empty() {
             continue;
         }

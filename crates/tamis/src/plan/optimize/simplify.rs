@@ -89,7 +89,7 @@ fn simplify_node(node: Expr) -> Expr {
 
 /// Whether it is a float, or may be one. A list is searched by its items' bits.
 fn has_floats(item: &Expr) -> bool {
-    item.as_literal().is_none_or(|value| tamis_model::convert::holds_floats(&value.data_type()))
+    item.as_literal().is_none_or(|value| tamis_model::convert::needs_canonical(&value.data_type()))
 }
 
 /// A constant that fails is left as it is, since no row may ever reach it.

@@ -20,7 +20,7 @@ use tamis_functions::compile;
 
 use super::Planner;
 use super::rows::{Arrangement, Exec, Rows, options};
-use crate::error::Outcome;
+use crate::error::{Failure, Outcome};
 use crate::exec::ScanExec;
 use crate::plan::logical::{Attribute, GroupingSets};
 use crate::plan::optimize::Shortcut;
@@ -45,6 +45,12 @@ impl Planner<'_> {
             return self.values(&[vec![lit(count as i64); calls.len()]], defines);
         } else if keys.is_empty() && calls.is_empty() {
             return self.values(&[Vec::new()], defines);
+        }
+        // Decorrelation may have added keys.
+        if sets.is_some() && keys.len() > 50 {
+            return Err(Failure::invalid(
+                "grouping sets and their subquery have over 50 keys; put some in one struct",
+            ));
         }
         // Rows that come a group at a time need no table of all the groups.
         if sets.is_some() || rows.order_by_all_of(keys).is_none() || !self.may(Shortcut::ReuseOrder)

@@ -12,7 +12,7 @@ use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExecBuilder, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
 };
 use tamis_functions::{canonical, compile};
-use tamis_model::convert::holds_floats;
+use tamis_model::convert::needs_canonical;
 
 use super::Planner;
 use super::rows::{Arrangement, Exec, Rows, options, position};
@@ -34,7 +34,7 @@ impl Side {
             let data_type = exprs::type_of(key, |column| {
                 rows.position(column).ok().map(|position| &rows.columns[position])
             })?;
-            let value = if holds_floats(&data_type) {
+            let value = if needs_canonical(&data_type) {
                 canonical().call(vec![key.clone()])
             } else {
                 key.clone()

@@ -16,7 +16,8 @@ use datafusion::common::{Column, JoinType, Result, internal_err};
 use datafusion::functions_aggregate::expr_fn::count;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{Expr, Operator as Op, SortExpr, binary_expr, lit};
-use tamis_functions::{TypedExpr, coalesce, has_map};
+use tamis_functions::{TypedExpr, coalesce};
+use tamis_model::convert::holds;
 
 use super::repeat::second_reader;
 use super::{unsupported, values_as_union};
@@ -166,7 +167,9 @@ impl<'a> Lifter<'a> {
 
     /// One row for each combination of outer values.
     fn domain(&mut self) -> Result<Tagged> {
-        if self.correlated.iter().any(|column| has_map(&column.data_type)) {
+        // Grouping would put a map's keys in another order.
+        let is_map = |part: &DataType| matches!(part, DataType::Map(..));
+        if self.correlated.iter().any(|column| holds(&column.data_type, is_map)) {
             return Err(unsupported(
                 "it reads a whole map of the outer query",
                 "take the map's value outside it",
@@ -398,7 +401,7 @@ impl<'a> Lifter<'a> {
                 call.params.filter = Some(filter.into());
             }
         }
-        let is_total = set_id.expr().eq(lit((1i64 << keys.len()) - 1));
+        let is_total = set_id.expr().eq(lit((1i64 << keys.len().min(62)) - 1));
         let is_wanted = is_total.or(real_rows.expr().gt(lit(0i64)));
         defines.extend([real_rows, set_id]);
         add_to_every_set(exprs::columns(&tags), &mut keys, &mut sets);
