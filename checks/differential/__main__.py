@@ -49,6 +49,7 @@ def parse_options() -> Options:
         default=DEFAULT_MODES,
         help=f"some of {','.join(MODES)}; by default the first {len(DEFAULT_MODES)}",
     )
+    add("--rotate", action="store_true", help="run each case in one of the modes, in turn")
     add("--jobs", type=int, default=Options.jobs, help="how many cases to run at once")
     add("--seconds", type=float, default=math.inf, help="start no case after this long")
     add("--timeout", type=float, default=Options.timeout, help="seconds that count as a hang")
@@ -64,6 +65,7 @@ def parse_options() -> Options:
         seeds=flags.seeds,
         binary=os.environ.get("TAMIS", "tamis"),
         modes=flags.modes,
+        rotates=flags.rotate,
         jobs=flags.jobs,
         seconds=flags.seconds,
         timeout=flags.timeout,

@@ -69,8 +69,8 @@ def unambiguous(columns: list[Named]) -> dict[str, Named]:
 
 
 def _using_key(kind: str, left: Named, right: Named) -> UsingKey:
-    type_ = common_type(left.type, right.type)
     value: Expression = right if kind == "RIGHT" else left
     if kind == "FULL":
+        type_ = common_type(left.type, right.type)
         value = Call(type_, "coalesce({0}, {1})", "coalesce({0}, {1})", (left, right))
-    return UsingKey(type_, left.name, value)
+    return UsingKey(value.type, left.name, value)

@@ -57,7 +57,7 @@ class _Databases:
 
 
 class Oracle:
-    """Answers only if DuckDB says the same with its optimizer on and off.
+    """DuckDB. Its answer counts against Tamis only if it says the same with its optimizer off.
 
     The two runs store their rows in opposite orders, which exposes most answers that depend on it.
     """
@@ -67,24 +67,22 @@ class Oracle:
         self._loaded: dict[str, Table] = {}
 
     def answer(self, case: Case) -> Answer:
-        return self.first_with_rows([case])[1]
+        """A confirmed answer."""
+        answer = self.first_with_rows([case])[1]
+        self.confirm(case, answer)
+        return answer
 
     def first_with_rows(self, cases: Iterable[Case]) -> tuple[Case, Answer]:
         """The first case whose result is not empty, or else the last, and its answer."""
-        try:
-            for case in cases:
-                self._load(case.tables)
-                script = duckdb_sql.script(case.statement)
-                if rows := self._run(script, is_optimized=True):
-                    break
-            second_opinion = self._run(script, is_optimized=False)
-        except ProcessLostError as error:
-            self.close()
-            raise NoOracleError(str(error)) from error
-        answer = Answer(rows, ordered_columns(case.statement))
-        if not answer.matches(second_opinion):
+        for case in cases:
+            if rows := self._run(case, is_optimized=True):
+                break
+        return case, Answer(rows, ordered_columns(case.statement))
+
+    def confirm(self, case: Case, answer: Answer) -> None:
+        """Raises `NoOracleError` unless the second run agrees."""
+        if not answer.matches(self._run(case, is_optimized=False)):
             raise NoOracleError("DuckDB's two answers differ")
-        return case, answer
 
     def close(self) -> None:
         self._databases.close()
@@ -96,8 +94,14 @@ class Oracle:
                 self._databases.call("load", table)
                 self._loaded[table.name] = table
 
-    def _run(self, script: Script, is_optimized: bool) -> list[Row]:
-        result: list[Row] | str = self._databases.call("run", script, is_optimized)
+    def _run(self, case: Case, is_optimized: bool) -> list[Row]:
+        try:
+            self._load(case.tables)
+            script = duckdb_sql.script(case.statement)
+            result: list[Row] | str = self._databases.call("run", script, is_optimized)
+        except ProcessLostError as error:
+            self.close()
+            raise NoOracleError(str(error)) from error
         if isinstance(result, str):
             # After such an error, the database may refuse every statement.
             if result.startswith(("FATAL", "INTERNAL")):

@@ -14,6 +14,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from .answers import Answer
 from .cases import Case
 from .engine import Engine
 from .failures import group_of, shrunk
@@ -37,6 +38,8 @@ class Options:
     seeds: Sequence[int]
     binary: str
     modes: Sequence[Mode] = tuple(DEFAULT_MODES)
+    # Whether each case runs in just one of the modes, and not in all.
+    rotates: bool = False
     jobs: int = 1
     seconds: float = math.inf
     # How long one statement may take before it counts as a hang.
@@ -113,25 +116,35 @@ class Runner:
                 self._summary.seconds[name] += time.monotonic() - start
 
     def _check(self, seed: int, oracle: Oracle, engine: Engine) -> None:
-        cases = (Case(seed, own) for own in itertools.islice(statements(seed), _MOST_DRAWS))
+        draws = itertools.islice(statements(seed), _MOST_DRAWS)
         try:
             with self._timed("oracle"):
-                case, expected = oracle.first_with_rows(cases)
+                case, expected = oracle.first_with_rows(Case(seed, draw) for draw in draws)
+            trials = self._trials(case, expected, engine)
+            if any(trial.outcome == Outcome.WRONG for trial in trials):
+                oracle.confirm(case, expected)
         except NoOracleError as error:
             with self._lock:
                 self._summary.add_unjudged(seed, str(error))
             return
+        with self._lock:
+            worst = self._summary.add(trials)
+        if worst.outcome != Outcome.RIGHT:
+            self._file_failure(worst, oracle, engine)
+
+    def _trials(self, case: Case, expected: Answer, engine: Engine) -> list[Trial]:
+        modes = self._options.modes
+        if self._options.rotates:
+            # By runs of seeds, which share their tables, so that few layouts are loaded.
+            modes = [modes[case.seed // SEEDS_PER_DATASET % len(modes)]]
         trials = []
-        for mode in self._options.modes:
+        for mode in modes:
             with self._timed(mode.name):
                 trials.append(Trial(case, mode, expected, engine.run(case, mode)))
             # Each other mode would most likely wait as long.
             if trials[-1].is_hang:
                 break
-        with self._lock:
-            worst = self._summary.add(trials)
-        if worst.outcome != Outcome.RIGHT:
-            self._file_failure(worst, oracle, engine)
+        return trials
 
     def _file_failure(self, trial: Trial, oracle: Oracle, engine: Engine) -> None:
         """Puts it in its group, and prints it if it is the first there."""
