@@ -8,7 +8,11 @@ use tamis_model::{Error, Result};
 
 use super::build::{binary, call, take, text};
 
-pub(super) fn rewrite(expr: &mut Expr) -> Result<()> {
+/// In a grouped query, a chain of `||` with more parts than this is one call all the same.
+const LONGEST_NESTED_CONCAT: usize = 16;
+
+/// `is_grouped` says that a part of the expression may have to match a key of GROUP BY.
+pub(super) fn rewrite(expr: &mut Expr, is_grouped: bool) -> Result<()> {
     let optional = |expr: &mut Option<Box<Expr>>| expr.take().map(|own| *own);
     *expr = match expr {
         Expr::RLike { negated, expr, pattern, .. } => {
@@ -26,7 +30,12 @@ pub(super) fn rewrite(expr: &mut Expr) -> Result<()> {
                 parts.push(take(right));
                 rest = take(left);
             }
-            call("concat", [rest].into_iter().chain(parts.into_iter().rev()))
+            if is_grouped && parts.len() < LONGEST_NESTED_CONCAT {
+                // The key `a || b` is then found in `a || b || c`.
+                parts.into_iter().rev().fold(rest, |left, right| call("concat", [left, right]))
+            } else {
+                call("concat", [rest].into_iter().chain(parts.into_iter().rev()))
+            }
         }
         Expr::UnaryOp { op: op @ UnaryOperator::BangNot, .. } => {
             *op = UnaryOperator::Not;

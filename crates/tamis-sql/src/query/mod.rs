@@ -13,7 +13,7 @@ mod hints;
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use sqlparser::ast::{self, Expr, Select, TableFactor, VisitMut, VisitorMut, With};
+use sqlparser::ast::{self, Expr, GroupByExpr, Select, TableFactor, VisitMut, VisitorMut, With};
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -108,6 +108,8 @@ struct Rewriter {
     hints: hints::Resolver,
     files: Vec<FileReference>,
     distributes: bool,
+    /// Whether any SELECT so far has keys in GROUP BY.
+    is_grouped: bool,
 }
 
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
@@ -123,6 +125,8 @@ impl VisitorMut for Rewriter {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.is_grouped |=
+            !matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
         flow(clauses::check_select(select))?;
         flow(generators::rewrite(select))?;
         flow(self.hints.enter(select))
@@ -139,7 +143,7 @@ impl VisitorMut for Rewriter {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
-        flow(calls::rewrite(expr))?;
+        flow(calls::rewrite(expr, self.is_grouped))?;
         chains::balance(expr);
         flow(clauses::check_expr(expr))
     }

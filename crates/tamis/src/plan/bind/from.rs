@@ -66,10 +66,10 @@ impl Binder<'_> {
                 return Err(Error::unsupported(message).into());
             }
         };
-        let rows = match alias {
-            Some(alias) => rows.aliased(alias)?,
-            None => rows,
-        };
+        let mut rows = rows.without_shared_columns();
+        if let Some(alias) = alias {
+            rows = rows.aliased(alias)?;
+        }
         match factor {
             TableFactor::Table { sample: Some(sample), .. } => self.sample(rows, sample),
             _ => Ok(rows),

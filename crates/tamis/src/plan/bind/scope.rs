@@ -1,6 +1,6 @@
 //! What the names in an expression can mean.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::logical_expr::Expr;
 use sqlparser::ast::{Ident, NamedWindowDefinition, TableAlias};
@@ -108,6 +108,19 @@ impl Relation {
             (column.database, column.table) = (database.map(Into::into), Some(table.into()));
         }
         self
+    }
+
+    /// Gives each name a column of its own. `SELECT id AS a, id AS b` has one for both, but a
+    /// grouping set above it may keep `a` and leave out `b`.
+    pub(super) fn without_shared_columns(mut self) -> Self {
+        let mut copies = NewColumns::default();
+        let mut seen = HashSet::new();
+        for column in self.columns.iter_mut().filter(|column| !column.needs_qualifier) {
+            if !seen.insert(column.attribute.column.clone()) {
+                column.attribute = copies.add(&column.name, column.attribute.typed());
+            }
+        }
+        Self { plan: copies.over(self.plan), ..self }
     }
 
     /// `relation AS alias [(column, ...)]`. A second column called `id` becomes `id:1`.
