@@ -115,6 +115,8 @@ def test_warnings_are_pythons_and_read_only_refuses(house):
 
 @pytest.mark.parametrize("take", [tamis.Cursor.fetchall, pyarrow.table])
 def test_other_threads_run_during_a_query_and_ctrl_c_cancels_it(house, take):
+    # A job that a shell put in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         try:
