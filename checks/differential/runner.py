@@ -117,6 +117,7 @@ class Runner:
 
     def _check(self, seed: int, oracle: Oracle, engine: Engine) -> None:
         draws = itertools.islice(statements(seed), _MOST_DRAWS)
+        trials: list[Trial] = []
         try:
             with self._timed("oracle"):
                 case, expected = oracle.first_with_rows(Case(seed, draw) for draw in draws)
@@ -124,9 +125,12 @@ class Runner:
             if any(trial.outcome == Outcome.WRONG for trial in trials):
                 oracle.confirm(case, expected)
         except NoOracleError as error:
-            with self._lock:
-                self._summary.add_unjudged(seed, str(error))
-            return
+            # An internal error is a fault whatever the right answer is.
+            trials = [trial for trial in trials if trial.outcome == Outcome.INTERNAL]
+            if not trials:
+                with self._lock:
+                    self._summary.add_unjudged(seed, str(error))
+                return
         with self._lock:
             worst = self._summary.add(trials)
         if worst.outcome != Outcome.RIGHT:
