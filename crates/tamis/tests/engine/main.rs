@@ -15,6 +15,7 @@ mod house;
 mod indexes;
 mod large_queries;
 mod picks;
+mod plans;
 mod races;
 mod random_queries;
 mod sql;

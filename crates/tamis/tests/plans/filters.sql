@@ -1,0 +1,13 @@
+EXPLAIN SELECT t.amount FROM bill b JOIN trades t ON b.id = t.id;
+EXPLAIN SELECT /*+ dynamicfilter(b, t) */ t.amount FROM bill b JOIN trades t ON b.id = t.id AND b.ds = t.ds;
+EXPLAIN SELECT b.id, t.amount FROM bill b LEFT JOIN trades t ON b.id = t.id;
+EXPLAIN SELECT b.id, t.amount FROM bill b FULL JOIN trades t ON b.id = t.id;
+EXPLAIN SELECT amount FROM trades WHERE id IN (SELECT id FROM bill);
+EXPLAIN SELECT amount FROM trades WHERE id NOT IN (SELECT id FROM bill);
+EXPLAIN SELECT sum(t.amount) FROM accounts a JOIN trades t ON a.account = t.account WHERE a.region = 'east';
+EXPLAIN SELECT r.amount FROM bill b JOIN trades t ON b.id = t.id JOIN refunds r ON t.id = r.id;
+EXPLAIN SELECT v.amount FROM bill b JOIN recent v ON b.id = v.id;
+EXPLAIN SELECT u.amount FROM bill b JOIN (SELECT id, amount FROM trades UNION ALL SELECT id, amount FROM refunds) u ON b.id = u.id;
+EXPLAIN SELECT amount FROM trades WHERE ds = (SELECT max(ds) FROM bill);
+SET odps.optimizer.enable.dynamic.filter=false;
+EXPLAIN SELECT t.amount FROM bill b JOIN trades t ON b.id = t.id;

@@ -1,0 +1,10 @@
+EXPLAIN SELECT t.id, r.amount FROM trades t JOIN refunds r ON t.id = r.id;
+EXPLAIN SELECT /*+ mapjoin(r) */ t.id FROM trades t JOIN refunds r ON t.amount = r.amount;
+EXPLAIN SELECT b.id, a.region FROM bill b JOIN accounts a ON b.id < a.account;
+EXPLAIN SELECT id FROM bill b WHERE NOT EXISTS (SELECT 1 FROM refunds r WHERE r.id = b.id);
+EXPLAIN SELECT id, (SELECT sum(amount) FROM refunds r WHERE r.id = b.id) FROM bill b;
+SET odps.optimizer.cbo.rule.filter.black=hj;
+SET odps.optimizer.enable.conditional.mapjoin=false;
+SET odps.optimizer.enable.nested.conditional.mapjoin=false;
+EXPLAIN SELECT t.amount FROM bill b JOIN trades t ON b.id = t.id;
+EXPLAIN SELECT t.id, r.amount FROM trades t JOIN refunds r ON t.id = r.id;

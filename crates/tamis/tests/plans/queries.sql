@@ -1,0 +1,13 @@
+EXPLAIN SELECT count(*) FROM trades;
+EXPLAIN SELECT note FROM trades WHERE id = 42 AND ds = '20240801';
+EXPLAIN SELECT id FROM trades TABLESAMPLE (BUCKET 1 OUT OF 4 ON id);
+EXPLAIN SELECT id, sum(amount) FROM trades GROUP BY id;
+EXPLAIN SELECT ds, count(DISTINCT account) FROM trades GROUP BY ds;
+EXPLAIN SELECT ds, account, sum(amount) FROM trades GROUP BY ROLLUP (ds, account);
+EXPLAIN SELECT id, rank() OVER (PARTITION BY account ORDER BY amount) FROM trades;
+EXPLAIN SELECT id FROM trades ORDER BY amount DESC LIMIT 3;
+EXPLAIN SELECT account, tag FROM accounts LATERAL VIEW explode(tags) t AS tag;
+EXPLAIN SELECT id FROM bill INTERSECT SELECT id FROM refunds;
+EXPLAIN WITH drawn AS (SELECT id, rand() AS lot FROM bill) SELECT x.id FROM drawn x JOIN drawn y ON x.lot = y.lot;
+SET tamis.optimizer=off;
+EXPLAIN SELECT t.amount FROM bill b JOIN trades t ON b.id = t.id WHERE t.ds = '20240801';
