@@ -5,14 +5,14 @@ use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast as arrow_cast, take};
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::utils::take_function_args;
-use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::functions::core::expr_fn::get_field;
+use datafusion::common::{DFSchema, Result, ScalarValue, internal_datafusion_err};
+
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
+    Volatility, lit,
 };
-use tamis_model::convert::canonical;
+use tamis_model::convert::{canonical, nested};
 use tamis_model::{ColumnType, Error, type_name};
 
 use crate::external;
@@ -41,7 +41,10 @@ pub(crate) fn member(of: Expr, key: Expr, schema: &DFSchema) -> Result<Expr> {
                 return refuse("only an array, a map or a struct has any");
             };
             return match members.iter().find(|own| Some(own.name().to_lowercase()) == name) {
-                Some(found) => Ok(get_field(of, found.name().as_str())),
+                Some(found) => {
+                    let function = Member::new(DataType::Utf8, found.data_type().clone());
+                    Ok(ScalarUDF::from(function).call(vec![of, lit(found.name())]))
+                }
                 None => refuse("give one of its names"),
             };
         }
@@ -77,8 +80,16 @@ impl ScalarUDFImpl for Member {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [of, keys] =
-            take_function_args(self.name(), ColumnarValue::values_to_arrays(&call.args)?)?;
+        let [of, keys] = take_function_args(self.name(), &call.args)?;
+        let of = of.to_array(call.number_rows)?;
+        if let (Some(structs), ColumnarValue::Scalar(name)) = (of.as_struct_opt(), keys) {
+            // DataFusion's `get_field` would give what Arrow keeps under a NULL struct.
+            let found = name.try_as_str().flatten().and_then(|name| structs.fields().find(name));
+            let (position, _) =
+                found.ok_or_else(|| internal_datafusion_err!("no member {name}"))?;
+            return Ok(ColumnarValue::Array(nested::member(structs, position).map_err(external)?));
+        }
+        let keys = keys.to_array(call.number_rows)?;
         let comparable =
             |keys: &ArrayRef| arrow_cast(keys, &self.key_type).map(|own| canonical(&own));
         let keys = comparable(&keys)?;

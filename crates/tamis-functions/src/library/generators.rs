@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::{is_null, nullif};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, lit};
 use tamis_model::convert::nested;
@@ -90,8 +89,7 @@ fn inline(call: Call) -> Result<Generated> {
             ColumnType::Array(own.clone().into()),
             move |columns| {
                 let lists = columns[0].as_list::<i32>();
-                let values =
-                    nullif(lists.values().as_struct().column(at), &is_null(lists.values())?)?;
+                let values = tamis_model::convert::nested::member(lists.values().as_struct(), at)?;
                 nested::list(&own, lists.offsets().clone(), &values, lists.nulls().cloned())
             },
         );

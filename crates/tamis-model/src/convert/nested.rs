@@ -7,7 +7,7 @@ use arrow::array::{
     new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{SortOptions, cast, take};
+use arrow::compute::{SortOptions, cast, is_null, nullif, take};
 use arrow::datatypes::DataType;
 
 use crate::{ColumnType, Error, Result, ScalarType, type_name};
@@ -46,13 +46,14 @@ pub fn convert(
             inner(&cast(array, &DataType::List(Arc::clone(item)))?, to)
         }
         (DataType::List(_), ColumnType::Array(item)) => {
-            let (offsets, start, length) = rebased(array.as_list::<i32>().offsets());
-            let items = array.as_list::<i32>().values().slice(start, length);
+            let lists = array.as_list::<i32>();
+            let (offsets, items) = visible_items(lists.offsets(), lists.values(), nulls.as_ref())?;
             list(item, offsets, &inner(&items, item)?, nulls)
         }
         (DataType::Map(..), ColumnType::Map(key, value)) => {
-            let (offsets, start, length) = rebased(array.as_map().offsets());
-            let entries = array.as_map().entries().slice(start, length);
+            let maps = array.as_map();
+            let (offsets, entries) = visible_items(maps.offsets(), maps.entries(), nulls.as_ref())?;
+            let entries = entries.as_struct();
             let keys = scalar(entries.column(0), *key)?;
             map((*key, value), offsets, [&keys, &inner(entries.column(1), value)?], nulls)
         }
@@ -66,7 +67,7 @@ pub fn convert(
                 return Err(mismatch());
             }
             let columns = places.into_iter().zip(wanted).map(|(place, (_, to))| match place {
-                Some(at) => inner(array.as_struct().column(at), to),
+                Some(at) => inner(&member(array.as_struct(), at)?, to),
                 None => Ok(new_null_array(&to.arrow(), array.len())),
             });
             structure(wanted, &columns.collect::<Result<Vec<_>>>()?, nulls)
@@ -88,10 +89,35 @@ pub(super) fn sort_entries(maps: &MapArray) -> Result<ArrayRef> {
     Ok(Arc::new(MapArray::try_new(field, offsets, sorted.as_struct().clone(), nulls, is_sorted)?))
 }
 
-/// The offsets of a slice as if it stood alone, and the start and length of its items.
-fn rebased(offsets: &OffsetBuffer<i32>) -> (OffsetBuffer<i32>, usize, usize) {
-    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
-    (OffsetBuffer::from_lengths(offsets.lengths()), start, end - start)
+/// The items of some arrays or maps, and their offsets as if those stood alone. Arrow may keep
+/// items under a NULL, and outside a slice. Those are left out.
+fn visible_items(
+    offsets: &OffsetBuffer<i32>,
+    items: &dyn Array,
+    nulls: Option<&NullBuffer>,
+) -> Result<(OffsetBuffer<i32>, ArrayRef)> {
+    let is_null = |row: usize| nulls.is_some_and(|nulls| nulls.is_null(row));
+    let lengths = offsets.lengths().enumerate();
+    let visible = OffsetBuffer::from_lengths(
+        lengths.map(|(row, length)| if is_null(row) { 0 } else { length }),
+    );
+    let start = offsets[0] as usize;
+    let length = offsets[offsets.len() - 1] as usize - start;
+    if visible[visible.len() - 1] as usize == length {
+        return Ok((visible, items.slice(start, length)));
+    }
+    let spans = offsets.windows(2).enumerate().filter(|(row, _)| !is_null(*row));
+    let positions = spans.flat_map(|(_, span)| span[0] as u64..span[1] as u64);
+    Ok((visible, take(items, &UInt64Array::from_iter_values(positions), None)?))
+}
+
+/// One member of each struct. It is NULL where the struct is, whatever Arrow keeps under that.
+pub fn member(structs: &StructArray, position: usize) -> Result<ArrayRef> {
+    let values = structs.column(position);
+    if structs.null_count() == 0 || values.data_type().is_null() {
+        return Ok(Arc::clone(values));
+    }
+    Ok(nullif(values, &is_null(structs)?)?)
 }
 
 pub fn list(

@@ -46,6 +46,25 @@ impl LaterClauses {
         }
         Ok(())
     }
+
+    /// Computes each volatile column that HAVING names once, so that the value that is tested is
+    /// the value that is shown.
+    fn draw_volatile_columns(&mut self) -> Outcome<NewColumns> {
+        let mut drawn = NewColumns::default();
+        for SelectColumn { name, value, .. } in self.columns.clone() {
+            let is_named = |having: &Expr| exprs::any(having, |part| *part == value.expr);
+            if value.expr.is_volatile() && self.having.as_ref().is_some_and(is_named) {
+                let call = TypedExpr { expr: value.expr.clone().unalias(), ..value.clone() };
+                let column = drawn.add(&name, call);
+                self.rewrite(|expr| {
+                    Ok(exprs::replace(expr, |part| {
+                        Ok((*part == value.expr).then(|| column.expr()))
+                    })?)
+                })?;
+            }
+        }
+        Ok(drawn)
+    }
 }
 
 impl Binder<'_> {
@@ -73,7 +92,7 @@ impl Binder<'_> {
     ) -> Outcome<Relation> {
         let Relation { mut plan, columns: input } = self.filtered_input(select, enclosing)?;
         let scope = Scope { windows: &select.named_window, ..Scope::new(&input, enclosing) };
-        let columns = self.select_list(&select.projection, &scope)?;
+        let columns = self.select_list(select, &scope)?;
         let scope = Scope { aliases: &columns, ..scope };
         let group_by = self.group_by(&select.group_by, &columns, &scope, &plan)?;
 
@@ -115,8 +134,9 @@ impl Binder<'_> {
             let mut aggregation = Aggregation::new(group_by, &plan, &scope);
             later.rewrite(|expr| aggregation.extract(expr))?;
             let build = aggregation.finish();
+            let drawn = later.draw_volatile_columns()?;
             let having = later.having.take().map(|test| exprs::split(test, Op::And));
-            plan = build(plan).filter(having.unwrap_or_default());
+            plan = drawn.over(build(plan)).filter(having.unwrap_or_default());
         }
         let mut windows = Windows::default();
         later.rewrite(|expr| windows.extract(expr, &plan, &scope))?;
@@ -133,7 +153,8 @@ impl Binder<'_> {
 
     /// A column with no name is `_c0`, `_c1` and so on. So is one that repeats an earlier column, or
     /// one of a `*`.
-    fn select_list(&self, items: &[SelectItem], scope: &Scope) -> Outcome<Vec<SelectColumn>> {
+    fn select_list(&self, select: &ast::Select, scope: &Scope) -> Outcome<Vec<SelectColumn>> {
+        let items = &select.projection;
         let stars = items.iter().map(|item| star(item, scope)).collect::<Outcome<Vec<_>>>()?;
         let starred: HashSet<_> = stars
             .iter()
@@ -154,10 +175,11 @@ impl Binder<'_> {
             };
             let mut value = self.expr(expr, scope)?;
             // Two calls of `rand()` are two columns, which ORDER BY must tell apart. So are two
-            // zeros, of which GROUP BY may name just one.
+            // zeros, of which GROUP BY may name just one. HAVING must tell a column from a new call.
             let is_same = |earlier: &SelectColumn| earlier.value.expr == value.expr;
             let needs_identity = value.expr.is_volatile() || value.expr.as_literal().is_some();
-            if needs_identity && columns.iter().any(is_same) {
+            let is_drawn_before_having = value.expr.is_volatile() && select.having.is_some();
+            if is_drawn_before_having || (needs_identity && columns.iter().any(is_same)) {
                 value.expr = value.expr.alias(format!("_c{position}"));
             }
             let written = alias.clone().or_else(|| implicit_name(expr).map(|_| expr.to_string()));
