@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tamis_model::{Result, TableName};
 
-use crate::{Snapshot, ViewFault, database, view};
+use crate::{HiveLayoutFault, Snapshot, database, hive_layout};
 
 impl Snapshot {
     /// What SQLite finds wrong with its own file.
@@ -25,7 +25,7 @@ impl Snapshot {
         &self,
         table: &TableName,
         partitions: &[&str],
-    ) -> Result<Vec<(PathBuf, ViewFault)>> {
+    ) -> Result<Vec<(PathBuf, HiveLayoutFault)>> {
         let warehouse = self.warehouse();
         let audit = || {
             let connection = database::open(warehouse)?;
@@ -39,13 +39,13 @@ impl Snapshot {
             for partition in partitions {
                 if !is_stale.exists([&table.database, &table.table, *partition])? {
                     faults.extend(
-                        view::Directory::read(warehouse, &connection, table, partition)?
+                        hive_layout::Directory::read(warehouse, &connection, table, partition)?
                             .faults()?,
                     );
                 }
             }
             Ok(faults)
         };
-        audit().map_err(|fault: database::Fault| fault.named(warehouse))
+        audit().map_err(|fault: database::CatalogError| fault.named(warehouse))
     }
 }

@@ -7,9 +7,9 @@ use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 use tamis_model::{Error, Result, fail_point};
 
-use crate::database::{self, Fault, sync_directory};
+use crate::database::{self, CatalogError, sync_directory};
 use crate::lease::names_in;
-use crate::{STORE, Snapshot, indexes, view};
+use crate::{STORE, Snapshot, hive_layout, indexes};
 
 impl Snapshot {
     /// `go_on` is asked before each file. The catalog comes last, so a backup that has one is
@@ -33,7 +33,9 @@ impl Snapshot {
             let _ = fs::remove_dir_all(&store);
         }
         copied?;
-        database::open(to).and_then(|own| view::refresh(to, &own)).map_err(|fault| fault.named(to))
+        database::open(to)
+            .and_then(|own| hive_layout::refresh(to, &own))
+            .map_err(|fault| fault.named(to))
     }
 }
 
@@ -42,7 +44,7 @@ fn copy(
     from: &Connection,
     to: &Path,
     go_on: &dyn Fn() -> Result<()>,
-) -> Result<(), Fault> {
+) -> Result<(), CatalogError> {
     let draft = to.join(STORE).join("catalog.draft");
     let mut catalog = Connection::open(&draft)?;
     // `from` is inside the snapshot's transaction, so this is the commit that its lease guards.

@@ -11,10 +11,10 @@ use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Bounds, Error, ErrorKind, Result, Table, TableName, is_on_s3};
 
-use crate::database::{self, Fault, step};
+use crate::database::{self, CatalogError, step};
 use crate::{
-    Change, ColumnStatistics, Exported, NewFile, NewPartition, Partition, Replaces, Write, indexes,
-    partitions, stored, view,
+    Change, ColumnStatistics, ExportedFile, NewFile, NewPartition, Partition, Replaces, Write,
+    hive_layout, indexes, partitions, stored,
 };
 
 /// `base` is the commit that the statement's snapshot read.
@@ -24,7 +24,7 @@ pub(crate) fn apply(
     base: i64,
     time: i64,
     changes: &[Change],
-) -> Result<(), Fault> {
+) -> Result<(), CatalogError> {
     let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
     let number = database::latest_commit(connection)? + 1;
     let commit = Commit { connection, base, number, time };
@@ -89,12 +89,12 @@ fn lead(table: &Table, values: &PartitionValues) -> rusqlite::types::Value {
     partitions::lead(table, values.0.first().and_then(Option::as_deref))
 }
 
-fn conflict(table: &TableName, what: &str) -> Fault {
+fn conflict(table: &TableName, what: &str) -> CatalogError {
     conflict_over(format_args!("table {table}"), what)
 }
 
-fn conflict_over(thing: std::fmt::Arguments, what: &str) -> Fault {
-    Fault::Known(Error::new(
+fn conflict_over(thing: std::fmt::Arguments, what: &str) -> CatalogError {
+    CatalogError::Known(Error::new(
         ErrorKind::Conflict,
         format!(
             "conflict: {thing} {what} by another statement meanwhile; nothing was \
@@ -111,7 +111,7 @@ struct Commit<'a> {
 }
 
 impl Commit<'_> {
-    fn execute(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<(), Fault> {
+    fn execute(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<(), CatalogError> {
         self.connection.prepare_cached(sql)?.execute(parameters)?;
         Ok(())
     }
@@ -120,30 +120,34 @@ impl Commit<'_> {
         &self,
         sql: &str,
         parameters: impl rusqlite::Params,
-    ) -> Result<Vec<T>, Fault> {
+    ) -> Result<Vec<T>, CatalogError> {
         let mut query = self.connection.prepare_cached(sql)?;
         Ok(query.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
-    fn id(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<i64, Fault> {
+    fn id(&self, sql: &str, parameters: impl rusqlite::Params) -> Result<i64, CatalogError> {
         Ok(self.connection.prepare_cached(sql)?.query_row(parameters, |row| row.get(0))?)
     }
 
     /// What has `name` among the tables of `table`'s owner.
-    fn find(&self, table: &Table, name: &TableName) -> Result<Option<i64>, Fault> {
+    fn find(&self, table: &Table, name: &TableName) -> Result<Option<i64>, CatalogError> {
         let sql = "SELECT id FROM tables WHERE database = ?1 AND name = ?2 AND owner = ?3";
         let owner = table.owner.as_deref().unwrap_or_default();
         Ok(self.rows(sql, (&name.database, &name.table, owner))?.pop())
     }
 
     /// The id of a table that is still as the snapshot saw it, or that this commit defined.
-    fn unchanged(&self, table: &Table) -> Result<i64, Fault> {
+    fn unchanged(&self, table: &Table) -> Result<i64, CatalogError> {
         let sql = "SELECT id FROM tables WHERE id = ?1 AND (defined_at <= ?2 OR defined_at = ?3)";
         let id = self.rows(sql, (self.find(table, &table.name)?, self.base, self.number))?.pop();
         id.ok_or_else(|| conflict(&table.name, "was dropped or altered"))
     }
 
-    fn unchanged_partition(&self, table: &Table, partition: &Partition) -> Result<i64, Fault> {
+    fn unchanged_partition(
+        &self,
+        table: &Table,
+        partition: &Partition,
+    ) -> Result<i64, CatalogError> {
         let sql =
             "SELECT id FROM partitions WHERE table_id = ?1 AND name = ?2 AND changed_at <= ?3";
         let id = self.rows(sql, (self.unchanged(table)?, &partition.name, self.base))?.pop();
@@ -152,7 +156,7 @@ impl Commit<'_> {
         })
     }
 
-    fn drop_database(&self, name: &str) -> Result<(), Fault> {
+    fn drop_database(&self, name: &str) -> Result<(), CatalogError> {
         if let Some(table) = self.rows("SELECT name FROM tables WHERE database = ?1", [name])?.pop()
         {
             return Err(conflict(&TableName { database: name.into(), table }, "was created"));
@@ -160,15 +164,24 @@ impl Commit<'_> {
         self.execute("DELETE FROM databases WHERE name = ?1", [name])
     }
 
-    fn check_room(&self, warehouse: &Path, table: &Table, name: &TableName) -> Result<(), Fault> {
+    fn check_room(
+        &self,
+        warehouse: &Path,
+        table: &Table,
+        name: &TableName,
+    ) -> Result<(), CatalogError> {
         if self.rows::<i64>("SELECT 1 FROM databases WHERE name = ?1", [&name.database])?.is_empty()
         {
             return Err(conflict_over(format_args!("database {}", name.database), "was dropped"));
         }
-        if table.is_shown() { view::check_vacant(warehouse, self.connection, name) } else { Ok(()) }
+        if table.is_shown() {
+            hive_layout::check_vacant(warehouse, self.connection, name)
+        } else {
+            Ok(())
+        }
     }
 
-    fn create(&self, warehouse: &Path, table: &Table) -> Result<(), Fault> {
+    fn create(&self, warehouse: &Path, table: &Table) -> Result<(), CatalogError> {
         self.check_room(warehouse, table, &table.name)?;
         let (name, owner) = (&table.name, table.owner.as_deref().unwrap_or_default());
         self.execute(
@@ -185,7 +198,7 @@ impl Commit<'_> {
         )
     }
 
-    fn rename(&self, warehouse: &Path, table: &Table, to: &TableName) -> Result<(), Fault> {
+    fn rename(&self, warehouse: &Path, table: &Table, to: &TableName) -> Result<(), CatalogError> {
         let id = self.unchanged(table)?;
         if self.find(table, to)?.is_some() {
             return Err(conflict(to, "was created"));
@@ -207,7 +220,7 @@ impl Commit<'_> {
         table: &Table,
         partition: &Partition,
         columns: &[ColumnStatistics],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CatalogError> {
         let id = self.unchanged_partition(table, partition)?;
         columns.iter().try_for_each(|own| {
             let counts = [own.position as u64, own.nulls, own.distinct].map(u64::cast_signed);
@@ -218,7 +231,12 @@ impl Commit<'_> {
         })
     }
 
-    fn export(&self, directory: &str, new: &Exported, gone: &[Exported]) -> Result<(), Fault> {
+    fn export(
+        &self,
+        directory: &str,
+        new: &ExportedFile,
+        gone: &[ExportedFile],
+    ) -> Result<(), CatalogError> {
         let forget =
             "DELETE FROM exports WHERE (directory, name, byte_count, modified) = (?1, ?2, ?3, ?4)";
         let note = "INSERT OR IGNORE INTO exports VALUES (?1, ?2, ?3, ?4)";
@@ -227,14 +245,14 @@ impl Commit<'_> {
         })
     }
 
-    fn alter(&self, table: &Table) -> Result<(), Fault> {
+    fn alter(&self, table: &Table) -> Result<(), CatalogError> {
         let id = self.unchanged(table)?;
         let sql = "UPDATE tables SET definition = ?2, defined_at = ?3 WHERE id = ?1";
         self.execute(sql, (id, stored::write_table(table)?, self.number))?;
         indexes::enrol(self.connection, id, table, None)
     }
 
-    fn drop_table(&self, table: &Table) -> Result<(), Fault> {
+    fn drop_table(&self, table: &Table) -> Result<(), CatalogError> {
         let id = self.unchanged(table)?;
         for partition in self.rows("SELECT id FROM partitions WHERE table_id = ?1", [id])? {
             self.remove_files(table, partition, &Replaces::All)?;
@@ -244,7 +262,7 @@ impl Commit<'_> {
     }
 
     /// Records that a partition is leaving its name, and gives its id.
-    fn vacate(&self, table: &Table, partition: &Partition) -> Result<i64, Fault> {
+    fn vacate(&self, table: &Table, partition: &Partition) -> Result<i64, CatalogError> {
         let id = self.unchanged_partition(table, partition)?;
         self.execute(
             "INSERT OR REPLACE INTO dropped_partitions
@@ -254,7 +272,7 @@ impl Commit<'_> {
         self.mark_stale(table, id).map(|()| id)
     }
 
-    fn drop_partition(&self, table: &Table, partition: &Partition) -> Result<(), Fault> {
+    fn drop_partition(&self, table: &Table, partition: &Partition) -> Result<(), CatalogError> {
         let id = self.vacate(table, partition)?;
         self.remove_files(table, id, &Replaces::All)?;
         self.execute("DELETE FROM partitions WHERE id = ?1", [id])
@@ -265,7 +283,7 @@ impl Commit<'_> {
         table: &Table,
         from: &Partition,
         to: &PartitionValues,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CatalogError> {
         let (id, name) = (self.vacate(table, from)?, to.name(&table.partition_columns)?);
         let renamed: Vec<i64> = self.rows(
             "UPDATE OR IGNORE partitions SET name = ?2, part_values = ?3, changed_at = ?4, lead = ?5
@@ -278,7 +296,7 @@ impl Commit<'_> {
         }
     }
 
-    fn write(&self, write: &Write) -> Result<(), Fault> {
+    fn write(&self, write: &Write) -> Result<(), CatalogError> {
         let name = &write.table.name;
         let table = self.unchanged(write.table)?;
         if self.number > self.base + 1 {
@@ -331,7 +349,7 @@ impl Commit<'_> {
         partition: i64,
         location: Option<&str>,
         files: &[NewFile],
-    ) -> Result<(), Fault> {
+    ) -> Result<(), CatalogError> {
         let taken = self.rows("SELECT name FROM files WHERE partition_id = ?1", [partition])?;
         let mut taken: HashSet<String> = taken.into_iter().collect();
         for (ordinal, NewFile { file, bounds }) in (0..).zip(files) {
@@ -340,7 +358,7 @@ impl Commit<'_> {
                     file.path.strip_prefix(directory).map(|own| own.trim_start_matches('/').into())
                 }
                 None if is_on_s3(&file.path) => file.path.rsplit('/').next().map(String::from),
-                None => view::names(file, ordinal).find(|name| taken.insert(name.clone())),
+                None => hive_layout::names(file, ordinal).find(|name| taken.insert(name.clone())),
             };
             let layout = self.id(
                 "INSERT INTO layouts (definition) VALUES (?1)
@@ -378,7 +396,12 @@ impl Commit<'_> {
     }
 
     /// An external table's files are only forgotten.
-    fn remove_files(&self, table: &Table, partition: i64, which: &Replaces) -> Result<(), Fault> {
+    fn remove_files(
+        &self,
+        table: &Table,
+        partition: i64,
+        which: &Replaces,
+    ) -> Result<(), CatalogError> {
         let ids = match which {
             Replaces::All => {
                 &self.rows("SELECT id FROM files WHERE partition_id = ?1", [partition])?
@@ -402,7 +425,7 @@ impl Commit<'_> {
         Ok(())
     }
 
-    fn mark_stale(&self, table: &Table, partition: i64) -> Result<(), Fault> {
+    fn mark_stale(&self, table: &Table, partition: i64) -> Result<(), CatalogError> {
         if !table.is_shown() {
             return Ok(());
         }

@@ -15,7 +15,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 /// An error on its way out of this crate, so that `?` works on both kinds.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
+pub(crate) enum CatalogError {
     #[error(transparent)]
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
@@ -24,7 +24,7 @@ pub(crate) enum Fault {
     Known(#[from] Error),
 }
 
-impl Fault {
+impl CatalogError {
     pub fn named(self, warehouse: &Path) -> Error {
         let kind = match self {
             Self::Known(error) => return error,
@@ -42,14 +42,14 @@ pub(crate) fn path(warehouse: &Path) -> PathBuf {
     warehouse.join(STORE).join("catalog.sqlite")
 }
 
-pub(crate) fn open(warehouse: &Path) -> Result<Connection, Fault> {
+pub(crate) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(path(warehouse), flags)?;
     connection.set_prepared_statement_cache_capacity(64);
     connection.busy_timeout(LONGEST_WAIT)?;
     let version: i64 = connection.query_row("PRAGMA user_version", [], |row| row.get(0))?;
     if version != FORMAT_VERSION {
-        return Err(Fault::Known(Error::unsupported(format!(
+        return Err(CatalogError::Known(Error::unsupported(format!(
             "warehouse {} has format version {version}, and this Tamis reads version \
              {FORMAT_VERSION}; install the Tamis that wrote it, or a later one",
             warehouse.display()
@@ -62,7 +62,7 @@ pub(crate) fn open(warehouse: &Path) -> Result<Connection, Fault> {
 /// Makes an empty warehouse, unless there is one.
 ///
 /// The catalog is built under another name and then renamed, so that nobody opens half of one.
-pub(crate) fn create(warehouse: &Path) -> Result<(), Fault> {
+pub(crate) fn create(warehouse: &Path) -> Result<(), CatalogError> {
     let (store, catalog) = (warehouse.join(STORE), path(warehouse));
     if catalog.exists() {
         return Ok(());

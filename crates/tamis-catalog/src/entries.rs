@@ -30,12 +30,12 @@ pub struct Partition {
     pub changed_time: i64,
     /// Whether its table's lifecycle passes it over.
     pub is_exempt: bool,
-    pub sizes: Sizes,
+    pub sizes: PartitionSizes,
 }
 
 /// What a partition holds.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Sizes {
+pub struct PartitionSizes {
     pub files: u64,
     pub rows: u64,
     pub bytes: u64,
@@ -56,7 +56,7 @@ pub struct ColumnStatistics {
 
 /// A file outside the warehouse, as an export left it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Exported {
+pub struct ExportedFile {
     pub name: String,
     pub bytes: u64,
     /// In nanoseconds since 1970.
@@ -102,8 +102,8 @@ pub enum Change<'a> {
     /// Notes a file that is about to be put in a directory, and forgets those that have left it.
     Export {
         directory: &'a str,
-        new: &'a Exported,
-        gone: &'a [Exported],
+        new: &'a ExportedFile,
+        gone: &'a [ExportedFile],
     },
 }
 

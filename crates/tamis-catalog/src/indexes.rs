@@ -10,7 +10,7 @@
 use rusqlite::Connection;
 use tamis_model::{Result, Table};
 
-use crate::database::Fault;
+use crate::database::CatalogError;
 use crate::{Snapshot, TableEntry};
 
 #[derive(Clone, Debug)]
@@ -31,10 +31,10 @@ pub struct NewRun {
     pub bytes: u64,
     pub bits: u32,
     /// In the order of their numbers in the run.
-    pub files: Vec<Covered>,
+    pub files: Vec<CoveredFile>,
 }
 
-pub enum Covered {
+pub enum CoveredFile {
     Id(i64),
     /// The path of a file that the same commit has added.
     New(String),
@@ -107,7 +107,7 @@ pub(crate) fn enrol(
     id: i64,
     table: &Table,
     partition: Option<i64>,
-) -> Result<(), Fault> {
+) -> Result<(), CatalogError> {
     if partition.is_none() {
         let names =
             serde_json::to_string(&Vec::from_iter(table.indexes.iter().map(|own| &own.name)))?;
@@ -133,7 +133,11 @@ pub(crate) fn enrol(
     Ok(())
 }
 
-pub(crate) fn add_run(connection: &Connection, table: i64, run: &NewRun) -> Result<(), Fault> {
+pub(crate) fn add_run(
+    connection: &Connection,
+    table: i64,
+    run: &NewRun,
+) -> Result<(), CatalogError> {
     connection.execute(
         "INSERT INTO index_runs (table_id, index_name, path, byte_count, bits) VALUES (?1, ?2, ?3, ?4, ?5)",
         (table, &run.index, &run.path, run.bytes.cast_signed(), run.bits),
@@ -147,15 +151,15 @@ pub(crate) fn add_run(connection: &Connection, table: i64, run: &NewRun) -> Resu
     ))?;
     for (number, file) in (0u32..).zip(&run.files) {
         match file {
-            Covered::Id(file) => by_id.execute((id, number, &run.index, file))?,
-            Covered::New(path) => by_path.execute((id, number, &run.index, path, table))?,
+            CoveredFile::Id(file) => by_id.execute((id, number, &run.index, file))?,
+            CoveredFile::New(path) => by_path.execute((id, number, &run.index, path, table))?,
         };
     }
     connection.execute("UPDATE index_runs SET row_count = live_rows WHERE id = ?1", [id])?;
     Ok(())
 }
 
-pub(crate) fn retire_runs(connection: &Connection, commit: i64) -> Result<(), Fault> {
+pub(crate) fn retire_runs(connection: &Connection, commit: i64) -> Result<(), CatalogError> {
     connection.execute(
         "INSERT INTO retired_files SELECT path, ?1 FROM index_runs WHERE live_rows = 0",
         [commit],

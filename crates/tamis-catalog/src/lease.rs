@@ -21,7 +21,7 @@ pub(crate) struct Lease {
 }
 
 /// What the leases other than one's own allow.
-pub(crate) struct Survey {
+pub(crate) struct LeaseScan {
     /// The oldest commit that a live statement may be reading.
     pub oldest_read: i64,
     /// Leases whose statements are gone, now locked by us.
@@ -60,7 +60,7 @@ impl Lease {
         remove_file(&self.path)
     }
 
-    pub fn survey(&self, warehouse: &Path) -> Result<Survey> {
+    pub fn scan_leases(&self, warehouse: &Path) -> Result<LeaseScan> {
         let directory = leases(warehouse);
         let (mut oldest_read, mut dead) = (i64::MAX, Vec::new());
         for name in names_in(&directory)?.into_iter().filter(|name| *name != self.name) {
@@ -79,7 +79,7 @@ impl Lease {
                 Err(TryLockError::Error(error)) => return Err(Error::io("lock", &path)(error)),
             }
         }
-        Ok(Survey { oldest_read, dead })
+        Ok(LeaseScan { oldest_read, dead })
     }
 }
 

@@ -14,10 +14,11 @@
 
 mod audit;
 mod backup;
-mod clean_up;
 mod commit;
 mod database;
 mod entries;
+mod gc;
+mod hive_layout;
 mod indexes;
 mod lease;
 mod owner;
@@ -25,16 +26,15 @@ mod partitions;
 mod snapshot;
 mod stored;
 mod uploads;
-mod view;
 
 pub use entries::{
-    Change, ColumnStatistics, Database, Exported, FileEntry, NewFile, NewPartition, Partition,
-    Replaces, Sizes, TableEntry, Write,
+    Change, ColumnStatistics, Database, ExportedFile, FileEntry, NewFile, NewPartition, Partition,
+    PartitionSizes, Replaces, TableEntry, Write,
 };
-pub use indexes::{Covered, FileIds, NewRun, RunEntry};
-pub use owner::Owner;
+pub use hive_layout::HiveLayoutFault;
+pub use indexes::{CoveredFile, FileIds, NewRun, RunEntry};
+pub use owner::TemporaryOwner;
 pub use snapshot::Snapshot;
-pub use view::ViewFault;
 
 /// The directory in a warehouse that holds everything but the view.
 pub const STORE: &str = "_store";

@@ -8,17 +8,17 @@ use std::path::{Path, PathBuf};
 
 use tamis_model::Result;
 
-use crate::clean_up;
-use crate::database::{self, Fault};
+use crate::database::{self, CatalogError};
+use crate::gc;
 use crate::lease::Lease;
 
 #[derive(Debug)]
-pub struct Owner {
+pub struct TemporaryOwner {
     warehouse: PathBuf,
     lease: Lease,
 }
 
-impl Owner {
+impl TemporaryOwner {
     /// The warehouse must exist.
     pub fn new(warehouse: &Path) -> Result<Self> {
         let lease = Lease::take(warehouse)?;
@@ -31,14 +31,14 @@ impl Owner {
         &self.lease.name
     }
 
-    fn end(&self) -> Result<(), Fault> {
+    fn end(&self) -> Result<(), CatalogError> {
         let connection = database::open(&self.warehouse)?;
-        clean_up::drop_temporary_tables(&self.warehouse, &connection, &self.lease)?;
+        gc::drop_temporary_tables(&self.warehouse, &connection, &self.lease)?;
         Ok(self.lease.release()?)
     }
 }
 
-impl Drop for Owner {
+impl Drop for TemporaryOwner {
     fn drop(&mut self) {
         // On failure the lease is left behind, dead, and the next write clears it.
         let _ = self.end();

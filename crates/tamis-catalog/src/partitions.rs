@@ -8,8 +8,8 @@ use rusqlite::{Connection, OptionalExtension, Params};
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Bounds, Result, Table};
 
-use crate::database::Fault;
-use crate::{Partition, Sizes, Snapshot, TableEntry};
+use crate::database::CatalogError;
+use crate::{Partition, PartitionSizes, Snapshot, TableEntry};
 
 /// What is stored for the first value of a partition, where SQLite orders that as Tamis does.
 pub(crate) fn lead(table: &Table, text: Option<&str>) -> Value {
@@ -79,7 +79,7 @@ impl Snapshot {
                     location: row.get(3)?,
                     changed_time: row.get(4)?,
                     is_exempt: row.get(5)?,
-                    sizes: Sizes {
+                    sizes: PartitionSizes {
                         files: count(6)?,
                         rows: count(7)?,
                         bytes: count(8)?,
@@ -124,7 +124,7 @@ pub(crate) fn summarise(
     connection: &Connection,
     table: &Table,
     partition: i64,
-) -> Result<(), Fault> {
+) -> Result<(), CatalogError> {
     let mut counts = connection.prepare_cached(
         "UPDATE partitions SET
            (file_count, row_count, byte_count, page_count) = (

@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rusqlite::{Connection, Params};
 use tamis_model::{DEFAULT_DATABASE, DataFile, Error, Layout, Result, TableName};
 
-use crate::database::{self, Fault};
+use crate::database::{self, CatalogError};
 use crate::lease::Lease;
 use crate::{
-    Change, ColumnStatistics, Database, Exported, FileEntry, Partition, STORE, TableEntry,
-    clean_up, commit, stored, view,
+    Change, ColumnStatistics, Database, ExportedFile, FileEntry, Partition, STORE, TableEntry,
+    commit, gc, hive_layout, stored,
 };
 
 /// Every file that a snapshot names stays readable until the snapshot is dropped or commits.
@@ -53,7 +53,10 @@ impl Snapshot {
             warehouse: warehouse.into(),
             owner: String::new(),
             layouts: Mutex::default(),
-            open: exists.then(begin).transpose().map_err(|fault: Fault| fault.named(warehouse))?,
+            open: exists
+                .then(begin)
+                .transpose()
+                .map_err(|fault: CatalogError| fault.named(warehouse))?,
         })
     }
 
@@ -63,7 +66,7 @@ impl Snapshot {
         Self::for_reading(warehouse)
     }
 
-    /// Lets it see the temporary tables of an [`Owner`](crate::Owner), which hide others.
+    /// Lets it see the temporary tables of an [`TemporaryOwner`](crate::Owner), which hide others.
     pub fn show_temporary_tables(&mut self, owner: &str) {
         self.owner = owner.into();
     }
@@ -83,7 +86,7 @@ impl Snapshot {
 
     pub(crate) fn read<T: Default>(
         &self,
-        query: impl FnOnce(&Connection) -> Result<T, Fault>,
+        query: impl FnOnce(&Connection) -> Result<T, CatalogError>,
     ) -> Result<T> {
         let Some(open) = &self.open else {
             return Ok(T::default());
@@ -214,13 +217,13 @@ impl Snapshot {
     }
 
     /// What exports have put in a directory.
-    pub fn exported(&self, directory: &str) -> Result<Vec<Exported>> {
+    pub fn exported(&self, directory: &str) -> Result<Vec<ExportedFile>> {
         self.read(|connection| {
             let mut query = connection
                 .prepare("SELECT name, byte_count, modified FROM exports WHERE directory = ?1")?;
             let files = query.query_and_then([directory], |row| {
                 let bytes = row.get(1).map(i64::unsigned_abs)?;
-                Ok(Exported { name: row.get(0)?, bytes, modified: row.get(2)? })
+                Ok(ExportedFile { name: row.get(0)?, bytes, modified: row.get(2)? })
             })?;
             files.collect()
         })
@@ -264,8 +267,8 @@ impl Snapshot {
             connection.execute_batch("COMMIT")?;
             commit::apply(warehouse, connection, open.commit, time, changes)?;
             let chores = [
-                ("update the directory view", view::refresh(warehouse, connection)),
-                ("remove old files", clean_up::run(warehouse, connection, &open.lease)),
+                ("update the directory view", hive_layout::refresh(warehouse, connection)),
+                ("remove old files", gc::run(warehouse, connection, &open.lease)),
             ];
             let warnings = chores.into_iter().filter_map(|(chore, outcome)| {
                 let cause = outcome.err()?.named(warehouse);
@@ -284,7 +287,7 @@ impl Drop for Snapshot {
             // On failure the lease is left behind, dead, and the next write clears it.
             let _ = self.read(|connection| {
                 database::end_reading(connection)?;
-                clean_up::abandon(&self.warehouse, connection, &open.lease)
+                gc::abandon(&self.warehouse, connection, &open.lease)
             });
         }
     }

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use tamis_model::{
-    BucketSpec, Column, Delimited, Format, Index, Layout, Lifecycle, Ranges, Result, SortKey,
+    BucketSpec, Column, Delimited, Format, Index, Layout, Lifecycle, RangeBuckets, Result, SortKey,
     Table, TableName, View,
 };
 
-use crate::database::Fault;
+use crate::database::CatalogError;
 
 #[derive(Serialize, Deserialize)]
 struct StoredTable {
@@ -102,7 +102,7 @@ struct StoredSortKey {
     descending: bool,
 }
 
-pub(crate) fn write_table(table: &Table) -> Result<String, Fault> {
+pub(crate) fn write_table(table: &Table) -> Result<String, CatalogError> {
     let store = |column: &Column| StoredColumn {
         name: column.name.clone(),
         column_type: column.column_type.to_string(),
@@ -135,7 +135,11 @@ pub(crate) fn write_table(table: &Table) -> Result<String, Fault> {
     })?)
 }
 
-pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> Result<Table, Fault> {
+pub(crate) fn read_table(
+    name: TableName,
+    owner: String,
+    json: &str,
+) -> Result<Table, CatalogError> {
     let stored: StoredTable = serde_json::from_str(json)?;
     let load = |column: StoredColumn| {
         Ok(Column {
@@ -172,11 +176,11 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> Result<T
     })
 }
 
-pub(crate) fn write_layout(layout: &Layout) -> Result<String, Fault> {
+pub(crate) fn write_layout(layout: &Layout) -> Result<String, CatalogError> {
     Ok(serde_json::to_string(&StoredLayout::from(layout))?)
 }
 
-pub(crate) fn read_layout(json: &str) -> Result<Layout, Fault> {
+pub(crate) fn read_layout(json: &str) -> Result<Layout, CatalogError> {
     Ok(serde_json::from_str::<StoredLayout>(json)?.try_into()?)
 }
 
@@ -193,7 +197,7 @@ impl From<&Layout> for StoredLayout {
             ranges: layout
                 .ranges
                 .clone()
-                .map(|Ranges { columns, count }| StoredRanges { columns, count }),
+                .map(|RangeBuckets { columns, count }| StoredRanges { columns, count }),
             sorted_by: layout.sorted_by.iter().map(key).collect(),
         }
     }
@@ -214,7 +218,9 @@ impl TryFrom<StoredLayout> for Layout {
         };
         Ok(Self {
             buckets: stored.buckets.map(load).transpose()?,
-            ranges: stored.ranges.map(|StoredRanges { columns, count }| Ranges { columns, count }),
+            ranges: stored
+                .ranges
+                .map(|StoredRanges { columns, count }| RangeBuckets { columns, count }),
             sorted_by: stored.sorted_by.into_iter().map(key).collect(),
         })
     }

@@ -9,12 +9,12 @@ use std::io::Write;
 use tamis_model::{Error, Result, fail_point};
 
 use crate::database::{self, sync_directory};
-use crate::{Snapshot, clean_up};
+use crate::{Snapshot, gc};
 
 impl Snapshot {
     pub fn note_uploads<'a>(&self, urls: impl Iterator<Item = &'a str>) -> Result<()> {
         let directory = self.warehouse().join(self.new_files_directory()?);
-        let (note, lines) = (directory.join(clean_up::UPLOADS), urls.flat_map(|url| [url, "\n"]));
+        let (note, lines) = (directory.join(gc::UPLOADS), urls.flat_map(|url| [url, "\n"]));
         let write = || {
             fail_point::step("note uploads")?;
             let mut file = File::create_new(&note)?;
@@ -29,9 +29,9 @@ impl Snapshot {
         self.read(|connection| {
             let lease = &self.writable()?.lease;
             database::end_reading(connection)?;
-            clean_up::run(self.warehouse(), connection, lease)?;
-            let mut urls = clean_up::retired(connection, "s3:*")?;
-            let oldest_read = lease.survey(self.warehouse())?.oldest_read;
+            gc::run(self.warehouse(), connection, lease)?;
+            let mut urls = gc::retired(connection, "s3:*")?;
+            let oldest_read = lease.scan_leases(self.warehouse())?.oldest_read;
             urls.retain(|(url, at)| *at <= oldest_read && url.starts_with(prefix));
             Ok(urls.into_iter().map(|(url, _)| url).collect())
         })
@@ -39,6 +39,6 @@ impl Snapshot {
 
     /// Once they have been removed.
     pub fn forget_on_s3(&self, urls: &[String]) -> Result<()> {
-        self.read(|connection| clean_up::forget(connection, urls))
+        self.read(|connection| gc::forget(connection, urls))
     }
 }

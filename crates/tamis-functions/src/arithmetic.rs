@@ -161,7 +161,7 @@ struct Step {
 }
 
 /// A [`Step`], with its operator as text.
-pub(crate) type SentStep = (ScalarType, String, ScalarType);
+pub(crate) type StepMessage = (ScalarType, String, ScalarType);
 
 impl Arithmetic {
     fn new(steps: Vec<Step>) -> Self {
@@ -169,13 +169,13 @@ impl Arithmetic {
         Self { name, signature: Signature::any(steps.len() + 1, Volatility::Immutable), steps }
     }
 
-    pub fn sent(&self) -> Vec<SentStep> {
+    pub fn sent(&self) -> Vec<StepMessage> {
         self.steps.iter().map(|step| (step.left, step.op.to_string(), step.result)).collect()
     }
 
-    pub fn received(steps: &[SentStep]) -> Option<Self> {
+    pub fn received(steps: &[StepMessage]) -> Option<Self> {
         use Operator::{Divide, IntegerDivide, Minus, Modulo, Multiply, Plus};
-        let step = |(left, op, result): &SentStep| {
+        let step = |(left, op, result): &StepMessage| {
             let mut all = [Plus, Minus, Multiply, Divide, IntegerDivide, Modulo].into_iter();
             Some(Step { left: *left, op: all.find(|own| own.to_string() == *op)?, result: *result })
         };

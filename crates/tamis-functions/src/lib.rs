@@ -6,6 +6,7 @@
 mod arithmetic;
 mod call;
 mod coalesce;
+mod codec;
 mod common_type;
 mod comparison;
 mod compile;
@@ -18,13 +19,13 @@ mod numbers;
 mod resolve;
 mod row;
 mod sample;
-mod sent;
 mod template;
 mod typed;
 
 pub use arithmetic::arithmetic;
 pub use call::Environment;
 pub use coalesce::{CoalesceExpr, coalesce};
+pub use codec::FunctionMessage;
 pub use common_type::CommonType;
 pub use comparison::{compare, is_comparison};
 pub use compile::{compile, evaluate};
@@ -39,7 +40,6 @@ pub use resolve::{
     member,
 };
 pub use sample::InBucket;
-pub use sent::SentFunction;
 pub use typed::TypedExpr;
 
 use datafusion::error::DataFusionError;

@@ -37,12 +37,12 @@ pub enum ErrorKind {
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
-    pub culprit: Option<Culprit>,
+    pub location: Option<ErrorLocation>,
 }
 
 /// The part of a statement that an error is about.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Culprit {
+pub enum ErrorLocation {
     /// A line and a column of the script, counting from 1.
     At(u64, u64),
     /// The first use of a name, which may have qualifiers.
@@ -52,7 +52,7 @@ pub enum Culprit {
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self { kind, message, culprit: None }
+        Self { kind, message, location: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -78,12 +78,12 @@ impl Error {
         }
     }
 
-    pub fn blaming(self, culprit: Culprit) -> Self {
-        Self { culprit: Some(culprit), ..self }
+    pub fn blaming(self, location: ErrorLocation) -> Self {
+        Self { location: Some(location), ..self }
     }
 
     pub fn about(self, name: &str) -> Self {
-        self.blaming(Culprit::Named(vec![name.into()]))
+        self.blaming(ErrorLocation::Named(vec![name.into()]))
     }
 
     /// Says where the error happened.

@@ -2,7 +2,7 @@
 
 /// What lay beyond the digits that were kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Rest {
+pub(crate) enum Remainder {
     Nothing,
     BelowHalf,
     HalfOrMore,
@@ -10,14 +10,14 @@ pub(crate) enum Rest {
 
 /// A number cut to a fixed count of fraction digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Scaled {
+pub(crate) struct ScaledNumber {
     pub negative: bool,
     /// The kept digits as an integer. `u128::MAX` stands for anything too large.
     pub digits: u128,
-    pub rest: Rest,
+    pub rest: Remainder,
 }
 
-impl Scaled {
+impl ScaledNumber {
     /// Reads `[+-]digits[.digits][e[+-]digits]`, with spaces around it.
     pub fn parse(text: &str, scale: u8) -> Option<Self> {
         let text = text.trim();
@@ -33,15 +33,15 @@ impl Scaled {
         }
 
         let mut wanted = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
-        let (mut digits, mut rest) = (0u128, Rest::Nothing);
+        let (mut digits, mut rest) = (0u128, Remainder::Nothing);
         for byte in whole.bytes().chain(fraction.bytes()) {
             let digit = char::from(byte).to_digit(10)?;
             if wanted > 0 {
                 digits = digits.saturating_mul(10).saturating_add(digit.into());
             } else if wanted == 0 && digit >= 5 {
-                rest = Rest::HalfOrMore;
-            } else if digit != 0 && rest == Rest::Nothing {
-                rest = Rest::BelowHalf;
+                rest = Remainder::HalfOrMore;
+            } else if digit != 0 && rest == Remainder::Nothing {
+                rest = Remainder::BelowHalf;
             }
             wanted -= 1;
         }
@@ -57,7 +57,7 @@ impl Scaled {
 
     /// Halves round away from zero.
     pub fn rounded(self) -> Option<i128> {
-        let digits = self.digits.saturating_add((self.rest == Rest::HalfOrMore).into());
+        let digits = self.digits.saturating_add((self.rest == Remainder::HalfOrMore).into());
         Self { digits, ..self }.truncated()
     }
 }

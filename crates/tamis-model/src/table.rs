@@ -46,14 +46,14 @@ pub struct SortKey {
 pub struct Layout {
     /// At most one of these two is set.
     pub buckets: Option<BucketSpec>,
-    pub ranges: Option<Ranges>,
+    pub ranges: Option<RangeBuckets>,
     pub sorted_by: Vec<SortKey>,
 }
 
 /// Buckets that each hold a range of the key. Each write cuts its own, so a file's range is known
 /// only by its bounds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Ranges {
+pub struct RangeBuckets {
     pub columns: Vec<usize>,
     /// A table may leave it to the size of each write. A file always has it.
     pub count: Option<u32>,

@@ -29,17 +29,17 @@ const READABLE: &str = "yMdDHhkKmsSaEXZ";
 const ONLY_WRITABLE: &str = "YwuQ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct TimePattern(Vec<Piece>);
+pub struct TimePattern(Vec<PatternItem>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Piece {
+enum PatternItem {
     Plain(char),
     /// One of Java's letters, and how often it is repeated.
     Field(char, usize),
 }
 
 /// What the start of a text said.
-pub struct Reading<'a> {
+pub struct ParsedPrefix<'a> {
     pub time: NaiveDateTime,
     /// Seconds ahead of UTC, if it named an offset.
     pub offset: Option<i32>,
@@ -54,10 +54,10 @@ impl TimePattern {
             if c == '\'' && chars.next_if_eq(&c).is_none() {
                 is_quoted = !is_quoted;
             } else if is_quoted || !c.is_ascii_alphabetic() {
-                pieces.push(Piece::Plain(c));
+                pieces.push(PatternItem::Plain(c));
             } else if READABLE.contains(c) || ONLY_WRITABLE.contains(c) {
                 let repeats = std::iter::from_fn(|| chars.next_if_eq(&c)).count();
-                pieces.push(Piece::Field(c, 1 + repeats));
+                pieces.push(PatternItem::Field(c, 1 + repeats));
             } else {
                 return Err(Error::invalid(format!(
                     "the pattern '{pattern}' has the letter {c}, which is not supported; write \
@@ -82,10 +82,10 @@ impl TimePattern {
         let (mut pieces, mut rest) = (Vec::new(), pattern);
         while let Some(c) = rest.chars().next() {
             let found = fields.iter().find_map(|&(word, letter, width)| {
-                Some((Piece::Field(letter, width), strip_word(rest, word)?))
+                Some((PatternItem::Field(letter, width), strip_word(rest, word)?))
             });
             let piece;
-            (piece, rest) = found.unwrap_or((Piece::Plain(c), &rest[c.len_utf8()..]));
+            (piece, rest) = found.unwrap_or((PatternItem::Plain(c), &rest[c.len_utf8()..]));
             pieces.push(piece);
         }
         Self(pieces).unless_mixed_up(pattern, "yyyy-mm-dd hh:mi:ss")
@@ -119,9 +119,9 @@ impl TimePattern {
 
     /// The letter of each field, in order.
     fn letters(&self) -> Vec<char> {
-        let letter = |piece: &Piece| match piece {
-            Piece::Field(letter, _) => Some(*letter),
-            Piece::Plain(_) => None,
+        let letter = |piece: &PatternItem| match piece {
+            PatternItem::Field(letter, _) => Some(*letter),
+            PatternItem::Plain(_) => None,
         };
         self.0.iter().filter_map(letter).collect()
     }
@@ -148,7 +148,7 @@ impl TimePattern {
     }
 
     pub fn starts_with_year(&self) -> bool {
-        matches!(self.0.first(), Some(Piece::Field('y', _)))
+        matches!(self.0.first(), Some(PatternItem::Field('y', _)))
     }
 
     /// `offset` is in seconds ahead of UTC.
@@ -156,23 +156,25 @@ impl TimePattern {
         let mut out = String::new();
         for piece in &self.0 {
             let _ = match *piece {
-                Piece::Plain(c) => out.write_char(c),
-                Piece::Field(letter, width) => write_field(letter, width, time, offset, &mut out),
+                PatternItem::Plain(c) => out.write_char(c),
+                PatternItem::Field(letter, width) => {
+                    write_field(letter, width, time, offset, &mut out)
+                }
             };
         }
         out
     }
 
     /// `None` if the text does not start with a time in this pattern.
-    pub fn read<'a>(&self, text: &'a str) -> Option<Reading<'a>> {
+    pub fn read<'a>(&self, text: &'a str) -> Option<ParsedPrefix<'a>> {
         let (mut rest, mut offset, mut is_afternoon) = (text, None, None);
         let [mut year, mut month, mut day, mut hour, mut minute, mut second] =
             [1970, 1, 1, 0, 0, 0];
         let (mut day_of_year, mut nanos) = (None, 0);
         for (at, piece) in self.0.iter().enumerate() {
             let (letter, width) = match *piece {
-                Piece::Field(letter, width) => (letter, width),
-                Piece::Plain(c) => {
+                PatternItem::Field(letter, width) => (letter, width),
+                PatternItem::Plain(c) => {
                     rest = rest.strip_prefix(c)?;
                     continue;
                 }
@@ -185,7 +187,7 @@ impl TimePattern {
                 _ => {
                     // Only its width ends a number that touches another.
                     let is_number = |at: usize| {
-                        matches!(self.0.get(at), Some(&Piece::Field(own, width))
+                        matches!(self.0.get(at), Some(&PatternItem::Field(own, width))
                             if !"EaXZ".contains(own) && (own != 'M' || width < 3))
                     };
                     let digits = match letter {
@@ -219,7 +221,11 @@ impl TimePattern {
             Some(ordinal) => NaiveDate::from_yo_opt(year as i32, ordinal),
             None => NaiveDate::from_ymd_opt(year as i32, month, day),
         };
-        Some(Reading { time: date?.and_hms_nano_opt(hour, minute, second, nanos)?, offset, rest })
+        Some(ParsedPrefix {
+            time: date?.and_hms_nano_opt(hour, minute, second, nanos)?,
+            offset,
+            rest,
+        })
     }
 }
 

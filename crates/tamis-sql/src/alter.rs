@@ -4,15 +4,15 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+use crate::parser_ext::{ParseResult, ParserExt};
 use crate::table::{clustering, column, column_type, days};
-use crate::words::{Parsed, Words};
-use crate::{Alteration, Name, Source, Statement, objects, partitions};
+use crate::{Alteration, Name, Statement, StatementText, objects, partitions};
 
 /// The property that holds a table's comment.
 pub const COMMENT: &str = "comment";
 
 /// After `ALTER TABLE`.
-pub(crate) fn table(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn table(parser: &mut Parser) -> ParseResult<Statement> {
     let table = parser.table_name()?;
     if let Some(change) = partitions::change(parser)? {
         return Ok(Statement::Partitions { table, change });
@@ -24,7 +24,7 @@ pub(crate) fn table(parser: &mut Parser) -> Parsed<Statement> {
 }
 
 /// After `ALTER VIEW`.
-pub(crate) fn view(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
+pub(crate) fn view(parser: &mut Parser, source: &StatementText) -> ParseResult<Statement> {
     let table = parser.table_name()?;
     match parser.peek_keyword(K::AS) {
         true => objects::view_as(parser, source, table).map(Statement::CreateView),
@@ -33,7 +33,7 @@ pub(crate) fn view(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
 }
 
 /// After `COMMENT ON`.
-pub(crate) fn comment(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn comment(parser: &mut Parser) -> ParseResult<Statement> {
     let kind = parser.expect_one_of_keywords(&[K::TABLE, K::VIEW, K::COLUMN])?;
     let (mut table, mut column) = (parser.table_name()?, None);
     if kind == K::COLUMN && parser.consume_token(&Token::Period) {
@@ -55,7 +55,7 @@ pub(crate) fn comment(parser: &mut Parser) -> Parsed<Statement> {
     Ok(Statement::Alter { table, change })
 }
 
-fn alteration(parser: &mut Parser) -> Parsed<Alteration> {
+fn alteration(parser: &mut Parser) -> ParseResult<Alteration> {
     let change = if let Some(own) = clustering(parser)? {
         Alteration::Cluster(Some(own))
     } else if parser.parse_keywords(&[K::NOT, K::CLUSTERED]) {
@@ -86,7 +86,7 @@ fn alteration(parser: &mut Parser) -> Parsed<Alteration> {
     } else if parser.word("unset") {
         parser.expect_word("tblproperties")?;
         let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
-        Alteration::UnsetProperties { keys: parser.list(Words::string)?, if_exists }
+        Alteration::UnsetProperties { keys: parser.list(ParserExt::string)?, if_exists }
     } else if let Some(is_enabled) = partitions::lifecycle_switch(parser)? {
         Alteration::EnableLifecycle(is_enabled)
     } else if parser.peek_keyword(K::DROP) || parser.peek_keyword(K::REPLACE) {
@@ -102,7 +102,7 @@ fn alteration(parser: &mut Parser) -> Parsed<Alteration> {
     Ok(change)
 }
 
-fn set(parser: &mut Parser) -> Parsed<Alteration> {
+fn set(parser: &mut Parser) -> ParseResult<Alteration> {
     if parser.word("tblproperties") || parser.word("serdeproperties") {
         Ok(Alteration::SetProperties(parser.properties()?.into_iter().collect()))
     } else if let Some(text) = parser.comment()? {
@@ -114,7 +114,7 @@ fn set(parser: &mut Parser) -> Parsed<Alteration> {
     }
 }
 
-fn change_column(parser: &mut Parser, verb: K) -> Parsed<Alteration> {
+fn change_column(parser: &mut Parser, verb: K) -> ParseResult<Alteration> {
     parser.word("column");
     let (column, mut name, mut own_type) = (parser.name()?, None, None);
     let is_comment = parser.peek_keyword(K::COMMENT)

@@ -6,12 +6,12 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::insert::column_list;
+use crate::parser_ext::{ParseResult, ParserExt};
 use crate::query::{self, build};
-use crate::words::{Parsed, Words};
-use crate::{Destination, Export, FileOptions, Import, Load, Statement, partitions};
+use crate::{Export, ExportTarget, FileOptions, Import, Load, Statement, partitions};
 
 /// After `LOAD DATA`.
-pub(crate) fn load(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn load(parser: &mut Parser) -> ParseResult<Statement> {
     let is_local = parser.word("local");
     parser.expect_word("inpath")?;
     let (path, overwrite) = (parser.string()?, parser.word("overwrite"));
@@ -21,7 +21,7 @@ pub(crate) fn load(parser: &mut Parser) -> Parsed<Statement> {
 }
 
 /// After `COPY`.
-pub(crate) fn copy(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn copy(parser: &mut Parser) -> ParseResult<Statement> {
     let tree = if parser.consume_token(&Token::LParen) {
         let tree = parser.parse_query()?;
         parser.expect_token(&Token::RParen)?;
@@ -54,12 +54,12 @@ pub(crate) fn copy(parser: &mut Parser) -> Parsed<Statement> {
         })?
     };
     parser.expect_word("to")?;
-    let (path, to) = (parser.string()?, Destination::File(options(parser)?));
+    let (path, to) = (parser.string()?, ExportTarget::File(options(parser)?));
     Ok(Statement::Export(Export { query: query::prepare(tree)?, path, to }))
 }
 
 /// `(name => value, ...)`. As elsewhere, the arrow may be `=` or left out, and so may a `true`.
-fn options(parser: &mut Parser) -> Parsed<FileOptions> {
+fn options(parser: &mut Parser) -> ParseResult<FileOptions> {
     if !parser.word("with") && parser.peek_token() != Token::LParen {
         return Ok(Vec::new());
     }

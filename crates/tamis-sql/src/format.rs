@@ -9,7 +9,7 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use tamis_model::{Delimited, Error, Format, Result};
 
-use crate::words::{Parsed, Words, unsupported};
+use crate::parser_ext::{ParseResult, ParserExt, unsupported};
 
 pub(crate) const FIELDS: &str = "field.delim";
 const FALLBACK: &str = "serialization.format";
@@ -70,7 +70,7 @@ fn named(name: &str) -> Result<Format> {
 
 impl FormatClauses {
     /// The format of `INSERT OVERWRITE DIRECTORY`, which is text unless it says otherwise.
-    pub fn of_export(parser: &mut Parser) -> Parsed<Format> {
+    pub fn of_export(parser: &mut Parser) -> ParseResult<Format> {
         let (mut clauses, mut unused) = (Self::default(), BTreeMap::new());
         while clauses.take(parser)? {}
         if clauses.of_files.is_none() && clauses.of_rows.is_none() {
@@ -84,7 +84,7 @@ impl FormatClauses {
     }
 
     /// Reads one of these clauses, if one is next and has not been met.
-    pub fn take(&mut self, parser: &mut Parser) -> Parsed<bool> {
+    pub fn take(&mut self, parser: &mut Parser) -> ParseResult<bool> {
         if self.of_rows.is_none() && parser.parse_keywords(&[K::ROW, K::FORMAT]) {
             self.of_rows = Some(match parser.word("serde") {
                 true => named(&parser.string()?)?,
@@ -110,7 +110,7 @@ impl FormatClauses {
         Ok(true)
     }
 
-    fn delimited(&mut self, parser: &mut Parser) -> Parsed<Format> {
+    fn delimited(&mut self, parser: &mut Parser) -> ParseResult<Format> {
         parser.expect_word("delimited")?;
         let clauses = [
             ("fields terminated by", FIELDS),
@@ -165,7 +165,7 @@ pub fn respell(format: &mut Format, properties: &mut BTreeMap<String, String>) -
     }
 }
 
-fn classes(parser: &mut Parser) -> Parsed<Format> {
+fn classes(parser: &mut Parser) -> ParseResult<Format> {
     let input = parser.string()?;
     parser.expect_word("outputformat")?;
     let output = parser.string()?;

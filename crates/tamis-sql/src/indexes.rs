@@ -3,11 +3,11 @@
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 
-use crate::words::{Parsed, Words};
+use crate::parser_ext::{ParseResult, ParserExt};
 use crate::{IndexChange, Name, Statement};
 
 /// `name ON [TABLE] t`
-fn names(parser: &mut Parser) -> Parsed<(String, Name)> {
+fn names(parser: &mut Parser) -> ParseResult<(String, Name)> {
     let name = parser.name()?;
     parser.expect_word("on")?;
     parser.word("table");
@@ -15,20 +15,20 @@ fn names(parser: &mut Parser) -> Parsed<(String, Name)> {
 }
 
 /// After `CREATE INDEX`.
-pub(crate) fn create(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn create(parser: &mut Parser) -> ParseResult<Statement> {
     let (if_not_exists, (name, table)) = (parser.if_not_exists(), names(parser)?);
-    let change = IndexChange::Create { columns: parser.list(Words::name)?, if_not_exists };
+    let change = IndexChange::Create { columns: parser.list(ParserExt::name)?, if_not_exists };
     Ok(Statement::Index { table, name, change })
 }
 
 /// After `DROP INDEX`.
-pub(crate) fn drop(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn drop(parser: &mut Parser) -> ParseResult<Statement> {
     let (if_exists, (name, table)) = (parser.parse_keywords(&[K::IF, K::EXISTS]), names(parser)?);
     Ok(Statement::Index { table, name, change: IndexChange::Drop { if_exists } })
 }
 
 /// After `ALTER INDEX`.
-pub(crate) fn alter(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn alter(parser: &mut Parser) -> ParseResult<Statement> {
     let (name, table) = names(parser)?;
     parser.expect_word("rebuild")?;
     Ok(Statement::Index { table, name, change: IndexChange::Rebuild })

@@ -7,23 +7,23 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 use tamis_model::{Error, Format};
 
 use crate::format::FormatClauses;
+use crate::parser_ext::{ParseResult, ParserExt, unsupported};
 use crate::query::{self, SOURCE};
 use crate::tokens::parser_of;
-use crate::words::{Parsed, Words, unsupported};
 use crate::{
-    Destination, Export, Insert, MultiInsert, Name, PartitionClause, Query, Statement, partitions,
+    Export, ExportTarget, Insert, MultiInsert, Name, PartitionClause, Query, Statement, partitions,
 };
 
 const MAX_BRANCHES: usize = 255;
 
 /// What comes between INSERT and its query.
-enum Head {
+enum InsertTarget {
     Table { table: Name, overwrite: bool, partition: PartitionClause, columns: Vec<String> },
     Directory(String, Format),
 }
 
-impl Head {
-    fn read(parser: &mut Parser) -> Parsed<Self> {
+impl InsertTarget {
+    fn read(parser: &mut Parser) -> ParseResult<Self> {
         let overwrite = parser.expect_one_of_keywords(&[K::INTO, K::OVERWRITE])? == K::OVERWRITE;
         if overwrite
             && (parser.parse_keywords(&[K::LOCAL, K::DIRECTORY]) || parser.word("directory"))
@@ -48,27 +48,27 @@ impl Head {
                 Statement::Insert(Insert { table, overwrite, partition, columns, query })
             }
             Self::Directory(path, format) => {
-                Statement::Export(Export { query, path, to: Destination::Directory(format) })
+                Statement::Export(Export { query, path, to: ExportTarget::Directory(format) })
             }
         }
     }
 }
 
 /// Empty if there is none.
-pub(crate) fn column_list(parser: &mut Parser) -> Parsed<Vec<String>> {
+pub(crate) fn column_list(parser: &mut Parser) -> ParseResult<Vec<String>> {
     let is_listed =
         parser.peek_token() == Token::LParen && !query::begins(&parser.peek_nth_token(1).token);
-    if is_listed { parser.list(Words::name) } else { Ok(Vec::new()) }
+    if is_listed { parser.list(ParserExt::name) } else { Ok(Vec::new()) }
 }
 
 /// After `INSERT`.
-pub(crate) fn insert(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
-    let head = Head::read(parser)?;
+pub(crate) fn insert(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
+    let head = InsertTarget::read(parser)?;
     Ok(head.of(query::prepare(query::tree(parser, with)?)?))
 }
 
 /// `FROM source SELECT ...`, or `FROM source` and any number of `INSERT ... SELECT ...`.
-pub(crate) fn from_first(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
+pub(crate) fn from_first(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
     let (mut from, mut branches) = (Vec::new(), Vec::<Vec<_>>::new());
     let rest = std::iter::from_fn(|| parser.next_token_no_skip().cloned());
     for token in rest {
@@ -100,7 +100,7 @@ pub(crate) fn from_first(parser: &mut Parser, with: Option<With>) -> Parsed<Stat
     let (mut inserts, mut hints) = (Vec::new(), Vec::new());
     for tokens in branches {
         let mut parser = parser_of(tokens);
-        let head = Head::read(&mut parser)?;
+        let head = InsertTarget::read(&mut parser)?;
         if !parser.peek_keyword(K::SELECT) {
             return Ok(parser.expected("SELECT", parser.peek_token())?);
         }

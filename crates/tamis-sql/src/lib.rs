@@ -17,15 +17,15 @@ mod insert;
 mod merge;
 mod objects;
 mod parse;
+mod parser_ext;
 mod partitions;
-mod phrases;
 mod query;
 mod script;
 mod show;
 mod statement;
 mod table;
+mod token_rewrite;
 mod tokens;
-mod words;
 
 pub use alter::COMMENT;
 pub use ddl::create_statement;
@@ -35,6 +35,13 @@ pub use query::{
     FileReference, GENERATOR_ALIAS, Hint, HintedRelation, IS_SOURCE, ONE_ROW, Query, SOURCE,
     TARGET, is_lateral_view, is_marker,
 };
-pub use script::{Source, ends_with_semicolon, misplaced_hints, placeholders, split, substitute};
-pub use statement::*;
+pub use script::{
+    StatementText, ends_with_semicolon, misplaced_hints, placeholders, split, substitute,
+};
+pub use statement::{
+    Alteration, Assignments, Clustering, CreateTable, CreateView, Export, ExportTarget,
+    FileOptions, Import, IndexChange, Insert, Load, Merge, MergeAction, MergeClause, MergeMatch,
+    MultiInsert, Name, PartitionChange, PartitionClause, PartitionColumn, PartitionCondition, Show,
+    Statement,
+};
 pub use tokens::first_use;

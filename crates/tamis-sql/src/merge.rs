@@ -6,9 +6,9 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::Error;
 
+use crate::parser_ext::{ParseResult, ParserExt};
 use crate::query::{self, IS_SOURCE, TARGET, build};
-use crate::words::{Parsed, Words};
-use crate::{Assignments, Matching, Merge, MergeAction, MergeClause, Name, Statement};
+use crate::{Assignments, Merge, MergeAction, MergeClause, MergeMatch, Name, Statement};
 
 struct Target {
     table: Name,
@@ -16,7 +16,7 @@ struct Target {
 }
 
 impl Target {
-    fn read(parser: &mut Parser) -> Parsed<Self> {
+    fn read(parser: &mut Parser) -> ParseResult<Self> {
         let table = parser.table_name()?;
         if parser.peek_keyword(K::PARTITION) {
             return Err(
@@ -34,7 +34,7 @@ impl Target {
         join: Option<Join>,
         test: Option<Expr>,
         mut clauses: Vec<MergeClause>,
-    ) -> Parsed<Statement> {
+    ) -> ParseResult<Statement> {
         let mut tree = build::select_all(build::table(TARGET, &self.alias)?, |select| {
             select.from[0].joins.extend(join);
             select.selection = test;
@@ -62,7 +62,7 @@ impl Target {
         parser: &mut Parser,
         with: Option<With>,
         action: MergeAction,
-    ) -> Parsed<Statement> {
+    ) -> ParseResult<Statement> {
         if parser.peek_keyword(K::FROM) || parser.peek_keyword(K::USING) {
             return Err(parser.fault("to join another table to this one, write a MERGE".into()));
         }
@@ -71,12 +71,12 @@ impl Target {
             with,
             None,
             test,
-            vec![MergeClause { when: Matching::Both, condition: None, action }],
+            vec![MergeClause { when: MergeMatch::Both, condition: None, action }],
         )
     }
 
     /// A column that is given a value, with or without the table before it.
-    fn column(&self, parser: &mut Parser) -> Parsed<String> {
+    fn column(&self, parser: &mut Parser) -> ParseResult<String> {
         let first = parser.name()?;
         match first == self.alias && parser.consume_token(&Token::Period) {
             true => parser.name(),
@@ -85,7 +85,7 @@ impl Target {
     }
 
     /// After `SET`.
-    fn assignments(&self, parser: &mut Parser) -> Parsed<Assignments> {
+    fn assignments(&self, parser: &mut Parser) -> ParseResult<Assignments> {
         let (mut columns, mut values) = (Vec::new(), Vec::new());
         while columns.is_empty() || parser.consume_token(&Token::Comma) {
             columns.push(self.column(parser)?);
@@ -96,24 +96,24 @@ impl Target {
     }
 
     /// After `WHEN`.
-    fn clause(&self, parser: &mut Parser, source: &str) -> Parsed<MergeClause> {
+    fn clause(&self, parser: &mut Parser, source: &str) -> ParseResult<MergeClause> {
         let is_matched = !parser.word("not");
         parser.expect_word("matched")?;
         let when = if is_matched {
-            Matching::Both
+            MergeMatch::Both
         } else if parser.parse_keywords(&[K::BY, K::SOURCE]) {
-            Matching::OnlyTarget
+            MergeMatch::OnlyTarget
         } else {
             let _ = parser.parse_keywords(&[K::BY, K::TARGET]);
-            Matching::OnlySource
+            MergeMatch::OnlySource
         };
         let condition = parser.word("and").then(|| parser.parse_expr()).transpose()?;
         parser.expect_word("then")?;
         let all = |parser: &mut Parser| {
-            (when != Matching::OnlyTarget && parser.consume_token(&Token::Mul))
+            (when != MergeMatch::OnlyTarget && parser.consume_token(&Token::Mul))
                 .then(|| Assignments::SameNames(source.into()))
         };
-        let action = if when == Matching::OnlySource {
+        let action = if when == MergeMatch::OnlySource {
             parser.expect_word("insert")?;
             MergeAction::Insert(all(parser).map_or_else(|| self.new_row(parser), Ok)?)
         } else if parser.expect_one_of_keywords(&[K::UPDATE, K::DELETE])? == K::UPDATE {
@@ -126,7 +126,7 @@ impl Target {
     }
 
     /// `[(column, ...)] VALUES (value, ...)`
-    fn new_row(&self, parser: &mut Parser) -> Parsed<Assignments> {
+    fn new_row(&self, parser: &mut Parser) -> ParseResult<Assignments> {
         let columns = match parser.peek_token() == Token::LParen {
             true => parser.list(|parser| self.column(parser))?,
             false => Vec::new(),
@@ -137,7 +137,7 @@ impl Target {
 }
 
 /// After `UPDATE`.
-pub(crate) fn update(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
+pub(crate) fn update(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
     let target = Target::read(parser)?;
     parser.expect_word("set")?;
     let action = MergeAction::Update(target.assignments(parser)?);
@@ -145,13 +145,13 @@ pub(crate) fn update(parser: &mut Parser, with: Option<With>) -> Parsed<Statemen
 }
 
 /// After `DELETE`.
-pub(crate) fn delete(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
+pub(crate) fn delete(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
     parser.expect_word("from")?;
     Target::read(parser)?.change_rows(parser, with, MergeAction::Delete)
 }
 
 /// After `MERGE`.
-pub(crate) fn merge(parser: &mut Parser, with: Option<With>) -> Parsed<Statement> {
+pub(crate) fn merge(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
     parser.expect_word("into")?;
     let target = Target::read(parser)?;
     parser.expect_word("using")?;
@@ -184,12 +184,12 @@ pub(crate) fn merge(parser: &mut Parser, with: Option<With>) -> Parsed<Statement
     }
 
     let has = |when| clauses.iter().any(|clause| clause.when == when);
-    if has(Matching::OnlyTarget) {
+    if has(MergeMatch::OnlyTarget) {
         let marked =
             build::select_all(source, |select| select.projection.push(build::truth(IS_SOURCE)))?;
         source = build::derived(marked, Some(build::alias(&name)));
     }
-    let join_operator = match (has(Matching::OnlyTarget), has(Matching::OnlySource)) {
+    let join_operator = match (has(MergeMatch::OnlyTarget), has(MergeMatch::OnlySource)) {
         (false, false) => JoinOperator::Inner(on),
         (true, false) => JoinOperator::LeftOuter(on),
         (false, true) => JoinOperator::RightOuter(on),

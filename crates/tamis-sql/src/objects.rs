@@ -4,16 +4,16 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+use crate::parser_ext::{ParseResult, ParserExt};
 use crate::tokens::text_from;
-use crate::words::{Parsed, Words};
-use crate::{CreateView, Name, Source, Statement, partitions, query};
+use crate::{CreateView, Name, Statement, StatementText, partitions, query};
 
 /// After `CREATE [OR REPLACE] VIEW`.
 pub(crate) fn create_view(
     parser: &mut Parser,
-    source: &Source,
+    source: &StatementText,
     or_replace: bool,
-) -> Parsed<Statement> {
+) -> ParseResult<Statement> {
     let (if_not_exists, view) = (parser.if_not_exists(), parser.table_name()?);
     let columns = match parser.peek_token() == Token::LParen {
         true => parser.list(|parser| Ok((parser.name()?, parser.comment()?)))?,
@@ -35,7 +35,11 @@ pub(crate) fn create_view(
 }
 
 /// From `AS` on, as in ALTER VIEW.
-pub(crate) fn view_as(parser: &mut Parser, source: &Source, view: Name) -> Parsed<CreateView> {
+pub(crate) fn view_as(
+    parser: &mut Parser,
+    source: &StatementText,
+    view: Name,
+) -> ParseResult<CreateView> {
     parser.expect_word("as")?;
     Ok(CreateView {
         view,
@@ -51,7 +55,7 @@ pub(crate) fn view_as(parser: &mut Parser, source: &Source, view: Name) -> Parse
 }
 
 /// After `CREATE DATABASE`.
-pub(crate) fn create_database(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn create_database(parser: &mut Parser) -> ParseResult<Statement> {
     let (if_not_exists, name, comment) =
         (parser.if_not_exists(), parser.name()?, parser.comment()?);
     parser.refuse_any(&["location", "managedlocation", "with"], "CREATE DATABASE ... ")?;
@@ -59,7 +63,7 @@ pub(crate) fn create_database(parser: &mut Parser) -> Parsed<Statement> {
 }
 
 /// After `DROP`.
-pub(crate) fn drop(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn drop(parser: &mut Parser) -> ParseResult<Statement> {
     let Some(kind) = parser.parse_one_of_keywords(&[K::TABLE, K::VIEW, K::DATABASE, K::SCHEMA])
     else {
         return Err(parser.unsupported_after("DROP"));
@@ -77,7 +81,7 @@ pub(crate) fn drop(parser: &mut Parser) -> Parsed<Statement> {
 }
 
 /// After `ANALYZE TABLE`.
-pub(crate) fn analyze(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn analyze(parser: &mut Parser) -> ParseResult<Statement> {
     let (table, partition) = (parser.table_name()?, partitions::loose_tests(parser)?);
     parser.expect_keywords(&[K::COMPUTE, K::STATISTICS])?;
     let mut columns = None;
@@ -86,15 +90,15 @@ pub(crate) fn analyze(parser: &mut Parser) -> Parsed<Statement> {
         parser.expect_word("columns")?;
         columns = Some(match parser.peek_token().token {
             Token::EOF => Vec::new(),
-            Token::LParen => parser.list(Words::name)?,
-            _ => parser.separated(Words::name)?,
+            Token::LParen => parser.list(ParserExt::name)?,
+            _ => parser.separated(ParserExt::name)?,
         });
     }
     Ok(Statement::Analyze { table, partition, columns })
 }
 
 /// After `VACUUM`.
-pub(crate) fn vacuum(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn vacuum(parser: &mut Parser) -> ParseResult<Statement> {
     let is_dry = |parser: &mut Parser| parser.parse_keywords(&[K::DRY, K::RUN]);
     let dry_run = is_dry(parser);
     if dry_run || parser.peek_token() == Token::EOF {

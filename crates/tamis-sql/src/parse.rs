@@ -5,11 +5,11 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::{Error, Result};
 
+use crate::parser_ext::{ParseResult, ParserExt, unsupported};
 use crate::tokens::{parser_of, tokenize};
-use crate::words::{Parsed, Words, unsupported};
 use crate::{
-    Query, Source, Statement, alter, copy, indexes, insert, merge, objects, partitions, query,
-    show, table,
+    Query, Statement, StatementText, alter, copy, indexes, insert, merge, objects, partitions,
+    query, show, table,
 };
 
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
@@ -19,7 +19,7 @@ const FIRST_WORDS: [&str; 22] = [
     "check", "backup",
 ];
 
-pub fn parse(source: &Source) -> Result<Statement> {
+pub fn parse(source: &StatementText) -> Result<Statement> {
     if source.text.len() > MAX_STATEMENT_BYTES {
         return Err(Error::invalid("the statement is over 16 MiB; load rows from a file instead"));
     }
@@ -34,8 +34,8 @@ pub fn parse(source: &Source) -> Result<Statement> {
 
 /// Reads the text that a view keeps.
 pub fn parse_view(text: &str) -> Result<Query> {
-    let mut parser = parser_of(tokenize(&Source { text: text.into(), line: 1, column: 1 })?);
-    let read = |parser: &mut Parser| Parsed::Ok(query::prepare(parser.parse_query()?)?);
+    let mut parser = parser_of(tokenize(&StatementText { text: text.into(), line: 1, column: 1 })?);
+    let read = |parser: &mut Parser| ParseResult::Ok(query::prepare(parser.parse_query()?)?);
     Ok(read(&mut parser)?)
 }
 
@@ -52,7 +52,7 @@ fn set(text: &str) -> Option<Statement> {
     Some(Statement::Set { key: key.trim().into(), value: value.trim().into() })
 }
 
-fn statement(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
+fn statement(parser: &mut Parser, source: &StatementText) -> ParseResult<Statement> {
     if parser.word("explain") {
         let analyze = parser.word("analyze");
         Ok(Statement::Explain { analyze, statement: Box::new(on_rows(parser)?) })
@@ -107,7 +107,7 @@ fn statement(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
     }
 }
 
-fn create(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
+fn create(parser: &mut Parser, source: &StatementText) -> ParseResult<Statement> {
     let or_replace = parser.parse_keywords(&[K::OR, K::REPLACE]);
     if parser.word("view") {
         return objects::create_view(parser, source, or_replace);
@@ -133,7 +133,7 @@ fn create(parser: &mut Parser, source: &Source) -> Parsed<Statement> {
 }
 
 /// A statement that may have a WITH clause, and that EXPLAIN may stand before.
-fn on_rows(parser: &mut Parser) -> Parsed<Statement> {
+fn on_rows(parser: &mut Parser) -> ParseResult<Statement> {
     let with = query::with_clause(parser)?;
     let start = parser.peek_token();
     if parser.word("insert") {

@@ -5,11 +5,11 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, Word};
 
-use crate::words::{Parsed, Words};
-use crate::{PartitionChange, PartitionClause, PartitionTest, Statement, query};
+use crate::parser_ext::{ParseResult, ParserExt};
+use crate::{PartitionChange, PartitionClause, PartitionCondition, Statement, query};
 
 /// Empty if there is none.
-pub(crate) fn clause(parser: &mut Parser) -> Parsed<PartitionClause> {
+pub(crate) fn clause(parser: &mut Parser) -> ParseResult<PartitionClause> {
     if !parser.parse_keyword(K::PARTITION) {
         return Ok(Vec::new());
     }
@@ -23,7 +23,7 @@ pub(crate) fn clause(parser: &mut Parser) -> Parsed<PartitionClause> {
 }
 
 /// A partition's value. Arithmetic on bare numbers is most likely a date that lacks its quotes.
-fn value(parser: &mut Parser) -> Parsed<Expr> {
+fn value(parser: &mut Parser) -> ParseResult<Expr> {
     if let [Token::Number(..), Token::Minus | Token::Div, Token::Number(..)] = parser.peek_tokens()
     {
         return Err(parser.fault(
@@ -35,7 +35,7 @@ fn value(parser: &mut Parser) -> Parsed<Expr> {
     Ok(query::prepare_constant(parser.parse_expr()?)?)
 }
 
-fn required(parser: &mut Parser) -> Parsed<PartitionClause> {
+fn required(parser: &mut Parser) -> ParseResult<PartitionClause> {
     match parser.peek_keyword(K::PARTITION) {
         true => clause(parser),
         false => Ok(parser.expected("PARTITION", parser.peek_token())?),
@@ -43,16 +43,16 @@ fn required(parser: &mut Parser) -> Parsed<PartitionClause> {
 }
 
 /// `PARTITION (dt < '2024', region = 'east')`, or nothing if there is none.
-pub(crate) fn tests(parser: &mut Parser) -> Parsed<Vec<PartitionTest>> {
+pub(crate) fn tests(parser: &mut Parser) -> ParseResult<Vec<PartitionCondition>> {
     read_tests(parser, false)
 }
 
 /// As [`tests`], for a statement that removes nothing, where `PARTITION (dt)` may mean all.
-pub(crate) fn loose_tests(parser: &mut Parser) -> Parsed<Vec<PartitionTest>> {
+pub(crate) fn loose_tests(parser: &mut Parser) -> ParseResult<Vec<PartitionCondition>> {
     read_tests(parser, true)
 }
 
-fn read_tests(parser: &mut Parser, allows_bare: bool) -> Parsed<Vec<PartitionTest>> {
+fn read_tests(parser: &mut Parser, allows_bare: bool) -> ParseResult<Vec<PartitionCondition>> {
     if !parser.parse_keyword(K::PARTITION) {
         return Ok(Vec::new());
     }
@@ -72,13 +72,13 @@ fn read_tests(parser: &mut Parser, allows_bare: bool) -> Parsed<Vec<PartitionTes
             Token::GtEq => BinaryOperator::GtEq,
             _ => return Ok(parser.expected("= or another comparison", next)?),
         };
-        Ok(Some(PartitionTest { column, op, value: value(parser)? }))
+        Ok(Some(PartitionCondition { column, op, value: value(parser)? }))
     })?;
     Ok(tests.into_iter().flatten().collect())
 }
 
 /// After `ALTER TABLE t`. `None` if what follows is not about partitions.
-pub(crate) fn change(parser: &mut Parser) -> Parsed<Option<PartitionChange>> {
+pub(crate) fn change(parser: &mut Parser) -> ParseResult<Option<PartitionChange>> {
     let is_ours = matches!(&parser.peek_nth_token(1).token,
         Token::Word(word) if matches!(word.keyword, K::PARTITION | K::IF));
     if is_ours && parser.parse_keyword(K::ADD) {
@@ -106,7 +106,7 @@ pub(crate) fn change(parser: &mut Parser) -> Parsed<Option<PartitionChange>> {
     } else if parser.peek_keyword(K::PARTITION) {
         let from = clause(parser)?;
         let test = |(column, value): &(String, Option<Expr>)| {
-            Some(PartitionTest {
+            Some(PartitionCondition {
                 column: column.clone(),
                 op: BinaryOperator::Eq,
                 value: value.clone()?,
@@ -127,7 +127,7 @@ pub(crate) fn change(parser: &mut Parser) -> Parsed<Option<PartitionChange>> {
 }
 
 /// `[PARTITION (dt < '2024')] COMPACT`, if that is next.
-fn compaction(parser: &mut Parser) -> Parsed<Option<Vec<PartitionTest>>> {
+fn compaction(parser: &mut Parser) -> ParseResult<Option<Vec<PartitionCondition>>> {
     let read = |parser: &mut Parser| match loose_tests(parser)
         .and_then(|tests| Ok((tests, compact(parser)?)))
     {
@@ -138,7 +138,7 @@ fn compaction(parser: &mut Parser) -> Parsed<Option<Vec<PartitionTest>>> {
 }
 
 /// Takes `COMPACT` in any of its spellings. Every compaction is major, and is waited for.
-fn compact(parser: &mut Parser) -> Parsed<bool> {
+fn compact(parser: &mut Parser) -> ParseResult<bool> {
     if parser.word("merge") {
         return parser.expect_word("smallfiles").map(|()| true);
     } else if !parser.word("compact") {
@@ -153,13 +153,13 @@ fn compact(parser: &mut Parser) -> Parsed<bool> {
 }
 
 /// `ENABLE LIFECYCLE` or `DISABLE LIFECYCLE`, if either is next.
-pub(crate) fn lifecycle_switch(parser: &mut Parser) -> Parsed<Option<bool>> {
+pub(crate) fn lifecycle_switch(parser: &mut Parser) -> ParseResult<Option<bool>> {
     let switch = parser.parse_one_of_keywords(&[K::ENABLE, K::DISABLE]);
     switch.map(|switch| parser.expect_word("lifecycle").map(|()| switch == K::ENABLE)).transpose()
 }
 
 /// After `MSCK`.
-pub(crate) fn repair(parser: &mut Parser) -> Parsed<Statement> {
+pub(crate) fn repair(parser: &mut Parser) -> ParseResult<Statement> {
     let only_report = !parser.word("repair");
     parser.expect_word("table")?;
     let table = parser.table_name()?;

@@ -2,18 +2,18 @@
 
 use std::ops::Range;
 
-use tamis_model::{Culprit, Error, Result, suggestion};
+use tamis_model::{Error, ErrorLocation, Result, suggestion};
 
 /// One statement, without the comments before it or the semicolon after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
+pub struct StatementText {
     pub text: String,
     /// Where it starts in the script, counting from 1.
     pub line: u64,
     pub column: u64,
 }
 
-impl Source {
+impl StatementText {
     /// The line and column, in the script, of the byte at `offset` in the text.
     pub fn place_of(&self, offset: usize) -> (u64, u64) {
         let step = |(line, column), c| if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
@@ -22,7 +22,7 @@ impl Source {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum SpanKind {
     /// A comment, or one space.
     Blank,
     /// A string or a name in backticks.
@@ -35,27 +35,31 @@ enum Kind {
 
 /// Cuts text into the pieces that decide where a statement ends. A string or a comment that is
 /// never closed runs to the end, where the tokenizer will report it.
-fn pieces(text: &str) -> impl Iterator<Item = (Kind, Range<usize>)> {
+fn pieces(text: &str) -> impl Iterator<Item = (SpanKind, Range<usize>)> {
     let mut start = 0;
     std::iter::from_fn(move || {
         let rest = &text[start..];
         let first = rest.chars().next()?;
         let (kind, length) = match first {
-            ';' => (Kind::Semicolon, Some(1)),
-            '-' if rest.starts_with("--") => (Kind::Blank, rest.find('\n').or(Some(rest.len()))),
-            '/' if rest.starts_with("/*") => (Kind::Blank, rest[2..].find("*/").map(|at| at + 4)),
-            '`' => (Kind::Quoted, rest[1..].find('`').map(|at| at + 2)),
-            '\'' | '"' => (Kind::Quoted, string_length(rest, &[first])),
-            '‘' | '’' => (Kind::Typographic, string_length(rest, &['‘', '’'])),
-            '“' | '”' => (Kind::Typographic, string_length(rest, &['“', '”'])),
-            _ if first.is_whitespace() || first == '\u{feff}' => {
-                (Kind::Blank, Some(first.len_utf8()))
+            ';' => (SpanKind::Semicolon, Some(1)),
+            '-' if rest.starts_with("--") => {
+                (SpanKind::Blank, rest.find('\n').or(Some(rest.len())))
             }
-            _ => (Kind::Other, Some(first.len_utf8())),
+            '/' if rest.starts_with("/*") => {
+                (SpanKind::Blank, rest[2..].find("*/").map(|at| at + 4))
+            }
+            '`' => (SpanKind::Quoted, rest[1..].find('`').map(|at| at + 2)),
+            '\'' | '"' => (SpanKind::Quoted, string_length(rest, &[first])),
+            '‘' | '’' => (SpanKind::Typographic, string_length(rest, &['‘', '’'])),
+            '“' | '”' => (SpanKind::Typographic, string_length(rest, &['“', '”'])),
+            _ if first.is_whitespace() || first == '\u{feff}' => {
+                (SpanKind::Blank, Some(first.len_utf8()))
+            }
+            _ => (SpanKind::Other, Some(first.len_utf8())),
         };
         let range = start..start + length.unwrap_or(rest.len());
         start = range.end;
-        Some((if length.is_some() { kind } else { Kind::Other }, range))
+        Some((if length.is_some() { kind } else { SpanKind::Other }, range))
     })
 }
 
@@ -71,13 +75,13 @@ fn string_length(text: &str, closers: &[char]) -> Option<usize> {
     None
 }
 
-pub fn split(script: &str) -> Vec<Source> {
+pub fn split(script: &str) -> Vec<StatementText> {
     let mut ranges: Vec<Range<usize>> = Vec::new();
     let mut current: Option<Range<usize>> = None;
     for (kind, range) in pieces(script) {
         match kind {
-            Kind::Blank => {}
-            Kind::Semicolon => ranges.extend(current.take()),
+            SpanKind::Blank => {}
+            SpanKind::Semicolon => ranges.extend(current.take()),
             _ => current.get_or_insert(range.clone()).end = range.end,
         }
     }
@@ -91,27 +95,27 @@ pub fn split(script: &str) -> Vec<Source> {
         seen = range.start;
         // A string that spans lines is the same whichever system saved it.
         let text = script[range].replace("\r\n", "\n");
-        Source { text, line, column }
+        StatementText { text, line, column }
     };
     ranges.into_iter().map(locate).collect()
 }
 
 /// Whether nothing but comments follows the last semicolon.
 pub fn ends_with_semicolon(script: &str) -> bool {
-    let last = pieces(script).filter(|(kind, _)| *kind != Kind::Blank).last();
-    last.is_none_or(|(kind, _)| kind == Kind::Semicolon)
+    let last = pieces(script).filter(|(kind, _)| *kind != SpanKind::Blank).last();
+    last.is_none_or(|(kind, _)| kind == SpanKind::Semicolon)
 }
 
 /// Replaces each `${name}` outside comments with what `value` gives, as text, as Hive does.
 /// `known` lists the names, for a near miss.
 pub fn substitute(
-    source: &Source,
+    source: &StatementText,
     value: impl Fn(&str) -> Option<String>,
     known: &[&str],
 ) -> Result<String> {
     let text = &source.text;
     let (mut filled, mut copied) = (String::with_capacity(text.len()), 0);
-    for (_, range) in pieces(text).filter(|(kind, _)| *kind != Kind::Blank) {
+    for (_, range) in pieces(text).filter(|(kind, _)| *kind != SpanKind::Blank) {
         for at in text[range.clone()].match_indices('$').map(|(at, _)| range.start + at) {
             let is_name = |c: char| c.is_alphanumeric() || "_.:-".contains(c);
             let Some(rest) = text[at..].strip_prefix("${") else {
@@ -127,7 +131,7 @@ pub fn substitute(
                 let message =
                     format!("${{{name}}} is not set; give it with --hivevar NAME=VALUE{near}");
                 let (line, column) = source.place_of(at);
-                Error::invalid(message).blaming(Culprit::At(line, column))
+                Error::invalid(message).blaming(ErrorLocation::At(line, column))
             })?);
             copied = at + name.len() + 3;
         }
@@ -138,7 +142,7 @@ pub fn substitute(
 /// Where each `?` and `$1` is, and the number of its value, counting from 1.
 pub fn placeholders(text: &str) -> Vec<(Range<usize>, usize)> {
     let mut unnumbered = 0;
-    let place = |(_, Range { start, end }): (Kind, Range<usize>)| match &text[start..end] {
+    let place = |(_, Range { start, end }): (SpanKind, Range<usize>)| match &text[start..end] {
         "?" => {
             unnumbered += 1;
             Some((start..end, unnumbered))
@@ -159,7 +163,7 @@ pub fn misplaced_hints(text: &str) -> Vec<String> {
     for (kind, range) in pieces(text) {
         let word = text.get(code_end.saturating_sub(6)..code_end).unwrap_or_default();
         let piece = &text[range.clone()];
-        if kind != Kind::Blank {
+        if kind != SpanKind::Blank {
             code_end = range.end;
         } else if piece.starts_with("/*+") && !word.eq_ignore_ascii_case("select") {
             notices
@@ -173,7 +177,7 @@ pub fn misplaced_hints(text: &str) -> Vec<String> {
 pub(crate) fn straighten_quotes(text: &str) -> String {
     let mut straight = String::with_capacity(text.len());
     for (kind, range) in pieces(text) {
-        if kind != Kind::Typographic {
+        if kind != SpanKind::Typographic {
             straight.push_str(&text[range]);
             continue;
         }

@@ -4,11 +4,11 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
-use crate::words::{Parsed, Words};
+use crate::parser_ext::{ParseResult, ParserExt};
 use crate::{Show, partitions};
 
 /// After `DESCRIBE`.
-pub(crate) fn describe(parser: &mut Parser) -> Parsed<Show> {
+pub(crate) fn describe(parser: &mut Parser) -> ParseResult<Show> {
     // Any of these words may also be the table's name.
     let has_more = |parser: &Parser| {
         matches!(parser.peek_nth_token(1).token, Token::Word(_) | Token::SingleQuotedString(_))
@@ -29,7 +29,7 @@ pub(crate) fn describe(parser: &mut Parser) -> Parsed<Show> {
 }
 
 /// After `SHOW`.
-pub(crate) fn show(parser: &mut Parser) -> Parsed<Show> {
+pub(crate) fn show(parser: &mut Parser) -> ParseResult<Show> {
     let only_views = parser.word("views");
     Ok(if only_views || parser.word("tables") {
         let database =
@@ -50,7 +50,7 @@ pub(crate) fn show(parser: &mut Parser) -> Parsed<Show> {
         Show::Indexes(parser.table_name()?)
     } else if parser.word("tblproperties") {
         let table = parser.table_name()?;
-        let key = (parser.peek_token() == Token::LParen).then(|| parser.inside(Words::string));
+        let key = (parser.peek_token() == Token::LParen).then(|| parser.inside(ParserExt::string));
         Show::Properties { table, key: key.transpose()? }
     } else if parser.word("partitions") {
         Show::Partitions(parser.table_name()?, partitions::tests(parser)?)
@@ -63,6 +63,6 @@ pub(crate) fn show(parser: &mut Parser) -> Parsed<Show> {
     })
 }
 
-fn pattern(parser: &mut Parser) -> Parsed<Option<String>> {
+fn pattern(parser: &mut Parser) -> ParseResult<Option<String>> {
     (parser.word("like") || parser.peek_token() != Token::EOF).then(|| parser.string()).transpose()
 }

@@ -19,7 +19,7 @@ pub enum Statement {
     Export(Export),
     Truncate {
         table: Name,
-        partition: Vec<PartitionTest>,
+        partition: Vec<PartitionCondition>,
     },
     /// The statement inside is a query, an insert or a merge.
     Explain {
@@ -66,12 +66,12 @@ pub enum Statement {
     /// `columns` is `None` without FOR COLUMNS, and empty for all of them.
     Analyze {
         table: Name,
-        partition: Vec<PartitionTest>,
+        partition: Vec<PartitionCondition>,
         columns: Option<Vec<String>>,
     },
     Check {
         table: Name,
-        partition: Vec<PartitionTest>,
+        partition: Vec<PartitionCondition>,
     },
     /// With the directory.
     Backup(String),
@@ -104,7 +104,7 @@ pub enum Show {
     /// `in_full` is for FORMATTED and EXTENDED.
     Table {
         table: Name,
-        partition: Vec<PartitionTest>,
+        partition: Vec<PartitionCondition>,
         in_full: bool,
     },
     CreateTable(Name),
@@ -113,10 +113,10 @@ pub enum Show {
         table: Name,
         key: Option<String>,
     },
-    Partitions(Name, Vec<PartitionTest>),
-    Buckets(Name, Vec<PartitionTest>),
+    Partitions(Name, Vec<PartitionCondition>),
+    Buckets(Name, Vec<PartitionCondition>),
     Indexes(Name),
-    Statistics(Name, Vec<PartitionTest>),
+    Statistics(Name, Vec<PartitionCondition>),
     Tables {
         database: Option<String>,
         pattern: Option<String>,
@@ -186,13 +186,13 @@ pub struct Merge {
 
 #[derive(Debug)]
 pub struct MergeClause {
-    pub when: Matching,
+    pub when: MergeMatch,
     pub condition: Option<Expr>,
     pub action: MergeAction,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Matching {
+pub enum MergeMatch {
     Both,
     OnlySource,
     /// The source then has the column [`IS_SOURCE`](crate::IS_SOURCE), which is NULL in these rows.
@@ -232,11 +232,11 @@ pub struct Import {
 pub struct Export {
     pub query: Query,
     pub path: String,
-    pub to: Destination,
+    pub to: ExportTarget,
 }
 
 #[derive(Debug)]
-pub enum Destination {
+pub enum ExportTarget {
     /// `COPY ... TO`
     File(FileOptions),
     /// `INSERT OVERWRITE DIRECTORY`
@@ -263,7 +263,7 @@ pub type PartitionClause = Vec<(String, Option<Expr>)>;
 
 /// One comparison in a clause that chooses among partitions.
 #[derive(Debug)]
-pub struct PartitionTest {
+pub struct PartitionCondition {
     pub column: String,
     pub op: BinaryOperator,
     pub value: Expr,
@@ -277,17 +277,17 @@ pub enum PartitionChange {
         if_not_exists: bool,
     },
     Drop {
-        choices: Vec<Vec<PartitionTest>>,
+        choices: Vec<Vec<PartitionCondition>>,
         if_exists: bool,
     },
     Rename {
         from: PartitionClause,
         to: PartitionClause,
     },
-    Compact(Vec<PartitionTest>),
+    Compact(Vec<PartitionCondition>),
     /// Starts their lifecycle again.
-    Touch(Vec<PartitionTest>),
-    EnableLifecycle(Vec<PartitionTest>, bool),
+    Touch(Vec<PartitionCondition>),
+    EnableLifecycle(Vec<PartitionCondition>, bool),
 }
 
 #[derive(Debug)]

@@ -8,7 +8,7 @@ use tamis_model::{Column, ColumnType, Error};
 
 use crate::expressions::type_text;
 use crate::format::FormatClauses;
-use crate::words::{Parsed, Words, unsupported};
+use crate::parser_ext::{ParseResult, ParserExt, unsupported};
 use crate::{Clustering, CreateTable, PartitionColumn, query};
 
 /// After `CREATE [EXTERNAL] TABLE`.
@@ -16,7 +16,7 @@ pub(crate) fn create(
     parser: &mut Parser,
     is_external: bool,
     is_temporary: bool,
-) -> Parsed<CreateTable> {
+) -> ParseResult<CreateTable> {
     let mut create = CreateTable {
         if_not_exists: parser.if_not_exists(),
         table: parser.table_name()?,
@@ -68,7 +68,7 @@ pub(crate) fn create(
 }
 
 /// One of Spark's OPTIONS. Gives the location, if it is that.
-fn spark_option(parser: &mut Parser) -> Parsed<Option<String>> {
+fn spark_option(parser: &mut Parser) -> ParseResult<Option<String>> {
     let key = parser.parse_identifier()?.value.to_lowercase();
     let _ = parser.consume_token(&Token::Eq);
     match (key.as_str(), parser.string()?) {
@@ -80,14 +80,14 @@ fn spark_option(parser: &mut Parser) -> Parsed<Option<String>> {
 }
 
 /// After `LIFECYCLE`.
-pub(crate) fn days(parser: &mut Parser) -> Parsed<u32> {
+pub(crate) fn days(parser: &mut Parser) -> ParseResult<u32> {
     match parser.parse_literal_uint()?.try_into() {
         Ok(days @ 1..) => Ok(days),
         _ => Err(Error::invalid("LIFECYCLE takes a whole number of days, from 1").into()),
     }
 }
 
-pub(crate) fn column(parser: &mut Parser) -> Parsed<Column> {
+pub(crate) fn column(parser: &mut Parser) -> ParseResult<Column> {
     let name = parser.name()?;
     let mut column = Column::new(name.clone(), column_type(parser, &name)?);
     loop {
@@ -105,7 +105,7 @@ pub(crate) fn column(parser: &mut Parser) -> Parsed<Column> {
 }
 
 /// The text of the literal after `DEFAULT`.
-fn default(parser: &mut Parser) -> Parsed<Option<String>> {
+fn default(parser: &mut Parser) -> ParseResult<Option<String>> {
     let sign = if parser.consume_token(&Token::Minus) { "-" } else { "" };
     let text = match parser.peek_token().token {
         Token::Number(digits, _) => {
@@ -122,7 +122,7 @@ fn default(parser: &mut Parser) -> Parsed<Option<String>> {
     Ok(text)
 }
 
-fn partition_column(parser: &mut Parser) -> Parsed<PartitionColumn> {
+fn partition_column(parser: &mut Parser) -> ParseResult<PartitionColumn> {
     let name = parser.name()?;
     let has_type = matches!(parser.peek_token().token, Token::Word(_));
     Ok(PartitionColumn {
@@ -132,14 +132,14 @@ fn partition_column(parser: &mut Parser) -> Parsed<PartitionColumn> {
     })
 }
 
-pub(crate) fn column_type(parser: &mut Parser, column: &str) -> Parsed<ColumnType> {
+pub(crate) fn column_type(parser: &mut Parser, column: &str) -> ParseResult<ColumnType> {
     let parsed = type_text(parser)?.parse();
     Ok(parsed
         .map_err(|error: Error| error.within(format_args!("column {column}")).about(column))?)
 }
 
 /// `[RANGE] CLUSTERED BY ...`, if that is next.
-pub(crate) fn clustering(parser: &mut Parser) -> Parsed<Option<Clustering>> {
+pub(crate) fn clustering(parser: &mut Parser) -> ParseResult<Option<Clustering>> {
     let is_by_range = parser.parse_keywords(&[K::RANGE, K::CLUSTERED, K::BY]);
     if !is_by_range && !parser.parse_keywords(&[K::CLUSTERED, K::BY]) {
         return Ok(None);

@@ -3,11 +3,11 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
-use tamis_model::{Culprit, Error, Result};
+use tamis_model::{Error, ErrorLocation, Result};
 
 use crate::dialect::TamisDialect;
-use crate::phrases;
-use crate::script::{Source, straighten_quotes};
+use crate::script::{StatementText, straighten_quotes};
+use crate::token_rewrite;
 
 /// Each link of a chain deepens the tree, and everything that walks a tree recurses.
 const MAX_CHAINED_OPERATORS: usize = 10_000;
@@ -15,7 +15,7 @@ const MAX_JOINS_AND_UNIONS: usize = 1_000;
 pub(crate) const MAX_NESTING: usize = 64;
 
 /// The tokens of a statement, placed as in its script.
-pub(crate) fn tokenize(source: &Source) -> Result<Vec<TokenWithSpan>> {
+pub(crate) fn tokenize(source: &StatementText) -> Result<Vec<TokenWithSpan>> {
     let place = |at: Location| match at.line {
         0 | 1 => Location::new(source.line, (source.column + at.column).saturating_sub(1)),
         line => Location::new(source.line + line - 1, at.column),
@@ -43,7 +43,7 @@ pub(crate) fn tokenize(source: &Source) -> Result<Vec<TokenWithSpan>> {
         }
     }
     check_depth(&tokens)?;
-    Ok(phrases::reword(tokens))
+    Ok(token_rewrite::reword(tokens))
 }
 
 /// Joins `token` to the literal before it, where the parser would take it for an alias:
@@ -73,7 +73,7 @@ pub(crate) fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
 }
 
 /// A statement's text from the place of one of its tokens on.
-pub(crate) fn text_from(source: &Source, at: Location) -> String {
+pub(crate) fn text_from(source: &StatementText, at: Location) -> String {
     let text = straighten_quotes(&source.text);
     let lines = at.line.saturating_sub(source.line);
     let column = at.column.saturating_sub(if lines == 0 { source.column } else { 1 });
@@ -82,7 +82,7 @@ pub(crate) fn text_from(source: &Source, at: Location) -> String {
 }
 
 /// The line and column at which a name, with its qualifiers, first stands in a statement.
-pub fn first_use(source: &Source, name: &[String]) -> Option<(u64, u64)> {
+pub fn first_use(source: &StatementText, name: &[String]) -> Option<(u64, u64)> {
     let tokens = tokenize(source).ok()?;
     let is = |(part, own): (&String, &TokenWithSpan)| matches!(&own.token, Token::Word(word) if word.value.to_lowercase() == *part);
     let length = (2 * name.len()).checked_sub(1)?;
@@ -185,7 +185,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         return Err(Error::invalid(format!(
             "{excess}; split the statement, or use an IN list or a table of values"
         ))
-        .blaming(Culprit::At(span.start.line, span.start.column)));
+        .blaming(ErrorLocation::At(span.start.line, span.start.column)));
     }
     Ok(())
 }
@@ -199,5 +199,5 @@ pub(crate) fn syntax_error(message: String) -> Error {
     // With no place, it is about the end of the statement.
     let (line, column) = place.unwrap_or((u64::MAX, u64::MAX));
     Error::invalid(format!("syntax error: {}", what.replace("found EOF", "found nothing")))
-        .blaming(Culprit::At(line, column))
+        .blaming(ErrorLocation::At(line, column))
 }

@@ -7,7 +7,7 @@ use tamis_model::text::to_text;
 use tamis_model::{Bounds, Layout, Result};
 
 /// A finished file, synced to disk.
-pub struct Written {
+pub struct WrittenFile {
     pub rows: u64,
     pub bytes: u64,
     pub pages: u64,

@@ -44,14 +44,14 @@ type Fetch<'a> = &'a dyn Fn(Range<u64>) -> io::Result<Bytes>;
 
 /// It starts where the one before ends.
 #[derive(Clone, Copy, Debug)]
-struct Piece {
+struct Segment {
     end: u64,
     crc: u32,
 }
 
 #[derive(Debug)]
-struct Line {
-    piece: Piece,
+struct DirectoryEntry {
+    piece: Segment,
     /// Where its page table is. Empty if it has none.
     table: Range<u64>,
     pages: OnceLock<PageTable>,
@@ -101,8 +101,8 @@ impl PageTable {
         self.lines().partition_point(|line| self.start + u64::from(Self::number(line, 0)) <= offset)
     }
 
-    fn piece(&self, page: usize) -> Piece {
-        Piece { end: self.bytes(page).end, crc: Self::number(&self.lines()[page], 2) }
+    fn piece(&self, page: usize) -> Segment {
+        Segment { end: self.bytes(page).end, crc: Self::number(&self.lines()[page], 2) }
     }
 
     pub fn check(&self, page: usize, bytes: &[u8]) -> io::Result<()> {
@@ -112,15 +112,15 @@ impl PageTable {
 
 #[derive(Debug)]
 pub(crate) struct Checksums {
-    lines: Vec<Line>,
+    lines: Vec<DirectoryEntry>,
     /// An offset, and the checked bytes from there to the end of the file.
     trailer: (u64, Bytes),
 }
 
 /// Whole pieces that are to be read together.
-pub(crate) struct Pieces {
+pub(crate) struct SegmentRun {
     pub range: Range<u64>,
-    pieces: Vec<Piece>,
+    pieces: Vec<Segment>,
 }
 
 fn check(bytes: &[u8], start: u64, crc: u32) -> io::Result<()> {
@@ -133,11 +133,11 @@ fn check(bytes: &[u8], start: u64, crc: u32) -> io::Result<()> {
     )))
 }
 
-impl Pieces {
+impl SegmentRun {
     /// `bytes` are those of `range`.
     pub fn check(&self, mut bytes: &[u8]) -> io::Result<()> {
         let mut start = self.range.start;
-        for Piece { end, crc } in &self.pieces {
+        for Segment { end, crc } in &self.pieces {
             let own;
             (own, bytes) = bytes.split_at((end - start) as usize);
             check(own, start, *crc)?;
@@ -150,8 +150,11 @@ impl Pieces {
 impl Checksums {
     /// For a file of `size` bytes.
     pub fn load(mut root: &[u8], size: u64, fetch: Fetch) -> io::Result<Self> {
-        let line =
-            |end, crc, table| Line { piece: Piece { end, crc }, table, pages: OnceLock::new() };
+        let line = |end, crc, table| DirectoryEntry {
+            piece: Segment { end, crc },
+            table,
+            pages: OnceLock::new(),
+        };
         if root.try_get_u8()? == OF_BLOCKS {
             let blocks = (1..=size.div_ceil(BLOCK_BYTES))
                 .map(|count| Ok(line(size.min(count * BLOCK_BYTES), root.try_get_u32_le()?, 0..0)));
@@ -228,7 +231,7 @@ impl Checksums {
     }
 
     /// The fewest pieces that hold all of `wanted`, which is not empty.
-    pub fn covering(&self, wanted: Range<u64>, fetch: Fetch) -> io::Result<Pieces> {
+    pub fn covering(&self, wanted: Range<u64>, fetch: Fetch) -> io::Result<SegmentRun> {
         let (mut at, mut pieces) = (self.line_at(wanted.start), Vec::new());
         let mut start = self.start_of(at);
         while self.start_of(at) < wanted.end {
@@ -245,14 +248,17 @@ impl Checksums {
             }
             at += 1;
         }
-        Ok(Pieces { range: start..pieces.last().map_or(start, |last: &Piece| last.end), pieces })
+        Ok(SegmentRun {
+            range: start..pieces.last().map_or(start, |last: &Segment| last.end),
+            pieces,
+        })
     }
 }
 
 /// Reads back a file that has just been written, a piece at a time.
-struct Summer<'a>(BufReader<&'a File>);
+struct ChecksumWriter<'a>(BufReader<&'a File>);
 
-impl<'a> Summer<'a> {
+impl<'a> ChecksumWriter<'a> {
     fn new(mut file: &'a File) -> io::Result<Self> {
         file.rewind().map(|()| Self(BufReader::with_capacity(1 << 16, file)))
     }
@@ -275,7 +281,7 @@ impl<'a> Summer<'a> {
 
 /// The root for a file that cannot hold its own checksums.
 pub(crate) fn of_blocks(file: &File, size: u64) -> io::Result<Arc<[u8]>> {
-    let (mut summer, mut root) = (Summer::new(file)?, vec![OF_BLOCKS]);
+    let (mut summer, mut root) = (ChecksumWriter::new(file)?, vec![OF_BLOCKS]);
     for start in (0..size).step_by(BLOCK_BYTES as usize) {
         root.put_u32_le(summer.next(BLOCK_BYTES.min(size - start))?);
     }
@@ -309,7 +315,7 @@ pub(crate) fn add_to_parquet(
     });
     let mut paged = paged.filter(|(pages, _)| pages.len() > 1).peekable();
 
-    let (mut summer, mut start) = (Summer::new(file)?, 0);
+    let (mut summer, mut start) = (ChecksumWriter::new(file)?, 0);
     let (mut tables, mut trailer) = (Vec::new(), (ends.len() as u32).to_le_bytes().to_vec());
     for end in ends {
         let mut cuts = Vec::new();

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use tamis_model::{Error, ErrorKind, Result, is_on_s3};
 
-use crate::{Location, s3};
+use crate::{FileMeta, s3};
 
 /// What a directory holds, in order of name.
 #[derive(Debug, Default)]
 pub struct Listing {
-    pub files: Vec<Location>,
+    pub files: Vec<FileMeta>,
     pub directories: Vec<PathBuf>,
 }
 
@@ -72,7 +72,7 @@ pub fn list(directory: &Path) -> Result<Listing> {
         } else if path.is_dir() {
             listing.directories.push(path);
         } else {
-            listing.files.push(Location::of(path)?);
+            listing.files.push(FileMeta::of(path)?);
         }
     }
     Ok(listing)
@@ -99,7 +99,7 @@ pub fn expand_glob(written: &str) -> Result<Listing> {
         for path in paths {
             match path.is_dir() {
                 true => found.directories.push(path),
-                false => found.files.push(Location::of(path)?),
+                false => found.files.push(FileMeta::of(path)?),
             }
         }
     }
@@ -113,7 +113,7 @@ pub fn expand_glob(written: &str) -> Result<Listing> {
 fn expand_on_s3(url: &str, pattern: glob::Pattern) -> Result<Listing> {
     let mut found = Listing::default();
     let Some(wild) = url.find(['*', '?', '[']) else {
-        match Location::of(url.into()) {
+        match FileMeta::of(url.into()) {
             Ok(file) => found.files.push(file),
             Err(_) if is_directory(Path::new(url))? => found.directories.push(url.into()),
             Err(error) => return Err(error),

@@ -13,8 +13,8 @@ use tamis_model::{Error, Result, is_on_s3};
 
 use crate::checksums::{Checksums, PageTable};
 use crate::disk::DiskFile;
-use crate::location::modified;
-use crate::{Location, ReadCounts, s3};
+use crate::file_meta::modified;
+use crate::{FileMeta, ReadMetrics, s3};
 
 /// The most that one read fetches beyond need: small enough to be decoded from the CPU's cache.
 const READ_AHEAD: u64 = 256 << 10;
@@ -27,11 +27,14 @@ thread_local! {
 }
 
 /// Another crate's errors, and ours, before a file's name is put on them.
-pub(crate) type Fault = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type DecodeError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Runs a step of reading, and names the file in whatever goes wrong. The Parquet and ORC crates
 /// panic on some damaged input, so that is caught too.
-pub(crate) fn naming<T>(location: &Location, step: impl FnOnce() -> Result<T, Fault>) -> Result<T> {
+pub(crate) fn naming<T>(
+    location: &FileMeta,
+    step: impl FnOnce() -> Result<T, DecodeError>,
+) -> Result<T> {
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(step)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(fault)) => Err(match fault.downcast::<Error>() {
@@ -49,22 +52,22 @@ enum Source {
 }
 
 #[derive(Debug)]
-pub(crate) struct CountedFile {
+pub(crate) struct OpenFile {
     source: Source,
     checksums: Option<Arc<Checksums>>,
-    pub location: Location,
-    pub counts: Arc<ReadCounts>,
+    pub location: FileMeta,
+    pub counts: Arc<ReadMetrics>,
 }
 
-impl CountedFile {
-    pub fn open(location: &Location, counts: &Arc<ReadCounts>) -> Result<Self> {
+impl OpenFile {
+    pub fn open(location: &FileMeta, counts: &Arc<ReadMetrics>) -> Result<Self> {
         Self::open_again(location, counts, &mut None)
     }
 
     /// `known` keeps the checksums from one opening of a file to the next.
     pub fn open_again(
-        location: &Location,
-        counts: &Arc<ReadCounts>,
+        location: &FileMeta,
+        counts: &Arc<ReadMetrics>,
         known: &mut Option<Arc<Checksums>>,
     ) -> Result<Self> {
         let source = if is_on_s3(&location.path) {
@@ -146,8 +149,8 @@ impl CountedFile {
         &self,
         table: &PageTable,
         pages: &[usize],
-        mut each: impl FnMut(usize, &[u8]) -> Result<(), Fault>,
-    ) -> Result<(), Fault> {
+        mut each: impl FnMut(usize, &[u8]) -> Result<(), DecodeError>,
+    ) -> Result<(), DecodeError> {
         let with_rows = pages.iter().filter(|&&page| !table.rows(page).is_empty());
         self.counts.pages.fetch_add(with_rows.count() as u64, Relaxed);
         PAGES.with_borrow_mut(|buffer| {
@@ -270,7 +273,7 @@ fn runs<'a>(
 }
 
 pub(crate) struct Stream {
-    file: Arc<CountedFile>,
+    file: Arc<OpenFile>,
     /// What has yet to be given, and its first bytes.
     range: Range<u64>,
     ready: Bytes,

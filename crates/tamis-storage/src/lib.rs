@@ -6,36 +6,36 @@
 mod bounds;
 mod checksums;
 mod codec;
-mod counts;
 mod delimited;
 pub mod directory;
 mod disk;
 mod file;
+mod file_meta;
 pub mod index;
-mod location;
 mod matching;
+mod metrics;
 mod orc;
 mod parquet;
 mod reader;
 pub mod records;
 mod request;
 pub mod s3;
+mod schema;
 mod sequence;
-mod shape;
 mod sort;
-mod stash;
-mod survey;
+mod spill;
 mod text;
+mod verify_layout;
 mod writer;
 
-pub use counts::ReadCounts;
-pub use location::Location;
-pub use reader::{FileReader, SentReader};
-pub use request::{Batches, Part, ReadRequest, RowTest};
-pub use shape::{Shape, WrittenBy};
+pub use file_meta::FileMeta;
+pub use metrics::ReadMetrics;
+pub use reader::{FileReader, ReaderMessage};
+pub use request::{BatchIterator, ReadRequest, RowFilter, Split};
+pub use schema::{FileSchema, WrittenBy};
 pub use sort::{gather, joined, sorted};
-pub use stash::{Stash, Stashed, batch_bytes};
-pub use survey::{Survey, survey};
+pub use spill::{BufferedBatch, SpillBuffer, batch_bytes};
+pub use verify_layout::{ObservedLayout, survey};
 pub use writer::{FileWriter, WriteOptions};
 
 /// Rows in a batch.

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array, new_null_array};
 use arrow::datatypes::{Field, Fields, Schema};
-use tamis_model::convert::nested::{self, Members};
+use tamis_model::convert::nested::{self, MemberMatching};
 use tamis_model::{ColumnType, Error, Result, ScalarType, convert, type_name};
 
-use crate::counts::Doubt;
-use crate::file::CountedFile;
-use crate::{Batches, ReadRequest, Shape, WrittenBy};
+use crate::file::OpenFile;
+use crate::metrics::Anomaly;
+use crate::{BatchIterator, FileSchema, ReadRequest, WrittenBy};
 
 /// A file's columns in lower case and in our types, as far as we have types for them.
 pub(crate) fn schema_of(fields: &Fields) -> Schema {
@@ -28,7 +28,7 @@ pub(crate) fn is_nameless(fields: &Fields) -> bool {
 
 /// One of a file's columns.
 #[derive(Clone, Debug)]
-pub(crate) struct Found {
+pub(crate) struct FileColumn {
     /// Its position in the file.
     pub root: usize,
     /// `None` if it is decoded in the type that is wanted.
@@ -37,7 +37,7 @@ pub(crate) struct Found {
     is_declared: bool,
 }
 
-impl Found {
+impl FileColumn {
     /// Whether the file's own bounds are bounds of the values that it gives.
     pub fn is_as_stored(&self) -> bool {
         self.to.is_none()
@@ -52,7 +52,7 @@ impl Found {
             return Ok(convert::one_nan(array));
         };
         let converted =
-            nested::convert(&array, to, Members::ByName, &|own, to| self.scalars(own, to));
+            nested::convert(&array, to, MemberMatching::ByName, &|own, to| self.scalars(own, to));
         converted.map_err(|error| error.within(format_args!("column {}", self.name)))
     }
 
@@ -84,20 +84,20 @@ impl Found {
 }
 
 /// A request, as one file can serve it.
-pub(crate) struct Matched {
+pub(crate) struct MatchedRequest {
     /// By position in the request's schema.
-    pub columns: BTreeMap<usize, Found>,
+    pub columns: BTreeMap<usize, FileColumn>,
     /// The request, without the columns that the file lacks.
     pub request: ReadRequest,
 }
 
 /// Our own files are matched by position, and others by name. `shape` is absent for `FROM 'path'`.
 pub(crate) fn match_columns(
-    file: &CountedFile,
+    file: &OpenFile,
     fields: &Fields,
-    shape: Option<&Shape>,
+    shape: Option<&FileSchema>,
     request: &ReadRequest,
-) -> Result<Matched> {
+) -> Result<MatchedRequest> {
     let writer = shape.map(|shape| shape.writer);
     let by_position = writer == Some(WrittenBy::Tamis) || (shape.is_some() && is_nameless(fields));
     let root_of = |position: usize| match by_position {
@@ -121,7 +121,7 @@ pub(crate) fn match_columns(
             if writer != Some(WrittenBy::Others) {
                 return Err(Error::invalid(format!("it has no column {name}, which is expected")));
             }
-            file.counts.doubt(Doubt::AbsentColumn, 1, format!("{shown} has no column {name}"));
+            file.counts.anomaly(Anomaly::AbsentColumn, 1, format!("{shown} has no column {name}"));
             continue;
         };
         let declared = shape.map(|shape| shape.columns[position].column_type.clone());
@@ -132,17 +132,21 @@ pub(crate) fn match_columns(
         };
         let own = fields[root].data_type();
         let to = to.filter(|to| own != wanted.data_type() || is_confined(to));
-        let found = Found { root, to, name, is_declared: shape.is_some() };
+        let found = FileColumn { root, to, name, is_declared: shape.is_some() };
         // Types that do not agree are an error even if no row is read.
         found.convert(new_empty_array(own))?;
         columns.insert(position, found);
     }
     let request = request.only(|position| columns.contains_key(position));
-    Ok(Matched { columns, request })
+    Ok(MatchedRequest { columns, request })
 }
 
 /// Puts NULL in the columns of `whole` that are not among those `served`.
-pub(crate) fn complete(batches: Batches, served: Vec<usize>, whole: ReadRequest) -> Batches {
+pub(crate) fn complete(
+    batches: BatchIterator,
+    served: Vec<usize>,
+    whole: ReadRequest,
+) -> BatchIterator {
     if served == whole.columns {
         return batches;
     }

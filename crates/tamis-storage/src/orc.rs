@@ -18,14 +18,14 @@ use orc_rust::stripe::StripeMetadata;
 use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
 use tamis_model::Result;
 
-use crate::file::{CountedFile, Fault, naming};
-use crate::matching::{self, Found, Matched};
+use crate::file::{DecodeError, OpenFile, naming};
+use crate::matching::{self, FileColumn, MatchedRequest};
 use crate::request::chain;
-use crate::{BATCH_ROWS, Batches, Part, ReadRequest, Shape};
+use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, Split};
 
 type Builder = ArrowReaderBuilder<OrcBytes>;
 
-struct OrcBytes(Arc<CountedFile>);
+struct OrcBytes(Arc<OpenFile>);
 
 impl ChunkReader for OrcBytes {
     type T = Cursor<Bytes>;
@@ -43,7 +43,7 @@ impl ChunkReader for OrcBytes {
     }
 }
 
-fn open(file: &Arc<CountedFile>) -> Result<Builder, Fault> {
+fn open(file: &Arc<OpenFile>) -> Result<Builder, DecodeError> {
     if *file.read(0..file.location.bytes.min(3))? != *b"ORC" {
         return Err("it does not begin as an ORC file does".into());
     }
@@ -51,7 +51,7 @@ fn open(file: &Arc<CountedFile>) -> Result<Builder, Fault> {
     Ok(builder.with_timestamp_precision(TimestampPrecision::Microsecond))
 }
 
-pub(crate) fn describe(file: &Arc<CountedFile>) -> Result<(Schema, u64)> {
+pub(crate) fn describe(file: &Arc<OpenFile>) -> Result<(Schema, u64)> {
     naming(&file.location, || {
         let builder = open(file)?;
         Ok((
@@ -62,11 +62,11 @@ pub(crate) fn describe(file: &Arc<CountedFile>) -> Result<(Schema, u64)> {
 }
 
 pub(crate) fn read(
-    file: Arc<CountedFile>,
-    part: Part,
-    shape: Option<&Shape>,
+    file: Arc<OpenFile>,
+    part: Split,
+    shape: Option<&FileSchema>,
     whole: ReadRequest,
-) -> Result<Batches> {
+) -> Result<BatchIterator> {
     let (reader, builder) = naming(&file.location, || {
         let builder = open(&file)?;
         let fields = builder.schema().fields().clone();
@@ -89,16 +89,16 @@ pub(crate) fn read(
 }
 
 struct StripeReader {
-    file: Arc<CountedFile>,
+    file: Arc<OpenFile>,
     fields: Fields,
     /// ORC's number for each of `fields`, which counts nested columns too.
     ids: Vec<usize>,
-    matched: Matched,
+    matched: MatchedRequest,
 }
 
 impl StripeReader {
-    fn may_match(&self, stripe: &StripeMetadata) -> Result<bool, Fault> {
-        let Matched { columns, request } = &self.matched;
+    fn may_match(&self, stripe: &StripeMetadata) -> Result<bool, DecodeError> {
+        let MatchedRequest { columns, request } = &self.matched;
         for (position, candidates) in &request.candidates {
             let wanted = request.schema.field(*position).data_type();
             if let Some(ends) = self.bounds(stripe, &columns[position]) {
@@ -112,7 +112,7 @@ impl StripeReader {
     }
 
     /// The least and greatest value. Writers too old to name their columns got those of text wrong.
-    fn bounds(&self, stripe: &StripeMetadata, column: &Found) -> Option<ArrayRef> {
+    fn bounds(&self, stripe: &StripeMetadata, column: &FileColumn) -> Option<ArrayRef> {
         let is_believed = !column.is_trimmed() && !matching::is_nameless(&self.fields);
         Some(match stripe.column_statistics().get(self.ids[column.root])?.type_statistics()? {
             TypeStatistics::Integer { min, max, .. } => {
@@ -132,8 +132,12 @@ impl StripeReader {
         })
     }
 
-    fn read(self: &Arc<Self>, builder: Builder, stripe: &StripeMetadata) -> Result<Batches, Fault> {
-        let Matched { columns, request } = &self.matched;
+    fn read(
+        self: &Arc<Self>,
+        builder: Builder,
+        stripe: &StripeMetadata,
+    ) -> Result<BatchIterator, DecodeError> {
+        let MatchedRequest { columns, request } = &self.matched;
         let mut roots: Vec<_> = columns.values().map(|column| column.root).collect();
         roots.sort_unstable();
         let rows = usize::try_from(stripe.number_of_rows())?;

@@ -8,69 +8,69 @@ use serde::{Deserialize, Serialize};
 use tamis_model::{Error, Format, Result, is_on_s3};
 
 use crate::checksums::Checksums;
-use crate::file::CountedFile;
+use crate::file::OpenFile;
 use crate::parquet::{self, ParquetFile};
 use crate::records::{self, RecordFile};
 use crate::{
-    Batches, Location, Part, ReadCounts, ReadRequest, Shape, delimited, matching, orc, sequence,
-    text,
+    BatchIterator, FileMeta, FileSchema, ReadMetrics, ReadRequest, Split, delimited, matching, orc,
+    sequence, text,
 };
 
 #[derive(Debug)]
 pub struct FileReader {
-    location: Location,
+    location: FileMeta,
     /// Absent for a file that is no table's.
-    shape: Option<Arc<Shape>>,
-    kind: Kind,
+    shape: Option<Arc<FileSchema>>,
+    kind: FormatReader,
     /// Whether it holds on to its footer and checksums even when it is read whole.
     keeps_footer: bool,
     checksums: Mutex<Option<Arc<Checksums>>>,
 }
 
 #[derive(Debug)]
-enum Kind {
+enum FormatReader {
     Parquet(ParquetFile),
     Orc,
-    Delimited(Arc<Shape>),
+    Delimited(Arc<FileSchema>),
     Records(Arc<RecordFile>),
 }
 
 /// A reader on its way to a worker, but for its shape.
 #[derive(Serialize, Deserialize)]
-pub struct SentReader {
-    location: Location,
+pub struct ReaderMessage {
+    location: FileMeta,
     is_orc: bool,
 }
 
 impl FileReader {
-    fn new(location: Location, shape: Option<Arc<Shape>>, kind: Kind) -> Self {
+    fn new(location: FileMeta, shape: Option<Arc<FileSchema>>, kind: FormatReader) -> Self {
         Self { location, shape, kind, keeps_footer: false, checksums: Mutex::default() }
     }
 
-    pub fn of_table(location: Location, shape: &Arc<Shape>) -> Self {
+    pub fn of_table(location: FileMeta, shape: &Arc<FileSchema>) -> Self {
         let kind = match shape.format {
-            Format::Parquet => Kind::Parquet(ParquetFile::default()),
-            Format::Orc => Kind::Orc,
-            Format::Text(_) | Format::Sequence(_) => Kind::Delimited(Arc::clone(shape)),
+            Format::Parquet => FormatReader::Parquet(ParquetFile::default()),
+            Format::Orc => FormatReader::Orc,
+            Format::Text(_) | Format::Sequence(_) => FormatReader::Delimited(Arc::clone(shape)),
         };
         Self::new(location, Some(Arc::clone(shape)), kind)
     }
 
     /// Also gives the file's columns, in lower case and in our types, and its count of rows.
-    pub fn parquet(location: Location, counts: &Arc<ReadCounts>) -> Result<(Self, Schema, u64)> {
+    pub fn parquet(location: FileMeta, counts: &Arc<ReadMetrics>) -> Result<(Self, Schema, u64)> {
         let own = ParquetFile::default();
-        let (schema, rows) = own.describe(&CountedFile::open(&location, counts)?)?;
-        Ok((Self::new(location, None, Kind::Parquet(own)), schema, rows))
+        let (schema, rows) = own.describe(&OpenFile::open(&location, counts)?)?;
+        Ok((Self::new(location, None, FormatReader::Parquet(own)), schema, rows))
     }
 
     /// As [`Self::parquet`].
-    pub fn orc(location: Location, counts: &Arc<ReadCounts>) -> Result<(Self, Schema, u64)> {
-        let (schema, rows) = orc::describe(&Arc::new(CountedFile::open(&location, counts)?))?;
-        Ok((Self::new(location, None, Kind::Orc), schema, rows))
+    pub fn orc(location: FileMeta, counts: &Arc<ReadMetrics>) -> Result<(Self, Schema, u64)> {
+        let (schema, rows) = orc::describe(&Arc::new(OpenFile::open(&location, counts)?))?;
+        Ok((Self::new(location, None, FormatReader::Orc), schema, rows))
     }
 
     pub fn records(file: RecordFile) -> Self {
-        Self::new(file.location.clone(), None, Kind::Records(Arc::new(file)))
+        Self::new(file.location.clone(), None, FormatReader::Records(Arc::new(file)))
     }
 
     /// CSV and JSON cannot be, since they are read as the survey of the whole file found them.
@@ -79,26 +79,29 @@ impl FileReader {
             && [&self.location.path, &self.location.shown].iter().all(|own| own.to_str().is_some())
     }
 
-    pub fn sent(&self) -> Result<(SentReader, Option<&Arc<Shape>>)> {
+    pub fn sent(&self) -> Result<(ReaderMessage, Option<&Arc<FileSchema>>)> {
         let mut location = self.location.clone();
         if !is_on_s3(&location.path) {
             location.path =
                 std::path::absolute(&location.path).map_err(Error::io("find", &location.shown))?;
         }
-        Ok((SentReader { location, is_orc: matches!(self.kind, Kind::Orc) }, self.shape.as_ref()))
+        Ok((
+            ReaderMessage { location, is_orc: matches!(self.kind, FormatReader::Orc) },
+            self.shape.as_ref(),
+        ))
     }
 
-    pub fn received(sent: SentReader, shape: Option<&Arc<Shape>>) -> Self {
+    pub fn received(sent: ReaderMessage, shape: Option<&Arc<FileSchema>>) -> Self {
         match shape {
             Some(shape) => Self::of_table(sent.location, shape),
-            None if sent.is_orc => Self::new(sent.location, None, Kind::Orc),
-            None => Self::new(sent.location, None, Kind::Parquet(ParquetFile::default())),
+            None if sent.is_orc => Self::new(sent.location, None, FormatReader::Orc),
+            None => Self::new(sent.location, None, FormatReader::Parquet(ParquetFile::default())),
         }
     }
 
     /// A new reader of a table's file, for many statements to share.
     pub fn keeping_footer(&self) -> Self {
-        let sent = SentReader { location: self.location.clone(), is_orc: false };
+        let sent = ReaderMessage { location: self.location.clone(), is_orc: false };
         Self { keeps_footer: true, ..Self::received(sent, self.shape.as_ref()) }
     }
 
@@ -110,19 +113,19 @@ impl FileReader {
     }
 
     pub fn is_records(&self) -> bool {
-        matches!(self.kind, Kind::Records(_))
+        matches!(self.kind, FormatReader::Records(_))
     }
 
-    pub fn location(&self) -> &Location {
+    pub fn location(&self) -> &FileMeta {
         &self.location
     }
 
     /// Tests all its checksums, if it has any.
-    pub fn check_whole(&self, counts: &Arc<ReadCounts>) -> Result<()> {
-        Arc::new(CountedFile::open(&self.location, counts)?).check_whole()
+    pub fn check_whole(&self, counts: &Arc<ReadMetrics>) -> Result<()> {
+        Arc::new(OpenFile::open(&self.location, counts)?).check_whole()
     }
 
-    /// Whether it can be read in more than one [`Part`].
+    /// Whether it can be read in more than one [`Split`].
     pub fn can_split(&self) -> bool {
         match self.shape.as_ref().map(|shape| &shape.format) {
             Some(Format::Text(spelling)) => text::can_split(&self.location.path, spelling),
@@ -132,15 +135,15 @@ impl FileReader {
 
     /// Whether it can number its rows while it skips some. If not, it must be read whole to do so.
     pub fn knows_row_numbers(&self) -> bool {
-        matches!(self.kind, Kind::Parquet(_))
+        matches!(self.kind, FormatReader::Parquet(_))
     }
 
     pub fn read(
         &self,
-        part: Part,
+        part: Split,
         whole: ReadRequest,
-        counts: &Arc<ReadCounts>,
-    ) -> Result<Batches> {
+        counts: &Arc<ReadMetrics>,
+    ) -> Result<BatchIterator> {
         let held = self.shape.as_ref().map_or(usize::MAX, |shape| shape.columns.len());
         let mut request = whole.only(|position| *position < held);
         let served = request.columns.clone();
@@ -160,32 +163,32 @@ impl FileReader {
 
     fn read_held(
         &self,
-        part: Part,
+        part: Split,
         request: ReadRequest,
-        counts: &Arc<ReadCounts>,
-    ) -> Result<Batches> {
+        counts: &Arc<ReadMetrics>,
+    ) -> Result<BatchIterator> {
         let file = Arc::new(match part.of {
-            1 if !self.keeps_footer => CountedFile::open(&self.location, counts)?,
+            1 if !self.keeps_footer => OpenFile::open(&self.location, counts)?,
             _ => {
                 let mut known = self.checksums.lock().unwrap_or_else(PoisonError::into_inner);
-                CountedFile::open_again(&self.location, counts, &mut known)?
+                OpenFile::open_again(&self.location, counts, &mut known)?
             }
         });
         match &self.kind {
             // Hive may leave an empty file for an empty bucket.
-            Kind::Parquet(_) | Kind::Orc if self.location.bytes == 0 => {
+            FormatReader::Parquet(_) | FormatReader::Orc if self.location.bytes == 0 => {
                 Ok(Box::new(std::iter::empty()))
             }
-            Kind::Parquet(own) => {
+            FormatReader::Parquet(own) => {
                 let batches = parquet::read(own, file, part, self.shape.as_deref(), request);
                 if part.of == 1 && !self.keeps_footer {
                     own.forget_footer();
                 }
                 batches
             }
-            Kind::Orc => orc::read(file, part, self.shape.as_deref(), request),
-            Kind::Records(own) => Ok(records::read(Arc::clone(own), file, part, request)),
-            Kind::Delimited(shape) => Ok(match &shape.format {
+            FormatReader::Orc => orc::read(file, part, self.shape.as_deref(), request),
+            FormatReader::Records(own) => Ok(records::read(Arc::clone(own), file, part, request)),
+            FormatReader::Delimited(shape) => Ok(match &shape.format {
                 Format::Text(spelling) => {
                     let blocks = text::blocks(&file, part, shape, spelling)?;
                     delimited::decode(blocks, file, Arc::clone(shape), request)

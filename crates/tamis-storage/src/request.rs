@@ -12,10 +12,10 @@ use serde::{Deserialize, Serialize};
 use tamis_model::Result;
 use tamis_model::key_filter::Candidates;
 
-pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
+pub type BatchIterator = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// Drops rows by the values of a few columns, before the rest are fetched.
-pub trait RowTest: Send + Sync {
+pub trait RowFilter: Send + Sync {
     /// Positions in the request's schema.
     fn columns(&self) -> &[usize];
 
@@ -35,7 +35,7 @@ pub struct ReadRequest {
     pub columns: Vec<usize>,
     /// A position, and the values that it may hold in a wanted row.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
-    pub tests: Vec<Arc<dyn RowTest>>,
+    pub tests: Vec<Arc<dyn RowFilter>>,
     /// The places in the file of the only rows that may be wanted, ascending, if those are known.
     pub found_rows: Option<Arc<[u32]>>,
     /// Whether to return a last column more, with each row's place in the file, counting from 0.
@@ -111,12 +111,12 @@ impl ReadRequest {
 
 /// One of `of` shares of a file, so that several threads can read it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Part {
+pub struct Split {
     pub index: usize,
     pub of: usize,
 }
 
-impl Part {
+impl Split {
     pub const WHOLE: Self = Self { index: 0, of: 1 };
 
     /// This part's share of `size` bytes.
@@ -133,6 +133,8 @@ impl Part {
 }
 
 /// Chains the batches of `stretches`, opening each only when it is reached.
-pub(crate) fn chain(stretches: impl Iterator<Item = Result<Batches>> + Send + 'static) -> Batches {
+pub(crate) fn chain(
+    stretches: impl Iterator<Item = Result<BatchIterator>> + Send + 'static,
+) -> BatchIterator {
     Box::new(stretches.flat_map(|opened| opened.unwrap_or_else(|e| Box::new([Err(e)].into_iter()))))
 }

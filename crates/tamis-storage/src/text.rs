@@ -11,9 +11,9 @@ use memchr::{memchr2, memchr2_iter, memrchr2};
 use tamis_model::{Codec, Delimited, Error, Result};
 
 use crate::codec::{self, MAX_PIECE_BYTES};
-use crate::delimited::{BLOCK_BYTES, Block, Encoder, Place, Span};
-use crate::file::CountedFile;
-use crate::{Part, Shape, WrittenBy};
+use crate::delimited::{BLOCK_BYTES, BlockPosition, Encoder, RowBlock, Span};
+use crate::file::OpenFile;
+use crate::{FileSchema, Split, WrittenBy};
 
 /// As in Hadoop, the name says how a text file is compressed.
 fn codec_of(path: &Path) -> Option<Codec> {
@@ -21,16 +21,16 @@ fn codec_of(path: &Path) -> Option<Codec> {
     Codec::ALL.into_iter().find(|codec| name.ends_with(codec.extension().as_bytes()))
 }
 
-pub(crate) fn can_split(path: &Path, spelling: &Delimited) -> bool {
-    codec_of(path).is_none() && spelling.header_lines <= 1 && spelling.footer_lines == 0
+pub(crate) fn can_split(path: &Path, text_options: &Delimited) -> bool {
+    codec_of(path).is_none() && text_options.header_lines <= 1 && text_options.footer_lines == 0
 }
 
 pub(crate) fn blocks(
-    file: &Arc<CountedFile>,
-    part: Part,
-    shape: &Shape,
-    spelling: &Delimited,
-) -> Result<impl Iterator<Item = Result<Block>> + Send + use<>> {
+    file: &Arc<OpenFile>,
+    part: Split,
+    shape: &FileSchema,
+    text_options: &Delimited,
+) -> Result<impl Iterator<Item = Result<RowBlock>> + Send + use<>> {
     let open = || {
         let share = part.bytes(file.location.bytes);
         let range = line_start(file, share.start)?..line_start(file, share.end)?;
@@ -42,13 +42,13 @@ pub(crate) fn blocks(
             )?,
             _ => Box::new(file.stream(range.clone())),
         };
-        io::Result::Ok(Lines {
+        io::Result::Ok(LineReader {
             source: Some(source),
             carried: Vec::new(),
-            next: if is_first { Place::Line(1) } else { Place::Byte(range.start) },
+            next: if is_first { BlockPosition::Line(1) } else { BlockPosition::Byte(range.start) },
             checks_start: is_first && shape.writer != WrittenBy::Tamis,
-            header_left: if is_first { spelling.header_lines } else { 0 },
-            footer: spelling.footer_lines,
+            header_left: if is_first { text_options.header_lines } else { 0 },
+            footer: text_options.footer_lines,
             held: VecDeque::new(),
         })
     };
@@ -56,7 +56,9 @@ pub(crate) fn blocks(
     let location = file.location.clone();
     Ok(std::iter::from_fn(move || {
         let block = lines.next_block().map_err(|cause| match (lines.source.take(), lines.next) {
-            (_, Place::Line(line)) => location.damaged(format_args!("from line {line}: {cause}")),
+            (_, BlockPosition::Line(line)) => {
+                location.damaged(format_args!("from line {line}: {cause}"))
+            }
             _ => location.damaged(cause),
         });
         block.transpose()
@@ -64,7 +66,7 @@ pub(crate) fn blocks(
 }
 
 /// The first offset from `offset` on at which a line starts, or else the file's end.
-fn line_start(file: &CountedFile, offset: u64) -> io::Result<u64> {
+fn line_start(file: &OpenFile, offset: u64) -> io::Result<u64> {
     let size = file.location.bytes;
     if offset == 0 || offset == size {
         return Ok(offset);
@@ -79,21 +81,21 @@ fn line_start(file: &CountedFile, offset: u64) -> io::Result<u64> {
     Ok(size)
 }
 
-struct Lines {
+struct LineReader {
     /// `None` at the end.
     source: Option<Box<dyn Read + Send>>,
     /// The start of a line that the last block did not end.
     carried: Vec<u8>,
-    next: Place,
+    next: BlockPosition,
     checks_start: bool,
     header_left: usize,
     footer: usize,
     /// Blocks that wait until it is known whether they hold the footer.
-    held: VecDeque<Block>,
+    held: VecDeque<RowBlock>,
 }
 
-impl Lines {
-    fn next_block(&mut self) -> io::Result<Option<Block>> {
+impl LineReader {
+    fn next_block(&mut self) -> io::Result<Option<RowBlock>> {
         loop {
             let later: usize = self.held.iter().skip(1).map(|block| block.rows.len()).sum();
             if self.source.is_none() || (!self.held.is_empty() && later >= self.footer) {
@@ -135,7 +137,7 @@ impl Lines {
         Ok(bytes)
     }
 
-    fn cut(&mut self, bytes: Vec<u8>) -> io::Result<Block> {
+    fn cut(&mut self, bytes: Vec<u8>) -> io::Result<RowBlock> {
         let (mut rows, mut start) = (Vec::new(), 0);
         if std::mem::take(&mut self.checks_start) {
             refuse_foreign(&bytes).map_err(io::Error::other)?;
@@ -152,15 +154,15 @@ impl Lines {
         self.header_left -= header;
         let start;
         (start, self.next) = match self.next {
-            Place::Line(line) => {
+            BlockPosition::Line(line) => {
                 let first = line + header as u64;
-                (Place::Line(first), Place::Line(first + rows.len() as u64))
+                (BlockPosition::Line(first), BlockPosition::Line(first + rows.len() as u64))
             }
-            Place::Byte(at) | Place::RecordsAfter(at) => {
-                (Place::Byte(at), Place::Byte(at + bytes.len() as u64))
+            BlockPosition::Byte(at) | BlockPosition::RecordsAfter(at) => {
+                (BlockPosition::Byte(at), BlockPosition::Byte(at + bytes.len() as u64))
             }
         };
-        Ok(Block { bytes: bytes.into(), rows, start })
+        Ok(RowBlock { bytes: bytes.into(), rows, start })
     }
 }
 
@@ -190,15 +192,15 @@ pub(crate) struct TextEncoder {
 impl TextEncoder {
     /// The lines that readers will skip. Hive writes none, and so loses a row.
     pub fn header(&self) -> Result<Vec<u8>> {
-        let Encoder { columns, spelling, .. } = &self.rows;
+        let Encoder { columns, text_options, .. } = &self.rows;
         let names = columns.iter().map(|own| own.name.replace(['\r', '\n'], " ").into_bytes());
-        let names = names.collect::<Vec<_>>().join(&spelling.separators[0]);
-        self.lines(std::iter::repeat_n(names.as_slice(), spelling.header_lines))
+        let names = names.collect::<Vec<_>>().join(&text_options.separators[0]);
+        self.lines(std::iter::repeat_n(names.as_slice(), text_options.header_lines))
     }
 
     /// No bytes at all are not a gzip file, so one that is still empty gets an empty piece.
     pub fn footer(&self, is_empty: bool) -> Result<Vec<u8>> {
-        self.pack(vec![b'\n'; self.rows.spelling.footer_lines], is_empty)
+        self.pack(vec![b'\n'; self.rows.text_options.footer_lines], is_empty)
     }
 
     pub fn lines<'a>(&self, lines: impl Iterator<Item = &'a [u8]>) -> Result<Vec<u8>> {

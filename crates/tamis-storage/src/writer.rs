@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tamis_model::fail_point::step;
 use tamis_model::{Codec, Error, Format, Result, Table};
 
-use crate::bounds::{KeyBounds, Written};
+use crate::bounds::{KeyBounds, WrittenFile};
 use crate::checksums;
 use crate::delimited::Encoder;
 use crate::parquet::ParquetWriter;
@@ -38,9 +38,9 @@ impl WriteOptions {
     }
 }
 
-pub struct FileWriter(Kind);
+pub struct FileWriter(FormatWriter);
 
-enum Kind {
+enum FormatWriter {
     Parquet(Box<ParquetWriter>),
     Delimited(Box<DelimitedWriter>),
 }
@@ -71,12 +71,12 @@ impl FileWriter {
             File::options().read(true).write(true).create_new(true).mode(0o444).open(&path)
         });
         let file = file.map_err(Error::io("create", &path))?;
-        let Some(spelling) = table.format.delimited().cloned() else {
+        let Some(text_options) = table.format.delimited().cloned() else {
             let writer = ParquetWriter::new(file, path, &table.layout, options.page_rows, sample)?;
-            return Ok(Self(Kind::Parquet(Box::new(writer))));
+            return Ok(Self(FormatWriter::Parquet(Box::new(writer))));
         };
         let is_lines = matches!(table.format, Format::Text(_));
-        let rows = Encoder { columns: table.columns.clone(), spelling, is_lines };
+        let rows = Encoder { columns: table.columns.clone(), text_options, is_lines };
         let (header, container) = if is_lines {
             let text = TextEncoder { rows, codec: options.codec };
             (text.header()?, Container::Text(text))
@@ -87,28 +87,28 @@ impl FileWriter {
         let bounds = KeyBounds::new(&table.layout);
         let mut writer = DelimitedWriter { path, file, container, bounds, rows: 0, bytes: 0 };
         writer.put(&header)?;
-        Ok(Self(Kind::Delimited(Box::new(writer))))
+        Ok(Self(FormatWriter::Delimited(Box::new(writer))))
     }
 
     /// Rows must come in the layout's order.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         match &mut self.0 {
-            Kind::Parquet(writer) => writer.write(batch),
-            Kind::Delimited(writer) => writer.write(batch),
+            FormatWriter::Parquet(writer) => writer.write(batch),
+            FormatWriter::Delimited(writer) => writer.write(batch),
         }
     }
 
     pub fn bytes_written(&self) -> u64 {
         match &self.0 {
-            Kind::Parquet(writer) => writer.bytes_written(),
-            Kind::Delimited(writer) => writer.bytes,
+            FormatWriter::Parquet(writer) => writer.bytes_written(),
+            FormatWriter::Delimited(writer) => writer.bytes,
         }
     }
 
-    pub fn finish(self) -> Result<Written> {
+    pub fn finish(self) -> Result<WrittenFile> {
         match self.0 {
-            Kind::Parquet(writer) => writer.finish(),
-            Kind::Delimited(writer) => writer.finish(),
+            FormatWriter::Parquet(writer) => writer.finish(),
+            FormatWriter::Delimited(writer) => writer.finish(),
         }
     }
 }
@@ -134,7 +134,7 @@ impl DelimitedWriter {
         self.put(&bytes)
     }
 
-    fn finish(mut self) -> Result<Written> {
+    fn finish(mut self) -> Result<WrittenFile> {
         let (footer, width) = match &self.container {
             Container::Text(text) => (text.footer(self.bytes == 0)?, text.rows.columns.len()),
             Container::Sequence(sequence) => (Vec::new(), sequence.rows.columns.len()),
@@ -145,7 +145,7 @@ impl DelimitedWriter {
         step("sync a file")
             .and_then(|()| self.file.sync_all())
             .map_err(Error::io("sync", &self.path))?;
-        Ok(Written {
+        Ok(WrittenFile {
             rows: self.rows,
             bytes: self.bytes,
             pages: 0,

@@ -27,13 +27,33 @@ mod session;
 
 mod statement;
 
-mod plan;
+mod adaptive;
+
+mod explain;
+
+mod physical;
+
+mod optimize;
+
+mod bind;
+
+mod logical;
+
+mod scan;
+
+mod source;
+
+mod context;
+
+mod engine;
+
+mod names;
 
 mod cluster;
 
 mod exec;
 
-mod job_log;
+mod metrics;
 
 mod settings;
 
@@ -47,8 +67,9 @@ mod cancel;
 
 pub use arrow;
 pub use cluster::{ClusterAccess, Worker, WorkerOptions};
-pub use error::{Error, ErrorKind, Place, Result};
-pub use job_log::{
+pub use error::ErrorKind;
+pub use error::public::{Error, Place, Result};
+pub use metrics::{
     Advice, CoordinatorLog, FilterLog, IndexLog, JobLog, JoinLog, OperatorLog, Progress, ScanLog,
     Share, StageLog, WorkerLog, WriteLog,
 };

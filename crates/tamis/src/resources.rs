@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use tokio::runtime::{Builder, Runtime};
 
-use crate::error::{Failure, Outcome};
+use crate::error::{EngineError, Result};
 
 /// Planning recurses through a query's tree. Only the pages that are touched cost memory.
 const STACK_BYTES: usize = 256 << 20;
@@ -19,25 +19,25 @@ pub(crate) struct Resources {
 
 impl Resources {
     /// By default, every core and half of the memory.
-    pub fn new(threads: Option<NonZeroUsize>, memory: Option<u64>) -> Outcome<Self> {
+    pub fn new(threads: Option<NonZeroUsize>, memory: Option<u64>) -> Result<Self> {
         let threads = threads.or_else(|| std::thread::available_parallelism().ok());
         let threads = threads.map_or(1, NonZeroUsize::get);
         let memory = memory.unwrap_or_else(|| machine_memory() / 2);
         if threads > MAX_THREADS || memory < LEAST_MEMORY {
-            return Err(Failure::invalid(format!(
+            return Err(EngineError::invalid(format!(
                 "a session takes at most {MAX_THREADS} threads, and needs at least 16 MiB"
             )));
         }
         Ok(Self { threads, memory: usize::try_from(memory).unwrap_or(usize::MAX) })
     }
 
-    pub fn runtime(self, has_network: bool) -> Outcome<Runtime> {
+    pub fn runtime(self, has_network: bool) -> Result<Runtime> {
         let mut builder = Builder::new_multi_thread();
         builder.worker_threads(self.threads).thread_stack_size(STACK_BYTES);
         if has_network {
             builder.enable_all();
         }
-        builder.build().map_err(Failure::no_threads)
+        builder.build().map_err(EngineError::no_threads)
     }
 
     /// For DataFusion's sorts, groups and joins.

@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use tamis_model::{Error, ErrorKind, is_on_s3};
 
-use crate::error::{Failure, Outcome};
+use crate::error::{EngineError, Result};
 
 /// By default, anywhere.
 #[derive(Debug, Default)]
@@ -23,17 +23,17 @@ fn real(path: &Path) -> Option<PathBuf> {
 
 impl Roots {
     /// Each is a directory that exists, or a prefix on S3. A warehouse need not exist yet.
-    pub fn new(given: &[PathBuf], warehouse: Option<&Path>) -> Outcome<Self> {
+    pub fn new(given: &[PathBuf], warehouse: Option<&Path>) -> Result<Self> {
         let resolve = |root: &PathBuf| match tamis_storage::s3::url(&root.to_string_lossy())? {
             Some(url) => Ok(url.into()),
             None => Ok(root.canonicalize().map_err(Error::io("use the root", root))?),
         };
         let all = given.iter().map(resolve).chain(warehouse.and_then(real).map(Ok));
-        Ok(Self(Some(all.collect::<Outcome<_>>()?)))
+        Ok(Self(Some(all.collect::<Result<_>>()?)))
     }
 
     /// The answer is the same whether or not anything is there.
-    pub fn admit(&self, path: &Path) -> Outcome<()> {
+    pub fn admit(&self, path: &Path) -> Result<()> {
         let Some(roots) = &self.0 else {
             return Ok(());
         };
@@ -42,11 +42,11 @@ impl Roots {
         }
         let message =
             format!("{} is outside the roots; only a --root at start can allow it", path.display());
-        Err(Failure::new(ErrorKind::Forbidden, message))
+        Err(EngineError::new(ErrorKind::Forbidden, message))
     }
 
     /// For a path or a pattern as SQL has it.
-    pub fn admit_written(&self, written: &str) -> Outcome<()> {
+    pub fn admit_written(&self, written: &str) -> Result<()> {
         match self.0 {
             Some(_) => self.admit(Path::new(&tamis_storage::directory::readable_path(written)?)),
             None => Ok(()),

@@ -7,7 +7,7 @@ use chrono::{DateTime, NaiveDateTime, Utc};
 use tamis_model::{Codec, DEFAULT_DATABASE, Format, MAX_PAGE_ROWS, PAGE_ROWS, Table, suggestion};
 use tamis_storage::WriteOptions;
 
-use crate::error::{Failure, Outcome};
+use crate::error::{EngineError, Result};
 
 const AUTOMATIC_FILTERS: &str = "odps.optimizer.enable.dynamic.filter";
 const FORCE_FILTERS: &str = "odps.optimizer.force.dynamic.filter";
@@ -99,7 +99,7 @@ impl Default for Settings {
 
 impl Settings {
     /// Returns a notice if the setting has no effect.
-    pub fn set(&mut self, key: &str, text: &str) -> Outcome<Option<String>> {
+    pub fn set(&mut self, key: &str, text: &str) -> Result<Option<String>> {
         if let Some(name) = key.strip_prefix("hivevar:") {
             self.define(name, text);
             return Ok(None);
@@ -107,7 +107,7 @@ impl Settings {
         let key = current_name(key.strip_prefix("hiveconf:").unwrap_or(key));
         let value = text.trim_matches(['\'', '"']).to_lowercase();
         let refuse =
-            |wanted: &str| Failure::invalid(format!("{key} must be {wanted}, not '{text}'"));
+            |wanted: &str| EngineError::invalid(format!("{key} must be {wanted}, not '{text}'"));
         let switch = || value.parse::<bool>().map_err(|_| refuse("true or false"));
         let count = |allowed: std::ops::RangeInclusive<usize>| match value.parse() {
             _ if value == AUTO => Ok(None),
@@ -170,11 +170,11 @@ impl Settings {
         Ok(None)
     }
 
-    fn set_other(&mut self, key: String, value: &str) -> Outcome<Option<String>> {
+    fn set_other(&mut self, key: String, value: &str) -> Result<Option<String>> {
         let near = suggestion(&key, self.all().keys());
         if key.starts_with("tamis.") || key.is_empty() || key.contains(char::is_whitespace) {
             let near = if near.is_empty() { "; SET alone lists them".into() } else { near };
-            return Err(Failure::invalid(format!("there is no setting '{key}'{near}")));
+            return Err(EngineError::invalid(format!("there is no setting '{key}'{near}")));
         }
         // Scripts also use SET for values of their own, which have no dotted name.
         let notice = key.contains('.').then(|| format!("{key} has no effect in Tamis"));
@@ -208,7 +208,7 @@ impl Settings {
     }
 
     /// The present, and the zone in which to show it.
-    pub fn now(&self) -> Outcome<(DateTime<Utc>, Tz)> {
+    pub fn now(&self) -> Result<(DateTime<Utc>, Tz)> {
         let zone = tamis_functions::zone(&self.time_zone)?;
         let fixed = self.clock.and_then(|time| tamis_functions::universal(zone, time));
         Ok((fixed.map_or_else(Utc::now, |time| time.and_utc()), zone))
@@ -219,7 +219,7 @@ impl Settings {
     }
 
     /// How a table's new files are written.
-    pub fn write_options(&self, table: &Table) -> Outcome<WriteOptions> {
+    pub fn write_options(&self, table: &Table) -> Result<WriteOptions> {
         let compresses = match table.format {
             Format::Text(_) => self.compress,
             Format::Sequence(_) => self.compress && self.compression_type != "NONE",

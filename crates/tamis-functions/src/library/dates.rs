@@ -24,7 +24,7 @@ use crate::row::Takes::{self, Date, Integer, Text, Time};
 use crate::row::{Compiled, Row};
 
 const USUAL_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
-type Outcome<T> = tamis_model::Result<T>;
+type RowResult<T> = tamis_model::Result<T>;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
@@ -124,7 +124,7 @@ enum Unit {
 }
 
 impl Unit {
-    fn named(name: &str) -> Outcome<Self> {
+    fn named(name: &str) -> RowResult<Self> {
         let all: [(&[&str], Self); 9] = [
             (&["dd", "day"], Self::Day),
             (&["yyyy", "year", "yy"], Self::Year),
@@ -217,16 +217,16 @@ thread_local! {
     static MAXCOMPUTE_READABLE: Compiled<TimePattern> = const { Compiled::new() };
 }
 
-fn java(pattern: &str) -> Outcome<Rc<TimePattern>> {
+fn java(pattern: &str) -> RowResult<Rc<TimePattern>> {
     JAVA.with(|known| known.get(pattern, TimePattern::java))
 }
 
-fn maxcompute(pattern: &str) -> Outcome<Rc<TimePattern>> {
+fn maxcompute(pattern: &str) -> RowResult<Rc<TimePattern>> {
     MAXCOMPUTE.with(|known| known.get(pattern, TimePattern::maxcompute))
 }
 
 /// What a function takes that prints its first argument in the pattern that is its second.
-fn to_print(call: &Call, compile: fn(&str) -> Outcome<TimePattern>) -> Result<&'static [Takes]> {
+fn to_print(call: &Call, compile: fn(&str) -> RowResult<TimePattern>) -> Result<&'static [Takes]> {
     let Ok(pattern) = call.literal_text(1) else {
         return Ok(&[Time, Text]);
     };
@@ -234,14 +234,14 @@ fn to_print(call: &Call, compile: fn(&str) -> Outcome<TimePattern>) -> Result<&'
     Ok(if pattern.is_date_only() { &[Date, Text] } else { &[Time, Text] })
 }
 
-fn read_maxcompute(a: Row) -> Outcome<Option<NaiveDateTime>> {
+fn read_maxcompute(a: Row) -> RowResult<Option<NaiveDateTime>> {
     let compile = |pattern: &str| TimePattern::maxcompute(pattern)?.readable();
     let pattern = MAXCOMPUTE_READABLE.with(|known| known.get(a.text(1), compile))?;
     Ok(pattern.read(a.text(0)).filter(|own| own.rest.is_empty()).map(|own| own.time))
 }
 
 /// The time in UTC. As in Hive, the text may go on after the pattern ends, though not in a number.
-fn read_java(a: Row, zone: Tz) -> Outcome<Option<NaiveDateTime>> {
+fn read_java(a: Row, zone: Tz) -> RowResult<Option<NaiveDateTime>> {
     let pattern = JAVA_READABLE
         .with(|known| known.get(a.text(1), |own| TimePattern::java(own)?.readable()))?;
     let reading = pattern

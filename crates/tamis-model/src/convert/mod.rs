@@ -24,10 +24,10 @@ use arrow::datatypes::{
     DataType, Date32Type, Float32Type, Float64Type, TimestampMicrosecondType, i256,
 };
 
-use self::nested::Members;
+use self::nested::MemberMatching;
 use self::time::parse_date_in;
 pub use self::time::{ParsedTime, parse_time, parse_time_in};
-use crate::number::{Rest, Scaled};
+use crate::number::{Remainder, ScaledNumber};
 use crate::text::to_text;
 use crate::zone::{self, Tz};
 use crate::{ColumnType, Error, Result, ScalarType, TIMESTAMP, type_name};
@@ -144,7 +144,8 @@ pub fn fit_in(array: &ArrayRef, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
         let back = arrow_cast(&converted, from)?;
         lost = distinct(&canonical(array), &back)?.values().set_indices().next();
     } else if to.arrow().is_integer() && from.is_string() {
-        let has_fraction = |text| Scaled::parse(text, 0).is_some_and(|n| n.rest != Rest::Nothing);
+        let has_fraction =
+            |text| ScaledNumber::parse(text, 0).is_some_and(|n| n.rest != Remainder::Nothing);
         lost = to_text(array)?.iter().position(|text| text.is_some_and(has_fraction));
     } else if to == ScalarType::Float && from == &DataType::Float64 {
         let wide = array.as_primitive::<Float64Type>();
@@ -169,7 +170,7 @@ pub fn cast_column(array: &ArrayRef, to: &ColumnType) -> Result<ArrayRef> {
 
 /// As [`cast_in`], for a type that may be nested.
 pub fn cast_column_in(array: &ArrayRef, to: &ColumnType, zone: Tz) -> Result<ArrayRef> {
-    nested::convert(array, to, Members::ByPosition, &|array, to| cast_in(array, to, zone))
+    nested::convert(array, to, MemberMatching::ByPosition, &|array, to| cast_in(array, to, zone))
 }
 
 /// As [`fit`], for a type that may be nested. The error begins with `place`.
@@ -180,7 +181,7 @@ pub fn fit_column(array: &ArrayRef, to: &ColumnType, place: &str) -> Result<Arra
 /// As [`fit_in`], for a type that may be nested. The error begins with `place`.
 pub fn fit_column_in(array: &ArrayRef, to: &ColumnType, place: &str, zone: Tz) -> Result<ArrayRef> {
     let fit = |array: &ArrayRef, to| fit_in(array, to, zone);
-    let fitted = nested::convert(array, to, Members::ByPosition, &fit);
+    let fitted = nested::convert(array, to, MemberMatching::ByPosition, &fit);
     fitted.map_err(|error| error.within(place))
 }
 
@@ -305,8 +306,8 @@ pub fn comparable(texts: &StringViewArray, whole: u8, scale: u8) -> Result<Array
     let ten = i256::from_i128(10);
     let beyond = 10u128.saturating_pow(u32::from(whole + scale));
     let numbers = texts.iter().map(|text| {
-        let number = Scaled::parse(text?, scale)?;
-        let between = i256::from_i128((number.rest != Rest::Nothing).into());
+        let number = ScaledNumber::parse(text?, scale)?;
+        let between = i256::from_i128((number.rest != Remainder::Nothing).into());
         let magnitude = i256::from_parts(number.digits.min(beyond), 0) * ten + between;
         Some(if number.negative { -magnitude } else { magnitude })
     });
@@ -321,7 +322,7 @@ pub fn comparable(texts: &StringViewArray, whole: u8, scale: u8) -> Result<Array
 
 /// The digits of a number at `scale`, with halves rounded away from zero.
 pub fn parse_decimal(text: &str, scale: u8) -> Option<i128> {
-    Scaled::parse(text, scale)?.rounded()
+    ScaledNumber::parse(text, scale)?.rounded()
 }
 
 fn parse(texts: &StringViewArray, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
@@ -334,7 +335,7 @@ fn parse(texts: &StringViewArray, to: ScalarType, zone: Tz) -> Result<ArrayRef> 
             Arc::new(numbers.with_data_type(to.arrow()))
         }
         _ if to.arrow().is_integer() => {
-            let slowly = |text| Scaled::parse(text, 0)?.truncated()?.try_into().ok();
+            let slowly = |text| ScaledNumber::parse(text, 0)?.truncated()?.try_into().ok();
             let read = |text| str::parse(text).ok().or_else(|| slowly(text));
             Arc::new(texts.iter().map(|text| read(text?)).collect::<Int64Array>())
         }

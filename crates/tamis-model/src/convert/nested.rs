@@ -14,7 +14,7 @@ use crate::{ColumnType, Error, Result, ScalarType, type_name};
 
 /// How a struct's members are paired with those of the type that it becomes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Members {
+pub enum MemberMatching {
     /// As in CAST and INSERT.
     ByPosition,
     /// As in a file. One that the file lacks is NULL.
@@ -25,13 +25,13 @@ pub enum Members {
 pub fn convert(
     array: &ArrayRef,
     to: &ColumnType,
-    members: Members,
+    members: MemberMatching,
     scalar: &dyn Fn(&ArrayRef, ScalarType) -> Result<ArrayRef>,
 ) -> Result<ArrayRef> {
     let inner = |array: &ArrayRef, to: &ColumnType| {
         // What is inside `array()` or `array(NULL)` is held as text, but may become anything.
         let is_untyped = array.data_type().is_string() && array.null_count() == array.len();
-        match is_untyped && members == Members::ByPosition {
+        match is_untyped && members == MemberMatching::ByPosition {
             true => Ok(new_null_array(&to.arrow(), array.len())),
             false => convert(array, to, members, scalar),
         }
@@ -59,8 +59,10 @@ pub fn convert(
         }
         (DataType::Struct(own), ColumnType::Struct(wanted)) => {
             let place = |(at, (name, _)): (usize, &(String, _))| match members {
-                Members::ByPosition => (own.len() == wanted.len()).then_some(at),
-                Members::ByName => own.iter().position(|own| own.name().to_lowercase() == *name),
+                MemberMatching::ByPosition => (own.len() == wanted.len()).then_some(at),
+                MemberMatching::ByName => {
+                    own.iter().position(|own| own.name().to_lowercase() == *name)
+                }
             };
             let places: Vec<_> = wanted.iter().enumerate().map(place).collect();
             if places.iter().all(Option::is_none) {

@@ -8,9 +8,9 @@ type Block = [u32; 8];
 /// Gives about 1% false positives.
 pub(super) const BITS_PER_KEY: u64 = 11;
 
-pub(super) struct Bloom(Vec<Block>);
+pub(super) struct BloomFilter(Vec<Block>);
 
-impl Bloom {
+impl BloomFilter {
     pub fn with_bits(bits: u64) -> Self {
         Self(vec![[0; 8]; bits.div_ceil(256).clamp(1, u32::MAX.into()) as usize])
     }
@@ -56,7 +56,7 @@ fn bits(hash: u64) -> Block {
     std::array::from_fn(|word| 1 << ((stirred >> (59 - 5 * word)) & 31))
 }
 
-impl std::fmt::Debug for Bloom {
+impl std::fmt::Debug for BloomFilter {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "Bloom({} blocks)", self.0.len())
     }

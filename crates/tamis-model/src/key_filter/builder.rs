@@ -5,9 +5,9 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::{concat, filter};
 use arrow::datatypes::DataType;
 
-use super::bloom::{BITS_PER_KEY, Bloom};
+use super::bloom::{BITS_PER_KEY, BloomFilter};
 use super::key_set::{KeySet, hash_rows};
-use super::{Form, KeyFilter, KeyRange};
+use super::{KeyFilter, KeyRange, Representation};
 use crate::convert::canonical;
 use crate::{Error, Result, compact};
 
@@ -17,7 +17,7 @@ const OVERHEAD_PER_KEY: usize = 40;
 const FEWEST_BITS_PER_KEY: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
-pub struct KeyBudget {
+pub struct FilterBudget {
     pub bytes: usize,
     pub exact_keys: usize,
 }
@@ -25,32 +25,32 @@ pub struct KeyBudget {
 pub struct KeyFilterBuilder {
     types: Vec<DataType>,
     null_safe: Vec<bool>,
-    budget: KeyBudget,
+    budget: FilterBudget,
     expected_rows: u64,
     rows: u64,
-    state: State,
+    state: BuilderState,
 }
 
-enum State {
+enum BuilderState {
     /// Batches of keys that may repeat, and their size.
     Exact(Vec<Vec<ArrayRef>>, usize),
-    Summary(Vec<KeyRange>, Option<Bloom>),
+    Summary(Vec<KeyRange>, Option<BloomFilter>),
 }
 
 impl KeyFilterBuilder {
     /// `columns` gives each key column's type, and whether NULL matches NULL in it.
     /// `expected_rows` is at least the number of rows to come, and sizes a Bloom filter.
-    pub fn new(columns: Vec<(DataType, bool)>, expected_rows: u64, budget: KeyBudget) -> Self {
+    pub fn new(columns: Vec<(DataType, bool)>, expected_rows: u64, budget: FilterBudget) -> Self {
         let (types, null_safe) = columns.into_iter().unzip();
         // A set numbers its rows in 32 bits.
         let bytes = budget.bytes.min(u32::MAX as usize);
         Self {
             types,
             null_safe,
-            budget: KeyBudget { bytes, ..budget },
+            budget: FilterBudget { bytes, ..budget },
             expected_rows,
             rows: 0,
-            state: State::Exact(Vec::new(), 0),
+            state: BuilderState::Exact(Vec::new(), 0),
         }
     }
 
@@ -67,8 +67,8 @@ impl KeyFilterBuilder {
         self.rows += key.first().map_or(0, Array::len) as u64;
 
         match &mut self.state {
-            State::Summary(ranges, bloom) => summarise(&key, ranges, bloom),
-            State::Exact(batches, bytes) => {
+            BuilderState::Summary(ranges, bloom) => summarise(&key, ranges, bloom),
+            BuilderState::Exact(batches, bytes) => {
                 *bytes += size(&key);
                 batches.push(key);
                 if *bytes > self.budget.bytes {
@@ -83,17 +83,21 @@ impl KeyFilterBuilder {
 
     pub fn finish(mut self) -> Result<KeyFilter> {
         match (self.settle(self.budget.bytes)?, self.state) {
-            (Some(set), _) => Ok(KeyFilter { keys: set.len() as u64, form: Form::Exact(set) }),
-            (None, State::Summary(ranges, bloom)) => {
-                Ok(KeyFilter { form: Form::Summary(ranges, bloom), keys: self.rows })
+            (Some(set), _) => {
+                Ok(KeyFilter { keys: set.len() as u64, form: Representation::Exact(set) })
             }
-            (None, State::Exact(..)) => Err(Error::internal("a filter's keys were not settled")),
+            (None, BuilderState::Summary(ranges, bloom)) => {
+                Ok(KeyFilter { form: Representation::Summary(ranges, bloom), keys: self.rows })
+            }
+            (None, BuilderState::Exact(..)) => {
+                Err(Error::internal("a filter's keys were not settled"))
+            }
         }
     }
 
     /// Drops repeated keys. Returns the rest if they fit `bytes`, and otherwise gives up exactness.
     fn settle(&mut self, bytes: usize) -> Result<Option<KeySet>> {
-        let State::Exact(batches, _) = &mut self.state else {
+        let BuilderState::Exact(batches, _) = &mut self.state else {
             return Ok(None);
         };
         let batches = std::mem::take(batches);
@@ -104,22 +108,27 @@ impl KeyFilterBuilder {
         let set = KeySet::new(self.types.iter().enumerate().map(whole).collect::<Result<_>>()?)?;
         let key: Vec<_> = set.columns().iter().map(compact).collect();
         if set.len() == 0 || (set.len() <= self.budget.exact_keys && size(&key) <= bytes) {
-            self.state = State::Exact(vec![key.clone()], size(&key));
+            self.state = BuilderState::Exact(vec![key.clone()], size(&key));
             return Ok(Some(set));
         }
 
         let at_most = self.expected_rows.saturating_sub(self.rows) + set.len() as u64;
         let bits = (at_most * BITS_PER_KEY).min(self.budget.bytes as u64 * 8);
-        let mut bloom = (bits >= at_most * FEWEST_BITS_PER_KEY).then(|| Bloom::with_bits(bits));
+        let mut bloom =
+            (bits >= at_most * FEWEST_BITS_PER_KEY).then(|| BloomFilter::with_bits(bits));
         let open = |&null_matches| KeyRange { null_matches, ..KeyRange::default() };
         let mut ranges: Vec<_> = self.null_safe.iter().map(open).collect();
         summarise(&key, &mut ranges, &mut bloom)?;
-        self.state = State::Summary(ranges, bloom);
+        self.state = BuilderState::Summary(ranges, bloom);
         Ok(None)
     }
 }
 
-fn summarise(key: &[ArrayRef], ranges: &mut [KeyRange], bloom: &mut Option<Bloom>) -> Result<()> {
+fn summarise(
+    key: &[ArrayRef],
+    ranges: &mut [KeyRange],
+    bloom: &mut Option<BloomFilter>,
+) -> Result<()> {
     if let Some(bloom) = bloom {
         bloom.insert(&hash_rows(key)?);
     }

@@ -71,10 +71,10 @@ impl KeyRange {
 
 /// The values that one column may hold in a matching row.
 #[derive(Clone, Debug)]
-pub struct Candidates(Values);
+pub struct Candidates(CandidateValues);
 
 #[derive(Clone, Debug)]
-enum Values {
+enum CandidateValues {
     Any,
     Listed(Arc<Listed>),
     Within(KeyRange),
@@ -107,9 +107,9 @@ impl Listed {
 impl Candidates {
     pub fn listed(keys: &ArrayRef) -> Result<Self> {
         if keys.null_count() > 0 || keys.data_type().is_floating() {
-            return Ok(Self(Values::Any));
+            return Ok(Self(CandidateValues::Any));
         }
-        Ok(Self(Values::Listed(Arc::new(Listed {
+        Ok(Self(CandidateValues::Listed(Arc::new(Listed {
             given: Arc::clone(keys),
             sorted: OnceLock::new(),
         }))))
@@ -117,26 +117,26 @@ impl Candidates {
 
     pub(super) fn within(range: &KeyRange) -> Self {
         Self(match range.null_matches {
-            true => Values::Any,
-            false => Values::Within(range.clone()),
+            true => CandidateValues::Any,
+            false => CandidateValues::Within(range.clone()),
         })
     }
 
     /// False if no bounds could rule anything out, so that they need not be read.
     pub fn can_skip(&self) -> bool {
-        !matches!(self.0, Values::Any)
+        !matches!(self.0, CandidateValues::Any)
     }
 
     /// Whether it knows each value, and not only their range.
     pub fn is_listed(&self) -> bool {
-        matches!(self.0, Values::Listed(_))
+        matches!(self.0, CandidateValues::Listed(_))
     }
 
     /// Which of `values` are candidates. They must ascend, with any NULL first.
     ///
     /// The two lists take turns to leap past what the other lacks, so the cost follows the shorter.
     pub fn among_sorted(&self, values: &ArrayRef) -> Result<BooleanBuffer> {
-        let Values::Listed(keys) = &self.0 else {
+        let CandidateValues::Listed(keys) = &self.0 else {
             return self.overlap(values, values);
         };
         let keys = keys.sorted()?;
@@ -153,12 +153,14 @@ impl Candidates {
     /// For each pair of bounds, whether a candidate lies between them. NULL is an unknown bound.
     pub fn overlap(&self, mins: &ArrayRef, maxs: &ArrayRef) -> Result<BooleanBuffer> {
         let keys = match &self.0 {
-            Values::Any => return Ok(BooleanBuffer::new_set(mins.len())),
-            Values::Within(range) => return range.meets(mins, maxs),
-            Values::Listed(keys) if mins.len() == 1 && keys.starts_within(mins, maxs)? => {
+            CandidateValues::Any => return Ok(BooleanBuffer::new_set(mins.len())),
+            CandidateValues::Within(range) => return range.meets(mins, maxs),
+            CandidateValues::Listed(keys)
+                if mins.len() == 1 && keys.starts_within(mins, maxs)? =>
+            {
                 return Ok(BooleanBuffer::new_set(1));
             }
-            Values::Listed(keys) => keys.sorted()?,
+            CandidateValues::Listed(keys) => keys.sorted()?,
         };
         let to_min = make_comparator(keys, mins, SortOptions::default())?;
         let to_max = make_comparator(keys, maxs, SortOptions::default())?;

@@ -16,11 +16,11 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub(super) struct KeySet {
     columns: Vec<ArrayRef>,
-    members: Members,
+    members: Membership,
 }
 
 #[derive(Debug)]
-enum Members {
+enum Membership {
     /// Row numbers in the set's columns, by the hash of the tuple.
     Hashed(HashTable<u32>),
     Dense(Bitmap),
@@ -32,10 +32,10 @@ impl KeySet {
         if let [only] = columns.as_slice()
             && let Some((bitmap, distinct)) = Bitmap::new(only)?
         {
-            return Ok(Self { columns: vec![distinct], members: Members::Dense(bitmap) });
+            return Ok(Self { columns: vec![distinct], members: Membership::Dense(bitmap) });
         }
         let hashes = hash_rows(&columns)?;
-        let same = Equality::new(&columns, &columns)?;
+        let same = RowComparator::new(&columns, &columns)?;
         let mut rows = HashTable::with_capacity(hashes.len());
         let mut firsts = Vec::with_capacity(hashes.len());
         for (row, &hash) in hashes.iter().enumerate() {
@@ -47,11 +47,11 @@ impl KeySet {
             }
         }
         if firsts.len() == hashes.len() {
-            return Ok(Self { columns, members: Members::Hashed(rows) });
+            return Ok(Self { columns, members: Membership::Hashed(rows) });
         }
         rows.shrink_to_fit(|&key| hashes[firsts[key as usize] as usize]);
         let columns = take_arrays(&columns, &UInt32Array::from(firsts), None)?;
-        Ok(Self { columns, members: Members::Hashed(rows) })
+        Ok(Self { columns, members: Membership::Hashed(rows) })
     }
 
     pub fn columns(&self) -> &[ArrayRef] {
@@ -64,19 +64,19 @@ impl KeySet {
 
     pub fn bytes(&self) -> usize {
         let members = match &self.members {
-            Members::Hashed(rows) => rows.allocation_size(),
-            Members::Dense(bitmap) => bitmap.bytes(),
+            Membership::Hashed(rows) => rows.allocation_size(),
+            Membership::Dense(bitmap) => bitmap.bytes(),
         };
         self.columns.iter().map(crate::used_bytes).sum::<usize>() + members
     }
 
     pub fn contains(&self, probe: &[ArrayRef]) -> Result<BooleanBuffer> {
         let rows = match &self.members {
-            Members::Dense(bitmap) => return bitmap.contains(&probe[0]),
-            Members::Hashed(rows) => rows,
+            Membership::Dense(bitmap) => return bitmap.contains(&probe[0]),
+            Membership::Hashed(rows) => rows,
         };
         let hashes = hash_rows(probe)?;
-        let same = Equality::new(&self.columns, probe)?;
+        let same = RowComparator::new(&self.columns, probe)?;
         Ok(BooleanBuffer::collect_bool(hashes.len(), |row| {
             let is_same = |&key: &u32| same.holds(key as usize, row);
             rows.find(hashes[row], is_same).is_some()
@@ -85,9 +85,9 @@ impl KeySet {
 }
 
 /// Compares rows of two sets of columns. NULL equals NULL.
-struct Equality(Vec<DynComparator>);
+struct RowComparator(Vec<DynComparator>);
 
-impl Equality {
+impl RowComparator {
     fn new(left: &[ArrayRef], right: &[ArrayRef]) -> Result<Self> {
         let compare =
             |(l, r): (&ArrayRef, &ArrayRef)| make_comparator(l, r, SortOptions::default());

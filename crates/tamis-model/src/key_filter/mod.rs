@@ -17,8 +17,8 @@ mod bitmap;
 mod bloom;
 mod builder;
 mod candidates;
+mod codec;
 mod key_set;
-mod sent;
 
 use std::collections::HashMap;
 
@@ -27,41 +27,41 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::{cmp, numeric};
 use arrow::compute::{concat, filter, take_arrays};
 
-use self::bloom::Bloom;
-pub use self::builder::{KeyBudget, KeyFilterBuilder};
+use self::bloom::BloomFilter;
+pub use self::builder::{FilterBudget, KeyFilterBuilder};
 pub use self::candidates::{Candidates, KeyRange};
+pub use self::codec::KeyFilterMessage;
 use self::key_set::KeySet;
 pub use self::key_set::hash_rows;
-pub use self::sent::SentFilter;
 use crate::convert::{canonical, cast_column};
 use crate::{BucketSpec, ColumnType, Result};
 
 #[derive(Debug)]
 pub struct KeyFilter {
-    form: Form,
+    form: Representation,
     keys: u64,
 }
 
 #[derive(Debug)]
-enum Form {
+enum Representation {
     Exact(KeySet),
     /// A range for each key column, and perhaps a Bloom filter of the tuples.
-    Summary(Vec<KeyRange>, Option<Bloom>),
+    Summary(Vec<KeyRange>, Option<BloomFilter>),
 }
 
 impl KeyFilter {
     /// A filter on one column that knows only a range, which came from `keys` values.
     pub fn range(range: KeyRange, keys: u64) -> Self {
-        let form = Form::Summary(vec![range], None);
+        let form = Representation::Summary(vec![range], None);
         Self { form, keys }
     }
 
     /// The kind's name in plans and the job log.
     pub fn kind(&self) -> &'static str {
         match self.form {
-            Form::Exact(_) => "in",
-            Form::Summary(_, Some(_)) => "bloom",
-            Form::Summary(_, None) => "range",
+            Representation::Exact(_) => "in",
+            Representation::Summary(_, Some(_)) => "bloom",
+            Representation::Summary(_, None) => "range",
         }
     }
 
@@ -73,23 +73,23 @@ impl KeyFilter {
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
         match &self.form {
-            Form::Exact(set) => set.bytes(),
-            Form::Summary(_, bloom) => bloom.as_ref().map_or(0, Bloom::bytes),
+            Representation::Exact(set) => set.bytes(),
+            Representation::Summary(_, bloom) => bloom.as_ref().map_or(0, BloomFilter::bytes),
         }
     }
 
     /// An array for each key column, if it is exact.
     pub fn exact_keys(&self) -> Option<&[ArrayRef]> {
         match &self.form {
-            Form::Exact(set) => Some(set.columns()),
-            Form::Summary(..) => None,
+            Representation::Exact(set) => Some(set.columns()),
+            Representation::Summary(..) => None,
         }
     }
 
     /// The first column's range, if the filter knows nothing finer.
     pub fn only_range(&self) -> Option<&KeyRange> {
         match &self.form {
-            Form::Summary(ranges, None) => ranges.first(),
+            Representation::Summary(ranges, None) => ranges.first(),
             _ => None,
         }
     }
@@ -98,8 +98,8 @@ impl KeyFilter {
     pub fn keep(&self, key: &[ArrayRef]) -> Result<BooleanBuffer> {
         let key: Vec<_> = key.iter().map(canonical).collect();
         match &self.form {
-            Form::Exact(set) => set.contains(&key),
-            Form::Summary(ranges, bloom) => {
+            Representation::Exact(set) => set.contains(&key),
+            Representation::Summary(ranges, bloom) => {
                 let mut kept = match bloom {
                     Some(bloom) => bloom.contains(&hash_rows(&key)?),
                     None => BooleanBuffer::new_set(key.first().map_or(0, Array::len)),
@@ -115,8 +115,8 @@ impl KeyFilter {
     /// What key column `column` may hold in a matching row.
     pub fn candidates(&self, column: usize) -> Result<Candidates> {
         match &self.form {
-            Form::Exact(set) => Candidates::listed(&set.columns()[column]),
-            Form::Summary(ranges, _) => Ok(Candidates::within(&ranges[column])),
+            Representation::Exact(set) => Candidates::listed(&set.columns()[column]),
+            Representation::Summary(ranges, _) => Ok(Candidates::within(&ranges[column])),
         }
     }
 
@@ -131,7 +131,7 @@ impl KeyFilter {
     ) -> Result<Option<HashMap<u32, Vec<ArrayRef>>>> {
         let position = |column: &usize| stored.iter().position(|key| *key == Some(*column));
         let positions: Option<Vec<_>> = spec.columns.iter().map(position).collect();
-        let (Form::Exact(set), Some(positions)) = (&self.form, positions) else {
+        let (Representation::Exact(set), Some(positions)) = (&self.form, positions) else {
             return Ok(None);
         };
         let mut keys = set.columns().to_vec();

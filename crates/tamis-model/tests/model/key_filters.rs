@@ -3,14 +3,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use arrow::datatypes::DataType;
 use rand::prelude::*;
-use tamis_model::key_filter::{Candidates, KeyBudget, KeyFilter, KeyFilterBuilder};
+use tamis_model::key_filter::{Candidates, FilterBudget, KeyFilter, KeyFilterBuilder};
 
 fn numbers(values: impl IntoIterator<Item = i64>) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(values))
 }
 
 fn filter_of(keys: &ArrayRef, bytes: usize) -> KeyFilter {
-    let budget = KeyBudget { bytes, exact_keys: usize::MAX };
+    let budget = FilterBudget { bytes, exact_keys: usize::MAX };
     let mut builder =
         KeyFilterBuilder::new(vec![(DataType::Int64, false)], keys.len() as u64, budget);
     for start in (0..keys.len()).step_by(1000) {
@@ -44,7 +44,7 @@ fn repeats_do_not_count_against_the_budget() {
 
 #[test]
 fn tuples_are_not_matched_column_by_column() {
-    let budget = KeyBudget { bytes: 1 << 20, exact_keys: usize::MAX };
+    let budget = FilterBudget { bytes: 1 << 20, exact_keys: usize::MAX };
     let mut builder = KeyFilterBuilder::new(vec![(DataType::Int64, false); 2], 2, budget);
     builder.add(&[numbers([1, 2]), numbers([10, 20])]).unwrap();
     let kept =

@@ -2,7 +2,7 @@
 
 use sqlparser::ast::{Expr, OrderByExpr, OrderByKind, Query, SetExpr};
 
-use crate::phrases::{DISTRIBUTE, SORT};
+use crate::token_rewrite::{DISTRIBUTE, SORT};
 
 /// Takes the keys that `phrases` put in ORDER BY for a DISTRIBUTE BY back out. Says if it had any.
 pub(super) fn rewrite_order(query: &mut Query) -> bool {

@@ -11,7 +11,7 @@ use tamis_model::Result;
 
 use super::{build, is_lateral_view};
 use crate::dialect::TamisDialect;
-use crate::words::{Parsed, Words};
+use crate::parser_ext::{ParseResult, ParserExt};
 
 const MARKER_PREFIX: &str = "#hint";
 
@@ -48,7 +48,7 @@ pub fn is_marker(alias: &str) -> bool {
 }
 
 #[derive(Default)]
-pub(super) struct Resolver {
+pub(super) struct HintResolver {
     relations: Vec<HintedRelation>,
     /// For each enclosing SELECT, the relations that its hints name.
     scopes: Vec<Vec<usize>>,
@@ -57,7 +57,7 @@ pub(super) struct Resolver {
     notices: Vec<String>,
 }
 
-impl Resolver {
+impl HintResolver {
     /// An alias that a SELECT's own FROM lacks is looked for in its subqueries, as they are met.
     pub fn enter(&mut self, select: &mut Select) -> Result<()> {
         self.scopes.push(Vec::new());
@@ -84,7 +84,7 @@ impl Resolver {
         (filters.chain(map_joins).collect(), self.notices)
     }
 
-    fn read(&mut self, text: &str) -> Parsed<()> {
+    fn read(&mut self, text: &str) -> ParseResult<()> {
         let mut parser = Parser::new(&TamisDialect).try_with_sql(text)?;
         while parser.peek_token() != Token::EOF {
             match parser.name()?.as_str() {

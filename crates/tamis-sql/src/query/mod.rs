@@ -23,7 +23,7 @@ pub use self::files::FileReference;
 pub use self::generators::{GENERATOR_ALIAS, is_lateral_view};
 pub use self::hints::{Hint, HintedRelation, is_marker};
 
-use crate::words::{Parsed, Words};
+use crate::parser_ext::{ParseResult, ParserExt};
 
 /// The table that stands for the FROM clause of several INSERTs. No real table can have these names.
 pub const SOURCE: &str = "#source";
@@ -51,7 +51,7 @@ pub(crate) fn begins(token: &Token) -> bool {
     }
 }
 
-pub(crate) fn with_clause(parser: &mut Parser) -> Parsed<Option<With>> {
+pub(crate) fn with_clause(parser: &mut Parser) -> ParseResult<Option<With>> {
     let with_token = parser.peek_token().into();
     let read = |parser: &mut Parser| {
         let recursive = parser.word("recursive");
@@ -65,7 +65,7 @@ pub(crate) fn with_clause(parser: &mut Parser) -> Parsed<Option<With>> {
 }
 
 /// `with` is a WITH clause that has been read already.
-pub(crate) fn tree(parser: &mut Parser, with: Option<With>) -> Parsed<Box<ast::Query>> {
+pub(crate) fn tree(parser: &mut Parser, with: Option<With>) -> ParseResult<Box<ast::Query>> {
     let mut tree = parser.parse_query()?;
     if with.is_some() && std::mem::replace(&mut tree.with, with).is_some() {
         return Err(
@@ -84,7 +84,7 @@ pub(crate) fn prepare_with<'a>(
     mut tree: Box<ast::Query>,
     exprs: impl IntoIterator<Item = &'a mut Expr>,
 ) -> Result<Query> {
-    let mut rewriter = Rewriter::default();
+    let mut rewriter = QueryRewriter::default();
     tree.visit(&mut rewriter).break_value().map_or(Ok(()), Err)?;
     exprs
         .into_iter()
@@ -100,12 +100,12 @@ pub(crate) fn prepare_with<'a>(
 
 /// For an expression outside any query.
 pub(crate) fn prepare_constant(mut expr: Expr) -> Result<Expr> {
-    expr.visit(&mut Rewriter::default()).break_value().map_or(Ok(expr), Err)
+    expr.visit(&mut QueryRewriter::default()).break_value().map_or(Ok(expr), Err)
 }
 
 #[derive(Default)]
-struct Rewriter {
-    hints: hints::Resolver,
+struct QueryRewriter {
+    hints: hints::HintResolver,
     files: Vec<FileReference>,
     distributes: bool,
     /// Whether any SELECT so far has keys in GROUP BY.
@@ -116,7 +116,7 @@ fn flow(outcome: Result<()>) -> ControlFlow<Error> {
     outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
 }
 
-impl VisitorMut for Rewriter {
+impl VisitorMut for QueryRewriter {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {

@@ -19,28 +19,28 @@ use tamis_model::convert::nested;
 use tamis_model::{ColumnType, Delimited, Result, ScalarType};
 
 use super::fields::{Fields, Span, unescape};
-use super::{Block, values};
-use crate::counts::Doubt;
+use super::{RowBlock, values};
+use crate::metrics::Anomaly;
 
 pub(super) struct ColumnDecoder<'a> {
-    pub block: &'a Block,
-    pub spelling: &'a Delimited,
+    pub block: &'a RowBlock,
+    pub text_options: &'a Delimited,
     /// `None` if the block has no escape in it.
     pub escape: Option<u8>,
     /// The fields that did not fit, with the type that each was to have.
-    pub doubts: Vec<(Doubt, Span, ScalarType)>,
+    pub anomalies: Vec<(Anomaly, Span, ScalarType)>,
 }
 
 impl<'a> ColumnDecoder<'a> {
     /// `None` for NULL.
     #[inline]
     fn field(&self, span: Span) -> Option<&'a [u8]> {
-        span.of(&self.block.bytes).filter(|text| *text != self.spelling.null_text.as_bytes())
+        span.of(&self.block.bytes).filter(|text| *text != self.text_options.null_text.as_bytes())
     }
 
     fn split(&self, span: Span, level: usize) -> Fields<'a> {
         let span = self.field(span).map_or(Span::MISSING, |_| span);
-        Fields::new(&self.block.bytes, span, self.spelling.separators[level], self.escape)
+        Fields::new(&self.block.bytes, span, self.text_options.separators[level], self.escape)
     }
 
     /// An empty field is an empty collection.
@@ -155,7 +155,11 @@ impl<'a> ColumnDecoder<'a> {
         let (text, mut is_cut) = (self.field(span).filter(|text| !text.is_empty())?, false);
         let value = parse(text, &mut is_cut);
         if value.is_none() || is_cut {
-            self.doubts.push((value.as_ref().map_or(Doubt::Unparsed, |_| Doubt::Cut), span, own));
+            self.anomalies.push((
+                value.as_ref().map_or(Anomaly::Unparsed, |_| Anomaly::Cut),
+                span,
+                own,
+            ));
         }
         value
     }
@@ -222,7 +226,7 @@ impl<'a> ColumnDecoder<'a> {
 
     fn string(&mut self, span: Span, own: ScalarType) -> Option<String> {
         let Ok(mut text) = String::from_utf8(self.plain(span)?.into_owned()) else {
-            self.doubts.push((Doubt::Unparsed, span, own));
+            self.anomalies.push((Anomaly::Unparsed, span, own));
             return None;
         };
         let (longest, padding): (usize, &[char]) = match own {
@@ -231,7 +235,7 @@ impl<'a> ColumnDecoder<'a> {
             _ => return Some(text),
         };
         if let Some((end, _)) = text.trim_end_matches(padding).char_indices().nth(longest) {
-            self.doubts.push((Doubt::Cut, span, own));
+            self.anomalies.push((Anomaly::Cut, span, own));
             text.truncate(end);
         }
         text.truncate(text.trim_end_matches(padding).len());

@@ -36,7 +36,7 @@ fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>, separator: u8, out: &mut 
 
 pub(crate) struct Encoder {
     pub columns: Vec<Column>,
-    pub spelling: Delimited,
+    pub text_options: Delimited,
     /// Whether a line break would end the row.
     pub is_lines: bool,
 }
@@ -50,7 +50,7 @@ impl Encoder {
         let (columns, mut rows) = (columns.collect::<Result<Vec<_>>>()?, Encoded::default());
         for row in 0..batch.num_rows() {
             let fields = columns.iter().map(|column| column.get(row));
-            join(fields, self.spelling.separators[0], &mut rows.bytes);
+            join(fields, self.text_options.separators[0], &mut rows.bytes);
             rows.ends.push(rows.bytes.len());
         }
         Ok(rows)
@@ -58,7 +58,7 @@ impl Encoder {
 
     /// The separators below `level` are in use around these values.
     fn column(&self, array: &ArrayRef, own: &ColumnType, level: usize) -> Result<Encoded> {
-        let separator = |level: usize| self.spelling.separators[level];
+        let separator = |level: usize| self.text_options.separators[level];
         let collections = |offsets: &[i32], items: Encoded| {
             self.each(array, |row, out| {
                 let own = offsets[row] as usize..offsets[row + 1] as usize;
@@ -95,11 +95,13 @@ impl Encoder {
 
     fn scalars(&self, array: &ArrayRef, own: ScalarType, level: usize) -> Result<Encoded> {
         // Hive unescapes only strings.
-        let escape = self.spelling.escape.filter(|_| own.is_text());
+        let escape = self.text_options.escape.filter(|_| own.is_text());
         let mut is_special = [false; 256];
         let breaks = b"\r\n".iter().filter(|_| self.is_lines);
-        for &byte in
-            self.spelling.separators[..level].iter().chain(&self.spelling.escape).chain(breaks)
+        for &byte in self.text_options.separators[..level]
+            .iter()
+            .chain(&self.text_options.escape)
+            .chain(breaks)
         {
             is_special[usize::from(byte)] = true;
         }
@@ -142,7 +144,7 @@ impl Encoder {
         array: &ArrayRef,
         write: impl Fn(usize, &mut Vec<u8>) -> Result<(), String>,
     ) -> Result<Encoded> {
-        let (mut encoded, null) = (Encoded::default(), self.spelling.null_text.as_bytes());
+        let (mut encoded, null) = (Encoded::default(), self.text_options.null_text.as_bytes());
         for row in 0..array.len() {
             let start = encoded.bytes.len();
             if array.is_null(row) {

@@ -1,6 +1,6 @@
 //! Rows of delimited text, as both text files and SequenceFiles hold them.
 //!
-//! A reader hands over a [`Block`] of rows. They are cut into fields without copying, and then
+//! A reader hands over a [`RowBlock`] of rows. They are cut into fields without copying, and then
 //! decoded a column at a time: first the columns that filters test, and then the others, only in
 //! the rows that passed. An array, a map or a struct is the same again, with the next separator.
 
@@ -19,30 +19,30 @@ pub(crate) use self::rows::decode;
 /// About the size of a block: small enough to be decoded from the CPU's cache.
 pub(crate) const BLOCK_BYTES: usize = 256 << 10;
 
-pub(crate) struct Block {
+pub(crate) struct RowBlock {
     pub bytes: Buffer,
     pub rows: Vec<Span>,
-    pub start: Place,
+    pub start: BlockPosition,
 }
 
 /// Where a block begins in its file, as nearly as its reader knows.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Place {
+pub(crate) enum BlockPosition {
     /// Counting from 1.
     Line(u64),
     Byte(u64),
     RecordsAfter(u64),
 }
 
-impl Block {
+impl RowBlock {
     fn place_of(&self, span: Span) -> String {
         match self.start {
-            Place::Line(first) => {
+            BlockPosition::Line(first) => {
                 let above = self.rows.partition_point(|row| row.end < span.start);
                 format!("line {}", first + above as u64)
             }
-            Place::Byte(first) => format!("byte {}", first + u64::from(span.start)),
-            Place::RecordsAfter(byte) => format!("a record after byte {byte}"),
+            BlockPosition::Byte(first) => format!("byte {}", first + u64::from(span.start)),
+            BlockPosition::RecordsAfter(byte) => format!("a record after byte {byte}"),
         }
     }
 }

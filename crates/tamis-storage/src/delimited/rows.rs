@@ -9,43 +9,44 @@ use tamis_model::{Delimited, Error, ErrorKind, Result};
 
 use super::columns::ColumnDecoder;
 use super::fields::Fields;
-use super::{Block, Span};
-use crate::counts::Doubt;
-use crate::file::CountedFile;
+use super::{RowBlock, Span};
+use crate::file::OpenFile;
+use crate::metrics::Anomaly;
 use crate::request::chain;
-use crate::{BATCH_ROWS, Batches, ReadRequest, Shape, WrittenBy};
+use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, WrittenBy};
 
 pub(crate) fn decode(
-    blocks: impl Iterator<Item = Result<Block>> + Send + 'static,
-    file: Arc<CountedFile>,
-    shape: Arc<Shape>,
+    blocks: impl Iterator<Item = Result<RowBlock>> + Send + 'static,
+    file: Arc<OpenFile>,
+    shape: Arc<FileSchema>,
     request: ReadRequest,
-) -> Batches {
+) -> BatchIterator {
     chain(blocks.enumerate().map(move |(number, block)| {
         let block = block?;
-        let spelling = shape.format.delimited().ok_or_else(|| Error::internal("not text"))?;
-        let escape = spelling.escape.filter(|&byte| memchr::memchr(byte, &block.bytes).is_some());
-        let rows = Rows { block: &block, file: &file, shape: &shape, spelling, escape };
+        let text_options = shape.format.delimited().ok_or_else(|| Error::internal("not text"))?;
+        let escape =
+            text_options.escape.filter(|&byte| memchr::memchr(byte, &block.bytes).is_some());
+        let rows = BlockDecoder { block: &block, file: &file, shape: &shape, text_options, escape };
         if number == 0 && shape.writer != WrittenBy::Tamis {
             rows.check_first();
         }
         let batches = block.rows.chunks(BATCH_ROWS).map(|some| rows.batch(some, &request));
-        Ok(Box::new(batches.collect::<Vec<_>>().into_iter()) as Batches)
+        Ok(Box::new(batches.collect::<Vec<_>>().into_iter()) as BatchIterator)
     }))
 }
 
 #[derive(Clone, Copy)]
-struct Rows<'a> {
-    block: &'a Block,
-    file: &'a CountedFile,
-    shape: &'a Shape,
-    spelling: &'a Delimited,
+struct BlockDecoder<'a> {
+    block: &'a RowBlock,
+    file: &'a OpenFile,
+    shape: &'a FileSchema,
+    text_options: &'a Delimited,
     escape: Option<u8>,
 }
 
-impl Rows<'_> {
+impl BlockDecoder<'_> {
     fn fields(&self, row: Span) -> Fields<'_> {
-        Fields::new(&self.block.bytes, row, self.spelling.separators[0], self.escape)
+        Fields::new(&self.block.bytes, row, self.text_options.separators[0], self.escape)
     }
 
     fn batch(&self, rows: &[Span], request: &ReadRequest) -> Result<RecordBatch> {
@@ -64,7 +65,7 @@ impl Rows<'_> {
         for &row in rows.iter().filter(|row| !(skips_blanks && row.is_empty())) {
             let (mut fields, mut last) = (self.fields(row), Span::MISSING);
             for (at, column) in columns.iter_mut().enumerate() {
-                last = match self.spelling.last_column_takes_rest && at + 1 == width {
+                last = match self.text_options.last_column_takes_rest && at + 1 == width {
                     true => std::mem::replace(&mut fields.rest, Span::MISSING),
                     false => fields.next().unwrap_or(Span::MISSING),
                 };
@@ -78,15 +79,16 @@ impl Rows<'_> {
             }
             count += 1;
         }
-        for (doubt, rows) in [(Doubt::ShortRow, short), (Doubt::LongRow, long)] {
+        for (anomaly, rows) in [(Anomaly::ShortRow, short), (Anomaly::LongRow, long)] {
             if let Some(&row) = rows.first() {
-                let (found, separator) = (self.fields(row).count(), self.spelling.separators[0]);
+                let (found, separator) =
+                    (self.fields(row).count(), self.text_options.separators[0]);
                 let what = format!(
                     "{} has {found} where {width} fields are expected, separated by '{}'",
                     self.shown(row),
                     separator.escape_ascii()
                 );
-                self.report(doubt, rows.len(), row, what)?;
+                self.report(anomaly, rows.len(), row, what)?;
             }
         }
         Ok((count, columns.into_iter().map(Option::unwrap_or_default).collect()))
@@ -94,13 +96,13 @@ impl Rows<'_> {
 
     fn column(&self, at: usize, spans: &[Span], kept: Option<&BooleanBuffer>) -> Result<ArrayRef> {
         let few = kept.map(|kept| kept.set_indices().map(|row| spans[row]).collect::<Vec<_>>());
-        let (Self { block, spelling, escape, .. }, column) = (*self, &self.shape.columns[at]);
-        let mut decoder = ColumnDecoder { block, spelling, escape, doubts: Vec::new() };
+        let (Self { block, text_options, escape, .. }, column) = (*self, &self.shape.columns[at]);
+        let mut decoder = ColumnDecoder { block, text_options, escape, anomalies: Vec::new() };
         let array = decoder.column(few.as_deref().unwrap_or(spans), &column.column_type, 1)?;
-        for kind in [Doubt::Unparsed, Doubt::Cut] {
-            let mut own = decoder.doubts.iter().filter(|(doubt, ..)| *doubt == kind);
+        for kind in [Anomaly::Unparsed, Anomaly::Cut] {
+            let mut own = decoder.anomalies.iter().filter(|(anomaly, ..)| *anomaly == kind);
             if let Some(&(_, span, to)) = own.next() {
-                let why = match kind == Doubt::Unparsed && to.is_text() {
+                let why = match kind == Anomaly::Unparsed && to.is_text() {
                     true => "is not UTF-8 text".into(),
                     false => format!("does not fit {to}"),
                 };
@@ -120,9 +122,9 @@ impl Rows<'_> {
         let mut named = texts().zip(&self.shape.columns);
         let is_header = named.all(|(text, own)| text.eq_ignore_ascii_case(own.name.as_bytes()));
         let has_quotes = texts().any(|text| matches!(text, [b'"', .., b'"']));
-        for (doubt, is_met) in [(Doubt::Header, is_header), (Doubt::Quotes, has_quotes)] {
+        for (anomaly, is_met) in [(Anomaly::Header, is_header), (Anomaly::Quotes, has_quotes)] {
             if is_met {
-                self.file.counts.doubt(doubt, 1, self.placed(row, &self.shown(row)));
+                self.file.counts.anomaly(anomaly, 1, self.placed(row, &self.shown(row)));
             }
         }
     }
@@ -137,11 +139,11 @@ impl Rows<'_> {
         format!("{}, {}: {what}", self.file.location.shown.display(), self.block.place_of(span))
     }
 
-    fn report(&self, doubt: Doubt, count: usize, span: Span, what: String) -> Result<()> {
+    fn report(&self, anomaly: Anomaly, count: usize, span: Span, what: String) -> Result<()> {
         let example = self.placed(span, &what);
         match self.shape.writer {
             WrittenBy::Others => {
-                self.file.counts.doubt(doubt, count as u64, example);
+                self.file.counts.anomaly(anomaly, count as u64, example);
                 Ok(())
             }
             WrittenBy::OthersForLoading => Err(Error::invalid(format!(

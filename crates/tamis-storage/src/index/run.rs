@@ -23,8 +23,8 @@ use tamis_model::fail_point::step;
 use tamis_model::{Error, Result};
 
 use super::{Entries, Entry, HASH_BITS};
-use crate::file::CountedFile;
-use crate::{Location, ReadCounts};
+use crate::file::OpenFile;
+use crate::{FileMeta, ReadMetrics};
 
 const ENTRIES_IN_A_BLOCK: u64 = 48;
 /// Blocks this near each other are read together, up to the longest read.
@@ -33,7 +33,7 @@ const BLOCKS_IN_A_READ: u64 = 256;
 
 #[derive(Clone, Debug)]
 pub struct Run {
-    pub location: Location,
+    pub location: FileMeta,
     pub bits: u32,
 }
 
@@ -100,7 +100,7 @@ impl Run {
             step("sync an index").and_then(|()| out.get_ref().sync_all()).map_err(&failed)?;
         }
         let bytes = end + offsets.len() as u64;
-        Ok(Self { location: Location::plain(path.clone(), bytes), bits })
+        Ok(Self { location: FileMeta::plain(path.clone(), bytes), bits })
     }
 
     fn block_of(&self, hash: u64) -> u64 {
@@ -111,7 +111,7 @@ impl Run {
     /// and returns false if they have over `most_bytes`.
     fn read(
         &self,
-        file: &CountedFile,
+        file: &OpenFile,
         blocks: Range<u64>,
         most_bytes: u64,
         mut wanted: impl FnMut(u64) -> bool,
@@ -154,10 +154,10 @@ impl Run {
         &self,
         hashes: &[u64],
         most: usize,
-        counts: &Arc<ReadCounts>,
+        counts: &Arc<ReadMetrics>,
     ) -> Result<Option<Vec<Entry>>> {
         let (file, mut found, mut rest) =
-            (CountedFile::open(&self.location, counts)?, Vec::new(), hashes);
+            (OpenFile::open(&self.location, counts)?, Vec::new(), hashes);
         while let Some(&first) = rest.first() {
             let start = self.block_of(first);
             let is_near = |pair: &[u64]| {
@@ -189,7 +189,7 @@ impl Run {
         let count = 1u64 << self.bits;
         Box::new((0..count).step_by(BLOCKS_IN_A_READ as usize).flat_map(move |start| {
             let mut entries = Vec::new();
-            let read = CountedFile::open(&self.location, &Arc::default()).and_then(|file| {
+            let read = OpenFile::open(&self.location, &Arc::default()).and_then(|file| {
                 self.read(
                     &file,
                     start..count.min(start + BLOCKS_IN_A_READ),

@@ -14,11 +14,11 @@ use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
-use crate::file::CountedFile;
+use crate::file::OpenFile;
 
 /// The row group of one column, as the decoder is to see it.
 pub(super) struct ChosenPages<'a> {
-    pub file: &'a Arc<CountedFile>,
+    pub file: &'a Arc<OpenFile>,
     pub metadata: &'a ParquetMetaData,
     pub row_group: &'a RowGroupMetaData,
     /// The pages to show, with their rows numbered as if there were no others, and the end of
@@ -45,7 +45,7 @@ impl RowGroups for ChosenPages<'_> {
         let mut locations = pages.clone();
         if pages.first().is_some_and(|first| first.offset as u64 != *dictionary_end) {
             // The decoder takes all that precedes the first page for the dictionary. An empty
-            // page, which `CountedPages` steps over, shows it where the dictionary really ends.
+            // page, which `PageSource` steps over, shows it where the dictionary really ends.
             let marker = PageLocation {
                 offset: *dictionary_end as i64,
                 compressed_page_size: 0,
@@ -87,7 +87,7 @@ impl ChosenPages<'_> {
         }));
         let first = locations.as_ref().and_then(|locations| locations.first());
         let has_marker = first.is_some_and(|page| page.compressed_page_size == 0);
-        let pages = CountedPages {
+        let pages = PageSource {
             pages: SerializedPageReader::new(Arc::new(bytes), chunk, self.rows, locations)?,
             file: Arc::clone(self.file),
             has_marker,
@@ -108,13 +108,13 @@ impl Iterator for OneChunk {
 
 impl PageIterator for OneChunk {}
 
-struct CountedPages {
+struct PageSource {
     pages: SerializedPageReader<ChunkBytes>,
-    file: Arc<CountedFile>,
+    file: Arc<OpenFile>,
     has_marker: bool,
 }
 
-impl CountedPages {
+impl PageSource {
     fn pass_marker(&mut self) -> Result<()> {
         if self.has_marker && self.pages.peek_next_page()?.is_some_and(|page| !page.is_dict) {
             self.has_marker = false;
@@ -124,7 +124,7 @@ impl CountedPages {
     }
 }
 
-impl PageReader for CountedPages {
+impl PageReader for PageSource {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         self.pass_marker()?;
         let page = self.pages.get_next_page()?;
@@ -149,7 +149,7 @@ impl PageReader for CountedPages {
     }
 }
 
-impl Iterator for CountedPages {
+impl Iterator for PageSource {
     type Item = Result<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -159,7 +159,7 @@ impl Iterator for CountedPages {
 
 /// Slides over the runs of bytes that are wanted, and reads none of them twice.
 struct Window {
-    file: Arc<CountedFile>,
+    file: Arc<OpenFile>,
     runs: Vec<Range<u64>>,
     /// An offset, and the bytes from there on.
     held: Mutex<(u64, Bytes)>,

@@ -23,16 +23,16 @@ use tamis_model::key_filter::Candidates;
 
 use super::chunk::ChosenPages;
 use super::footer::Footer;
-use super::pick::Picker;
-use crate::file::{CountedFile, Fault};
-use crate::matching::Found;
+use super::gather::PageGatherer;
+use crate::file::{DecodeError, OpenFile};
+use crate::matching::FileColumn;
 
 pub(super) struct Column {
-    file: Arc<CountedFile>,
+    file: Arc<OpenFile>,
     footer: Arc<Footer>,
     /// The column as the file has it.
     field: FieldRef,
-    found: Found,
+    found: FileColumn,
     levels: FieldLevels,
     /// Absent for a nested column, which has no usable index.
     flat: Option<Flat>,
@@ -52,7 +52,11 @@ pub(super) struct Pages {
 }
 
 impl Column {
-    pub fn new(file: &Arc<CountedFile>, footer: &Arc<Footer>, found: Found) -> Result<Self, Fault> {
+    pub fn new(
+        file: &Arc<OpenFile>,
+        footer: &Arc<Footer>,
+        found: FileColumn,
+    ) -> Result<Self, DecodeError> {
         let parquet = footer.metadata.file_metadata().schema_descr();
         let (root, field) = (found.root, Arc::clone(&footer.fields[found.root]));
         let leaf =
@@ -86,7 +90,7 @@ impl Column {
     }
 
     /// For each row group, whether it may hold a candidate.
-    pub fn row_groups_with(&self, candidates: &Candidates) -> Result<BooleanBuffer, Fault> {
+    pub fn row_groups_with(&self, candidates: &Candidates) -> Result<BooleanBuffer, DecodeError> {
         let groups = self.footer.metadata.row_groups();
         let Some(flat) = self.with_trusted_bounds() else {
             return Ok(BooleanBuffer::new_set(groups.len()));
@@ -102,7 +106,7 @@ impl Column {
         }))
     }
 
-    /// Tells the file what will be read before any page of the column: see [`CountedFile::expect`].
+    /// Tells the file what will be read before any page of the column: see [`OpenFile::expect`].
     pub fn expect_indexes(&self, group: &RowGroupMetaData, offsets: bool, bounds: bool) {
         let Some(chunk) = self.flat.as_ref().map(|flat| group.column(flat.leaf)) else {
             return;
@@ -130,7 +134,7 @@ impl Column {
         group: &RowGroupMetaData,
         pages: &Pages,
         candidates: &Candidates,
-    ) -> Result<BooleanBuffer, Fault> {
+    ) -> Result<BooleanBuffer, DecodeError> {
         let flat = self.flat.as_ref().ok_or("a nested column has no page bounds")?;
         let index = self.read_index(flat, group, Optional, Skip)?;
         let (Some(bounds), offsets) = (index.column_index(), &pages.index) else {
@@ -155,7 +159,7 @@ impl Column {
     }
 
     /// `None` if the file does not say where its pages are.
-    pub fn pages(&self, group: &RowGroupMetaData) -> Result<Option<Pages>, Fault> {
+    pub fn pages(&self, group: &RowGroupMetaData) -> Result<Option<Pages>, DecodeError> {
         let Some(flat) = &self.flat else {
             return Ok(None);
         };
@@ -194,7 +198,7 @@ impl Column {
         group: &RowGroupMetaData,
         bounds: PageIndexPolicy,
         offsets: PageIndexPolicy,
-    ) -> Result<ParquetMetaData, Fault> {
+    ) -> Result<ParquetMetaData, DecodeError> {
         let group = RowGroupMetaData::builder(Arc::clone(&flat.alone))
             .add_column_metadata(group.column(flat.leaf).clone())
             .build()?;
@@ -236,14 +240,15 @@ impl Column {
         &self,
         group: &RowGroupMetaData,
         rows: &mut dyn FnMut() -> Arc<[u32]>,
-    ) -> Result<Option<impl FnOnce() -> Result<ArrayRef, Fault> + Send + use<>>, Fault> {
+    ) -> Result<Option<impl FnOnce() -> Result<ArrayRef, DecodeError> + Send + use<>>, DecodeError>
+    {
         let chunk = self.flat.as_ref().map(|flat| group.column(flat.leaf));
         let data_type = self.field.data_type();
-        let Some(chunk) = chunk.filter(|chunk| Picker::can_read(chunk, data_type)) else {
+        let Some(chunk) = chunk.filter(|chunk| PageGatherer::can_read(chunk, data_type)) else {
             return Ok(None);
         };
         Ok(self.file.page_table(chunk.byte_range().0)?.map(|table| {
-            let picker = Picker::new(&self.file, table.clone(), chunk, data_type, rows());
+            let picker = PageGatherer::new(&self.file, table.clone(), chunk, data_type, rows());
             let found = self.found.clone();
             move || Ok(found.convert(picker.read()?)?)
         }))
@@ -255,7 +260,8 @@ impl Column {
         group: &RowGroupMetaData,
         rows: Option<(&BooleanBuffer, Option<&Pages>)>,
         batch_rows: usize,
-    ) -> Result<impl Iterator<Item = Result<ArrayRef, Fault>> + Send + use<>, Fault> {
+    ) -> Result<impl Iterator<Item = Result<ArrayRef, DecodeError>> + Send + use<>, DecodeError>
+    {
         let mut chosen = ChosenPages {
             file: &self.file,
             metadata: &self.footer.metadata,

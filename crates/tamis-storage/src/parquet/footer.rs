@@ -12,7 +12,7 @@ use parquet::file::metadata::{
 };
 use tamis_model::{Error, Result, TIMESTAMP};
 
-use crate::file::{CountedFile, Fault, naming};
+use crate::file::{DecodeError, OpenFile, naming};
 use crate::matching;
 
 /// A file to read. The threads that share it read its footer once.
@@ -29,13 +29,13 @@ pub(super) struct Footer {
 }
 
 impl ParquetFile {
-    pub fn describe(&self, file: &CountedFile) -> Result<(Schema, u64)> {
+    pub fn describe(&self, file: &OpenFile) -> Result<(Schema, u64)> {
         let footer = self.footer(file)?;
         let schema = matching::schema_of(&footer.fields);
         Ok((schema, footer.metadata.file_metadata().num_rows().unsigned_abs()))
     }
 
-    pub(super) fn footer(&self, file: &CountedFile) -> Result<Arc<Footer>> {
+    pub(super) fn footer(&self, file: &OpenFile) -> Result<Arc<Footer>> {
         let mut known = self.footer.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(footer) = &*known {
             return Ok(Arc::clone(footer));
@@ -51,7 +51,7 @@ impl ParquetFile {
 }
 
 impl Footer {
-    fn read(file: &CountedFile) -> Result<Self, Fault> {
+    fn read(file: &OpenFile) -> Result<Self, DecodeError> {
         let not_parquet = "it does not end as a Parquet file does";
         let size = file.location.bytes;
         let end = size.checked_sub(FOOTER_SIZE as u64).ok_or(not_parquet)?;

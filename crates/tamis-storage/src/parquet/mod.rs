@@ -15,10 +15,10 @@
 
 mod chunk;
 mod column;
+mod column_encoding;
 mod encodings;
 mod footer;
-mod packing;
-mod pick;
+mod gather;
 mod read;
 mod write;
 

@@ -13,26 +13,27 @@ use tamis_model::Result;
 use super::ParquetFile;
 use super::column::{Column, Pages};
 use super::footer::Footer;
-use crate::file::{CountedFile, Fault, naming};
-use crate::matching::{self, Matched};
+use crate::file::{DecodeError, OpenFile, naming};
+use crate::matching::{self, MatchedRequest};
 use crate::request::chain;
-use crate::{BATCH_ROWS, Batches, Part, ReadRequest, Shape};
+use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, Split};
 
-type Arrays = Box<dyn Iterator<Item = Result<ArrayRef, Fault>> + Send>;
+type Arrays = Box<dyn Iterator<Item = Result<ArrayRef, DecodeError>> + Send>;
 
 pub(crate) fn read(
     parquet: &ParquetFile,
-    file: Arc<CountedFile>,
-    part: Part,
-    shape: Option<&Shape>,
+    file: Arc<OpenFile>,
+    part: Split,
+    shape: Option<&FileSchema>,
     whole: ReadRequest,
-) -> Result<Batches> {
+) -> Result<BatchIterator> {
     let footer = parquet.footer(&file)?;
     let (reader, may_match) = naming(&file.location, || {
-        let Matched { columns, request } =
+        let MatchedRequest { columns, request } =
             matching::match_columns(&file, &footer.fields, shape, &whole)?;
         let open = |(position, found)| Ok((position, Column::new(&file, &footer, found)?));
-        let columns = columns.into_iter().map(open).collect::<Result<HashMap<_, _>, Fault>>()?;
+        let columns =
+            columns.into_iter().map(open).collect::<Result<HashMap<_, _>, DecodeError>>()?;
         let mut may_match = BooleanBuffer::new_set(footer.metadata.num_row_groups());
         for (position, candidates) in &request.candidates {
             may_match = &may_match & &columns[position].row_groups_with(candidates)?;
@@ -56,7 +57,7 @@ pub(crate) fn read(
             true => naming(&reader.file.location, || reader.read_group(group, firsts[index])),
             false => {
                 reader.file.counts.rows_skipped.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
-                Ok(Box::new(std::iter::empty()) as Batches)
+                Ok(Box::new(std::iter::empty()) as BatchIterator)
             }
         }
     }));
@@ -64,7 +65,7 @@ pub(crate) fn read(
 }
 
 struct GroupReader {
-    file: Arc<CountedFile>,
+    file: Arc<OpenFile>,
     footer: Arc<Footer>,
     request: Arc<ReadRequest>,
     /// By position in the request's schema.
@@ -72,7 +73,7 @@ struct GroupReader {
 }
 
 /// A row group on its way to being narrowed.
-struct Narrowing<'a> {
+struct RowSelector<'a> {
     columns: &'a HashMap<usize, Column>,
     group: &'a RowGroupMetaData,
     /// The rows still wanted, and their count.
@@ -100,7 +101,11 @@ impl GroupReader {
     }
 
     /// `first` is the place of its first row in the file.
-    fn read_group(&self, group: &RowGroupMetaData, first: i64) -> Result<Batches, Fault> {
+    fn read_group(
+        &self,
+        group: &RowGroupMetaData,
+        first: i64,
+    ) -> Result<BatchIterator, DecodeError> {
         let count = usize::try_from(group.num_rows())?;
         if count > u32::MAX as usize {
             return Err("a row group claims over 2^32 rows".into());
@@ -108,7 +113,7 @@ impl GroupReader {
         if self.file.is_slow() {
             self.expect_indexes(group);
         }
-        let mut narrowing = Narrowing {
+        let mut narrowing = RowSelector {
             columns: &self.columns,
             group,
             rows: BooleanBuffer::new_set(count),
@@ -186,13 +191,13 @@ fn in_batches(whole: ArrayRef, batch_rows: usize) -> Arrays {
     Box::new(starts.map(move |start| Ok(whole.slice(start, batch_rows.min(whole.len() - start)))))
 }
 
-fn next(arrays: &mut Arrays, rows: usize) -> Result<ArrayRef, Fault> {
+fn next(arrays: &mut Arrays, rows: usize) -> Result<ArrayRef, DecodeError> {
     let array = arrays.next().transpose()?.filter(|array| array.len() == rows);
     Ok(array.ok_or("a column has fewer rows than the footer says")?)
 }
 
-impl Narrowing<'_> {
-    fn load_pages(&mut self, position: usize) -> Result<(), Fault> {
+impl RowSelector<'_> {
+    fn load_pages(&mut self, position: usize) -> Result<(), DecodeError> {
         if !self.pages.contains_key(&position) {
             self.pages.insert(position, self.columns[&position].pages(self.group)?);
         }
@@ -200,7 +205,7 @@ impl Narrowing<'_> {
     }
 
     /// A column's values in the rows still wanted, `batch_rows` at a time.
-    fn arrays(&mut self, position: usize, batch_rows: usize) -> Result<Arrays, Fault> {
+    fn arrays(&mut self, position: usize, batch_rows: usize) -> Result<Arrays, DecodeError> {
         if let Some(whole) = self.values.get(&position).cloned() {
             return Ok(in_batches(whole, batch_rows));
         }
@@ -222,14 +227,14 @@ impl Narrowing<'_> {
         Ok(Box::new(self.columns[&position].values(self.group, rows, batch_rows)?))
     }
 
-    fn whole(&mut self, position: usize) -> Result<ArrayRef, Fault> {
+    fn whole(&mut self, position: usize) -> Result<ArrayRef, DecodeError> {
         let whole = next(&mut self.arrays(position, self.count)?, self.count)?;
         self.values.insert(position, Arc::clone(&whole));
         Ok(whole)
     }
 
     /// `kept` has a bit for each row still wanted.
-    fn retain(&mut self, kept: BooleanBuffer) -> Result<(), Fault> {
+    fn retain(&mut self, kept: BooleanBuffer) -> Result<(), DecodeError> {
         let count = kept.count_set_bits();
         if count == self.count {
             return Ok(());

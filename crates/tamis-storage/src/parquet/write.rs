@@ -16,8 +16,8 @@ use tamis_model::fail_point::step;
 use tamis_model::key_filter::KeyRange;
 use tamis_model::{Bounds, Error, ErrorKind, Layout, Result};
 
-use super::packing::Packing;
-use crate::bounds::{Written, as_text, has_bounds};
+use super::column_encoding::ColumnEncoding;
+use crate::bounds::{WrittenFile, as_text, has_bounds};
 use crate::checksums;
 
 /// A lookup fetches a page of every column for each key, so a sorted file wants small ones.
@@ -68,7 +68,7 @@ impl ParquetWriter {
         self.writer.bytes_written() as u64
     }
 
-    pub fn finish(mut self) -> Result<Written> {
+    pub fn finish(mut self) -> Result<WrittenFile> {
         let metadata = self.writer.finish().map_err(|cause| failed(&self.path, cause))?;
         let file = self.writer.inner();
         let added = step("add checksums")
@@ -79,7 +79,7 @@ impl ParquetWriter {
             .map_err(Error::io("sync", &self.path))?;
         let chunks = metadata.offset_index().into_iter().flatten().flatten();
         let positions = 0..self.schema.fields().len();
-        Ok(Written {
+        Ok(WrittenFile {
             rows: metadata.file_metadata().num_rows().unsigned_abs(),
             bytes,
             checksums,
@@ -148,7 +148,7 @@ fn properties(
             false => EnabledStatistics::Chunk,
         };
         let path = ColumnPath::new(vec![field.name().clone()]);
-        let packing = Packing::choose(values, dictionary_bytes)?;
+        let packing = ColumnEncoding::choose(values, dictionary_bytes)?;
         if cuts_wide_pages && !is_key && packing.width * page_rows > 3 * WIDE_PAGE_BYTES {
             properties = properties.set_column_data_page_size_limit(path.clone(), WIDE_PAGE_BYTES);
         }

@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tamis_model::{Error, Result};
 
 use super::write::as_text_cell;
-use crate::Location;
+use crate::FileMeta;
 
 /// So many are not accidents, and their list would be as large as the file.
 const MOST_BAD_ROWS: usize = 100_000;
@@ -18,19 +18,19 @@ type BadRow = (Range<u64>, String);
 
 #[derive(Debug)]
 pub struct BadRows {
-    location: Location,
+    location: FileMeta,
     /// `None` if a bad row is an error.
     listed: Option<Mutex<Vec<BadRow>>>,
 }
 
 /// Goes forward through a file, counting lines.
-struct Lines {
+struct LineCounter {
     file: BufReader<File>,
     offset: u64,
     line: u64,
 }
 
-impl Lines {
+impl LineCounter {
     /// The line on which a row starts, and its text.
     fn row(&mut self, row: &Range<u64>) -> std::io::Result<(u64, String)> {
         let count = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count() as u64;
@@ -52,12 +52,16 @@ impl Lines {
 }
 
 impl BadRows {
-    pub(super) fn new(location: &Location, are_listed: bool) -> Self {
+    pub(super) fn new(location: &FileMeta, are_listed: bool) -> Self {
         Self { location: location.clone(), listed: are_listed.then(Mutex::default) }
     }
 
-    fn lines(&self) -> std::io::Result<Lines> {
-        Ok(Lines { file: BufReader::new(File::open(&self.location.path)?), offset: 0, line: 1 })
+    fn lines(&self) -> std::io::Result<LineCounter> {
+        Ok(LineCounter {
+            file: BufReader::new(File::open(&self.location.path)?),
+            offset: 0,
+            line: 1,
+        })
     }
 
     fn listed(&self) -> Option<MutexGuard<'_, Vec<BadRow>>> {

@@ -9,7 +9,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many rows are looked at.
 const SAMPLE_ROWS: usize = 200;
 
-pub(super) struct Opening {
+pub(super) struct Preamble {
     pub separator: u8,
     /// The offset of the header, or of the first row if there is no header.
     pub start: u64,
@@ -18,7 +18,7 @@ pub(super) struct Opening {
 }
 
 /// The opening rows under one separator.
-struct Reading {
+struct SeparatorTrial {
     separator: u8,
     rows: Vec<ByteRecord>,
     /// The commonest count of fields, and how many rows have it.
@@ -26,7 +26,7 @@ struct Reading {
     agreeing: usize,
 }
 
-pub(super) fn find(head: &[u8], options: &FileOptions) -> Result<Opening> {
+pub(super) fn find(head: &[u8], options: &FileOptions) -> Result<Preamble> {
     let mut body = head.strip_prefix(BYTE_ORDER_MARK).unwrap_or(head);
     let mut separator = options.separator;
     // Excel's way to state the separator.
@@ -41,26 +41,26 @@ pub(super) fn find(head: &[u8], options: &FileOptions) -> Result<Opening> {
     }
 
     let reading = match separator {
-        Some(separator) => Reading::new(separator, body),
+        Some(separator) => SeparatorTrial::new(separator, body),
         None => choose(body)?,
     };
     let may_have_title = options.skip_lines.is_none() && !options.no_header;
     let title_lines = if may_have_title { reading.title_lines() } else { 0 };
     let first = reading.rows.get(title_lines).and_then(ByteRecord::position);
     let first = first.ok_or_else(|| Error::invalid("it has no rows, and no header"))?;
-    Ok(Opening {
+    Ok(Preamble {
         separator: reading.separator,
         start: (head.len() - body.len()) as u64 + first.byte(),
         has_title: title_lines > 0,
     })
 }
 
-fn choose(body: &[u8]) -> Result<Reading> {
-    let readings = SEPARATORS.iter().map(|&separator| Reading::new(separator, body));
-    let mut fitting: Vec<_> = readings.filter(Reading::fits).collect();
+fn choose(body: &[u8]) -> Result<SeparatorTrial> {
+    let readings = SEPARATORS.iter().map(|&separator| SeparatorTrial::new(separator, body));
+    let mut fitting: Vec<_> = readings.filter(SeparatorTrial::fits).collect();
     fitting.sort_by_key(|reading| reading.agreeing);
     let Some(best) = fitting.pop() else {
-        return Ok(Reading::new(b',', body));
+        return Ok(SeparatorTrial::new(b',', body));
     };
     match fitting.pop().filter(|next| next.agreeing == best.agreeing) {
         None => Ok(best),
@@ -72,7 +72,7 @@ fn choose(body: &[u8]) -> Result<Reading> {
     }
 }
 
-impl Reading {
+impl SeparatorTrial {
     fn new(separator: u8, body: &[u8]) -> Self {
         let records = reader(separator, body).into_byte_records().map_while(Result::ok);
         let rows: Vec<_> = records.filter(|row| !is_blank(row)).take(SAMPLE_ROWS).collect();

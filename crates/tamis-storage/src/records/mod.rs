@@ -9,19 +9,19 @@
 
 mod bad_rows;
 mod header;
-mod infer;
+mod infer_schema;
+mod infer_type;
 mod json;
+mod normalize;
 mod options;
 mod read;
-mod spelling;
-mod survey;
 mod write;
 
 pub use bad_rows::{BadRows, write_bad_rows};
-pub use infer::ValueKind;
+pub use infer_schema::RecordFile;
+pub use infer_type::ValueKind;
 pub use options::{FileFormat, FileOptions, Purpose};
 pub(crate) use read::read;
-pub use survey::RecordFile;
 pub use write::RecordWriter;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";

@@ -12,17 +12,17 @@ use arrow::compute::{filter, nullif};
 use csv::ByteRecord;
 use tamis_model::{Column, ColumnType, Error, Result, ScalarType, convert, json};
 
-use super::survey::{Framing, folded};
-use super::{RecordFile, is_blank, reader, spelling};
-use crate::file::CountedFile;
-use crate::{Batches, Part, ReadRequest};
+use super::infer_schema::{Framing, folded};
+use super::{RecordFile, is_blank, normalize, reader};
+use crate::file::OpenFile;
+use crate::{BatchIterator, ReadRequest, Split};
 
 pub(crate) fn read(
     records: Arc<RecordFile>,
-    file: Arc<CountedFile>,
-    part: Part,
+    file: Arc<OpenFile>,
+    part: Split,
     request: ReadRequest,
-) -> Batches {
+) -> BatchIterator {
     Box::new(part.stretches(records.stretches.len() - 1).map(move |index| {
         let range = records.stretches[index]..records.stretches[index + 1];
         read_stretch(&records, &file, range, &request)
@@ -31,7 +31,7 @@ pub(crate) fn read(
 }
 
 /// One column on its way from text to its type.
-struct Wanted {
+struct ProjectedColumn {
     column: Column,
     /// Its position in the file. JSON may lack it altogether.
     field: Option<usize>,
@@ -44,7 +44,7 @@ fn changed(cause: impl std::fmt::Display) -> Error {
 
 fn read_stretch(
     records: &RecordFile,
-    file: &CountedFile,
+    file: &OpenFile,
     range: Range<u64>,
     request: &ReadRequest,
 ) -> Result<RecordBatch> {
@@ -57,7 +57,7 @@ fn read_stretch(
                 records.names.iter().position(|name| name == own.name()),
             )
         });
-        (position, Wanted { column, field, texts: StringViewBuilder::new() })
+        (position, ProjectedColumn { column, field, texts: StringViewBuilder::new() })
     };
     let mut wanted: BTreeMap<_, _> = request.columns_read().into_iter().map(wanted).collect();
     let rows =
@@ -89,7 +89,7 @@ fn split(
     records: &RecordFile,
     bytes: &[u8],
     start: u64,
-    wanted: &mut BTreeMap<usize, Wanted>,
+    wanted: &mut BTreeMap<usize, ProjectedColumn>,
 ) -> Result<Vec<Range<u64>>> {
     let mut rows = Vec::new();
     let is_skipped = |row: &Range<u64>| records.skipped.binary_search(&row.end).is_ok();
@@ -136,7 +136,7 @@ fn split(
 /// A value that does not fit is refused, and is NULL.
 fn convert_column(
     records: &RecordFile,
-    wanted: &Wanted,
+    wanted: &ProjectedColumn,
     mut texts: StringViewArray,
     refuse: &mut dyn FnMut(usize, String),
 ) -> Result<ArrayRef> {
@@ -144,7 +144,7 @@ fn convert_column(
     if !to.is_text() && to.scalar() != Some(ScalarType::Binary) {
         let order = wanted.field.map(|field| records.date_orders[field]).unwrap_or_default();
         let plain = texts.iter().enumerate().map(|(row, text)| {
-            let plain = spelling::plain(
+            let plain = normalize::plain(
                 text?,
                 to.scalar().unwrap_or(ScalarType::String),
                 order,

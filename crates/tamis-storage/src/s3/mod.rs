@@ -15,7 +15,7 @@ use twox_hash::XxHash64;
 pub(crate) use self::client::FAILED;
 use self::client::{Address, wait};
 pub(crate) use self::object::Object;
-use crate::Location;
+use crate::FileMeta;
 
 /// Requests that one call keeps in flight.
 const AT_ONCE: usize = 16;
@@ -51,13 +51,13 @@ fn stamp(object: &ObjectMeta) -> i64 {
     object.e_tag.as_ref().map_or(object.last_modified.timestamp(), of_tag)
 }
 
-fn location(near: &Address, object: &ObjectMeta) -> Location {
+fn location(near: &Address, object: &ObjectMeta) -> FileMeta {
     let path = near.url_of(&object.location);
-    Location { modified: Some(stamp(object)), ..Location::plain(path, object.size) }
+    FileMeta { modified: Some(stamp(object)), ..FileMeta::plain(path, object.size) }
 }
 
 /// Some servers list objects without their ETags.
-async fn locations(near: &Address, objects: Vec<ObjectMeta>) -> Result<Vec<Location>> {
+async fn locations(near: &Address, objects: Vec<ObjectMeta>) -> Result<Vec<FileMeta>> {
     let complete = |object: ObjectMeta| async move {
         Ok(location(
             near,
@@ -70,13 +70,13 @@ async fn locations(near: &Address, objects: Vec<ObjectMeta>) -> Result<Vec<Locat
     stream::iter(objects).map(complete).buffered(AT_ONCE).try_collect().await
 }
 
-pub(crate) fn head(url: &Path) -> Result<Location> {
+pub(crate) fn head(url: &Path) -> Result<FileMeta> {
     let at = Address::of(url)?;
     wait(async { Ok(location(&at, &at.store.head(&at.key).await.map_err(at.failed("open"))?)) })
 }
 
 /// The files and the directories in a directory.
-pub(crate) fn list(url: &Path) -> Result<(Vec<Location>, Vec<PathBuf>)> {
+pub(crate) fn list(url: &Path) -> Result<(Vec<FileMeta>, Vec<PathBuf>)> {
     let at = Address::of(url)?;
     wait(async {
         let found = at.store.list_with_delimiter(Some(&at.key)).await;

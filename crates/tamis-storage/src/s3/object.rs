@@ -16,7 +16,7 @@ use tamis_model::Result;
 
 use super::client::{Address, wait};
 use super::{AT_ONCE, stamp};
-use crate::{Location, ReadCounts};
+use crate::{FileMeta, ReadMetrics};
 
 /// Ranges this near each other share a request.
 const NEAR_BYTES: u64 = 192 << 10;
@@ -26,17 +26,17 @@ const LONGEST_AHEAD: u64 = 8 << 20;
 #[derive(Debug)]
 pub(crate) struct Object {
     address: Address,
-    ahead: Mutex<Ahead>,
+    ahead: Mutex<ReadAhead>,
 }
 
 #[derive(Debug, Default)]
-struct Ahead {
+struct ReadAhead {
     expected: Vec<Range<u64>>,
     /// By offset.
     held: BTreeMap<u64, Bytes>,
 }
 
-impl Ahead {
+impl ReadAhead {
     fn get(&self, range: &Range<u64>) -> Option<Bytes> {
         let (start, bytes) = self.held.range(..=range.start).next_back()?;
         let within = (range.start - start) as usize..(range.end - start) as usize;
@@ -57,11 +57,11 @@ fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
 }
 
 impl Object {
-    pub fn new(location: &Location) -> Result<Self> {
+    pub fn new(location: &FileMeta) -> Result<Self> {
         Ok(Self { address: Address::of(&location.path)?, ahead: Mutex::default() })
     }
 
-    fn ahead(&self) -> MutexGuard<'_, Ahead> {
+    fn ahead(&self) -> MutexGuard<'_, ReadAhead> {
         self.ahead.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -76,15 +76,15 @@ impl Object {
     }
 
     pub fn forget(&self) {
-        *self.ahead() = Ahead::default();
+        *self.ahead() = ReadAhead::default();
     }
 
     /// `range` is not empty.
     pub fn read(
         &self,
         range: Range<u64>,
-        location: &Location,
-        counts: &ReadCounts,
+        location: &FileMeta,
+        counts: &ReadMetrics,
     ) -> Result<Bytes> {
         let mut ahead = self.ahead();
         if let Some(bytes) = ahead.get(&range) {
@@ -108,8 +108,8 @@ impl Object {
     async fn request(
         &self,
         range: Range<u64>,
-        location: &Location,
-        counts: &ReadCounts,
+        location: &FileMeta,
+        counts: &ReadMetrics,
     ) -> Result<Bytes> {
         let (at, length) = (&self.address, range.end - range.start);
         counts.requests.fetch_add(1, Relaxed);

@@ -7,17 +7,17 @@ use std::sync::Arc;
 use tamis_model::{Codec, Result, vint};
 
 use super::{MAGIC, Marker, VALUE_CLASS};
-use crate::Part;
+use crate::Split;
 use crate::codec::{self, MAX_PIECE_BYTES, checked_length, read_bytes, read_int};
-use crate::delimited::{BLOCK_BYTES, Block, Place, Span};
-use crate::file::{CountedFile, Stream};
+use crate::delimited::{BLOCK_BYTES, BlockPosition, RowBlock, Span};
+use crate::file::{OpenFile, Stream};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) fn blocks(
-    file: &Arc<CountedFile>,
-    part: Part,
-) -> Result<impl Iterator<Item = Result<Block>> + Send + use<>> {
+    file: &Arc<OpenFile>,
+    part: Split,
+) -> Result<impl Iterator<Item = Result<RowBlock>> + Send + use<>> {
     let location = file.location.clone();
     let damaged = move |at: u64, cause: io::Error| match cause.kind() {
         io::ErrorKind::UnexpectedEof => {
@@ -25,14 +25,14 @@ pub(crate) fn blocks(
         }
         _ => location.damaged(format_args!("after byte {at}: {cause}")),
     };
-    let mut records = Records::open(file, part).map_err(|cause| damaged(0, cause))?;
+    let mut records = RecordReader::open(file, part).map_err(|cause| damaged(0, cause))?;
     Ok(std::iter::from_fn(move || {
         let block = records.as_mut()?.next_block();
         block.map_err(|e| damaged(records.take().map_or(0, |own| own.good), e)).transpose()
     }))
 }
 
-struct Records {
+struct RecordReader {
     source: BufReader<Stream>,
     codec: Option<Codec>,
     is_blocked: bool,
@@ -48,9 +48,9 @@ fn read_text(from: &mut impl Read) -> io::Result<Vec<u8>> {
     read_bytes(from, length)
 }
 
-impl Records {
+impl RecordReader {
     /// `None` if no record belongs to the part.
-    fn open(file: &Arc<CountedFile>, part: Part) -> io::Result<Option<Self>> {
+    fn open(file: &Arc<OpenFile>, part: Split) -> io::Result<Option<Self>> {
         let size = file.location.bytes;
         if size == 0 {
             return Ok(None);
@@ -90,9 +90,9 @@ impl Records {
         }))
     }
 
-    fn next_block(&mut self) -> io::Result<Option<Block>> {
+    fn next_block(&mut self) -> io::Result<Option<RowBlock>> {
         let (mut bytes, mut rows) = (Vec::new(), Vec::new());
-        let start = Place::RecordsAfter(self.good);
+        let start = BlockPosition::RecordsAfter(self.good);
         while let Some(end) = self.end
             && bytes.len() < BLOCK_BYTES
             && !self.source.fill_buf()?.is_empty()
@@ -109,7 +109,7 @@ impl Records {
             }
             self.good = position(&self.source);
         }
-        Ok((!rows.is_empty()).then(|| Block { bytes: bytes.into(), rows, start }))
+        Ok((!rows.is_empty()).then(|| RowBlock { bytes: bytes.into(), rows, start }))
     }
 
     fn add_record(
@@ -175,7 +175,7 @@ fn row(bytes: &[u8], value: Range<usize>) -> io::Result<Span> {
 }
 
 /// The first marker that starts within `share`.
-fn find(file: &CountedFile, marker: &Marker, share: Range<u64>) -> io::Result<Option<u64>> {
+fn find(file: &OpenFile, marker: &Marker, share: Range<u64>) -> io::Result<Option<u64>> {
     for start in share.clone().step_by(BUFFER_BYTES) {
         let end = (start + BUFFER_BYTES as u64).min(share.end) + marker.len() as u64 - 1;
         let bytes = file.read(start..end.min(file.location.bytes))?;

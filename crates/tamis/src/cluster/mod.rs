@@ -15,7 +15,7 @@
 
 mod remote;
 
-mod crew;
+mod worker_set;
 
 mod worker;
 
@@ -23,20 +23,20 @@ mod staging;
 
 mod task;
 
+mod codec;
 mod sendable;
-mod sending;
 
-mod stock;
+mod proto;
 
 mod report;
 
-mod shares;
+mod assignment;
 
 mod write;
 
 mod network;
 
-pub(crate) use self::crew::{Cluster, Crew};
 pub use self::network::ClusterAccess;
-pub(crate) use self::remote::{RemoteExec, Shown};
+pub(crate) use self::remote::{RemoteExec, StagedPlan};
 pub use self::worker::{Worker, WorkerOptions};
+pub(crate) use self::worker_set::{Cluster, WorkerSet};

@@ -10,7 +10,6 @@ use arrow::array::{ArrayRef, StringViewArray};
 use async_trait::async_trait;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use datafusion::common::Result;
 use datafusion::common::hash_utils::create_hashes;
 use datafusion::physical_plan::repartition::REPARTITION_RANDOM_STATE;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
@@ -27,7 +26,7 @@ use tonic::{Code, Status};
 use tower::ServiceExt;
 use url::Url;
 
-use crate::error::{Failure, Outcome};
+use crate::error::{DataFusionResult, EngineError, Result};
 
 /// A worker that says nothing for this long is taken for dead.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -55,7 +54,7 @@ impl fmt::Debug for ClusterAccess {
 
 /// A worker's answer to a handshake.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Greeting {
+pub(super) struct WorkerInfo {
     pub build: String,
     pub threads: usize,
     pub memory: usize,
@@ -65,7 +64,7 @@ pub(super) struct Greeting {
 
 /// The version, and a sample of the hashes that shuffles and Bloom filters rely on. They may
 /// differ between processors, and rows would then be lost in silence.
-pub(super) fn build() -> Outcome<String> {
+pub(super) fn build() -> Result<String> {
     let probe = ["tamis", "a key that is too long to be held in its view"];
     let probe = [Arc::new(StringViewArray::from_iter_values(probe)) as ArrayRef];
     let (ours, mut theirs) = (hash_rows(&probe)?, [0; 2]);
@@ -74,11 +73,11 @@ pub(super) fn build() -> Outcome<String> {
     Ok(format!("{} for {} ({sample:08x})", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH))
 }
 
-pub(super) fn read_pem(path: &Path) -> Outcome<Vec<u8>> {
+pub(super) fn read_pem(path: &Path) -> Result<Vec<u8>> {
     let text = std::fs::read(path).map_err(Error::io("read", path))?;
     match String::from_utf8_lossy(&text).contains("-----BEGIN ") {
         true => Ok(text),
-        false => Err(Failure::invalid(format!("{} is not in PEM format", path.display()))),
+        false => Err(EngineError::invalid(format!("{} is not in PEM format", path.display()))),
     }
 }
 
@@ -103,24 +102,24 @@ pub(super) struct Network {
 }
 
 impl Network {
-    pub fn new(access: &ClusterAccess) -> Outcome<Self> {
+    pub fn new(access: &ClusterAccess) -> Result<Self> {
         static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
             Builder::new_multi_thread().worker_threads(cores.div_ceil(4)).enable_all().build()
         });
         if access.token.trim().is_empty() {
-            return Err(Failure::invalid(
+            return Err(EngineError::invalid(
                 "a cluster needs a token; set TAMIS_CLUSTER_TOKEN to the same secret everywhere",
             ));
         }
         let token = format!("Bearer {}", BASE64_STANDARD.encode(&access.token));
-        let mut token = HeaderValue::try_from(token).map_err(Failure::internal)?;
+        let mut token = HeaderValue::try_from(token).map_err(EngineError::internal)?;
         token.set_sensitive(true);
         let trust = |pem| ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem));
         Ok(Self {
             token,
             tls: access.tls_ca.as_deref().map(read_pem).transpose()?.map(trust),
-            runtime: RUNTIME.as_ref().map_err(Failure::no_threads)?,
+            runtime: RUNTIME.as_ref().map_err(EngineError::no_threads)?,
             channels: Arc::default(),
         })
     }
@@ -134,19 +133,19 @@ impl Network {
         }
     }
 
-    pub fn url(&self, address: &str) -> Outcome<Url> {
+    pub fn url(&self, address: &str) -> Result<Url> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
         let has_port = address.rsplit_once(':').is_some_and(|(_, own)| own.parse::<u16>().is_ok());
         let url = Url::parse(&format!("{scheme}://{address}")).ok();
         url.filter(|_| has_port && !address.contains(['/', '@', '?', '#'])).ok_or_else(|| {
-            Failure::invalid(format!("a worker's address must be HOST:PORT, not '{address}'"))
+            EngineError::invalid(format!("a worker's address must be HOST:PORT, not '{address}'"))
         })
     }
 
     /// It connects when first used, and again after a failure.
-    pub fn client(&self, url: &Url) -> Outcome<Box<dyn WorkerChannel>> {
+    pub fn client(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
         let wrong = |cause: &(dyn std::error::Error + 'static)| {
-            Failure::invalid(format!("cannot call {url}: {}", with_causes(cause)))
+            EngineError::invalid(format!("cannot call {url}: {}", with_causes(cause)))
         };
         let mut channels = self.channels.lock();
         let channel = match channels.get(url) {
@@ -175,7 +174,7 @@ impl Network {
     }
 
     /// A worker that does not answer is [`ErrorKind::Unavailable`]. One that is set up wrongly is not.
-    pub async fn greet(&self, address: &str) -> Outcome<Greeting> {
+    pub async fn greet(&self, address: &str) -> Result<WorkerInfo> {
         let url = self.url(address)?;
         let mut client = self.client(&url)?;
         let asked = self.runtime.spawn(async move {
@@ -183,9 +182,12 @@ impl Network {
         });
         let silent = |why: String| {
             self.channels.lock().remove(&url);
-            Failure::new(ErrorKind::Unavailable, format!("worker {address} does not answer: {why}"))
+            EngineError::new(
+                ErrorKind::Unavailable,
+                format!("worker {address} does not answer: {why}"),
+            )
         };
-        let refused = |why: String| Failure::invalid(format!("worker {address} {why}"));
+        let refused = |why: String| EngineError::invalid(format!("worker {address} {why}"));
         let answer = match asked.await? {
             Err(_) => return Err(silent(format!("it said nothing for {PATIENCE:?}"))),
             Ok(Ok(answer)) => answer.version,
@@ -207,10 +209,10 @@ impl Network {
             }
         };
         let ours = build()?;
-        match serde_json::from_str::<Greeting>(&answer) {
-            Ok(greeting) if greeting.build == ours => Ok(greeting),
+        match serde_json::from_str::<WorkerInfo>(&answer) {
+            Ok(info) if info.build == ours => Ok(info),
             other => {
-                let theirs = other.map_or("unknown".into(), |greeting| greeting.build);
+                let theirs = other.map_or("unknown".into(), |info| info.build);
                 Err(refused(format!(
                     "has version {theirs}, and this is {ours}; run one build everywhere"
                 )))
@@ -219,14 +221,17 @@ impl Network {
     }
 
     /// As [`Self::greet`], outside any runtime.
-    pub fn greet_now(&self, address: &str) -> Outcome<Greeting> {
+    pub fn greet_now(&self, address: &str) -> Result<WorkerInfo> {
         self.runtime.block_on(self.greet(address))
     }
 }
 
 #[async_trait]
 impl ChannelResolver for Network {
-    async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
+    async fn get_worker_client_for_url(
+        &self,
+        url: &Url,
+    ) -> DataFusionResult<Box<dyn WorkerChannel>> {
         Ok(self.client(url)?)
     }
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::{replace_children_if_necessary, reset_plan_states};
@@ -21,20 +20,22 @@ use parking_lot::Mutex;
 use tamis_catalog::NewFile;
 use tamis_model::Error;
 use tamis_model::partition::PartitionValues;
-use tamis_storage::Stashed;
+use tamis_storage::BufferedBatch;
 
-use super::crew::Crew;
 use super::network::with_causes;
-use super::report::{Report, body, is_shuffle};
+use super::proto::Plan;
+use super::report::{TaskReport, body, is_shuffle};
 use super::sendable;
-use super::staging::Staged;
-use super::stock::Plan;
+use super::staging::StagedAttempt;
 use super::task::carried;
-use super::write::{Order, WriteExec, take_files};
-use crate::error::{ErrorKind, Failure, Outcome, ours};
+use super::worker_set::WorkerSet;
+use super::write::{WriteExec, WriteRequest, take_files};
+use crate::error::{DataFusionResult, EngineError, ErrorKind, Result, ours};
 use crate::exec::leaf::{self, childless};
-use crate::exec::{BarrierExec, EachBucketExec, Figures, ScanExec, Totals, Writer};
-use crate::job_log::{CoordinatorLog, StageLog, WorkerLog};
+use crate::exec::{
+    BarrierExec, EachBucketExec, MetricTotals, OperatorMetrics, ScanExec, TableWriter,
+};
+use crate::metrics::{CoordinatorLog, StageLog, WorkerLog};
 
 /// Workers that keep restarting do not hold a statement for ever.
 const MOST_TRIES: usize = 8;
@@ -44,22 +45,22 @@ const MOST_KEPT_BYTES: usize = 512 << 20;
 #[derive(Clone, Debug)]
 pub(crate) struct RemoteExec {
     source: Plan,
-    crew: Arc<Crew>,
-    shown: Arc<Mutex<Shown>>,
+    workers: Arc<WorkerSet>,
+    shown: Arc<Mutex<StagedPlan>>,
     properties: Arc<PlanProperties>,
 }
 
 /// The stages, as planned or as they last ran.
 #[derive(Clone, Debug)]
-pub(crate) struct Shown {
+pub(crate) struct StagedPlan {
     pub plan: Plan,
-    pub totals: Totals,
+    pub totals: MetricTotals,
     stages: BTreeMap<usize, StageLog>,
 }
 
-impl Shown {
+impl StagedPlan {
     fn of(plan: &Plan) -> Self {
-        Self { plan: Arc::clone(plan), totals: Totals::default(), stages: BTreeMap::new() }
+        Self { plan: Arc::clone(plan), totals: MetricTotals::default(), stages: BTreeMap::new() }
     }
 
     /// A line for the place where a stage's rows come in, and its figures.
@@ -78,20 +79,20 @@ fn reads_files(plan: &Plan) -> bool {
     plan.exists(is_scan).unwrap_or(false)
 }
 
-fn log_on_coordinator(crew: &Crew, operator: &Plan, reason: String) {
+fn log_on_coordinator(workers: &WorkerSet, operator: &Plan, reason: String) {
     let operator = operator.name().trim_end_matches("Exec").into();
-    crew.recorder.log().on_coordinator.push(CoordinatorLog { operator, reason });
+    workers.recorder.log().on_coordinator.push(CoordinatorLog { operator, reason });
 }
 
 impl RemoteExec {
     /// The stages of `operator`, if it is one of these.
-    pub fn shown(operator: &dyn ExecutionPlan) -> Option<Shown> {
+    pub fn shown(operator: &dyn ExecutionPlan) -> Option<StagedPlan> {
         Some(operator.downcast_ref::<Self>()?.shown.lock().clone())
     }
 
     /// Gives the workers all of `plan` that they can run. The rest stays on the coordinator.
-    pub async fn cut(plan: Plan, crew: &Arc<Crew>, task: &TaskContext) -> Outcome<Plan> {
-        let most = MOST_KEPT_BYTES.min(crew.resources.stash_memory());
+    pub async fn cut(plan: Plan, workers: &Arc<WorkerSet>, task: &TaskContext) -> Result<Plan> {
+        let most = MOST_KEPT_BYTES.min(workers.resources.stash_memory());
         let mut can_go = HashMap::new();
         plan.clone().transform_up(|operator| {
             let inputs_can =
@@ -99,20 +100,20 @@ impl RemoteExec {
             let refusal = inputs_can.then(|| sendable::check(&operator, most).err()).flatten();
             can_go.insert(Arc::as_ptr(&operator).addr(), inputs_can && refusal.is_none());
             if let Some(reason) = refusal {
-                log_on_coordinator(crew, &operator, reason);
+                log_on_coordinator(workers, &operator, reason);
             }
             Ok(Transformed::no(operator))
         })?;
-        Self::cut_below(plan, true, &can_go, crew, task).await
+        Self::cut_below(plan, true, &can_go, workers, task).await
     }
 
     async fn cut_below(
         plan: Plan,
         is_top: bool,
         can_go: &HashMap<usize, bool>,
-        crew: &Arc<Crew>,
+        workers: &Arc<WorkerSet>,
         task: &TaskContext,
-    ) -> Outcome<Plan> {
+    ) -> Result<Plan> {
         // A recursive query runs its input again and again.
         if !reads_files(&plan) || plan.is::<RecursiveQueryExec>() {
             return Ok(plan);
@@ -125,15 +126,15 @@ impl RemoteExec {
         // Only a barrier states all that is relied on of several partitions.
         let can_be_spread = plan.is::<BarrierExec>() && order.is_none();
         if can_go[&Arc::as_ptr(&plan).addr()] && is_worthwhile && (is_whole || can_be_spread) {
-            let network = &crew.cluster.network;
-            if let Ok(staged) = Staged::new(&plan, network, crew.members(), task).await {
-                crew.recorder.add_plan(&plan, false);
+            let network = &workers.cluster.network;
+            if let Ok(staged) = StagedAttempt::new(&plan, network, workers.members(), task).await {
+                workers.recorder.add_plan(&plan, false);
                 let order = order.filter(|_| partitioning.partition_count() == 1);
                 let remote = Arc::new(Self {
                     properties: leaf::properties(plan.schema(), 1, order),
-                    shown: Arc::new(Mutex::new(Shown::of(&staged.plan))),
+                    shown: Arc::new(Mutex::new(StagedPlan::of(&staged.plan))),
                     source: plan,
-                    crew: Arc::clone(crew),
+                    workers: Arc::clone(workers),
                 });
                 let spread = match partitioning {
                     _ if is_whole => return Ok(remote),
@@ -142,11 +143,11 @@ impl RemoteExec {
                 };
                 return Ok(Arc::new(RepartitionExec::try_new(remote, spread)?));
             }
-            log_on_coordinator(crew, &plan, "it cannot be cut into stages".into());
+            log_on_coordinator(workers, &plan, "it cannot be cut into stages".into());
         }
         let mut inputs = Vec::new();
         for input in plan.children().into_iter().cloned().collect::<Vec<_>>() {
-            inputs.push(Box::pin(Self::cut_below(input, false, can_go, crew, task)).await?);
+            inputs.push(Box::pin(Self::cut_below(input, false, can_go, workers, task)).await?);
         }
         Ok(replace_children_if_necessary(plan, inputs)?)
     }
@@ -154,14 +155,16 @@ impl RemoteExec {
     /// Has the workers write these rows. `directory` is the statement's own, for new files.
     pub async fn write(
         &self,
-        writer: &Writer,
+        writer: &TableWriter,
         directory: &std::path::Path,
-    ) -> Outcome<Vec<(PartitionValues, NewFile)>> {
+    ) -> Result<Vec<(PartitionValues, NewFile)>> {
         let directory = directory.join(format!("workers-{}", uuid::Uuid::new_v4().simple()));
         let directory = std::path::absolute(&directory).map_err(Error::io("find", &directory))?;
         std::fs::create_dir(&directory).map_err(Error::io("create", &directory))?;
-        let (order, rows) = (Order { to: writer.to.clone(), directory }, Arc::clone(&self.source));
-        let source = Arc::new(WriteExec::plan(rows, order.clone(), self.crew.resources.threads)?);
+        let (order, rows) =
+            (WriteRequest { to: writer.to.clone(), directory }, Arc::clone(&self.source));
+        let source =
+            Arc::new(WriteExec::plan(rows, order.clone(), self.workers.resources.threads)?);
         let mut files = Vec::new();
         for receipts in (Self { source, ..self.clone() }).run(&writer.task).await? {
             files.extend(take_files(&receipts.get()?, &order, writer)?);
@@ -169,15 +172,16 @@ impl RemoteExec {
         Ok(files)
     }
 
-    async fn run(&self, task: &Arc<TaskContext>) -> Outcome<Vec<Stashed>> {
-        let crew = &self.crew;
+    async fn run(&self, task: &Arc<TaskContext>) -> Result<Vec<BufferedBatch>> {
+        let workers = &self.workers;
         for _ in 0..MOST_TRIES {
-            let members = crew.members();
+            let members = workers.members();
             if members.is_empty() {
                 break;
             }
             let staged =
-                Staged::new(&self.source, &crew.cluster.network, members.clone(), task).await?;
+                StagedAttempt::new(&self.source, &workers.cluster.network, members.clone(), task)
+                    .await?;
             let outcome = tokio::select! {
                 kept = self.keep(staged.execute()?) => kept,
                 error = staged.dispatch.failed() => Err(error),
@@ -192,40 +196,43 @@ impl RemoteExec {
             drop(staged);
             if let Some(failure) = carried(&error) {
                 return Err(failure);
-            } else if ours(&error).is_some() || !crew.has_lost_any(&members).await? {
+            } else if ours(&error).is_some() || !workers.has_lost_any(&members).await? {
                 return Err(unexplained(error));
             }
-            crew.recorder.log().retries += 1;
-            crew.recorder.warn("a worker was lost, so its phase was run again".into());
+            workers.recorder.log().retries += 1;
+            workers.recorder.warn("a worker was lost, so its phase was run again".into());
         }
         let alone = reset_plan_states(Arc::clone(&self.source))?;
         let rows = self.keep(execute_stream(Arc::clone(&alone), Arc::clone(task))?).await?;
-        let shown = Shown::of(&alone);
-        let shuffled = Report::of(&alone, 0, false).add_to(&alone, &shown.totals);
-        crew.recorder.log().shuffled_rows += shuffled;
+        let shown = StagedPlan::of(&alone);
+        let shuffled = TaskReport::of(&alone, 0, false).add_to(&alone, &shown.totals);
+        workers.recorder.log().shuffled_rows += shuffled;
         *self.shown.lock() = shown;
         Ok(rows)
     }
 
-    async fn keep(&self, mut rows: SendableRecordBatchStream) -> Result<Vec<Stashed>> {
+    async fn keep(
+        &self,
+        mut rows: SendableRecordBatchStream,
+    ) -> DataFusionResult<Vec<BufferedBatch>> {
         let mut kept = Vec::new();
         while let Some(batch) = rows.try_next().await? {
-            kept.push(self.crew.stash.put(batch).map_err(Failure::from)?);
+            kept.push(self.workers.spill_buffer.put(batch).map_err(EngineError::from)?);
         }
         Ok(kept)
     }
 
     /// Adds the figures of a try that succeeded to the statement's.
-    fn add_up(&self, staged: &Staged) {
-        let (mut shown, mut plans) = (Shown::of(&staged.plan), HashMap::new());
+    fn add_up(&self, staged: &StagedAttempt) {
+        let (mut shown, mut plans) = (StagedPlan::of(&staged.plan), HashMap::new());
         let _ = staged.plan.apply(|operator| {
             let stage = operator.as_network_boundary().map(|own| own.input_stage());
             plans.extend(stage.and_then(|own| Some((own.num(), Arc::clone(own.local_plan()?)))));
             Ok(TreeNodeRecursion::Continue)
         });
         let head = staged.dispatch.head.lock().take();
-        let head = head.map(|own| Report::of(&own, 0, false)).unwrap_or_default();
-        let (tasks, mut log) = (staged.dispatch.tasks.lock(), self.crew.recorder.log());
+        let head = head.map(|own| TaskReport::of(&own, 0, false)).unwrap_or_default();
+        let (tasks, mut log) = (staged.dispatch.tasks.lock(), self.workers.recorder.log());
         log.shuffled_rows += head.add_to(&staged.plan, &shown.totals);
         for task in tasks.iter() {
             let stage = shown.stages.entry(task.stage).or_default();
@@ -245,11 +252,11 @@ impl RemoteExec {
             log.shuffled_rows += report.add_to(body(plan), &shown.totals);
             if is_shuffle(plan.as_ref()) {
                 log.shuffled_rows += report.rows as u64;
-                shown.totals.add(plan.as_ref(), Figures::of_rows(report.rows));
+                shown.totals.add(plan.as_ref(), OperatorMetrics::of_rows(report.rows));
             }
         }
         let reports = tasks.iter().flat_map(|task| &task.report).chain([&head]);
-        for (stage, bytes) in reports.flat_map(Report::received) {
+        for (stage, bytes) in reports.flat_map(TaskReport::received) {
             shown.stages.entry(stage).or_default().network_bytes += bytes;
         }
         log.workers.sort_by(|a, b| a.address.cmp(&b.address));
@@ -265,10 +272,10 @@ fn does_work(operator: &Plan) -> bool {
 }
 
 /// For a failure after which every worker still answers.
-fn unexplained(error: datafusion::common::DataFusionError) -> Failure {
+fn unexplained(error: datafusion::common::DataFusionError) -> EngineError {
     let text = with_causes(&error);
     match ["tcp connect", "transport error", "h2 protocol"].iter().any(|own| text.contains(own)) {
-        true => Failure::new(
+        true => EngineError::new(
             ErrorKind::Unavailable,
             format!(
                 "a connection failed, though every worker answers; workers must reach each other \
@@ -286,11 +293,15 @@ impl ExecutionPlan for RemoteExec {
         "OnWorkers"
     }
 
-    fn execute(&self, _: usize, task: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        _: usize,
+        task: Arc<TaskContext>,
+    ) -> DataFusionResult<SendableRecordBatchStream> {
         let own = self.clone();
         let batches = futures::stream::once(async move {
             let rows = futures::stream::iter(own.run(&task).await?);
-            Result::<_>::Ok(rows.map(|batch| Ok(batch.get().map_err(Failure::from)?)))
+            DataFusionResult::Ok(rows.map(|batch| Ok(batch.get().map_err(EngineError::from)?)))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))
     }

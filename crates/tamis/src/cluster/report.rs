@@ -7,12 +7,12 @@ use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion_distributed::{BroadcastExec, NetworkBoundaryExt};
 use serde::{Deserialize, Serialize};
 
-use crate::exec::{EachBucketExec, Figures, ScanExec, Totals};
-use crate::job_log::ScanTally;
+use crate::exec::{EachBucketExec, MetricTotals, OperatorMetrics, ScanExec};
+use crate::metrics::ScanMetricsMessage;
 
 /// One entry for each of [`operators`].
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Report {
+pub(super) struct TaskReport {
     operators: Vec<OperatorReport>,
     /// The rows that it gave.
     pub rows: usize,
@@ -20,9 +20,9 @@ pub(super) struct Report {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct OperatorReport {
-    figures: Figures,
+    figures: OperatorMetrics,
     /// With the rows that each of its filters tested and dropped.
-    scan: Option<(ScanTally, Vec<[u64; 2]>)>,
+    scan: Option<(ScanMetricsMessage, Vec<[u64; 2]>)>,
     /// The stage that it reads, and the bytes that came from there over the network.
     received: Option<(usize, u64)>,
 }
@@ -54,7 +54,7 @@ pub(super) fn is_shuffle(operator: &dyn ExecutionPlan) -> bool {
         && matches!(operator.properties().partitioning, Partitioning::Hash(..))
 }
 
-impl Report {
+impl TaskReport {
     /// On the coordinator our own operators are the plan's very own, and have counted for themselves.
     pub fn of(body: &Arc<dyn ExecutionPlan>, rows: usize, is_on_worker: bool) -> Self {
         let report = |(operator, within): (&dyn ExecutionPlan, Option<&EachBucketExec>)| {
@@ -68,8 +68,8 @@ impl Report {
             OperatorReport {
                 figures: match within {
                     Some(each) if is_on_worker => each.totals.of(operator),
-                    Some(_) => Figures::default(),
-                    None => Figures::of(operator),
+                    Some(_) => OperatorMetrics::default(),
+                    None => OperatorMetrics::of(operator),
                 },
                 scan: scan.map(|scan| {
                     let tests = scan.reading.tests.iter().map(|test| test.tally()).collect();
@@ -90,7 +90,7 @@ impl Report {
     }
 
     /// Adds it to the same operators on the coordinator. Gives the rows shuffled inside the task.
-    pub fn add_to(&self, body: &Arc<dyn ExecutionPlan>, totals: &Totals) -> u64 {
+    pub fn add_to(&self, body: &Arc<dyn ExecutionPlan>, totals: &MetricTotals) -> u64 {
         let mut shuffled = 0;
         for ((operator, within), own) in operators(body).into_iter().zip(&self.operators) {
             within.map_or(totals, |each| &each.totals).add(operator, own.figures);

@@ -28,10 +28,10 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{PhysicalExpr, displayable};
-use tamis_functions::{CoalesceExpr, SentFunction};
+use tamis_functions::{CoalesceExpr, FunctionMessage};
 
-use super::stock::{Plan, receive_stock, send_stock};
-use crate::exec::{BarrierExec, ConsolidateExec, EachBucketExec, KeptExec, ScanExec};
+use super::proto::{Plan, receive_stock, send_stock};
+use crate::exec::{BarrierExec, ConsolidateExec, EachBucketExec, MaterializedExec, ScanExec};
 
 /// Why an operator cannot go to a worker.
 pub(super) type Reason = String;
@@ -44,7 +44,7 @@ pub(super) fn check(operator: &Plan, most_kept_bytes: usize) -> Result<(), Reaso
             scan.files().iter().all(|file| file.reader.can_be_sent()),
             "workers do not read its kind of file",
         )
-    } else if let Some(kept) = operator.downcast_ref::<KeptExec>() {
+    } else if let Some(kept) = operator.downcast_ref::<MaterializedExec>() {
         require(kept.rows.bytes() <= most_kept_bytes, "its rows are too large to send")
     } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
         check_all(&each.template, most_kept_bytes)
@@ -112,7 +112,7 @@ fn check_expr(expr: &Arc<dyn PhysicalExpr>) -> Result<(), Reason> {
     // The walk fails only if its closure does.
     let _ = expr.exists(|node| {
         reason = match node.downcast_ref::<ScalarFunctionExpr>() {
-            Some(call) => SentFunction::of(call.fun())
+            Some(call) => FunctionMessage::of(call.fun())
                 .err()
                 .map(|_| format!("workers do not run {}", call.name())),
             None => (!is_listed(node.as_ref()))

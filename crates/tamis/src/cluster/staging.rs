@@ -1,5 +1,6 @@
 //! Has the library cut a plan into stages, and stands between it and the workers for one try.
 
+use datafusion_distributed::NetworkBoundary;
 use std::fmt;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::common::{DataFusionError, internal_err};
 use datafusion::execution::context::QueryPlanner;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
@@ -23,9 +24,8 @@ use datafusion::physical_plan::{
 use datafusion_distributed::{
     ChannelResolver, CoordinatorToWorkerMsg, DesiredTaskCountEvent, DesiredTaskCountEventResponse,
     DistributedExec, DistributedExt, ExecuteTaskRequest, GetWorkerInfoRequest,
-    GetWorkerInfoResponse, MaybeEncoded, NetworkBoundary, NetworkCoalesceExec,
-    SessionStateBuilderExt, SetPlanRequest, Stage, WorkerChannel, WorkerResolver,
-    WorkerToCoordinatorMsg,
+    GetWorkerInfoResponse, MaybeEncoded, NetworkCoalesceExec, SessionStateBuilderExt,
+    SetPlanRequest, Stage, WorkerChannel, WorkerResolver, WorkerToCoordinatorMsg,
 };
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
@@ -34,36 +34,36 @@ use tokio::sync::watch;
 use tonic::codegen::http::HeaderMap;
 use url::Url;
 
-use super::crew::Member;
+use super::assignment;
+use super::codec::TaskEncoder;
 use super::network::Network;
-use super::report::{Report, body};
-use super::sending::Sender;
-use super::shares;
-use super::stock::Plan;
+use super::proto::Plan;
+use super::report::{TaskReport, body};
 use super::task::{TaskCodec, TaskExec, report_in};
-use crate::error::{Failure, Outcome};
-use crate::exec::{EachBucketExec, KeptExec, ScanExec};
+use super::worker_set::LiveWorker;
+use crate::error::{DataFusionResult, EngineError, Result};
+use crate::exec::{EachBucketExec, MaterializedExec, ScanExec};
 
 /// A plan in stages, ready to run once.
-pub(super) struct Staged {
+pub(super) struct StagedAttempt {
     /// The coordinator's stage, with the others below it.
     pub plan: Plan,
     task: Arc<TaskContext>,
-    pub dispatch: Arc<Dispatch>,
+    pub dispatch: Arc<TaskDispatcher>,
 }
 
-pub(super) struct Dispatch {
+pub(super) struct TaskDispatcher {
     network: Network,
-    members: Vec<Member>,
-    sender: Mutex<Sender>,
-    pub tasks: Mutex<Vec<SentTask>>,
+    members: Vec<LiveWorker>,
+    sender: Mutex<TaskEncoder>,
+    pub tasks: Mutex<Vec<DispatchedTask>>,
     /// The coordinator's stage as it ran. The library makes it anew.
     pub head: Mutex<Option<Plan>>,
     /// The library tells of a task that could not be sent only after others have waited for it.
     failure: watch::Sender<Option<Arc<DataFusionError>>>,
 }
 
-impl Dispatch {
+impl TaskDispatcher {
     fn fail(&self, error: DataFusionError) -> DataFusionError {
         let error = Arc::new(error);
         self.failure.send_replace(Some(Arc::clone(&error)));
@@ -74,30 +74,30 @@ impl Dispatch {
     pub async fn failed(&self) -> DataFusionError {
         let error = self.failure.subscribe().wait_for(Option::is_some).await.map(|own| own.clone());
         error.ok().flatten().map_or_else(
-            || Failure::internal("a try outlived itself").into(),
+            || EngineError::internal("a try outlived itself").into(),
             DataFusionError::Shared,
         )
     }
 }
 
-pub(super) struct SentTask {
+pub(super) struct DispatchedTask {
     pub stage: usize,
     pub worker: String,
     pub bytes: usize,
-    pub report: Option<Report>,
+    pub report: Option<TaskReport>,
 }
 
-impl Staged {
+impl StagedAttempt {
     pub async fn new(
         source: &Plan,
         network: &Network,
-        members: Vec<Member>,
+        members: Vec<LiveWorker>,
         base: &TaskContext,
-    ) -> Outcome<Self> {
+    ) -> Result<Self> {
         let source = shuffle_by_columns(reset_plan_states(Arc::clone(source))?)?;
         let (urls, network) =
             (members.iter().map(|own| own.url.clone()).collect(), network.clone());
-        let dispatch = Arc::new(Dispatch {
+        let dispatch = Arc::new(TaskDispatcher {
             network,
             members,
             sender: Mutex::default(),
@@ -108,7 +108,7 @@ impl Staged {
         let state = SessionStateBuilder::new()
             .with_config(base.session_config().clone())
             .with_runtime_env(base.runtime_env())
-            .with_query_planner(Arc::new(Given(Arc::clone(&source))))
+            .with_query_planner(Arc::new(FixedPlanner(Arc::clone(&source))))
             .with_distributed_worker_resolver(Urls(urls))
             .with_distributed_channel_resolver(Resolver(Arc::clone(&dispatch)))
             .with_distributed_user_codec(TaskCodec(None))
@@ -126,7 +126,7 @@ impl Staged {
         Ok(Self { plan, task: state.task_ctx(), dispatch })
     }
 
-    pub fn execute(&self) -> Result<SendableRecordBatchStream> {
+    pub fn execute(&self) -> DataFusionResult<SendableRecordBatchStream> {
         let head = HeadExec { input: Arc::clone(&self.plan), dispatch: Arc::clone(&self.dispatch) };
         let whole = DistributedExec::new(Arc::new(head)).with_metrics_collection(false);
         whole.execute(0, Arc::clone(&self.task))
@@ -134,11 +134,13 @@ impl Staged {
 }
 
 /// So no task is made for a partition or a bucket that has been pruned.
-fn tasks_for(event: DesiredTaskCountEvent) -> Option<Result<DesiredTaskCountEventResponse>> {
+fn tasks_for(
+    event: DesiredTaskCountEvent,
+) -> Option<DataFusionResult<DesiredTaskCountEventResponse>> {
     let pieces = match (event.plan.downcast_ref(), event.plan.downcast_ref::<EachBucketExec>()) {
-        (Some::<&ScanExec>(scan), _) => shares::pieces(scan),
+        (Some::<&ScanExec>(scan), _) => assignment::pieces(scan),
         (_, Some(each)) => each.loads.len(),
-        _ => event.plan.is::<KeptExec>().then_some(1)?,
+        _ => event.plan.is::<MaterializedExec>().then_some(1)?,
     };
     // A leaf with one partition has promised the operators above it all of its rows.
     Some(Ok(match event.plan.properties().partitioning.partition_count() {
@@ -148,13 +150,13 @@ fn tasks_for(event: DesiredTaskCountEvent) -> Option<Result<DesiredTaskCountEven
 }
 
 /// The library leaves a plan that needs only one task to the coordinator, which may be small.
-fn as_one_task(mut plan: Plan) -> Outcome<Plan> {
+fn as_one_task(mut plan: Plan) -> Result<Plan> {
     if plan.properties().partitioning.partition_count() > 1 {
         plan = Arc::new(CoalescePartitionsExec::new(plan));
     }
     let boundary = NetworkCoalesceExec::try_new(plan, 1, 1)?;
     let Stage::Local(stage) = boundary.input_stage() else {
-        return Err(Failure::internal("a new stage is remote"));
+        return Err(EngineError::internal("a new stage is remote"));
     };
     let mut stage = stage.clone();
     (stage.query_id, stage.num) = (uuid::Uuid::new_v4(), 1);
@@ -163,7 +165,7 @@ fn as_one_task(mut plan: Plan) -> Outcome<Plan> {
 
 /// A write shuffles by calls of our functions. The library sends a shuffle's keys by itself, and
 /// cannot send those.
-fn shuffle_by_columns(plan: Plan) -> Result<Plan> {
+fn shuffle_by_columns(plan: Plan) -> DataFusionResult<Plan> {
     let rewritten = plan.transform_up(|operator| {
         let (Some(shuffle), Partitioning::Hash(keys, count)) =
             (operator.downcast_ref::<RepartitionExec>(), &operator.properties().partitioning)
@@ -192,11 +194,15 @@ fn shuffle_by_columns(plan: Plan) -> Result<Plan> {
 
 /// The library stages only what a planner gives it.
 #[derive(Debug)]
-struct Given(Plan);
+struct FixedPlanner(Plan);
 
 #[async_trait]
-impl QueryPlanner for Given {
-    async fn create_physical_plan(&self, _: &LogicalPlan, _: &dyn Session) -> Result<Plan> {
+impl QueryPlanner for FixedPlanner {
+    async fn create_physical_plan(
+        &self,
+        _: &LogicalPlan,
+        _: &dyn Session,
+    ) -> DataFusionResult<Plan> {
         Ok(Arc::clone(&self.0))
     }
 }
@@ -204,18 +210,21 @@ impl QueryPlanner for Given {
 struct Urls(Vec<Url>);
 
 impl WorkerResolver for Urls {
-    fn get_urls(&self) -> Result<Vec<Url>> {
+    fn get_urls(&self) -> DataFusionResult<Vec<Url>> {
         Ok(self.0.clone())
     }
 }
 
-struct Resolver(Arc<Dispatch>);
+struct Resolver(Arc<TaskDispatcher>);
 
 #[async_trait]
 impl ChannelResolver for Resolver {
-    async fn get_worker_client_for_url(&self, url: &Url) -> Result<Box<dyn WorkerChannel>> {
+    async fn get_worker_client_for_url(
+        &self,
+        url: &Url,
+    ) -> DataFusionResult<Box<dyn WorkerChannel>> {
         let member = self.0.members.iter().find(|own| own.url == *url);
-        Ok(Box::new(Link {
+        Ok(Box::new(WorkerChannelProxy {
             inner: self.0.network.client(url)?,
             worker: member.map(|own| own.address.clone()).unwrap_or_default(),
             dispatch: Arc::clone(&self.0),
@@ -224,14 +233,14 @@ impl ChannelResolver for Resolver {
 }
 
 /// Cuts each stage down to its task's share on the way out, and picks up the task's report.
-struct Link {
+struct WorkerChannelProxy {
     inner: Box<dyn WorkerChannel>,
     worker: String,
-    dispatch: Arc<Dispatch>,
+    dispatch: Arc<TaskDispatcher>,
 }
 
 #[async_trait]
-impl WorkerChannel for Link {
+impl WorkerChannel for WorkerChannelProxy {
     async fn coordinator_channel(
         &mut self,
         headers: HeaderMap,
@@ -239,7 +248,7 @@ impl WorkerChannel for Link {
         messages: BoxStream<'static, CoordinatorToWorkerMsg>,
         metrics: ExecutionPlanMetricsSet,
         task: &Arc<TaskContext>,
-    ) -> Result<BoxStream<'static, Result<WorkerToCoordinatorMsg>>> {
+    ) -> DataFusionResult<BoxStream<'static, DataFusionResult<WorkerToCoordinatorMsg>>> {
         let MaybeEncoded::Decoded(stage) = &request.plan else {
             return internal_err!("a stage has been encoded already");
         };
@@ -250,7 +259,7 @@ impl WorkerChannel for Link {
         request.plan = MaybeEncoded::Decoded(Arc::new(sent));
         let at = {
             let (mut tasks, worker) = (dispatch.tasks.lock(), self.worker.clone());
-            tasks.push(SentTask { stage: key.stage_id, worker, bytes, report: None });
+            tasks.push(DispatchedTask { stage: key.stage_id, worker, bytes, report: None });
             tasks.len() - 1
         };
         let answers = self.inner.coordinator_channel(headers, request, messages, metrics, task);
@@ -269,14 +278,14 @@ impl WorkerChannel for Link {
         request: ExecuteTaskRequest,
         metrics: ExecutionPlanMetricsSet,
         task: &Arc<TaskContext>,
-    ) -> Result<Vec<BoxStream<'static, Result<RecordBatch>>>> {
+    ) -> DataFusionResult<Vec<BoxStream<'static, DataFusionResult<RecordBatch>>>> {
         self.inner.execute_task(headers, request, metrics, task).await
     }
 
     async fn get_worker_info(
         &mut self,
         request: GetWorkerInfoRequest,
-    ) -> Result<GetWorkerInfoResponse> {
+    ) -> DataFusionResult<GetWorkerInfoResponse> {
         self.inner.get_worker_info(request).await
     }
 }
@@ -284,7 +293,7 @@ impl WorkerChannel for Link {
 /// Notes the operators that really run on the coordinator, for the sake of their figures.
 struct HeadExec {
     input: Plan,
-    dispatch: Arc<Dispatch>,
+    dispatch: Arc<TaskDispatcher>,
 }
 
 impl ExecutionPlan for HeadExec {
@@ -300,15 +309,15 @@ impl ExecutionPlan for HeadExec {
         vec![&self.input]
     }
 
-    fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> DataFusionResult<Plan> {
         let dispatch = Arc::clone(&self.dispatch);
         Ok(inputs.pop().map_or(self, |input| Arc::new(Self { input, dispatch })))
     }
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
@@ -316,13 +325,13 @@ impl ExecutionPlan for HeadExec {
         &self,
         partition: usize,
         task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> DataFusionResult<SendableRecordBatchStream> {
         *self.dispatch.head.lock() = Some(Arc::clone(&self.input));
         self.input.execute(partition, task)
     }
 }
 
-impl Drop for Staged {
+impl Drop for StagedAttempt {
     /// The head's operators hold the task's context, which holds the dispatch.
     fn drop(&mut self) {
         self.dispatch.head.lock().take();

@@ -9,13 +9,12 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{DataFusionError, Result, internal_err};
+use datafusion::common::{DataFusionError, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
 };
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use futures::{FutureExt, StreamExt};
@@ -25,11 +24,11 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::report::Report;
-use super::sending::SentPlan;
-use super::stock::Plan;
+use super::codec::PlanMessage;
+use super::proto::Plan;
+use super::report::TaskReport;
 use crate::cancel::Cancel;
-use crate::error::{Failure, Outcome};
+use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::leaf::childless;
 use crate::roots::Roots;
 
@@ -39,12 +38,12 @@ const CARRIED: &str = "tamis-error:";
 const LONGEST_MESSAGE: usize = 1500;
 
 /// An error that a worker met in the work itself, and that another try would meet again.
-pub(super) fn carried(error: &DataFusionError) -> Option<Failure> {
+pub(super) fn carried(error: &DataFusionError) -> Option<EngineError> {
     let text = error.to_string();
     let (own, _) = text.split_once(CARRIED)?.1.split_once(';')?;
     let (kind, message): (ErrorKind, String) =
         wire::from_bytes(&BASE64_STANDARD.decode(own).ok()?).ok()?;
-    Some(Failure::new(kind, message))
+    Some(EngineError::new(kind, message))
 }
 
 /// Errors that are not our own, such as those of the network, are left as they are.
@@ -53,7 +52,7 @@ fn carry(error: DataFusionError, worker: &str) -> DataFusionError {
     if !is_about_memory && crate::error::ours(&error).is_none() {
         return error;
     }
-    let error = Failure::from(error).public();
+    let error = EngineError::from(error).public();
     let message: String = error.to_string().chars().take(LONGEST_MESSAGE).collect();
     let message = match error.kind() {
         ErrorKind::NotFound => format!(
@@ -68,7 +67,7 @@ fn carry(error: DataFusionError, worker: &str) -> DataFusionError {
     DataFusionError::Execution(format!("{CARRIED}{};", BASE64_STANDARD.encode(bytes)))
 }
 
-pub(super) fn report_in(metrics: &[MetricsSet]) -> Option<Report> {
+pub(super) fn report_in(metrics: &[MetricsSet]) -> Option<TaskReport> {
     let mut labels = metrics.iter().flat_map(MetricsSet::iter).flat_map(|own| own.labels());
     serde_json::from_str(labels.find(|own| own.name() == REPORT)?.value()).ok()
 }
@@ -98,14 +97,14 @@ struct Running {
 #[derive(Debug)]
 struct Progress {
     /// Let go when its last partition ends, since the library keeps a task for longer.
-    plan: Result<Plan, Report>,
+    plan: Result<Plan, TaskReport>,
     rows: usize,
     partitions_left: usize,
 }
 
 impl TaskExec {
     /// Also gives its size.
-    pub fn to_send(body: &Plan, plan: &SentPlan, worker: &str) -> Outcome<(Self, usize)> {
+    pub fn to_send(body: &Plan, plan: &PlanMessage, worker: &str) -> Result<(Self, usize)> {
         let bytes = wire::to_bytes(&(worker, plan))?;
         let (size, properties) = (bytes.len(), Arc::clone(body.properties()));
         Ok((Self { state: State::ToSend(bytes), properties }, size))
@@ -117,7 +116,7 @@ struct Partition {
     running: Arc<Running>,
     _pump: JoinSet<()>,
     /// `None` marks the end, so that a pump that has died is not taken for one that has finished.
-    batches: mpsc::Receiver<Option<Result<arrow::array::RecordBatch>>>,
+    batches: mpsc::Receiver<Option<DataFusionResult<arrow::array::RecordBatch>>>,
 }
 
 impl Drop for Partition {
@@ -126,7 +125,7 @@ impl Drop for Partition {
         progress.partitions_left = progress.partitions_left.saturating_sub(1);
         if let (0, Ok(plan)) = (progress.partitions_left, &progress.plan) {
             self.running.cancel.ask();
-            progress.plan = Err(Report::of(plan, progress.rows, true));
+            progress.plan = Err(TaskReport::of(plan, progress.rows, true));
         }
     }
 }
@@ -143,7 +142,7 @@ impl ExecutionPlan for TaskExec {
         &self,
         partition: usize,
         task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> DataFusionResult<SendableRecordBatchStream> {
         let State::Received(running) = &self.state else {
             return internal_err!("a task was run before it was sent");
         };
@@ -159,7 +158,7 @@ impl ExecutionPlan for TaskExec {
                 {}
                 Ok(())
             };
-            let panicked = |_| Err(Failure::internal("a task panicked").into());
+            let panicked = |_| Err(EngineError::internal("a task panicked").into());
             let ended = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(panicked);
             let _ = sender.send(ended.err().map(Err)).await;
         };
@@ -184,7 +183,7 @@ impl ExecutionPlan for TaskExec {
         };
         let progress = running.progress.lock();
         let report = match &progress.plan {
-            Ok(plan) => serde_json::to_string(&Report::of(plan, progress.rows, true)),
+            Ok(plan) => serde_json::to_string(&TaskReport::of(plan, progress.rows, true)),
             Err(report) => serde_json::to_string(report),
         };
         let metrics = ExecutionPlanMetricsSet::new();
@@ -209,7 +208,7 @@ impl PhysicalExtensionCodec for TaskCodec {
         operator: Plan,
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
-    ) -> Result<()> {
+    ) -> DataFusionResult<()> {
         let Some(TaskExec { state: State::ToSend(own), .. }) = operator.downcast_ref() else {
             return internal_err!("{} is no task", operator.name());
         };
@@ -223,11 +222,11 @@ impl PhysicalExtensionCodec for TaskCodec {
         _: &[Plan],
         task: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
-    ) -> Result<Plan> {
+    ) -> DataFusionResult<Plan> {
         let (roots, compute) =
-            self.0.as_ref().ok_or_else(|| Failure::internal("this is no worker"))?;
-        let (worker, sent): (String, SentPlan) =
-            wire::from_bytes(bytes).map_err(|error: Error| Failure::from(error))?;
+            self.0.as_ref().ok_or_else(|| EngineError::internal("this is no worker"))?;
+        let (worker, sent): (String, PlanMessage) =
+            wire::from_bytes(bytes).map_err(|error: Error| EngineError::from(error))?;
         let cancel = Arc::default();
         // Building a large filter takes a while, during which pings must still be answered.
         let received = tokio::task::block_in_place(|| sent.receive(task, roots, &cancel));

@@ -18,12 +18,13 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 use super::network::{
-    self, BETWEEN_PINGS, CONNECTION_WINDOW, ClusterAccess, Greeting, Network, STREAM_WINDOW,
+    self, BETWEEN_PINGS, CONNECTION_WINDOW, ClusterAccess, Network, STREAM_WINDOW, WorkerInfo,
     read_pem, with_causes,
 };
 use super::task::TaskCodec;
-use crate::error::{Failure, Outcome, Result};
-use crate::exec::{Pool, configure};
+use crate::error::EngineError;
+use crate::error::public::Result;
+use crate::exec::{OperatorPool, configure};
 use crate::resources::Resources;
 use crate::roots::Roots;
 
@@ -63,7 +64,7 @@ pub struct Worker {
 impl Worker {
     /// `listen` is `HOST:PORT`. Port 0 takes any that is free.
     pub fn start(listen: &str, options: WorkerOptions) -> Result<Self> {
-        Self::try_start(listen, options).map_err(Failure::public)
+        Self::try_start(listen, options).map_err(EngineError::public)
     }
 
     /// Where it listens.
@@ -76,10 +77,10 @@ impl Worker {
         Network::new(access)
             .and_then(|own| own.greet_now(address))
             .map(drop)
-            .map_err(Failure::public)
+            .map_err(EngineError::public)
     }
 
-    fn try_start(listen: &str, mut options: WorkerOptions) -> Outcome<Self> {
+    fn try_start(listen: &str, mut options: WorkerOptions) -> Result<Self, EngineError> {
         let resources = Resources::new(options.threads, options.memory_limit)?;
         let mut server = Server::builder()
             .http2_keepalive_interval(Some(BETWEEN_PINGS))
@@ -90,14 +91,16 @@ impl Worker {
             let identity = Identity::from_pem(read_pem(certificate)?, read_pem(key)?);
             server =
                 server.tls_config(ServerTlsConfig::new().identity(identity)).map_err(|cause| {
-                    Failure::invalid(format!(
+                    EngineError::invalid(format!(
                         "check --tls-cert and --tls-key: {}",
                         with_causes(&cause)
                     ))
                 })?;
             options.access.tls_ca.get_or_insert_with(|| certificate.clone());
         } else if options.access.tls_ca.is_some() {
-            return Err(Failure::invalid("with --tls-ca, a worker needs --tls-cert and --tls-key"));
+            return Err(EngineError::invalid(
+                "with --tls-ca, a worker needs --tls-cert and --tls-key",
+            ));
         }
         let network = Network::new(&options.access)?;
         let roots = if options.roots.is_empty() {
@@ -106,7 +109,7 @@ impl Worker {
             Roots::new(&options.roots, None)?
         };
         let listener = bind(listen, &options)?;
-        let address = listener.local_addr().map_err(Failure::internal)?;
+        let address = listener.local_addr().map_err(EngineError::internal)?;
 
         let [compute, serving] = [resources.runtime(true)?, resources.runtime(true)?];
         let codec = TaskCodec(Some((Arc::new(roots), compute.handle().clone())));
@@ -118,10 +121,10 @@ impl Worker {
         };
         let spilling = DiskManager::builder().with_max_temp_directory_size(u64::MAX);
         let spilling = RuntimeEnvBuilder::new().with_disk_manager_builder(spilling);
-        let environment = Pool::runtime(resources.operator_memory(), spilling)?;
+        let environment = OperatorPool::runtime(resources.operator_memory(), spilling)?;
         // DataFusion's own readers and writers know nothing of the roots.
         environment.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;
-        let greeting = Greeting {
+        let info = WorkerInfo {
             build: network::build()?,
             threads: resources.threads,
             memory: resources.memory,
@@ -129,7 +132,7 @@ impl Worker {
         };
         let service = datafusion_distributed::Worker::from_session_builder(session)
             .with_runtime_env(environment)
-            .with_version(serde_json::to_string(&greeting).map_err(Failure::internal)?)
+            .with_version(serde_json::to_string(&info).map_err(EngineError::internal)?)
             .into_worker_server();
         let service = InterceptedService::new(service, move |call| network.admit(call));
 
@@ -137,7 +140,7 @@ impl Worker {
         let incoming = {
             let _inside = serving.enter();
             TcpIncoming::from(
-                tokio::net::TcpListener::from_std(listener).map_err(Failure::internal)?,
+                tokio::net::TcpListener::from_std(listener).map_err(EngineError::internal)?,
             )
         };
         let served = serving.spawn(async move {
@@ -150,20 +153,20 @@ impl Worker {
     }
 }
 
-fn bind(listen: &str, options: &WorkerOptions) -> Outcome<TcpListener> {
+fn bind(listen: &str, options: &WorkerOptions) -> Result<TcpListener, EngineError> {
     let failed = |cause: std::io::Error| {
-        Failure::new(ErrorKind::Unavailable, format!("cannot listen on '{listen}': {cause}"))
+        EngineError::new(ErrorKind::Unavailable, format!("cannot listen on '{listen}': {cause}"))
     };
     let addresses: Vec<_> =
         std::net::ToSocketAddrs::to_socket_addrs(listen).map_err(failed)?.collect();
     let is_open = addresses.iter().any(|own| !own.ip().is_loopback());
     if is_open && options.tls.is_none() && !options.allow_plaintext {
-        return Err(Failure::invalid(format!(
+        return Err(EngineError::invalid(format!(
             "{listen} is beyond loopback, where the token and the rows would travel in the clear; \
              give --tls-cert and --tls-key, or else --allow-plaintext"
         )));
     } else if is_open && options.roots.is_empty() {
-        return Err(Failure::invalid(format!(
+        return Err(EngineError::invalid(format!(
             "{listen} is beyond loopback; give --root, the directory that it may read and write"
         )));
     }

@@ -7,11 +7,11 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::Result;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::ScalarFunctionExpr;
@@ -26,46 +26,50 @@ use tamis_catalog::NewFile;
 use tamis_functions::InBucket;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Bounds, DataFile, wire};
-use tamis_storage::Stash;
+use tamis_storage::SpillBuffer;
 
-use crate::error::{Failure, Outcome};
-use crate::exec::{Destination, Writer, leaf};
+use crate::error::{DataFusionResult, EngineError, Result};
+use crate::exec::{TableWriter, WriteDestination, leaf};
 use crate::resources::Resources;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Order {
-    pub to: Destination,
+pub(super) struct WriteRequest {
+    pub to: WriteDestination,
     /// Absolute.
     pub directory: PathBuf,
 }
 
 /// What one task wrote. The path of each file is its name in the order's directory.
 #[derive(Serialize, Deserialize)]
-struct Receipt {
+struct WriteReceipt {
     files: Vec<(PartitionValues, DataFile, Vec<Option<Bounds>>)>,
     spilled_bytes: u64,
 }
 
-/// The first partition writes all of its task's rows, and gives one [`Receipt`].
+/// The first partition writes all of its task's rows, and gives one [`WriteReceipt`].
 #[derive(Debug)]
 pub(super) struct WriteExec {
     input: Arc<dyn ExecutionPlan>,
-    pub order: Order,
+    pub order: WriteRequest,
     properties: Arc<PlanProperties>,
 }
 
 impl WriteExec {
-    pub fn new(input: Arc<dyn ExecutionPlan>, order: Order) -> Self {
+    pub fn new(input: Arc<dyn ExecutionPlan>, order: WriteRequest) -> Self {
         let schema = Arc::new(Schema::new(vec![Field::new("files", DataType::Binary, false)]));
         let partitions = input.properties().partitioning.partition_count();
         Self { properties: leaf::properties(schema, partitions, None), input, order }
     }
 
     /// As [`Self::new`], with the shuffle that `rows` need.
-    pub fn plan(rows: Arc<dyn ExecutionPlan>, order: Order, partitions: usize) -> Result<Self> {
+    pub fn plan(
+        rows: Arc<dyn ExecutionPlan>,
+        order: WriteRequest,
+        partitions: usize,
+    ) -> DataFusionResult<Self> {
         let (schema, table) = (rows.schema(), &order.to.table);
         let column = |at: usize| Arc::new(Column::new(schema.field(at).name(), at)) as _;
-        let call = |function, arguments| -> Result<Arc<dyn PhysicalExpr>> {
+        let call = |function, arguments| -> DataFusionResult<Arc<dyn PhysicalExpr>> {
             let function = Arc::new(function);
             Ok(Arc::new(ScalarFunctionExpr::try_new(function, arguments, &schema, Arc::default())?))
         };
@@ -90,42 +94,42 @@ impl WriteExec {
 
 async fn write(
     rows: Arc<dyn ExecutionPlan>,
-    order: Order,
+    order: WriteRequest,
     task: Arc<TaskContext>,
-) -> Outcome<Receipt> {
+) -> Result<WriteReceipt> {
     let resources = task.session_config().get_extension::<Resources>();
-    let resources = *resources.ok_or_else(|| Failure::internal("a task has no resources"))?;
+    let resources = *resources.ok_or_else(|| EngineError::internal("a task has no resources"))?;
     let (unique, begun) = (uuid::Uuid::new_v4().simple(), AtomicUsize::new(0));
     let new_file = move |_: &str| {
         let name = format!("{unique}-{}", begun.fetch_add(1, Relaxed));
         Ok((order.directory.join(&name), name))
     };
-    let writer = Arc::new(Writer {
+    let writer = Arc::new(TableWriter {
         layout: Arc::new(order.to.table.layout.clone()),
         to: order.to,
         pad_except: None,
         new_file: Box::new(new_file),
-        stash: Stash::new(resources.stash_memory(), std::env::temp_dir()),
+        spill_buffer: SpillBuffer::new(resources.stash_memory(), std::env::temp_dir()),
         task,
         resources,
         recorder: Arc::default(),
     });
     let files = writer.write_rows(rows).await?.into_iter();
-    Ok(Receipt {
+    Ok(WriteReceipt {
         files: files.map(|(values, new)| (values, new.file, new.bounds)).collect(),
-        spilled_bytes: writer.stash.spilled_bytes(),
+        spilled_bytes: writer.spill_buffer.spilled_bytes(),
     })
 }
 
 /// Moves the files that `receipts` name to where `writer` would have put them.
 pub(super) fn take_files(
     receipts: &RecordBatch,
-    order: &Order,
-    writer: &Writer,
-) -> Outcome<Vec<(PartitionValues, NewFile)>> {
+    order: &WriteRequest,
+    writer: &TableWriter,
+) -> Result<Vec<(PartitionValues, NewFile)>> {
     let mut taken = Vec::new();
     for receipt in receipts.column(0).as_binary::<i32>().iter().flatten() {
-        let receipt: Receipt = wire::from_bytes(receipt)?;
+        let receipt: WriteReceipt = wire::from_bytes(receipt)?;
         writer.recorder.spilled_on_workers.fetch_add(receipt.spilled_bytes, Relaxed);
         for (values, mut file, bounds) in receipt.files {
             let to;
@@ -154,15 +158,15 @@ impl ExecutionPlan for WriteExec {
     fn with_new_children(
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let order = self.order.clone();
         Ok(inputs.pop().map_or(self, |input| Arc::new(Self::new(input, order))))
     }
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
@@ -170,14 +174,14 @@ impl ExecutionPlan for WriteExec {
         &self,
         partition: usize,
         task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> DataFusionResult<SendableRecordBatchStream> {
         let (schema, rows, order) = (self.schema(), Arc::clone(&self.input), self.order.clone());
         if partition > 0 {
             return Ok(Box::pin(EmptyRecordBatchStream::new(schema)));
         }
         let receipt = futures::stream::once(async move {
             let receipt =
-                wire::to_bytes(&write(rows, order, task).await?).map_err(Failure::from)?;
+                wire::to_bytes(&write(rows, order, task).await?).map_err(EngineError::from)?;
             Ok(RecordBatch::try_new(
                 schema,
                 vec![Arc::new(BinaryArray::from_iter_values([receipt]))],

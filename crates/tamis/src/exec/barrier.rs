@@ -14,8 +14,8 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
+use datafusion::common::internal_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Result, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -27,6 +27,7 @@ use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::leaf;
+use crate::error::DataFusionResult;
 
 /// What a [`BarrierExec`] gives and states. A key is a position among its own columns.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,7 +53,7 @@ impl BarrierExec {
         input: Arc<dyn ExecutionPlan>,
         schema: SchemaRef,
         barrier: Barrier,
-    ) -> Result<Self> {
+    ) -> DataFusionResult<Self> {
         let given = input.schema().project(&barrier.positions)?;
         for (given, field) in given.fields().iter().zip(schema.fields()) {
             if given.data_type() != field.data_type() {
@@ -93,7 +94,7 @@ impl ExecutionPlan for BarrierExec {
     fn with_new_children(
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         match inputs.pop() {
             Some(input) => Ok(Arc::new(Self::try_new(input, self.schema(), self.barrier.clone())?)),
             None => Ok(self),
@@ -102,8 +103,8 @@ impl ExecutionPlan for BarrierExec {
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
@@ -111,7 +112,7 @@ impl ExecutionPlan for BarrierExec {
         &self,
         partition: usize,
         task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> DataFusionResult<SendableRecordBatchStream> {
         let (schema, positions) = (self.schema(), self.barrier.positions.clone());
         let batches = self.input.execute(partition, task)?.map(move |batch| {
             let batch = batch?;

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use datafusion::common::Result;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -20,6 +19,8 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
 };
 use futures::StreamExt;
+
+use crate::error::DataFusionResult;
 
 /// Puts a [`ConsolidateExec`] below each operator that holds all of an input.
 #[derive(Debug)]
@@ -38,7 +39,7 @@ impl PhysicalOptimizerRule for ConsolidateStrings {
         &self,
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let rewritten = plan.transform_up(|operator| {
             let mut holds_next = holds_first_input(operator.as_ref());
             operator.map_children(|input| {
@@ -82,14 +83,14 @@ impl ExecutionPlan for ConsolidateExec {
     fn with_new_children(
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         Ok(inputs.pop().map_or(self, |input| Arc::new(Self(input))))
     }
 
     fn apply_expressions(
         &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> DataFusionResult<TreeNodeRecursion>,
+    ) -> DataFusionResult<TreeNodeRecursion> {
         Ok(TreeNodeRecursion::Continue)
     }
 
@@ -97,7 +98,7 @@ impl ExecutionPlan for ConsolidateExec {
         &self,
         partition: usize,
         task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> DataFusionResult<SendableRecordBatchStream> {
         let batches = self.0.execute(partition, task)?.map(|batch| {
             let batch = batch?;
             let columns = batch.columns().iter().map(tamis_model::consolidate).collect();

@@ -12,8 +12,6 @@ use std::sync::Arc;
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::partition;
 use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
-use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -22,11 +20,11 @@ use datafusion::physical_plan::{
 };
 use futures::{StreamExt, TryStreamExt};
 
-use super::figures::{Figures, Totals};
-use super::kept::BucketedBatches;
 use super::leaf::{self, BYTES_FOR_A_THREAD, childless};
-use super::{KeptExec, ScanExec};
-use crate::error::Failure;
+use super::materialized::BucketedBatches;
+use super::operator_metrics::{MetricTotals, OperatorMetrics};
+use super::{MaterializedExec, ScanExec};
+use crate::error::{DataFusionResult, EngineError};
 
 #[derive(Clone, Debug)]
 pub(crate) struct EachBucketExec {
@@ -36,7 +34,7 @@ pub(crate) struct EachBucketExec {
     pub loads: BTreeMap<u32, u64>,
     /// The buckets of each thread.
     shares: Vec<Vec<u32>>,
-    pub totals: Totals,
+    pub totals: MetricTotals,
     properties: Arc<PlanProperties>,
 }
 
@@ -55,7 +53,7 @@ impl EachBucketExec {
             count,
             shares: leaf::balance(loads.iter().map(|(bucket, bytes)| (*bytes, *bucket)), threads),
             loads,
-            totals: Totals::default(),
+            totals: MetricTotals::default(),
         }
     }
 
@@ -81,7 +79,7 @@ impl EachBucketExec {
         let split = |mut batch: RecordBatch| {
             let numbers = batch.remove_column(batch.num_columns() - 1);
             let runs = partition(std::slice::from_ref(&numbers))?.ranges().into_iter();
-            Result::<_>::Ok(futures::stream::iter(runs.map(move |run| {
+            DataFusionResult::Ok(futures::stream::iter(runs.map(move |run| {
                 let bucket = numbers.as_primitive::<UInt32Type>().value(run.start);
                 Ok((bucket, batch.slice(run.start, run.len())))
             })))
@@ -99,7 +97,7 @@ impl EachBucketExec {
         let run = move |bucket| {
             let mut copy = BucketCopy { bucket, operators: Vec::new(), totals: totals.clone() };
             let batches = copy.make(&template)?.execute(0, Arc::clone(&task))?;
-            Result::<_>::Ok(batches.map_ok(move |batch| (copy.bucket(), batch)))
+            DataFusionResult::Ok(batches.map_ok(move |batch| (copy.bucket(), batch)))
         };
         futures::stream::iter(self.shares[thread].clone()).map(run).try_flatten().boxed()
     }
@@ -110,7 +108,7 @@ struct BucketCopy {
     bucket: u32,
     /// Each of the template's, and its copy.
     operators: Vec<[Arc<dyn ExecutionPlan>; 2]>,
-    totals: Totals,
+    totals: MetricTotals,
 }
 
 impl BucketCopy {
@@ -118,12 +116,15 @@ impl BucketCopy {
         self.bucket
     }
 
-    fn make(&mut self, template: &Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    fn make(
+        &mut self,
+        template: &Arc<dyn ExecutionPlan>,
+    ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
         let inputs = template.children().into_iter().map(|input| self.make(input));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let inputs = inputs.collect::<DataFusionResult<Vec<_>>>()?;
         let copy = if let Some(scan) = template.downcast_ref::<ScanExec>() {
             scan.of_bucket(self.bucket)
-        } else if let Some(kept) = template.downcast_ref::<KeptExec>() {
+        } else if let Some(kept) = template.downcast_ref::<MaterializedExec>() {
             kept.of_bucket(self.bucket)
         } else if inputs.is_empty() {
             None
@@ -134,7 +135,7 @@ impl BucketCopy {
         // Any other leaf, or a second partition, would repeat or lose rows in silence.
         let copy = copy.filter(|copy| copy.properties().partitioning.partition_count() == 1);
         let copy = copy.ok_or_else(|| {
-            Failure::internal(format!("{} cannot run a bucket at a time", template.name()))
+            EngineError::internal(format!("{} cannot run a bucket at a time", template.name()))
         })?;
         self.operators.push([Arc::clone(template), Arc::clone(&copy)]);
         Ok(copy)
@@ -144,7 +145,7 @@ impl BucketCopy {
 impl Drop for BucketCopy {
     fn drop(&mut self) {
         for [template, copy] in &self.operators {
-            self.totals.add(template.as_ref(), Figures::of(copy.as_ref()));
+            self.totals.add(template.as_ref(), OperatorMetrics::of(copy.as_ref()));
         }
     }
 }
@@ -160,7 +161,7 @@ impl ExecutionPlan for EachBucketExec {
         &self,
         partition: usize,
         task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
+    ) -> DataFusionResult<SendableRecordBatchStream> {
         let numbered = self.numbers_buckets().then(|| self.schema());
         let batches = self.stream(partition, task).map(move |own| match (own?, &numbered) {
             ((_, batch), None) => Ok(batch),

@@ -9,7 +9,7 @@ use tamis_model::BucketSpec;
 use tamis_model::key_filter::{Candidates, KeyFilter};
 
 use super::ScanFile;
-use crate::error::Outcome;
+use crate::error::{EngineError, Result};
 
 /// The candidates of each key column that is a stored column, by its position in the table.
 type ColumnCandidates = Vec<(usize, Arc<Candidates>)>;
@@ -29,14 +29,16 @@ impl<'a> FileKeys<'a> {
     }
 
     /// Adds to the file's candidates. Gives false instead if its bucket has no key.
-    pub fn give(&mut self, file: &mut ScanFile) -> Outcome<bool> {
+    pub fn give(&mut self, file: &mut ScanFile) -> Result<bool> {
         let (stored, filter) = (self.stored, self.filter);
         let candidates = |of: &dyn Fn(usize) -> tamis_model::Result<Candidates>| {
             let own =
                 stored.iter().enumerate().filter_map(|(key, position)| Some((key, (*position)?)));
             let all = own.map(|(key, position)| Ok((position, Arc::new(of(key)?))));
-            let all = all.collect::<Outcome<ColumnCandidates>>()?;
-            Outcome::Ok(all.into_iter().filter(|(_, candidates)| candidates.can_skip()).collect())
+            let all = all.collect::<Result<ColumnCandidates>>()?;
+            Ok::<_, EngineError>(
+                all.into_iter().filter(|(_, candidates)| candidates.can_skip()).collect(),
+            )
         };
         let mut own = None;
         if let Some((spec, bucket)) = file.hash_bucket() {
@@ -48,7 +50,7 @@ impl<'a> FileKeys<'a> {
                     };
                     let buckets = filter.by_bucket(spec, stored)?;
                     let listed =
-                        buckets.map(|all| all.into_iter().map(list).collect::<Outcome<_>>());
+                        buckets.map(|all| all.into_iter().map(list).collect::<Result<_>>());
                     slot.insert(listed.transpose()?)
                 }
             };

@@ -8,15 +8,15 @@ use parking_lot::Mutex;
 use tamis_catalog::{RunEntry, Snapshot};
 use tamis_model::{Error, ErrorKind, Index, Table};
 use tamis_storage::index::{Entries, Entry, Run, hashes, merged};
-use tamis_storage::{FileReader, Location, Part, ReadRequest};
+use tamis_storage::{FileMeta, FileReader, ReadRequest, Split};
 
 use super::in_parallel;
 use crate::cancel::Cancel;
-use crate::error::{Failure, Outcome};
+use crate::error::{EngineError, Result};
 use crate::resources::Resources;
 
 pub(crate) fn run_of(warehouse: &Path, entry: &RunEntry) -> Run {
-    Run { location: Location::plain(warehouse.join(&entry.path), entry.bytes), bits: entry.bits }
+    Run { location: FileMeta::plain(warehouse.join(&entry.path), entry.bytes), bits: entry.bits }
 }
 
 /// Names the index whose run could not be read, and the remedy.
@@ -33,7 +33,7 @@ pub(crate) fn damaged_index(table: &Table, index: &Index, error: Error) -> Error
     )
 }
 
-pub(crate) struct Indexer {
+pub(crate) struct IndexBuilder {
     /// The columns that files hold, and the key's positions among them.
     pub schema: SchemaRef,
     pub columns: Vec<usize>,
@@ -45,7 +45,7 @@ pub(crate) struct Indexer {
     pub cancel: Arc<Cancel>,
 }
 
-impl Indexer {
+impl IndexBuilder {
     /// Files are numbered in the order given, from 0. `older` are entries to take in, and `rows`
     /// is how many rows both stand for.
     pub async fn write(
@@ -53,7 +53,7 @@ impl Indexer {
         files: Vec<Arc<FileReader>>,
         older: Vec<Entries>,
         rows: u64,
-    ) -> Outcome<Run> {
+    ) -> Result<Run> {
         let (indexer, threads) = (Arc::new(self), 0..files.len());
         let queue = Arc::new(Mutex::new((0u32..).zip(files)));
         let thread = |thread| {
@@ -90,15 +90,15 @@ impl Indexer {
         number: u32,
         file: &FileReader,
         entries: &mut Vec<Entry>,
-        spill: &mut dyn FnMut(Vec<Entry>) -> Outcome<()>,
-    ) -> Outcome<()> {
+        spill: &mut dyn FnMut(Vec<Entry>) -> Result<()>,
+    ) -> Result<()> {
         let (request, mut next) =
             (ReadRequest::all(Arc::clone(&self.schema), self.columns.clone()), 0u64);
-        for batch in file.read(Part::WHOLE, request, &Arc::default())? {
+        for batch in file.read(Split::WHOLE, request, &Arc::default())? {
             self.cancel.check()?;
             for hash in hashes(batch?.columns())? {
                 let row = u32::try_from(next).map_err(|_| {
-                    Failure::invalid(
+                    EngineError::invalid(
                         "a file with over 2^32 rows cannot be indexed; use more buckets",
                     )
                 })?;

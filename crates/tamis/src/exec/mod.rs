@@ -3,13 +3,13 @@
 mod barrier;
 mod consolidate;
 mod each_bucket;
-mod figures;
 mod file_keys;
 mod index;
-mod kept;
-mod key_test;
 pub(crate) mod leaf;
+mod materialized;
+mod operator_metrics;
 mod pool;
+mod runtime_filter;
 mod scan;
 mod spill;
 mod write;
@@ -23,23 +23,23 @@ use tokio::task::JoinSet;
 pub(crate) use self::barrier::{Barrier, BarrierExec};
 pub(crate) use self::consolidate::{ConsolidateExec, ConsolidateStrings};
 pub(crate) use self::each_bucket::EachBucketExec;
-pub(crate) use self::figures::{Figures, Totals};
 pub(crate) use self::file_keys::FileKeys;
-pub(crate) use self::index::{Indexer, damaged_index, run_of};
-pub(crate) use self::kept::{BucketedBatches, KeptExec, KeptRows};
-pub(crate) use self::key_test::{Consumer, KeyTest, Keys};
-pub(crate) use self::pool::{Pool, configure};
-pub(crate) use self::scan::{Deal, Reading, ScanExec, ScanFile, Share, Work};
+pub(crate) use self::index::{IndexBuilder, damaged_index, run_of};
+pub(crate) use self::materialized::{BucketedBatches, MaterializedExec, MaterializedRows};
+pub(crate) use self::operator_metrics::{MetricTotals, OperatorMetrics};
+pub(crate) use self::pool::{OperatorPool, configure};
+pub(crate) use self::runtime_filter::{FilterConsumer, KeyExprs, RuntimeFilter};
+pub(crate) use self::scan::{FileGroups, ScanConfig, ScanExec, ScanFile, ScanWork, Share};
 pub(crate) use self::spill::spill_under;
-pub(crate) use self::write::{Destination, Writer};
-use crate::error::Outcome;
+pub(crate) use self::write::{TableWriter, WriteDestination};
+use crate::error::Result;
 
 /// Runs the tasks side by side, and gives their results in order. After a failure it waits for
 /// the others to stop, so that none is still writing when its statement cleans up.
-async fn in_parallel<T, F>(tasks: impl IntoIterator<Item = F>) -> Outcome<Vec<T>>
+async fn in_parallel<T, F>(tasks: impl IntoIterator<Item = F>) -> Result<Vec<T>>
 where
     T: Send + 'static,
-    F: Future<Output = Outcome<T>> + Send + 'static,
+    F: Future<Output = Result<T>> + Send + 'static,
 {
     let numbered = tasks.into_iter().enumerate();
     let mut running: JoinSet<_> =
@@ -64,11 +64,11 @@ pub(crate) async fn each_in_parallel<I, T, F>(
     items: Vec<I>,
     threads: usize,
     work: impl Fn(I) -> F + Clone + Send + 'static,
-) -> Outcome<Vec<T>>
+) -> Result<Vec<T>>
 where
     I: Send + 'static,
     T: Send + 'static,
-    F: Future<Output = Outcome<T>> + Send,
+    F: Future<Output = Result<T>> + Send,
 {
     let items = Arc::new(Mutex::new(items));
     let thread = |_| {

@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use datafusion::common::{Result, resources_datafusion_err};
+use datafusion::common::resources_datafusion_err;
 use datafusion::execution::memory_pool::{
     FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
@@ -12,7 +13,7 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::prelude::SessionConfig;
 use tamis_storage::BATCH_ROWS;
 
-use crate::error::Failure;
+use crate::error::{DataFusionResult, EngineError};
 use crate::resources::Resources;
 
 /// Sets what operators look up while they run.
@@ -40,7 +41,7 @@ pub(crate) fn configure(config: &mut SessionConfig, resources: Resources) {
 /// A nested-loop join would spill too, but then loses and repeats rows. So it is refused with an
 /// error that it does not know, which ends the statement.
 #[derive(Debug)]
-pub(crate) struct Pool {
+pub(crate) struct OperatorPool {
     fair: FairSpillPool,
     size: usize,
     /// The bytes that merges hold, and those of everything else that cannot spill.
@@ -53,13 +54,13 @@ fn is_merge(consumer: &MemoryConsumer) -> bool {
     consumer.name().starts_with("ExternalSorterMerge")
 }
 
-impl Pool {
+impl OperatorPool {
     fn held_by(&self, unspillable: &MemoryConsumer) -> &AtomicUsize {
         if is_merge(unspillable) { &self.merging } else { &self.unspillable }
     }
 
     /// `base`, made into an environment for operators that share `size` bytes.
-    pub fn runtime(size: usize, base: RuntimeEnvBuilder) -> Result<Arc<RuntimeEnv>> {
+    pub fn runtime(size: usize, base: RuntimeEnvBuilder) -> DataFusionResult<Arc<RuntimeEnv>> {
         let pool = Self {
             fair: FairSpillPool::new(size),
             size,
@@ -71,7 +72,7 @@ impl Pool {
     }
 }
 
-impl MemoryPool for Pool {
+impl MemoryPool for OperatorPool {
     fn name(&self) -> &str {
         "tamis"
     }
@@ -100,7 +101,7 @@ impl MemoryPool for Pool {
         self.fair.shrink(reservation, bytes);
     }
 
-    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> DataFusionResult<()> {
         let consumer = reservation.consumer();
         if consumer.can_spill() && reservation.size() == 0 && bytes <= self.size {
             // It has nothing to spill, so a refusal would end the query.
@@ -124,7 +125,7 @@ impl MemoryPool for Pool {
                 consumer.name()
             );
             match consumer.name().starts_with("NestedLoopJoin") {
-                true => Failure::from(refusal).into(),
+                true => EngineError::from(refusal).into(),
                 false => refusal,
             }
         })?;
@@ -141,7 +142,7 @@ impl MemoryPool for Pool {
     }
 }
 
-impl fmt::Display for Pool {
+impl fmt::Display for OperatorPool {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "the {} MiB that operators share", self.size >> 20)
     }

@@ -11,23 +11,21 @@ use arrow::array::{
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{BatchCoalescer, filter_record_batch, take};
 use arrow::datatypes::{Int64Type, SchemaRef};
-use datafusion::common::Result;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
+    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
 };
 use tamis_model::key_filter::Candidates;
 use tamis_model::{BucketSpec, Layout};
-use tamis_storage::{Batches, FileReader, Part, ReadRequest, RowTest};
+use tamis_storage::{BatchIterator, FileReader, ReadRequest, RowFilter, Split};
 
-use super::key_test::{Consumer, KeyTest};
 use super::leaf::{self, BYTES_FOR_A_THREAD, childless};
-use crate::error::{Failure, Outcome};
-use crate::job_log::ScanCounts;
+use super::runtime_filter::{FilterConsumer, RuntimeFilter};
+use crate::error::{DataFusionResult, EngineError, Result};
+use crate::metrics::ScanMetrics;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ScanFile {
@@ -82,40 +80,40 @@ impl ScanFile {
 
 /// What every file of a scan is read with.
 #[derive(Debug)]
-pub(crate) struct Reading {
+pub(crate) struct ScanConfig {
     /// The columns that files hold. They are followed in numbering by the partition columns,
     /// the file's id and the row's place in it.
     pub stored: SchemaRef,
     pub partitions: RecordBatch,
     pub projection: Vec<usize>,
     pub output: SchemaRef,
-    pub tests: Vec<Arc<KeyTest>>,
-    pub counts: Arc<ScanCounts>,
+    pub tests: Vec<Arc<RuntimeFilter>>,
+    pub counts: Arc<ScanMetrics>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct ScanExec {
-    pub reading: Arc<Reading>,
-    pub work: Work,
+    pub reading: Arc<ScanConfig>,
+    pub work: ScanWork,
     /// How many rows it gives, if it reads whole files.
     exact_rows: Option<u64>,
     description: String,
-    pub consumers: Vec<Consumer>,
+    pub consumers: Vec<FilterConsumer>,
     properties: Arc<PlanProperties>,
 }
 
 /// What one thread reads.
-pub(crate) type Share = Vec<(Arc<ScanFile>, Part)>;
+pub(crate) type Share = Vec<(Arc<ScanFile>, Split)>;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Work {
+pub(crate) enum ScanWork {
     Shared(Vec<Share>),
     /// The files of each bucket. The scan is then a template, which [`ScanExec::of_bucket`] fills.
     ByBucket(Arc<BTreeMap<u32, Vec<Arc<ScanFile>>>>),
 }
 
 /// How a scan's files are handed out.
-pub(crate) enum Deal {
+pub(crate) enum FileGroups {
     AmongThreads(Vec<ScanFile>, usize),
     /// With an order that every file is in, if the rows of a bucket must come in it.
     ByBucket(BTreeMap<u32, Vec<Arc<ScanFile>>>, Option<LexOrdering>),
@@ -123,24 +121,24 @@ pub(crate) enum Deal {
 
 impl ScanExec {
     pub fn new(
-        reading: Reading,
-        deal: Deal,
+        reading: ScanConfig,
+        deal: FileGroups,
         description: String,
-        consumers: Vec<Consumer>,
+        consumers: Vec<FilterConsumer>,
     ) -> Self {
         let output = Arc::clone(&reading.output);
         let mut is_exact = reading.tests.is_empty() && consumers.is_empty();
         let (rows, properties, work): (u64, _, _) = match deal {
-            Deal::AmongThreads(files, threads) => {
+            FileGroups::AmongThreads(files, threads) => {
                 let rows = files.iter().map(|file| file.rows).sum();
                 is_exact &= files.iter().all(|file| file.only_rows.is_none());
                 let shares = reading.share(files.into_iter().map(Arc::new).collect(), threads);
-                (rows, leaf::properties(output, shares.len(), None), Work::Shared(shares))
+                (rows, leaf::properties(output, shares.len(), None), ScanWork::Shared(shares))
             }
-            Deal::ByBucket(buckets, order) => {
+            FileGroups::ByBucket(buckets, order) => {
                 is_exact = false;
                 let rows = buckets.values().flatten().map(|file| file.rows).sum();
-                (rows, leaf::properties(output, 1, order), Work::ByBucket(Arc::new(buckets)))
+                (rows, leaf::properties(output, 1, order), ScanWork::ByBucket(Arc::new(buckets)))
             }
         };
         reading.counts.rows_planned.store(rows, Relaxed);
@@ -149,8 +147,8 @@ impl ScanExec {
     }
 
     /// A worker's share of a scan.
-    pub fn of_work(reading: Reading, work: Work, order: Option<LexOrdering>) -> Self {
-        let partitions = if let Work::Shared(shares) = &work { shares.len() } else { 1 };
+    pub fn of_work(reading: ScanConfig, work: ScanWork, order: Option<LexOrdering>) -> Self {
+        let partitions = if let ScanWork::Shared(shares) = &work { shares.len() } else { 1 };
         Self {
             properties: leaf::properties(Arc::clone(&reading.output), partitions, order),
             reading: Arc::new(reading),
@@ -163,7 +161,7 @@ impl ScanExec {
 
     /// For workers: with at least so many partitions, unless it is a template.
     pub fn widened(mut self, partitions: usize) -> Self {
-        if let Work::Shared(shares) = &mut self.work {
+        if let ScanWork::Shared(shares) = &mut self.work {
             shares.resize(partitions.max(shares.len()), Vec::new());
             self.properties =
                 leaf::properties(Arc::clone(&self.reading.output), shares.len(), None);
@@ -182,8 +180,8 @@ impl ScanExec {
     /// Each of its files, once and in order.
     pub fn files(&self) -> Vec<Arc<ScanFile>> {
         let mut files: Vec<_> = match &self.work {
-            Work::ByBucket(buckets) => buckets.values().flatten().cloned().collect(),
-            Work::Shared(shares) => {
+            ScanWork::ByBucket(buckets) => buckets.values().flatten().cloned().collect(),
+            ScanWork::Shared(shares) => {
                 let firsts = shares.iter().flatten().filter(|(_, part)| part.index == 0);
                 firsts.map(|(file, _)| Arc::clone(file)).collect()
             }
@@ -194,24 +192,24 @@ impl ScanExec {
 
     /// The scan of one bucket. `None` if this is no template.
     pub(super) fn of_bucket(&self, bucket: u32) -> Option<Arc<dyn ExecutionPlan>> {
-        let Work::ByBucket(buckets) = &self.work else {
+        let ScanWork::ByBucket(buckets) = &self.work else {
             return None;
         };
         let files = buckets.get(&bucket).into_iter().flatten();
-        let files: Vec<_> = files.map(|file| (Arc::clone(file), Part::WHOLE)).collect();
+        let files: Vec<_> = files.map(|file| (Arc::clone(file), Split::WHOLE)).collect();
         let Some(order) = self.properties.output_ordering().filter(|_| files.len() > 1) else {
-            return Some(Arc::new(Self { work: Work::Shared(vec![files]), ..self.clone() }));
+            return Some(Arc::new(Self { work: ScanWork::Shared(vec![files]), ..self.clone() }));
         };
         let side_by_side = Self {
             properties: leaf::properties(self.schema(), files.len(), Some(order.clone())),
-            work: Work::Shared(files.into_iter().map(|file| vec![file]).collect()),
+            work: ScanWork::Shared(files.into_iter().map(|file| vec![file]).collect()),
             ..self.clone()
         };
         Some(Arc::new(SortPreservingMergeExec::new(order.clone(), Arc::new(side_by_side))))
     }
 }
 
-impl Reading {
+impl ScanConfig {
     pub fn can_split(&self, file: &ScanFile) -> bool {
         file.reader.can_split() && (!self.numbers_rows(file) || file.reader.knows_row_numbers())
     }
@@ -232,7 +230,7 @@ impl Reading {
                 let lightest = (0..threads).min_by_key(|&thread| shares[thread].0).unwrap_or(0);
                 let (load, work) = &mut shares[if is_large { index } else { lightest }];
                 *load += file.bytes() / of as u64;
-                work.push((Arc::clone(&file), Part { index, of }));
+                work.push((Arc::clone(&file), Split { index, of }));
             }
         }
         shares.into_iter().map(|(_, work)| work).collect()
@@ -245,7 +243,7 @@ impl Reading {
                 .contains(&(self.stored.fields().len() + self.partitions.num_columns() + 1))
     }
 
-    fn open(&self, file: &ScanFile, part: Part) -> Outcome<Batches> {
+    fn open(&self, file: &ScanFile, part: Split) -> Result<BatchIterator> {
         self.counts.opened(Some(file.partition), file.bucket, file.number);
         let is_stored = |column: &usize| *column < self.stored.fields().len();
         let request = ReadRequest {
@@ -254,13 +252,13 @@ impl Reading {
             candidates: file.candidates.clone(),
             found_rows: file.found_rows.clone(),
             numbers_rows: self.numbers_rows(file),
-            tests: self.tests.iter().map(|test| Arc::clone(test) as Arc<dyn RowTest>).collect(),
+            tests: self.tests.iter().map(|test| Arc::clone(test) as Arc<dyn RowFilter>).collect(),
         };
         Ok(file.reader.read(part, request, &self.counts.read)?)
     }
 
     /// Takes a batch from a file to the scan's own rows and columns.
-    fn finish(&self, mut read: RecordBatch, file: &ScanFile) -> Outcome<RecordBatch> {
+    fn finish(&self, mut read: RecordBatch, file: &ScanFile) -> Result<RecordBatch> {
         if let Some((wanted, numbers)) = file.only_rows.as_ref().zip(read.columns().last()) {
             let numbers =
                 numbers.as_primitive::<Int64Type>().values().iter().map(|&row| row as usize);
@@ -294,16 +292,16 @@ impl Reading {
 }
 
 /// One thread's way through its files.
-struct Cursor {
-    reading: Arc<Reading>,
-    work: std::vec::IntoIter<(Arc<ScanFile>, Part)>,
-    current: Option<(Batches, Arc<ScanFile>)>,
+struct ScanCursor {
+    reading: Arc<ScanConfig>,
+    work: std::vec::IntoIter<(Arc<ScanFile>, Split)>,
+    current: Option<(BatchIterator, Arc<ScanFile>)>,
     /// Joins the few rows that each row group gives a lookup, and lets go of their pages.
     small: BatchCoalescer,
 }
 
-impl Cursor {
-    fn advance(&mut self) -> Outcome<Option<RecordBatch>> {
+impl ScanCursor {
+    fn advance(&mut self) -> Result<Option<RecordBatch>> {
         while !self.small.has_completed_batch() {
             self.reading.counts.cancel.check()?;
             if let Some((batches, file)) = &mut self.current
@@ -333,13 +331,13 @@ impl ExecutionPlan for ScanExec {
         &self,
         partition: usize,
         task: Arc<TaskContext>,
-    ) -> Result<SendableRecordBatchStream> {
-        let Work::Shared(shares) = &self.work else {
-            return Err(Failure::internal("a scan was run without a bucket").into());
+    ) -> DataFusionResult<SendableRecordBatchStream> {
+        let ScanWork::Shared(shares) = &self.work else {
+            return Err(EngineError::internal("a scan was run without a bucket").into());
         };
         let batch_rows = task.session_config().batch_size();
         let small = BatchCoalescer::new(self.schema(), batch_rows);
-        let mut cursor = Cursor {
+        let mut cursor = ScanCursor {
             reading: Arc::clone(&self.reading),
             work: shares[partition].clone().into_iter(),
             current: None,

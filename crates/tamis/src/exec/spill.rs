@@ -3,13 +3,12 @@
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::{SpillFile, TempFileFactory};
 use parking_lot::Mutex;
 use tamis_catalog::Snapshot;
 
-use crate::error::Failure;
+use crate::error::{DataFusionResult, EngineError};
 
 struct Spill {
     /// Made at the first spill, since it creates its directory at once.
@@ -23,7 +22,7 @@ pub(crate) fn spill_under(snapshot: &Arc<Snapshot>) -> DiskManagerBuilder {
 }
 
 impl TempFileFactory for Spill {
-    fn create_temp_file(&self, description: &str) -> Result<Arc<dyn SpillFile>> {
+    fn create_temp_file(&self, description: &str) -> DataFusionResult<Arc<dyn SpillFile>> {
         let (mut files, snapshot) = (self.files.lock(), &self.snapshot);
         if let Some(files) = &*files {
             return files.create_tmp_file(description);
@@ -31,7 +30,7 @@ impl TempFileFactory for Spill {
         let mode = match snapshot.spill_directory() {
             None => DiskManagerMode::OsTmpDirectory,
             Some(_) => {
-                let own = snapshot.new_files_directory().map_err(Failure::from)?;
+                let own = snapshot.new_files_directory().map_err(EngineError::from)?;
                 DiskManagerMode::Directories(vec![snapshot.warehouse().join(own)])
             }
         };

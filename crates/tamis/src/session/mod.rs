@@ -9,21 +9,24 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatchReader, StringViewArray};
 use arrow::datatypes::SchemaRef;
-use tamis_catalog::{Owner, Snapshot};
-use tamis_sql::{Source, Statement as Parsed};
+use tamis_catalog::{Snapshot, TemporaryOwner};
+use tamis_sql::{Statement as Parsed, StatementText};
 use tokio::runtime::Runtime;
 
 use self::rows::Job;
-pub use self::rows::{Rows, Watcher};
-pub use self::script::{Parameter, Statement, is_complete, split};
 use crate::cluster::{Cluster, ClusterAccess};
-use crate::error::{ErrorKind, Failure, Outcome, Result};
-use crate::job_log::{JobLog, Recorder};
-use crate::plan::{self, Context, Footers, Surroundings};
+use crate::context::QueryContext;
+use crate::engine::{self, Engine, FooterCache};
+use crate::error::public::Result;
+use crate::error::{EngineError, ErrorKind};
+use crate::metrics::{JobLog, JobRecorder};
 use crate::resources::Resources;
 use crate::roots::Roots;
 use crate::settings::Settings;
-use crate::statement::{self, Answer};
+use crate::statement::{self, ResultSet};
+
+pub use self::rows::{Rows, Watcher};
+pub use self::script::{Parameter, Statement, is_complete, split};
 
 /// What a session may use and do. Start from the default, and set fields.
 #[derive(Clone, Debug, Default)]
@@ -53,7 +56,7 @@ pub struct Options {
 /// may. Any number of sessions, in any processes, may share a warehouse.
 #[derive(Debug)]
 pub struct Session {
-    state: State,
+    state: SessionState,
     watcher: Watcher,
     logs_plans: bool,
     runtime: Arc<Runtime>,
@@ -61,22 +64,22 @@ pub struct Session {
 
 /// A statement works on a copy, which takes the session's place if it succeeds.
 #[derive(Clone, Debug)]
-struct State {
+struct SessionState {
     warehouse: PathBuf,
     settings: Settings,
-    surroundings: Surroundings,
+    engine: Engine,
     is_read_only: bool,
     /// Set once it has made a temporary table.
-    owner: Option<Arc<Owner>>,
+    owner: Option<Arc<TemporaryOwner>>,
 }
 
 impl Session {
     /// Nothing is created in `warehouse` until the first table is.
     pub fn open(warehouse: impl AsRef<Path>, options: Options) -> Result<Self> {
-        Self::try_open(warehouse.as_ref(), &options).map_err(Failure::public)
+        Self::try_open(warehouse.as_ref(), &options).map_err(EngineError::public)
     }
 
-    fn try_open(warehouse: &Path, options: &Options) -> Outcome<Self> {
+    fn try_open(warehouse: &Path, options: &Options) -> Result<Self, EngineError> {
         let resources = Resources::new(options.threads, options.memory_limit)?;
         let workers = Some(&options.workers).filter(|all| !all.is_empty());
         let cluster = workers.map(|all| Cluster::new(all, &options.access)).transpose()?;
@@ -84,14 +87,14 @@ impl Session {
             options.roots.as_ref().map(|all| Roots::new(all, Some(warehouse))).transpose()?;
         Ok(Self {
             runtime: Arc::new(resources.runtime(cluster.is_some())?),
-            state: State {
+            state: SessionState {
                 warehouse: warehouse.into(),
                 settings: Settings::default(),
-                surroundings: Surroundings {
+                engine: Engine {
                     resources,
                     cluster: cluster.map(Arc::new),
                     roots: Arc::new(roots.unwrap_or_default()),
-                    footers: options.cache_footers.then(|| Arc::new(Footers::new(resources))),
+                    footers: options.cache_footers.then(|| Arc::new(FooterCache::new(resources))),
                     frames: Default::default(),
                 },
                 is_read_only: options.read_only,
@@ -106,7 +109,7 @@ impl Session {
     /// Temporary tables are not shared.
     pub fn fork(&self) -> Self {
         Self {
-            state: State { owner: None, ..self.state.clone() },
+            state: SessionState { owner: None, ..self.state.clone() },
             watcher: Watcher::default(),
             logs_plans: self.logs_plans,
             runtime: Arc::clone(&self.runtime),
@@ -115,7 +118,7 @@ impl Session {
 
     /// As `SET key=value`. Returns a notice for the user if the setting has no effect.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
-        self.state.settings.set(key, value).map_err(Failure::public)
+        self.state.settings.set(key, value).map_err(EngineError::public)
     }
 
     /// Gives `${name}` a value, which goes into later statements as text.
@@ -129,15 +132,15 @@ impl Session {
             .state
             .settings
             .now()
-            .and_then(|(_, zone)| plan::frame(&mut rows, zone))
-            .map_err(Failure::public)?;
-        self.state.surroundings.frames.insert(name.to_lowercase(), Arc::new(frame));
+            .and_then(|(_, zone)| engine::frame(&mut rows, zone))
+            .map_err(EngineError::public)?;
+        self.state.engine.frames.insert(name.to_lowercase(), Arc::new(frame));
         Ok(())
     }
 
     /// Undoes [`Self::register`]. Says whether there was anything to undo.
     pub fn unregister(&mut self, name: &str) -> bool {
-        self.state.surroundings.frames.remove(&name.to_lowercase()).is_some()
+        self.state.engine.frames.remove(&name.to_lowercase()).is_some()
     }
 
     /// Runs a statement. A write has committed when this returns. A query runs on as its rows
@@ -164,7 +167,7 @@ impl Session {
         self.watcher.clone()
     }
 
-    fn start(&self, statement: &Statement, only_columns: bool) -> Result<(State, Rows)> {
+    fn start(&self, statement: &Statement, only_columns: bool) -> Result<(SessionState, Rows)> {
         let watcher = if only_columns { Watcher::default() } else { self.watcher() };
         let mut job = Job::begin(statement.text(), watcher, self.logs_plans && !only_columns);
         let mut source = statement.source().clone();
@@ -182,10 +185,10 @@ impl Session {
     fn run(
         &self,
         statement: &Statement,
-        source: &mut Source,
+        source: &mut StatementText,
         job: &mut Job,
         only_columns: bool,
-    ) -> Outcome<(State, Option<Answer>)> {
+    ) -> Result<(SessionState, Option<ResultSet>), EngineError> {
         let settings = &self.state.settings;
         let filled = tamis_sql::substitute(
             source,
@@ -202,7 +205,7 @@ impl Session {
         let recorder = Arc::clone(&job.recorder);
         let mut work = self.runtime.spawn(async move {
             let done = state.run(tamis_sql::parse(&source)?, recorder, only_columns).await?;
-            Outcome::Ok((state, done))
+            Ok::<_, EngineError>((state, done))
         });
         let ended = self.runtime.block_on(async {
             tokio::select! {
@@ -217,13 +220,13 @@ impl Session {
     }
 }
 
-impl State {
+impl SessionState {
     async fn run(
         &mut self,
         parsed: Parsed,
-        recorder: Arc<Recorder>,
+        recorder: Arc<JobRecorder>,
         only_columns: bool,
-    ) -> Outcome<(Option<Arc<Context>>, Option<Answer>)> {
+    ) -> Result<(Option<Arc<QueryContext>>, Option<ResultSet>), EngineError> {
         match &parsed {
             Parsed::ShowSettings { key } => {
                 return Ok((None, statement::show_settings(&self.settings, key.as_deref())?));
@@ -238,18 +241,18 @@ impl State {
             _ => {}
         }
         if self.is_read_only && statement::writes(&parsed) {
-            return Err(Failure::new(ErrorKind::Forbidden, "this session is read-only"));
+            return Err(EngineError::new(ErrorKind::Forbidden, "this session is read-only"));
         }
         let mut snapshot = match statement::creates_warehouse(&parsed) {
             true => Snapshot::for_writing(&self.warehouse)?,
             false => Snapshot::for_reading(&self.warehouse)?,
         };
         if self.owner.is_none() && matches!(&parsed, Parsed::CreateTable(own) if own.is_temporary) {
-            self.owner = Some(Arc::new(Owner::new(&self.warehouse)?));
+            self.owner = Some(Arc::new(TemporaryOwner::new(&self.warehouse)?));
         }
         self.owner.iter().for_each(|own| snapshot.show_temporary_tables(own.name()));
-        let (settings, surroundings) = (self.settings.clone(), self.surroundings.clone());
-        let context = Arc::new(Context::new(snapshot, settings, surroundings, recorder)?);
+        let (settings, engine) = (self.settings.clone(), self.engine.clone());
+        let context = Arc::new(QueryContext::new(snapshot, settings, engine, recorder)?);
         let answer = match parsed {
             Parsed::Use(name) => {
                 let is_built_in = name == tamis_model::INFORMATION_SCHEMA;
@@ -268,11 +271,11 @@ impl State {
 
 /// Each value of a result's column as Hive prints it. NULL stays NULL.
 pub fn to_text(column: &dyn Array) -> Result<StringViewArray> {
-    tamis_model::text::to_text(column).map_err(|error| Failure::from(error).public())
+    tamis_model::text::to_text(column).map_err(|error| EngineError::from(error).public())
 }
 
 /// Each value of a result's column as JSON. Numbers keep all their digits, and NaN and the
 /// infinities are strings.
 pub fn to_json(column: &dyn Array) -> Result<Vec<String>> {
-    tamis_model::json::write(column).map_err(|error| Failure::from(error).public())
+    tamis_model::json::write(column).map_err(|error| EngineError::from(error).public())
 }

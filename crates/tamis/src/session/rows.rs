@@ -13,10 +13,12 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use crate::cancel::cancelled;
-use crate::error::{Error, Failure, Outcome, Result};
-use crate::job_log::{JobLog, Progress, Recorder};
-use crate::plan::{self, Context};
-use crate::statement::Answer;
+use crate::context::QueryContext;
+use crate::error::EngineError;
+use crate::error::public::{Error, Result};
+use crate::explain;
+use crate::metrics::{JobLog, JobRecorder, Progress};
+use crate::statement::ResultSet;
 
 /// Follows or cancels a session's running statements from another thread.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +26,7 @@ pub struct Watcher(Arc<Mutex<Jobs>>);
 
 #[derive(Debug, Default)]
 struct Jobs {
-    running: Vec<Arc<Recorder>>,
+    running: Vec<Arc<JobRecorder>>,
     last: Option<Arc<JobLog>>,
 }
 
@@ -46,9 +48,9 @@ impl Watcher {
 }
 
 pub(super) struct Job {
-    pub recorder: Arc<Recorder>,
+    pub recorder: Arc<JobRecorder>,
     /// Holds the snapshot, and so keeps its files in place until the last row has been read.
-    pub context: Option<Arc<Context>>,
+    pub context: Option<Arc<QueryContext>>,
     watcher: Watcher,
     logs_plans: bool,
     started: Instant,
@@ -57,7 +59,7 @@ pub(super) struct Job {
 
 impl Job {
     pub fn begin(sql: &str, watcher: Watcher, logs_plans: bool) -> Self {
-        let recorder = Arc::new(Recorder::default());
+        let recorder = Arc::new(JobRecorder::default());
         recorder.log().sql = sql.into();
         watcher.0.lock().running.push(Arc::clone(&recorder));
         let (started, cpu) = (Instant::now(), ProcessTime::try_now().ok());
@@ -71,7 +73,7 @@ impl Job {
             wall_ms: self.started.elapsed().as_millis() as u64,
             cpu_ms: cpu.as_millis() as u64,
             error: error.map(Error::to_string),
-            plan: plans.flat_map(|own| plan::operators(own.as_ref())).collect(),
+            plan: plans.flat_map(|own| explain::operators(own.as_ref())).collect(),
             ..self.recorder.finish()
         });
         let mut jobs = self.watcher.0.lock();
@@ -90,14 +92,14 @@ pub struct Rows {
     job: Option<Job>,
     log: Option<Arc<JobLog>>,
     /// The task that pulls batches from the plan, and where it puts them.
-    pump: Option<(JoinHandle<()>, mpsc::Receiver<Outcome<RecordBatch>>)>,
+    pump: Option<(JoinHandle<()>, mpsc::Receiver<Result<RecordBatch, EngineError>>)>,
     runtime: Arc<Runtime>,
 }
 
 impl Rows {
-    pub(super) fn new(runtime: Arc<Runtime>, job: Job, answer: Option<Answer>) -> Self {
+    pub(super) fn new(runtime: Arc<Runtime>, job: Job, answer: Option<ResultSet>) -> Self {
         let schema = answer.as_ref().map(|answer| Arc::clone(&answer.schema));
-        let pump = answer.map(|Answer { mut batches, .. }| {
+        let pump = answer.map(|ResultSet { mut batches, .. }| {
             let (sender, receiver) = mpsc::channel(2);
             // A write's answer is there already, and must not be lost once it has committed.
             let has_committed = !job.recorder.log().writes.is_empty();
@@ -134,12 +136,12 @@ impl Rows {
     }
 
     /// Stops the pump and logs the job. Gives the error that ended the statement, if one did.
-    fn finish(&mut self, failure: Option<Failure>) -> Option<Error> {
+    fn finish(&mut self, failure: Option<EngineError>) -> Option<Error> {
         let panic = self.pump.take().and_then(|(pump, _receiver)| {
             pump.abort();
             self.runtime.block_on(pump).err().filter(|stopped| stopped.is_panic())
         });
-        let error = failure.or(panic.map(Failure::from)).map(Failure::public);
+        let error = failure.or(panic.map(EngineError::from)).map(EngineError::public);
         if let Some(job) = self.job.take() {
             self.log = Some(job.end(error.as_ref()));
         }

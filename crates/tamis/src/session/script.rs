@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
-use crate::error::{Failure, Outcome};
+use crate::error::{EngineError, Result};
 
 /// One statement of a script. It has not been parsed, so it may yet turn out to be wrong.
 #[derive(Clone, Debug)]
 pub struct Statement {
-    source: tamis_sql::Source,
+    source: tamis_sql::StatementText,
     parameters: Option<Vec<Parameter>>,
 }
 
@@ -32,7 +32,7 @@ pub enum Parameter {
 }
 
 impl Parameter {
-    fn literal(&self) -> Outcome<String> {
+    fn literal(&self) -> Result<String> {
         let quoted = |text: &str| format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"));
         Ok(match self {
             Self::Null => "NULL".into(),
@@ -46,7 +46,7 @@ impl Parameter {
                 format!("{own}BD")
             }
             Self::Decimal(own) => {
-                return Err(Failure::invalid(format!("'{own}' is not a decimal")));
+                return Err(EngineError::invalid(format!("'{own}' is not a decimal")));
             }
             Self::String(own) => quoted(own),
             Self::Binary(own) => {
@@ -82,12 +82,12 @@ impl Statement {
         Self { source: self.source.clone(), parameters: Some(values) }
     }
 
-    pub(super) fn source(&self) -> &tamis_sql::Source {
+    pub(super) fn source(&self) -> &tamis_sql::StatementText {
         &self.source
     }
 
     /// Puts the values in `text` as literals. Its variables have been filled in, so none in a value is.
-    pub(super) fn with_values(&self, text: &str) -> Outcome<String> {
+    pub(super) fn with_values(&self, text: &str) -> Result<String> {
         let Some(values) = &self.parameters else {
             return Ok(text.into());
         };
@@ -95,7 +95,7 @@ impl Statement {
         let wanted = places.iter().map(|(_, number)| *number).max().unwrap_or(0);
         if wanted != values.len() {
             let given = values.len();
-            return Err(Failure::invalid(format!(
+            return Err(EngineError::invalid(format!(
                 "the statement takes {wanted} values, not {given}"
             )));
         }

@@ -1,40 +1,28 @@
 //! What each kind of statement does.
 
-mod alter;
-mod analyze;
-mod answer;
-mod backup;
-mod check;
-mod compact;
-mod create_table;
-mod describe;
-mod export;
-mod external;
-mod import;
-mod indexes;
-mod insert;
-mod load;
-mod merge;
-mod objects;
-mod outside;
-mod partition_clause;
-mod partitions;
-mod query;
-mod show;
-mod target;
-mod upload;
-mod vacuum;
-mod written;
+mod admin;
+mod ddl;
+mod dml;
+mod io;
+mod result_set;
+mod write;
 
 use std::sync::Arc;
 
 use tamis_sql::Statement;
 
-pub(crate) use self::answer::Answer;
-pub(crate) use self::query::no_rows;
-pub(crate) use self::show::settings as show_settings;
-use crate::error::{Failure, Outcome};
-use crate::plan::{Context, Mode, explain};
+use crate::adaptive::Mode;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::explain::explain;
+use admin::{analyze, backup, check, show, vacuum};
+use ddl::{alter, create_table, external, indexes, objects, partitions};
+use dml::{insert, merge, query};
+use io::{export, import, load};
+
+pub(crate) use self::result_set::ResultSet;
+pub(crate) use admin::show::settings as show_settings;
+pub(crate) use dml::query::no_rows;
 
 const PLAN: &str = "plan";
 
@@ -61,12 +49,15 @@ pub(crate) fn writes(statement: &Statement) -> bool {
 }
 
 /// The columns of EXPLAIN.
-pub(crate) fn no_plan() -> Outcome<Option<Answer>> {
-    Answer::of_text([PLAN], Vec::new())
+pub(crate) fn no_plan() -> Result<Option<ResultSet>> {
+    ResultSet::of_text([PLAN], Vec::new())
 }
 
 /// Runs any statement but SET and USE, which are the session's.
-pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome<Option<Answer>> {
+pub(crate) async fn run(
+    context: &Arc<QueryContext>,
+    statement: Statement,
+) -> Result<Option<ResultSet>> {
     match statement {
         Statement::Query(query) => return query::run(context, query).await.map(Some),
         Statement::Show(what) => return show::run(context, what),
@@ -94,7 +85,7 @@ pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome
                         .map(|line| [format!("{indent}{line}")]),
                 );
             }
-            return Answer::of_text([PLAN], lines);
+            return ResultSet::of_text([PLAN], lines);
         }
         Statement::Insert(_) | Statement::MultiInsert(_) | Statement::Merge(_) => {
             drop(on_rows(context, statement, Mode::Run).await?)
@@ -125,7 +116,7 @@ pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome
             analyze::run(context, &table, &partition, columns).await?
         }
         Statement::Set { .. } | Statement::ShowSettings { .. } | Statement::Use(_) => {
-            return Err(Failure::internal("SET and USE are the session's"));
+            return Err(EngineError::internal("SET and USE are the session's"));
         }
     }
     Ok(None)
@@ -133,10 +124,10 @@ pub(crate) async fn run(context: &Arc<Context>, statement: Statement) -> Outcome
 
 /// Runs, or only plans, a statement that EXPLAIN takes. A query's rows are thrown away.
 async fn on_rows(
-    context: &Arc<Context>,
+    context: &Arc<QueryContext>,
     statement: Statement,
     mode: Mode,
-) -> Outcome<answer::Plans> {
+) -> Result<result_set::Plans> {
     match statement {
         Statement::Query(query) => {
             Ok(vec![(String::new(), query::discard(context, query, mode).await?)])
@@ -144,7 +135,7 @@ async fn on_rows(
         Statement::Insert(own) => insert::run(context, own, mode).await,
         Statement::MultiInsert(own) => insert::run_several(context, own, mode).await,
         Statement::Merge(own) => merge::run(context, *own, mode).await,
-        _ => Err(Failure::invalid(
+        _ => Err(EngineError::invalid(
             "EXPLAIN takes a query, or an INSERT, UPDATE, DELETE or MERGE of a table",
         )),
     }

@@ -28,14 +28,14 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tamis_catalog::NewFile;
 use tamis_model::partition::PartitionValues;
-use tamis_model::{DataFile, Layout, Ranges, SortKey, Table};
-use tamis_storage::{FileWriter, Stash, Stashed, WriteOptions};
+use tamis_model::{DataFile, Layout, RangeBuckets, SortKey, Table};
+use tamis_storage::{BufferedBatch, FileWriter, SpillBuffer, WriteOptions};
 
-use self::ranges::Boundaries;
-use self::scatter::Scatter;
-use super::{KeptExec, KeptRows, Pool, each_in_parallel, in_parallel};
-use crate::error::{Failure, Outcome};
-use crate::job_log::Recorder;
+use self::ranges::RangeBoundaries;
+use self::scatter::RowPartitioner;
+use super::{MaterializedExec, MaterializedRows, OperatorPool, each_in_parallel, in_parallel};
+use crate::error::{EngineError, Result};
+use crate::metrics::JobRecorder;
 use crate::resources::Resources;
 
 /// An unclustered table's file ends here, and another begins. A bucket is always one file.
@@ -44,14 +44,14 @@ const UNCLUSTERED_FILE_BYTES: u64 = 1 << 30;
 /// A partition and a bucket.
 type Group = (PartitionValues, Option<u32>);
 /// The rows that wait for one file.
-type Pending = (Group, Arc<Layout>, Vec<Stashed>);
-type Rows = BoxStream<'static, Outcome<RecordBatch>>;
+type Pending = (Group, Arc<Layout>, Vec<BufferedBatch>);
+type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 /// Takes a new file's extension. Gives where to make it, and its path for the catalog.
-type NameFile = dyn Fn(&str) -> Outcome<(PathBuf, String)> + Send + Sync;
+type NameFile = dyn Fn(&str) -> Result<(PathBuf, String)> + Send + Sync;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Destination {
+pub(crate) struct WriteDestination {
     pub table: Table,
     /// The partition, if the statement names all of it. If not, rows end with its columns.
     pub partition: Option<PartitionValues>,
@@ -61,30 +61,30 @@ pub(crate) struct Destination {
     pub emptied: Vec<(PartitionValues, Option<u32>)>,
 }
 
-impl Destination {
+impl WriteDestination {
     pub fn extension(&self) -> &'static str {
         self.options.extension(&self.table.format)
     }
 }
 
-pub(crate) struct Writer {
-    pub to: Destination,
+pub(crate) struct TableWriter {
+    pub to: WriteDestination,
     pub layout: Arc<Layout>,
     /// If set, every bucket of a partition gets a file, empty or not, unless the partition is
     /// among these. Hive takes a partition's n-th file to be its n-th bucket.
     pub pad_except: Option<BTreeSet<PartitionValues>>,
     pub new_file: Box<NameFile>,
-    pub stash: Arc<Stash>,
+    pub spill_buffer: Arc<SpillBuffer>,
     pub task: Arc<TaskContext>,
     pub resources: Resources,
-    pub recorder: Arc<Recorder>,
+    pub recorder: Arc<JobRecorder>,
 }
 
-impl Writer {
+impl TableWriter {
     pub async fn write_rows(
         self: &Arc<Self>,
         plan: Arc<dyn ExecutionPlan>,
-    ) -> Outcome<Vec<(PartitionValues, NewFile)>> {
+    ) -> Result<Vec<(PartitionValues, NewFile)>> {
         let inputs = execute_stream_partitioned(plan, Arc::clone(&self.task))?;
         let written = match (&self.to.partition, self.to.table.layout.clustering()) {
             (Some(partition), None) => {
@@ -108,7 +108,7 @@ impl Writer {
     pub async fn complete(
         self: &Arc<Self>,
         mut written: Vec<(PartitionValues, NewFile)>,
-    ) -> Outcome<BTreeMap<PartitionValues, Vec<NewFile>>> {
+    ) -> Result<BTreeMap<PartitionValues, Vec<NewFile>>> {
         let mut missing = self.padding(written.iter().map(|(values, _)| values))?;
         written
             .iter()
@@ -136,7 +136,7 @@ impl Writer {
     fn padding<'a>(
         &'a self,
         met: impl Iterator<Item = &'a PartitionValues>,
-    ) -> Outcome<BTreeSet<Group>> {
+    ) -> Result<BTreeSet<Group>> {
         let partitions: BTreeSet<_> = met.chain(&self.to.partition).collect();
         scatter::check_partition_count(partitions.len())?;
         let Some((spec, except)) = self.layout.buckets.as_ref().zip(self.pad_except.as_ref())
@@ -152,11 +152,11 @@ impl Writer {
     async fn scatter(
         self: &Arc<Self>,
         inputs: Vec<SendableRecordBatchStream>,
-    ) -> Outcome<BTreeMap<Group, Vec<Stashed>>> {
+    ) -> Result<BTreeMap<Group, Vec<BufferedBatch>>> {
         let scatter = |mut rows: SendableRecordBatchStream| {
             let writer = Arc::clone(self);
             async move {
-                let mut scatter = Scatter::new(&writer, None)?;
+                let mut scatter = RowPartitioner::new(&writer, None)?;
                 while let Some(batch) = rows.try_next().await? {
                     scatter.add(&batch)?;
                 }
@@ -175,7 +175,10 @@ impl Writer {
     }
 
     /// Cuts each partition into ranges, if the table has them.
-    async fn cut(self: &Arc<Self>, groups: BTreeMap<Group, Vec<Stashed>>) -> Outcome<Vec<Pending>> {
+    async fn cut(
+        self: &Arc<Self>,
+        groups: BTreeMap<Group, Vec<BufferedBatch>>,
+    ) -> Result<Vec<Pending>> {
         let Some(ranges) = self.layout.ranges.clone() else {
             return Ok(groups
                 .into_iter()
@@ -183,12 +186,12 @@ impl Writer {
                 .collect());
         };
         let writer = Arc::clone(self);
-        let work = move |((values, _), batches): (Group, Vec<Stashed>)| {
+        let work = move |((values, _), batches): (Group, Vec<BufferedBatch>)| {
             let (writer, ranges) = (Arc::clone(&writer), ranges.clone());
             async move {
                 let lost =
                     writer.to.emptied.iter().filter(|(own, _)| *own == values).count() as u32;
-                let boundaries = Boundaries::new(
+                let boundaries = RangeBoundaries::new(
                     &writer.to.table,
                     &ranges,
                     Some(lost).filter(|own| *own > 0),
@@ -196,13 +199,13 @@ impl Writer {
                 )?;
                 let count = Some(ranges.count.unwrap_or(0).max(boundaries.count));
                 let layout = Arc::new(Layout {
-                    ranges: Some(Ranges { count, ..ranges }),
+                    ranges: Some(RangeBuckets { count, ..ranges }),
                     ..Layout::clone(&writer.layout)
                 });
                 if boundaries.count == 1 {
                     return Ok(vec![((values, Some(0)), layout, batches)]);
                 }
-                let mut scatter = Scatter::new(&writer, Some((values, boundaries)))?;
+                let mut scatter = RowPartitioner::new(&writer, Some((values, boundaries)))?;
                 for batch in batches {
                     scatter.add(&batch.get()?)?;
                     tokio::task::consume_budget().await;
@@ -225,9 +228,10 @@ impl Writer {
     async fn write_groups(
         self: &Arc<Self>,
         mut groups: Vec<Pending>,
-    ) -> Outcome<Vec<Vec<(PartitionValues, NewFile)>>> {
+    ) -> Result<Vec<Vec<(PartitionValues, NewFile)>>> {
         scatter::check_file_count(groups.len())?;
-        let rows = |batches: &[Stashed]| batches.iter().map(|batch| batch.rows as u64).sum::<u64>();
+        let rows =
+            |batches: &[BufferedBatch]| batches.iter().map(|batch| batch.rows as u64).sum::<u64>();
         self.recorder
             .rows_to_write
             .store(groups.iter().map(|(.., batches)| rows(batches)).sum(), Relaxed);
@@ -241,15 +245,15 @@ impl Writer {
         each_in_parallel(groups, self.resources.threads, work).await
     }
 
-    fn in_order(&self, batches: Vec<Stashed>) -> Outcome<Rows> {
+    fn in_order(&self, batches: Vec<BufferedBatch>) -> Result<Rows> {
         let (schema, keys) = (self.to.table.stored_schema(), &self.to.table.layout.sorted_by);
-        let kept = Arc::new(KeptRows::new(Arc::clone(&schema), batches));
+        let kept = Arc::new(MaterializedRows::new(Arc::clone(&schema), batches));
         // Rows are joined into one batch, and a nested column's offsets have 31 bits.
         let is_flat = schema.fields().iter().all(|field| !field.data_type().is_nested());
         let most = if is_flat { usize::MAX } else { i32::MAX as usize };
         let fits = kept.bytes() <= self.resources.sort_memory().min(most) && kept.rows() < 1 << 31;
         if !keys.is_empty() && kept.rows() > 0 && fits {
-            let batches = kept.batches().collect::<Outcome<_>>()?;
+            let batches = kept.batches().collect::<Result<_>>()?;
             drop(kept);
             let sorted = tamis_storage::sorted(batches, keys)?;
             return Ok(futures::stream::iter(sorted).err_into().boxed());
@@ -260,14 +264,14 @@ impl Writer {
             PhysicalSortExpr::new(column, SortOptions::new(descending, !descending))
         });
         let mut plan: Arc<dyn ExecutionPlan> =
-            Arc::new(KeptExec::new(kept, 1, String::new(), None));
+            Arc::new(MaterializedExec::new(kept, 1, String::new(), None));
         if let Some(order) = LexOrdering::new(order) {
             plan = Arc::new(SortExec::new(order, plan));
         }
         // Each sort has a pool to itself. In a shared one, the merge of one starves the others.
         let base = RuntimeEnvBuilder::from_runtime_env(&self.task.runtime_env());
         let runtime =
-            Pool::runtime(self.resources.operator_memory() / self.resources.threads, base)?;
+            OperatorPool::runtime(self.resources.operator_memory() / self.resources.threads, base)?;
         let task = TaskContext::default().with_session_config(self.task.session_config().clone());
         Ok(execute_stream(plan, Arc::new(task.with_runtime(runtime)))?.err_into().boxed())
     }
@@ -277,14 +281,14 @@ impl Writer {
         group: Group,
         layout: Arc<Layout>,
         rows: Rows,
-    ) -> Outcome<Vec<(PartitionValues, NewFile)>> {
+    ) -> Result<Vec<(PartitionValues, NewFile)>> {
         let ((values, bucket), schema) = (group, self.to.table.stored_schema());
         let mut rows = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
         let relabel = |batch: RecordBatch| {
             self.recorder.cancel.check()?;
             self.recorder.rows_written.fetch_add(batch.num_rows() as u64, Relaxed);
             RecordBatch::try_new(Arc::clone(&schema), batch.columns().to_vec())
-                .map_err(Failure::from)
+                .map_err(EngineError::from)
         };
         let mut files = Vec::new();
         let empty = bucket.map(|_| RecordBatch::new_empty(Arc::clone(&schema)));

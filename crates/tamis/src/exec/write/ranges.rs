@@ -6,17 +6,17 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::{SortOptions, take_arrays};
 use arrow::row::{OwnedRow, RowConverter, SortField};
 use tamis_model::convert::canonical;
-use tamis_model::{Ranges, Table};
-use tamis_storage::Stashed;
+use tamis_model::{RangeBuckets, Table};
+use tamis_storage::BufferedBatch;
 
-use crate::error::Outcome;
+use crate::error::Result;
 
 const SAMPLES_FOR_A_RANGE: usize = 200;
 const MOST_SAMPLES: usize = 1 << 20;
 /// In memory, where the table does not say how many ranges it has.
 const RANGE_BYTES: usize = 256 << 20;
 
-pub(super) struct Boundaries {
+pub(super) struct RangeBoundaries {
     columns: Vec<usize>,
     encoder: RowConverter,
     /// The least key of each range but the first. They differ, so equal keys stay together.
@@ -24,14 +24,14 @@ pub(super) struct Boundaries {
     pub count: u32,
 }
 
-impl Boundaries {
+impl RangeBoundaries {
     /// `count` overrides that of `ranges`.
     pub fn new(
         table: &Table,
-        ranges: &Ranges,
+        ranges: &RangeBuckets,
         count: Option<u32>,
-        batches: &[Stashed],
-    ) -> Outcome<Self> {
+        batches: &[BufferedBatch],
+    ) -> Result<Self> {
         let (rows, bytes) =
             batches.iter().fold((0, 0), |(rows, bytes), own| (rows + own.rows, bytes + own.bytes));
         let count =
@@ -78,7 +78,7 @@ impl Boundaries {
     }
 
     /// The range of each row.
-    pub fn place(&self, columns: &[ArrayRef]) -> Outcome<Vec<u32>> {
+    pub fn place(&self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
         let keys = self.encoder.convert_columns(&self.key(columns))?;
         Ok(keys
             .iter()

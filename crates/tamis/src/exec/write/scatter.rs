@@ -8,11 +8,11 @@ use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use tamis_model::partition::PartitionValues;
 use tamis_model::text::to_text;
-use tamis_storage::{BATCH_ROWS, Stashed, batch_bytes, gather, joined};
+use tamis_storage::{BATCH_ROWS, BufferedBatch, batch_bytes, gather, joined};
 
-use super::ranges::Boundaries;
-use super::{Group, Writer};
-use crate::error::{Failure, Outcome};
+use super::ranges::RangeBoundaries;
+use super::{Group, TableWriter};
+use crate::error::{EngineError, Result};
 
 const MAX_PARTITIONS: usize = 60_000;
 const MAX_FILES: usize = 1_000_000;
@@ -21,49 +21,52 @@ const PIECE_BYTES: usize = 256 << 10;
 /// They are then joined into one batch, in which a nested column's offsets have 31 bits.
 const MOST_WAITING_BYTES: usize = 1 << 30;
 
-pub(super) struct Scatter<'a> {
-    writer: &'a Writer,
+pub(super) struct RowPartitioner<'a> {
+    writer: &'a TableWriter,
     stored: SchemaRef,
-    boundaries: Option<Boundaries>,
+    boundaries: Option<RangeBoundaries>,
     /// Each partition met, and its number by the bytes of its values.
     partitions: Vec<PartitionValues>,
     partition_numbers: HashMap<Box<[u8]>, usize>,
     encoder: RowConverter,
-    groups: ahash::HashMap<(usize, u32), Pile>,
+    groups: ahash::HashMap<(usize, u32), BucketBuffer>,
     waiting: Vec<RecordBatch>,
     waiting_bytes: usize,
     waiting_rows: u32,
 }
 
 #[derive(Default)]
-struct Pile {
+struct BucketBuffer {
     /// Places among the rows that wait.
     waiting: Vec<u32>,
-    stashed: Vec<Stashed>,
+    buffered: Vec<BufferedBatch>,
 }
 
-pub(super) fn check_partition_count(count: usize) -> Outcome<()> {
+pub(super) fn check_partition_count(count: usize) -> Result<()> {
     if count <= MAX_PARTITIONS {
         return Ok(());
     }
-    Err(Failure::invalid(format!(
+    Err(EngineError::invalid(format!(
         "one statement can write to at most {MAX_PARTITIONS} partitions; check that the query's \
          last columns are the partition's, or load it in parts"
     )))
 }
 
-pub(super) fn check_file_count(count: usize) -> Outcome<()> {
+pub(super) fn check_file_count(count: usize) -> Result<()> {
     match count <= MAX_FILES {
         true => Ok(()),
-        false => Err(Failure::invalid(format!(
+        false => Err(EngineError::invalid(format!(
             "one statement can write at most {MAX_FILES} files; use fewer buckets, or load it in parts"
         ))),
     }
 }
 
-impl<'a> Scatter<'a> {
+impl<'a> RowPartitioner<'a> {
     /// With `ranges`, all the rows are that partition's, and are dealt by those boundaries.
-    pub fn new(writer: &'a Writer, ranges: Option<(PartitionValues, Boundaries)>) -> Outcome<Self> {
+    pub fn new(
+        writer: &'a TableWriter,
+        ranges: Option<(PartitionValues, RangeBoundaries)>,
+    ) -> Result<Self> {
         let (partition, boundaries) = ranges.unzip();
         let levels = writer.to.table.partition_columns.iter();
         Ok(Self {
@@ -82,7 +85,7 @@ impl<'a> Scatter<'a> {
         })
     }
 
-    pub fn add(&mut self, batch: &RecordBatch) -> Outcome<()> {
+    pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
         let (stored, levels) = batch.columns().split_at(self.stored.fields().len());
         let partitions = match levels {
             [] => vec![0; batch.num_rows()],
@@ -116,7 +119,7 @@ impl<'a> Scatter<'a> {
         Ok(())
     }
 
-    fn number_partitions(&mut self, levels: &[ArrayRef]) -> Outcome<Vec<usize>> {
+    fn number_partitions(&mut self, levels: &[ArrayRef]) -> Result<Vec<usize>> {
         let levels: Vec<_> = levels.iter().map(tamis_model::convert::canonical).collect();
         let encoded = self.encoder.convert_columns(&levels)?;
         let number = |(row, key): (usize, arrow::row::Row)| {
@@ -137,26 +140,27 @@ impl<'a> Scatter<'a> {
         encoded.iter().enumerate().map(number).collect()
     }
 
-    fn stash_waiting(&mut self) -> Outcome<()> {
+    fn stash_waiting(&mut self) -> Result<()> {
         if self.waiting.is_empty() {
             return Ok(());
         }
         let all = joined(std::mem::take(&mut self.waiting))?;
         for pile in self.groups.values_mut() {
             for rows in std::mem::take(&mut pile.waiting).chunks(BATCH_ROWS) {
-                pile.stashed.push(self.writer.stash.put(gather(&all, &rows.to_vec().into())?)?);
+                pile.buffered
+                    .push(self.writer.spill_buffer.put(gather(&all, &rows.to_vec().into())?)?);
             }
         }
         (self.waiting_bytes, self.waiting_rows) = (0, 0);
         Ok(())
     }
 
-    pub fn finish(mut self) -> Outcome<Vec<(Group, Vec<Stashed>)>> {
+    pub fn finish(mut self) -> Result<Vec<(Group, Vec<BufferedBatch>)>> {
         self.stash_waiting()?;
         let is_bucketed =
             self.writer.to.table.layout.buckets.is_some() || self.boundaries.is_some();
         let groups = self.groups.into_iter().map(|((partition, bucket), pile)| {
-            ((self.partitions[partition].clone(), is_bucketed.then_some(bucket)), pile.stashed)
+            ((self.partitions[partition].clone(), is_bucketed.then_some(bucket)), pile.buffered)
         });
         Ok(groups.collect())
     }

@@ -1,0 +1,127 @@
+//! Removes the files that no statement can see: replaced ones, and those of dead writers.
+
+use std::fs;
+use std::path::Path;
+
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use tamis_model::Error;
+
+use crate::database::{CatalogError, step};
+use crate::lease::{Lease, names_in, remove_file};
+
+/// The file in a lease's directory that has a line for each URL that its statement may upload.
+pub(crate) const UPLOADS: &str = "uploads";
+
+/// The retired paths that match a glob, each with the commit that retired it.
+pub(crate) fn retired(
+    connection: &Connection,
+    like: &str,
+) -> Result<Vec<(String, i64)>, CatalogError> {
+    let sql = format!("SELECT path, retired_at FROM retired_files WHERE path GLOB '{like}'");
+    Ok(connection.prepare(&sql)?.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+}
+
+pub(crate) fn forget(connection: &Connection, paths: &[String]) -> Result<(), CatalogError> {
+    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    for path in paths {
+        connection.prepare_cached("DELETE FROM retired_files WHERE path = ?1")?.execute([path])?;
+    }
+    Ok(transaction.commit()?)
+}
+
+/// `own` is the caller's lease, which must have finished reading.
+pub(crate) fn run(
+    warehouse: &Path,
+    connection: &Connection,
+    own: &Lease,
+) -> Result<(), CatalogError> {
+    // Retired files are listed before leases are. A lease taken in between reads a later commit.
+    let retired = retired(connection, "_store/*")?;
+    let scan_leases = own.scan_leases(warehouse)?;
+    for lease in &scan_leases.dead {
+        drop_temporary_tables(warehouse, connection, lease)?;
+        abandon(warehouse, connection, lease)?;
+    }
+
+    let unseen = retired.into_iter().filter(|(_, at)| *at <= scan_leases.oldest_read);
+    let unseen: Vec<_> = unseen.map(|(path, _)| path).collect();
+    if unseen.is_empty() {
+        return Ok(());
+    }
+    unseen.iter().try_for_each(|path| remove_data_file(&warehouse.join(path)))?;
+    step("forget removed files", warehouse)?;
+    forget(connection, &unseen)
+}
+
+fn remove_data_file(path: &Path) -> Result<(), CatalogError> {
+    step("remove a replaced file", path)?;
+    remove_file(path)?;
+    // This fails, rightly, until the directory's last file has gone.
+    let _ = path.parent().map(fs::remove_dir);
+    Ok(())
+}
+
+/// Nobody but the lease's session could see them, so their files go at once.
+pub(crate) fn drop_temporary_tables(
+    warehouse: &Path,
+    connection: &Connection,
+    lease: &Lease,
+) -> Result<(), CatalogError> {
+    let mut files = connection.prepare(
+        "SELECT f.path FROM tables t
+         JOIN partitions p ON p.table_id = t.id JOIN files f ON f.partition_id = p.id
+         WHERE t.owner = ?1 AND p.location IS NULL",
+    )?;
+    for path in files.query_map([&lease.name], |row| row.get::<_, String>(0))? {
+        remove_data_file(&warehouse.join(path?))?;
+    }
+    connection.execute("DELETE FROM tables WHERE owner = ?1", [&lease.name])?;
+    Ok(())
+}
+
+/// Ends a lease, and removes the files written under it that no commit named.
+///
+/// The catalog decides, because a writer may die after its commit as well as before.
+pub(crate) fn abandon(
+    warehouse: &Path,
+    connection: &Connection,
+    lease: &Lease,
+) -> Result<(), CatalogError> {
+    let directory = lease.data_directory();
+    let is_named = |path: &str| {
+        let mut query = connection.prepare_cached(
+            "SELECT 1 FROM files WHERE path = ?1
+             UNION ALL SELECT 1 FROM index_runs WHERE path = ?1
+             UNION ALL SELECT 1 FROM retired_files WHERE path = ?1",
+        )?;
+        query.exists([path])
+    };
+    for name in names_in(&warehouse.join(&directory))? {
+        let relative = format!("{directory}/{name}");
+        let path = warehouse.join(&relative);
+        if is_named(&relative)? {
+            continue;
+        }
+        step("remove an abandoned file", &path)?;
+        if name == UPLOADS {
+            let note = fs::read(&path).map_err(Error::io("read", &path))?;
+            let transaction =
+                Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+            // A line with no end was cut short, before any upload began.
+            for line in String::from_utf8_lossy(&note).split_inclusive('\n') {
+                if let Some(url) = line.strip_suffix('\n')
+                    && !is_named(url)?
+                {
+                    connection.execute("INSERT INTO retired_files VALUES (?1, 0)", [url])?;
+                }
+            }
+            transaction.commit()?;
+        }
+        match path.is_dir() {
+            true => fs::remove_dir_all(&path).map_err(Error::io("remove", &path))?,
+            false => remove_file(&path)?,
+        }
+    }
+    let _ = fs::remove_dir(warehouse.join(directory));
+    Ok(lease.release()?)
+}

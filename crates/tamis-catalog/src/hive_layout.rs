@@ -1,0 +1,224 @@
+//! The Hive-style directories that other engines read.
+//!
+//! They hold hard links to the current files, and nothing else: DuckDB reads hidden names too.
+//! A commit records which directories it made stale, in its own transaction, and [`refresh`]
+//! works through that list. So the next write finishes whatever a crash left undone. The view
+//! is not atomic for outside readers. For a table on S3, it is a list of URLs in each directory.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rusqlite::Connection;
+use tamis_model::{BucketHash, Codec, DataFile, Error, Result, TableName, is_on_s3};
+
+use crate::STORE;
+use crate::database::{self, CatalogError, step};
+use crate::lease::{names_in, remove_file};
+
+const FILE_LIST: &str = "tamis_files.txt";
+
+/// The name of a bucket's `copy`-th file, counting from 0. Spark finds the bucket at the end of
+/// the name, and Hive at its start.
+fn stem(is_sparks: bool, number: u32, copy: u32) -> String {
+    match copy {
+        _ if is_sparks => format!("part-{copy:05}-tamis_{number:05}"),
+        0 => format!("{number:06}_0"),
+        _ => format!("{number:06}_0_copy_{copy}"),
+    }
+}
+
+/// The names that a file may take, best first. `ordinal` numbers one that is in no bucket.
+pub(crate) fn names(file: &DataFile, ordinal: u32) -> impl Iterator<Item = String> {
+    let is_sparks = file.layout.buckets.as_ref().is_some_and(|own| own.hash == BucketHash::Spark);
+    let extension = file.path.rfind('.').map_or("", |dot| &file.path[dot..]);
+    (0..).map(move |copy| stem(is_sparks, file.bucket.unwrap_or(ordinal), copy) + extension)
+}
+
+/// Only files named as we name them are ever removed.
+fn is_ours(name: &str) -> bool {
+    let mut extensions = Codec::ALL.map(Codec::extension).into_iter().chain([".parquet"]);
+    let own = extensions.find_map(|extension| name.strip_suffix(extension)).unwrap_or(name);
+    let numbers: Vec<u32> = own.split(['_', '-']).filter_map(|part| part.parse().ok()).collect();
+    own == match numbers[..] {
+        [copy, number] if own.starts_with("part") => stem(true, number, copy),
+        [number, _] => stem(false, number, 0),
+        [number, _, copy] => stem(false, number, copy),
+        _ => FILE_LIST.into(),
+    }
+}
+
+/// Refuses to make a table where somebody else's files are.
+pub(crate) fn check_vacant(
+    warehouse: &Path,
+    connection: &Connection,
+    table: &TableName,
+) -> Result<(), CatalogError> {
+    let directory = warehouse.join(table.directory());
+    let mut stale = connection
+        .prepare("SELECT 1 FROM stale_directories WHERE database = ?1 AND table_name = ?2")?;
+    if stale.exists([&table.database, &table.table])? || names_in(&directory)?.is_empty() {
+        return Ok(());
+    }
+    Err(CatalogError::Known(Error::invalid(format!(
+        "cannot create table {table}: {} holds files that are not this warehouse's; move them, \
+         or choose another name",
+        directory.display()
+    ))))
+}
+
+pub(crate) fn refresh(warehouse: &Path, connection: &Connection) -> Result<(), CatalogError> {
+    let _alone = database::lock(warehouse)?;
+    let stale: Vec<(i64, String, String, String)> = connection
+        .prepare(
+            "SELECT id, database, table_name, partition_name FROM stale_directories ORDER BY id",
+        )?
+        .query_map([], |row| row.try_into())?
+        .collect::<Result<_, _>>()?;
+    let Some((last, ..)) = stale.last() else {
+        return Ok(());
+    };
+    let directories: BTreeSet<_> =
+        stale.iter().map(|(_, database, table, part)| [database, table, part]).collect();
+    for [database, table, partition] in directories {
+        let table = TableName { database: database.clone(), table: table.clone() };
+        Directory::read(warehouse, connection, &table, partition)?.make()?;
+    }
+    step("mark the view as current", warehouse)?;
+    connection.execute("DELETE FROM stale_directories WHERE id <= ?1", [last])?;
+    Ok(())
+}
+
+/// What one partition's directory should hold.
+pub(crate) struct Directory<'a> {
+    warehouse: &'a Path,
+    relative: PathBuf,
+    /// From a name to a path in the store.
+    links: HashMap<String, PathBuf>,
+    /// A line for each file on S3.
+    urls: String,
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    identity(a).is_some_and(|own| Some(own) == identity(b))
+}
+
+fn has_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {
+    let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
+    loop {
+        let (ours, theirs) = (a.fill_buf()?, b.fill_buf()?);
+        let count = ours.len().min(theirs.len());
+        if count == 0 || ours[..count] != theirs[..count] {
+            return Ok(ours == theirs);
+        }
+        a.consume(count);
+        b.consume(count);
+    }
+}
+
+impl<'a> Directory<'a> {
+    pub fn read(
+        warehouse: &'a Path,
+        connection: &Connection,
+        table: &TableName,
+        partition: &str,
+    ) -> Result<Self, CatalogError> {
+        let mut current = connection.prepare_cached(
+            "SELECT f.name, f.path FROM tables t
+             JOIN partitions p ON p.table_id = t.id JOIN files f ON f.partition_id = p.id
+             WHERE t.database = ?1 AND t.name = ?2 AND t.owner = '' AND p.name = ?3
+                   AND p.location IS NULL
+             ORDER BY f.name",
+        )?;
+        let (mut links, mut urls) = (HashMap::new(), String::new());
+        for file in
+            current.query_map([&table.database, &table.table, partition], |row| row.try_into())?
+        {
+            let (name, path): (String, String) = file?;
+            match is_on_s3(&path) {
+                true => urls += &(path + "\n"),
+                false => drop(links.insert(name, warehouse.join(path))),
+            }
+        }
+        Ok(Self { warehouse, relative: table.directory().join(partition), links, urls })
+    }
+
+    fn make(self) -> Result<()> {
+        let Self { warehouse, relative, mut links, urls } = self;
+        let (directory, is_empty) =
+            (warehouse.join(&relative), links.is_empty() && urls.is_empty());
+        for name in names_in(&directory)?.into_iter().filter(|name| is_ours(name)) {
+            let shown = directory.join(&name);
+            if links.get(&name).is_some_and(|stored| is_same_file(stored, &shown)) {
+                links.remove(&name);
+            } else if name != FILE_LIST || urls.is_empty() {
+                step("unlink from the view", &shown)?;
+                remove_file(&shown)?;
+            }
+        }
+        if is_empty {
+            // Each of these fails, rightly, while it has something in it.
+            for level in relative.ancestors().filter(|level| *level != Path::new("")) {
+                let _ = fs::remove_dir(warehouse.join(level));
+            }
+            return Ok(());
+        }
+        fs::create_dir_all(&directory).map_err(Error::io("create", &directory))?;
+        for (name, stored) in links {
+            let shown = directory.join(name);
+            step("link into the view", &shown)?;
+            // If a later commit has already replaced this file, its own refresh is waiting its turn.
+            match fs::hard_link(&stored, &shown) {
+                Err(_) if !stored.exists() => {}
+                linked => linked.map_err(Error::io("link", &shown))?,
+            }
+        }
+        if !urls.is_empty() {
+            let (draft, list) = (warehouse.join(STORE).join(FILE_LIST), directory.join(FILE_LIST));
+            let written = fs::write(&draft, urls).and_then(|()| File::open(&draft)?.sync_all());
+            written.and_then(|()| fs::rename(&draft, &list)).map_err(Error::io("write", &list))?;
+        }
+        database::sync_directory(&directory)
+    }
+
+    /// Each path that would give another engine wrong rows.
+    pub fn faults(self) -> Result<Vec<(PathBuf, HiveLayoutFault)>> {
+        let (directory, mut faults) = (self.warehouse.join(&self.relative), Vec::new());
+        for name in names_in(&directory)? {
+            if !self.links.contains_key(&name) && (name != FILE_LIST || self.urls.is_empty()) {
+                let fault = if is_ours(&name) {
+                    HiveLayoutFault::Outdated
+                } else {
+                    HiveLayoutFault::Foreign
+                };
+                faults.push((directory.join(name), fault));
+            }
+        }
+        for (name, stored) in &self.links {
+            // A copy of a warehouse may have files in place of links.
+            let shown = directory.join(name);
+            let is_right =
+                is_same_file(stored, &shown) || has_same_bytes(stored, &shown).unwrap_or(false);
+            faults.extend(
+                (!is_right && stored.exists()).then_some((shown, HiveLayoutFault::Outdated)),
+            );
+        }
+        let list = directory.join(FILE_LIST);
+        if !self.urls.is_empty() && fs::read_to_string(&list).ok() != Some(self.urls) {
+            faults.push((list, HiveLayoutFault::Outdated));
+        }
+        faults.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(faults)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum HiveLayoutFault {
+    /// It is missing, has other bytes, or is no longer the table's.
+    Outdated,
+    /// Somebody else put it there.
+    Foreign,
+}

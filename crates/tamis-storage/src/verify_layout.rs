@@ -1,0 +1,75 @@
+//! Tests another writer's file against the layout that its table declares.
+//!
+//! Nothing in Hive checks that a file's rows belong to its bucket, and a row in the wrong one would
+//! be missed by every lookup and join. So the whole key column is read once, when the file is
+//! registered.
+
+use std::sync::Arc;
+
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::SchemaRef;
+use arrow::row::{OwnedRow, RowConverter, SortField};
+use tamis_model::{Bounds, BucketHash, BucketSpec, Layout, Result};
+
+use crate::bounds::KeyBounds;
+use crate::{FileReader, ReadMetrics, ReadRequest, Split};
+
+#[derive(Debug)]
+pub struct ObservedLayout {
+    pub rows: u64,
+    pub bounds: Vec<Option<Bounds>>,
+    /// Each hash under which all its rows are in one bucket, and that bucket if it has any rows.
+    pub buckets: Vec<(BucketHash, Option<u32>)>,
+    pub is_sorted: bool,
+}
+
+/// `schema` has the columns that the table's files hold.
+pub fn survey(
+    file: &FileReader,
+    schema: &SchemaRef,
+    layout: &Layout,
+    counts: &Arc<ReadMetrics>,
+) -> Result<ObservedLayout> {
+    let keys = layout.key_columns();
+    let request = ReadRequest::all(Arc::clone(schema), keys.clone());
+    let order = layout.sorted_by.iter().map(|key| {
+        let options = SortOptions::new(key.descending, !key.descending);
+        SortField::new_with_options(schema.field(key.column).data_type().clone(), options)
+    });
+    let order = RowConverter::new(order.collect())?;
+    let under_each =
+        |spec: &BucketSpec| BucketHash::ALL.map(|hash| (BucketSpec { hash, ..spec.clone() }, None));
+    let mut fitting: Vec<(BucketSpec, Option<u32>)> =
+        layout.buckets.iter().flat_map(under_each).collect();
+    let (mut rows, mut bounds, mut is_sorted) = (0, KeyBounds::new(layout), true);
+    let mut last: Option<OwnedRow> = None;
+    // Hive leaves a file of no bytes for an empty bucket, whatever the format.
+    let batches = (file.location().bytes > 0).then(|| file.read(Split::WHOLE, request, counts));
+    for batch in batches.transpose()?.into_iter().flatten() {
+        let batch = batch?;
+        let column = |position: usize| batch.column(keys.partition_point(|&key| key < position));
+        rows += batch.num_rows() as u64;
+        bounds.add(column)?;
+        fitting.retain_mut(|(spec, bucket)| {
+            // A column that has been widened since was hashed as its old type.
+            let key = spec
+                .columns
+                .iter()
+                .zip(&spec.types)
+                .map(|(&at, own)| cast(column(at), &own.arrow()));
+            let buckets = key
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(Into::into)
+                .and_then(|key| spec.buckets(&key));
+            buckets.is_ok_and(|all| all.into_iter().all(|own| *bucket.get_or_insert(own) == own))
+        });
+        if is_sorted && !layout.sorted_by.is_empty() {
+            let key = layout.sorted_by.iter().map(|key| Arc::clone(column(key.column)));
+            let encoded = order.convert_columns(&key.collect::<Vec<_>>())?;
+            is_sorted = last.iter().map(OwnedRow::row).chain(&encoded).is_sorted();
+            last = encoded.iter().next_back().map(|row| row.owned()).or(last);
+        }
+    }
+    let buckets = fitting.into_iter().map(|(spec, bucket)| (spec.hash, bucket)).collect();
+    Ok(ObservedLayout { rows, bounds: bounds.finish(schema.fields().len()), buckets, is_sorted })
+}

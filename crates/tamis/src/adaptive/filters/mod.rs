@@ -1,0 +1,198 @@
+//! Dynamic filters: which joins get one, in what order, and from which keys.
+//!
+//! ```sql
+//! SELECT ... FROM ext e JOIN base b ON e.id = b.other JOIN wanted w ON b.id = w.id
+//! ```
+//!
+//! [`pairs`] lists every producer whose keys may soundly filter some scan: here `w` for `b`, `b`
+//! for `e`, and their reverses. [`FilterPlanner::advance`] picks which runs first: `w` is tiny, so it is
+//! run and its rows are kept as the join's input. [`bind`] makes its keys into a filter, as plain
+//! data, on the scan of `b`. Then the list is made again. `b` has become small, so it runs next
+//! and filters `e`.
+//!
+//! A producer runs once, so its filter and its join see the same rows even if they are random.
+//! No task waits on another, and the filter works under any kind of join.
+
+mod bind;
+mod candidates;
+mod log;
+mod trace;
+
+use std::collections::BTreeSet;
+
+use tamis_sql::Hint;
+
+use self::candidates::FilterCandidate;
+use self::log::FilterLogger;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::logical::{Label, Path, Plan, estimate, schema_of};
+use crate::scan::stored_column;
+
+/// A producer of at most this many rows may prune partitions, however small the consumer.
+const SMALL_PRODUCER_ROWS: f64 = 100_000.0;
+/// A filter costs next to nothing if the consumer has this many rows for each of the producer's.
+const NEGLIGIBLE_RATIO: f64 = 64.0;
+
+/// The filters of one statement.
+pub(crate) struct FilterPlanner<'a> {
+    context: &'a QueryContext,
+    log: FilterLogger<'a>,
+}
+
+/// The filters of one plan, as they are served.
+#[derive(Default)]
+pub(crate) struct BoundFilters {
+    candidates: Vec<FilterCandidate>,
+    /// The job log's entry for each producer and consumer's name, so that the branches of a union
+    /// share one.
+    entries: Vec<(Path, String, usize)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum FilterOrigin {
+    Hinted,
+    Automatic,
+}
+
+impl<'a> FilterPlanner<'a> {
+    pub fn new(context: &'a QueryContext, hints: &'a [Hint]) -> Self {
+        Self { context, log: FilterLogger::new(&context.recorder, hints) }
+    }
+
+    /// Tells the user of each hint that was not served.
+    pub fn finish(self) {
+        self.log.warn_of_declined();
+    }
+
+    /// Binds the filters of the producers that have been kept, and says which to keep next.
+    pub fn advance(&self, plan: &Plan, served: &mut BoundFilters) -> Result<Option<Path>> {
+        let settings = &self.context.settings;
+        if !settings.optimizer {
+            self.log.decline_all("tamis.optimizer is off");
+            return Ok(None);
+        } else if !self.log.has_hints() && !settings.automatic_filters && !settings.force_filters {
+            return Ok(None);
+        }
+        let found = candidates::find(plan, settings.prune_partitions);
+        found.refusals.iter().for_each(|declined| self.log.decline(plan, declined));
+        let is_kept = |candidate: &FilterCandidate| plan.at(&candidate.producer).kept().is_some();
+        let (ready, waiting): (Vec<_>, Vec<_>) = found.candidates.into_iter().partition(is_kept);
+        // A pair is judged again once its producer's true size is known.
+        for candidate in ready {
+            if !served.candidates.contains(&candidate) && self.origin(plan, &candidate)?.is_some() {
+                self.serve(plan, candidate, served)?;
+            }
+        }
+
+        let mut wanted = Vec::new();
+        for candidate in waiting {
+            wanted.extend(self.origin(plan, &candidate)?.map(|origin| (candidate, origin)));
+        }
+        // A producer waits for the filters on its own scans, which make it cheaper. Where two
+        // would wait for each other, a hint decides, and then size.
+        let turn = |producer: &&Path| {
+            let inside =
+                || wanted.iter().filter(|(candidate, _)| candidate.scan.starts_with(producer));
+            let own = wanted.iter().filter(|(candidate, _)| candidate.producer == **producer);
+            (
+                inside().any(|(candidate, _)| candidate.producer.starts_with(producer)),
+                inside().any(|(_, origin)| *origin == FilterOrigin::Hinted),
+                inside().next().is_some(),
+                own.map(|(_, origin)| *origin).min(),
+                estimate::rows(plan.at(producer), true) as u64,
+            )
+        };
+        let producers: BTreeSet<_> =
+            wanted.iter().map(|(candidate, _)| &candidate.producer).collect();
+        Ok(producers.into_iter().min_by_key(turn).cloned())
+    }
+
+    /// Why a pair should have its filter, if it should.
+    fn origin(&self, plan: &Plan, candidate: &FilterCandidate) -> Result<Option<FilterOrigin>> {
+        if self.log.hint_for(plan, candidate).is_some() {
+            return Ok(Some(FilterOrigin::Hinted));
+        }
+        let settings = &self.context.settings;
+        let is_wanted = settings.force_filters
+            || (settings.automatic_filters && self.is_beneficial(plan, candidate)?);
+        Ok(is_wanted.then_some(FilterOrigin::Automatic))
+    }
+
+    /// Whether a filter is likely to save more than it costs.
+    fn is_beneficial(&self, plan: &Plan, candidate: &FilterCandidate) -> Result<bool> {
+        let rows = estimate::rows(plan.at(&candidate.producer), true);
+        let Some(scan) = plan.at(&candidate.scan).scan().map(|scan| scan.lock()) else {
+            return Ok(false);
+        };
+        let keys = || candidate.conditions.iter().map(|condition| &condition.consumer);
+        if keys().any(|key| scan.source.reads_only_partitions(key)) && rows <= SMALL_PRODUCER_ROWS {
+            return Ok(scan.rows() > 0);
+        }
+        if rows * 2.0 > scan.estimated_rows || scan.rows() == 0 {
+            return Ok(false);
+        }
+        if rows * NEGLIGIBLE_RATIO <= scan.estimated_rows {
+            return Ok(true);
+        }
+        // A producer that has most of the values there are would pass most rows.
+        let mut distinct = 1.0;
+        for key in keys() {
+            distinct *= match stored_column(&scan.source, key) {
+                Some(position) => scan.most_distinct(self.context, position)?,
+                None => scan.rows() as f64,
+            };
+        }
+        Ok(rows * 2.0 <= distinct)
+    }
+
+    /// Binds the keys of a pair's producer, which has been kept, to its scan.
+    fn serve(
+        &self,
+        plan: &Plan,
+        candidate: FilterCandidate,
+        served: &mut BoundFilters,
+    ) -> Result<()> {
+        let producer = plan.at(&candidate.producer);
+        let (Some(kept), Some(scan)) = (producer.kept(), plan.at(&candidate.scan).scan()) else {
+            return Err(EngineError::internal("a filter has lost its producer or its scan"));
+        };
+        let name = consumer_name(plan, &candidate.scan);
+        let known = self.log.hint_for(plan, &candidate).or_else(|| {
+            let same = |(path, own, _): &&(Path, String, usize)| {
+                *path == candidate.producer && *own == name
+            };
+            served.entries.iter().find(same).map(|(.., entry)| *entry)
+        });
+        let entry = known.unwrap_or_else(|| self.log.add_entry(&kept.label.name, &name));
+        let mut log = self.context.recorder.log().filters[entry].clone();
+        bind::bind(
+            self.context,
+            kept,
+            &schema_of(&producer.defines)?,
+            &mut scan.lock(),
+            &candidate.conditions,
+            &mut log,
+        )?;
+
+        let (entries, mut fed) = (&mut self.context.recorder.log().filters, kept.filters.lock());
+        if log.applied && !fed.contains(&(entry + 1)) {
+            fed.push(entry + 1);
+            served.entries.push((candidate.producer.clone(), name, entry));
+        }
+        // A filter that nobody asked for, and that came to nothing, is not news.
+        match log.applied || known.is_some() {
+            true => entries[entry] = log,
+            false => entries.truncate(entry),
+        }
+        served.candidates.push(candidate);
+        Ok(())
+    }
+}
+
+/// What the nearest join above a scan calls the input that the scan is in.
+fn consumer_name(plan: &Plan, scan: &[usize]) -> String {
+    let is_input = |depth: &usize| plan.at(&scan[..depth - 1]).as_join().is_some();
+    let depth = (1..=scan.len()).rev().find(is_input).unwrap_or(scan.len());
+    Label::of(plan.at(&scan[..depth])).name
+}

@@ -1,0 +1,9 @@
+//! From a bound plan to the operators of its last phase.
+//!
+//! Scalar subqueries and the producers of filters run on the way, each as a phase of its own.
+
+mod driver;
+mod filters;
+mod shared;
+
+pub(crate) use driver::{Mode, PlannedQuery, hold, plan};

@@ -1,0 +1,102 @@
+//! Calls of functions, with their clauses.
+
+use sqlparser::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
+    FunctionArguments, NullTreatment,
+};
+use tamis_functions::{CallClauses, Function, TypedExpr};
+use tamis_model::Error;
+
+use super::Binder;
+use super::aggregate::grouping_id;
+use super::query::SortKey;
+use super::scope::{Scope, folded};
+use super::window::{has_window, nested, set_keys};
+use crate::error::Result;
+
+impl Binder<'_> {
+    pub(super) fn call(&self, call: &ast::Function, scope: &Scope) -> Result<TypedExpr> {
+        let name = call.name.0.iter().filter_map(|part| part.as_ident()).map(folded);
+        let name = name.collect::<Vec<_>>().join(".");
+        let unsupported = |what: &dyn std::fmt::Display| {
+            Error::unsupported(format!("{what} is not supported in a call of {name}")).about(&name)
+        };
+        let function = Function::named(&name)?;
+        // The rows that an aggregate or a window reads are the input's, whatever the aliases.
+        let scope =
+            &if function.is_scalar() { *scope } else { Scope { preferred_aliases: &[], ..*scope } };
+
+        let (mut arguments, mut clauses) = (Vec::new(), CallClauses::default());
+        let mut nulls = call.null_treatment;
+        match &call.args {
+            FunctionArguments::None => {}
+            FunctionArguments::Subquery(query) => {
+                arguments.push(self.scalar_subquery(query, scope)?)
+            }
+            FunctionArguments::List(list) => {
+                clauses.is_distinct =
+                    list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+                for argument in &list.args {
+                    arguments.push(match argument {
+                        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => {
+                            self.expr(expr, scope)?
+                        }
+                        FunctionArg::Unnamed(FunctionArgExpr::Wildcard)
+                            if name == "count" && list.args.len() == 1 && !clauses.is_distinct =>
+                        {
+                            TypedExpr::literal(1i64)
+                        }
+                        other => return Err(unsupported(other).into()),
+                    });
+                }
+                for clause in &list.clauses {
+                    match clause {
+                        FunctionArgumentClause::IgnoreOrRespectNulls(treatment) => {
+                            nulls = Some(*treatment)
+                        }
+                        FunctionArgumentClause::OrderBy(keys) => {
+                            self.order_call(keys, &mut clauses, scope)?
+                        }
+                        other => return Err(unsupported(other).into()),
+                    }
+                }
+            }
+        }
+        if name == "grouping_id" && arguments.is_empty() {
+            return Ok(grouping_id());
+        }
+        self.order_call(&call.within_group, &mut clauses, scope)?;
+        clauses.ignores_nulls = nulls.map(|treatment| treatment == NullTreatment::IgnoreNulls);
+        if let Some(filter) = &call.filter {
+            clauses.filter = Some(self.expr(filter, scope)?.into_condition("FILTER")?);
+        }
+        let Some(window) = call.over.as_ref().map(|over| self.window(over, scope)).transpose()?
+        else {
+            return Ok(tamis_functions::call(&name, arguments, clauses, &self.environment)?);
+        };
+        if arguments.iter().map(|argument| &argument.expr).chain(&clauses.filter).any(has_window) {
+            return Err(nested());
+        } else if !clauses.order_by.is_empty() {
+            return Err(unsupported(&"ORDER BY outside OVER (...)").into());
+        }
+        clauses.frame = Some(window.frame);
+        let mut value = tamis_functions::call(&name, arguments, clauses, &self.environment)?;
+        set_keys(&mut value.expr, &window.partition, &window.order)?;
+        Ok(value)
+    }
+
+    /// `f(x ORDER BY y)`, or `f(x) WITHIN GROUP (ORDER BY y)`.
+    fn order_call(
+        &self,
+        keys: &[ast::OrderByExpr],
+        clauses: &mut CallClauses,
+        scope: &Scope,
+    ) -> Result<()> {
+        for written in keys {
+            let SortKey { value, ascends, nulls_first } =
+                SortKey::new(self.expr(&written.expr, scope)?, written)?;
+            clauses.order_by.push((value, ascends, nulls_first));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,239 @@
+//! The relations in FROM: tables, views, files, subqueries and LATERAL VIEWs.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::catalog::{TableFunctionArgs, TableProvider};
+use datafusion::common::ScalarValue;
+use datafusion::execution::SessionStateDefaults;
+use datafusion::logical_expr::lit;
+use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinOperator, ObjectName, TableFactor};
+use tamis_functions::TypedExpr;
+use tamis_model::{Error, INFORMATION_SCHEMA, TableName};
+
+use super::scope::{Enclosing, NamedColumn, Relation, Scope, folded};
+use super::{Binder, information_schema};
+use crate::error::{EngineError, Result};
+use crate::logical::{Attribute, NewColumns, Operator, Plan};
+use crate::source::BaseRelation;
+
+fn name_parts(name: &ObjectName) -> Vec<String> {
+    name.0.iter().filter_map(|part| part.as_ident()).map(folded).collect()
+}
+
+fn plain_arguments<'a>(
+    name: &str,
+    written: &'a ast::TableFunctionArgs,
+) -> Result<Vec<&'a ast::Expr>> {
+    let plain = |argument: &'a FunctionArg| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) if written.settings.is_none() => Ok(expr),
+        other => {
+            Err(EngineError::invalid(format!("{other} is not supported as an argument of {name}")))
+        }
+    };
+    written.args.iter().map(plain).collect()
+}
+
+fn provided(name: &str, provider: Arc<dyn TableProvider>) -> Relation {
+    let defines = Attribute::of_relation(name, &provider.schema(), |_| None);
+    Relation::of(Plan::new(Operator::Provider(provider), Vec::new(), defines)).qualified(None, name)
+}
+
+impl Binder<'_> {
+    pub(super) fn table_factor(
+        &self,
+        factor: &TableFactor,
+        enclosing: Enclosing,
+    ) -> Result<Relation> {
+        self.statement.budget.add_relation()?;
+        let (rows, alias) = match factor {
+            TableFactor::Table { name, alias, args: Some(arguments), .. } => {
+                (self.table_function(&name_parts(name).join("."), arguments)?, alias)
+            }
+            TableFactor::Table { name, alias, .. } => {
+                let shown = alias.as_ref().map(|alias| folded(&alias.name));
+                (self.named_relation(&name_parts(name), shown, enclosing)?, alias)
+            }
+            TableFactor::Derived { lateral: false, subquery, alias, .. } => {
+                (self.query(subquery, enclosing)?, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                (self.tables_and_joins(std::slice::from_ref(table_with_joins), enclosing)?, alias)
+            }
+            _ => {
+                let message = "LATERAL before a subquery is not supported; write a join";
+                return Err(Error::unsupported(message).into());
+            }
+        };
+        let mut rows = rows.without_shared_columns();
+        if let Some(alias) = alias {
+            rows = rows.aliased(alias)?;
+        }
+        match factor {
+            TableFactor::Table { sample: Some(sample), .. } => self.sample(rows, sample),
+            _ => Ok(rows),
+        }
+    }
+
+    /// `alias` is only what plans will call its columns.
+    fn named_relation(
+        &self,
+        parts: &[String],
+        alias: Option<String>,
+        enclosing: Enclosing,
+    ) -> Result<Relation> {
+        let (database, table) = match parts {
+            // Hive prints `db.t` inside one pair of backticks.
+            [table] => table
+                .split_once('.')
+                .map_or((None, &**table), |(database, table)| (Some(database), table)),
+            [database, table] => (Some(&**database), &**table),
+            _ => {
+                let name = parts.join(".");
+                return Err(EngineError::invalid(format!(
+                    "{name} has three parts; write database.table"
+                )));
+            }
+        };
+        let scan = |source| Relation::of(Plan::table_as(source, alias.as_deref().unwrap_or(table)));
+        if database.is_none() {
+            if let Some(shared) = self.shared.as_ref().filter(|_| table == tamis_sql::SOURCE) {
+                return Ok(shared.clone());
+            } else if let Some(source) = self.sources.get(table) {
+                return Ok(scan(Arc::clone(source)));
+            } else if let Some(rows) = self.cte(table, enclosing)? {
+                return Ok(rows);
+            } else if let Some(frame) = self.context.engine.frames.get(table)
+                && self.within.is_empty()
+            {
+                return Ok(provided(table, Arc::clone(frame) as _));
+            }
+        }
+        let database = database.unwrap_or(&self.database);
+        let rows = if database == INFORMATION_SCHEMA {
+            provided(table, information_schema::table(self.context, table)?)
+        } else {
+            let entry = self
+                .context
+                .relation(&TableName { database: database.into(), table: table.into() })?;
+            match &entry.table.view {
+                Some(view) => {
+                    let name = &entry.table.name;
+                    let rows =
+                        self.view(&entry.table, view).map_err(|failure| failure.in_view(name))?;
+                    Relation { plan: rows.plan.below(Operator::Alias(table.into())), ..rows }
+                }
+                None => scan(Arc::new(BaseRelation::table(entry))),
+            }
+        };
+        Ok(rows.qualified(Some(database), table))
+    }
+
+    fn table_function(&self, name: &str, arguments: &ast::TableFunctionArgs) -> Result<Relation> {
+        let known = SessionStateDefaults::default_table_functions();
+        let function = known.iter().find(|function| function.name() == name).ok_or_else(|| {
+            let message =
+                format!("there is no table function {name}; a generator goes in a LATERAL VIEW");
+            Error::invalid(message).about(name)
+        })?;
+        let value = |written| match self.context.constant(&self.constant(written)?.expr)? {
+            integer if integer.data_type().is_integer() => {
+                Ok(lit(integer.cast_to(&DataType::Int64)?))
+            }
+            other => Ok::<_, EngineError>(lit::<ScalarValue>(other)),
+        };
+        let values =
+            plain_arguments(name, arguments)?.into_iter().map(value).collect::<Result<Vec<_>>>()?;
+        let provider = function
+            .create_table_provider_with_args(TableFunctionArgs::new(&values, &self.context.state));
+        let provider = provider.map_err(|_| {
+            Error::invalid(format!(
+                "write {name}([start,] end [, step]), with integers and a step that is not 0"
+            ))
+            .about(name)
+        })?;
+        Ok(provided(name, provider))
+    }
+
+    /// `rows LATERAL VIEW [OUTER] generator(arguments) alias AS column, ...`
+    pub(super) fn lateral_view(
+        &self,
+        rows: Relation,
+        view: &ast::Join,
+        scope: &Scope,
+    ) -> Result<Relation> {
+        let TableFactor::Table { name, alias: Some(alias), args: Some(written), .. } =
+            &view.relation
+        else {
+            return Err(EngineError::invalid(
+                "write LATERAL VIEW generator(arguments) alias AS column, ...",
+            ));
+        };
+        self.statement.budget.add_relation()?;
+        let name = name_parts(name).join(".");
+        let (mut computed, mut arguments) = (NewColumns::default(), Vec::new());
+        for argument in plain_arguments(&name, written)? {
+            let value = self.row_expr(argument, scope, &rows.plan, "a generator")?;
+            arguments.push(match value.expr.as_literal() {
+                Some(_) => value,
+                None => computed.column_for("argument", value, &rows.plan).typed(),
+            });
+        }
+        let generated = tamis_functions::generate(&name, arguments, &self.environment)?;
+        let (given, needed) = (alias.columns.len(), generated.columns.len());
+        if given > 0 && given != needed {
+            return Err(EngineError::invalid(format!(
+                "{name} gives {needed} columns here, but AS names {given}"
+            )));
+        }
+
+        let (input, mut computed) = (computed.over(rows.plan), NewColumns::default());
+        let add = |(position, (name, value)): (usize, (String, TypedExpr))| {
+            let name = alias.columns.get(position).map_or(name, |column| folded(&column.name));
+            computed.add(&name, value)
+        };
+        let mut new_columns: Vec<_> = generated.columns.into_iter().enumerate().map(add).collect();
+        let mut plan = computed.over(input);
+        if generated.are_arrays {
+            let is_outer = generated.is_outer || view.join_operator == JoinOperator::OuterApply;
+            (plan, new_columns) = self.unnest(plan, &new_columns, is_outer)?;
+        }
+        let named = |column: Attribute| NamedColumn {
+            table: Some(folded(&alias.name)),
+            ..NamedColumn::new(column.name(), column.clone())
+        };
+        Ok(Relation {
+            plan,
+            columns: rows.columns.into_iter().chain(new_columns.into_iter().map(named)).collect(),
+        })
+    }
+
+    /// Also gives the columns of the arrays' items.
+    fn unnest(
+        &self,
+        input: Plan,
+        arrays: &[Attribute],
+        is_outer: bool,
+    ) -> Result<(Plan, Vec<Attribute>)> {
+        let item = |array: &Attribute| match &array.data_type {
+            DataType::List(item) => Ok(Attribute::new(array.name(), item.data_type().clone())),
+            _ => Err(EngineError::internal("a generator gave no array")),
+        };
+        let items = arrays.iter().map(item).collect::<Result<Vec<_>>>()?;
+        let arrays = arrays.iter().map(Attribute::expr).collect();
+        let plan = Plan::new(Operator::Unnest { arrays, is_outer }, vec![input], items.clone());
+        // Text inside an array is not held as it is in a column.
+        let mut computed = NewColumns::default();
+        let held = |item: Attribute| match item
+            .column_type()
+            .filter(|held| held.arrow() != item.data_type)
+        {
+            Some(held) => {
+                Ok(computed.add(item.name(), item.typed().cast(held, self.environment.zone)?))
+            }
+            None => Ok::<_, EngineError>(item),
+        };
+        let items = items.into_iter().map(held).collect::<Result<_>>()?;
+        Ok((computed.over(plan), items))
+    }
+}

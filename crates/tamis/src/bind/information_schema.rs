@@ -1,0 +1,140 @@
+//! The tables of `information_schema`, made from the catalog when they are read.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
+use datafusion::catalog::TableProvider;
+use datafusion::datasource::MemTable;
+use tamis_catalog::TableEntry;
+use tamis_model::{ErrorKind, ScalarType, Table, convert};
+
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+
+pub(crate) const TABLES: [&str; 5] = ["columns", "partitions", "schemata", "tables", "views"];
+const CATALOG: &str = "tamis";
+
+pub(crate) type Cells = Vec<Option<String>>;
+
+pub(crate) fn cell(value: impl ToString) -> Option<String> {
+    Some(value.to_string())
+}
+
+/// `columns` is like `name, rows bigint`, where a column with no type is text. A time is given
+/// in seconds since 1970.
+pub(crate) fn batch_of(columns: &str, rows: &[Cells]) -> Result<RecordBatch> {
+    let column = |(at, written): (usize, &str)| {
+        let (name, own) = written.split_once(' ').unwrap_or((written, "string"));
+        let (own, texts): (ScalarType, StringViewArray) =
+            (own.parse()?, rows.iter().map(|row| row[at].as_deref()).collect());
+        let first = if own == ScalarType::Timestamp { ScalarType::BigInt } else { own };
+        Ok((
+            name.to_string(),
+            convert::cast(&convert::cast(&(Arc::new(texts) as ArrayRef), first)?, own)?,
+            true,
+        ))
+    };
+    let columns = columns.split(", ").enumerate().map(column).collect::<Result<Vec<_>>>()?;
+    Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
+}
+
+pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableProvider>> {
+    type Lister = fn(&QueryContext, &TableEntry) -> Result<Vec<Cells>>;
+    let databases = context.snapshot.databases()?;
+    let of_each_table = |columns: &str, list: Lister| {
+        let mut rows = Vec::new();
+        for database in &databases {
+            for entry in context.snapshot.tables(&database.name)? {
+                let start = [cell(CATALOG), cell(&database.name), cell(&entry.table.name.table)];
+                rows.extend(
+                    list(context, &entry)?.into_iter().map(|own| [&start[..], &own].concat()),
+                );
+            }
+        }
+        batch_of(&format!("table_catalog, table_schema, table_name, {columns}"), &rows)
+    };
+    let batch = match name {
+        "schemata" => {
+            let rows = databases
+                .iter()
+                .map(|own| vec![cell(CATALOG), cell(&own.name), own.comment.clone()]);
+            batch_of("catalog_name, schema_name, schema_comment", &rows.collect::<Vec<_>>())
+        }
+        "tables" => of_each_table(
+            "table_type, table_comment, format, lifecycle int, create_time timestamp",
+            |_, entry| {
+                let own = &entry.table;
+                let (format, days) = (
+                    cell(own.format.name()).filter(|_| own.view.is_none()),
+                    own.lifecycle.and_then(|own| cell(own.days)),
+                );
+                Ok(vec![vec![
+                    cell(table_type(own)),
+                    own.comment.clone(),
+                    format,
+                    days,
+                    cell(entry.created_time),
+                ]])
+            },
+        ),
+        "views" => of_each_table("view_definition", |_, entry| {
+            Ok(entry.table.view.iter().map(|own| vec![cell(&own.query)]).collect())
+        }),
+        "columns" => of_each_table(
+            "column_name, ordinal_position int, data_type, is_nullable, column_default, is_partition_key boolean, column_comment",
+            columns,
+        ),
+        "partitions" => of_each_table(
+            "partition_name, files bigint, rows bigint, bytes bigint, last_modified_time timestamp",
+            partitions,
+        ),
+        _ => {
+            let message =
+                format!("information_schema has no table {name}, but {}", TABLES.join(", "));
+            return Err(tamis_model::Error::new(ErrorKind::NotFound, message).about(name).into());
+        }
+    };
+    let batch = batch?;
+    Ok(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]]).map_err(EngineError::from)?))
+}
+
+fn table_type(table: &Table) -> &'static str {
+    match table {
+        Table { view: Some(_), .. } => "VIEW",
+        Table { owner: Some(_), .. } => "LOCAL TEMPORARY",
+        Table { location: Some(_), .. } => "EXTERNAL TABLE",
+        _ => "BASE TABLE",
+    }
+}
+
+fn columns(_: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> {
+    let row = |(at, own): (usize, &tamis_model::Column)| {
+        let (is_nullable, is_level) =
+            (if own.is_required { "NO" } else { "YES" }, at >= entry.table.columns.len());
+        vec![
+            cell(&own.name),
+            cell(at + 1),
+            cell(&own.column_type),
+            cell(is_nullable),
+            own.default.clone(),
+            cell(is_level),
+            own.comment.clone(),
+        ]
+    };
+    Ok(entry.table.all_columns().enumerate().map(row).collect())
+}
+
+fn partitions(context: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> {
+    let row = |own: tamis_catalog::Partition| {
+        let sizes = own.sizes;
+        let name = Some(own.name).filter(|name| !name.is_empty());
+        Ok(vec![
+            name,
+            cell(sizes.files),
+            cell(sizes.rows),
+            cell(sizes.bytes),
+            cell(own.changed_time),
+        ])
+    };
+    context.snapshot.partitions(entry)?.into_iter().map(row).collect()
+}

@@ -1,0 +1,197 @@
+//! From a query's tree to a logical plan.
+//!
+//! Names and types are settled from the leaves up, each before anything is built on it: a UNION's
+//! column has its final type before an expression reads it, and a USING key is one column before
+//! WHERE names it. Nothing later looks up a name or coerces a value.
+//!
+//! A CTE or a view is bound again wherever it is used, so predicates and filters pass through it
+//! as through any subquery. [`Budget`] bounds what that can grow to.
+
+mod aggregate;
+mod budget;
+mod call;
+mod cte;
+mod expr;
+mod from;
+pub(crate) mod information_schema;
+mod join;
+mod literal;
+mod query;
+mod sample;
+mod scope;
+mod select;
+mod set_operation;
+mod subquery;
+mod view;
+mod window;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::logical_expr::Expr;
+use parking_lot::Mutex;
+use sqlparser::ast;
+use tamis_functions::{Environment, TypedExpr};
+use tamis_model::{ColumnType, TableName};
+use tamis_sql::{Hint, Query};
+
+use self::budget::Budget;
+use self::cte::Ctes;
+use self::scope::{Enclosing, Scope};
+use self::view::ParsedView;
+use super::context::QueryContext;
+use super::logical::{Attribute, NewColumns, Operator, Plan};
+use crate::error::{EngineError, Result};
+use crate::source::{BaseRelation, files};
+
+pub(crate) use self::scope::Relation;
+
+/// Binds the query of one statement, or of one view.
+pub(crate) struct Binder<'a> {
+    context: &'a QueryContext,
+    /// Where a name with no database is looked for.
+    database: String,
+    environment: Environment,
+    /// The files that it reads, and whatever else has a name of our own in the tree.
+    pub sources: HashMap<String, Arc<BaseRelation>>,
+    /// What [`tamis_sql::SOURCE`] stands for.
+    pub shared: Option<Relation>,
+    /// The views that it is inside.
+    within: Vec<TableName>,
+    statement: Arc<StatementState>,
+}
+
+/// What the binders of a statement and of its views have in common.
+#[derive(Default)]
+struct StatementState {
+    hints: Mutex<Vec<Hint>>,
+    views: Mutex<HashMap<TableName, Arc<ParsedView>>>,
+    budget: Budget,
+}
+
+/// Binds an expression over some rows. See [`Binder::over_source`].
+pub(crate) type BindExpr<'a> = &'a dyn Fn(&ast::Expr, &Relation) -> Result<TypedExpr>;
+
+impl<'a> Binder<'a> {
+    /// For a statement that has constants, and no query.
+    pub fn new(context: &'a QueryContext) -> Self {
+        Self::in_database(context, &context.settings.database, Arc::default())
+    }
+
+    fn in_database(
+        context: &'a QueryContext,
+        database: &str,
+        statement: Arc<StatementState>,
+    ) -> Self {
+        Self {
+            context,
+            database: database.into(),
+            environment: context.environment(database),
+            sources: HashMap::new(),
+            shared: None,
+            within: Vec::new(),
+            statement,
+        }
+    }
+
+    pub fn of(context: &'a QueryContext, query: &Query) -> Result<Self> {
+        let binder = Self::new(context);
+        Ok(Self { sources: binder.open(query)?, ..binder })
+    }
+
+    /// Takes a query's notices and hints, and opens its files.
+    fn open(&self, query: &Query) -> Result<HashMap<String, Arc<BaseRelation>>> {
+        let QueryContext { recorder, engine, .. } = self.context;
+        query.notices.iter().for_each(|notice| recorder.warn(notice.clone()));
+        self.statement.hints.lock().extend(query.hints.iter().cloned());
+        let open = |file: &tamis_sql::FileReference| {
+            let source = files::open(file, &engine.roots, self.environment.zone, recorder)?;
+            Ok((file.name.clone(), Arc::new(source)))
+        };
+        query.files.iter().map(open).collect()
+    }
+
+    /// The query's hints, and those of the views that have been bound for it.
+    pub fn hints(&self) -> Vec<Hint> {
+        self.statement.hints.lock().clone()
+    }
+
+    /// The plan's columns are the query's, under their names.
+    pub fn plan(&self, query: &Query) -> Result<Plan> {
+        self.statement.budget.reset();
+        let rows = self.query(&query.tree, Enclosing::default())?;
+        let mut outputs = NewColumns::default();
+        for column in &rows.columns {
+            outputs.add(&column.name, column.attribute.typed());
+        }
+        Ok(outputs.only(rows.plan))
+    }
+
+    /// Plans a query whose columns are going into columns of these types.
+    ///
+    /// A CSV column that goes straight into a text column keeps its text. Read as the number that
+    /// it looks like, `1.10` could arrive as `1.1`.
+    pub fn plan_into(&mut self, query: &Query, types: &[ColumnType]) -> Result<Plan> {
+        let plan = self.plan(query)?;
+        let mut is_retyped = false;
+        for file in self.sources.values_mut() {
+            let as_text = plan.columns.iter().zip(types).filter(|(_, to)| to.is_text());
+            let positions = as_text.filter_map(|(column, _)| position_in(file, &plan, column));
+            if let Some(retyped) = files::with_text_columns(file, &positions.collect::<Vec<_>>()) {
+                (*file, is_retyped) = (Arc::new(retyped), true);
+            }
+        }
+        if is_retyped { self.plan(query) } else { Ok(plan) }
+    }
+
+    /// Plans the query of a view that is to have this name, which it must not read.
+    pub fn plan_view(mut self, name: &TableName, query: &Query) -> Result<Plan> {
+        self.within.push(name.clone());
+        self.plan(query)
+    }
+
+    /// For a `SELECT * FROM ... [WHERE ...]` that the parser made of another statement's clauses.
+    /// `build` gets its rows under their own names, and may bind more expressions over them.
+    pub fn over_source<T>(
+        &self,
+        query: &Query,
+        build: impl FnOnce(Relation, BindExpr) -> Result<T>,
+    ) -> Result<T> {
+        let ast::SetExpr::Select(select) = &*query.tree.body else {
+            return Err(EngineError::invalid(
+                "FROM must be followed by tables and joins alone here",
+            ));
+        };
+        let ctes = Ctes::new(query.tree.with.as_ref(), Enclosing::default())?;
+        let rows = self.filtered_input(select, ctes.enclosing())?;
+        let bind = |expr: &ast::Expr, rows: &Relation| {
+            self.row_expr(
+                expr,
+                &Scope::new(&rows.columns, ctes.enclosing()),
+                &rows.plan,
+                "SET or WHEN",
+            )
+        };
+        let built = build(rows, &bind)?;
+        self.check_unused(&ctes)?;
+        Ok(built)
+    }
+
+    /// An expression that reads no column.
+    pub fn constant(&self, expr: &ast::Expr) -> Result<TypedExpr> {
+        let scope = Scope::new(&[], Enclosing::default());
+        self.row_expr(expr, &scope, &Plan::one_row(), "a constant")
+    }
+}
+
+/// The position in `source` of the column that arrives unchanged as `column`, if one does.
+fn position_in(source: &Arc<BaseRelation>, plan: &Plan, column: &Attribute) -> Option<usize> {
+    let definer = plan.nodes().find(|node| node.defines.contains(column))?;
+    let position = definer.defines.iter().position(|defined| defined == column)?;
+    let follow = |expr: &Expr, input: &Plan| position_in(source, input, input.attribute(expr)?);
+    match &definer.operator {
+        Operator::Table { source: read, .. } => Arc::ptr_eq(read, source).then_some(position),
+        Operator::Compute(exprs) => follow(&exprs[position], &definer.inputs[0]),
+        _ => None,
+    }
+}

@@ -1,0 +1,141 @@
+//! A whole query: WITH, its body, ORDER BY and LIMIT.
+
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::SortExpr;
+use sqlparser::ast::{self, LimitClause, OrderByExpr, OrderByKind, SetExpr};
+use tamis_functions::TypedExpr;
+use tamis_model::{Error, ScalarType};
+
+use super::Binder;
+use super::cte::Ctes;
+use super::literal::position;
+use super::scope::{Enclosing, Relation, Scope, SelectColumn};
+use crate::error::{EngineError, Result};
+use crate::logical::{NewColumns, Operator, Plan};
+
+/// A key of ORDER BY, before it has a column.
+#[derive(Clone)]
+pub(super) struct SortKey {
+    pub value: TypedExpr,
+    pub ascends: bool,
+    pub nulls_first: bool,
+}
+
+impl SortKey {
+    /// NULL is the lowest value, unless the key says where it goes.
+    pub fn new(value: TypedExpr, written: &OrderByExpr) -> Result<Self> {
+        if written.with_fill.is_some() {
+            return Err(Error::unsupported("WITH FILL is not supported").into());
+        }
+        let ascends = written.options.asc.unwrap_or(true);
+        Ok(Self { value, ascends, nulls_first: written.options.nulls_first.unwrap_or(ascends) })
+    }
+}
+
+/// Sorts by the keys. A constant among them orders nothing.
+pub(super) fn sort(input: Plan, keys: Vec<SortKey>) -> Result<Plan> {
+    let (mut computed, mut order) = (NewColumns::default(), Vec::new());
+    for key in keys.into_iter().filter(|key| key.value.expr.as_literal().is_none()) {
+        let column = computed.sort_key_for(key.value, &input)?;
+        order.push(SortExpr::new(column.expr(), key.ascends, key.nulls_first));
+    }
+    Ok(if order.is_empty() { input } else { computed.over(input).below(Operator::Sort(order)) })
+}
+
+impl Binder<'_> {
+    pub(super) fn query(&self, query: &ast::Query, around: Enclosing) -> Result<Relation> {
+        self.context.recorder.cancel.check()?;
+        let ctes = Ctes::new(query.with.as_ref(), around)?;
+        let order_by = match query.order_by.as_ref().map(|order| &order.kind) {
+            Some(OrderByKind::Expressions(keys)) => &keys[..],
+            Some(OrderByKind::All(_)) => {
+                return Err(Error::unsupported("ORDER BY ALL is not supported").into());
+            }
+            None => &[],
+        };
+        let rows = match &*query.body {
+            SetExpr::Select(select) => self.select(select, order_by, ctes.enclosing())?,
+            other => self.sort_outputs(
+                self.set_expr(other, ctes.enclosing())?,
+                order_by,
+                ctes.enclosing(),
+            )?,
+        };
+        self.check_unused(&ctes)?;
+        Ok(Relation { plan: self.limit(rows.plan, query)?, ..rows })
+    }
+
+    /// The ORDER BY of anything but a SELECT sees only its columns.
+    fn sort_outputs(
+        &self,
+        rows: Relation,
+        order_by: &[OrderByExpr],
+        enclosing: Enclosing,
+    ) -> Result<Relation> {
+        let outputs: Vec<_> = rows.columns.iter().map(SelectColumn::from).collect();
+        let scope = Scope::new(&rows.columns, enclosing);
+        let keys = self.sort_keys(order_by, &outputs, &scope)?;
+        for key in &keys {
+            super::expr::check_row_expr(&key.value.expr, &rows.plan, "the ORDER BY of a UNION")?;
+        }
+        Ok(Relation { plan: sort(rows.plan, keys)?, columns: rows.columns })
+    }
+
+    /// A bare integer is a position among `outputs`.
+    pub(super) fn sort_keys(
+        &self,
+        order_by: &[OrderByExpr],
+        outputs: &[SelectColumn],
+        scope: &Scope,
+    ) -> Result<Vec<SortKey>> {
+        let key = |written: &OrderByExpr| {
+            let value = match position(&written.expr, outputs.len(), "ORDER BY")? {
+                Some(position) => outputs[position].value.clone(),
+                None => self.expr(&written.expr, scope)?,
+            };
+            SortKey::new(value, written)
+        };
+        order_by.iter().map(key).collect()
+    }
+
+    fn limit(&self, input: Plan, query: &ast::Query) -> Result<Plan> {
+        let (mut fetch, skip) = match &query.limit_clause {
+            Some(LimitClause::LimitOffset { limit_by, .. }) if !limit_by.is_empty() => {
+                return Err(Error::unsupported("LIMIT BY is not supported").into());
+            }
+            Some(LimitClause::LimitOffset { limit, offset, .. }) => {
+                (limit.as_ref(), offset.as_ref().map(|offset| &offset.value))
+            }
+            Some(LimitClause::OffsetCommaLimit { offset, limit }) => (Some(limit), Some(offset)),
+            None => (None, None),
+        };
+        match &query.fetch {
+            Some(ast::Fetch { with_ties: false, percent: false, quantity: Some(count) })
+                if fetch.is_none() =>
+            {
+                fetch = Some(count);
+            }
+            Some(_) => {
+                return Err(Error::unsupported("this FETCH is not supported; write LIMIT").into());
+            }
+            None => {}
+        }
+        let count = |written: Option<_>, clause| written.map(|count| self.row_count(count, clause));
+        let skip = count(skip, "OFFSET").transpose()?.unwrap_or(0);
+        let fetch = count(fetch, "LIMIT").transpose()?;
+        let takes_all = skip == 0 && fetch.is_none();
+        Ok(if takes_all { input } else { input.below(Operator::Limit { skip, fetch }) })
+    }
+
+    /// A constant count of rows, in `clause`.
+    pub(super) fn row_count(&self, written: &ast::Expr, clause: &str) -> Result<usize> {
+        let refusal =
+            || EngineError::invalid(format!("{clause} takes a whole number from 0, not {written}"));
+        let count =
+            self.constant(written)?.fit(ScalarType::BigInt, clause.into(), self.environment.zone);
+        match self.context.constant(&count.map_err(|_| refusal())?.expr)? {
+            ScalarValue::Int64(Some(count)) => usize::try_from(count).map_err(|_| refusal()),
+            _ => Err(refusal()),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A view's query, and which of its columns each of the view's is.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use tamis_model::{Table, View};
+use tamis_sql::Query;
+
+use super::Binder;
+use super::scope::{Enclosing, NamedColumn, Relation};
+use crate::error::{EngineError, Result};
+use crate::source::BaseRelation;
+
+const MAX_NESTED_VIEWS: usize = 64;
+
+/// A view's query, and the files that it reads.
+pub(super) struct ParsedView {
+    query: Query,
+    sources: HashMap<String, Arc<BaseRelation>>,
+}
+
+impl Binder<'_> {
+    pub(super) fn view(&self, table: &Table, view: &View) -> Result<Relation> {
+        let name = &table.name;
+        if self.within.contains(name) || self.within.len() == MAX_NESTED_VIEWS {
+            return Err(EngineError::invalid(format!(
+                "view {name} would read itself, or views nest over {MAX_NESTED_VIEWS} deep"
+            )));
+        }
+        let known = self.statement.views.lock().get(name).cloned();
+        let _repeat = self.statement.budget.enter(known.is_some());
+        let parsed = match known {
+            Some(parsed) => parsed,
+            None => {
+                let query = tamis_sql::parse_view(&view.query)?;
+                let parsed = Arc::new(ParsedView { sources: self.open(&query)?, query });
+                self.statement.views.lock().insert(name.clone(), Arc::clone(&parsed));
+                parsed
+            }
+        };
+        let binder = Self {
+            sources: parsed.sources.clone(),
+            within: [&self.within[..], std::slice::from_ref(name)].concat(),
+            ..Self::in_database(self.context, &view.database, Arc::clone(&self.statement))
+        };
+        let rows = binder.query(&parsed.query.tree, Enclosing::default())?;
+        let declared = table.columns.iter().zip(outputs(&rows.columns, view)?);
+        let columns = declared
+            .map(|(column, output)| NamedColumn::new(&column.name, output.attribute.clone()));
+        Ok(Relation { columns: columns.collect(), plan: rows.plan })
+    }
+}
+
+/// The column for each of the view's. Its tables may have gained some since it was made, or had
+/// some renamed.
+fn outputs<'a>(columns: &'a [NamedColumn], view: &View) -> Result<Vec<&'a NamedColumn>> {
+    if let Some(found) = by_unique_name(columns, &view.outputs) {
+        return Ok(found);
+    } else if columns.len() == view.outputs.len() {
+        return Ok(columns.iter().collect());
+    }
+    let first_named = |output: &String| {
+        columns.iter().find(|column| column.name == *output).ok_or_else(|| {
+            EngineError::invalid(format!("its query no longer gives the column {output}"))
+        })
+    };
+    view.outputs.iter().map(first_named).collect()
+}
+
+/// Release 0.1.0 stored the column of `SELECT s.x` as `t.s[x]` or `_c1`. Those are taken in order.
+fn by_unique_name<'a>(
+    columns: &'a [NamedColumn],
+    outputs: &[String],
+) -> Option<Vec<&'a NamedColumn>> {
+    let is_member = |output: &String| {
+        (output.ends_with(']') || output.starts_with("_c"))
+            && columns.iter().all(|column| column.name != *output)
+    };
+    let has_members = outputs.iter().any(is_member);
+    let (members, others): (Vec<_>, Vec<_>) =
+        columns.iter().partition(|column| has_members && column.is_member);
+    let mut members = members.into_iter();
+    let find = |output: &String| {
+        if is_member(output) {
+            return members.next();
+        }
+        let mut namesakes = others.iter().copied().filter(|column| column.name == *output);
+        namesakes.next().filter(|_| namesakes.next().is_none())
+    };
+    outputs.iter().map(find).collect()
+}

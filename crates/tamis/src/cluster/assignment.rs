@@ -1,0 +1,189 @@
+//! Each task's share of a scan: its files, and the keys that those files may hold.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, cast::AsArray};
+use serde::{Deserialize, Serialize};
+use tamis_model::key_filter::KeyFilterMessage;
+use tamis_model::wire::Batch;
+use tamis_model::{BucketSpec, Layout};
+use tamis_storage::{FileReader, FileSchema, ReaderMessage, Split};
+
+use crate::error::Result;
+use crate::exec::{FileKeys, RuntimeFilter, ScanExec, ScanFile, ScanWork, Share, leaf};
+use crate::roots::Roots;
+
+/// The partitions of one task, or its buckets, each with its files.
+pub(super) type TaskAssignment = BTreeMap<u32, Share>;
+
+/// How many tasks a scan can keep busy.
+pub(super) fn pieces(scan: &ScanExec) -> usize {
+    let (mut groups, mut parts) = (HashSet::new(), 0);
+    for file in scan.files() {
+        groups.insert(group(scan, &file));
+        if scan.reading.can_split(&file) {
+            parts = parts.max((file.bytes() / leaf::BYTES_FOR_A_THREAD) as usize);
+        }
+    }
+    groups.len().max(parts)
+}
+
+/// The files of a group go to one task. With a filter a bucket is a group, so that its keys do too.
+fn group(scan: &ScanExec, file: &ScanFile) -> (bool, usize) {
+    match file.hash_bucket().filter(|_| !scan.reading.tests.is_empty()) {
+        Some((_, bucket)) => (true, bucket as usize),
+        None => (false, file.number),
+    }
+}
+
+/// Deals a scan's files to `tasks`. A file that would make one a straggler is split among all.
+pub(super) fn deal(scan: &ScanExec, tasks: usize) -> Vec<TaskAssignment> {
+    let (files, threads) = (scan.files(), scan.partitions());
+    let total: u64 = files.iter().map(|file| file.bytes()).sum();
+    let largest = leaf::BYTES_FOR_A_THREAD.max(total / (4 * tasks as u64));
+    let (large, small): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|file| file.bytes() > largest && scan.reading.can_split(file));
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    small.into_iter().for_each(|file| groups.entry(group(scan, &file)).or_default().push(file));
+    let loads = groups.into_values().map(|own| (own.iter().map(|file| file.bytes()).sum(), own));
+    let own_share = |(task, groups): (usize, Vec<Vec<Arc<ScanFile>>>)| {
+        let mut shares = scan.reading.share(groups.concat(), threads);
+        shares.resize(threads, Vec::new());
+        for (thread, share) in shares.iter_mut().enumerate() {
+            let part = Split { index: task * threads + thread, of: tasks * threads };
+            share.extend(large.iter().map(|file| (Arc::clone(file), part)));
+        }
+        (0..).zip(shares).collect()
+    };
+    leaf::balance(loads, tasks).into_iter().enumerate().map(own_share).collect()
+}
+
+/// The share of a template's scan that a task with these buckets has.
+pub(super) fn of_buckets(scan: &ScanExec, buckets: &BTreeMap<u32, u64>) -> TaskAssignment {
+    let ScanWork::ByBucket(all) = &scan.work else {
+        return TaskAssignment::new();
+    };
+    let whole =
+        |files: &Vec<_>| files.iter().map(|file| (Arc::clone(file), Split::WHOLE)).collect();
+    buckets.keys().filter_map(|bucket| Some((*bucket, whole(all.get(bucket)?)))).collect()
+}
+
+/// One filter's keys by bucket, hashed once for all tasks.
+#[derive(Default)]
+pub(super) struct BucketKeys(HashMap<BucketSpec, Option<HashMap<u32, Vec<ArrayRef>>>>);
+
+impl BucketKeys {
+    /// The keys of these files' buckets, or else the whole filter. There is at least one file.
+    pub fn for_files(
+        &mut self,
+        test: &RuntimeFilter,
+        files: &[Arc<ScanFile>],
+    ) -> Result<KeyFilterMessage> {
+        let Some(buckets) =
+            files.iter().map(|file| file.hash_bucket()).collect::<Option<HashSet<_>>>()
+        else {
+            return Ok(KeyFilterMessage::whole(&test.filter)?);
+        };
+        for (spec, _) in &buckets {
+            if !self.0.contains_key(spec) {
+                self.0.insert((*spec).clone(), test.filter.by_bucket(spec, &test.stored)?);
+            }
+        }
+        let own = buckets.iter().map(|(spec, bucket)| self.0[spec].as_ref()?.get(bucket));
+        Ok(match own.collect::<Option<Vec<_>>>() {
+            Some(own) => KeyFilterMessage::of_buckets(&own)?,
+            None => KeyFilterMessage::whole(&test.filter)?,
+        })
+    }
+}
+
+/// A task's files. What many of them share is sent once.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct FilesMessage {
+    shapes: Vec<Arc<FileSchema>>,
+    layouts: Vec<Arc<Layout>>,
+    files: Vec<FileMessage>,
+    /// Each file as its place in `files`, and the part of it.
+    shares: BTreeMap<u32, Vec<(usize, Split)>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FileMessage {
+    reader: ReaderMessage,
+    shape: Option<usize>,
+    placed: Option<(usize, u32)>,
+    number: usize,
+    partition: usize,
+    bucket: Option<usize>,
+    rows: u64,
+    id: i64,
+    only_rows: Option<Batch>,
+    found_rows: Option<Arc<[u32]>>,
+}
+
+fn place_among<T: PartialEq>(known: &mut Vec<Arc<T>>, own: &Arc<T>) -> usize {
+    known.iter().position(|other| Arc::ptr_eq(other, own) || other == own).unwrap_or_else(|| {
+        known.push(Arc::clone(own));
+        known.len() - 1
+    })
+}
+
+impl FilesMessage {
+    /// Also gives the files, once each.
+    pub fn of(share: &TaskAssignment) -> Result<(Self, Vec<Arc<ScanFile>>)> {
+        let (mut sent, mut files, mut places) = (Self::default(), Vec::new(), HashMap::new());
+        for (&number, own) in share {
+            let mut place = |file: &Arc<ScanFile>| {
+                *places.entry(Arc::as_ptr(file)).or_insert_with(|| {
+                    files.push(Arc::clone(file));
+                    files.len() - 1
+                })
+            };
+            sent.shares
+                .insert(number, own.iter().map(|(file, part)| (place(file), *part)).collect());
+        }
+        for file in &files {
+            let (reader, shape) = file.reader.sent()?;
+            let bits = |rows| Batch::of_columns(&[Arc::new(BooleanArray::new(rows, None))]);
+            let placed = file.placed.as_ref();
+            sent.files.push(FileMessage {
+                reader,
+                shape: shape.map(|own| place_among(&mut sent.shapes, own)),
+                placed: placed.map(|(own, bucket)| (place_among(&mut sent.layouts, own), *bucket)),
+                number: file.number,
+                partition: file.partition,
+                bucket: file.bucket,
+                rows: file.rows,
+                id: file.id,
+                only_rows: file.only_rows.clone().map(bits).transpose()?,
+                found_rows: file.found_rows.clone(),
+            });
+        }
+        Ok((sent, files))
+    }
+
+    pub fn receive(self, tests: &[Arc<RuntimeFilter>], roots: &Roots) -> Result<TaskAssignment> {
+        let mut keys: Vec<_> =
+            tests.iter().map(|own| FileKeys::new(&own.stored, &own.filter)).collect();
+        let mut files = Vec::new();
+        for sent in self.files {
+            let reader = FileReader::received(sent.reader, sent.shape.map(|at| &self.shapes[at]));
+            roots.admit(&reader.location().path)?;
+            let mut file = ScanFile {
+                partition: sent.partition,
+                bucket: sent.bucket,
+                placed: sent.placed.map(|(at, bucket)| (Arc::clone(&self.layouts[at]), bucket)),
+                id: sent.id,
+                only_rows: sent.only_rows.map(|own| own.0.column(0).as_boolean().values().clone()),
+                found_rows: sent.found_rows,
+                ..ScanFile::new(Arc::new(reader), sent.number, sent.rows)
+            };
+            keys.iter_mut().try_for_each(|own| own.give(&mut file).map(drop))?;
+            files.push(Arc::new(file));
+        }
+        let own = |(at, part): (usize, Split)| (Arc::clone(&files[at]), part);
+        let shares = self.shares.into_iter();
+        Ok(shares.map(|(number, share)| (number, share.into_iter().map(own).collect())).collect())
+    }
+}

@@ -1,0 +1,285 @@
+//! A task's plan as bytes, and back.
+//!
+//! A plan is sent as a flat list of operators, inputs first. Its leaves hold only the task's share.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_distributed::{BroadcastExec, NetworkBoundaryExt};
+use serde::{Deserialize, Serialize};
+use tamis_model::key_filter::KeyFilterMessage;
+use tamis_model::wire::{Batch, Blob};
+use tamis_storage::SpillBuffer;
+
+use super::assignment::{self, BucketKeys, FilesMessage, TaskAssignment};
+use super::proto::{BoundaryMessage, Plan, receive_expr, receive_stock, send_expr, send_stock};
+use super::write::{WriteExec, WriteRequest};
+use crate::cancel::Cancel;
+use crate::error::{EngineError, Result};
+use crate::exec::{
+    Barrier, BarrierExec, ConsolidateExec, EachBucketExec, KeyExprs, MaterializedExec,
+    MaterializedRows, RuntimeFilter, ScanConfig, ScanExec, ScanWork, leaf,
+};
+use crate::metrics::ScanMetrics;
+use crate::roots::Roots;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct PlanMessage(Vec<OperatorMessage>);
+
+#[derive(Serialize, Deserialize)]
+enum OperatorMessage {
+    DataFusion {
+        bytes: Blob,
+        inputs: usize,
+    },
+    Boundary(BoundaryMessage),
+    Consolidate,
+    /// With its schema.
+    Barrier(Barrier, Batch),
+    /// The library leaves one inside a stage that has a single task.
+    Broadcast,
+    Write(Box<WriteRequest>),
+    /// Its input is its template.
+    EachBucket {
+        count: u32,
+        loads: BTreeMap<u32, u64>,
+        partitions: usize,
+        numbers_buckets: bool,
+    },
+    /// In a template it has no count of partitions.
+    Materialized {
+        schema: Batch,
+        batches: Vec<(u32, Batch)>,
+        partitions: Option<usize>,
+    },
+    Scan(Box<ScanMessage>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct ScanMessage {
+    stored: Batch,
+    partitions: Batch,
+    projection: Vec<usize>,
+    output: Batch,
+    tests: Vec<FilterMessage>,
+    files: FilesMessage,
+    is_template: bool,
+    /// Each key, and whether it descends.
+    order: Vec<(Blob, bool)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FilterMessage {
+    columns: Vec<usize>,
+    stored: Vec<Option<usize>>,
+    schema: Batch,
+    keys: Vec<Blob>,
+    filter: KeyFilterMessage,
+}
+
+/// Encodes the tasks of one try. It deals each leaf once, for all of them.
+#[derive(Default)]
+pub(super) struct TaskEncoder {
+    /// By the address of each scan, and of each filter.
+    shares: HashMap<usize, Vec<TaskAssignment>>,
+    keys: HashMap<usize, BucketKeys>,
+}
+
+/// Which rows of the leaves are one task's.
+#[derive(Clone, Copy)]
+enum TaskSelection<'a> {
+    Task { number: usize, of: usize },
+    Buckets(&'a BTreeMap<u32, u64>),
+}
+
+impl TaskEncoder {
+    pub fn send(&mut self, body: &Plan, number: usize, of: usize) -> Result<PlanMessage> {
+        let mut nodes = Vec::new();
+        self.add(body, TaskSelection::Task { number, of }, &mut nodes)?;
+        Ok(PlanMessage(nodes))
+    }
+
+    fn add(
+        &mut self,
+        operator: &Plan,
+        own: TaskSelection,
+        nodes: &mut Vec<OperatorMessage>,
+    ) -> Result<()> {
+        let inputs = operator.children();
+        inputs.iter().try_for_each(|input| self.add(input, own, nodes))?;
+        let partitions = operator.properties().partitioning.partition_count();
+        let node = if let Some(scan) = operator.downcast_ref::<ScanExec>() {
+            OperatorMessage::Scan(Box::new(self.scan(scan, own)?))
+        } else if let Some(kept) = operator.downcast_ref::<MaterializedExec>() {
+            let mut batches = Vec::new();
+            for (at, (bucket, batch)) in kept.placed().into_iter().enumerate() {
+                if match own {
+                    TaskSelection::Task { number, of } => at % of == number,
+                    TaskSelection::Buckets(own) => own.contains_key(&bucket),
+                } {
+                    batches.push((bucket, Batch(batch.get()?)));
+                }
+            }
+            let partitions = matches!(own, TaskSelection::Task { .. }).then_some(partitions);
+            OperatorMessage::Materialized {
+                schema: Batch::of_schema(&kept.schema()),
+                batches,
+                partitions,
+            }
+        } else if let (Some(each), TaskSelection::Task { number, of }) =
+            (operator.downcast_ref::<EachBucketExec>(), own)
+        {
+            let all = each.loads.iter().map(|(bucket, bytes)| (*bytes, (*bucket, *bytes)));
+            let loads = leaf::balance(all, of).swap_remove(number).into_iter().collect();
+            self.add(&each.template, TaskSelection::Buckets(&loads), nodes)?;
+            let (count, numbers_buckets) = (each.count, each.numbers_buckets());
+            OperatorMessage::EachBucket { count, loads, partitions, numbers_buckets }
+        } else if let Some(write) = operator.downcast_ref::<WriteExec>() {
+            OperatorMessage::Write(Box::new(write.order.clone()))
+        } else if operator.is::<ConsolidateExec>() {
+            OperatorMessage::Consolidate
+        } else if let Some(exec) = operator.downcast_ref::<BarrierExec>() {
+            OperatorMessage::Barrier(exec.barrier.clone(), Batch::of_schema(&exec.schema()))
+        } else if operator.is::<BroadcastExec>() {
+            OperatorMessage::Broadcast
+        } else if operator.is_network_boundary() {
+            OperatorMessage::Boundary(BoundaryMessage::of(operator)?)
+        } else {
+            OperatorMessage::DataFusion { bytes: send_stock(operator)?, inputs: inputs.len() }
+        };
+        nodes.push(node);
+        Ok(())
+    }
+
+    fn scan(&mut self, scan: &ScanExec, own: TaskSelection) -> Result<ScanMessage> {
+        let (files, read) = match own {
+            TaskSelection::Buckets(buckets) => {
+                FilesMessage::of(&assignment::of_buckets(scan, buckets))?
+            }
+            TaskSelection::Task { number, of } => {
+                let all = self.shares.entry(std::ptr::from_ref(scan).addr());
+                FilesMessage::of(&all.or_insert_with(|| assignment::deal(scan, of))[number])?
+            }
+        };
+        let (reading, mut tests) = (&scan.reading, Vec::new());
+        for test in reading.tests.iter().filter(|_| !read.is_empty()) {
+            let keys = self.keys.entry(Arc::as_ptr(test).addr()).or_default();
+            tests.push(FilterMessage {
+                columns: test.columns.clone(),
+                stored: test.stored.clone(),
+                schema: Batch::of_schema(&test.keys.schema),
+                keys: test.keys.exprs.iter().map(send_expr).collect::<Result<_>>()?,
+                filter: keys.for_files(test, &read)?,
+            });
+        }
+        let order = scan.properties().output_ordering().into_iter().flatten();
+        let order = order.map(|key| Ok((send_expr(&key.expr)?, key.options.descending)));
+        Ok(ScanMessage {
+            stored: Batch::of_schema(&reading.stored),
+            partitions: Batch(reading.partitions.clone()),
+            projection: reading.projection.clone(),
+            output: Batch::of_schema(&reading.output),
+            tests,
+            files,
+            is_template: matches!(own, TaskSelection::Buckets(_)),
+            order: order.collect::<Result<_>>()?,
+        })
+    }
+}
+
+impl PlanMessage {
+    pub fn receive(self, task: &TaskContext, roots: &Roots, cancel: &Arc<Cancel>) -> Result<Plan> {
+        let mut stack: Vec<Plan> = Vec::new();
+        let short = || EngineError::internal("a task's plan is incomplete");
+        for node in self.0 {
+            let operator: Plan = match node {
+                OperatorMessage::DataFusion { bytes, inputs } => {
+                    let first = stack.len().checked_sub(inputs).ok_or_else(short)?;
+                    receive_stock(&bytes, stack.split_off(first), task)?
+                }
+                OperatorMessage::Boundary(boundary) => boundary.receive()?,
+                OperatorMessage::Consolidate => {
+                    Arc::new(ConsolidateExec(stack.pop().ok_or_else(short)?))
+                }
+                OperatorMessage::Barrier(barrier, schema) => Arc::new(BarrierExec::try_new(
+                    stack.pop().ok_or_else(short)?,
+                    schema.0.schema(),
+                    barrier,
+                )?),
+                OperatorMessage::Broadcast => {
+                    Arc::new(BroadcastExec::new(stack.pop().ok_or_else(short)?, 1))
+                }
+                OperatorMessage::Write(order) => {
+                    roots.admit(&order.directory)?;
+                    Arc::new(WriteExec::new(stack.pop().ok_or_else(short)?, *order))
+                }
+                OperatorMessage::EachBucket { count, loads, partitions, numbers_buckets } => {
+                    let template = stack.pop().ok_or_else(short)?;
+                    let each = EachBucketExec::new(template, count, loads, partitions);
+                    Arc::new(each.widened(partitions, numbers_buckets))
+                }
+                OperatorMessage::Materialized { schema, batches, partitions } => {
+                    let spill_buffer = SpillBuffer::new(usize::MAX, std::env::temp_dir());
+                    let held =
+                        batches.into_iter().map(|(at, own)| Ok((at, spill_buffer.put(own.0)?)));
+                    let rows = MaterializedRows::of_buckets(
+                        schema.0.schema(),
+                        held.collect::<Result<_>>()?,
+                    );
+                    let kept = MaterializedExec::new(Arc::new(rows), 1, String::new(), None);
+                    Arc::new(match partitions {
+                        Some(partitions) => kept.widened(partitions),
+                        None => kept.by_bucket(u32::MAX),
+                    })
+                }
+                OperatorMessage::Scan(scan) => Arc::new(scan.receive(task, roots, cancel)?),
+            };
+            stack.push(operator);
+        }
+        stack.pop().ok_or_else(short)
+    }
+}
+
+impl ScanMessage {
+    fn receive(self, task: &TaskContext, roots: &Roots, cancel: &Arc<Cancel>) -> Result<ScanExec> {
+        let test = |sent: FilterMessage| {
+            let schema = sent.schema.0.schema();
+            let exprs = sent.keys.iter().map(|key| receive_expr(key, &schema, task));
+            let keys = KeyExprs { exprs: exprs.collect::<Result<_>>()?, schema };
+            Ok(Arc::new(RuntimeFilter::new(
+                sent.columns,
+                sent.stored,
+                keys,
+                sent.filter.receive()?.into(),
+            )))
+        };
+        let tests = self.tests.into_iter().map(test).collect::<Result<Vec<_>>>()?;
+        let (shares, output) = (self.files.receive(&tests, roots)?, self.output.0.schema());
+        let key = |(key, descends): &(Blob, bool)| {
+            let options = arrow::compute::SortOptions::new(*descends, !descends);
+            Ok(PhysicalSortExpr::new(receive_expr(key, &output, task)?, options))
+        };
+        let order = LexOrdering::new(self.order.iter().map(key).collect::<Result<Vec<_>>>()?);
+        let work = match self.is_template {
+            false => ScanWork::Shared(shares.into_values().collect()),
+            true => {
+                let whole = |(bucket, own): (_, Vec<(_, _)>)| {
+                    (bucket, own.into_iter().map(|(file, _)| file).collect())
+                };
+                ScanWork::ByBucket(Arc::new(shares.into_iter().map(whole).collect()))
+            }
+        };
+        let reading = ScanConfig {
+            stored: self.stored.0.schema(),
+            partitions: self.partitions.0,
+            projection: self.projection,
+            output,
+            tests,
+            counts: Arc::new(ScanMetrics::of_task(cancel)),
+        };
+        Ok(ScanExec::of_work(reading, work, order))
+    }
+}

@@ -1,0 +1,114 @@
+//! The public error, and the translation of DataFusion's.
+
+pub(crate) mod public;
+
+use std::error::Error as StdError;
+use std::fmt;
+
+use arrow::error::ArrowError;
+use datafusion::common::DataFusionError;
+use tamis_model::TableName;
+
+pub use tamis_model::ErrorKind;
+
+/// The error inside this crate. It is apart from [`Error`] so that the conversions, which name
+/// other crates' types, are not API.
+#[derive(Debug)]
+pub(crate) struct EngineError(tamis_model::Error);
+
+/// The result of anything inside this crate.
+pub(crate) type Result<T, E = EngineError> = std::result::Result<T, E>;
+
+/// The result of a method that DataFusion calls, or of a walk over its trees.
+pub(crate) type DataFusionResult<T> = datafusion::common::Result<T>;
+
+impl EngineError {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(tamis_model::Error::new(kind, message))
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub fn internal(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Internal, format!("internal error, please report it: {message}"))
+    }
+
+    pub fn no_threads(cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, format!("cannot start threads: {cause}"))
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Adds a remedy, if the failure is of this kind.
+    pub fn with_help(self, kind: ErrorKind, help: &str) -> Self {
+        if self.0.kind == kind { Self::new(kind, format!("{}; {help}", self.0)) } else { self }
+    }
+
+    /// Says where it happened.
+    pub fn within(self, place: impl fmt::Display) -> Self {
+        Self(self.0.within(place))
+    }
+
+    /// Says that it happened in a view's query, and blames the view.
+    pub fn in_view(self, view: &TableName) -> Self {
+        Self(self.0.within(format_args!("view {view}")).about(&view.table))
+    }
+}
+
+impl From<tamis_model::Error> for EngineError {
+    fn from(error: tamis_model::Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<EngineError> for DataFusionError {
+    fn from(failure: EngineError) -> Self {
+        tamis_functions::external(failure.0)
+    }
+}
+
+impl From<ArrowError> for EngineError {
+    fn from(error: ArrowError) -> Self {
+        DataFusionError::from(error).into()
+    }
+}
+
+impl From<tokio::task::JoinError> for EngineError {
+    fn from(error: tokio::task::JoinError) -> Self {
+        if error.is_cancelled() { Self(crate::cancel::cancelled()) } else { Self::internal(error) }
+    }
+}
+
+/// Our own error, if that is what DataFusion's carries.
+pub(crate) fn ours(error: &DataFusionError) -> Option<&tamis_model::Error> {
+    let first: &dyn StdError = error;
+    std::iter::successors(Some(first), |&cause| cause.source()).find_map(|own| own.downcast_ref())
+}
+
+impl From<DataFusionError> for EngineError {
+    fn from(error: DataFusionError) -> Self {
+        if let Some(ours) = ours(&error) {
+            return Self(ours.clone());
+        }
+        match error.find_root() {
+            DataFusionError::NotImplemented(what) => Self::new(ErrorKind::Unsupported, what),
+            DataFusionError::ResourcesExhausted(what) => Self::new(
+                ErrorKind::Unavailable,
+                format!("out of memory; raise --memory-limit or lower --threads: {what}"),
+            ),
+            DataFusionError::IoError(cause) => Self::new(ErrorKind::Unavailable, cause.to_string()),
+            // The binder refuses what a user gets wrong, so a plan that DataFusion rejects is ours.
+            root @ (DataFusionError::Internal(_)
+            | DataFusionError::ExecutionJoin(_)
+            | DataFusionError::Plan(_)
+            | DataFusionError::SchemaError(..)) => {
+                Self::internal(root.message().lines().next().unwrap_or_default())
+            }
+            root => Self::invalid(root.message()),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A filter at work on a scan's rows.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::SchemaRef;
+use datafusion::physical_plan::PhysicalExpr;
+use tamis_model::key_filter::KeyFilter;
+use tamis_storage::RowFilter;
+
+use crate::error::Result;
+
+/// A test that passes more than this share of its rows costs more than it saves.
+const USELESS_SHARE: f64 = 0.9;
+/// Fewer rows than this say little, and cost little.
+const ROWS_TO_JUDGE: usize = 4096;
+const LONGEST_REST: u64 = 32;
+
+/// Expressions that give a key, over batches of `schema`.
+#[derive(Debug)]
+pub(crate) struct KeyExprs {
+    pub schema: SchemaRef,
+    pub exprs: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+impl KeyExprs {
+    pub fn of(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let evaluate = |expr: &Arc<dyn PhysicalExpr>| {
+            Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)
+        };
+        self.exprs.iter().map(evaluate).collect()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct RuntimeFilter {
+    /// The table's columns that `keys` reads.
+    pub columns: Vec<usize>,
+    /// The table's column that each key is, where it is one.
+    pub stored: Vec<Option<usize>>,
+    pub keys: KeyExprs,
+    pub filter: Arc<KeyFilter>,
+    /// The stretches still to sit out, and the length of the last such rest.
+    resting: AtomicU64,
+    last_rest: AtomicU64,
+    tested: AtomicU64,
+    dropped: AtomicU64,
+}
+
+impl RuntimeFilter {
+    pub fn new(
+        columns: Vec<usize>,
+        stored: Vec<Option<usize>>,
+        keys: KeyExprs,
+        filter: Arc<KeyFilter>,
+    ) -> Self {
+        Self {
+            columns,
+            stored,
+            keys,
+            filter,
+            resting: AtomicU64::new(0),
+            last_rest: AtomicU64::new(0),
+            tested: AtomicU64::new(0),
+            dropped: AtomicU64::new(0),
+        }
+    }
+
+    /// The rows tested, and those dropped.
+    pub fn tally(&self) -> [u64; 2] {
+        [self.tested.load(Relaxed), self.dropped.load(Relaxed)]
+    }
+
+    pub fn add(&self, [tested, dropped]: [u64; 2]) {
+        self.tested.fetch_add(tested, Relaxed);
+        self.dropped.fetch_add(dropped, Relaxed);
+    }
+}
+
+impl RowFilter for RuntimeFilter {
+    fn columns(&self) -> &[usize] {
+        &self.columns
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.resting.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
+    }
+
+    fn keep(&self, columns: &[ArrayRef]) -> tamis_model::Result<BooleanBuffer> {
+        let batch = RecordBatch::try_new(Arc::clone(&self.keys.schema), columns.to_vec())?;
+        let rows = batch.num_rows();
+        // A key may fail on a row that the query would have dropped before computing it.
+        let kept = match self.keys.of(&batch) {
+            Ok(key) => self.filter.keep(&key)?,
+            Err(_) => BooleanBuffer::new_set(rows),
+        };
+        let passed = kept.count_set_bits();
+        self.add([rows as u64, (rows - passed) as u64]);
+
+        // A useless test rests for twice as long each time. It never stops for good, because
+        // later rows may differ.
+        if rows >= ROWS_TO_JUDGE {
+            let is_useless = passed as f64 > USELESS_SHARE * rows as f64;
+            let doubled = (2 * self.last_rest.load(Relaxed)).clamp(1, LONGEST_REST);
+            let rest = if is_useless { doubled } else { 0 };
+            self.last_rest.store(rest, Relaxed);
+            self.resting.store(rest, Relaxed);
+        }
+        Ok(kept)
+    }
+}
+
+/// A dynamic filter on a scan, as plans show it.
+#[derive(Clone, Debug)]
+pub(crate) struct FilterConsumer {
+    pub description: String,
+    pub tests: Vec<Arc<RuntimeFilter>>,
+}
+
+impl FilterConsumer {
+    pub fn figures(&self) -> String {
+        let sum = |at: usize| self.tests.iter().map(|test| test.tally()[at]).sum::<u64>();
+        format!("rows tested={}, dropped={}", sum(0), sum(1))
+    }
+}

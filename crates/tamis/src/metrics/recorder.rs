@@ -1,0 +1,221 @@
+//! The live counters behind a [`JobLog`].
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use datafusion::physical_plan::joins::{
+    CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
+};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::{ExecutionPlan, Partitioning};
+use parking_lot::{Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
+use tamis_storage::ReadMetrics;
+
+use super::{Advice, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, secrets};
+use crate::cancel::Cancel;
+
+const ROWS_FOR_ADVICE: u64 = 100_000;
+
+#[derive(Debug, Default)]
+pub(crate) struct JobRecorder {
+    log: Mutex<JobLog>,
+    scans: Mutex<Vec<Arc<ScanMetrics>>>,
+    /// The plans that were run, and whether each was run a bucket at a time.
+    plans: Mutex<Vec<(Arc<dyn ExecutionPlan>, bool)>>,
+    /// The last phase of each of its queries, which leads to the others.
+    whole_plans: Mutex<Vec<Arc<dyn ExecutionPlan>>>,
+    /// Rows that wait to be sorted into files, and those that have been.
+    pub rows_to_write: AtomicU64,
+    pub rows_written: AtomicU64,
+    pub spilled_on_workers: AtomicU64,
+    pub cancel: Arc<Cancel>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct ScanMetrics {
+    /// A log in which nothing has been read.
+    totals: ScanLog,
+    opened: Mutex<Opened>,
+    indexes: Mutex<Vec<IndexLog>>,
+    /// The bytes of each bucket, and what to say if it skips little.
+    layout: Mutex<(Vec<u64>, Option<Advice>)>,
+    pub read: Arc<ReadMetrics>,
+    /// The rows of the files that are left to open after pruning.
+    pub rows_planned: AtomicU64,
+    pub rows_passed: AtomicU64,
+    /// Its statement's.
+    pub cancel: Arc<Cancel>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Opened {
+    partitions: HashSet<usize>,
+    buckets: HashSet<usize>,
+    files: HashSet<usize>,
+}
+
+/// What a worker counted in its share of a scan.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ScanMetricsMessage {
+    opened: Opened,
+    read: Arc<ReadMetrics>,
+    rows_passed: u64,
+}
+
+impl ScanMetricsMessage {
+    pub fn bytes(&self) -> u64 {
+        self.read.bytes.load(Relaxed)
+    }
+}
+
+impl ScanMetrics {
+    pub fn of_task(cancel: &Arc<Cancel>) -> Self {
+        Self { cancel: Arc::clone(cancel), ..Self::default() }
+    }
+
+    pub fn tally(&self) -> ScanMetricsMessage {
+        let (opened, read) = (self.opened.lock().clone(), Arc::clone(&self.read));
+        ScanMetricsMessage { opened, read, rows_passed: self.rows_passed.load(Relaxed) }
+    }
+
+    pub fn add(&self, tally: &ScanMetricsMessage) {
+        let mut opened = self.opened.lock();
+        opened.partitions.extend(&tally.opened.partitions);
+        opened.buckets.extend(&tally.opened.buckets);
+        opened.files.extend(&tally.opened.files);
+        self.read.add(&tally.read);
+        self.rows_passed.fetch_add(tally.rows_passed, Relaxed);
+    }
+
+    /// The arguments are any numbers that tell the scan's partitions, buckets and files apart.
+    pub fn opened(&self, partition: Option<usize>, bucket: Option<usize>, file: usize) {
+        let mut opened = self.opened.lock();
+        opened.partitions.extend(partition);
+        opened.buckets.extend(bucket);
+        opened.files.insert(file);
+    }
+
+    pub fn note_layout(&self, bucket_bytes: Vec<u64>, advice: Advice) {
+        *self.layout.lock() = (bucket_bytes, Some(advice));
+    }
+
+    pub fn add_index(&self, lookup: IndexLog) {
+        self.indexes.lock().push(lookup);
+    }
+
+    pub fn log(&self) -> ScanLog {
+        let (opened, totals) = (self.opened.lock(), &self.totals);
+        let of = |total: Share, read: u64| Share { read, ..total };
+        let (bucket_bytes, advice) = self.layout.lock().clone();
+        let seen = self
+            .read
+            .rows_settled
+            .load(Relaxed)
+            .saturating_sub(self.read.rows_skipped.load(Relaxed));
+        ScanLog {
+            bucket_bytes,
+            advice: advice
+                .filter(|_| totals.rows.total >= ROWS_FOR_ADVICE && 2 * seen > totals.rows.total),
+            table: totals.table.clone(),
+            indexes: self.indexes.lock().clone(),
+            partitions: of(totals.partitions, opened.partitions.len() as u64),
+            buckets: of(totals.buckets, opened.buckets.len() as u64),
+            files: of(totals.files, opened.files.len() as u64),
+            pages: totals.pages.map(|pages| of(pages, self.read.pages.load(Relaxed))),
+            rows: of(totals.rows, self.rows_passed.load(Relaxed)),
+            bytes: of(totals.bytes, self.read.bytes.load(Relaxed)),
+            requests: self.read.requests.load(Relaxed),
+        }
+    }
+}
+
+impl JobRecorder {
+    pub fn log(&self) -> MutexGuard<'_, JobLog> {
+        self.log.lock()
+    }
+
+    pub fn warn(&self, warning: String) {
+        let warnings = &mut self.log().warnings;
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn add_scan(&self, totals: ScanLog, read: Arc<ReadMetrics>) -> Arc<ScanMetrics> {
+        let counts = Arc::new(ScanMetrics {
+            totals,
+            read,
+            cancel: Arc::clone(&self.cancel),
+            ..ScanMetrics::default()
+        });
+        self.scans.lock().push(Arc::clone(&counts));
+        counts
+    }
+
+    pub fn add_plan(&self, plan: &Arc<dyn ExecutionPlan>, by_bucket: bool) {
+        self.plans.lock().push((Arc::clone(plan), by_bucket));
+    }
+
+    pub fn add_whole_plan(&self, plan: &Arc<dyn ExecutionPlan>) {
+        self.whole_plans.lock().push(Arc::clone(plan));
+    }
+
+    pub fn take_whole_plans(&self) -> Vec<Arc<dyn ExecutionPlan>> {
+        std::mem::take(&mut self.whole_plans.lock())
+    }
+
+    pub fn progress(&self) -> Progress {
+        let total = self.rows_to_write.load(Relaxed);
+        if total > 0 {
+            let done = self.rows_written.load(Relaxed);
+            return Progress { writing: true, done, total };
+        }
+        let scans = self.scans.lock();
+        Progress {
+            writing: false,
+            done: scans.iter().map(|scan| scan.read.rows_settled.load(Relaxed)).sum(),
+            total: scans.iter().map(|scan| scan.rows_planned.load(Relaxed)).sum(),
+        }
+    }
+
+    /// The log, with the counters as they stand. The plans are let go.
+    pub fn finish(&self) -> JobLog {
+        for scan in self.scans.lock().iter() {
+            for warning in scan.read.warnings() {
+                self.warn(format!("{}: {warning}", scan.totals.table));
+            }
+        }
+        let mut log = self.log().clone();
+        log.sql = secrets::hidden(&log.sql);
+        log.scans = self.scans.lock().iter().map(|scan| scan.log()).collect();
+        for (plan, by_bucket) in std::mem::take(&mut *self.plans.lock()) {
+            let mut pending = vec![&plan];
+            while let Some(operator) = pending.pop() {
+                tally(operator.as_ref(), by_bucket, &mut log);
+                pending.extend(operator.children());
+            }
+        }
+        log
+    }
+}
+
+fn tally(operator: &dyn ExecutionPlan, by_bucket: bool, log: &mut JobLog) {
+    if let Some(shuffle) = operator.downcast_ref::<RepartitionExec>()
+        && let Partitioning::Hash(..) = shuffle.partitioning()
+    {
+        log.shuffled_rows +=
+            shuffle.metrics().and_then(|all| all.output_rows()).unwrap_or(0) as u64;
+    }
+    let strategy = match operator.downcast_ref::<HashJoinExec>().map(HashJoinExec::partition_mode) {
+        Some(_) if by_bucket => "bucket_map",
+        Some(PartitionMode::CollectLeft) => "map",
+        Some(_) => "hash",
+        None if operator.is::<SortMergeJoinExec>() && by_bucket => "sort_merge_bucket",
+        None if operator.is::<SortMergeJoinExec>() => "merge",
+        None if operator.is::<CrossJoinExec>() || operator.is::<NestedLoopJoinExec>() => "map",
+        None => return,
+    };
+    log.joins.push(JoinLog { strategy: strategy.into() });
+}

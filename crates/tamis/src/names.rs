@@ -1,0 +1,82 @@
+//! Finds tables and databases by name, and says what was probably meant when there is none.
+
+use tamis_catalog::{Database, Snapshot, TableEntry};
+use tamis_model::{Error, ErrorKind, INFORMATION_SCHEMA, Result, TableName, convert, suggestion};
+
+pub(crate) fn database(snapshot: &Snapshot, name: &str) -> Result<Database> {
+    let all = snapshot.databases()?;
+    all.iter().find(|own| own.name == name).cloned().ok_or_else(|| {
+        if name == INFORMATION_SCHEMA {
+            return Error::invalid(format!("{name} can only be read, with SELECT"));
+        }
+        let help = match suggestion(name, all.iter().map(|own| &own.name)) {
+            near if near.is_empty() => "; SHOW DATABASES lists those that do".into(),
+            near => near,
+        };
+        Error::new(ErrorKind::NotFound, format!("database {name} does not exist{help}")).about(name)
+    })
+}
+
+/// A table or a view.
+pub(crate) fn relation(snapshot: &Snapshot, name: &TableName) -> Result<TableEntry> {
+    if let Some(entry) = snapshot.table(name)? {
+        return Ok(entry);
+    }
+    database(snapshot, &name.database)?;
+    let others = snapshot.tables(&name.database)?;
+    let mut help = match suggestion(&name.table, others.iter().map(|own| &own.table.name.table)) {
+        _ if others.is_empty() => {
+            format!(
+                "; database {} of the warehouse {} has no tables",
+                name.database,
+                snapshot.warehouse().display()
+            )
+        }
+        near if near.is_empty() => "; SHOW TABLES lists those that do".into(),
+        near => near,
+    };
+    for own in snapshot.databases()? {
+        if snapshot.table(&TableName { database: own.name.clone(), ..name.clone() })?.is_some() {
+            help = format!("; did you mean {}.{}?", own.name, name.table);
+        }
+    }
+    Err(Error::new(ErrorKind::NotFound, format!("table {name} does not exist{help}"))
+        .about(&name.table))
+}
+
+pub(crate) fn table(snapshot: &Snapshot, name: &TableName) -> Result<TableEntry> {
+    let entry = relation(snapshot, name)?;
+    match entry.table.view {
+        None => Ok(entry),
+        Some(_) => {
+            Err(Error::invalid(format!("{name} is a view, and this needs a table"))
+                .about(&name.table))
+        }
+    }
+}
+
+/// `max_pt`. Values are compared in their column's type.
+pub(crate) fn latest_partition(
+    snapshot: &Snapshot,
+    database: &str,
+    written: &str,
+) -> Result<String> {
+    let written = written.trim().replace('`', "").to_lowercase();
+    let (database, own) = written.split_once('.').unwrap_or((database, &written));
+    let name = TableName { database: database.into(), table: own.into() };
+    let entry = table(snapshot, &name)?;
+    let Some(level) = entry.table.partition_columns.first() else {
+        return Err(Error::invalid(format!("max_pt: table {name} is not partitioned")));
+    };
+    let partitions = snapshot.last_partitions(&entry)?;
+    let texts: arrow::array::StringViewArray =
+        partitions.iter().map(|own| own.values.0[0].as_deref()).collect();
+    let values = convert::cast_column(&(std::sync::Arc::new(texts) as _), &level.column_type)?;
+    for at in arrow::compute::sort_to_indices(&values, None, None)?.values().iter().rev() {
+        let partition = &partitions[*at as usize];
+        if let Some(value) = &partition.values.0[0] {
+            return Ok(value.clone());
+        }
+    }
+    Err(Error::invalid(format!("max_pt: no partition of table {name} has rows")))
+}

@@ -1,0 +1,100 @@
+//! Every rule that may rewrite a plan, in the order in which they run. There are no others: none
+//! of DataFusion's runs, so a new DataFusion adds none.
+//!
+//! Each rule's module states when the rule is sound. `SET tamis.optimizer=off` leaves just the
+//! rules marked [`Need::Always`], and no [`Shortcut`].
+
+mod common_subexpressions;
+mod decorrelate;
+mod distinct_aggregates;
+mod infer_predicates;
+mod join_keys;
+mod join_order;
+mod prune_columns;
+mod push_predicates;
+mod simplify;
+mod unseen_sorts;
+
+use std::sync::Arc;
+
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+
+use super::context::QueryContext;
+use super::logical::Plan;
+use crate::error::{DataFusionResult, Result};
+use crate::exec::ConsolidateStrings;
+
+/// When a logical rule runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    /// No plan can run without it.
+    Always,
+    /// It only saves time.
+    ForSpeed,
+}
+
+/// Rewrites a plan to one with the same rows. It may leave the root more columns than it had.
+type LogicalRule = fn(Plan) -> DataFusionResult<Plan>;
+
+const LOGICAL_RULES: [(LogicalRule, Need); 14] = [
+    (simplify::rewrite, Need::ForSpeed),
+    // Decorrelation may copy the outer rows, so they are made few and narrow first.
+    (push_predicates::rewrite, Need::ForSpeed),
+    (prune_columns::rewrite, Need::ForSpeed),
+    (decorrelate::rewrite, Need::Always),
+    (simplify::rewrite, Need::ForSpeed),
+    (push_predicates::rewrite, Need::ForSpeed),
+    (join_order::rewrite, Need::ForSpeed),
+    (push_predicates::rewrite, Need::ForSpeed),
+    (join_keys::rewrite, Need::Always),
+    (unseen_sorts::rewrite, Need::ForSpeed),
+    (prune_columns::rewrite, Need::ForSpeed),
+    (distinct_aggregates::rewrite, Need::ForSpeed),
+    (common_subexpressions::rewrite, Need::ForSpeed),
+    (prune_columns::rewrite, Need::ForSpeed),
+];
+
+/// Work that the physical planner may leave out. Each rests on what that planner has itself
+/// arranged, and never on what an operator claims of its rows.
+#[derive(Clone, Copy)]
+pub(crate) enum Shortcut {
+    /// Rows that are in the right order are not sorted again.
+    ReuseOrder,
+    /// Rows that were shuffled by the right keys are not shuffled again.
+    ReuseDistribution,
+    /// A sort below a small LIMIT keeps only that many rows.
+    TopN,
+    /// `count(*)` of whole files is read from the catalog.
+    CountFromCatalog,
+}
+
+impl Shortcut {
+    /// The plain mode takes none.
+    pub fn is_allowed(self, context: &QueryContext) -> bool {
+        context.settings.optimizer
+    }
+}
+
+/// These run on the finished operators, and change no row.
+const PHYSICAL_RULES: [&dyn PhysicalOptimizerRule; 1] = [&ConsolidateStrings];
+
+/// Runs the logical rules or, with `for_speed` false, just those that every plan needs.
+pub(crate) fn logical(context: &QueryContext, mut plan: Plan, for_speed: bool) -> Result<Plan> {
+    let columns = plan.columns.clone();
+    for (rule, need) in LOGICAL_RULES {
+        if for_speed || need == Need::Always {
+            context.recorder.cancel.check()?;
+            plan = rule(plan)?.select(columns.clone());
+        }
+    }
+    Ok(plan)
+}
+
+pub(crate) fn physical(
+    context: &QueryContext,
+    plan: Arc<dyn ExecutionPlan>,
+) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
+    let options = context.state.config_options();
+    PHYSICAL_RULES.iter().try_fold(plan, |plan, rule| rule.optimize(plan, options))
+}

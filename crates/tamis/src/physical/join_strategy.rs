@@ -1,0 +1,115 @@
+//! Chooses how each join is done, once its producers have run and their sizes are known.
+//!
+//! | Strategy | When | Cost |
+//! |---|---|---|
+//! | map | one side is small | every thread probes one table of it; nothing is shuffled |
+//! | hash | the smaller side fits in memory | both sides are shuffled |
+//! | merge | neither does | both are shuffled and sorted; it alone can spill |
+//!
+//! A join that runs a bucket at a time is a map join of each bucket, or a merge join if a bucket
+//! is too large to hold. Then files that are sorted by the key need no sort.
+
+use parking_lot::Mutex;
+use tamis_sql::{Hint, HintedRelation};
+
+use crate::context::QueryContext;
+use crate::logical::{Join, JoinChoice, Label, Operator, Plan, Strategy, estimate};
+use crate::resources::Resources;
+
+/// A side this small is held whole whatever the other's size.
+const ALWAYS_MAP_BYTES: f64 = (8 << 20) as f64;
+/// One thread builds a map join's table, so a larger side must be dwarfed by the other.
+const MAP_RATIO: f64 = 4.0;
+/// A hash table and its rows take a multiple of the rows' size, and estimates run low.
+const HEADROOM: f64 = 4.0;
+
+/// The joins of one statement.
+pub(crate) struct JoinSelector<'a> {
+    context: &'a QueryContext,
+    /// Each relation that a `mapjoin` hint names, and why it has not been held, if it has not.
+    hints: Vec<(&'a HintedRelation, Mutex<Option<String>>)>,
+}
+
+impl<'a> JoinSelector<'a> {
+    pub fn new(context: &'a QueryContext, hints: &'a [Hint]) -> Self {
+        let hints = hints.iter().filter_map(|hint| match hint {
+            Hint::MapJoin(named) => {
+                let reason = named.unknown().unwrap_or("it is not one whole side of a join".into());
+                Some((named, Mutex::new(Some(reason))))
+            }
+            Hint::DynamicFilter { .. } => None,
+        });
+        Self { context, hints: hints.collect() }
+    }
+
+    /// Tells the user of each hint that was not followed.
+    pub fn finish(self) {
+        for (HintedRelation { alias, .. }, reason) in self.hints {
+            if let Some(reason) = reason.into_inner() {
+                self.context
+                    .recorder
+                    .warn(format!("the hint mapjoin({alias}) was declined: {reason}"));
+            }
+        }
+    }
+
+    /// Gives each join its [`JoinChoice`]. If the plan runs a bucket at a time, `held_at_once` is
+    /// the share of its rows that the threads may have in hand together.
+    pub fn choose(&self, plan: &mut Plan, resources: Resources, held_at_once: Option<f64>) {
+        plan.inputs.iter_mut().for_each(|input| self.choose(input, resources, held_at_once));
+        if let (Operator::Join(join), [left, right]) = (&mut plan.operator, &plan.inputs[..]) {
+            join.choice = Some(self.choice(join, [left, right], resources, held_at_once));
+        }
+    }
+
+    fn choice(
+        &self,
+        join: &Join,
+        sides: [&Plan; 2],
+        resources: Resources,
+        held_at_once: Option<f64>,
+    ) -> JoinChoice {
+        let settings = &self.context.settings;
+        let is_nested = sides.into_iter().any(Plan::has_join);
+        let learned = settings.conditional_map_join && (settings.nested_map_join || !is_nested);
+        let sizes = sides.map(|side| estimate::bytes(side, learned));
+        let room = resources.operator_memory() as f64 / HEADROOM / held_at_once.unwrap_or(1.0);
+        let hold_right = sizes[1] < sizes[0];
+
+        // If both sides are hinted, the smaller is held.
+        let mut hinted = None;
+        for is_right in [hold_right, !hold_right] {
+            let side = sides[usize::from(is_right)];
+            let markers = Label::of(side).markers;
+            for (_, reason) in self.hints.iter().filter(|(named, _)| named.is_among(&markers)) {
+                let declined = if !settings.hash_joins && !join.keys.is_empty() {
+                    Some("odps.optimizer.cbo.rule.filter.black forbids map joins")
+                } else if estimate::bytes(side, true) > room {
+                    Some("it is too large for the memory limit")
+                } else if *hinted.get_or_insert(is_right) != is_right {
+                    Some("the join's other side is hinted too, and is smaller")
+                } else {
+                    None
+                };
+                *reason.lock() = declined.map(String::from);
+            }
+        }
+        if let Some(hold_right) = hinted {
+            return JoinChoice { strategy: Strategy::Map, hold_right };
+        }
+
+        let (small, large) = (sizes[0].min(sizes[1]), sizes[0].max(sizes[1]));
+        let strategy = if !settings.hash_joins || small > room {
+            Strategy::Merge
+        } else if small <= ALWAYS_MAP_BYTES
+            || small * MAP_RATIO <= large
+            || resources.threads == 1
+            || held_at_once.is_some()
+        {
+            Strategy::Map
+        } else {
+            Strategy::Hash
+        };
+        JoinChoice { strategy, hold_right }
+    }
+}

@@ -1,0 +1,88 @@
+//! What to tell the user, should a scan turn out to skip little.
+
+use std::collections::{BTreeMap, HashSet};
+
+use tamis_model::{Format, Table};
+
+use super::Scan;
+use crate::metrics::Advice;
+
+/// A bucket is suggested for about this many bytes of a partition.
+const BUCKET_BYTES: u64 = 128 << 20;
+const MANY_FILES_IN_A_BUCKET: usize = 4;
+const MOST_BUCKETS_SHOWN: u32 = 1024;
+
+fn quoted(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}
+
+impl Scan {
+    /// The bytes of each hash bucket's files that are left. Empty if there are none, or very many.
+    pub(super) fn bucket_bytes(&self) -> Vec<u64> {
+        let (mut count, mut bytes) = (0, BTreeMap::new());
+        for (file, _) in &self.files {
+            if let Some((spec, bucket)) = file.hash_bucket() {
+                count = count.max(spec.count);
+                *bytes.entry(bucket).or_default() += file.bytes();
+            }
+        }
+        let shown = (0..count).filter(|_| count <= MOST_BUCKETS_SHOWN);
+        shown.map(|bucket| bytes.get(&bucket).copied().unwrap_or(0)).collect()
+    }
+
+    pub(super) fn advice(&self) -> Advice {
+        let advice = |reason: &str, statement| Advice { reason: reason.into(), statement };
+        let keys = self.tests.iter().filter(|test| test.filter.only_range().is_none());
+        let key = keys
+            .min_by_key(|test| test.stored.iter().all(Option::is_none))
+            .map(|test| &test.stored);
+        let Some(key) = key.map(|own| own.iter().flatten().copied().collect::<Vec<_>>()) else {
+            return advice("No join's keys, and no = or IN, reached it.", None);
+        };
+        let names: Vec<_> =
+            key.iter().map(|&at| quoted(self.source.schema.field(at).name())).collect();
+        let names = names.join(", ");
+        if key.is_empty() {
+            let reason = "Its key is an expression, or text compared with a number, so only rows \
+                          can be tested. Give both sides the column's own type.";
+            return advice(reason, None);
+        }
+        let partitions = self.files.iter().map(|(file, _)| file.partition).collect::<HashSet<_>>();
+        let buckets =
+            (self.bytes() / partitions.len().max(1) as u64 / BUCKET_BYTES).next_power_of_two();
+        let clustered = format!("CLUSTERED BY ({names}) INTO {} BUCKETS", buckets.clamp(4, 1024));
+        let Some(table) = self.source.entry().map(|entry| &entry.table) else {
+            let path = self.source.name.replace('\\', "\\\\").replace('\'', "\\'");
+            let statement = format!("CREATE TABLE clustered {clustered} AS SELECT * FROM '{path}'");
+            return advice("Files that are read in place have no buckets.", Some(statement));
+        };
+        let name = format!("{}.{}", quoted(&table.name.database), quoted(&table.name.table));
+        let compact = format!("ALTER TABLE {name} COMPACT");
+        let covers = |own: &[usize]| own.iter().all(|column| key.contains(column));
+        let is_cluster_key = table.layout.clustering().is_some_and(|(own, _)| covers(own));
+        if table.format != Format::Parquet && is_cluster_key {
+            let statement = format!("CREATE TABLE clustered {clustered} AS SELECT * FROM {name}");
+            advice("Only Parquet can skip within a bucket.", Some(statement))
+        } else if is_cluster_key && !table.is_external() && self.needs_compacting(table) {
+            advice(
+                "Its buckets are in many files, or in files from before it was clustered.",
+                Some(compact),
+            )
+        } else if is_cluster_key || table.indexes.iter().any(|own| covers(&own.columns)) {
+            advice("Its layout suits the key, but the keys are in most of its pages.", None)
+        } else if table.layout.clustering().is_none() && !table.is_external() {
+            let statements = format!("ALTER TABLE {name} {clustered};\n{compact}");
+            advice(&format!("It is not clustered on {names}."), Some(statements))
+        } else {
+            let index = quoted(&format!("by_{}", self.source.schema.field(key[0]).name()));
+            let statement = format!("CREATE INDEX {index} ON {name} ({names})");
+            advice(&format!("It is neither clustered nor indexed on {names}."), Some(statement))
+        }
+    }
+
+    fn needs_compacting(&self, table: &Table) -> bool {
+        let buckets: HashSet<_> = self.files.iter().map(|(file, _)| file.bucket).collect();
+        self.files.len() > MANY_FILES_IN_A_BUCKET * buckets.len()
+            || self.entries().any(|entry| entry.file.layout.sorted_by != table.layout.sorted_by)
+    }
+}

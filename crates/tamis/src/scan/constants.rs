@@ -1,0 +1,200 @@
+//! Turns a scan's constant predicates into filters.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, StringViewArray, UInt32Array};
+use arrow::compute::{filter, take};
+use datafusion::common::{Column, ScalarValue};
+use datafusion::logical_expr::utils::{split_binary, split_conjunction};
+use datafusion::logical_expr::{Expr, Like, Operator};
+use tamis_model::convert::exactly;
+use tamis_model::key_filter::{FilterBudget, KeyFilter, KeyFilterBuilder, KeyRange};
+use tamis_model::text::to_text;
+
+use super::Scan;
+use super::prune::plain_column;
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::source::BaseRelation;
+
+/// Lists on several columns are multiplied out to tuples, which a bucket key needs, up to this.
+const MAX_TUPLES: usize = 65_536;
+/// A guess at the share of rows that pass a predicate that is no filter.
+const OTHER_PREDICATE_SHARE: f64 = 0.25;
+
+impl Scan {
+    /// Ranges, as text, outside which the first partition column passes no constant predicate.
+    pub(super) fn first_level_ranges(&self) -> Result<Option<Vec<[Option<String>; 2]>>> {
+        let (source, mut ends) = (&self.source, [None, None]);
+        let text = |end: Option<ArrayRef>| {
+            end.map(|own| Ok::<_, tamis_model::Error>(to_text(&own)?.value(0).to_string()))
+                .transpose()
+        };
+        for predicate in self.partition_test().predicates.iter().flat_map(split_conjunction) {
+            if let Some((_, values)) =
+                listed(source, predicate).filter(|(at, _)| *at == source.stored)
+            {
+                return Ok(Some(
+                    to_text(&values)?
+                        .iter()
+                        .flatten()
+                        .map(|own| [Some(own.into()), Some(own.into())])
+                        .collect(),
+                ));
+            } else if let Some((_, range)) =
+                prefixed(source, predicate).filter(|(at, _)| *at == source.stored)
+            {
+                ends = [text(range.low)?, text(range.high)?];
+            } else if let Some((_, op, end)) =
+                compared(source, predicate).filter(|(at, ..)| *at == source.stored)
+            {
+                ends[usize::from(matches!(op, Operator::Lt | Operator::LtEq))] = text(Some(end))?;
+            }
+        }
+        Ok((ends != [None, None]).then(|| vec![ends]))
+    }
+
+    pub(super) fn bind_constants(&mut self, context: &QueryContext) -> Result<()> {
+        let source = Arc::clone(&self.source);
+        let mut lists: Vec<(usize, ArrayRef)> = Vec::new();
+        let mut ranges: BTreeMap<usize, KeyRange> = BTreeMap::new();
+        for predicate in self.predicates.iter().flat_map(split_conjunction) {
+            if let Some(list) =
+                listed(&source, predicate).filter(|(position, _)| *position < source.stored)
+            {
+                lists.push(list);
+            } else if let Some((position, range)) =
+                prefixed(&source, predicate).filter(|(position, _)| *position < source.stored)
+            {
+                ranges.insert(position, range);
+            } else if let Some((position, op, end)) =
+                compared(&source, predicate).filter(|(position, ..)| *position < source.stored)
+            {
+                let range = ranges.entry(position).or_default();
+                *(if matches!(op, Operator::Gt | Operator::GtEq) {
+                    &mut range.low
+                } else {
+                    &mut range.high
+                }) = Some(end);
+            } else if !source.reads_only_partitions(predicate) {
+                self.estimated_rows *= OTHER_PREDICATE_SHARE;
+            }
+        }
+
+        let column = |position: usize| {
+            Expr::Column(Column::new_unqualified(source.schema.field(position).name()))
+        };
+        let tuples =
+            lists.iter().try_fold(1usize, |count, (_, values)| count.checked_mul(values.len()));
+        let together =
+            if tuples.is_some_and(|count| count <= MAX_TUPLES) { lists.len().max(1) } else { 1 };
+        for lists in lists.chunks(together) {
+            let keys: Vec<_> = lists.iter().map(|(position, _)| column(*position)).collect();
+            self.bind_to_rows(context, &keys, Arc::new(every_tuple(lists)?), true)?;
+        }
+        for (position, range) in ranges {
+            self.bind_to_rows(
+                context,
+                &[column(position)],
+                Arc::new(KeyFilter::range(range, 1)),
+                true,
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// `c = 1`, `c IN (1, 2)`, or those joined by OR: the column, and the values in its type.
+fn listed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, ArrayRef)> {
+    let (mut key, mut values) = (None, Vec::new());
+    for choice in split_binary(predicate, Operator::Or) {
+        let own = match choice {
+            Expr::InList(list) if !list.negated => {
+                values.extend(list.list.iter().map(Expr::as_literal).collect::<Option<Vec<_>>>()?);
+                &*list.expr
+            }
+            _ => {
+                let (own, _, value) =
+                    against_literal(choice).filter(|(_, op, _)| *op == Operator::Eq)?;
+                values.push(value);
+                own
+            }
+        };
+        if *key.get_or_insert(own) != own {
+            return None;
+        }
+    }
+    let position = plain_column(source, key?)?;
+    let values = ScalarValue::iter_to_array(values.into_iter().cloned()).ok()?;
+    let (values, is_exact) = exactly(&values, source.schema.field(position).data_type()).ok()?;
+    Some((position, filter(&values, &is_exact).ok()?))
+}
+
+/// `c LIKE 'abc%'`: the column, and a range that holds all that starts so.
+fn prefixed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, KeyRange)> {
+    let Expr::Like(Like {
+        negated: false,
+        case_insensitive: false,
+        escape_char: None,
+        expr,
+        pattern,
+    }) = predicate
+    else {
+        return None;
+    };
+    let position =
+        plain_column(source, expr).filter(|&at| source.schema.field(at).data_type().is_string())?;
+    let prefix = pattern.as_literal()?.try_as_str()??.split(['%', '_', '\\']).next()?;
+    let mut chars = prefix.chars();
+    let next = char::from_u32(u32::from(chars.next_back()?) + 1)?;
+    let end = |text: &str| Some(Arc::new(StringViewArray::from(vec![text])) as ArrayRef);
+    Some((
+        position,
+        KeyRange {
+            low: end(prefix),
+            high: end(&format!("{}{next}", chars.as_str())),
+            ..KeyRange::default()
+        },
+    ))
+}
+
+/// `c < 1` and the like, where the literal is a value of the column's type.
+fn compared(source: &BaseRelation, predicate: &Expr) -> Option<(usize, Operator, ArrayRef)> {
+    use Operator::{Gt, GtEq, Lt, LtEq};
+    let (key, op, value) =
+        against_literal(predicate).filter(|(_, op, _)| matches!(op, Lt | LtEq | Gt | GtEq))?;
+    let position = plain_column(source, key)?;
+    let stored = source.schema.field(position).data_type();
+    let (end, is_exact) = exactly(&value.to_array().ok()?, stored).ok()?;
+    (is_exact.value(0) && end.is_valid(0) && !stored.is_floating()).then_some((position, op, end))
+}
+
+/// A comparison, turned so that its literal is on the right.
+fn against_literal(predicate: &Expr) -> Option<(&Expr, Operator, &ScalarValue)> {
+    let Expr::BinaryExpr(binary) = predicate else {
+        return None;
+    };
+    match (binary.left.as_literal(), binary.right.as_literal()) {
+        (None, Some(value)) => Some((&binary.left, binary.op, value)),
+        (Some(value), None) => Some((&binary.right, binary.op.swap()?, value)),
+        _ => None,
+    }
+}
+
+fn every_tuple(lists: &[(usize, ArrayRef)]) -> Result<KeyFilter> {
+    let count: usize = lists.iter().map(|(_, values)| values.len()).product();
+    let (mut columns, mut run) = (Vec::new(), 1);
+    for (_, values) in lists {
+        let picks: UInt32Array =
+            (0..count).map(|tuple| (tuple / run % values.len()) as u32).collect();
+        columns.push(take(values, &picks, None)?);
+        run *= values.len();
+    }
+    let types = columns.iter().map(|column| (column.data_type().clone(), false)).collect();
+    // The keys are in the statement's text, so they are known to be few enough.
+    let unlimited = FilterBudget { bytes: usize::MAX, exact_keys: usize::MAX };
+    let mut builder = KeyFilterBuilder::new(types, count as u64, unlimited);
+    builder.add(&columns)?;
+    Ok(builder.finish()?)
+}

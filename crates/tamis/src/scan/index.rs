@@ -1,0 +1,177 @@
+//! Narrows a scan to the files and rows that a key index has for a filter's keys.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::ArrayRef;
+use tamis_catalog::{RunEntry, TableEntry};
+use tamis_model::Index;
+use tamis_model::key_filter::KeyFilter;
+use tamis_storage::ReadMetrics;
+use tamis_storage::index::hashes;
+
+use super::Scan;
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::exec::{damaged_index, run_of};
+use crate::metrics::{IndexLog, Share};
+
+/// Rough costs, in that of testing one row's key.
+const OPENING_A_FILE: u64 = 4000;
+const PROBING_A_RUN: u64 = 150;
+const PAGE_ROWS: u64 = 256;
+/// Keys that are in more than one row in this many are in most pages, and a scan is cheaper.
+const ROWS_FOR_A_MATCH: u64 = 16;
+
+/// For each file that may match: its partition, and its rows that do, if the index covers it.
+type Found = BTreeMap<i64, (i64, Option<Vec<u32>>)>;
+
+impl Scan {
+    /// Uses the index that covers most of the filter's key, if any would pay. Gives the rows found.
+    pub(super) fn look_up(
+        &mut self,
+        context: &QueryContext,
+        stored: &[Option<usize>],
+        filter: &KeyFilter,
+    ) -> Result<Option<u64>> {
+        let source = Arc::clone(&self.source);
+        let Some((entry, keys)) =
+            source.entry().zip(filter.exact_keys()).filter(|_| self.rows() > 0)
+        else {
+            return Ok(None);
+        };
+        let key_of = |index: &Index| {
+            let column = |own: &usize| {
+                Some(Arc::clone(&keys[stored.iter().position(|key| *key == Some(*own))?]))
+            };
+            // Rows with a NULL in the key have no entries.
+            index
+                .columns
+                .iter()
+                .map(column)
+                .collect::<Option<Vec<ArrayRef>>>()
+                .filter(|key| key.iter().all(|own| own.null_count() == 0))
+        };
+        let usable = entry.table.indexes.iter().filter_map(|index| Some((index, key_of(index)?)));
+        let Some((index, key)) = usable.max_by_key(|(index, _)| index.columns.len()) else {
+            return Ok(None);
+        };
+        let (runs, is_forced) =
+            (context.snapshot.runs(entry, &index.name)?, context.settings.force_filters);
+        let probing = runs.len() as u64 * (OPENING_A_FILE + filter.keys() * PROBING_A_RUN);
+        if !is_forced && probing >= self.cost_without_index(entry, stored, filter.keys()) {
+            return Ok(None);
+        }
+
+        let most = if is_forced {
+            u64::MAX
+        } else {
+            (self.rows() / ROWS_FOR_A_MATCH).max(4 * filter.keys())
+        };
+        let most = most.min(context.resources.filter_memory() as u64 / 32) as usize;
+        let counts = Arc::<ReadMetrics>::default();
+        let found = find(context, entry, index, &runs, &key, most, &counts)?;
+        let (files, rows) = (self.file_count(), self.rows());
+        let is_applied = found.is_some();
+        found.map_or(Ok(()), |found| self.keep_found(context, found))?;
+        let left = |(file, _): &(crate::exec::ScanFile, _)| {
+            file.found_rows.as_ref().map_or(file.rows, |own| own.len() as u64)
+        };
+        let left = if is_applied { self.files.iter().map(left).sum() } else { rows };
+        self.counts.add_index(IndexLog {
+            name: index.name.clone(),
+            applied: is_applied,
+            runs: runs.len() as u64,
+            bytes: Share {
+                read: counts.bytes.load(Relaxed),
+                total: runs.iter().map(|own| own.bytes).sum(),
+            },
+            files_ruled_out: files - self.file_count(),
+            rows_ruled_out: rows - left,
+        });
+        Ok(is_applied.then_some(left))
+    }
+
+    fn cost_without_index(&self, entry: &TableEntry, stored: &[Option<usize>], keys: u64) -> u64 {
+        let (layout, mut files, mut rows) = (&entry.table.layout, self.file_count(), self.rows());
+        let is_key = |column: &usize| stored.contains(&Some(*column));
+        let spec = layout.buckets.as_ref().filter(|spec| spec.columns.iter().all(is_key));
+        // Once files are listed, buckets have been pruned already.
+        if let Some(spec) =
+            spec.filter(|spec| !self.unlisted.is_empty() && keys < spec.count.into())
+        {
+            files = (files * keys).div_ceil(spec.count.into());
+        }
+        if layout.sorted_by.first().is_some_and(|key| is_key(&key.column)) {
+            let keys_in_a_file = keys.div_ceil(spec.map_or(1, |spec| spec.count.into()));
+            rows = rows.min(files.saturating_mul(keys_in_a_file * PAGE_ROWS));
+        }
+        files * OPENING_A_FILE + rows
+    }
+
+    fn keep_found(&mut self, context: &QueryContext, mut found: Found) -> Result<()> {
+        let unlisted: HashMap<_, _> = std::mem::take(&mut self.unlisted)
+            .into_iter()
+            .map(|at| (self.chosen[at].id, at))
+            .collect();
+        let mut entries = Vec::new();
+        for (&file, (partition, _)) in &found {
+            if let Some(&at) = unlisted.get(partition) {
+                entries.extend(context.snapshot.file(file)?.map(|entry| (at, entry)));
+            }
+        }
+        entries.sort_by_key(|(at, _)| *at);
+        self.add_files(context, entries)?;
+        self.files.retain_mut(|(file, _)| match found.remove(&file.id) {
+            Some((_, Some(mut rows))) => {
+                rows.sort_unstable();
+                rows.retain(|row| {
+                    file.found_rows
+                        .as_ref()
+                        .is_none_or(|earlier| earlier.binary_search(row).is_ok())
+                });
+                !file.found_rows.insert(rows.into()).is_empty()
+            }
+            other => other.is_some(),
+        });
+        Ok(())
+    }
+}
+
+/// `None` if there are over `most` rows.
+fn find(
+    context: &QueryContext,
+    entry: &TableEntry,
+    index: &Index,
+    runs: &[RunEntry],
+    key: &[ArrayRef],
+    mut most: usize,
+    counts: &Arc<ReadMetrics>,
+) -> Result<Option<Found>> {
+    let mut wanted: Vec<_> = hashes(key)?.into_iter().flatten().collect();
+    wanted.sort_unstable();
+    wanted.dedup();
+    let uncovered = context.snapshot.uncovered(entry, &index.name)?;
+    let mut found: Found =
+        uncovered.into_iter().map(|own| (own.file, (own.partition, None))).collect();
+    for run in runs {
+        let entries = run_of(context.snapshot.warehouse(), run).find(&wanted, most, counts);
+        let Some(mut entries) =
+            entries.map_err(|error| damaged_index(&entry.table, index, error))?
+        else {
+            return Ok(None);
+        };
+        most -= entries.len();
+        entries.sort_unstable_by_key(|own| own.file);
+        for own in entries.chunk_by(|a, b| a.file == b.file) {
+            for (_, ids) in context.snapshot.covered(run, Some(own[0].file))? {
+                found.insert(
+                    ids.file,
+                    (ids.partition, Some(own.iter().map(|entry| entry.row).collect())),
+                );
+            }
+        }
+    }
+    Ok(Some(found))
+}

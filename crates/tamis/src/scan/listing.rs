@@ -1,0 +1,130 @@
+//! Finds a scan's partitions at once, and their files as late as it can.
+//!
+//! A filter that is still to come may rule out a whole partition, by its value, its bounds or an
+//! index. Then its files are never read from the catalog at all.
+
+use std::collections::{BTreeSet, HashMap};
+
+use tamis_catalog::{FileEntry, Partition, TableEntry};
+use tamis_model::Format;
+
+use super::Scan;
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::exec::ScanFile;
+use crate::metrics::ScanLog;
+use crate::source::TableFiles;
+
+impl Scan {
+    /// Keeps those that constant predicates leave, and counts what they hold.
+    pub(super) fn choose_partitions(
+        &mut self,
+        context: &QueryContext,
+        entry: &TableEntry,
+        totals: &mut ScanLog,
+    ) -> Result<()> {
+        let (table, test, snapshot) = (&entry.table, self.partition_test(), &context.snapshot);
+        let all = match &self.source.only_partitions {
+            Some(ids) => {
+                let all = BTreeSet::from_iter(ids).into_iter().map(|&id| snapshot.partition(id));
+                all.filter_map(Result::transpose).collect::<Result<_, _>>()?
+            }
+            None => match self.first_level_ranges()? {
+                Some(ranges) => snapshot.partitions_between(entry, &ranges)?,
+                None => snapshot.partitions(entry)?,
+            },
+        };
+        let kept = test.keep(
+            context,
+            &self.source.partition_batch(all.iter().map(|own: &Partition| &own.values))?,
+        )?;
+        self.chosen = all
+            .into_iter()
+            .zip(&kept)
+            .filter_map(|(own, is_kept)| is_kept.then_some(own))
+            .collect();
+        self.partitions = self.source.partition_batch(self.chosen.iter().map(|own| &own.values))?;
+        self.unlisted = (0..self.chosen.len()).collect();
+
+        let sum = |figure: fn(&Partition) -> u64| self.chosen.iter().map(figure).sum();
+        totals.partitions.total = entry.partition_count;
+        totals.buckets.total = sum(|own| own.sizes.buckets);
+        totals.files.total = sum(|own| own.sizes.files);
+        totals.rows.total = sum(|own| own.sizes.rows);
+        totals.bytes.total = sum(|own| own.sizes.bytes);
+        if table.format == Format::Parquet && !table.is_external() {
+            totals.pages.get_or_insert_default().total = sum(|own| own.sizes.pages);
+        }
+        // Even a file that will be skipped is checked: it would be skipped for what it held.
+        if table.is_external() {
+            self.list(context)?;
+        }
+        Ok(())
+    }
+
+    /// The files that are left, listed or not.
+    pub(super) fn file_count(&self) -> u64 {
+        self.files.len() as u64
+            + self.unlisted.iter().map(|&at| self.chosen[at].sizes.files).sum::<u64>()
+    }
+
+    /// Lists every file that is left, and applies the filters that were waiting for that.
+    pub fn list(&mut self, context: &QueryContext) -> Result<()> {
+        let mut found = Vec::new();
+        for at in std::mem::take(&mut self.unlisted) {
+            found.extend(
+                context.snapshot.files(&self.chosen[at])?.into_iter().map(|entry| (at, entry)),
+            );
+        }
+        self.add_files(context, found)
+    }
+
+    /// Each file comes after the number of its partition.
+    pub(super) fn add_files(
+        &mut self,
+        context: &QueryContext,
+        found: Vec<(usize, FileEntry)>,
+    ) -> Result<()> {
+        let source = std::sync::Arc::clone(&self.source);
+        if let Some(TableEntry { table, .. }) = source.entry() {
+            let (mut readers, mut buckets) =
+                (TableFiles::new(table, context.snapshot.warehouse()), HashMap::new());
+            for (partition, entry) in found {
+                let reader =
+                    readers.reader(&entry.file, &self.chosen[partition].name, Some(&entry.name))?;
+                if table.is_external() {
+                    context.engine.roots.admit(&reader.location().path)?;
+                }
+                let reader = match &context.engine.footers {
+                    Some(footers) => footers.keep(reader),
+                    None => reader,
+                };
+                let only_rows = match source.only_rows.as_ref().map(|all| all.get(&entry.id)) {
+                    Some(None) => continue,
+                    Some(Some(Some(rows))) if rows.count_set_bits() == 0 => continue,
+                    own => own.flatten().cloned().flatten(),
+                };
+                // Buckets are counted in each partition, and once for each layout in it.
+                let (layout, next) = (&entry.file.layout, buckets.len());
+                let bucket = entry.file.bucket.map(|own| {
+                    *buckets
+                        .entry((partition, layout.buckets.clone(), layout.ranges.clone(), own))
+                        .or_insert(next)
+                });
+                let file = ScanFile {
+                    partition,
+                    bucket,
+                    placed: entry.file.bucket.map(|own| (std::sync::Arc::clone(layout), own)),
+                    id: entry.id,
+                    only_rows,
+                    ..ScanFile::new(reader, self.files.len(), entry.file.rows)
+                };
+                self.files.extend((file.rows > 0).then_some((file, Some(entry))));
+            }
+        }
+        for (stored, filter) in std::mem::take(&mut self.waiting) {
+            self.prune_listed(context, &stored, &filter)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,279 @@
+//! Binds a filter to a scan, and drops what it rules out without opening a file.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
+use arrow::compute::{cast, max, min};
+use arrow::datatypes::{DataType, Float64Type};
+use datafusion::logical_expr::Expr;
+use tamis_catalog::TableEntry;
+use tamis_model::key_filter::KeyFilter;
+use tamis_model::{Bounds, ScalarType, convert};
+
+use super::Scan;
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::exec::{FileKeys, RuntimeFilter};
+use crate::source::BaseRelation;
+
+const FEW_FILES: u64 = 256;
+
+/// The stored column that `key` is, or widens. Keys converted exactly to that column's type can
+/// be hashed and compared as it was written. Under any other expression, such as text read as a
+/// number, many stored values may give one key, so only rows can be tested.
+pub(crate) fn stored_column(source: &BaseRelation, key: &Expr) -> Option<usize> {
+    plain_column(source, key).filter(|position| *position < source.stored)
+}
+
+/// As [`stored_column`], or a partition column.
+pub(super) fn plain_column(source: &BaseRelation, key: &Expr) -> Option<usize> {
+    fn widened(source: &BaseRelation, key: &Expr) -> Option<(usize, DataType)> {
+        let (inner, to) = match key {
+            Expr::Column(column) => {
+                let position = source.schema.index_of(&column.name).ok()?;
+                return Some((position, source.schema.field(position).data_type().clone()));
+            }
+            Expr::Cast(cast) => (&cast.expr, cast.field.data_type()),
+            Expr::TryCast(cast) => (&cast.expr, cast.field.data_type()),
+            _ => return None,
+        };
+        let (position, from) = widened(source, inner)?;
+        convert::is_widening(&from, to).then(|| (position, to.clone()))
+    }
+    let (position, _) = widened(source, key)?;
+    let is_scalar = ScalarType::holding(source.schema.field(position).data_type()).is_some();
+    is_scalar.then_some(position)
+}
+
+impl Scan {
+    /// `keys` read only partition columns. Each is evaluated on each partition's values.
+    pub fn bind_to_partitions(
+        &mut self,
+        context: &QueryContext,
+        keys: &[Expr],
+        filter: &KeyFilter,
+    ) -> Result<()> {
+        let keys = context.compile_plain(keys, self.partitions.schema_ref())?;
+        // If a key fails here, it is for the query itself to say so, should it reach that row.
+        if let Ok(values) = keys.of(&self.partitions) {
+            let (kept, before) = (filter.keep(&values)?, self.rows());
+            self.files.retain(|(file, _)| kept.value(file.partition));
+            self.unlisted.retain(|&at| kept.value(at));
+            self.estimated_rows *= self.rows() as f64 / before.max(1) as f64;
+        }
+        Ok(())
+    }
+
+    /// `keys` read only stored columns. A key that is a bare column prunes buckets and bounds.
+    /// A constant filter leaves a great many files unlisted, since a better one may follow.
+    pub fn bind_to_rows(
+        &mut self,
+        context: &QueryContext,
+        keys: &[Expr],
+        filter: Arc<KeyFilter>,
+        is_constant: bool,
+    ) -> Result<Arc<RuntimeFilter>> {
+        let position = |key: &Expr| self.source.schema.index_of(&key.try_as_col()?.name).ok();
+        let stored: Vec<_> = keys.iter().map(position).collect();
+        let (before, share) = (self.rows(), self.share_passing(context, &stored, &filter)?);
+        if filter.keys() == 0 {
+            (self.files, self.unlisted) = Default::default();
+        }
+        self.prune_unlisted(context, &stored, &filter)?;
+        self.waiting.push((stored.clone(), Arc::clone(&filter)));
+        // Bounds come before an index, unless so many files would have to be listed for them.
+        if self.file_count() <= FEW_FILES {
+            self.list(context)?;
+        }
+        let found = self.look_up(context, &stored, &filter)?;
+        if self.unlisted.is_empty() || !is_constant {
+            self.list(context)?;
+        }
+        let left = self.rows() as f64 / before.max(1) as f64;
+        self.estimated_rows =
+            (self.estimated_rows * share.min(left)).min(found.map_or(f64::MAX, |rows| rows as f64));
+
+        let columns = self.source.positions(keys);
+        let keys = context.compile_plain(keys, &Arc::new(self.source.schema.project(&columns)?))?;
+        let test = Arc::new(RuntimeFilter::new(columns, stored, keys, filter));
+        self.tests.push(Arc::clone(&test));
+        Ok(test)
+    }
+
+    /// Drops the partitions whose bounds hold no key.
+    fn prune_unlisted(
+        &mut self,
+        context: &QueryContext,
+        stored: &[Option<usize>],
+        filter: &KeyFilter,
+    ) -> Result<()> {
+        for (key, position) in stored.iter().enumerate() {
+            // The files of one partition tell as much.
+            let Some(position) = position.filter(|_| self.unlisted.len() > 1) else {
+                continue;
+            };
+            let bounds = context.snapshot.partition_bounds(&self.unlisted_ids(), position)?;
+            if let Some([mins, maxs]) = self.typed(&bounds, position)? {
+                let kept = filter.candidates(key)?.overlap(&mins, &maxs)?;
+                self.unlisted = kept.set_indices().map(|at| self.unlisted[at]).collect();
+            }
+        }
+        Ok(())
+    }
+
+    fn unlisted_ids(&self) -> Vec<i64> {
+        self.unlisted.iter().map(|&at| self.chosen[at].id).collect()
+    }
+
+    pub(super) fn prune_listed(
+        &mut self,
+        context: &QueryContext,
+        stored: &[Option<usize>],
+        filter: &KeyFilter,
+    ) -> Result<()> {
+        self.prune_buckets(stored, filter)?;
+        stored.iter().flatten().try_for_each(|&position| self.prune_files(context, position))
+    }
+
+    /// Drops the files of buckets that have no key, and gives every other file its candidates.
+    fn prune_buckets(&mut self, stored: &[Option<usize>], filter: &KeyFilter) -> Result<()> {
+        let mut keys = FileKeys::new(stored, filter);
+        for (mut file, entry) in std::mem::take(&mut self.files) {
+            if keys.give(&mut file)? {
+                self.files.push((file, entry));
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops the files whose bounds on a column hold none of their candidates.
+    fn prune_files(&mut self, context: &QueryContext, position: usize) -> Result<()> {
+        let Some([mins, maxs]) = self.bounds(context, position)? else {
+            return Ok(());
+        };
+        let mut kept = Vec::with_capacity(self.files.len());
+        for (at, (file, _)) in self.files.iter().enumerate() {
+            let mut own = file.candidates.iter().filter(|(column, _)| *column == position);
+            kept.push(match own.next_back() {
+                Some((_, newest)) => {
+                    newest.overlap(&mins.slice(at, 1), &maxs.slice(at, 1))?.value(0)
+                }
+                None => true,
+            });
+        }
+        let mut kept = kept.into_iter();
+        self.files.retain(|_| kept.next().unwrap_or(true));
+        Ok(())
+    }
+
+    /// The least and greatest value of a column in each file, and then in each unlisted partition.
+    fn bounds(&self, context: &QueryContext, position: usize) -> Result<Option<[ArrayRef; 2]>> {
+        let mut bounds =
+            context.snapshot.bounds(&Vec::from_iter(self.entries().map(|own| own.id)), position)?;
+        bounds.extend(context.snapshot.partition_bounds(&self.unlisted_ids(), position)?);
+        self.typed(&bounds, position)
+    }
+
+    /// Bounds in their column's type, NULL where unknown. `None` for files read in place.
+    fn typed(&self, bounds: &[Option<Bounds>], position: usize) -> Result<Option<[ArrayRef; 2]>> {
+        let Some(column_type) = self.source.declared_type(position).and_then(|own| own.scalar())
+        else {
+            return Ok(None);
+        };
+        // A bound is not a value of the column, and must not be cut to its length.
+        let column_type = if column_type.is_text() { ScalarType::String } else { column_type };
+
+        let end = |end: fn(&Bounds) -> &str| {
+            let texts: StringViewArray =
+                bounds.iter().map(|bounds| bounds.as_ref().map(end)).collect();
+            convert::cast(&(Arc::new(texts) as ArrayRef), column_type)
+        };
+        Ok(Some([end(|bounds| &bounds.min)?, end(|bounds| &bounds.max)?]))
+    }
+
+    /// At most how many distinct values a column has: its rows, or the span of its integers.
+    pub fn most_distinct(&self, context: &QueryContext, position: usize) -> Result<f64> {
+        let (rows, data_type) =
+            (self.rows() as f64, self.source.schema.field(position).data_type());
+        if let Some(distinct) = self.analyzed_distinct(context, position)? {
+            return Ok(distinct.min(rows).max(1.0));
+        }
+        let is_counted = data_type.is_integer() || *data_type == DataType::Date32;
+        let span = if is_counted { self.span(context, position)? } else { None };
+        Ok(span.map_or(rows, |(low, high)| rows.min(high - low + 1.0)).max(1.0))
+    }
+
+    /// The sum of what ANALYZE TABLE counted, if it has been to every partition.
+    fn analyzed_distinct(&self, context: &QueryContext, position: usize) -> Result<Option<f64>> {
+        let mut sum = None;
+        for partition in self.chosen.iter().map(|own| own.id) {
+            match context
+                .snapshot
+                .statistics(partition)?
+                .iter()
+                .find(|own| own.position == position)
+            {
+                Some(own) => *sum.get_or_insert(0.0) += own.distinct as f64,
+                None => return Ok(None),
+            }
+        }
+        Ok(sum)
+    }
+
+    /// The least and greatest value of a column of numbers or times, roughly.
+    fn span(&self, context: &QueryContext, position: usize) -> Result<Option<(f64, f64)>> {
+        let Some([mins, maxs]) = self.bounds(context, position)? else {
+            return Ok(None);
+        };
+        let ends = roughly(&mins).zip(roughly(&maxs)).filter(|_| mins.null_count() == 0);
+        Ok(ends.and_then(|(mins, maxs)| {
+            min(mins.as_primitive::<Float64Type>()).zip(max(maxs.as_primitive::<Float64Type>()))
+        }))
+    }
+
+    /// A guess at the share of rows that a filter passes. It errs high, because a scan wrongly
+    /// thought small would be run first and kept.
+    fn share_passing(
+        &self,
+        context: &QueryContext,
+        stored: &[Option<usize>],
+        filter: &KeyFilter,
+    ) -> Result<f64> {
+        const UNKNOWN: f64 = 0.5;
+        if let Some(range) = filter.only_range() {
+            let span =
+                stored[0].map(|position| self.span(context, position)).transpose()?.flatten();
+            let end = |end: &Option<ArrayRef>| {
+                Some(roughly(end.as_ref()?)?.as_primitive::<Float64Type>().value(0))
+            };
+            return Ok(span.filter(|(low, high)| low < high).map_or(UNKNOWN, |(low, high)| {
+                let (from, to) = (end(&range.low).unwrap_or(low), end(&range.high).unwrap_or(high));
+                ((to.min(high) - from.max(low)) / (high - low)).clamp(0.01, 1.0)
+            }));
+        }
+        let mut distinct: f64 = 1.0;
+        for &position in stored.iter().flatten() {
+            let most = self.most_distinct(context, position)?;
+            let is_cluster_key = self.source.entry().is_some_and(|TableEntry { table, .. }| {
+                let is_indexed = table.indexes.iter().any(|own| own.columns.contains(&position));
+                is_indexed
+                    || table.layout.clustering().is_some_and(|(key, _)| key.contains(&position))
+            });
+            let is_text = self.source.schema.field(position).data_type().is_string();
+            // Text that nobody clustered by or indexed is as likely a status as an id.
+            let is_guess =
+                is_text && !is_cluster_key && self.analyzed_distinct(context, position)?.is_none();
+            distinct *= if is_guess { most.min(10.0) } else { most };
+        }
+        Ok((filter.keys() as f64 / distinct.min(self.rows().max(1) as f64)).min(1.0))
+    }
+}
+
+fn roughly(values: &ArrayRef) -> Option<ArrayRef> {
+    let values = match values.data_type() {
+        time if time.is_temporal() => &cast(values, &DataType::Int64).ok()?,
+        number if number.is_numeric() => values,
+        _ => return None,
+    };
+    cast(values, &DataType::Float64).ok()
+}

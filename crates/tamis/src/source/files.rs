@@ -1,0 +1,188 @@
+//! Files that are no table's: those of `FROM 'path'`, LOAD DATA and COPY.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::timezone::Tz;
+use arrow::datatypes::{DataType, Field, Schema};
+use tamis_model::{Column, Format};
+use tamis_sql::FileReference;
+use tamis_storage::directory::expand_glob;
+use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordFile};
+use tamis_storage::{FileMeta, FileReader, FileSchema, ReadMetrics, WrittenBy};
+
+use super::relation::{BaseRelation, RelationFiles};
+use crate::error::{EngineError, Result};
+use crate::exec::ScanFile;
+use crate::metrics::JobRecorder;
+use crate::roots::Roots;
+
+/// The schema, and each file's reader and rows.
+type Opened = (Schema, Vec<(FileReader, u64)>);
+
+pub(crate) fn open(
+    reference: &FileReference,
+    roots: &Roots,
+    zone: Tz,
+    recorder: &JobRecorder,
+) -> Result<BaseRelation> {
+    let path = &reference.path;
+    roots.admit_written(path)?;
+    let found = expand_glob(path)?;
+    found.files.iter().try_for_each(|file| roots.admit(&file.path))?;
+    if let Some(directory) = found.directories.first() {
+        let shown = directory.display();
+        return Err(EngineError::invalid(format!(
+            "{shown} is a directory, not a regular file; name its files, as in '{shown}/*.parquet'"
+        )));
+    }
+    let locations = found.files;
+    let options = FileOptions::new(&locations[0].path, &reference.options, Purpose::Query, zone);
+    open_files(
+        path,
+        locations,
+        &options.map_err(|error| error.within(format_args!("'{path}'")))?,
+        recorder,
+    )
+}
+
+pub(crate) fn open_files(
+    path: &str,
+    locations: Vec<FileMeta>,
+    options: &FileOptions,
+    recorder: &JobRecorder,
+) -> Result<BaseRelation> {
+    let counts = Arc::default();
+    let (schema, files) = match options.format {
+        FileFormat::Parquet => open_typed(locations, |file| FileReader::parquet(file, &counts))?,
+        FileFormat::Orc => open_typed(locations, |file| FileReader::orc(file, &counts))?,
+        _ => open_records(locations, options, &counts, recorder)?,
+    };
+    if schema.fields().is_empty() {
+        return Err(EngineError::invalid(format!("'{path}' has no rows, and so no columns")));
+    }
+    let mut names = HashSet::new();
+    if let Some(twice) = schema.fields().iter().find(|field| !names.insert(field.name())) {
+        let name = twice.name();
+        return Err(EngineError::invalid(format!(
+            "'{path}' has two columns named {name}; rename one"
+        )));
+    }
+
+    Ok(source(path, (schema, files), counts))
+}
+
+/// Files in a table's format, which must hold exactly `columns`. Their rows are not counted.
+pub(crate) fn to_load(
+    name: &str,
+    locations: &[FileMeta],
+    columns: &[Column],
+    format: &Format,
+) -> BaseRelation {
+    let shape = Arc::new(FileSchema {
+        columns: columns.to_vec(),
+        format: format.clone(),
+        writer: WrittenBy::OthersForLoading,
+    });
+    let filled = locations.iter().filter(|location| location.bytes > 0);
+    let files = filled.map(|location| (FileReader::of_table(location.clone(), &shape), 0));
+    source(name, (schema_of(columns), files.collect()), Arc::default())
+}
+
+/// Surveyed files that have been told where `columns` are.
+pub(crate) fn records_to_load(
+    name: &str,
+    files: Vec<RecordFile>,
+    columns: &[Column],
+    counts: Arc<ReadMetrics>,
+) -> BaseRelation {
+    let files = files.into_iter().map(|file| (file.rows, FileReader::records(file)));
+    source(name, (schema_of(columns), files.map(|(rows, reader)| (reader, rows)).collect()), counts)
+}
+
+fn schema_of(columns: &[Column]) -> Schema {
+    let field = |column: &Column| Field::new(&column.name, column.column_type.arrow(), true);
+    Schema::new(columns.iter().map(field).collect::<Vec<_>>())
+}
+
+fn source(name: &str, (schema, files): Opened, counts: Arc<ReadMetrics>) -> BaseRelation {
+    let file = |(number, (reader, rows))| ScanFile::new(Arc::new(reader), number, rows);
+    let files = files.into_iter().enumerate().map(file).collect();
+    BaseRelation::files(name, Arc::new(schema), RelationFiles::Files(files, counts))
+}
+
+/// The first file gives the columns.
+fn open_typed(
+    locations: Vec<FileMeta>,
+    open: impl Fn(FileMeta) -> tamis_model::Result<(FileReader, Schema, u64)>,
+) -> Result<Opened> {
+    let (mut first, mut files) = (None, Vec::new());
+    for location in locations {
+        let (file, schema, rows) = open(location)?;
+        first.get_or_insert(schema);
+        files.push((file, rows));
+    }
+    Ok((first.unwrap_or_else(Schema::empty), files))
+}
+
+fn open_records(
+    locations: Vec<FileMeta>,
+    options: &FileOptions,
+    counts: &Arc<ReadMetrics>,
+    recorder: &JobRecorder,
+) -> Result<Opened> {
+    let (mut columns, mut files) = (Vec::new(), Vec::new());
+    for location in locations {
+        let shown = location.shown.display().to_string();
+        let file = RecordFile::survey(location, options, Purpose::Query, counts)?;
+        file.warnings.iter().for_each(|warning| recorder.warn(format!("{shown}: {warning}")));
+        if files.is_empty() {
+            columns = file.names.iter().cloned().zip(file.kinds.iter().copied()).collect();
+        }
+        // An object may leave out a name whose value is NULL.
+        let is_json = options.format == FileFormat::Json;
+        for name in file.names.iter().filter(|_| is_json) {
+            if columns.iter().all(|(own, _)| own != name) {
+                columns.push((name.clone(), Default::default()));
+            }
+        }
+        for (name, kind) in &mut columns {
+            let at = file.names.iter().position(|own| own == name);
+            if at.is_none() && is_json {
+                continue;
+            }
+            let at = at.ok_or_else(|| {
+                EngineError::invalid(format!(
+                    "{shown} has no column {name}; files read together need the same columns"
+                ))
+            })?;
+            *kind = kind.merge(file.kinds[at]);
+        }
+        let rows = file.rows;
+        files.push((FileReader::records(file), rows));
+    }
+    let fields =
+        columns.into_iter().map(|(name, kind)| Field::new(name, kind.column_type().arrow(), true));
+    Ok((Schema::new(fields.collect::<Vec<_>>()), files))
+}
+
+/// The same CSV or JSON files with some columns left as the text that they hold.
+pub(crate) fn with_text_columns(
+    source: &BaseRelation,
+    positions: &[usize],
+) -> Option<BaseRelation> {
+    let RelationFiles::Files(files, counts) = &source.place else {
+        return None;
+    };
+    let is_records = files.first()?.reader.is_records();
+    let fields = source.schema.fields().iter().enumerate().map(|(at, field)| {
+        match positions.contains(&at) {
+            true => Field::new(field.name(), DataType::Utf8View, true),
+            false => Field::clone(field),
+        }
+    });
+    let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+    let place = RelationFiles::Files(files.clone(), Arc::clone(counts));
+    (is_records && schema != source.schema)
+        .then(|| BaseRelation::files(&source.name, schema, place))
+}

@@ -1,0 +1,161 @@
+//! A table or a set of files, as a plan reads it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::logical_expr::Expr;
+use tamis_catalog::TableEntry;
+use tamis_model::partition::PartitionValues;
+use tamis_model::{ColumnType, ScalarType, convert};
+use tamis_storage::ReadMetrics;
+
+use crate::error::Result;
+use crate::exec::ScanFile;
+
+/// The columns that say where a row is: its file in the catalog, and its place in that file.
+pub(crate) const FILE_ID: &str = "#file";
+pub(crate) const ROW_NUMBER: &str = "#row";
+
+#[derive(Debug)]
+pub(crate) struct BaseRelation {
+    pub name: String,
+    /// The stored columns, then the partition columns, and then perhaps [`FILE_ID`] and [`ROW_NUMBER`].
+    pub schema: SchemaRef,
+    pub stored: usize,
+    pub place: RelationFiles,
+    /// The ids of the only partitions to read, if Tamis has chosen them.
+    pub only_partitions: Option<HashSet<i64>>,
+    /// The only files to read, by id, and which rows of each, if not all.
+    pub only_rows: Option<HashMap<i64, Option<BooleanBuffer>>>,
+}
+
+/// What a change leaves of the files that it touches.
+pub(crate) struct SurvivingRows {
+    pub partitions: HashSet<i64>,
+    pub rows: HashMap<i64, Option<BooleanBuffer>>,
+}
+
+#[derive(Debug)]
+pub(crate) enum RelationFiles {
+    Table(Box<TableEntry>),
+    /// With what was read to learn their columns.
+    Files(Vec<ScanFile>, Arc<ReadMetrics>),
+}
+
+impl BaseRelation {
+    pub fn table(entry: TableEntry) -> Self {
+        Self {
+            name: entry.table.name.to_string(),
+            schema: entry.table.schema(),
+            stored: entry.table.columns.len(),
+            place: RelationFiles::Table(Box::new(entry)),
+            only_partitions: None,
+            only_rows: None,
+        }
+    }
+
+    pub fn files(name: &str, schema: SchemaRef, place: RelationFiles) -> Self {
+        Self {
+            name: name.into(),
+            stored: schema.fields().len(),
+            schema,
+            place,
+            only_partitions: None,
+            only_rows: None,
+        }
+    }
+
+    pub fn of_partitions(entry: TableEntry, partitions: HashSet<i64>) -> Self {
+        Self { only_partitions: Some(partitions), ..Self::table(entry) }
+    }
+
+    pub fn surviving(entry: TableEntry, survivors: SurvivingRows) -> Self {
+        let name = format!("{} (rewritten)", entry.table.name);
+        Self {
+            name,
+            only_rows: Some(survivors.rows),
+            ..Self::of_partitions(entry, survivors.partitions)
+        }
+    }
+
+    /// A table with the columns [`FILE_ID`] and [`ROW_NUMBER`].
+    pub fn with_places(entry: TableEntry) -> Self {
+        let places =
+            [FILE_ID, ROW_NUMBER].map(|name| Arc::new(Field::new(name, DataType::Int64, true)));
+        let schema = Arc::new(Schema::new([&entry.table.schema().fields()[..], &places].concat()));
+        Self { schema, ..Self::table(entry) }
+    }
+
+    pub fn entry(&self) -> Option<&TableEntry> {
+        match &self.place {
+            RelationFiles::Table(entry) => Some(entry),
+            RelationFiles::Files(..) => None,
+        }
+    }
+
+    /// The positions of the partition columns.
+    fn levels(&self) -> std::ops::Range<usize> {
+        match &self.place {
+            RelationFiles::Table(entry) => {
+                self.stored..self.stored + entry.table.partition_columns.len()
+            }
+            RelationFiles::Files(..) => self.stored..self.stored,
+        }
+    }
+
+    pub fn declared_type(&self, position: usize) -> Option<ColumnType> {
+        match &self.place {
+            RelationFiles::Table(entry) => {
+                entry.table.all_columns().nth(position).map(|column| column.column_type.clone())
+            }
+            RelationFiles::Files(..) => None,
+        }
+    }
+
+    /// The positions of the columns that `exprs` read, in order.
+    pub fn positions<'a>(&self, exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<usize> {
+        let columns = exprs.into_iter().flat_map(Expr::column_refs);
+        let mut positions: Vec<_> =
+            columns.filter_map(|column| self.schema.index_of(&column.name).ok()).collect();
+        positions.sort_unstable();
+        positions.dedup();
+        positions
+    }
+
+    pub fn reads_only_partitions(&self, expr: &Expr) -> bool {
+        let positions = self.positions([expr]);
+        !positions.is_empty() && positions.iter().all(|own| self.levels().contains(own))
+    }
+
+    pub fn reads_only_stored(&self, expr: &Expr) -> bool {
+        self.positions([expr]).last().is_some_and(|&highest| highest < self.stored)
+    }
+
+    /// A row for each partition, in the partition columns' types.
+    pub fn partition_batch<'a>(
+        &self,
+        partitions: impl ExactSizeIterator<Item = &'a PartitionValues> + Clone,
+    ) -> Result<RecordBatch> {
+        let levels = &self.schema.fields()[self.levels()];
+        let level = |level: usize| {
+            let texts = partitions.clone().map(|values| values.0.get(level)?.as_deref());
+            let texts: ArrayRef = Arc::new(texts.collect::<StringViewArray>());
+            convert::cast(
+                &texts,
+                self.declared_type(self.stored + level)
+                    .and_then(|own| own.scalar())
+                    .unwrap_or(ScalarType::String),
+            )
+        };
+        let columns = (0..levels.len()).map(level).collect::<Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(partitions.len()));
+        Ok(RecordBatch::try_new_with_options(
+            Arc::new(Schema::new(levels.to_vec())),
+            columns,
+            &options,
+        )?)
+    }
+}

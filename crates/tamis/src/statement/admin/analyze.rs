@@ -1,0 +1,121 @@
+//! ANALYZE TABLE, and SHOW STATISTICS. Counts of rows and bytes are always known, so only
+//! FOR COLUMNS reads anything. Its distinct counts help to judge which filters would pay.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::physical_plan::collect;
+use tamis_catalog::{Change, ColumnStatistics};
+use tamis_functions::TypedExpr;
+use tamis_model::partition::PartitionValues;
+use tamis_model::text::to_text;
+use tamis_sql::{Name, PartitionCondition};
+
+use crate::adaptive::{self, Mode};
+use crate::bind::Binder;
+use crate::bind::information_schema::{batch_of, cell};
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::logical::Plan;
+use crate::source::BaseRelation;
+use crate::statement::result_set::ResultSet;
+use crate::statement::write::partition_clause::choose_some;
+
+pub(crate) async fn run(
+    context: &Arc<QueryContext>,
+    name: &Name,
+    tests: &[PartitionCondition],
+    columns: Option<Vec<String>>,
+) -> Result<()> {
+    let entry = context.table(name)?;
+    let (table, partitions) = (&entry.table, choose_some(context, &entry, tests)?);
+    let Some(listed) = columns else {
+        return Ok(());
+    };
+    let is_counted =
+        |at: &usize| table.columns.get(*at).is_some_and(|own| own.column_type.scalar().is_some());
+    let mut positions: Vec<_> =
+        (0..table.columns.len()).filter(|at| listed.is_empty() && is_counted(at)).collect();
+    for name in &listed {
+        let at = Some(table.column(name)?.0).filter(is_counted);
+        positions.push(at.ok_or_else(|| {
+            EngineError::invalid(format!(
+                "column {name} is nested or is a partition column, so it has no statistics"
+            ))
+        })?);
+    }
+    positions.sort_unstable();
+    positions.dedup();
+
+    let source =
+        BaseRelation::of_partitions(entry.clone(), partitions.iter().map(|own| own.id).collect());
+    let scan = Plan::table(Arc::new(source));
+    let levels = scan.columns[table.columns.len()..].to_vec();
+    let binder = Binder::new(context);
+    let mut figures = vec![binder.plain_call("count", vec![TypedExpr::literal(1i64)])?];
+    for position in &positions {
+        for name in ["count", "approx_distinct", "min", "max"] {
+            figures.push(binder.plain_call(name, vec![scan.columns[*position].typed()])?);
+        }
+    }
+    let planned =
+        adaptive::plan(context, binder.summarize(scan, &levels, figures)?, &[], Mode::Run).await?;
+
+    let mut found = HashMap::new();
+    for batch in collect(planned.plan, Arc::clone(&context.task)).await? {
+        let texts =
+            batch.columns().iter().map(|own| to_text(own)).collect::<Result<Vec<_>, _>>()?;
+        for row in 0..batch.num_rows() {
+            let cells: Vec<_> = texts
+                .iter()
+                .map(|own| arrow::array::Array::is_valid(own, row).then(|| own.value(row)))
+                .collect();
+            let (levels, cells) = cells.split_at(table.partition_columns.len());
+            let number =
+                |cell: Option<&str>| cell.and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
+            let column = |(&position, own): (&usize, &[Option<&str>])| ColumnStatistics {
+                position,
+                nulls: number(cells[0]) - number(own[0]),
+                distinct: number(own[1]).min(number(own[0])),
+                min: own[2].map(String::from),
+                max: own[3].map(String::from),
+            };
+            let columns: Vec<_> = positions.iter().zip(cells[1..].chunks(4)).map(column).collect();
+            found.insert(PartitionValues::new(levels.iter().copied()), columns);
+        }
+    }
+    let changes = partitions
+        .iter()
+        .filter_map(|own| Some(Change::Statistics(table, own, found.remove(&own.values)?)));
+    context.commit(&changes.collect::<Vec<_>>())
+}
+
+pub(crate) fn show(
+    context: &QueryContext,
+    name: &Name,
+    tests: &[PartitionCondition],
+) -> Result<Option<ResultSet>> {
+    let (entry, mut rows) = (context.table(name)?, Vec::new());
+    for partition in choose_some(context, &entry, tests)? {
+        for ColumnStatistics { position, nulls, distinct, min, max } in
+            context.snapshot.statistics(partition.id)?
+        {
+            let (partition, column) = (
+                cell(&partition.name).filter(|own| !own.is_empty()),
+                entry.table.columns.get(position),
+            );
+            rows.push(vec![
+                partition,
+                column.and_then(|own| cell(&own.name)),
+                cell(nulls),
+                cell(distinct),
+                min,
+                max,
+            ]);
+        }
+    }
+    Ok(Some(ResultSet::of_batch(batch_of(
+        "partition, column, nulls bigint, distinct bigint, min, max",
+        &rows,
+    )?)))
+}

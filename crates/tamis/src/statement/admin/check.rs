@@ -1,0 +1,189 @@
+//! CHECK TABLE: reads all of a table, and tests everything that queries take on trust.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use tamis_catalog::{FileEntry, HiveLayoutFault, TableEntry};
+use tamis_model::{Error, ErrorKind, Table};
+use tamis_sql::{Name, PartitionCondition};
+use tamis_storage::index::hashes;
+use tamis_storage::{FileReader, ReadMetrics, ReadRequest, Split, survey};
+
+use crate::bind::information_schema::{batch_of, cell};
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::exec::{damaged_index, each_in_parallel, run_of};
+use crate::metrics::ScanLog;
+use crate::source::TableFiles;
+use crate::statement::result_set::ResultSet;
+use crate::statement::write::partition_clause::choose_some;
+
+const FAULTS_SHOWN: usize = 20;
+
+/// For each index, a sum over a file's entries that does not depend on their order.
+type Digests = Vec<u64>;
+
+fn add(digest: &mut u64, hash: u64, row: u32) {
+    let mut hasher = DefaultHasher::new();
+    (hash, row).hash(&mut hasher);
+    *digest = digest.wrapping_add(hasher.finish());
+}
+
+/// Damage is a finding. Anything else, such as S3 being out of reach, ends the check.
+fn found<T>(outcome: Result<T>, faults: &mut Vec<String>) -> Result<Option<T>> {
+    match outcome {
+        Err(failure)
+            if matches!(
+                failure.kind(),
+                ErrorKind::Corrupt | ErrorKind::NotFound | ErrorKind::Conflict
+            ) =>
+        {
+            faults.push(failure.public().to_string());
+            Ok(None)
+        }
+        other => other.map(Some),
+    }
+}
+
+pub(crate) async fn run(
+    context: &Arc<QueryContext>,
+    name: &Name,
+    tests: &[PartitionCondition],
+) -> Result<Option<ResultSet>> {
+    let (entry, snapshot) = (context.table(name)?, &context.snapshot);
+    let (table, partitions) = (Arc::new(entry.table.clone()), choose_some(context, &entry, tests)?);
+    let (mut faults, mut files) = (snapshot.catalog_faults()?, Vec::new());
+    let (mut readers, mut totals) =
+        (TableFiles::new(&table, snapshot.warehouse()), ScanLog::default());
+    for partition in &partitions {
+        totals.files.total += partition.sizes.files;
+        totals.rows.total += partition.sizes.rows;
+        totals.bytes.total += partition.sizes.bytes;
+        for file in snapshot.files(partition)? {
+            let reader = readers.reader(&file.file, &partition.name, Some(&file.name));
+            files.extend(found(reader, &mut faults)?.map(|reader| (file, reader)));
+        }
+    }
+    let sizes = [totals.files, totals.rows, totals.bytes].map(|own| cell(own.total));
+    totals.table = table.name.to_string();
+    let (counts, shared) = (context.recorder.add_scan(totals, Arc::default()), Arc::clone(&table));
+    let work = move |(file, reader): (FileEntry, Arc<FileReader>)| {
+        let (counts, table) = (Arc::clone(&counts), Arc::clone(&shared));
+        async move {
+            counts.cancel.check()?;
+            counts.opened(None, None, file.id as usize);
+            Ok((file.id, check_file(&table, &file, &reader, &counts.read)))
+        }
+    };
+    let mut checked = each_in_parallel(files, context.resources.threads, work).await?;
+    checked.sort_by_key(|(id, _)| *id);
+    let mut digests = HashMap::new();
+    for (id, outcome) in checked {
+        digests.extend(found(outcome, &mut faults)?.map(|own| (id, own)));
+    }
+    for at in 0..table.indexes.len() {
+        found(check_index(context, &entry, at, &digests), &mut faults)?;
+    }
+    if table.is_shown() {
+        let names: Vec<_> = partitions.iter().map(|own| own.name.as_str()).collect();
+        let view = snapshot.view_faults(&table.name, &names)?.into_iter();
+        faults.extend(view.map(|(path, what)| {
+            let (path, name) = (path.display(), &table.name);
+            match what {
+                HiveLayoutFault::Outdated => {
+                    format!("{path} is not as the table has it; run MSCK REPAIR TABLE {name}")
+                }
+                HiveLayoutFault::Foreign => {
+                    format!("{path} is no part of the table, but other engines read it; move it")
+                }
+            }
+        }));
+    }
+
+    if faults.is_empty() {
+        let row = [&[cell(&table.name), cell("ok")], &sizes[..]].concat();
+        let columns = "table, status, files bigint, rows bigint, bytes bigint";
+        return Ok(Some(ResultSet::of_batch(batch_of(columns, &[row])?)));
+    }
+    let (count, plural) = (faults.len(), if faults.len() == 1 { "" } else { "s" });
+    faults.truncate(FAULTS_SHOWN);
+    faults.extend((count > FAULTS_SHOWN).then(|| "...".into()));
+    let message =
+        format!("table {} has {count} fault{plural}:\n  {}", table.name, faults.join("\n  "));
+    Err(EngineError::new(ErrorKind::Corrupt, message))
+}
+
+fn check_file(
+    table: &Table,
+    entry: &FileEntry,
+    reader: &FileReader,
+    counts: &Arc<ReadMetrics>,
+) -> Result<Digests> {
+    let (file, schema) = (&entry.file, table.stored_schema());
+    reader.check_whole(counts)?;
+    let survey = survey(reader, &schema, &file.layout, counts)?;
+    let is_placed =
+        file.layout.buckets.as_ref().is_none_or(|spec| {
+            survey.rows == 0 || survey.buckets.contains(&(spec.hash, file.bucket))
+        });
+    let fault = [
+        (survey.rows != file.rows, "has another count of rows than the catalog says"),
+        (!is_placed, "holds rows of another bucket"),
+        (!survey.is_sorted, "is not in the order of its SORTED BY"),
+    ];
+    if let Some((_, what)) = fault.into_iter().find(|(is_so, _)| *is_so) {
+        let shown = reader.location().shown.display();
+        return Err(EngineError::new(ErrorKind::Corrupt, format!("{shown} {what}")));
+    }
+
+    let (mut digests, mut first) = (vec![0; table.indexes.len()], 0u32);
+    let request = ReadRequest::all(Arc::clone(&schema), (0..schema.fields().len()).collect());
+    let batches =
+        (file.rows > 0).then(|| reader.read(Split::WHOLE, request, counts)).transpose()?;
+    for batch in batches.into_iter().flatten() {
+        let batch = batch?;
+        for (index, digest) in table.indexes.iter().zip(&mut digests) {
+            let key: Vec<_> =
+                index.columns.iter().map(|&at| Arc::clone(batch.column(at))).collect();
+            for (hash, row) in hashes(&key)?.into_iter().zip(0u32..) {
+                hash.into_iter().for_each(|hash| add(digest, hash, first.wrapping_add(row)));
+            }
+        }
+        first = first.wrapping_add(batch.num_rows() as u32);
+    }
+    Ok(digests)
+}
+
+/// `digests` are those of the files that were read, by id.
+fn check_index(
+    context: &QueryContext,
+    entry: &TableEntry,
+    at: usize,
+    digests: &HashMap<i64, Digests>,
+) -> Result<()> {
+    let (snapshot, index) = (&context.snapshot, &entry.table.indexes[at]);
+    let damaged = |error| EngineError::from(damaged_index(&entry.table, index, error));
+    for run in snapshot.runs(entry, &index.name)? {
+        context.recorder.cancel.check()?;
+        let mut covered = snapshot.covered(&run, None)?;
+        covered.retain(|(_, ids)| digests.contains_key(&ids.file));
+        let mut own = HashMap::<u32, u64>::new();
+        for found in
+            run_of(snapshot.warehouse(), &run).entries().take_while(|_| !covered.is_empty())
+        {
+            let found = found.map_err(damaged)?;
+            add(own.entry(found.file).or_default(), found.hash, found.row);
+        }
+        if covered
+            .iter()
+            .any(|(number, ids)| own.get(number).unwrap_or(&0) != &digests[&ids.file][at])
+        {
+            return Err(damaged(Error::new(
+                ErrorKind::Corrupt,
+                "it does not match the table's rows",
+            )));
+        }
+    }
+    Ok(())
+}

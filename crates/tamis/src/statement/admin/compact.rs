@@ -1,0 +1,101 @@
+//! ALTER TABLE ... COMPACT: merges appended files, and rewrites old ones in the table's layout.
+//!
+//! It commits as it goes, each time from a new snapshot, so a run that is killed keeps what it has
+//! finished. It relies only on the files that it rewrites, so appends carry on beside it.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use tamis_catalog::FileEntry;
+use tamis_model::Table;
+use tamis_sql::{Name, PartitionCondition};
+
+use crate::adaptive::{self, Mode};
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::logical::Plan;
+use crate::source::{BaseRelation, SurvivingRows};
+use crate::statement::write::commit;
+use crate::statement::write::partition_clause::choose_some;
+use crate::statement::write::target::WriteTarget;
+
+/// Small partitions share a commit, up to either of these.
+const BYTES_IN_A_COMMIT: u64 = 8 << 20;
+const FILES_IN_A_COMMIT: usize = 512;
+/// A file with no bucket that is this large gains nothing from a merge.
+const LARGE_FILE_BYTES: u64 = 256 << 20;
+
+pub(crate) async fn run(
+    first: &Arc<QueryContext>,
+    name: &Name,
+    tests: &[PartitionCondition],
+) -> Result<()> {
+    let entry = first.table(name)?;
+    WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
+    let mut waiting = choose_some(first, &entry, tests)?.into_iter().map(|own| own.id).peekable();
+    // Its snapshot would keep every replaced file on disk to the end.
+    first.snapshot.stop_reading()?;
+    while waiting.peek().is_some() {
+        let context = Arc::new(first.renewed()?);
+        let entry = context.table(name)?;
+        let mut target = WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
+        let (mut partitions, mut rows, mut replaced, mut bytes) =
+            (HashSet::new(), HashMap::new(), BTreeMap::<_, Vec<_>>::new(), 0);
+        while bytes < BYTES_IN_A_COMMIT
+            && rows.len() < FILES_IN_A_COMMIT
+            && let Some(id) = waiting.next()
+        {
+            let Some(partition) = context.snapshot.partition(id)? else {
+                continue;
+            };
+            let files = context.snapshot.files(&partition)?;
+            for file in to_rewrite(&entry.table, &files) {
+                partitions.insert(id);
+                rows.insert(file.id, None);
+                replaced.entry(partition.values.clone()).or_default().push(file.id);
+                bytes += file.file.bytes;
+            }
+            target.pad(
+                &partition.values,
+                !files.is_empty() && to_rewrite(&entry.table, &files).len() == files.len(),
+            );
+        }
+        if rows.is_empty() {
+            continue;
+        }
+        let source = Arc::new(BaseRelation::surviving(entry, SurvivingRows { partitions, rows }));
+        let rows = target.fill(&context, Plan::table(source))?;
+        let planned = adaptive::plan(&context, rows, &[], Mode::Run).await?;
+        let mut files = target.write_files(&context, planned.plan).await?;
+        (files.replaced, files.is_compaction) = (replaced, true);
+        commit::commit(&context, vec![files], &[]).await?;
+    }
+    Ok(())
+}
+
+/// All the files, if any is in another layout or lacks a column. Otherwise, those that share a bucket.
+fn to_rewrite<'a>(table: &Table, files: &'a [FileEntry]) -> Vec<&'a FileEntry> {
+    let (layout, mut in_bucket) = (&table.layout, HashMap::<_, Vec<_>>::new());
+    let is_current = |FileEntry { file, .. }: &FileEntry| {
+        let has_ranges = match (&layout.ranges, &file.layout.ranges) {
+            (Some(now), Some(then)) => {
+                now.columns == then.columns && now.count.is_none_or(|own| Some(own) == then.count)
+            }
+            (now, then) => now.is_none() && then.is_none(),
+        };
+        has_ranges
+            && (&file.layout.buckets, &file.layout.sorted_by, file.columns)
+                == (&layout.buckets, &layout.sorted_by, table.columns.len())
+    };
+    for own in
+        files.iter().filter(|own| own.file.bucket.is_some() || own.file.bytes < LARGE_FILE_BYTES)
+    {
+        in_bucket.entry(own.file.bucket).or_default().push(own);
+    }
+    let shared: Vec<_> = in_bucket.into_values().filter(|own| own.len() > 1).flatten().collect();
+    // The ranges of two writes overlap, so they are cut again as a whole.
+    match files.iter().all(is_current) && (shared.is_empty() || layout.ranges.is_none()) {
+        true => shared,
+        false => files.iter().collect(),
+    }
+}

@@ -1,0 +1,202 @@
+//! DESCRIBE and SHOW BUCKETS: a table's definition, and how its rows are laid out.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, StringArray};
+use tamis_catalog::{Partition, TableEntry};
+use tamis_model::{Column, DataFile, Layout, Table};
+use tamis_sql::{Name, PartitionCondition};
+
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::statement::result_set::ResultSet;
+use crate::statement::write::partition_clause::choose_some;
+
+type Row = [String; 3];
+
+fn fact(name: &str, value: impl ToString) -> Row {
+    [name.into(), value.to_string(), String::new()]
+}
+
+/// The partitions that pass the tests, and their files.
+fn contents(
+    context: &QueryContext,
+    entry: &TableEntry,
+    tests: &[PartitionCondition],
+) -> Result<(Vec<Partition>, Vec<DataFile>)> {
+    let (partitions, mut files) = (choose_some(context, entry, tests)?, Vec::new());
+    for partition in &partitions {
+        files.extend(context.snapshot.files(partition)?.into_iter().map(|entry| entry.file));
+    }
+    Ok((partitions, files))
+}
+
+/// The columns, and then sections in Hive's manner. `in_full`, or a partition, adds the storage.
+pub(crate) fn table(
+    context: &QueryContext,
+    name: &Name,
+    tests: &[PartitionCondition],
+    in_full: bool,
+) -> Result<Option<ResultSet>> {
+    let entry = context.relation(&context.whole_name(name))?;
+    let table = &entry.table;
+    let column = |column: &Column| {
+        [
+            column.name.clone(),
+            column.column_type.to_string(),
+            column.comment.clone().unwrap_or_default(),
+        ]
+    };
+    let mut sections = vec![
+        ("# Partition Information", table.partition_columns.iter().map(column).collect()),
+        ("# Table Information", definition(table)),
+    ];
+    if let Some(view) = table.view.as_ref().filter(|_| in_full) {
+        sections.push((
+            "# View Information",
+            vec![
+                fact("Table Type", "VIRTUAL_VIEW"),
+                fact("View Text", view.query.replace('\n', " ")),
+            ],
+        ));
+    } else if in_full || !tests.is_empty() {
+        sections.push(("# Storage Information", storage(context, &entry, tests)?));
+    }
+    let mut rows: Vec<_> = table.all_columns().map(column).collect();
+    for (title, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
+        rows.extend([fact("", ""), fact(title, "")].into_iter().chain(lines));
+    }
+    ResultSet::of_text(["col_name", "data_type", "comment"], rows)
+}
+
+fn definition(table: &Table) -> Vec<Row> {
+    let mut facts = Vec::new();
+    if let Some((key, count)) = table.layout.clustering() {
+        let sorted = table.layout.sorted_by.iter().map(|key| {
+            format!(
+                "{} {}",
+                table.columns[key.column].name,
+                if key.descending { "DESC" } else { "ASC" }
+            )
+        });
+        facts.extend(table.layout.ranges.as_ref().map(|_| fact("Cluster Type", "range")));
+        facts.extend(count.map(|count| fact("Num Buckets", count)));
+        facts.push(fact("Bucket Columns", table.names_at(key)));
+        facts.push(fact("Sort Columns", sorted.collect::<Vec<_>>().join(", ")));
+    }
+    facts.extend(
+        table
+            .indexes
+            .iter()
+            .map(|own| fact("Index", format!("{} ({})", own.name, table.names_at(&own.columns)))),
+    );
+    facts.extend(table.lifecycle.map(|own| {
+        fact("Lifecycle", format!("{}{}", own.days, if own.is_enabled { "" } else { ", disabled" }))
+    }));
+    facts.extend(table.comment.iter().map(|comment| fact("Comment", comment)));
+    facts.extend(table.properties.iter().map(|(key, value)| fact(key, value)));
+    facts
+}
+
+fn storage(
+    context: &QueryContext,
+    entry: &TableEntry,
+    tests: &[PartitionCondition],
+) -> Result<Vec<Row>> {
+    let (table, (partitions, files)) = (&entry.table, contents(context, entry, tests)?);
+    let view = context.snapshot.warehouse().join(table.name.directory());
+    let view = table.s3_location.as_ref().map_or(view, Into::into);
+    let location = match &partitions[..] {
+        [only] if !tests.is_empty() => {
+            only.location.as_ref().map_or(view.join(&only.name), Into::into)
+        }
+        _ => table.location.as_ref().map_or(view, Into::into),
+    };
+    let whole = std::path::absolute(&location).ok().filter(|_| !tamis_model::is_on_s3(&location));
+    let location = whole.unwrap_or(location);
+    let mut facts = vec![
+        fact("Table Type", if table.is_external() { "EXTERNAL_TABLE" } else { "MANAGED_TABLE" }),
+        fact("Location", location.display()),
+        fact("Format", table.format.name()),
+    ];
+    // A temporary table has no directory.
+    facts.retain(|[name, ..]| name != "Location" || table.owner.is_none() || table.is_external());
+    if let Some(spelling) = table.format.delimited() {
+        let used = spelling.separators_for(&table.columns).unwrap_or_default();
+        let shown = used.iter().map(|byte| format!("'{}'", byte.escape_ascii()));
+        facts.push(fact("Separators", shown.collect::<Vec<_>>().join(" ")));
+        facts.extend(spelling.escape.map(|byte| fact("Escape", byte.escape_ascii())));
+        facts.push(fact("Null Text", &spelling.null_text));
+        let skipped =
+            [("Header Lines", spelling.header_lines), ("Footer Lines", spelling.footer_lines)];
+        facts.extend(
+            skipped
+                .into_iter()
+                .filter(|(_, lines)| *lines > 0)
+                .map(|(name, lines)| fact(name, lines)),
+        );
+    }
+    if let Some(spec) = &table.layout.buckets {
+        let is_other =
+            |file: &&DataFile| file.rows > 0 && file.layout.buckets.as_ref() != Some(spec);
+        facts.push(fact("Bucketing Version", spec.hash));
+        facts.push(fact("Files In Other Layouts", files.iter().filter(is_other).count()));
+    }
+    facts.extend(
+        (!table.partition_columns.is_empty()).then(|| fact("Partitions", partitions.len())),
+    );
+    facts.push(fact("Files", files.len()));
+    facts.push(fact("Rows", files.iter().map(|file| file.rows).sum::<u64>()));
+    facts.push(fact("Bytes", files.iter().map(|file| file.bytes).sum::<u64>()));
+    Ok(facts)
+}
+
+/// A row for each bucket of each layout that the files have, summed over the partitions.
+pub(crate) fn buckets(
+    context: &QueryContext,
+    name: &Name,
+    tests: &[PartitionCondition],
+) -> Result<Option<ResultSet>> {
+    let entry = context.table(name)?;
+    let (table, (_, files)) = (&entry.table, contents(context, &entry, tests)?);
+    let (mut layouts, mut sums) = (Vec::new(), HashMap::<_, [u64; 3]>::new());
+    for file in &files {
+        let spec = described(table, &file.layout);
+        if !layouts.contains(&spec) {
+            layouts.push(spec.clone());
+        }
+        let [files, rows, bytes] = sums.entry((spec, file.bucket)).or_default();
+        (*files, *rows, *bytes) = (*files + 1, *rows + file.rows, *bytes + file.bytes);
+    }
+    if layouts.is_empty() {
+        layouts.push(described(table, &table.layout));
+    }
+    let mut listed = Vec::new();
+    for spec in layouts {
+        let count = spec.as_ref().map(|(_, count)| *count);
+        listed.extend((0..count.unwrap_or(1)).map(|own| (spec.clone(), count.map(|_| own))));
+    }
+    let sum = |at: usize| -> ArrayRef {
+        let sums = listed.iter().map(|key| sums.get(key).map_or(0, |sums| sums[at] as i64));
+        Arc::new(sums.collect::<Int64Array>())
+    };
+    let layouts: StringArray =
+        listed.iter().map(|(spec, _)| spec.as_ref().map(|(text, _)| text)).collect();
+    let numbers: Int64Array = listed.iter().map(|(_, bucket)| bucket.map(i64::from)).collect();
+    ResultSet::of_columns([
+        ("bucket", Arc::new(numbers) as ArrayRef),
+        ("files", sum(0)),
+        ("rows", sum(1)),
+        ("bytes", sum(2)),
+        ("layout", Arc::new(layouts)),
+    ])
+}
+
+/// A layout's buckets in words, and their count.
+fn described(table: &Table, layout: &Layout) -> Option<(String, u32)> {
+    let (key, count) = layout.clustering()?;
+    let kind =
+        layout.buckets.as_ref().map_or("by range".into(), |spec| format!("version {}", spec.hash));
+    Some((format!("({}) into {}, {kind}", table.names_at(key), count?), count?))
+}

@@ -1,0 +1,131 @@
+//! SHOW, and SET with no value.
+
+use arrow::array::StringArray;
+use arrow::compute::ilike;
+use tamis_functions::Function;
+use tamis_model::INFORMATION_SCHEMA;
+use tamis_sql::{COMMENT, Show};
+
+use super::{analyze, describe};
+use crate::bind::information_schema;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::settings::Settings;
+use crate::statement::ddl::indexes;
+use crate::statement::result_set::ResultSet;
+use crate::statement::write::partition_clause::choose;
+
+pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet>> {
+    let relation = |name| context.relation(&context.whole_name(name)).map(|entry| entry.table);
+    match &what {
+        Show::Table { table, partition, in_full } => {
+            describe::table(context, table, partition, *in_full)
+        }
+        Show::Buckets(table, tests) => describe::buckets(context, table, tests),
+        Show::Indexes(table) => indexes::show(context, &context.table(table)?),
+        Show::Statistics(table, tests) => analyze::show(context, table, tests),
+        Show::CreateTable(table) => {
+            let statement = tamis_sql::create_statement(&relation(table)?);
+            listed("createtab_stmt", statement.split('\n'), None)
+        }
+        Show::Columns(table) => {
+            listed("field", relation(table)?.all_columns().map(|own| &own.name), None)
+        }
+        Show::Properties { table, key } => {
+            let table = relation(table)?;
+            let all = table
+                .comment
+                .map(|text| (COMMENT.into(), text))
+                .into_iter()
+                .chain(table.properties);
+            let rows: Vec<_> = all
+                .filter(|(own, _)| key.as_ref().is_none_or(|key| key == own))
+                .map(Into::into)
+                .collect();
+            ResultSet::of_text(["prpt_name", "prpt_value"], rows)
+        }
+        Show::Partitions(table, tests) => {
+            let entry = context.table(table)?;
+            if entry.table.partition_columns.is_empty() {
+                return Err(EngineError::invalid(format!(
+                    "table {} is not partitioned",
+                    entry.table.name
+                )));
+            }
+            listed(
+                "partition",
+                choose(context, &entry, tests)?.into_iter().map(|own| own.name),
+                None,
+            )
+        }
+        Show::Tables { database, pattern, only_views } => {
+            let database = database.as_ref().unwrap_or(&context.settings.database);
+            if database == INFORMATION_SCHEMA {
+                return listed("tab_name", information_schema::TABLES, pattern.as_deref());
+            }
+            let all = context.snapshot.tables(&context.database(database)?.name)?.into_iter();
+            let mut names: Vec<_> = all
+                .filter(|own| !only_views || own.table.view.is_some())
+                .map(|own| own.table.name.table)
+                .collect();
+            names.dedup();
+            listed("tab_name", names, pattern.as_deref())
+        }
+        Show::Databases { pattern } => listed(
+            "database_name",
+            context.snapshot.databases()?.into_iter().map(|own| own.name),
+            pattern.as_deref(),
+        ),
+        Show::Database(name) => {
+            let own = context.database(name)?;
+            ResultSet::of_text(
+                ["db_name", "comment"],
+                vec![[own.name, own.comment.unwrap_or_default()]],
+            )
+        }
+        Show::Functions { pattern } => {
+            let mut names: Vec<_> = Function::all().flat_map(Function::names).collect();
+            names.sort_unstable();
+            listed("function", names, pattern.as_deref())
+        }
+        Show::Function(name) => {
+            let own = Function::named(name)?;
+            ResultSet::of_text(["usage", "gives"], vec![[own.usage.into(), own.about.into()]])
+        }
+    }
+}
+
+/// One column. A pattern has `*` or `%` for any text, and `|` between choices.
+fn listed(
+    column: &str,
+    all: impl IntoIterator<Item = impl AsRef<str>>,
+    pattern: Option<&str>,
+) -> Result<Option<ResultSet>> {
+    let choices = pattern.map(|own| {
+        own.split('|').map(|choice| Some(choice.trim().replace('*', "%"))).collect::<StringArray>()
+    });
+    let mut rows = Vec::new();
+    for own in all {
+        let matches = choices
+            .as_ref()
+            .map(|choices| ilike(&StringArray::new_scalar(&own), choices))
+            .transpose()?;
+        rows.extend(
+            matches.is_none_or(|matches| matches.true_count() > 0).then(|| [own.as_ref().into()]),
+        );
+    }
+    ResultSet::of_text([column], rows)
+}
+
+pub(crate) fn settings(settings: &Settings, key: Option<&str>) -> Result<Option<ResultSet>> {
+    let lines = match key {
+        None => settings.all().into_iter().map(|(key, value)| [format!("{key}={value}")]).collect(),
+        Some(key) => {
+            let unset = || {
+                EngineError::invalid(format!("{key} is not set; to set it, write SET {key}=VALUE"))
+            };
+            vec![[format!("{key}={}", settings.lookup(key).ok_or_else(unset)?)]]
+        }
+    };
+    ResultSet::of_text(["set"], lines)
+}

@@ -1,0 +1,114 @@
+//! VACUUM, which drops what has outlived its table's LIFECYCLE, and removes replaced files from
+//! S3. Nothing else ever does either.
+
+use tamis_catalog::{Change, Partition, PartitionSizes, TableEntry};
+use tamis_sql::Name;
+
+use crate::bind::information_schema::{batch_of, cell};
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::statement::result_set::ResultSet;
+
+const DAY_SECONDS: i64 = 86_400;
+
+struct ExpiredData {
+    entry: TableEntry,
+    partitions: Vec<Partition>,
+    /// As in MaxCompute, a table with no partition columns goes whole.
+    is_whole: bool,
+}
+
+/// With no table, it covers the database in use.
+pub(crate) fn run(
+    context: &QueryContext,
+    table: Option<&Name>,
+    dry_run: bool,
+) -> Result<Option<ResultSet>> {
+    let entries = match table {
+        Some(name) => vec![context.table(name)?],
+        None => context.snapshot.tables(&context.database(&context.settings.database)?.name)?,
+    };
+    let on_s3 = match table {
+        Some(_) => entries[0].table.s3_location.as_ref().map(|url| format!("{url}/")),
+        None => Some(String::new()),
+    };
+    let mut expired = Vec::new();
+    for entry in entries {
+        let Some(lifecycle) = entry.table.lifecycle.filter(|own| own.is_enabled) else {
+            continue;
+        };
+        let is_old =
+            |time: i64| context.now.timestamp() - time >= i64::from(lifecycle.days) * DAY_SECONDS;
+        let mut partitions = context.snapshot.partitions(&entry)?;
+        let was_written = !partitions.is_empty();
+        partitions.retain(|own| !own.is_exempt && is_old(own.changed_time));
+        let is_whole = entry.table.partition_columns.is_empty()
+            && if was_written { !partitions.is_empty() } else { is_old(entry.created_time) };
+        expired.push(ExpiredData { entry, partitions, is_whole });
+    }
+
+    let (mut rows, mut changes) = (Vec::new(), Vec::new());
+    for ExpiredData { entry, partitions, is_whole } in &expired {
+        let row = |name: &str, time: i64, sizes: PartitionSizes| {
+            vec![
+                cell(&entry.table.name),
+                cell(name).filter(|_| !is_whole),
+                cell(time),
+                cell(sizes.rows),
+                cell(sizes.bytes),
+            ]
+        };
+        for own in partitions {
+            rows.push(row(&own.name, own.changed_time, own.sizes));
+            changes.push(Change::DropPartition(&entry.table, own));
+        }
+        rows.extend(
+            (*is_whole && partitions.is_empty())
+                .then(|| row("", entry.created_time, PartitionSizes::default())),
+        );
+        changes.extend(is_whole.then_some(Change::DropUnwritten(&entry.table)));
+    }
+    if dry_run {
+        on_s3.iter().try_for_each(|prefix| clear_s3(context, prefix, true))?;
+        return Ok(Some(ResultSet::of_batch(batch_of(
+            "table, partition, changed timestamp, rows bigint, bytes bigint",
+            &rows,
+        )?)));
+    } else if !changes.is_empty() {
+        context.commit(&changes)?;
+    }
+    for ExpiredData { entry, partitions, is_whole } in &expired {
+        match (&partitions[..], &entry.table.name) {
+            (_, name) if *is_whole => context.recorder.warn(format!("VACUUM dropped table {name}")),
+            ([], _) => {}
+            ([only], name) => {
+                context.recorder.warn(format!("VACUUM dropped {} of table {name}", only.name))
+            }
+            ([first, .., last], name) => {
+                context.recorder.warn(format!(
+                    "VACUUM dropped {} partitions of table {name}, from {} to {}",
+                    partitions.len(),
+                    first.name,
+                    last.name
+                ));
+            }
+        }
+    }
+    on_s3.iter().try_for_each(|prefix| clear_s3(context, prefix, false))?;
+    Ok(None)
+}
+
+fn clear_s3(context: &QueryContext, prefix: &str, dry_run: bool) -> Result<()> {
+    let urls = context.snapshot.unseen_on_s3(prefix)?;
+    if urls.is_empty() {
+        return Ok(());
+    } else if !dry_run {
+        tamis_storage::s3::remove(&urls)?;
+        context.snapshot.forget_on_s3(&urls)?;
+    }
+    let (verb, count) = (if dry_run { "would remove" } else { "removed" }, urls.len());
+    context
+        .recorder
+        .warn(format!("VACUUM {verb} {count} of the files on S3, which no table has any more"));
+    Ok(())
+}

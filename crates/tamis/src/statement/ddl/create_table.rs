@@ -1,0 +1,277 @@
+//! CREATE TABLE, with a list of columns, LIKE another table, or AS a query.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tamis_model::{
+    BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, Lifecycle,
+    PAGE_ROWS, RangeBuckets, SortKey, Table, TableName, VERIFY_LAYOUT, suggestion,
+};
+use tamis_sql::{Clustering, CreateTable, PartitionColumn};
+use tamis_storage::directory::is_directory;
+
+use super::external;
+use crate::adaptive::{self, Mode};
+use crate::bind::Binder;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::logical::{Attribute, Plan};
+use crate::statement::write::partition_clause::fitted;
+use crate::statement::write::target::{WriteTarget, left_out};
+
+pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) -> Result<()> {
+    let (name, if_not_exists) = (context.new_name(&create.table)?, create.if_not_exists);
+    // A temporary table may hide another.
+    if context
+        .snapshot
+        .table(&name)?
+        .is_some_and(|own| !create.is_temporary || own.table.owner.is_some())
+    {
+        let message = format!("table {name} already exists; DROP it first, or say IF NOT EXISTS");
+        return if if_not_exists { Ok(()) } else { Err(EngineError::invalid(message)) };
+    }
+    create.location = location(context, &name, &create)?;
+    let Some(query) = create.query.take() else {
+        let table = match &create.like {
+            Some(other) => {
+                let Table { name, owner, lifecycle, location, s3_location, .. } =
+                    bare(context, &create);
+                Table {
+                    name,
+                    owner,
+                    lifecycle,
+                    location,
+                    s3_location,
+                    view: None,
+                    ..context.relation(&context.whole_name(other))?.table
+                }
+            }
+            None => define(context, create, true)?,
+        };
+        table.validate()?;
+        if table.is_external() {
+            return external::create(context, table, if_not_exists).await;
+        }
+        return context.commit(&[tamis_catalog::Change::Create { table: &table, if_not_exists }]);
+    };
+
+    // With a list of columns, the query fills them by position. Without, it gives their names.
+    let mut binder = Binder::of(context, &query)?;
+    let mut names = None;
+    if create.columns.is_empty() {
+        create.columns = columns_of(&binder.plan(&query)?)?;
+        names = Some(create.columns.iter().map(|column| column.name.clone()).collect());
+        for level in &create.partitioned_by {
+            let own = create.columns.iter_mut().find(|column| column.name == level.name);
+            let own = own.ok_or_else(|| {
+                EngineError::invalid(format!(
+                    "the query has no column {} to partition by",
+                    level.name
+                ))
+            })?;
+            own.column_type = level.column_type.clone().unwrap_or(own.column_type.clone());
+        }
+    }
+    let table = define(context, create, names.is_none())?;
+    table.validate()?;
+    let mut target = WriteTarget::new(table, Vec::new(), names.unwrap_or_default())?;
+    target.create = Some(if_not_exists);
+    let logical = target.plan(context, &mut binder, &query)?;
+    target.write(context, adaptive::plan(context, logical, &binder.hints(), Mode::Run).await?).await
+}
+
+/// The directory to read in place, if the table is external, or the URL of a managed table on S3.
+///
+/// Hive prints a LOCATION for every table. Where that is not here, a table that does not say
+/// EXTERNAL is most likely a pasted definition, so it is made in the warehouse.
+fn location(
+    context: &QueryContext,
+    name: &TableName,
+    create: &CreateTable,
+) -> Result<Option<String>> {
+    let Some(written) = &create.location else {
+        let message = format!("external table {name} needs the LOCATION of its files");
+        return if create.is_external { Err(EngineError::invalid(message)) } else { Ok(None) };
+    };
+    if let Some(url) = tamis_storage::s3::url(written)?.filter(|_| !create.is_external) {
+        context.engine.roots.admit_written(&url)?;
+        if is_directory(std::path::Path::new(&url))? {
+            context.recorder.warn(format!(
+                "{url} holds files, which are no part of table {name}; to read them, say CREATE EXTERNAL TABLE"
+            ));
+        }
+        return Ok(Some(url));
+    } else if create.query.is_some() {
+        let message = "Tamis writes only in its warehouse, or to a managed table on S3; leave LOCATION out of CREATE TABLE AS";
+        return Err(EngineError::new(ErrorKind::Unsupported, message));
+    }
+    let path = match written.starts_with("hdfs:") && !create.is_external {
+        true => None,
+        false => Some(external::absolute(context, written)?),
+    };
+    if create.is_external {
+        return Ok(path);
+    }
+    let path = path.filter(|path| std::path::Path::new(path).exists());
+    context.recorder.warn(match path {
+        Some(_) => format!("table {name} has a LOCATION, so it is external: it is read in place"),
+        None => format!("LOCATION '{written}' is not on this machine, so table {name} is made empty, in the warehouse"),
+    });
+    Ok(path)
+}
+
+pub(crate) fn columns_of(query: &Plan) -> Result<Vec<Column>> {
+    let column = |output: &Attribute| {
+        let (name, data_type) = (output.name(), &output.data_type);
+        // A bare NULL has no type. Pipelines use it for a column to be filled later.
+        let column_type = output
+            .column_type()
+            .or(data_type.is_null().then(|| tamis_model::ScalarType::String.into()));
+        let column_type = column_type.ok_or_else(|| {
+            EngineError::invalid(format!(
+                "column {name} has the type {data_type}, which a table cannot hold; CAST it"
+            ))
+        })?;
+        Ok(Column::new(name.into(), column_type))
+    };
+    query.columns.iter().map(column).collect()
+}
+
+/// A table with the name and the lifetime that the statement gives it, and no columns.
+fn bare(context: &QueryContext, create: &CreateTable) -> Table {
+    let is_managed = |location: &String| !create.is_external && tamis_model::is_on_s3(location);
+    Table {
+        owner: create.is_temporary.then(|| context.snapshot.owner().into()),
+        lifecycle: create.lifecycle.map(|days| Lifecycle { days, is_enabled: true }),
+        location: create.location.clone().filter(|own| !is_managed(own)),
+        s3_location: create.location.clone().filter(is_managed),
+        ..Table::new(context.whole_name(&create.table), Vec::new())
+    }
+}
+
+/// `is_listed` says that the user wrote the columns out, and so may have written one twice.
+fn define(context: &QueryContext, create: CreateTable, is_listed: bool) -> Result<Table> {
+    let bare = bare(context, &create);
+    let mut table = Table {
+        columns: create.columns,
+        format: create.format,
+        properties: create.properties,
+        ..bare
+    };
+    table.comment = create.comment.or(table.properties.remove(tamis_sql::COMMENT));
+    check_defaults(context, &table.columns)?;
+    for PartitionColumn { name, column_type, comment } in create.partitioned_by {
+        let listed = table.columns.iter().position(|column| column.name == name);
+        let listed = listed.map(|at| table.columns.remove(at));
+        let column_type =
+            match (column_type, listed.as_ref().map(|column| column.column_type.clone())) {
+                (Some(own), Some(other)) if own != other => {
+                    return Err(EngineError::invalid(format!(
+                        "column {name} is {other} in the column list and {own} in PARTITIONED BY; \
+                     take it out of the list"
+                    )));
+                }
+                (Some(own), Some(_)) if is_listed => {
+                    context.recorder.warn(format!(
+                        "column {name} is listed twice, and is the partition column"
+                    ));
+                    own
+                }
+                (Some(own), _) | (None, Some(own)) => own,
+                (None, None) => {
+                    return Err(EngineError::invalid(format!(
+                        "partition column {name} needs a type"
+                    )));
+                }
+            };
+        let comment = comment.or(listed.and_then(|column| column.comment));
+        table.partition_columns.push(Column { comment, ..Column::new(name, column_type) });
+    }
+    // An external table's hash is left undeclared, for its files to settle.
+    if create.is_sparks && !table.is_external() {
+        table.properties.entry(BUCKETING_VERSION.into()).or_insert(BucketHash::Spark.to_string());
+    }
+    table.layout = layout(&table, create.clustering)?;
+    if create.is_sparks && table.declared_hash()?.is_none() {
+        table.layout.buckets.iter_mut().for_each(|spec| spec.hash = BucketHash::Spark);
+    }
+    check_properties(context, &table, &table.properties)?;
+    Ok(table)
+}
+
+pub(crate) fn check_defaults(context: &QueryContext, columns: &[Column]) -> Result<()> {
+    columns.iter().try_for_each(|column| fitted(context, left_out(column), column).map(drop))
+}
+
+/// Warns of those among `properties` that would have no effect on the table.
+pub(crate) fn check_properties(
+    context: &QueryContext,
+    table: &Table,
+    properties: &BTreeMap<String, String>,
+) -> Result<()> {
+    if let Some(key) = properties.keys().find(|key| crate::metrics::is_secret(key)) {
+        return Err(EngineError::invalid(format!(
+            "the table property {key} would put a secret in the catalog; give it in the AWS_* variables"
+        )));
+    }
+    // Every table is transactional.
+    let mut ours = vec![BUCKETING_VERSION, "transactional"];
+    ours.extend(table.is_external().then_some(VERIFY_LAYOUT));
+    ours.extend((!table.is_external() && table.format == Format::Parquet).then_some(PAGE_ROWS));
+    let idle: Vec<_> =
+        properties.keys().map(String::as_str).filter(|key| !ours.contains(key)).collect();
+    let known = [PAGE_ROWS, VERIFY_LAYOUT];
+    if let Some(key) = idle.iter().find(|key| key.starts_with("tamis.") && !known.contains(key)) {
+        return Err(EngineError::invalid(format!(
+            "there is no table property {key}{}",
+            suggestion(key, known)
+        )));
+    }
+    match idle[..] {
+        [] => {}
+        [key] => {
+            context.recorder.warn(format!("the table property {key} is stored, but has no effect"))
+        }
+        _ => context.recorder.warn(format!(
+            "the table properties {} are stored, but have no effect",
+            idle.join(", ")
+        )),
+    }
+    Ok(())
+}
+
+pub(crate) fn layout(table: &Table, clustering: Option<Clustering>) -> Result<Layout> {
+    let Some(Clustering { columns, sorted_by, is_order_given, is_by_range, buckets }) = clustering
+    else {
+        return Ok(Layout::default());
+    };
+    let position = |name: &String| match table.column(name)? {
+        (at, _) if at < table.columns.len() => Ok(at),
+        _ => Err(EngineError::invalid(format!(
+            "{name} is a partition column, so it cannot cluster or sort"
+        ))),
+    };
+    let sort_key = |(name, descending): &(String, bool)| {
+        Ok(SortKey { column: position(name)?, descending: *descending })
+    };
+    let columns: Vec<_> = columns.iter().map(position).collect::<Result<_>>()?;
+    let mut sorted_by: Vec<_> = sorted_by.iter().map(sort_key).collect::<Result<_>>()?;
+    // Tamis sorts by the cluster key unasked. Other engines do not.
+    if !is_order_given {
+        let is_scalar = |key: &SortKey| table.columns[key.column].column_type.scalar().is_some();
+        sorted_by.retain(|key| is_scalar(key) && !table.is_external());
+    }
+    let Some(buckets) = buckets.filter(|_| !is_by_range) else {
+        return Ok(Layout {
+            buckets: None,
+            ranges: Some(RangeBuckets { columns, count: buckets }),
+            sorted_by,
+        });
+    };
+    let types = columns.iter().map(|&at| table.columns[at].column_type.clone()).collect();
+    Ok(Layout {
+        buckets: Some(BucketSpec { columns, types, hash: table.hash()?, count: buckets }),
+        ranges: None,
+        sorted_by,
+    })
+}

@@ -1,0 +1,154 @@
+//! Decides each external file's layout from what it holds, and tells the user where that is not
+//! what the table declares.
+
+use std::sync::Arc;
+
+use tamis_catalog::NewFile;
+use tamis_model::{BucketHash, BucketSpec, DataFile, Layout, Table};
+use tamis_storage::directory::named_bucket;
+use tamis_storage::{FileMeta, FileReader, FileSchema, ObservedLayout, WrittenBy, survey};
+
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::exec::each_in_parallel;
+use crate::metrics::ScanLog;
+
+struct ObservedFile {
+    location: FileMeta,
+    survey: ObservedLayout,
+}
+
+impl ObservedFile {
+    fn named_bucket(&self) -> Option<u32> {
+        named_bucket(self.location.path.file_name()?.to_str()?)
+    }
+
+    /// The bucket that all its rows are in under `hash`, unless its name claims another.
+    fn bucket(&self, hash: BucketHash) -> Option<u32> {
+        let (_, bucket) = self.survey.buckets.iter().find(|(own, _)| *own == hash)?;
+        bucket.filter(|&bucket| self.named_bucket().is_none_or(|named| named == bucket))
+    }
+}
+
+/// Gives an entry for each file, in order. If the table names no hash and these are its first
+/// files, its layout takes the hash that fits most of them.
+pub(super) async fn verify(
+    context: &Arc<QueryContext>,
+    table: &mut Table,
+    files: Vec<FileMeta>,
+    is_first: bool,
+) -> Result<Vec<NewFile>> {
+    let (verifies, is_declared) = (table.verifies_layout()?, table.declared_hash()?.is_some());
+    let files = read(
+        context,
+        table,
+        if verifies { table.layout.clone() } else { Layout::default() },
+        files,
+    )
+    .await?;
+    let filled = || files.iter().filter(|file| file.survey.rows > 0);
+    if let Some(spec) = table.layout.buckets.as_mut().filter(|_| is_first && !is_declared) {
+        let fits = |hash| filled().filter(|file| file.bucket(hash).is_some()).count();
+        let best = BucketHash::ALL.into_iter().max_by_key(|&hash| (fits(hash), hash == spec.hash));
+        spec.hash = best.unwrap_or(spec.hash);
+    }
+
+    let (mut entries, mut misplaced, mut unsorted) = (Vec::new(), Vec::new(), Vec::new());
+    for file in &files {
+        let ObservedFile { location, survey } = file;
+        let placed = table.layout.buckets.as_ref().and_then(|spec| {
+            if !verifies || survey.rows == 0 {
+                return Some((spec.clone(), file.named_bucket().filter(|&own| own < spec.count)?));
+            }
+            // Hive 2 may have written some partitions, and Hive 3 the rest.
+            let others = BucketHash::ALL.into_iter().filter(|_| !is_declared);
+            let under = |hash| Some((BucketSpec { hash, ..spec.clone() }, file.bucket(hash)?));
+            [spec.hash].into_iter().chain(others).find_map(under)
+        });
+        let is_misplaced = placed.is_none() && table.layout.buckets.is_some() && survey.rows > 0;
+        misplaced.extend(is_misplaced.then_some(file));
+        unsorted.extend((!survey.is_sorted).then_some(file));
+        let (buckets, bucket) = placed.unzip();
+        let sorted_by = if survey.is_sorted { table.layout.sorted_by.clone() } else { Vec::new() };
+        let file = DataFile {
+            path: location.path.display().to_string(),
+            layout: Arc::new(Layout { buckets, ranges: None, sorted_by }),
+            bucket,
+            columns: table.columns.len(),
+            rows: survey.rows,
+            bytes: location.bytes,
+            pages: 0,
+            modified: location.modified,
+            checksums: None,
+        };
+        entries.push(NewFile { file, bounds: survey.bounds.clone() });
+    }
+
+    let warn = |failed: &[&ObservedFile], what: &str| {
+        if let Some(first) = failed.first() {
+            context.recorder.warn(format!(
+                "table {}: {} of {} files, such as {}, {what}",
+                table.name,
+                failed.len(),
+                filled().count(),
+                first.location.shown.display()
+            ));
+        }
+    };
+    let fits_all = |hash: &BucketHash| filled().all(|file| file.bucket(*hash).is_some());
+    let remedy = match BucketHash::ALL.into_iter().find(fits_all) {
+        Some(hash) => format!(
+            "bucketing_version {hash} fits them, so create the table with \
+                               TBLPROPERTIES ('bucketing_version'='{hash}')"
+        ),
+        None => "check CLUSTERED BY and the count of buckets, or copy the rows to a managed table"
+            .into(),
+    };
+    warn(
+        &misplaced,
+        &format!("do not fit their declared buckets, and are read as unbucketed; {remedy}"),
+    );
+    warn(&unsorted, "are not in the order of SORTED BY, and are read as unsorted");
+    Ok(entries)
+}
+
+/// Reads the columns that `layout` has, of each file, on all threads.
+async fn read(
+    context: &Arc<QueryContext>,
+    table: &Table,
+    layout: Layout,
+    files: Vec<FileMeta>,
+) -> Result<Vec<ObservedFile>> {
+    if files.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut totals = ScanLog { table: table.name.to_string(), ..ScanLog::default() };
+    totals.files.total = files.len() as u64;
+    totals.bytes.total = files.iter().map(|file| file.bytes).sum();
+    let counts = context.recorder.add_scan(totals, Arc::default());
+    let shape = FileSchema {
+        columns: table.columns.clone(),
+        format: table.format.clone(),
+        writer: WrittenBy::Others,
+    };
+    let shared = Arc::new((Arc::new(shape), table.stored_schema(), layout, counts));
+    let work = move |(number, location): (usize, FileMeta)| {
+        let shared = Arc::clone(&shared);
+        async move {
+            let (shape, schema, layout, counts) = &*shared;
+            counts.cancel.check()?;
+            counts.opened(None, None, number);
+            let survey = survey(
+                &FileReader::of_table(location.clone(), shape),
+                schema,
+                layout,
+                &counts.read,
+            )?;
+            Ok((number, ObservedFile { location, survey }))
+        }
+    };
+    let numbered = files.into_iter().enumerate().rev().collect();
+    let mut surveyed = each_in_parallel(numbered, context.resources.threads, work).await?;
+    surveyed.sort_by_key(|(number, _)| *number);
+    Ok(surveyed.into_iter().map(|(_, file)| file).collect())
+}

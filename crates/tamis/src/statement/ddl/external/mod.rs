@@ -1,0 +1,204 @@
+//! External tables: somebody else's directories, whose files are recorded in the catalog.
+//!
+//! A query never lists a directory. Files are found, and tested against the table's layout, when
+//! the table or a partition is made and at each MSCK REPAIR. Only new and changed files are read.
+
+mod layouts;
+mod walk;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use tamis_catalog::{Change, FileEntry, NewPartition, Partition, Replaces, Write};
+use tamis_model::partition::PartitionValues;
+use tamis_model::{Error, Table, TableName};
+use tamis_storage::FileMeta;
+use tamis_storage::directory::is_directory;
+
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::statement::result_set::ResultSet;
+
+/// A partition's directory, or that of a table that has no partitions.
+pub(crate) struct Directory {
+    pub name: String,
+    pub values: PartitionValues,
+    pub path: String,
+    /// What the catalog has of it. `None` if it is new there.
+    pub known: Option<Vec<FileEntry>>,
+}
+
+/// A LOCATION as it is stored: absolute, so that it does not depend on the current directory.
+pub(crate) fn absolute(context: &QueryContext, written: &str) -> Result<String> {
+    context.engine.roots.admit_written(written)?;
+    if let Some(url) = tamis_storage::s3::url(written)? {
+        return Ok(url);
+    }
+    let path = Path::new(tamis_storage::directory::local_path(written)?);
+    let whole = std::path::absolute(path).map_err(Error::io("find", path))?;
+    if whole.is_file() {
+        return Err(EngineError::invalid(format!(
+            "LOCATION '{written}' is a file; give its directory, or read it with FROM '{written}'"
+        )));
+    }
+    let tidy: std::path::PathBuf = whole.components().collect();
+    tidy.into_os_string()
+        .into_string()
+        .map_err(|_| EngineError::invalid(format!("the full path of '{written}' is not UTF-8")))
+}
+
+/// As in Hive, a partitioned table starts with no partitions.
+pub(crate) async fn create(
+    context: &Arc<QueryContext>,
+    table: Table,
+    if_not_exists: bool,
+) -> Result<()> {
+    let directories = match table.partition_columns.is_empty() {
+        true => walk::partitions(context, &table)?,
+        false => {
+            let name = &table.name;
+            context.recorder.warn(format!(
+                "table {name} has no partitions until MSCK REPAIR TABLE {name} finds them"
+            ));
+            Vec::new()
+        }
+    };
+    register(context, table, directories, Some(if_not_exists), &[]).await
+}
+
+/// Brings the catalog up to date with these directories, and drops others, in one commit.
+/// `create` is set if that commit also creates the table: whether it said IF NOT EXISTS.
+pub(crate) async fn register(
+    context: &Arc<QueryContext>,
+    mut table: Table,
+    directories: Vec<Directory>,
+    create: Option<bool>,
+    dropped: &[Partition],
+) -> Result<()> {
+    let is_first = !has_files(context, &table.name)?;
+    let (mut partitions, mut counts, mut found) = (Vec::new(), Vec::new(), Vec::new());
+    for directory in directories {
+        let (new, gone) = changes(context, &directory)?;
+        if directory.known.is_none() || !new.is_empty() || !gone.is_empty() {
+            let Directory { name, values, path, .. } = directory;
+            partitions.push(NewPartition {
+                name,
+                values,
+                location: Some(path),
+                replaces: Replaces::Files(gone),
+                files: Vec::new(),
+            });
+            counts.push(new.len());
+            found.extend(new);
+        }
+    }
+    let before = table.layout.clone();
+    let mut files = layouts::verify(context, &mut table, found, is_first).await?.into_iter();
+    for (partition, count) in partitions.iter_mut().zip(counts) {
+        partition.files.extend(files.by_ref().take(count));
+    }
+
+    let table = &table;
+    let new: Vec<_> = partitions.iter().flat_map(|own| &own.files).map(|own| &own.file).collect();
+    let runs = super::indexes::cover(context, table, &new).await?;
+    let touched: HashSet<_> = partitions.iter().map(|own| own.values.clone()).collect();
+    let would_read = |changed: &[PartitionValues]| changed.iter().any(|own| touched.contains(own));
+    let mut all: Vec<_> = dropped.iter().map(|own| Change::DropPartition(table, own)).collect();
+    match create {
+        Some(if_not_exists) => all.push(Change::Create { table, if_not_exists }),
+        None if table.layout != before => all.push(Change::Alter(table)),
+        None => {}
+    }
+    if !partitions.is_empty() {
+        all.push(Change::Write(Write {
+            table,
+            partitions,
+            is_compaction: false,
+            would_read: &would_read,
+        }));
+        all.extend(runs.iter().map(|run| Change::Index(table, run)));
+    }
+    if all.is_empty() { Ok(()) } else { context.commit(&all) }
+}
+
+pub(crate) fn has_files(context: &QueryContext, table: &TableName) -> Result<bool> {
+    if let Some(entry) = context.snapshot.table(table)? {
+        for partition in context.snapshot.partitions(&entry)? {
+            if partition.sizes.files > 0 {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// The files that are new or changed, and the ids of those that are changed or gone.
+fn changes(context: &QueryContext, directory: &Directory) -> Result<(Vec<FileMeta>, Vec<i64>)> {
+    let known = directory.known.iter().flatten();
+    let mut known: HashMap<_, _> =
+        known.map(|entry| (Path::new(&entry.file.path), entry)).collect();
+    let mut new = Vec::new();
+    for now in walk::files(context, Path::new(&directory.path))? {
+        let is_same =
+            |then: &&FileEntry| (then.file.bytes, then.file.modified) == (now.bytes, now.modified);
+        match known.get(now.path.as_path()).is_some_and(is_same) {
+            true => drop(known.remove(now.path.as_path())),
+            false => new.push(now),
+        }
+    }
+    Ok((new, known.into_values().map(|entry| entry.id).collect()))
+}
+
+/// MSCK. The files of every partition are looked at again, whichever of `add` and `drop` is set.
+pub(crate) async fn repair(
+    context: &Arc<QueryContext>,
+    name: &tamis_sql::Name,
+    only_report: bool,
+    add: bool,
+    drop: bool,
+) -> Result<Option<ResultSet>> {
+    let entry = context.table(name)?;
+    if !entry.table.is_external() {
+        let name = &entry.table.name;
+        context.recorder.warn(format!(
+            "table {name} is not external, so only its directory view is repaired; to add files, use LOAD DATA"));
+        let partitions =
+            if only_report { Vec::new() } else { context.snapshot.partitions(&entry)? };
+        let shown: Vec<_> = partitions.iter().map(|own| Change::Show(&entry.table, own)).collect();
+        return context.commit(&shown).map(|()| None);
+    }
+    let known = context.snapshot.partitions(&entry)?;
+    // A partition that was renamed, or added with a LOCATION, is not found again under another name.
+    let taken: HashSet<_> =
+        known.iter().flat_map(|own| own.location.iter().chain([&own.name])).collect();
+    let mut new = walk::partitions(context, &entry.table)?;
+    new.retain(|own| add && !taken.contains(&own.path) && !taken.contains(&own.name));
+
+    let (mut directories, mut gone) = (Vec::new(), Vec::new());
+    for partition in known {
+        let path = partition.location.clone().unwrap_or_default();
+        if (drop || only_report) && !partition.name.is_empty() && !is_directory(Path::new(&path))? {
+            gone.push(partition);
+        } else {
+            let known = Some(context.snapshot.files(&partition)?);
+            directories.push(Directory {
+                name: partition.name,
+                values: partition.values,
+                path,
+                known,
+            });
+        }
+    }
+    if !only_report {
+        directories.extend(new);
+        return register(context, entry.table, directories, None, &gone).await.map(|()| None);
+    }
+    let mut rows: Vec<_> = new.into_iter().map(|own| [own.name, "not registered".into()]).collect();
+    rows.extend(gone.into_iter().map(|own| [own.name, "directory missing".into()]));
+    for directory in directories {
+        let (new, gone) = changes(context, &directory)?;
+        rows.extend((new.len() + gone.len() > 0).then(|| [directory.name, "files changed".into()]));
+    }
+    ResultSet::of_text(["partition", "finding"], rows)
+}

@@ -1,0 +1,114 @@
+//! Finds an external table's partitions and files on disk, and says what it passes over.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, StringViewArray};
+use tamis_model::partition::{DEFAULT_PARTITION, PartitionValues, parse_level};
+use tamis_model::text::to_text;
+use tamis_model::{Column, ErrorKind, Table, convert};
+use tamis_storage::FileMeta;
+use tamis_storage::directory::{is_directory, list};
+
+use super::Directory;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+
+fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// The directories below the table's that have a level for each partition column.
+pub(super) fn partitions(context: &QueryContext, table: &Table) -> Result<Vec<Directory>> {
+    let path = table.location.clone().unwrap_or_default();
+    let mut found = vec![Directory {
+        name: String::new(),
+        values: PartitionValues::default(),
+        path,
+        known: None,
+    }];
+    let mut skipped = Vec::new();
+    for level in &table.partition_columns {
+        for parent in std::mem::take(&mut found) {
+            let listing = list(Path::new(&parent.path))?;
+            let strays = listing.files.into_iter().filter(|file| file.bytes > 0);
+            skipped.extend(strays.map(|file| (file.path, level)));
+            for path in listing.directories {
+                let Some(value) = value(name_of(&path), level) else {
+                    skipped.push((path, level));
+                    continue;
+                };
+                found.push(Directory {
+                    name: Path::new(&parent.name).join(name_of(&path)).display().to_string(),
+                    values: PartitionValues([&parent.values.0[..], &value.0].concat()),
+                    path: path.display().to_string(),
+                    known: None,
+                });
+            }
+        }
+    }
+    if let Some((path, Column { name, column_type, .. })) = skipped.first() {
+        let more = if skipped.len() > 1 {
+            format!(" and {} more", skipped.len() - 1)
+        } else {
+            String::new()
+        };
+        context.recorder.warn(format!(
+            "table {}: skipped {}{more}, where a directory named {name}=<{column_type}> was \
+             expected; to read a directory, use ALTER TABLE ... ADD PARTITION ... LOCATION",
+            table.name,
+            path.display()
+        ));
+    }
+    Ok(found)
+}
+
+/// The value that a directory's name gives a partition column, as the text of its type.
+fn value(directory: &str, level: &Column) -> Option<PartitionValues> {
+    let (_, text) = parse_level(directory).filter(|(column, _)| *column == level.name)?;
+    if text.is_empty() || text == DEFAULT_PARTITION {
+        return Some(PartitionValues::new([None]));
+    }
+    let text: ArrayRef = Arc::new(StringViewArray::from(vec![text]));
+    let text =
+        to_text(&convert::canonical(&convert::fit(&text, level.column_type.scalar()?).ok()?))
+            .ok()?;
+    text.is_valid(0).then(|| PartitionValues::new([Some(text.value(0))]))
+}
+
+/// The data files of one partition.
+pub(super) fn files(context: &QueryContext, directory: &Path) -> Result<Vec<FileMeta>> {
+    let mut listing = list(directory)?;
+    if listing.files.is_empty() && !is_directory(directory)? {
+        context.recorder.warn(format!(
+            "{} does not exist, so it has no rows; when it does, run MSCK REPAIR TABLE",
+            directory.display()
+        ));
+    }
+    let mut skipped = Vec::new();
+    for inner in listing.directories {
+        let name = name_of(&inner);
+        if name.starts_with("HIVE_UNION_SUBDIR_") {
+            listing.files.extend(list(&inner)?.files);
+        } else if ["base_", "delta_", "delete_delta_"].iter().any(|own| name.starts_with(own)) {
+            return Err(EngineError::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "{} is part of a transactional Hive table, which Tamis cannot read; have Hive copy \
+                 it to a table that is not transactional",
+                    inner.display()
+                ),
+            ));
+        } else {
+            skipped.push(inner);
+        }
+    }
+    if let Some(first) = skipped.first() {
+        context.recorder.warn(format!(
+            "directories such as {} are not read; if they are partitions, the table needs them in \
+             PARTITIONED BY",
+            first.display()
+        ));
+    }
+    Ok(listing.files)
+}

@@ -1,0 +1,119 @@
+//! Makes and drops views and databases, and drops tables.
+
+use tamis_catalog::{Change, Database};
+use tamis_model::{DEFAULT_DATABASE, INFORMATION_SCHEMA, Table, View, check_name};
+use tamis_sql::{CreateView, Name};
+
+use super::create_table::columns_of;
+use crate::bind::Binder;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+
+pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<()> {
+    let name = context.new_name(&create.view)?;
+    let old = match create.must_exist {
+        true => Some(context.relation(&name)?),
+        false => context.snapshot.table(&name)?,
+    };
+    let old = old.map(|entry| entry.table);
+    match &old {
+        Some(_) if create.if_not_exists => return Ok(()),
+        Some(Table { view: None, .. }) => {
+            return Err(EngineError::invalid(format!(
+                "{name} is already a table; choose another name"
+            )));
+        }
+        Some(_) if !create.or_replace => {
+            return Err(EngineError::invalid(format!(
+                "view {name} already exists; say OR REPLACE, or IF NOT EXISTS"
+            )));
+        }
+        _ => {}
+    }
+    let rows = Binder::of(context, &create.query)?.plan_view(&name, &create.query)?;
+    let mut view = Table::new(name, columns_of(&rows)?);
+    let outputs: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
+    if !create.columns.is_empty() && create.columns.len() != outputs.len() {
+        let (name, listed, found) = (&view.name, create.columns.len(), outputs.len());
+        return Err(EngineError::invalid(format!(
+            "view {name} lists {listed} columns, but its query has {found}"
+        )));
+    }
+    for (column, listed) in view.columns.iter_mut().zip(create.columns) {
+        (column.name, column.comment) = listed;
+    }
+    view.view =
+        Some(View { query: create.text, database: context.settings.database.clone(), outputs });
+    (view.comment, view.properties) = match old.clone().filter(|_| create.must_exist) {
+        Some(old) => (old.comment, old.properties),
+        None => (create.comment, create.properties),
+    };
+    view.validate()?;
+    let if_not_exists = create.if_not_exists;
+    context.commit(&[if old.is_some() {
+        Change::Alter(&view)
+    } else {
+        Change::Create { table: &view, if_not_exists }
+    }])
+}
+
+pub(crate) fn drop(
+    context: &QueryContext,
+    name: &Name,
+    is_view: bool,
+    if_exists: bool,
+) -> Result<()> {
+    let name = context.whole_name(name);
+    if if_exists && context.snapshot.table(&name)?.is_none() {
+        return Ok(());
+    }
+    let table = context.relation(&name)?.table;
+    match (table.view.is_some(), is_view) {
+        (true, false) => Err(EngineError::invalid(format!("{name} is a view; write DROP VIEW"))),
+        (false, true) => Err(EngineError::invalid(format!("{name} is a table; write DROP TABLE"))),
+        _ => context.commit(&[Change::Drop(&table)]),
+    }
+}
+
+pub(crate) fn create_database(
+    context: &QueryContext,
+    name: String,
+    comment: Option<String>,
+    if_not_exists: bool,
+) -> Result<()> {
+    check_name("database", &name)?;
+    if name != INFORMATION_SCHEMA
+        && context.snapshot.databases()?.iter().all(|own| own.name != name)
+    {
+        return context.commit(&[Change::CreateDatabase {
+            database: &Database { name, comment },
+            if_not_exists,
+        }]);
+    }
+    let message = format!("database {name} already exists; say IF NOT EXISTS");
+    if if_not_exists { Ok(()) } else { Err(EngineError::invalid(message)) }
+}
+
+pub(crate) fn drop_database(
+    context: &QueryContext,
+    name: &str,
+    if_exists: bool,
+    cascade: bool,
+) -> Result<()> {
+    if name == DEFAULT_DATABASE {
+        return Err(EngineError::invalid(
+            "the database default cannot be dropped; drop its tables",
+        ));
+    } else if if_exists && context.snapshot.databases()?.iter().all(|own| own.name != name) {
+        return Ok(());
+    }
+    let tables = context.snapshot.tables(&context.database(name)?.name)?;
+    if let Some(first) = tables.first().filter(|_| !cascade) {
+        let first = &first.table.name;
+        return Err(EngineError::invalid(format!(
+            "database {name} still has tables, such as {first}; drop them, or say CASCADE"
+        )));
+    }
+    let drops = tables.iter().map(|entry| Change::Drop(&entry.table));
+    context.commit(&drops.chain([Change::DropDatabase(name)]).collect::<Vec<_>>())
+}

@@ -1,0 +1,153 @@
+//! ALTER TABLE for partitions, and TRUNCATE.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use tamis_catalog::{Change, NewPartition, Replaces, TableEntry, Write};
+use tamis_model::ErrorKind;
+use tamis_model::partition::PartitionValues;
+use tamis_sql::{Name, PartitionChange, PartitionClause, PartitionCondition};
+
+use super::external::{self, Directory};
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::statement::admin::compact;
+use crate::statement::write::partition_clause::{choose, choose_some, none_chosen, one};
+
+pub(crate) async fn run(
+    context: &Arc<QueryContext>,
+    name: &Name,
+    change: PartitionChange,
+) -> Result<()> {
+    let entry = context.table(name)?;
+    let table = &entry.table;
+    match change {
+        PartitionChange::Add { partitions, if_not_exists } => {
+            add(context, entry, partitions, if_not_exists).await
+        }
+        PartitionChange::Drop { choices, if_exists } => {
+            let mut chosen = BTreeMap::new();
+            for tests in &choices {
+                let own = choose(context, &entry, tests)?;
+                if own.is_empty() && !if_exists {
+                    return Err(none_chosen(table));
+                }
+                chosen.extend(own.into_iter().map(|own| (own.id, own)));
+            }
+            context.commit(
+                &chosen.values().map(|own| Change::DropPartition(table, own)).collect::<Vec<_>>(),
+            )
+        }
+        PartitionChange::Compact(tests) => compact::run(context, name, &tests).await,
+        PartitionChange::Touch(tests) => {
+            let chosen = choose_some(context, &entry, &tests)?;
+            context.commit(&chosen.iter().map(|own| Change::Touch(table, own)).collect::<Vec<_>>())
+        }
+        PartitionChange::EnableLifecycle(tests, is_enabled) => {
+            let chosen = choose_some(context, &entry, &tests)?;
+            context.commit(
+                &chosen
+                    .iter()
+                    .map(|own| Change::Exempt(table, own, !is_enabled))
+                    .collect::<Vec<_>>(),
+            )
+        }
+        PartitionChange::Rename { from, to } => {
+            let (from, to) = (one(context, table, &from)?, one(context, table, &to)?);
+            let all = context.snapshot.partitions(&entry)?;
+            if all.iter().any(|own| own.values == to) {
+                return Err(exists(&entry, &to)?);
+            }
+            match all.iter().filter(|own| own.values == from).collect::<Vec<_>>()[..] {
+                [] => Err(none_chosen(table)),
+                [only] => context.commit(&[Change::RenamePartition(table, only, &to)]),
+                [first, second, ..] => Err(EngineError::invalid(format!(
+                    "the directories {} and {} are both that partition; merge them first",
+                    first.name, second.name
+                ))),
+            }
+        }
+    }
+}
+
+/// The partitions stay, with no rows.
+pub(crate) fn truncate(
+    context: &QueryContext,
+    name: &Name,
+    tests: &[PartitionCondition],
+) -> Result<()> {
+    let entry = context.table(name)?;
+    let table = &entry.table;
+    if table.is_external() {
+        let message =
+            format!("table {} is external, and Tamis never changes its files", table.name);
+        return Err(EngineError::new(ErrorKind::Unsupported, message));
+    }
+    let emptied = choose_some(context, &entry, tests)?.into_iter().map(|own| NewPartition {
+        name: own.name,
+        values: own.values,
+        location: None,
+        replaces: Replaces::All,
+        files: Vec::new(),
+    });
+    context.commit(&[Change::Write(Write {
+        table,
+        partitions: emptied.collect(),
+        is_compaction: false,
+        would_read: &|_| false,
+    })])
+}
+
+fn exists(entry: &TableEntry, values: &PartitionValues) -> Result<EngineError> {
+    let (table, name) = (&entry.table.name, values.name(&entry.table.partition_columns)?);
+    Ok(EngineError::invalid(format!("table {table} already has the partition {name}")))
+}
+
+async fn add(
+    context: &Arc<QueryContext>,
+    entry: TableEntry,
+    listed: Vec<(PartitionClause, Option<String>)>,
+    if_not_exists: bool,
+) -> Result<()> {
+    let table = &entry.table;
+    let mut taken: HashSet<_> =
+        context.snapshot.partitions(&entry)?.into_iter().map(|own| own.values).collect();
+    let mut new = Vec::new();
+    for (clause, location) in listed {
+        let values = one(context, table, &clause)?;
+        if location.is_some() && !table.is_external() {
+            let message = format!(
+                "only an external table's partition has a LOCATION; to bring files into {}, use LOAD DATA",
+                table.name
+            );
+            return Err(EngineError::new(ErrorKind::Unsupported, message));
+        } else if taken.insert(values.clone()) {
+            new.push((values.name(&table.partition_columns)?, values, location));
+        } else if !if_not_exists {
+            return Err(exists(&entry, &values)?);
+        }
+    }
+    if let Some(root) = &table.location {
+        let directory = |(name, values, location): (String, _, Option<String>)| {
+            let path =
+                external::absolute(context, &location.unwrap_or_else(|| format!("{root}/{name}")))?;
+            Ok(Directory { name, values, path, known: None })
+        };
+        let directories = new.into_iter().map(directory).collect::<Result<_>>()?;
+        return external::register(context, table.clone(), directories, None, &[]).await;
+    }
+    let empty = |(name, values, _)| NewPartition {
+        name,
+        values,
+        location: None,
+        replaces: Replaces::Files(Vec::new()),
+        files: Vec::new(),
+    };
+    let partitions = new.into_iter().map(empty).collect();
+    context.commit(&[Change::Write(Write {
+        table,
+        partitions,
+        is_compaction: false,
+        would_read: &|_| false,
+    })])
+}

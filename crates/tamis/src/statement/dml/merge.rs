@@ -1,0 +1,260 @@
+//! UPDATE, DELETE and MERGE, which rewrite only the files that hold the rows they change.
+//!
+//! First an ordinary query finds those rows, so keys prune its scan as they would any other. For
+//! each it keeps the file, the row's place there, and its new values. Then each such file is read
+//! again without those rows, and what is left is written with the new rows as any INSERT is. So a
+//! row may move to another bucket or partition, and no expression is evaluated twice.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanBufferBuilder};
+use arrow::datatypes::{DataType, Int64Type};
+use datafusion::logical_expr::{Case, Expr, lit};
+use tamis_catalog::TableEntry;
+use tamis_functions::TypedExpr;
+use tamis_model::{Column, Table};
+use tamis_sql::{Assignments, Merge, MergeAction, MergeMatch};
+
+use crate::adaptive::{self, Mode};
+use crate::bind::{BindExpr, Binder, Relation};
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::exec::MaterializedRows;
+use crate::logical::{Attribute, NewColumns, Plan, SharedRows};
+use crate::source::{BaseRelation, FILE_ID, ROW_NUMBER, SurvivingRows};
+use crate::statement::result_set::Plans;
+use crate::statement::write::commit;
+use crate::statement::write::partition_clause::fitted;
+use crate::statement::write::target::{WriteTarget, left_out};
+
+/// The position, among the columns of [`changes`], of the one that says whether a row is left in
+/// the table. Its file and place come before, and its new values after.
+const WRITES: usize = 2;
+
+/// The first value whose test holds, or else NULL.
+fn first_of(branches: impl Iterator<Item = (Expr, Expr)>) -> Expr {
+    Expr::Case(Case::new(
+        None,
+        branches.map(|(test, value)| (test.into(), value.into())).collect(),
+        None,
+    ))
+}
+
+pub(crate) async fn run(context: &Arc<QueryContext>, merge: Merge, mode: Mode) -> Result<Plans> {
+    let entry = context.table(&merge.table)?;
+    let mut target = WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
+    let mut binder = Binder::of(context, &merge.rows)?;
+    binder
+        .sources
+        .insert(tamis_sql::TARGET.into(), Arc::new(BaseRelation::with_places(entry.clone())));
+    let changes = SharedRows::new(binder.over_source(&merge.rows, |rows, bind| {
+        changes(context, &entry.table, &merge, rows, bind)
+    })?);
+    let found = adaptive::hold(context, &changes, &[], &binder.hints(), mode).await?;
+    let plans = vec![(format!("Change: {}", entry.table.name), found.plan)];
+    let Some(changed) = changes.rows().filter(|rows| rows.rows() > 0) else {
+        return Ok(plans);
+    };
+
+    let (survivors, mut replaced) = survivors(context, &entry, changed, &mut target)?;
+    let source = Arc::new(BaseRelation::surviving(entry.clone(), survivors));
+    let mut rows = Plan::table(source);
+    if merge.clauses.iter().any(|clause| !matches!(clause.action, MergeAction::Delete)) {
+        let changed = changes.reader();
+        let (writes, new_values) =
+            (changed.columns[WRITES].expr(), changed.columns[WRITES + 1..].to_vec());
+        let (columns, old_values) = (Attribute::renew(&rows.columns), rows.columns.clone());
+        rows = Plan::union(
+            vec![(rows, old_values), (changed.filter(vec![writes]), new_values)],
+            columns,
+        );
+    }
+    let planned = adaptive::plan(context, target.fill(context, rows)?, &[], mode).await?;
+    let mut files = target.write_files(context, planned.plan).await?;
+    files.replaced.append(&mut replaced);
+    commit::commit(context, vec![files], &found.reads).await?;
+    context.recorder.log().rows = changed.rows() as u64;
+    Ok(plans)
+}
+
+/// A row for each that a clause applies to: its file and place, [`WRITES`], and its new values.
+fn changes(
+    context: &QueryContext,
+    table: &Table,
+    merge: &Merge,
+    rows: Relation,
+    bind: BindExpr,
+) -> Result<Plan> {
+    let (file, row) = (rows.column(&merge.alias, FILE_ID)?, rows.column(&merge.alias, ROW_NUMBER)?);
+    let source_marker =
+        rows.plan.columns.iter().find(|column| column.name() == tamis_sql::IS_SOURCE);
+    let has_source = source_marker.map_or(lit(true), |marker| marker.expr().is_not_null());
+    let clause_number = Attribute::new("clause", DataType::Int64);
+    let (mut tests, mut new_rows) = (Vec::new(), Vec::new());
+    for (number, clause) in (0i64..).zip(&merge.clauses) {
+        let mut applies = match clause.when {
+            MergeMatch::Both => file.expr().is_not_null().and(has_source.clone()),
+            MergeMatch::OnlySource => file.expr().is_null(),
+            MergeMatch::OnlyTarget => !has_source.clone(),
+        };
+        // A clause cannot name the side that has no row.
+        let shown = rows.showing(|table| {
+            clause.when == MergeMatch::Both
+                || (table == Some(&merge.alias)) == (clause.when == MergeMatch::OnlyTarget)
+        });
+        if let Some(condition) = &clause.condition {
+            applies = applies.and(bind(condition, &shown)?.into_condition("WHEN")?);
+        }
+        tests.push((applies, lit(number)));
+        let (given, is_update) = match &clause.action {
+            MergeAction::Delete => continue,
+            MergeAction::Insert(given) => (given, false),
+            MergeAction::Update(given) => (given, true),
+        };
+        let value = |(column, value): (&Column, Option<TypedExpr>)| {
+            let value = match value {
+                Some(value) => value,
+                None if is_update => rows.column(&merge.alias, &column.name)?.typed(),
+                None => left_out(column),
+            };
+            Ok(fitted(context, value, column)?.expr)
+        };
+        let values = table.all_columns().zip(assigned(table, given, &shown, bind)?).map(value);
+        new_rows.push((clause_number.expr().eq(lit(number)), values.collect::<Result<Vec<_>>>()?));
+    }
+
+    let mut outputs = NewColumns::default();
+    outputs.add(FILE_ID, file.typed());
+    outputs.add(ROW_NUMBER, row.typed());
+    let writes = new_rows.iter().map(|(test, _)| test.clone()).fold(lit(false), Expr::or);
+    outputs.add("writes", TypedExpr::boolean(writes));
+    for (at, column) in table.all_columns().enumerate().filter(|_| !new_rows.is_empty()) {
+        let value =
+            first_of(new_rows.iter().map(|(test, values)| (test.clone(), values[at].clone())));
+        outputs.add(&column.name, TypedExpr::new(value, column.column_type.arrow()));
+    }
+    let mut chosen = NewColumns::default();
+    chosen.define(clause_number.clone(), first_of(tests.into_iter()));
+    Ok(outputs.only(chosen.over(rows.plan).filter(vec![clause_number.expr().is_not_null()])))
+}
+
+/// The value that a clause gives each of the table's columns, if it gives one.
+fn assigned(
+    table: &Table,
+    given: &Assignments,
+    rows: &Relation,
+    bind: BindExpr,
+) -> Result<Vec<Option<TypedExpr>>> {
+    let mut all = vec![None; table.all_columns().count()];
+    match given {
+        Assignments::SameNames(source) => {
+            for (value, column) in all.iter_mut().zip(table.all_columns()) {
+                *value = Some(rows.column(source, &column.name)?.typed());
+            }
+        }
+        Assignments::Listed { columns, values } => {
+            let positions =
+                columns.iter().map(|name| Ok(table.column(name)?.0)).collect::<Result<Vec<_>>>()?;
+            let positions = if columns.is_empty() { (0..all.len()).collect() } else { positions };
+            if positions.len() != values.len() {
+                let (name, wanted, found) = (&table.name, positions.len(), values.len());
+                return Err(EngineError::invalid(format!(
+                    "table {name} takes {wanted} columns here, its partition columns last, but VALUES has {found}"
+                )));
+            }
+            for (listed, (at, value)) in positions.into_iter().zip(values).enumerate() {
+                if all[at].replace(bind(value, rows)?).is_some() {
+                    return Err(EngineError::invalid(format!(
+                        "column {} is given twice",
+                        columns[listed]
+                    )));
+                }
+            }
+        }
+    }
+    Ok(all)
+}
+
+type Replaced = BTreeMap<tamis_model::partition::PartitionValues, Vec<i64>>;
+
+/// What is left of the files that hold changed rows, and those files by partition.
+fn survivors(
+    context: &QueryContext,
+    entry: &TableEntry,
+    changed: &MaterializedRows,
+    target: &mut WriteTarget,
+) -> Result<(SurvivingRows, Replaced)> {
+    let mut masks: HashMap<i64, (i64, BooleanBufferBuilder)> = HashMap::new();
+    for batch in changed.batches() {
+        let batch = batch?;
+        let [files, rows] = [0, 1].map(|at| batch.column(at).as_primitive::<Int64Type>());
+        for (at, (file, row)) in files.iter().zip(rows).enumerate() {
+            let Some((file, row)) = file.zip(row) else {
+                continue;
+            };
+            let (_, mask) = match masks.entry(file) {
+                std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+                std::collections::hash_map::Entry::Vacant(slot) => {
+                    let (partition, rows) = context.snapshot.partition_and_rows(file)?;
+                    let mut mask = BooleanBufferBuilder::new(rows as usize);
+                    mask.append_n(rows as usize, true);
+                    slot.insert((partition, mask))
+                }
+            };
+            if row as usize >= mask.len() {
+                return Err(EngineError::new(
+                    tamis_model::ErrorKind::Corrupt,
+                    format!(
+                        "a file of table {} has more rows than were written to it",
+                        entry.table.name
+                    ),
+                ));
+            } else if !mask.get_bit(row as usize) {
+                return Err(matched_twice(&entry.table, &batch.slice(at, 1))?);
+            }
+            mask.set_bit(row as usize, false);
+        }
+    }
+
+    let (partitions, mut replaced): (HashSet<_>, _) =
+        (masks.values().map(|(partition, _)| *partition).collect(), Replaced::new());
+    for partition in partitions.iter().filter_map(|&id| context.snapshot.partition(id).transpose())
+    {
+        let partition = partition?;
+        for file in context
+            .snapshot
+            .files(&partition)?
+            .into_iter()
+            .filter(|own| masks.contains_key(&own.id))
+        {
+            replaced.entry(partition.values.clone()).or_default().push(file.id);
+            if file.file.layout.buckets == entry.table.layout.buckets {
+                target.emptied.push((partition.values.clone(), file.file.bucket));
+            }
+        }
+    }
+    let rows = masks.into_iter().map(|(file, (_, mut mask))| (file, Some(mask.finish()))).collect();
+    Ok((SurvivingRows { partitions, rows }, replaced))
+}
+
+fn matched_twice(table: &Table, change: &arrow::array::RecordBatch) -> Result<EngineError> {
+    let mut shown = Vec::new();
+    for (column, values) in table.all_columns().zip(&change.columns()[WRITES + 1..]).take(3) {
+        shown.extend(
+            tamis_model::text::to_text(values)?
+                .iter()
+                .flatten()
+                .map(|text| format!("{} = {text}", column.name)),
+        );
+    }
+    let example = if shown.is_empty() {
+        String::new()
+    } else {
+        format!(", such as the one that would get {}", shown.join(", "))
+    };
+    Ok(EngineError::invalid(format!(
+        "a row of table {} matches more than one row of the source{example}; keep one source row for each key, with GROUP BY or row_number()",
+        table.name
+    )))
+}

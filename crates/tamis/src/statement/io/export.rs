@@ -1,0 +1,155 @@
+//! COPY ... TO, and INSERT OVERWRITE DIRECTORY. Each writes one file, in the query's order.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::physical_plan::execute_stream;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use tamis_model::{Column, Error, Format, ScalarType, Table};
+use tamis_sql::{Export, ExportTarget, Name};
+use tamis_storage::FileWriter;
+use tamis_storage::directory::{self, local_path};
+use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordWriter};
+
+use super::output_file::OutputFile;
+use crate::adaptive::{self, Mode};
+use crate::bind::Binder;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::logical::Attribute;
+use crate::statement::write::target::WriteTarget;
+
+/// Hive's name for the one file of a directory, before any extension.
+const FIRST_FILE: &str = "000000_0";
+
+type Rows = BoxStream<'static, Result<RecordBatch>>;
+
+pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<()> {
+    let binder = Binder::of(context, &export.query)?;
+    let rows = binder.plan(&export.query)?;
+    let column = |output: &Attribute| {
+        Column::new(output.name().into(), output.column_type().unwrap_or(ScalarType::String.into()))
+    };
+    let name = context.whole_name(&Name { database: None, table: "exported".into() });
+    let mut table = Table::new(name, rows.columns.iter().map(column).collect());
+    let mut path = Path::new(local_path(&export.path)?).to_path_buf();
+    let mut records = None;
+    match &export.to {
+        ExportTarget::Directory(format) => {
+            table.format = format.clone();
+            path.push(
+                FIRST_FILE.to_string() + context.settings.write_options(&table)?.extension(format),
+            );
+        }
+        ExportTarget::File(given) => {
+            match FileOptions::new(&path, given, Purpose::Export, context.zone)? {
+                FileOptions { format: FileFormat::Parquet, .. } => {}
+                FileOptions { format: FileFormat::Orc, .. } => table.format = Format::Orc,
+                options => records = Some(RecordWriter::new(options)?),
+            }
+        }
+    }
+    if table.format == Format::Orc {
+        return Err(
+            Error::unsupported("Tamis reads ORC, but does not write it; export Parquet").into()
+        );
+    }
+    // Hive's text has no names, so two columns may share one.
+    let mut named = table.clone();
+    if table.format.delimited().is_some() {
+        named.columns.iter_mut().enumerate().for_each(|(at, own)| own.name = format!("_c{at}"));
+    }
+    named.validate()?;
+
+    let rows = WriteTarget::new(named.clone(), Vec::new(), Vec::new())?.fill(context, rows)?;
+    let outgoing = OutputFile::new(context, &path)?;
+    let planned = adaptive::plan(context, rows, &binder.hints(), Mode::Run).await?;
+    let (schema, recorder) = (named.stored_schema(), Arc::clone(&context.recorder));
+    let rows = execute_stream(planned.plan, Arc::clone(&context.task))?.map(move |batch| {
+        let batch = RecordBatch::try_new(Arc::clone(&schema), batch?.columns().to_vec())?;
+        recorder.log().rows += batch.num_rows() as u64;
+        Ok(batch)
+    });
+    match records {
+        Some(writer) => {
+            write_records(&writer, &named, rows.boxed(), &outgoing.draft(), &path).await?
+        }
+        None => write_table_file(context, &named, rows.boxed(), &outgoing.draft()).await?,
+    }
+    outgoing.publish(context)?;
+    match (export.to, path.parent()) {
+        (ExportTarget::Directory(_), Some(directory)) => {
+            clear_others(context, &outgoing, directory, &path)
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn write_records(
+    writer: &RecordWriter,
+    table: &Table,
+    mut rows: Rows,
+    draft: &Path,
+    shown: &Path,
+) -> Result<()> {
+    let failed = |cause| Error::io("write", shown)(cause);
+    let mut file = File::create_new(draft).map_err(failed)?;
+    file.write_all(&writer.header(&table.schema())?).map_err(failed)?;
+    while let Some(batch) = rows.try_next().await? {
+        file.write_all(&writer.rows(&batch)?).map_err(failed)?;
+    }
+    Ok(file.sync_all().map_err(failed)?)
+}
+
+async fn write_table_file(
+    context: &QueryContext,
+    table: &Table,
+    mut rows: Rows,
+    draft: &Path,
+) -> Result<()> {
+    let first = rows.try_next().await?.unwrap_or_else(|| RecordBatch::new_empty(table.schema()));
+    let mut file =
+        FileWriter::create(draft.into(), table, context.settings.write_options(table)?, &first)?;
+    file.write(&first)?;
+    while let Some(batch) = rows.try_next().await? {
+        file.write(&batch)?;
+    }
+    file.finish()?;
+    // A table's files are read-only, but this one is the user's.
+    let mode = fs::metadata(draft).map_err(Error::io("open", draft))?.permissions().mode();
+    Ok(fs::set_permissions(draft, fs::Permissions::from_mode(mode | 0o200))
+        .map_err(Error::io("write", draft))?)
+}
+
+/// Hive empties the directory. Here only an earlier export of a directory leaves it.
+fn clear_others(
+    context: &QueryContext,
+    outgoing: &OutputFile,
+    directory: &Path,
+    new: &Path,
+) -> Result<()> {
+    let listing = directory::list(directory)?;
+    let mut others = listing.directories;
+    for path in listing.files.into_iter().map(|file| file.path).filter(|path| path != new) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        match name.starts_with(FIRST_FILE) && outgoing.is_ours(&name) {
+            true => fs::remove_file(&path)
+                .map_err(Error::io("remove", &path))
+                .map_err(EngineError::from)?,
+            false => others.push(path),
+        }
+    }
+    if let Some(first) = others.first() {
+        context.recorder.warn(format!(
+            "{} also holds other files, such as {}, which are left there",
+            directory.display(),
+            first.display()
+        ));
+    }
+    Ok(())
+}

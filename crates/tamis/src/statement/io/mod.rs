@@ -1,0 +1,6 @@
+//! Statements that take rows from files, or put them there.
+
+pub(crate) mod export;
+pub(crate) mod import;
+pub(crate) mod load;
+pub(crate) mod output_file;

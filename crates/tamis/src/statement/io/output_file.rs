@@ -1,0 +1,127 @@
+//! Files that Tamis writes outside its warehouse.
+//!
+//! The catalog notes the size and time of each. A file that does not match a note is somebody
+//! else's, or has been edited since, and is never replaced or removed.
+
+use std::path::{Path, PathBuf};
+
+use tamis_catalog::{Change, ExportedFile, Snapshot};
+use tamis_model::{DEFAULT_DATABASE, Error, TableName};
+use tamis_storage::FileMeta;
+use tempfile::TempDir;
+
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+
+/// Whether a path, with no links left in it, is among the warehouse's own files or their view.
+pub(crate) fn is_warehouses_own(context: &QueryContext, path: &Path) -> Result<bool> {
+    let warehouse = context.snapshot.warehouse().canonicalize().ok();
+    let first = warehouse
+        .and_then(|own| path.strip_prefix(own).ok())
+        .and_then(|own| own.iter().next()?.to_str());
+    let Some(first) = first else {
+        return Ok(false);
+    };
+    let is_database = context
+        .snapshot
+        .databases()?
+        .iter()
+        .any(|own| first.strip_suffix(".db") == Some(&own.name));
+    let table = context
+        .snapshot
+        .table(&TableName { database: DEFAULT_DATABASE.into(), table: first.into() })?;
+    Ok(first == tamis_catalog::STORE || is_database || table.is_some())
+}
+
+/// Refuses a path that is, or would be made, among the warehouse's own files, or that is
+/// outside the roots.
+pub(crate) fn check_outside(context: &QueryContext, path: &Path) -> Result<()> {
+    context.engine.roots.admit(path)?;
+    let path = std::path::absolute(path).map_err(Error::io("find", path))?;
+    let real = |own: &Path| Some(own.canonicalize().ok()?.join(path.strip_prefix(own).ok()?));
+    match path.ancestors().find_map(real) {
+        Some(real) if is_warehouses_own(context, &real)? => Err(EngineError::invalid(format!(
+            "{} is the warehouse's own; write somewhere else",
+            path.display()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// A file on its way out. It takes its name only when it is whole.
+pub(crate) struct OutputFile {
+    directory: PathBuf,
+    name: String,
+    draft: TempDir,
+    /// What exports have put in the directory.
+    noted: Vec<ExportedFile>,
+}
+
+fn as_it_is(path: &Path, name: &str) -> Option<ExportedFile> {
+    let file = FileMeta::of(path.into()).ok().filter(|_| !path.is_symlink())?;
+    Some(ExportedFile { name: name.into(), bytes: file.bytes, modified: file.modified? })
+}
+
+impl OutputFile {
+    /// Fails at once if the file could not be put there.
+    pub fn new(context: &QueryContext, path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path).map_err(Error::io("find", path))?;
+        let (Some(parent), Some(name)) =
+            (path.parent(), path.file_name().and_then(|own| own.to_str()))
+        else {
+            return Err(EngineError::invalid(format!(
+                "{} is not the name of a file",
+                path.display()
+            )));
+        };
+        check_outside(context, parent)?;
+        std::fs::create_dir_all(parent).map_err(Error::io("create", parent))?;
+        let directory = parent.canonicalize().map_err(Error::io("open", parent))?;
+        check_outside(context, &directory.join(name))?;
+        let draft = tempfile::Builder::new()
+            .prefix(".tamis")
+            .tempdir_in(&directory)
+            .map_err(Error::io("write in", &directory))?;
+        let noted = context.snapshot.exported(&directory.to_string_lossy())?;
+        let own = Self { directory, name: name.into(), draft, noted };
+        own.check_free().map(|()| own)
+    }
+
+    /// Where to write it. Nothing is there yet.
+    pub fn draft(&self) -> PathBuf {
+        self.draft.path().join("draft")
+    }
+
+    pub fn is_ours(&self, name: &str) -> bool {
+        as_it_is(&self.directory.join(name), name).is_some_and(|now| self.noted.contains(&now))
+    }
+
+    fn check_free(&self) -> Result<()> {
+        let path = self.directory.join(&self.name);
+        if path.symlink_metadata().is_err() || self.is_ours(&self.name) {
+            return Ok(());
+        }
+        Err(EngineError::invalid(format!(
+            "{} exists, and is not as an export from this warehouse left it; remove it, or choose another path",
+            path.display()
+        )))
+    }
+
+    /// The note comes first, so that a crash never leaves a file of ours that has none.
+    pub fn publish(&self, context: &QueryContext) -> Result<()> {
+        let (draft, path) = (self.draft(), self.directory.join(&self.name));
+        let new = as_it_is(&draft, &self.name)
+            .ok_or_else(|| EngineError::internal("an export has no file"))?;
+        self.check_free()?;
+        let is_gone = |own: &&ExportedFile| {
+            as_it_is(&self.directory.join(&own.name), &own.name).as_ref() != Some(own)
+        };
+        let gone: Vec<_> = self.noted.iter().filter(is_gone).cloned().collect();
+        let note =
+            Change::Export { directory: &self.directory.to_string_lossy(), new: &new, gone: &gone };
+        let warnings = Snapshot::for_writing(context.snapshot.warehouse())?
+            .commit(&[note], context.now.timestamp())?;
+        warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
+        Ok(std::fs::rename(draft, &path).map_err(Error::io("write", &path))?)
+    }
+}

@@ -1,0 +1,148 @@
+//! New files, and the commit that puts them in their tables.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering::Relaxed;
+
+use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
+use tamis_model::Table;
+use tamis_model::partition::PartitionValues;
+
+use super::upload;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::metrics::WriteLog;
+use crate::scan::PartitionPredicate;
+use crate::statement::ddl::indexes;
+
+/// With fewer rows than this, or than this for each bucket, uneven buckets are chance, and harmless.
+const ROWS_TO_JUDGE: u64 = 1000;
+const ROWS_TO_JUDGE_A_BUCKET: u64 = 20;
+
+pub(crate) struct PendingWrite {
+    pub table: Table,
+    pub partitions: BTreeMap<PartitionValues, Vec<NewFile>>,
+    pub overwrite: bool,
+    /// The ids of the files that the new ones were made from.
+    pub replaced: BTreeMap<PartitionValues, Vec<i64>>,
+    /// Whether they hold the same rows.
+    pub is_compaction: bool,
+    /// Set if the same commit creates the table: whether it said IF NOT EXISTS.
+    pub create: Option<bool>,
+}
+
+/// `reads` are the partitions that the statement may have read.
+pub(crate) async fn commit(
+    context: &QueryContext,
+    mut all: Vec<PendingWrite>,
+    reads: &[PartitionPredicate],
+) -> Result<()> {
+    check_apart(&all)?;
+    let mut runs = Vec::new();
+    for own in &all {
+        let files: Vec<_> = own.partitions.values().flatten().map(|new| &new.file).collect();
+        runs.push(indexes::cover(context, &own.table, &files).await?);
+    }
+    let new_files = all.iter_mut().map(|own| (&own.table, &mut own.partitions));
+    upload::run(context, new_files, runs.iter_mut().flatten())?;
+    let (mut rows, mut logs, mut warnings, mut partitions) =
+        (0, Vec::new(), Vec::new(), Vec::new());
+    for own in &mut all {
+        for values in own.replaced.keys() {
+            own.partitions.entry(values.clone()).or_default();
+        }
+        let files = || own.partitions.values().flatten().map(|new| &new.file);
+        rows += files().map(|file| file.rows).sum::<u64>();
+        logs.push(WriteLog {
+            table: own.table.name.to_string(),
+            partitions: own.partitions.len() as u64,
+            files: files().count() as u64,
+            bytes: files().map(|file| file.bytes).sum(),
+            rewritten_files: own.replaced.values().map(|ids| ids.len() as u64).sum(),
+            spilled_bytes: context.spill_buffer.spilled_bytes()
+                + context.recorder.spilled_on_workers.load(Relaxed),
+        });
+        // A rewrite has only the buckets that it touched.
+        warnings.extend(skew(own).filter(|_| own.replaced.is_empty()));
+        let new = std::mem::take(&mut own.partitions).into_iter().map(|(values, files)| {
+            let ids = own.replaced.remove(&values).unwrap_or_default();
+            let replaces = if own.overwrite { Replaces::All } else { Replaces::Files(ids) };
+            Ok(NewPartition {
+                name: values.name(&own.table.partition_columns)?,
+                values,
+                location: None,
+                replaces,
+                files,
+            })
+        });
+        partitions.push(new.collect::<Result<Vec<_>>>()?);
+    }
+
+    let tests = all.iter().map(|own| {
+        // If it cannot be told, a conflict is the safe answer.
+        move |changed: &[PartitionValues]| {
+            reads.iter().any(|test| test.keeps_any(context, &own.table, changed).unwrap_or(true))
+        }
+    });
+    let (tests, mut changes) = (tests.collect::<Vec<_>>(), Vec::new());
+    for ((PendingWrite { table, create, is_compaction, .. }, partitions), would_read) in
+        all.iter().zip(partitions).zip(&tests)
+    {
+        changes.extend(create.map(|if_not_exists| Change::Create { table, if_not_exists }));
+        changes.push(Change::Write(Write {
+            table,
+            partitions,
+            is_compaction: *is_compaction,
+            would_read,
+        }));
+    }
+    for (own, runs) in all.iter().zip(&runs) {
+        changes.extend(runs.iter().map(|run| Change::Index(&own.table, run)));
+    }
+    context.commit(&changes)?;
+    warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
+    let mut log = context.recorder.log();
+    log.rows += rows;
+    log.writes.extend(logs);
+    Ok(())
+}
+
+/// An overwrite would throw away another branch's rows, or not, by their order.
+fn check_apart(all: &[PendingWrite]) -> Result<()> {
+    let mut overwrites = HashMap::new();
+    for own in all {
+        for values in own.partitions.keys() {
+            if overwrites
+                .insert((&own.table.name, values), own.overwrite)
+                .is_some_and(|earlier| earlier || own.overwrite)
+            {
+                let name =
+                    format!("{} {}", own.table.name, values.name(&own.table.partition_columns)?);
+                return Err(EngineError::invalid(format!(
+                    "two INSERTs write to table {}, and one overwrites it; join their queries with UNION ALL",
+                    name.trim_end()
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A warning, if one bucket took several times its share of a write.
+fn skew(PendingWrite { table, partitions: written, .. }: &PendingWrite) -> Option<String> {
+    let spec = table.layout.buckets.as_ref().filter(|spec| spec.count > 1)?;
+    let mut rows = vec![0; spec.count as usize];
+    for NewFile { file, .. } in written.values().flatten() {
+        rows[file.bucket? as usize] += file.rows;
+    }
+    let (count, total) = (u64::from(spec.count), rows.iter().sum::<u64>());
+    let (bucket, most) = rows.into_iter().enumerate().max_by_key(|(_, rows)| *rows)?;
+    // Among few buckets none can have four shares, so three quarters of the rows is as bad.
+    let is_uneven = most * count >= 4 * total || 4 * most >= 3 * total;
+    (is_uneven && total >= ROWS_TO_JUDGE.max(ROWS_TO_JUDGE_A_BUCKET * count)).then(|| {
+        format!(
+            "table {0}: the buckets are uneven (skewed): bucket {bucket} of {count} took {1}% of \
+             the {total} rows; see SHOW BUCKETS {0}, and cluster by a key with more values than ({2})",
+            table.name, 100 * most / total, table.names_at(&spec.columns)
+        )
+    })
+}

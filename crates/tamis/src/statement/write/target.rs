@@ -1,0 +1,238 @@
+//! The table and partitions that a statement writes rows to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use datafusion::common::ScalarValue;
+use datafusion::physical_plan::ExecutionPlan;
+use sqlparser::ast::{self, SetExpr};
+use tamis_functions::TypedExpr;
+use tamis_model::partition::PartitionValues;
+use tamis_model::{Column, ErrorKind, Table};
+use tamis_sql::Query;
+
+use super::commit::{self, PendingWrite};
+use super::partition_clause::{self, StaticPartition, fitted};
+use crate::adaptive::PlannedQuery;
+use crate::bind::Binder;
+use crate::cluster::RemoteExec;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::exec::{TableWriter, WriteDestination};
+use crate::logical::{Attribute, NewColumns, Plan};
+
+/// Where a query's rows go.
+pub(crate) struct WriteTarget {
+    pub table: Table,
+    fixed: StaticPartition,
+    /// The table's column for each of the query's.
+    pub filled: Vec<Column>,
+    pub overwrite: bool,
+    /// Set if the same commit creates the table: whether it said IF NOT EXISTS.
+    pub create: Option<bool>,
+    /// The buckets whose files are being replaced.
+    pub emptied: Vec<(PartitionValues, Option<u32>)>,
+}
+
+impl WriteTarget {
+    /// `listed` is the statement's column list, if it has one.
+    pub fn new(table: Table, fixed: StaticPartition, listed: Vec<String>) -> Result<Self> {
+        if table.is_external() {
+            return Err(EngineError::new(
+                ErrorKind::Unsupported,
+                format!(
+                    "table {0} is external, and Tamis never changes its files; write to a table made \
+                 with CREATE TABLE ... LIKE {0}",
+                    table.name
+                ),
+            ));
+        }
+        let is_open = |column: &&Column| fixed.iter().all(|(name, _)| *name != column.name);
+        let mut filled: Vec<Column> = Vec::new();
+        for name in &listed {
+            let (_, column) = table.column(name)?;
+            if filled.contains(column) || !is_open(&column) {
+                return Err(EngineError::invalid(format!("column {name} is given twice")));
+            }
+            filled.push(column.clone());
+        }
+        let unlisted = table.columns.iter().filter(|_| listed.is_empty());
+        let levels = table.partition_columns.iter().filter(|level| !listed.contains(&level.name));
+        filled.extend(unlisted.chain(levels.filter(is_open)).cloned());
+        Ok(Self { table, fixed, filled, overwrite: false, create: None, emptied: Vec::new() })
+    }
+
+    /// If all of a partition's files are being replaced, gives it those that a first write would.
+    pub fn pad(&mut self, partition: &PartitionValues, is_whole: bool) {
+        let count = self
+            .table
+            .layout
+            .buckets
+            .as_ref()
+            .filter(|_| is_whole && self.table.format.delimited().is_some())
+            .map_or(0, |spec| spec.count);
+        self.emptied.extend((0..count).map(|bucket| (partition.clone(), Some(bucket))));
+    }
+
+    fn is_static(&self) -> bool {
+        self.fixed.len() == self.table.partition_columns.len()
+    }
+
+    fn check_width(&self, found: usize, what: &str) -> Result<()> {
+        if found == self.filled.len() {
+            return Ok(());
+        }
+        let names: Vec<_> = self.filled.iter().map(|column| column.name.as_str()).collect();
+        Err(EngineError::invalid(format!(
+            "table {} takes {} columns here ({}), but {what} has {found}",
+            self.table.name,
+            names.len(),
+            names.join(", ")
+        )))
+    }
+
+    /// The query's rows in the table's columns and types, as [`TableWriter`] wants them.
+    pub fn plan(&self, context: &QueryContext, binder: &mut Binder, query: &Query) -> Result<Plan> {
+        let tree = &query.tree;
+        let is_bare = tree.with.is_none()
+            && tree.order_by.is_none()
+            && tree.limit_clause.is_none()
+            && tree.fetch.is_none();
+        let rows = match &*tree.body {
+            SetExpr::Values(values) if is_bare => self.values(context, binder, values)?,
+            _ => binder.plan_into(
+                query,
+                &self.filled.iter().map(|column| column.column_type.clone()).collect::<Vec<_>>(),
+            )?,
+        };
+        self.fill(context, rows)
+    }
+
+    /// As [`Self::plan`], for rows that are planned already.
+    pub fn fill(&self, context: &QueryContext, rows: Plan) -> Result<Plan> {
+        self.check_width(rows.columns.len(), "the query")?;
+        let width = if self.is_static() { self.table.columns.len() } else { usize::MAX };
+        let mut outputs = NewColumns::default();
+        for column in self.table.all_columns().take(width) {
+            let value = match self.filled.iter().position(|filled| filled == column) {
+                Some(position) => rows.columns[position].typed(),
+                None => {
+                    let fixed = self.fixed.iter().find(|(name, _)| *name == column.name);
+                    fixed.map_or_else(
+                        || left_out(column),
+                        |(_, value)| TypedExpr::literal(value.clone()),
+                    )
+                }
+            };
+            let mut value = fitted(context, value, column)?;
+            if column.is_required {
+                value.expr = tamis_functions::required(value.expr, &column.name);
+            }
+            outputs.add(&column.name, value);
+        }
+        Ok(outputs.only(rows))
+    }
+
+    /// Each value goes straight to its column's type. A type common to all the rows could round
+    /// a long id, or pad a number on its way to a string.
+    fn values(
+        &self,
+        context: &QueryContext,
+        binder: &Binder,
+        values: &ast::Values,
+    ) -> Result<Plan> {
+        let row = |(at, row): (usize, &ast::Parens<Vec<ast::Expr>>)| {
+            self.check_width(row.content.len(), &format!("row {} of VALUES", at + 1))?;
+            let cells = row.content.iter().zip(&self.filled);
+            cells
+                .map(|(cell, column)| Ok(fitted(context, binder.constant(cell)?, column)?.expr))
+                .collect()
+        };
+        let rows = values.rows.iter().enumerate().map(row).collect::<Result<_>>()?;
+        let columns = self
+            .filled
+            .iter()
+            .map(|column| Attribute::new(&column.name, column.column_type.arrow()));
+        Ok(Plan::values(rows, columns.collect()))
+    }
+
+    /// See [`TableWriter::pad_except`]. Only the formats that are there for Hive's sake are padded.
+    fn pad_except(&self, context: &QueryContext) -> Result<Option<BTreeSet<PartitionValues>>> {
+        if self.table.format.delimited().is_none() {
+            return Ok(None);
+        }
+        let mut filled = BTreeSet::new();
+        if let Some(entry) = context.snapshot.table(&self.table.name)?.filter(|_| !self.overwrite) {
+            for partition in context.snapshot.partitions(&entry)? {
+                if partition.sizes.files > 0 {
+                    filled.insert(partition.values);
+                }
+            }
+        }
+        Ok(Some(filled))
+    }
+
+    /// Runs the last phase into new files, and commits them.
+    pub async fn write(self, context: &QueryContext, planned: PlannedQuery) -> Result<()> {
+        let files = self.write_files(context, planned.plan).await?;
+        commit::commit(context, vec![files], &planned.reads).await
+    }
+
+    pub async fn write_files(
+        self,
+        context: &QueryContext,
+        rows: Arc<dyn ExecutionPlan>,
+    ) -> Result<PendingWrite> {
+        let partition = partition_clause::values(&self.table, &self.fixed)?;
+        partition
+            .iter()
+            .try_for_each(|values| values.name(&self.table.partition_columns).map(drop))?;
+        let (snapshot, begun) = (Arc::clone(&context.snapshot), Arc::clone(&context.files_begun));
+        let new_file = move |extension: &str| {
+            let (directory, number) =
+                (snapshot.new_files_directory()?, begun.fetch_add(1, Relaxed));
+            let path = format!("{directory}/{number}{extension}");
+            Ok((snapshot.warehouse().join(&path), path))
+        };
+        let writer = Arc::new(TableWriter {
+            to: WriteDestination {
+                table: self.table.clone(),
+                partition,
+                options: context.settings.write_options(&self.table)?,
+                emptied: self.emptied.clone(),
+            },
+            layout: Arc::new(self.table.layout.clone()),
+            pad_except: self.pad_except(context)?,
+            new_file: Box::new(new_file),
+            spill_buffer: Arc::clone(&context.spill_buffer),
+            task: Arc::clone(&context.task),
+            resources: context.resources,
+            recorder: Arc::clone(&context.recorder),
+        });
+        // A table on S3 is written by way of the warehouse's disk, which workers need not see.
+        let files =
+            match rows.downcast_ref::<RemoteExec>().filter(|_| self.table.s3_location.is_none()) {
+                Some(remote) => {
+                    let directory = context.snapshot.new_files_directory()?;
+                    remote.write(&writer, &context.snapshot.warehouse().join(directory)).await?
+                }
+                None => writer.write_rows(rows).await?,
+            };
+        let (partitions, Self { table, overwrite, create, .. }) =
+            (writer.complete(files).await?, self);
+        Ok(PendingWrite {
+            table,
+            partitions,
+            overwrite,
+            replaced: BTreeMap::new(),
+            is_compaction: false,
+            create,
+        })
+    }
+}
+
+/// The value of a column that a write does not give.
+pub(crate) fn left_out(column: &Column) -> TypedExpr {
+    TypedExpr::literal(column.default.as_deref().map_or(ScalarValue::Null, ScalarValue::from))
+}
