@@ -5,7 +5,7 @@
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    let is = |name, value: &str| std::env::var(name).is_ok_and(|own| own == value);
+    let is = |name, value: &str| std::env::var(name).is_ok_and(|actual| actual == value);
     let is_static =
         std::env::var("CARGO_CFG_TARGET_FEATURE").is_ok_and(|all| all.contains("crt-static"));
     if is("CARGO_CFG_TARGET_OS", "linux") && is("CARGO_CFG_TARGET_ENV", "gnu") && !is_static {

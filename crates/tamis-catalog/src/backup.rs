@@ -34,7 +34,7 @@ impl Snapshot {
         }
         copied?;
         database::open(to)
-            .and_then(|own| hive_layout::refresh(to, &own))
+            .and_then(|copy| hive_layout::refresh(to, &copy))
             .map_err(|fault| fault.named(to))
     }
 }
@@ -72,7 +72,8 @@ fn copy(
     fs::create_dir(&data).map_err(Error::io("create", &data))?;
     for path in paths {
         go_on()?;
-        let (original, copy) = (warehouse.join(&path), to.join(&path));
+        let original = warehouse.join(&path);
+        let copy = to.join(&path);
         let write = || {
             fail_point::step("copy a file to a backup")?;
             copy.parent().map(fs::create_dir_all).transpose()?;

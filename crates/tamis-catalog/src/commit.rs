@@ -183,7 +183,8 @@ impl Commit<'_> {
 
     fn create(&self, warehouse: &Path, table: &Table) -> Result<(), CatalogError> {
         self.check_room(warehouse, table, &table.name)?;
-        let (name, owner) = (&table.name, table.owner.as_deref().unwrap_or_default());
+        let name = &table.name;
+        let owner = table.owner.as_deref().unwrap_or_default();
         self.execute(
             "INSERT INTO tables (database, name, owner, definition, defined_at, created_time)
              VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
@@ -222,11 +223,12 @@ impl Commit<'_> {
         columns: &[ColumnStatistics],
     ) -> Result<(), CatalogError> {
         let id = self.unchanged_partition(table, partition)?;
-        columns.iter().try_for_each(|own| {
-            let counts = [own.position as u64, own.nulls, own.distinct].map(u64::cast_signed);
+        columns.iter().try_for_each(|column| {
+            let counts =
+                [column.position as u64, column.nulls, column.distinct].map(u64::cast_signed);
             self.execute(
                 "INSERT OR REPLACE INTO statistics VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
-                (id, counts[0], counts[1], counts[2], &own.min, &own.max),
+                (id, counts[0], counts[1], counts[2], &column.min, &column.max),
             )
         })
     }
@@ -284,15 +286,17 @@ impl Commit<'_> {
         from: &Partition,
         to: &PartitionValues,
     ) -> Result<(), CatalogError> {
-        let (id, name) = (self.vacate(table, from)?, to.name(&table.partition_columns)?);
+        let id = self.vacate(table, from)?;
+        let name = to.name(&table.partition_columns)?;
         let renamed: Vec<i64> = self.rows(
             "UPDATE OR IGNORE partitions SET name = ?2, part_values = ?3, changed_at = ?4, lead = ?5
              WHERE id = ?1 RETURNING id",
             (id, &name, serde_json::to_string(&to.0)?, self.number, lead(table, to)),
         )?;
-        match renamed.is_empty() {
-            true => Err(conflict(&table.name, &format!("had the partition {name} made"))),
-            false => self.mark_stale(table, id),
+        if renamed.is_empty() {
+            Err(conflict(&table.name, &format!("had the partition {name} made")))
+        } else {
+            self.mark_stale(table, id)
         }
     }
 
@@ -354,9 +358,10 @@ impl Commit<'_> {
         let mut taken: HashSet<String> = taken.into_iter().collect();
         for (ordinal, NewFile { file, bounds }) in (0..).zip(files) {
             let name = match location {
-                Some(directory) => {
-                    file.path.strip_prefix(directory).map(|own| own.trim_start_matches('/').into())
-                }
+                Some(directory) => file
+                    .path
+                    .strip_prefix(directory)
+                    .map(|file_name| file_name.trim_start_matches('/').into()),
                 None if is_on_s3(&file.path) => file.path.rsplit('/').next().map(String::from),
                 None => hive_layout::names(file, ordinal).find(|name| taken.insert(name.clone())),
             };

@@ -63,7 +63,8 @@ pub(crate) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
 ///
 /// The catalog is built under another name and then renamed, so that nobody opens half of one.
 pub(crate) fn create(warehouse: &Path) -> Result<(), CatalogError> {
-    let (store, catalog) = (warehouse.join(STORE), path(warehouse));
+    let store = warehouse.join(STORE);
+    let catalog = path(warehouse);
     if catalog.exists() {
         return Ok(());
     }

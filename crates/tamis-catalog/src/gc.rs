@@ -33,11 +33,11 @@ pub(crate) fn forget(connection: &Connection, paths: &[String]) -> Result<(), Ca
 pub(crate) fn run(
     warehouse: &Path,
     connection: &Connection,
-    own: &Lease,
+    own_lease: &Lease,
 ) -> Result<(), CatalogError> {
     // Retired files are listed before leases are. A lease taken in between reads a later commit.
     let retired = retired(connection, "_store/*")?;
-    let scan_leases = own.scan_leases(warehouse)?;
+    let scan_leases = own_lease.scan_leases(warehouse)?;
     for lease in &scan_leases.dead {
         drop_temporary_tables(warehouse, connection, lease)?;
         abandon(warehouse, connection, lease)?;
@@ -117,9 +117,10 @@ pub(crate) fn abandon(
             }
             transaction.commit()?;
         }
-        match path.is_dir() {
-            true => fs::remove_dir_all(&path).map_err(Error::io("remove", &path))?,
-            false => remove_file(&path)?,
+        if path.is_dir() {
+            fs::remove_dir_all(&path).map_err(Error::io("remove", &path))?
+        } else {
+            remove_file(&path)?
         }
     }
     let _ = fs::remove_dir(warehouse.join(directory));

@@ -32,7 +32,7 @@ fn stem(is_sparks: bool, number: u32, copy: u32) -> String {
 
 /// The names that a file may take, best first. `ordinal` numbers one that is in no bucket.
 pub(crate) fn names(file: &DataFile, ordinal: u32) -> impl Iterator<Item = String> {
-    let is_sparks = file.layout.buckets.as_ref().is_some_and(|own| own.hash == BucketHash::Spark);
+    let is_sparks = file.layout.buckets.as_ref().is_some_and(|spec| spec.hash == BucketHash::Spark);
     let extension = file.path.rfind('.').map_or("", |dot| &file.path[dot..]);
     (0..).map(move |copy| stem(is_sparks, file.bucket.unwrap_or(ordinal), copy) + extension)
 }
@@ -40,14 +40,15 @@ pub(crate) fn names(file: &DataFile, ordinal: u32) -> impl Iterator<Item = Strin
 /// Only files named as we name them are ever removed.
 fn is_ours(name: &str) -> bool {
     let mut extensions = Codec::ALL.map(Codec::extension).into_iter().chain([".parquet"]);
-    let own = extensions.find_map(|extension| name.strip_suffix(extension)).unwrap_or(name);
-    let numbers: Vec<u32> = own.split(['_', '-']).filter_map(|part| part.parse().ok()).collect();
-    own == match numbers[..] {
-        [copy, number] if own.starts_with("part") => stem(true, number, copy),
-        [number, _] => stem(false, number, 0),
-        [number, _, copy] => stem(false, number, copy),
-        _ => FILE_LIST.into(),
-    }
+    let suffix = extensions.find_map(|extension| name.strip_suffix(extension)).unwrap_or(name);
+    let numbers: Vec<u32> = suffix.split(['_', '-']).filter_map(|part| part.parse().ok()).collect();
+    suffix
+        == match numbers[..] {
+            [copy, number] if suffix.starts_with("part") => stem(true, number, copy),
+            [number, _] => stem(false, number, 0),
+            [number, _, copy] => stem(false, number, copy),
+            _ => FILE_LIST.into(),
+        }
 }
 
 /// Refuses to make a table where somebody else's files are.
@@ -103,13 +104,15 @@ pub(crate) struct Directory<'a> {
 
 fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    identity(a).is_some_and(|own| Some(own) == identity(b))
+    identity(a).is_some_and(|first| Some(first) == identity(b))
 }
 
 fn has_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {
-    let (mut a, mut b) = (BufReader::new(File::open(a)?), BufReader::new(File::open(b)?));
+    let mut a = BufReader::new(File::open(a)?);
+    let mut b = BufReader::new(File::open(b)?);
     loop {
-        let (ours, theirs) = (a.fill_buf()?, b.fill_buf()?);
+        let ours = a.fill_buf()?;
+        let theirs = b.fill_buf()?;
         let count = ours.len().min(theirs.len());
         if count == 0 || ours[..count] != theirs[..count] {
             return Ok(ours == theirs);
@@ -133,14 +136,16 @@ impl<'a> Directory<'a> {
                    AND p.location IS NULL
              ORDER BY f.name",
         )?;
-        let (mut links, mut urls) = (HashMap::new(), String::new());
+        let mut links = HashMap::new();
+        let mut urls = String::new();
         for file in
             current.query_map([&table.database, &table.table, partition], |row| row.try_into())?
         {
             let (name, path): (String, String) = file?;
-            match is_on_s3(&path) {
-                true => urls += &(path + "\n"),
-                false => drop(links.insert(name, warehouse.join(path))),
+            if is_on_s3(&path) {
+                urls += &(path + "\n");
+            } else {
+                drop(links.insert(name, warehouse.join(path)))
             }
         }
         Ok(Self { warehouse, relative: table.directory().join(partition), links, urls })
@@ -148,8 +153,8 @@ impl<'a> Directory<'a> {
 
     fn make(self) -> Result<()> {
         let Self { warehouse, relative, mut links, urls } = self;
-        let (directory, is_empty) =
-            (warehouse.join(&relative), links.is_empty() && urls.is_empty());
+        let directory = warehouse.join(&relative);
+        let is_empty = links.is_empty() && urls.is_empty();
         for name in names_in(&directory)?.into_iter().filter(|name| is_ours(name)) {
             let shown = directory.join(&name);
             if links.get(&name).is_some_and(|stored| is_same_file(stored, &shown)) {
@@ -177,7 +182,8 @@ impl<'a> Directory<'a> {
             }
         }
         if !urls.is_empty() {
-            let (draft, list) = (warehouse.join(STORE).join(FILE_LIST), directory.join(FILE_LIST));
+            let draft = warehouse.join(STORE).join(FILE_LIST);
+            let list = directory.join(FILE_LIST);
             let written = fs::write(&draft, urls).and_then(|()| File::open(&draft)?.sync_all());
             written.and_then(|()| fs::rename(&draft, &list)).map_err(Error::io("write", &list))?;
         }
@@ -186,7 +192,8 @@ impl<'a> Directory<'a> {
 
     /// Each path that would give another engine wrong rows.
     pub fn faults(self) -> Result<Vec<(PathBuf, HiveLayoutFault)>> {
-        let (directory, mut faults) = (self.warehouse.join(&self.relative), Vec::new());
+        let directory = self.warehouse.join(&self.relative);
+        let mut faults = Vec::new();
         for name in names_in(&directory)? {
             if !self.links.contains_key(&name) && (name != FILE_LIST || self.urls.is_empty()) {
                 let fault = if is_ours(&name) {

@@ -110,7 +110,7 @@ pub(crate) fn enrol(
 ) -> Result<(), CatalogError> {
     if partition.is_none() {
         let names =
-            serde_json::to_string(&Vec::from_iter(table.indexes.iter().map(|own| &own.name)))?;
+            serde_json::to_string(&Vec::from_iter(table.indexes.iter().map(|index| &index.name)))?;
         connection.execute(
             "DELETE FROM indexed_files
              WHERE table_id = ?1 AND index_name NOT IN (SELECT value FROM json_each(?2))",

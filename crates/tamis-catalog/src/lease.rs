@@ -62,7 +62,8 @@ impl Lease {
 
     pub fn scan_leases(&self, warehouse: &Path) -> Result<LeaseScan> {
         let directory = leases(warehouse);
-        let (mut oldest_read, mut dead) = (i64::MAX, Vec::new());
+        let mut oldest_read = i64::MAX;
+        let mut dead = Vec::new();
         for name in names_in(&directory)?.into_iter().filter(|name| *name != self.name) {
             let path = directory.join(&name);
             let mut file = match File::open(&path) {

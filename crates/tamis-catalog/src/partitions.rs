@@ -13,9 +13,13 @@ use crate::{Partition, PartitionSizes, Snapshot, TableEntry};
 
 /// What is stored for the first value of a partition, where SQLite orders that as Tamis does.
 pub(crate) fn lead(table: &Table, text: Option<&str>) -> Value {
-    match table.partition_columns.first().map(|own| own.column_type.arrow()).zip(text) {
-        Some((own, text)) if own.is_integer() => text.parse().map_or(Value::Null, Value::Integer),
-        Some((own, text)) if own.is_string() || own.is_temporal() => Value::Text(text.into()),
+    match table.partition_columns.first().map(|column| column.column_type.arrow()).zip(text) {
+        Some((data_type, text)) if data_type.is_integer() => {
+            text.parse().map_or(Value::Null, Value::Integer)
+        }
+        Some((data_type, text)) if data_type.is_string() || data_type.is_temporal() => {
+            Value::Text(text.into())
+        }
         _ => Value::Null,
     }
 }
@@ -50,7 +54,7 @@ impl Snapshot {
             found.extend(self.partitions_where("table_id = ?1 AND lead BETWEEN ?2 AND ?3", ends)?);
         }
         found.sort_by(|a, b| a.name.cmp(&b.name));
-        found.dedup_by_key(|own| own.id);
+        found.dedup_by_key(|partition| partition.id);
         Ok(found)
     }
 
@@ -147,10 +151,10 @@ pub(crate) fn summarise(
     )?;
     for row in bounds.query_map([partition], |row| <(u32, String, String)>::try_from(row))? {
         let (position, min, max) = row?;
-        if let Some((own, column)) =
+        if let Some((merged, column)) =
             all.get_mut(position as usize).zip(table.columns.get(position as usize))
         {
-            *own = Some(match own.take() {
+            *merged = Some(match merged.take() {
                 None => (Bounds { min, max }, 1),
                 Some((known, files)) => {
                     (known.with(Bounds { min, max }, &column.column_type), files + 1)
@@ -161,8 +165,9 @@ pub(crate) fn summarise(
     connection
         .prepare_cached("DELETE FROM partition_bounds WHERE partition_id = ?1")?
         .execute([partition])?;
-    for (position, own) in (0u32..).zip(all) {
-        if let Some((Bounds { min, max }, _)) = own.filter(|(_, files)| *files == filled) {
+    for (position, column_bounds) in (0u32..).zip(all) {
+        if let Some((Bounds { min, max }, _)) = column_bounds.filter(|(_, files)| *files == filled)
+        {
             let mut insert = connection
                 .prepare_cached("INSERT INTO partition_bounds VALUES (?1, ?2, ?3, ?4)")?;
             insert.execute((partition, position, min, max))?;

@@ -258,7 +258,8 @@ impl Snapshot {
     /// The view is then brought up to date and unseen files are removed. The commit stands if
     /// those fail, so their failures come back as warnings.
     pub fn commit(&self, changes: &[Change], time: i64) -> Result<Vec<String>> {
-        let (open, warehouse) = (self.writable()?, self.warehouse.as_path());
+        let open = self.writable()?;
+        let warehouse = self.warehouse.as_path();
         let new_files = warehouse.join(open.lease.data_directory());
         if new_files.exists() {
             new_files.ancestors().take(3).try_for_each(database::sync_directory)?;

@@ -228,38 +228,38 @@ impl TryFrom<StoredLayout> for Layout {
 
 impl From<Format> for StoredFormat {
     fn from(format: Format) -> Self {
-        let store = |own: Delimited| StoredDelimited {
-            separators: own.separators,
-            escape: own.escape,
-            null_text: own.null_text,
-            header_lines: own.header_lines,
-            footer_lines: own.footer_lines,
-            last_column_takes_rest: own.last_column_takes_rest,
+        let store = |options: Delimited| StoredDelimited {
+            separators: options.separators,
+            escape: options.escape,
+            null_text: options.null_text,
+            header_lines: options.header_lines,
+            footer_lines: options.footer_lines,
+            last_column_takes_rest: options.last_column_takes_rest,
         };
         match format {
             Format::Parquet => Self::Parquet,
             Format::Orc => Self::Orc,
-            Format::Text(own) => Self::Textfile(store(own)),
-            Format::Sequence(own) => Self::Sequencefile(store(own)),
+            Format::Text(options) => Self::Textfile(store(options)),
+            Format::Sequence(options) => Self::Sequencefile(store(options)),
         }
     }
 }
 
 impl From<StoredFormat> for Format {
     fn from(stored: StoredFormat) -> Self {
-        let load = |own: StoredDelimited| Delimited {
-            separators: own.separators,
-            escape: own.escape,
-            null_text: own.null_text,
-            header_lines: own.header_lines,
-            footer_lines: own.footer_lines,
-            last_column_takes_rest: own.last_column_takes_rest,
+        let load = |options: StoredDelimited| Delimited {
+            separators: options.separators,
+            escape: options.escape,
+            null_text: options.null_text,
+            header_lines: options.header_lines,
+            footer_lines: options.footer_lines,
+            last_column_takes_rest: options.last_column_takes_rest,
         };
         match stored {
             StoredFormat::Parquet => Self::Parquet,
             StoredFormat::Orc => Self::Orc,
-            StoredFormat::Textfile(own) => Self::Text(load(own)),
-            StoredFormat::Sequencefile(own) => Self::Sequence(load(own)),
+            StoredFormat::Textfile(options) => Self::Text(load(options)),
+            StoredFormat::Sequencefile(options) => Self::Sequence(load(options)),
         }
     }
 }

@@ -14,7 +14,8 @@ use crate::{Snapshot, gc};
 impl Snapshot {
     pub fn note_uploads<'a>(&self, urls: impl Iterator<Item = &'a str>) -> Result<()> {
         let directory = self.warehouse().join(self.new_files_directory()?);
-        let (note, lines) = (directory.join(gc::UPLOADS), urls.flat_map(|url| [url, "\n"]));
+        let note = directory.join(gc::UPLOADS);
+        let lines = urls.flat_map(|url| [url, "\n"]);
         let write = || {
             fail_point::step("note uploads")?;
             let mut file = File::create_new(&note)?;

@@ -101,7 +101,8 @@ fn report(plain: &JobLog, filtered: &JobLog, warehouse: &Path) -> io::Result<()>
         .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
 
     let quoted = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', "'\\''"));
-    let (program, warehouse) = (quoted(&std::env::current_exe()?), quoted(warehouse));
+    let program = quoted(&std::env::current_exe()?);
+    let warehouse = quoted(warehouse);
     let sql = lookup("dynamicfilter(t1, t2)", "large_his_table");
     writeln!(
         io::stdout(),

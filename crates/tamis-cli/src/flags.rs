@@ -134,15 +134,17 @@ impl Flags {
 
     pub fn options(&self) -> tamis::Options {
         let mut options = tamis::Options::default();
-        (options.threads, options.memory_limit) = (self.threads, self.memory_limit);
+        options.threads = self.threads;
+        options.memory_limit = self.memory_limit;
         options.log_plans = self.job_log.is_some() || self.report.is_some();
         if let Some(Command::Serve(server)) = &self.command {
-            (options.read_only, options.roots) = (server.read_only, Some(server.root.clone()));
+            options.read_only = server.read_only;
+            options.roots = Some(server.root.clone());
             options.cache_footers = true;
         }
         if matches!(self.command, None | Some(Command::Serve(_))) {
             options.workers =
-                self.workers.iter().filter(|own| !own.trim().is_empty()).cloned().collect();
+                self.workers.iter().filter(|worker| !worker.trim().is_empty()).cloned().collect();
         }
         options.access.token = std::env::var("TAMIS_CLUSTER_TOKEN").unwrap_or_default();
         options.access.tls_ca.clone_from(&self.tls_ca);
@@ -163,7 +165,7 @@ impl Script {
         {
             (text, _, false) => Ok(text.into_owned()),
             (text, ..) => {
-                let line = text.lines().position(|own| own.contains(char::REPLACEMENT_CHARACTER));
+                let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER));
                 Err(format!(
                     "{name}:{}: this is not UTF-8 text; save the script as UTF-8",
                     line.unwrap_or(0) + 1

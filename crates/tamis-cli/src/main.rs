@@ -69,10 +69,10 @@ fn main() -> ExitCode {
 fn run(flags: &Flags, scripts: Vec<Script>) -> Result<(), Stop> {
     match &flags.command {
         Some(Command::Demo { rows }) => return demo::run(*rows, flags.options()),
-        Some(Command::Worker(own)) => return worker::run(own, flags.options()),
-        Some(Command::Serve(own)) => {
+        Some(Command::Worker(worker_flags)) => return worker::run(worker_flags, flags.options()),
+        Some(Command::Serve(serve_flags)) => {
             let job_log = flags.job_log.as_deref().map(LogFile::open).transpose()?;
-            return serve::run(own, runner::open(flags)?, job_log);
+            return serve::run(serve_flags, runner::open(flags)?, job_log);
         }
         Some(Command::Report { log, output }) => return report::run(log, output),
         Some(Command::Completions { shell }) => {

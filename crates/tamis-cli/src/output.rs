@@ -78,9 +78,10 @@ pub fn print(
     rows: Rows,
     out: &mut impl Write,
 ) -> Result<(), Stop> {
-    match io::stdout().is_terminal() {
-        true => write_rows(format, schema, rows, &mut Harmless(out, Vec::new())),
-        false => write_rows(format, schema, rows, out),
+    if io::stdout().is_terminal() {
+        write_rows(format, schema, rows, &mut Harmless(out, Vec::new()))
+    } else {
+        write_rows(format, schema, rows, out)
     }
 }
 
@@ -203,7 +204,8 @@ fn each_shown(
     most: usize,
     each: impl FnMut(&[Option<&str>]) -> io::Result<()>,
 ) -> Result<usize, Stop> {
-    let (most, mut count) = (if io::stdout().is_terminal() { most } else { usize::MAX }, 0);
+    let most = if io::stdout().is_terminal() { most } else { usize::MAX };
+    let mut count = 0;
     let shown = rows.map(|batch| {
         let batch = batch?;
         let room = most.saturating_sub(count).min(batch.num_rows());
@@ -238,7 +240,8 @@ fn table(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Stop> 
 
 fn vertical(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Stop> {
     let names: Vec<_> = schema.fields().iter().map(|field| visible(field.name())).collect();
-    let (widest, mut number) = (names.iter().map(|name| name.width()).max().unwrap_or(0), 0);
+    let widest = names.iter().map(|name| name.width()).max().unwrap_or(0);
+    let mut number = 0;
     let hidden = each_shown(rows, TERMINAL_ROWS / 5, |cells| {
         number += 1;
         writeln!(out, "── row {number} ──")?;

@@ -59,15 +59,15 @@ impl Signals {
     pub fn watch(watcher: Watcher) -> Result<Self, Stop> {
         let mut waiter = Waiter::new()?;
         let signals = Self::default();
-        let own = signals.clone();
+        let shared = signals.clone();
         std::thread::Builder::new()
             .spawn(move || {
                 loop {
                     let status = waiter.wait();
-                    own.0.store(status, SeqCst);
+                    shared.0.store(status, SeqCst);
                     // It asks again and again, since a statement may be just starting.
                     let start = Instant::now();
-                    while own.received().is_some() {
+                    while shared.received().is_some() {
                         if start.elapsed() > GRACE {
                             std::process::exit(status.into());
                         }

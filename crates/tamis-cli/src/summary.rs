@@ -9,7 +9,7 @@ pub fn of(job: &JobLog) -> Option<String> {
     let mut line =
         format!("{} {}", HumanCount(job.rows), if job.rows == 1 { "row" } else { "rows" });
     let writes =
-        job.writes.iter().map(|own| format!("{} ({})", own.table, DecimalBytes(own.bytes)));
+        job.writes.iter().map(|write| format!("{} ({})", write.table, DecimalBytes(write.bytes)));
     if !job.writes.is_empty() {
         line += &format!(" written to {}", writes.collect::<Vec<_>>().join(", "));
     } else if job.rows == 0 && scan.is_none() {
@@ -20,7 +20,8 @@ pub fn of(job: &JobLog) -> Option<String> {
         line += &format!("; {}", reading(scan));
     }
     for filter in job.filters.iter().filter(|filter| filter.kind.is_some()) {
-        let (operator, keys) = (&filter.operator, HumanCount(filter.keys));
+        let operator = &filter.operator;
+        let keys = HumanCount(filter.keys);
         line +=
             &format!("; {operator}: {keys} keys from {} to {}", filter.producer, filter.consumer);
     }
@@ -28,7 +29,8 @@ pub fn of(job: &JobLog) -> Option<String> {
 }
 
 fn reading(scan: &ScanLog) -> String {
-    let (read, total) = (DecimalBytes(scan.bytes.read), DecimalBytes(scan.bytes.total));
+    let read = DecimalBytes(scan.bytes.read);
+    let total = DecimalBytes(scan.bytes.total);
     let shares = [
         ("partitions", Some(scan.partitions)),
         ("buckets", Some(scan.buckets)),

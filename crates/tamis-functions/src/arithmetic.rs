@@ -37,7 +37,8 @@ pub fn arithmetic(left: TypedExpr, op: Operator, right: TypedExpr, zone: Tz) -> 
         return time_arithmetic(left, op, right, zone);
     };
 
-    let (x, y) = (a.arrow(), b.arrow());
+    let x = a.arrow();
+    let y = b.arrow();
     let (a, b) = if x.is_integer() && y.is_integer() {
         let common = match op {
             Operator::Divide => ScalarType::Double,
@@ -177,7 +178,11 @@ impl Arithmetic {
         use Operator::{Divide, IntegerDivide, Minus, Modulo, Multiply, Plus};
         let step = |(left, op, result): &StepMessage| {
             let mut all = [Plus, Minus, Multiply, Divide, IntegerDivide, Modulo].into_iter();
-            Some(Step { left: *left, op: all.find(|own| own.to_string() == *op)?, result: *result })
+            Some(Step {
+                left: *left,
+                op: all.find(|known| known.to_string() == *op)?,
+                result: *result,
+            })
         };
         steps.iter().map(step).collect::<Option<_>>().map(Self::new)
     }

@@ -103,12 +103,12 @@ impl<'a> Call<'a> {
     }
 
     pub fn scalar_type(&self, at: usize) -> Result<Option<ScalarType>> {
-        Ok(self.type_of(at)?.and_then(|own| own.scalar()))
+        Ok(self.type_of(at)?.and_then(|column_type| column_type.scalar()))
     }
 
     pub fn wrong_type(&self, at: usize, wanted: &str) -> DataFusionError {
-        let own = self.arguments[at].get_type(self.schema).unwrap_or(DataType::Null);
-        self.refusal(format!("argument {} must be {wanted}, not {}", at + 1, type_name(&own)))
+        let data_type = self.arguments[at].get_type(self.schema).unwrap_or(DataType::Null);
+        self.refusal(format!("argument {} must be {wanted}, not {}", at + 1, type_name(&data_type)))
     }
 
     /// The value of an argument that must be written out, in the type `to`.
@@ -189,13 +189,16 @@ impl<'a> Call<'a> {
         all: impl Fn(&[ArrayRef]) -> tamis_model::Result<ArrayRef> + Send + Sync + 'static,
     ) -> Result<Expr> {
         let run = move |arguments: &[ArrayRef], count| {
-            let whole = |own: &ArrayRef| match own.len() == count {
-                true => Ok(Arc::clone(own)),
-                false => arrow::compute::take(
-                    own,
-                    &arrow::array::UInt32Array::from_value(0, count),
-                    None,
-                ),
+            let whole = |column: &ArrayRef| {
+                if column.len() == count {
+                    Ok(Arc::clone(column))
+                } else {
+                    arrow::compute::take(
+                        column,
+                        &arrow::array::UInt32Array::from_value(0, count),
+                        None,
+                    )
+                }
             };
             all(&arguments.iter().map(whole).collect::<Result<Vec<_>, _>>()?)
         };
@@ -268,17 +271,18 @@ impl ScalarUDFImpl for Kernel {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let is_constant = self.signature.volatility != Volatility::Volatile
-            && call.args.iter().all(|own| matches!(own, ColumnarValue::Scalar(_)));
-        let arrays = call.args.into_iter().map(|own| match own {
+            && call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
+        let arrays = call.args.into_iter().map(|argument| match argument {
             ColumnarValue::Array(array) => Ok(array),
             ColumnarValue::Scalar(value) => value.to_array(),
         });
         let count = if is_constant { 1 } else { call.number_rows };
         let result = (self.run)(&arrays.collect::<Result<Vec<_>>>()?, count);
         let result = result.map_err(|error| external(error.within(self.name)))?;
-        Ok(match is_constant {
-            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
-            false => ColumnarValue::Array(result),
+        Ok(if is_constant {
+            ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
+        } else {
+            ColumnarValue::Array(result)
         })
     }
 }

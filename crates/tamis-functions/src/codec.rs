@@ -32,7 +32,7 @@ static STOCK: LazyLock<[HashMap<String, Arc<ScalarUDF>>; 2]> = LazyLock::new(|| 
         SessionStateDefaults::default_scalar_functions(),
         datafusion_spark::all_default_scalar_functions(),
     ]
-    .map(|all| all.into_iter().map(|own| (own.name().to_string(), own)).collect())
+    .map(|all| all.into_iter().map(|function| (function.name().to_string(), function)).collect())
 });
 
 #[derive(Serialize, Deserialize)]
@@ -67,7 +67,7 @@ enum Recipe {
 }
 
 fn of_types(types: &[&DataType]) -> Batch {
-    let fields = types.iter().map(|&own| Field::new("", own.clone(), true));
+    let fields = types.iter().map(|&column_type| Field::new("", column_type.clone(), true));
     Batch::of_schema(&Arc::new(Schema::new(fields.collect::<Vec<_>>())))
 }
 
@@ -80,25 +80,26 @@ impl FunctionMessage {
     pub fn of(function: &ScalarUDF) -> Result<Self> {
         let name = function.name().to_string();
         let refused = || not_impl_datafusion_err!("{} cannot be sent", function.name());
-        let own = function.inner();
+        let implementation = function.inner();
         let recipe = if function.signature().volatility == Volatility::Volatile {
             // Each worker would repeat a seeded sequence.
             return Err(refused());
-        } else if let Some(conversion) = own.downcast_ref::<Conversion>() {
+        } else if let Some(conversion) = implementation.downcast_ref::<Conversion>() {
             Recipe::Conversion(conversion.kind.clone())
-        } else if let Some(arithmetic) = own.downcast_ref::<Arithmetic>() {
+        } else if let Some(arithmetic) = implementation.downcast_ref::<Arithmetic>() {
             Recipe::Arithmetic(arithmetic.sent())
-        } else if let Some(member) = own.downcast_ref::<Member>() {
+        } else if let Some(member) = implementation.downcast_ref::<Member>() {
             Recipe::Member(of_types(&[&member.key_type, &member.result]))
-        } else if let Some(test) = own.downcast_ref::<InBucket>() {
+        } else if let Some(test) = implementation.downcast_ref::<InBucket>() {
             Recipe::InBucket(test.spec.clone(), test.bucket)
-        } else if own.is::<Coalesce>() {
+        } else if implementation.is::<Coalesce>() {
             Recipe::Coalesce
-        } else if let Some(composite) = own.downcast_ref::<Composite>() {
+        } else if let Some(composite) = implementation.downcast_ref::<Composite>() {
             let Origin { function, arguments, zone } = &*composite.origin;
-            let (function, zone) = (function.to_string(), zone.to_string());
+            let function = function.to_string();
+            let zone = zone.to_string();
             Recipe::Composite { function, arguments: one_row(arguments)?, zone }
-        } else if let Some(kernel) = own.downcast_ref::<Kernel>() {
+        } else if let Some(kernel) = implementation.downcast_ref::<Kernel>() {
             let Origin { function, arguments, zone } = &*kernel.origin;
             Recipe::Kernel {
                 function: function.to_string(),
@@ -108,7 +109,7 @@ impl FunctionMessage {
             }
         } else {
             let has_it =
-                |all: &HashMap<_, Arc<_>>| all.get(&name).is_some_and(|own| **own == *function);
+                |all: &HashMap<_, Arc<_>>| all.get(&name).is_some_and(|known| **known == *function);
             Recipe::Stock(STOCK.iter().position(has_it).ok_or_else(refused)?)
         };
         let sent = Self { name, recipe };
@@ -118,9 +119,10 @@ impl FunctionMessage {
     pub fn receive(&self) -> Result<ScalarUDF> {
         let name = self.name.clone();
         let found = match &self.recipe {
-            Recipe::Stock(library) => {
-                STOCK.get(*library).and_then(|all| all.get(&name)).map(|own| ScalarUDF::clone(own))
-            }
+            Recipe::Stock(library) => STOCK
+                .get(*library)
+                .and_then(|all| all.get(&name))
+                .map(|function| ScalarUDF::clone(function)),
             Recipe::Conversion(kind) => Some(Conversion::new(name, kind.clone()).into()),
             Recipe::Arithmetic(steps) => Arithmetic::received(steps).map(Into::into),
             Recipe::Member(types) => (type_at(types, 0).zip(type_at(types, 1)))
@@ -131,8 +133,8 @@ impl FunctionMessage {
                 Some(Composite::new(origin(function, &arguments.0, zone)?)?.into())
             }
             Recipe::Kernel { function, arguments, zone, returns } => {
-                let is_it = |own: &Kernel| {
-                    own.name == name && Some(&own.returns) == type_at(returns, 0).as_ref()
+                let is_it = |kernel: &Kernel| {
+                    kernel.name == name && Some(&kernel.returns) == type_at(returns, 0).as_ref()
                 };
                 find_kernel(&plan_again(&*origin(function, &arguments.0, zone)?)?.0, is_it)?
             }
@@ -142,7 +144,8 @@ impl FunctionMessage {
 }
 
 fn one_row(arguments: &[Result<ScalarValue, DataType>]) -> Result<Batch> {
-    let (mut fields, mut columns) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut columns = Vec::new();
     for (at, argument) in arguments.iter().enumerate() {
         let (name, column) = match argument {
             Ok(literal) => (String::new(), literal.to_array()?),

@@ -28,7 +28,8 @@ pub fn is_comparison(op: Operator) -> bool {
 /// `left op right`, where `op` is a comparison.
 pub fn compare(left: TypedExpr, op: Operator, right: TypedExpr, zone: Tz) -> Result<TypedExpr> {
     let mut sides = align(vec![left, right], zone)?.into_iter().map(|side| side.expr);
-    let (left, right) = (sides.next().unwrap_or_default(), sides.next().unwrap_or_default());
+    let left = sides.next().unwrap_or_default();
+    let right = sides.next().unwrap_or_default();
     Ok(TypedExpr::boolean(binary_expr(left, op, right)))
 }
 
@@ -117,11 +118,12 @@ fn align(mut sides: Vec<TypedExpr>, zone: Tz) -> Result<Vec<TypedExpr>> {
         }
     };
     // Arrow tells -0.0 from 0.0 inside a nested value, and minds the order of a map's keys.
-    let comparable_inside = |side: TypedExpr| match side.data_type.is_nested()
-        && convert::needs_canonical(&side.data_type)
-    {
-        true => TypedExpr { expr: canonical().call(vec![side.expr]), ..side },
-        false => side,
+    let comparable_inside = |side: TypedExpr| {
+        if side.data_type.is_nested() && convert::needs_canonical(&side.data_type) {
+            TypedExpr { expr: canonical().call(vec![side.expr]), ..side }
+        } else {
+            side
+        }
     };
     sides.into_iter().map(|side| convert(side).map(comparable_inside)).collect()
 }

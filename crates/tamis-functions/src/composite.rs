@@ -50,7 +50,8 @@ impl Composite {
 
 /// Plans a call from what is remembered of it, on stand-in columns, whose schema comes second.
 pub(crate) fn plan_again(origin: &Origin) -> Result<(Vec<Expr>, DFSchema)> {
-    let (mut fields, mut arguments) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut arguments = Vec::new();
     for (position, argument) in origin.arguments.iter().enumerate() {
         match argument {
             Ok(literal) => arguments.push(lit(literal.clone())),

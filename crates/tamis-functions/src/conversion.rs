@@ -58,8 +58,8 @@ fn depends_on_zone(from: &DataType, to: &ColumnType, zone: Tz) -> bool {
 
 /// Gives a value the Arrow type that a column would hold it in.
 pub fn as_held(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let own = expr.get_type(schema)?;
-    match computed_column(&own).filter(|held| held.arrow() != own) {
+    let data_type = expr.get_type(schema)?;
+    match computed_column(&data_type).filter(|held| held.arrow() != data_type) {
         Some(held) => cast(expr, held),
         None => Ok(expr),
     }
@@ -116,9 +116,10 @@ pub fn canonical() -> ScalarUDF {
 /// Arrow would tell `-0.0` from `0.0`. DataFusion's operators disagree with each other on a NULL
 /// inside an array or a struct, so those become bytes in which it is lowest.
 pub fn sortable(data_type: &DataType) -> Option<ScalarUDF> {
-    match data_type.is_nested() {
-        true => Some(Conversion::new("ordered_bytes".into(), Kind::OrderedBytes).into()),
-        false => data_type.is_floating().then(canonical),
+    if data_type.is_nested() {
+        Some(Conversion::new("ordered_bytes".into(), Kind::OrderedBytes).into())
+    } else {
+        data_type.is_floating().then(canonical)
     }
 }
 
@@ -238,7 +239,7 @@ impl Conversion {
             Kind::Canonical => Ok(convert::canonical(array)),
             Kind::PartitionText => to_text(&convert::canonical(array)).map(|texts| {
                 let named =
-                    texts.iter().map(|text| text.filter(|own| PartitionValues::is_named(own)));
+                    texts.iter().map(|text| text.filter(|text| PartitionValues::is_named(text)));
                 Arc::new(named.collect::<StringViewArray>()) as _
             }),
             Kind::OrderedBytes => return ordered_bytes_of(array),

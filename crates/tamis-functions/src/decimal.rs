@@ -14,7 +14,8 @@ pub(crate) fn result_type(left: ScalarType, op: Operator, right: ScalarType) -> 
     let (ScalarType::Decimal(p1, s1), ScalarType::Decimal(p2, s2)) = (left, right) else {
         return None;
     };
-    let (w1, w2) = (p1 - s1, p2 - s2);
+    let w1 = p1 - s1;
+    let w2 = p2 - s2;
     let (whole, scale) = match op {
         Operator::Multiply => (w1 + w2 + 1, s1 + s2),
         Operator::Divide => (w1 + s2, (s1 + p2 + 1).max(6)),
@@ -34,10 +35,12 @@ pub(crate) fn compute(
     precision: u8,
     scale: u8,
 ) -> Result<ArrayRef, ArrowError> {
-    let ((left, left_is_constant), (right, right_is_constant)) = (left.get(), right.get());
-    let (left, right): (&Decimal128Array, &Decimal128Array) =
-        (left.as_primitive(), right.as_primitive());
-    let (s1, s2) = (left.scale() as u8, right.scale() as u8);
+    let (left, left_is_constant) = left.get();
+    let (right, right_is_constant) = right.get();
+    let left: &Decimal128Array = left.as_primitive();
+    let right: &Decimal128Array = right.as_primitive();
+    let s1 = left.scale() as u8;
+    let s2 = right.scale() as u8;
     // The powers of ten that bring the operands to one scale, and the result down to its own.
     let exponents = match op {
         Operator::Multiply => [0, 0, s1 + s2 - scale],
@@ -75,7 +78,8 @@ fn exact<N: ArrowNativeTypeOp>(a: N, op: Operator, b: N, [up_a, up_b, down]: [N;
     let raise = |value: N, power: N| {
         if power == N::ONE { Some(value) } else { value.mul_checked(power).ok() }
     };
-    let (a, b) = (raise(a, up_a)?, raise(b, up_b)?);
+    let a = raise(a, up_a)?;
+    let b = raise(b, up_b)?;
     let result = match op {
         Operator::Plus => a.add_checked(b),
         Operator::Minus => a.sub_checked(b),

@@ -18,29 +18,31 @@ use tamis_model::{ColumnType, Error, type_name};
 use crate::external;
 
 pub(crate) fn member(of: Expr, key: Expr, schema: &DFSchema) -> Result<Expr> {
-    let (own, key_type) = (of.get_type(schema)?, key.get_type(schema)?);
+    let container_type = of.get_type(schema)?;
+    let key_type = key.get_type(schema)?;
     let name = key.as_literal().and_then(ScalarValue::try_as_str).flatten().map(str::to_lowercase);
     let refuse = |wanted: &str| {
-        let (own, key) = (type_name(&own), key.human_display());
-        Err(external(Error::invalid(format!("{own} has no member {key}; {wanted}"))))
+        let container_name = type_name(&container_type);
+        let key = key.human_display();
+        Err(external(Error::invalid(format!("{container_name} has no member {key}; {wanted}"))))
     };
-    let (key_type, result) = match ColumnType::holding(&own) {
+    let (key_type, result) = match ColumnType::holding(&container_type) {
         Some(ColumnType::Array(item)) if key_type.is_integer() || key_type.is_null() => {
             (DataType::Int64, item.arrow())
         }
         Some(ColumnType::Array(_)) => return refuse("give an integer, counting from 0"),
-        Some(ColumnType::Map(own, value)) => {
-            let is_alike = key_type.is_null() || own.is_text() == key_type.is_string();
-            match comparison_coercion(&own.arrow(), &key_type).filter(|_| is_alike) {
+        Some(ColumnType::Map(map_key_type, value)) => {
+            let is_alike = key_type.is_null() || map_key_type.is_text() == key_type.is_string();
+            match comparison_coercion(&map_key_type.arrow(), &key_type).filter(|_| is_alike) {
                 Some(common) => (common, value.arrow()),
-                None => return refuse(&format!("give a key that is {own}")),
+                None => return refuse(&format!("give a key that is {map_key_type}")),
             }
         }
         _ => {
-            let DataType::Struct(members) = &own else {
+            let DataType::Struct(members) = &container_type else {
                 return refuse("only an array, a map or a struct has any");
             };
-            return match members.iter().find(|own| Some(own.name().to_lowercase()) == name) {
+            return match members.iter().find(|member| Some(member.name().to_lowercase()) == name) {
                 Some(found) => {
                     let function = Member::new(DataType::Utf8, found.data_type().clone());
                     Ok(ScalarUDF::from(function).call(vec![of, lit(found.name())]))
@@ -90,8 +92,9 @@ impl ScalarUDFImpl for Member {
             return Ok(ColumnarValue::Array(nested::member(structs, position).map_err(external)?));
         }
         let keys = keys.to_array(call.number_rows)?;
-        let comparable =
-            |keys: &ArrayRef| arrow_cast(keys, &self.key_type).map(|own| canonical(&own));
+        let comparable = |keys: &ArrayRef| {
+            arrow_cast(keys, &self.key_type).map(|converted| canonical(&converted))
+        };
         let keys = comparable(&keys)?;
         let mut places = vec![None; of.len()];
         let values = if let Some(maps) = of.as_map_opt() {
@@ -100,9 +103,11 @@ impl ScalarUDFImpl for Member {
             let entries =
                 spans.flat_map(|(row, span)| (span[0]..span[1]).map(move |at| (row, at as u32)));
             let (rows, entries): (Vec<u32>, Vec<u32>) = entries.unzip();
-            let own = take(maps.keys(), &UInt32Array::from(entries.clone()), None)?;
-            let found =
-                eq(&comparable(&own)?, &take(&keys, &UInt32Array::from(rows.clone()), None)?)?;
+            let entry_keys = take(maps.keys(), &UInt32Array::from(entries.clone()), None)?;
+            let found = eq(
+                &comparable(&entry_keys)?,
+                &take(&keys, &UInt32Array::from(rows.clone()), None)?,
+            )?;
             for (at, _) in found.iter().enumerate().filter(|(_, found)| *found == Some(true)) {
                 places[rows[at] as usize].get_or_insert(entries[at]);
             }

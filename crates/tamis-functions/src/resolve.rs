@@ -74,7 +74,8 @@ pub fn call(
     environment: &Environment,
 ) -> Result<TypedExpr> {
     let function = Function::named(name).map_err(external)?;
-    let (is_plain, is_window) = (clauses.is_empty(), clauses.frame.is_some());
+    let is_plain = clauses.is_empty();
+    let is_window = clauses.frame.is_some();
     if name == "decode" && arguments.len() > 2 && is_plain {
         return decode(arguments, environment).map_err(|error| blame(error, name));
     }
@@ -84,7 +85,8 @@ pub fn call(
     let schema = template.schema()?;
     let plan = || {
         let call = function.call(arguments, clauses, &schema, environment)?;
-        let (origin, arguments) = (Arc::clone(&call.origin), call.arguments.clone());
+        let origin = Arc::clone(&call.origin);
+        let arguments = call.arguments.clone();
         match function.plan {
             Plan::Scalar(plan) if is_plain => {
                 let planned = plan(call)?;
@@ -274,7 +276,8 @@ pub fn bitwise(left: TypedExpr, op: Operator, right: TypedExpr, zone: Tz) -> Res
 /// `of[key]`, or `of.key` with the name as text.
 pub fn member(of: TypedExpr, key: TypedExpr, zone: Tz) -> Result<TypedExpr> {
     let mut template = Template::new(zone);
-    let (of, key) = (template.argument(of), template.argument(key));
+    let of = template.argument(of);
+    let key = template.argument(key);
     let taken = crate::member::member(of, key, &template.schema()?)?;
     let held = crate::conversion::as_held(taken, &template.schema()?)?;
     template.fill(held)

@@ -66,7 +66,7 @@ impl<'a> Row<'a> {
         position: usize,
         read: impl Fn(&Argument<'a>, usize) -> Option<T>,
     ) -> Option<T> {
-        self.arguments.get(position).and_then(|own| read(own, self.at * own.step))
+        self.arguments.get(position).and_then(|argument| read(argument, self.at * argument.step))
     }
 
     pub fn count(self) -> usize {
@@ -74,7 +74,7 @@ impl<'a> Row<'a> {
     }
 
     pub fn text_or(self, position: usize, absent: &'a str) -> &'a str {
-        self.get(position, |own, at| Some(own.texts?.value(at))).unwrap_or(absent)
+        self.get(position, |argument, at| Some(argument.texts?.value(at))).unwrap_or(absent)
     }
 
     pub fn text(self, position: usize) -> &'a str {
@@ -82,7 +82,7 @@ impl<'a> Row<'a> {
     }
 
     pub fn integer_or(self, position: usize, absent: i64) -> i64 {
-        self.get(position, |own, at| Some(own.integers?.value(at))).unwrap_or(absent)
+        self.get(position, |argument, at| Some(argument.integers?.value(at))).unwrap_or(absent)
     }
 
     pub fn integer(self, position: usize) -> i64 {
@@ -90,7 +90,7 @@ impl<'a> Row<'a> {
     }
 
     pub fn float(self, position: usize) -> f64 {
-        self.get(position, |own, at| Some(own.floats?.value(at))).unwrap_or_default()
+        self.get(position, |argument, at| Some(argument.floats?.value(at))).unwrap_or_default()
     }
 
     pub fn time(self, position: usize) -> NaiveDateTime {
@@ -106,7 +106,7 @@ impl<'a> Row<'a> {
     }
 
     pub fn bytes(self, position: usize) -> &'a [u8] {
-        self.get(position, |own, at| Some(own.bytes?.value(at))).unwrap_or_default()
+        self.get(position, |argument, at| Some(argument.bytes?.value(at))).unwrap_or_default()
     }
 }
 
@@ -123,9 +123,9 @@ pub(crate) enum Value<'a> {
 }
 
 macro_rules! values {
-    ($($from:ty => |$own:ident| $value:expr,)*) => {
+    ($($from:ty => |$name:ident| $value:expr,)*) => {
         $(impl<'a> From<$from> for Value<'a> {
-            fn from($own: $from) -> Self {
+            fn from($name: $from) -> Self {
                 $value
             }
         })*
@@ -133,30 +133,30 @@ macro_rules! values {
 }
 
 values! {
-    &'a str => |own| Self::Text(own.into()),
-    String => |own| Self::Text(own.into()),
-    Cow<'a, str> => |own| Self::Text(own),
-    Vec<&'a str> => |own| Self::Texts(own.into_iter().map(|text| Some(text.into())).collect()),
-    Vec<u8> => |own| Self::Bytes(own),
-    bool => |own| Self::Integer(own.into()),
-    i32 => |own| Self::Integer(own.into()),
-    u32 => |own| Self::Integer(own.into()),
-    i64 => |own| Self::Integer(own),
-    usize => |own| Self::Integer(own as i64),
-    f64 => |own| Self::Float(own),
-    NaiveDate => |own| own.and_time(NaiveTime::MIN).into(),
-    NaiveDateTime => |own| Self::Integer(own.and_utc().timestamp_micros()),
+    &'a str => |text| Self::Text(text.into()),
+    String => |text| Self::Text(text.into()),
+    Cow<'a, str> => |text| Self::Text(text),
+    Vec<&'a str> => |texts| Self::Texts(texts.into_iter().map(|text| Some(text.into())).collect()),
+    Vec<u8> => |bytes| Self::Bytes(bytes),
+    bool => |value| Self::Integer(value.into()),
+    i32 => |value| Self::Integer(value.into()),
+    u32 => |value| Self::Integer(value.into()),
+    i64 => |value| Self::Integer(value),
+    usize => |value| Self::Integer(value as i64),
+    f64 => |value| Self::Float(value),
+    NaiveDate => |date| date.and_time(NaiveTime::MIN).into(),
+    NaiveDateTime => |time| Self::Integer(time.and_utc().timestamp_micros()),
 }
 
 impl<'a, T: Into<Value<'a>>> From<Option<T>> for Value<'a> {
-    fn from(own: Option<T>) -> Self {
-        own.map_or(Self::Null, Into::into)
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
     }
 }
 
 impl<'a, T: Into<Value<'a>>> From<Result<T>> for Value<'a> {
-    fn from(own: Result<T>) -> Self {
-        own.map_or_else(|error| Self::Failed(error.into()), Into::into)
+    fn from(result: Result<T>) -> Self {
+        result.map_or_else(|error| Self::Failed(error.into()), Into::into)
     }
 }
 
@@ -182,11 +182,11 @@ impl Results {
     #[inline]
     fn push(&mut self, value: Value) -> Result<()> {
         match (self, value) {
-            (Self::Text(all), Value::Text(own)) => all.append_value(own),
-            (Self::Texts(all), Value::Texts(own)) => all.append_value(own),
-            (Self::Bytes(all), Value::Bytes(own)) => all.append_value(own),
-            (Self::Integer(all), Value::Integer(own)) => all.append_value(own),
-            (Self::Float(all), Value::Float(own)) => all.append_value(own),
+            (Self::Text(all), Value::Text(text)) => all.append_value(text),
+            (Self::Texts(all), Value::Texts(texts)) => all.append_value(texts),
+            (Self::Bytes(all), Value::Bytes(bytes)) => all.append_value(bytes),
+            (Self::Integer(all), Value::Integer(integer)) => all.append_value(integer),
+            (Self::Float(all), Value::Float(float)) => all.append_value(float),
             (Self::Text(all), Value::Null) => all.append_null(),
             (Self::Texts(all), Value::Null) => all.append_null(),
             (Self::Bytes(all), Value::Null) => all.append_null(),
@@ -222,11 +222,15 @@ pub(crate) fn each(
     returns: &ColumnType,
     one: &dyn for<'r> Fn(Row<'r>) -> Value<'r>,
 ) -> Result<ArrayRef> {
-    let (mut arguments, mut nulls) = (Vec::new(), None);
+    let mut arguments = Vec::new();
+    let mut nulls = None;
     // The optimizer may leave text in any of Arrow's string types.
-    let viewed = |own: &ArrayRef| match own.data_type().is_string() {
-        true => cast(own, &DataType::Utf8View),
-        false => Ok(Arc::clone(own)),
+    let viewed = |column: &ArrayRef| {
+        if column.data_type().is_string() {
+            cast(column, &DataType::Utf8View)
+        } else {
+            Ok(Arc::clone(column))
+        }
     };
     let arrays = arrays.iter().map(viewed).collect::<Result<Vec<_>, _>>()?;
     for array in &arrays {
@@ -265,7 +269,7 @@ impl<T> Compiled<T> {
 
     pub fn get(&self, text: &str, compile: impl Fn(&str) -> Result<T>) -> Result<Rc<T>> {
         let mut known = self.0.borrow_mut();
-        if let Some((_, found)) = known.iter().find(|(own, _)| own == text) {
+        if let Some((_, found)) = known.iter().find(|(source, _)| source == text) {
             return Ok(Rc::clone(found));
         }
         let new = Rc::new(compile(text)?);

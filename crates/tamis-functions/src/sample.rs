@@ -59,11 +59,12 @@ impl ScalarUDFImpl for InBucket {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let key = call.args.iter().zip(&self.spec.types).map(|(column, own)| {
+        let key = call.args.iter().zip(&self.spec.types).map(|(column, key_type)| {
             let column = column.to_array(call.number_rows)?;
-            match *column.data_type() == own.arrow() {
-                true => Ok(column),
-                false => convert::cast_column(&column, own).map_err(external),
+            if *column.data_type() == key_type.arrow() {
+                Ok(column)
+            } else {
+                convert::cast_column(&column, key_type).map_err(external)
             }
         });
         let buckets = self.spec.buckets(&key.collect::<Result<Vec<_>>>()?).map_err(external)?;

@@ -72,8 +72,8 @@ impl Default for Delimited {
 impl Delimited {
     /// The separators that rows of these columns use.
     pub fn separators_for(&self, columns: &[Column]) -> Option<&[u8]> {
-        fn levels(own: &ColumnType) -> usize {
-            match own {
+        fn levels(column_type: &ColumnType) -> usize {
+            match column_type {
                 ColumnType::Scalar(_) => 0,
                 ColumnType::Array(item) => 1 + levels(item),
                 ColumnType::Map(_, value) => 2 + levels(value),
@@ -105,9 +105,10 @@ impl Delimited {
             let shown = byte.escape_ascii();
             return Err(Error::invalid(format!("'{shown}' cannot separate or escape: {why}")));
         }
-        match self.null_text.contains(['\r', '\n']) {
-            true => Err(Error::invalid("the text for NULL cannot hold a line break")),
-            false => Ok(()),
+        if self.null_text.contains(['\r', '\n']) {
+            Err(Error::invalid("the text for NULL cannot hold a line break"))
+        } else {
+            Ok(())
         }
     }
 }

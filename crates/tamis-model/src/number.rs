@@ -33,7 +33,8 @@ impl ScaledNumber {
         }
 
         let mut wanted = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
-        let (mut digits, mut rest) = (0u128, Remainder::Nothing);
+        let mut digits = 0u128;
+        let mut rest = Remainder::Nothing;
         for byte in whole.bytes().chain(fraction.bytes()) {
             let digit = char::from(byte).to_digit(10)?;
             if wanted > 0 {

@@ -12,17 +12,21 @@ use crate::Result;
 /// The rows' places, in order. There is at least one key, and there are under 2^32 rows.
 pub fn sort_order(keys: &[SortColumn]) -> Result<UInt32Array> {
     let first = &keys[0];
-    let Some(texts) = first.values.as_string_view_opt().filter(|own| own.null_count() == 0) else {
+    let Some(texts) = first.values.as_string_view_opt().filter(|texts| texts.null_count() == 0)
+    else {
         return Ok(lexsort_to_indices(keys, None)?);
     };
-    let shared = texts.bytes_iter().reduce(|shared, own| match own.starts_with(shared) {
-        true => shared,
-        false => &shared[..shared.iter().zip(own).take_while(|(a, b)| a == b).count()],
+    let shared = texts.bytes_iter().reduce(|shared, text| {
+        if text.starts_with(shared) {
+            shared
+        } else {
+            &shared[..shared.iter().zip(text).take_while(|(a, b)| a == b).count()]
+        }
     });
     let skipped = shared.map_or(0, <[u8]>::len);
-    let flip = if first.options.is_some_and(|own| own.descending) { u128::MAX } else { 0 };
-    let head = |(own, row): (&[u8], u32)| {
-        let rest = &own[skipped..];
+    let flip = if first.options.is_some_and(|options| options.descending) { u128::MAX } else { 0 };
+    let head = |(text, row): (&[u8], u32)| {
+        let rest = &text[skipped..];
         let bytes = rest.first_chunk().copied().unwrap_or_else(|| {
             let mut padded = [0; 16];
             padded[..rest.len()].copy_from_slice(rest);
@@ -32,7 +36,7 @@ pub fn sort_order(keys: &[SortColumn]) -> Result<UInt32Array> {
         ((head >> 64) as u64, head as u64, row)
     };
     let mut heads: Vec<_> = texts.bytes_iter().zip(0..).map(head).collect();
-    let head = |own: &(u64, u64, u32)| u128::from(own.0) << 64 | u128::from(own.1);
+    let head = |entry: &(u64, u64, u32)| u128::from(entry.0) << 64 | u128::from(entry.1);
     heads.sort_unstable_by_key(head);
     let whole = LexicographicalComparator::try_new(keys)?;
     for ties in heads.chunk_by_mut(|a, b| head(a) == head(b)).filter(|ties| ties.len() > 1) {
@@ -57,8 +61,8 @@ mod tests {
         for case in 0..200 {
             let pieces = ["", "\0", "a", "é", "sixteen bytes...", "2024"];
             let mut text = |_| {
-                let own = (0..3).map(|_| pieces[random.random_range(0..pieces.len())]);
-                pieces[case % 6].to_string() + &own.collect::<String>()
+                let parts = (0..3).map(|_| pieces[random.random_range(0..pieces.len())]);
+                pieces[case % 6].to_string() + &parts.collect::<String>()
             };
             let texts = StringViewArray::from_iter_values((0..case).map(&mut text));
             let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values(0..case as i32));

@@ -17,7 +17,7 @@ pub struct PartitionValues(pub Vec<Option<String>>);
 
 impl PartitionValues {
     pub fn new<'a>(texts: impl IntoIterator<Item = Option<&'a str>>) -> Self {
-        let named = |text: Option<&str>| text.filter(|own| Self::is_named(own)).map(String::from);
+        let named = |text: Option<&str>| text.filter(|text| Self::is_named(text)).map(String::from);
         Self(texts.into_iter().map(named).collect())
     }
 

@@ -151,11 +151,11 @@ impl Column {
 
 impl Bounds {
     /// The bounds of both, in a column of this type.
-    pub fn with(self, other: Self, own: &ColumnType) -> Self {
+    pub fn with(self, other: Self, column_type: &ColumnType) -> Self {
         // Text, dates and booleans are in the order of their text. Integers may have been widened.
-        let scale = convert::exact_digits(&own.arrow())
+        let scale = convert::exact_digits(&column_type.arrow())
             .map(|(_, scale)| scale)
-            .or(own.arrow().is_floating().then_some(0));
+            .or(column_type.arrow().is_floating().then_some(0));
         let key = |text: &String| {
             (scale.and_then(|scale| convert::parse_decimal(text, scale)), text.clone())
         };
@@ -170,7 +170,7 @@ impl Layout {
     /// The cluster key and the count of buckets, whether they go by hash or by range.
     pub fn clustering(&self) -> Option<(&[usize], Option<u32>)> {
         let by_hash = self.buckets.as_ref().map(|spec| (&spec.columns[..], Some(spec.count)));
-        by_hash.or(self.ranges.as_ref().map(|own| (&own.columns[..], own.count)))
+        by_hash.or(self.ranges.as_ref().map(|ranges| (&ranges.columns[..], ranges.count)))
     }
 
     /// The columns that it clusters or sorts by, in order of position.
@@ -310,12 +310,9 @@ impl Table {
             let Column { name, column_type, .. } = &self.columns[key.column];
             return refuse(format!("it cannot be sorted by {name}, which is {column_type}"));
         }
-        if self
-            .layout
-            .ranges
-            .as_ref()
-            .is_some_and(|own| self.is_external() || own.columns.iter().any(|&at| is_nested(at)))
-        {
+        if self.layout.ranges.as_ref().is_some_and(|ranges| {
+            self.is_external() || ranges.columns.iter().any(|&at| is_nested(at))
+        }) {
             return refuse("only a managed table can be RANGE CLUSTERED, and not by an array, a map or a struct".into());
         }
         if self.s3_location.is_some() && self.owner.is_some() {

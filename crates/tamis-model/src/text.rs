@@ -68,7 +68,8 @@ fn collections(
     [open, close]: [char; 2],
     parts: &[&ArrayRef],
 ) -> Result<StringViewArray> {
-    let (first, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    let first = offsets[0] as usize;
+    let end = offsets[offsets.len() - 1] as usize;
     let parts = parts.iter().map(|part| inner_text(&part.slice(first, end - first)));
     let parts = parts.collect::<Result<Vec<_>>>()?;
     each(array, |row, out| {
@@ -81,10 +82,10 @@ fn collections(
 
 /// Values inside an array, a map or a struct, which Hive prints as JSON does.
 fn inner_text(array: &ArrayRef) -> Result<Vec<String>> {
-    let own = array.data_type();
+    let data_type = array.data_type();
     let is_bare = |text: &str| {
-        let is_finite = own.is_numeric() && text.ends_with(|c: char| c.is_ascii_digit());
-        is_finite || own.is_nested() || *own == DataType::Boolean
+        let is_finite = data_type.is_numeric() && text.ends_with(|c: char| c.is_ascii_digit());
+        is_finite || data_type.is_nested() || *data_type == DataType::Boolean
     };
     let spell = |text: Option<&str>| match text {
         None => "null".into(),

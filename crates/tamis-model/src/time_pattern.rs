@@ -48,7 +48,8 @@ pub struct ParsedPrefix<'a> {
 
 impl TimePattern {
     pub fn java(pattern: &str) -> Result<Self> {
-        let (mut pieces, mut is_quoted) = (Vec::new(), false);
+        let mut pieces = Vec::new();
+        let mut is_quoted = false;
         let mut chars = pattern.chars().peekable();
         while let Some(c) = chars.next() {
             if c == '\'' && chars.next_if_eq(&c).is_none() {
@@ -79,7 +80,8 @@ impl TimePattern {
             ("ss", 's', 2),
             ("ff3", 'S', 3),
         ];
-        let (mut pieces, mut rest) = (Vec::new(), pattern);
+        let mut pieces = Vec::new();
+        let mut rest = pattern;
         while let Some(c) = rest.chars().next() {
             let found = fields.iter().find_map(|&(word, letter, width)| {
                 Some((PatternItem::Field(letter, width), strip_word(rest, word)?))
@@ -134,7 +136,7 @@ impl TimePattern {
     /// Refuses a pattern that can only be written.
     pub fn readable(self) -> Result<Self> {
         let letters = self.letters();
-        let count = |letter| letters.iter().filter(|own| **own == letter).count();
+        let count = |letter| letters.iter().filter(|written| **written == letter).count();
         let why = if letters.iter().any(|letter| ONLY_WRITABLE.contains(*letter)) {
             "Y, w, u and Q cannot be read; the year is yyyy"
         } else if count('M') > 1 || count('m') > 1 || (count('m') > 0 && count('d') > count('M')) {
@@ -167,10 +169,13 @@ impl TimePattern {
 
     /// `None` if the text does not start with a time in this pattern.
     pub fn read<'a>(&self, text: &'a str) -> Option<ParsedPrefix<'a>> {
-        let (mut rest, mut offset, mut is_afternoon) = (text, None, None);
+        let mut rest = text;
+        let mut offset = None;
+        let mut is_afternoon = None;
         let [mut year, mut month, mut day, mut hour, mut minute, mut second] =
             [1970, 1, 1, 0, 0, 0];
-        let (mut day_of_year, mut nanos) = (None, 0);
+        let mut day_of_year = None;
+        let mut nanos = 0;
         for (at, piece) in self.0.iter().enumerate() {
             let (letter, width) = match *piece {
                 PatternItem::Field(letter, width) => (letter, width),
@@ -187,8 +192,8 @@ impl TimePattern {
                 _ => {
                     // Only its width ends a number that touches another.
                     let is_number = |at: usize| {
-                        matches!(self.0.get(at), Some(&PatternItem::Field(own, width))
-                            if !"EaXZ".contains(own) && (own != 'M' || width < 3))
+                        matches!(self.0.get(at), Some(&PatternItem::Field(next_letter, width))
+                            if !"EaXZ".contains(next_letter) && (next_letter != 'M' || width < 3))
                     };
                     let digits = match letter {
                         _ if is_number(at + 1) => width..=width,
@@ -249,7 +254,8 @@ fn write_field(
         'S' => return write!(out, "{:0<width$.width$}", format!("{:09}", time.nanosecond())),
         'X' if offset == 0 => return out.write_char('Z'),
         'X' | 'Z' => {
-            let (sign, minutes) = (if offset < 0 { '-' } else { '+' }, offset.abs() / 60);
+            let sign = if offset < 0 { '-' } else { '+' };
+            let minutes = offset.abs() / 60;
             write!(out, "{sign}{:02}", minutes / 60)?;
             return match (letter, width) {
                 ('X', 1) => Ok(()),

@@ -42,7 +42,8 @@ fn raised(error: tamis::Error) -> PyErr {
         ErrorKind::Corrupt => "DataError",
         _ => "InternalError",
     };
-    let place = error.place().map(|own| format!(" (line {}, column {})", own.line, own.column));
+    let place =
+        error.place().map(|place| format!(" (line {}, column {})", place.line, place.column));
     exception(name, format!("{error}{}", place.unwrap_or_default()))
 }
 
@@ -84,9 +85,13 @@ impl Session {
         tls_ca: Option<PathBuf>,
     ) -> PyResult<Self> {
         let mut options = Options::default();
-        (options.threads, options.memory_limit) = (threads, memory_limit);
-        (options.read_only, options.log_plans) = (read_only, true);
-        (options.workers, options.access.token, options.access.tls_ca) = (workers, token, tls_ca);
+        options.threads = threads;
+        options.memory_limit = memory_limit;
+        options.read_only = read_only;
+        options.log_plans = true;
+        options.workers = workers;
+        options.access.token = token;
+        options.access.tls_ca = tls_ca;
         let session = tamis::Session::open(warehouse, options).map_err(raised)?;
         Ok(Self { watcher: session.watcher(), session: session.into() })
     }
@@ -105,7 +110,8 @@ impl Session {
         };
         let rows = interruptible(py, &self.watcher, || self.session.lock().execute(&statement))?;
         let rows = rows.map_err(raised)?;
-        let (schema, watcher) = (rows.schema(), self.watcher.clone());
+        let schema = rows.schema();
+        let watcher = self.watcher.clone();
         Ok(Rows { schema, rows: Arc::new(rows.into()), watcher })
     }
 
@@ -155,7 +161,7 @@ impl Rows {
     fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Vec<Bound<'py, PyAny>>>>> {
         let batch = interruptible(py, &self.watcher, || self.rows.lock().next())?;
         let columns = |batch: RecordBatch| {
-            batch.columns().iter().map(|own| values::column(py, own)).collect()
+            batch.columns().iter().map(|column| values::column(py, column)).collect()
         };
         batch.transpose().map_err(raised)?.map(columns).transpose()
     }
@@ -163,7 +169,8 @@ impl Rows {
     /// The batches that are left.
     fn stream<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
         let none = || exception("ProgrammingError", "the statement has no result".into());
-        let (schema, thread) = (self.schema.clone().ok_or_else(none)?, std::thread::current().id());
+        let schema = self.schema.clone().ok_or_else(none)?;
+        let thread = std::thread::current().id();
         let stream =
             FFI_ArrowArrayStream::new(Box::new(Stream { rows: self.clone(), schema, thread }));
         PyCapsule::new_with_value(py, stream, STREAM)
@@ -186,14 +193,17 @@ impl Iterator for Stream {
 
     fn next(&mut self) -> Option<Self::Item> {
         let next = || self.rows.rows.lock().next();
-        let batch = match std::thread::current().id() == self.thread {
-            false => Ok(next()),
-            true => Python::attach(|py| {
+        let batch = if std::thread::current().id() == self.thread {
+            Python::attach(|py| {
                 // The consumer will raise an error of its own, so Ctrl-C is handed back to Python.
                 interruptible(py, &self.rows.watcher, next).map_err(|_| {
-                    _ = py.import("_thread").and_then(|own| own.call_method0("interrupt_main"))
+                    _ = py
+                        .import("_thread")
+                        .and_then(|module| module.call_method0("interrupt_main"))
                 })
-            }),
+            })
+        } else {
+            Ok(next())
         };
         let failed = |text: String| ArrowError::ComputeError(text.replace('\0', "\\0"));
         match batch {

@@ -24,8 +24,8 @@ pub fn describe(field: &Field) -> Column {
         DataType::List(_) => "array",
         DataType::Map(..) => "map",
         DataType::Struct(_) => "struct",
-        own if own.is_integer() => "integer",
-        own if own.is_floating() => "float",
+        data_type if data_type.is_integer() => "integer",
+        data_type if data_type.is_floating() => "float",
         _ => "string",
     };
     (field.name().clone(), kind, None, None)
@@ -55,8 +55,9 @@ pub fn parameter(value: &Bound<PyAny>) -> PyResult<Parameter> {
     } else if is_a("datetime", "date")? {
         Parameter::Date(value.to_string())
     } else {
-        let own = value.get_type().name()?;
-        let message = format!("a {own} cannot be bound; for many values, register them as a table");
+        let class_name = value.get_type().name()?;
+        let message =
+            format!("a {class_name} cannot be bound; for many values, register them as a table");
         return Err(exception("ProgrammingError", message));
     })
 }
@@ -64,30 +65,32 @@ pub fn parameter(value: &Bound<PyAny>) -> PyResult<Parameter> {
 pub fn column<'py>(py: Python<'py>, array: &ArrayRef) -> PyResult<Vec<Bound<'py, PyAny>>> {
     let nulls = array.logical_nulls();
     let each = |value: &dyn Fn(usize) -> PyResult<Bound<'py, PyAny>>| {
-        let is_null = |row| nulls.as_ref().is_some_and(|own| own.is_null(row));
+        let is_null = |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(row));
         (0..array.len())
             .map(|row| if is_null(row) { Ok(py.None().into_bound(py)) } else { value(row) })
             .collect()
     };
-    let as_a =
-        |own| cast(array, &own).map_err(|cause| exception("InternalError", cause.to_string()));
+    let as_a = |data_type| {
+        cast(array, &data_type).map_err(|cause| exception("InternalError", cause.to_string()))
+    };
     let span = |offsets: &[i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
     match array.data_type() {
         DataType::Boolean => each(&|row| array.as_boolean().value(row).into_bound_py_any(py)),
         DataType::Binary => {
             each(&|row| PyBytes::new(py, array.as_binary::<i32>().value(row)).into_bound_py_any(py))
         }
-        own if own.is_integer() => {
+        data_type if data_type.is_integer() => {
             let all = as_a(DataType::Int64)?;
             each(&|row| all.as_primitive::<Int64Type>().value(row).into_bound_py_any(py))
         }
-        own if own.is_floating() => {
+        data_type if data_type.is_floating() => {
             let all = as_a(DataType::Float64)?;
             each(&|row| all.as_primitive::<Float64Type>().value(row).into_bound_py_any(py))
         }
-        own @ (DataType::Date32 | DataType::Timestamp(..)) => {
-            let (module, all) = (py.import("datetime")?, as_a(DataType::Int64)?);
-            let is_date = *own == DataType::Date32;
+        data_type @ (DataType::Date32 | DataType::Timestamp(..)) => {
+            let module = py.import("datetime")?;
+            let all = as_a(DataType::Int64)?;
+            let is_date = *data_type == DataType::Date32;
             let epoch =
                 module.call_method1(if is_date { "date" } else { "datetime" }, (1970, 1, 1))?;
             let step =
@@ -101,7 +104,8 @@ pub fn column<'py>(py: Python<'py>, array: &ArrayRef) -> PyResult<Vec<Bound<'py,
         }
         DataType::Map(..) => {
             let maps = array.as_map();
-            let (keys, values) = (column(py, maps.keys())?, column(py, maps.values())?);
+            let keys = column(py, maps.keys())?;
+            let values = column(py, maps.values())?;
             each(&|row| {
                 let map = PyDict::new(py);
                 span(maps.offsets(), row)
@@ -110,21 +114,23 @@ pub fn column<'py>(py: Python<'py>, array: &ArrayRef) -> PyResult<Vec<Bound<'py,
             })
         }
         DataType::Struct(fields) => {
-            let members = array.as_struct().columns().iter().map(|own| column(py, own));
+            let members = array.as_struct().columns().iter().map(|member| column(py, member));
             let members = members.collect::<PyResult<Vec<_>>>()?;
             each(&|row| {
                 let map = PyDict::new(py);
                 fields
                     .iter()
                     .zip(&members)
-                    .try_for_each(|(field, own)| map.set_item(field.name(), &own[row]))?;
+                    .try_for_each(|(field, values)| map.set_item(field.name(), &values[row]))?;
                 map.into_bound_py_any(py)
             })
         }
-        own => {
+        data_type => {
             let texts = tamis::to_text(array).map_err(raised)?;
-            let decimal =
-                own.is_decimal().then(|| py.import("decimal")?.getattr("Decimal")).transpose()?;
+            let decimal = data_type
+                .is_decimal()
+                .then(|| py.import("decimal")?.getattr("Decimal"))
+                .transpose()?;
             each(&|row| match &decimal {
                 Some(decimal) => decimal.call1((texts.value(row),)),
                 None => texts.value(row).into_bound_py_any(py),

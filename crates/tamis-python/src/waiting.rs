@@ -18,7 +18,8 @@ pub fn interruptible<T: Send>(
 ) -> PyResult<T> {
     py.detach(|| {
         std::thread::scope(|scope| {
-            let ((sender, done), mut raised) = (mpsc::channel(), None);
+            let (sender, done) = mpsc::channel();
+            let mut raised = None;
             std::thread::Builder::new().spawn_scoped(scope, move || _ = sender.send(work()))?;
             loop {
                 match done.recv_timeout(BETWEEN_CHECKS) {

@@ -26,23 +26,26 @@ pub(crate) fn table(parser: &mut Parser) -> ParseResult<Statement> {
 /// After `ALTER VIEW`.
 pub(crate) fn view(parser: &mut Parser, source: &StatementText) -> ParseResult<Statement> {
     let table = parser.table_name()?;
-    match parser.peek_keyword(K::AS) {
-        true => objects::view_as(parser, source, table).map(Statement::CreateView),
-        false => Ok(Statement::Alter { table, change: alteration(parser)? }),
+    if parser.peek_keyword(K::AS) {
+        objects::view_as(parser, source, table).map(Statement::CreateView)
+    } else {
+        Ok(Statement::Alter { table, change: alteration(parser)? })
     }
 }
 
 /// After `COMMENT ON`.
 pub(crate) fn comment(parser: &mut Parser) -> ParseResult<Statement> {
     let kind = parser.expect_one_of_keywords(&[K::TABLE, K::VIEW, K::COLUMN])?;
-    let (mut table, mut column) = (parser.table_name()?, None);
+    let mut table = parser.table_name()?;
+    let mut column = None;
     if kind == K::COLUMN && parser.consume_token(&Token::Period) {
         column = Some(parser.name()?);
     } else if kind == K::COLUMN {
-        let own = table
+        let table_name = table
             .database
             .ok_or_else(|| parser.fault("write COMMENT ON COLUMN table.column".into()))?;
-        (column, table) = (Some(table.table), Name { database: None, table: own });
+        column = Some(table.table);
+        table = Name { database: None, table: table_name };
     }
     parser.expect_word("is")?;
     let text = if parser.word("null") { String::new() } else { parser.string()? };
@@ -56,8 +59,8 @@ pub(crate) fn comment(parser: &mut Parser) -> ParseResult<Statement> {
 }
 
 fn alteration(parser: &mut Parser) -> ParseResult<Alteration> {
-    let change = if let Some(own) = clustering(parser)? {
-        Alteration::Cluster(Some(own))
+    let change = if let Some(clustered_by) = clustering(parser)? {
+        Alteration::Cluster(Some(clustered_by))
     } else if parser.parse_keywords(&[K::NOT, K::CLUSTERED]) {
         Alteration::Cluster(None)
     } else if parser.parse_keywords(&[K::RENAME, K::TO]) {
@@ -74,9 +77,10 @@ fn alteration(parser: &mut Parser) -> ParseResult<Alteration> {
     } else if parser.word("add") {
         parser.expect_one_of_keywords(&[K::COLUMNS, K::COLUMN])?;
         let if_not_exists = parser.if_not_exists();
-        let columns = match parser.peek_token() == Token::LParen {
-            true => parser.list(column)?,
-            false => parser.separated(column)?,
+        let columns = if parser.peek_token() == Token::LParen {
+            parser.list(column)?
+        } else {
+            parser.separated(column)?
         };
         Alteration::AddColumns { columns, if_not_exists }
     } else if let Some(verb) = parser.parse_one_of_keywords(&[K::CHANGE, K::ALTER, K::MODIFY]) {
@@ -116,7 +120,9 @@ fn set(parser: &mut Parser) -> ParseResult<Alteration> {
 
 fn change_column(parser: &mut Parser, verb: K) -> ParseResult<Alteration> {
     parser.word("column");
-    let (column, mut name, mut own_type) = (parser.name()?, None, None);
+    let column = parser.name()?;
+    let mut name = None;
+    let mut own_type = None;
     let is_comment = parser.peek_keyword(K::COMMENT)
         && matches!(parser.peek_nth_token(1).token, Token::SingleQuotedString(_));
     if parser.parse_keywords(&[K::RENAME, K::TO]) {

@@ -14,9 +14,11 @@ use crate::{Export, ExportTarget, FileOptions, Import, Load, Statement, partitio
 pub(crate) fn load(parser: &mut Parser) -> ParseResult<Statement> {
     let is_local = parser.word("local");
     parser.expect_word("inpath")?;
-    let (path, overwrite) = (parser.string()?, parser.word("overwrite"));
+    let path = parser.string()?;
+    let overwrite = parser.word("overwrite");
     parser.expect_keywords(&[K::INTO, K::TABLE])?;
-    let (table, partition) = (parser.table_name()?, partitions::clause(parser)?);
+    let table = parser.table_name()?;
+    let partition = partitions::clause(parser)?;
     Ok(Statement::Load(Load { path, is_local, overwrite, table, partition }))
 }
 
@@ -30,9 +32,11 @@ pub(crate) fn copy(parser: &mut Parser) -> ParseResult<Statement> {
         let overwrite = parser.word("overwrite");
         parser.word("into");
         let table = parser.table_name()?;
-        let (partition, columns) = (partitions::clause(parser)?, column_list(parser)?);
+        let partition = partitions::clause(parser)?;
+        let columns = column_list(parser)?;
         if parser.word("from") {
-            let (path, options) = (parser.string()?, options(parser)?);
+            let path = parser.string()?;
+            let options = options(parser)?;
             return Ok(Statement::Import(Import {
                 table,
                 partition,
@@ -54,7 +58,8 @@ pub(crate) fn copy(parser: &mut Parser) -> ParseResult<Statement> {
         })?
     };
     parser.expect_word("to")?;
-    let (path, to) = (parser.string()?, ExportTarget::File(options(parser)?));
+    let path = parser.string()?;
+    let to = ExportTarget::File(options(parser)?);
     Ok(Statement::Export(Export { query: query::prepare(tree)?, path, to }))
 }
 

@@ -26,9 +26,10 @@ fn string(text: &str) -> String {
 
 /// A digit would be read as the number of a byte, so it is given as one.
 fn separator(byte: u8) -> String {
-    match byte.is_ascii() && !byte.is_ascii_digit() {
-        true => string(&char::from(byte).to_string()),
-        false => format!("'{}'", byte as i8),
+    if byte.is_ascii() && !byte.is_ascii_digit() {
+        string(&char::from(byte).to_string())
+    } else {
+        format!("'{}'", byte as i8)
     }
 }
 
@@ -42,10 +43,10 @@ fn comment(text: Option<&String>) -> String {
 }
 
 fn column(column: &Column) -> String {
-    let mut own = column.column_type.to_string();
-    own.extend(column.is_required.then_some(" NOT NULL"));
-    own.extend(column.default.as_ref().map(|text| format!(" DEFAULT {}", string(text))));
-    format!("{} {own}{}", name(&column.name), comment(column.comment.as_ref()))
+    let mut type_text = column.column_type.to_string();
+    type_text.extend(column.is_required.then_some(" NOT NULL"));
+    type_text.extend(column.default.as_ref().map(|text| format!(" DEFAULT {}", string(text))));
+    format!("{} {type_text}{}", name(&column.name), comment(column.comment.as_ref()))
 }
 
 fn row_format(spelling: &Delimited) -> Vec<String> {
@@ -139,7 +140,7 @@ pub fn create_statement(table: &Table) -> String {
             .map(|path| format!("LOCATION {}", string(path))),
     );
     lines.extend(properties_clause(&properties));
-    lines.extend(table.lifecycle.map(|own| format!("LIFECYCLE {}", own.days)));
+    lines.extend(table.lifecycle.map(|lifecycle| format!("LIFECYCLE {}", lifecycle.days)));
     lines.join("\n")
 }
 

@@ -39,7 +39,8 @@ impl Dialect for TamisDialect {
 
     /// Hive's order, from the tightest: `^`, then `* / % DIV`, `+ -`, `||`, shifts, `&`, `|`.
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
-        let (product, sum) = (Precedence::MulDivModOp, Precedence::PlusMinus);
+        let product = Precedence::MulDivModOp;
+        let sum = Precedence::PlusMinus;
         Some(Ok(match parser.peek_token_ref().token {
             Token::Caret => self.prec_value(product) + 1,
             Token::StringConcat => self.prec_value(sum) - 1,

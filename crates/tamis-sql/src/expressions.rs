@@ -88,7 +88,8 @@ pub(crate) fn type_text(parser: &mut Parser) -> Read<String> {
     if parser.peek_nth_token(1) != Token::Lt {
         return Ok(parser.parse_data_type()?.to_string());
     }
-    let (mut text, mut depth) = (parser.next_token().to_string(), 0);
+    let mut text = parser.next_token().to_string();
+    let mut depth = 0;
     loop {
         let next = parser.next_token();
         let piece = match &next.token {

@@ -71,7 +71,8 @@ fn named(name: &str) -> Result<Format> {
 impl FormatClauses {
     /// The format of `INSERT OVERWRITE DIRECTORY`, which is text unless it says otherwise.
     pub fn of_export(parser: &mut Parser) -> ParseResult<Format> {
-        let (mut clauses, mut unused) = (Self::default(), BTreeMap::new());
+        let mut clauses = Self::default();
+        let mut unused = BTreeMap::new();
         while clauses.take(parser)? {}
         if clauses.of_files.is_none() && clauses.of_rows.is_none() {
             clauses.of_rows = Some(text());
@@ -86,23 +87,26 @@ impl FormatClauses {
     /// Reads one of these clauses, if one is next and has not been met.
     pub fn take(&mut self, parser: &mut Parser) -> ParseResult<bool> {
         if self.of_rows.is_none() && parser.parse_keywords(&[K::ROW, K::FORMAT]) {
-            self.of_rows = Some(match parser.word("serde") {
-                true => named(&parser.string()?)?,
-                false => self.delimited(parser)?,
+            self.of_rows = Some(if parser.word("serde") {
+                named(&parser.string()?)?
+            } else {
+                self.delimited(parser)?
             });
         } else if parser.parse_keywords(&[K::WITH, K::SERDEPROPERTIES]) {
             self.serde.extend(parser.properties()?);
         } else if self.of_files.is_none() && parser.parse_keywords(&[K::STORED, K::AS]) {
-            self.of_files = Some(match parser.word("inputformat") {
-                true => classes(parser)?,
-                false => named(&parser.name()?.to_uppercase())?,
+            self.of_files = Some(if parser.word("inputformat") {
+                classes(parser)?
+            } else {
+                named(&parser.name()?.to_uppercase())?
             });
         } else if parser.parse_keywords(&[K::STORED, K::BY]) {
             return Err(unsupported("STORED BY"));
         } else if self.of_files.is_none() && parser.parse_keyword(K::USING) {
             let name = parser.name()?.to_uppercase();
             if name != "HIVE" {
-                (self.of_files, self.is_sparks) = (Some(named(&name)?), true);
+                self.of_files = Some(named(&name)?);
+                self.is_sparks = true;
             }
         } else {
             return Ok(false);

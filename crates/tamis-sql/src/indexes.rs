@@ -16,14 +16,16 @@ fn names(parser: &mut Parser) -> ParseResult<(String, Name)> {
 
 /// After `CREATE INDEX`.
 pub(crate) fn create(parser: &mut Parser) -> ParseResult<Statement> {
-    let (if_not_exists, (name, table)) = (parser.if_not_exists(), names(parser)?);
+    let if_not_exists = parser.if_not_exists();
+    let (name, table) = names(parser)?;
     let change = IndexChange::Create { columns: parser.list(ParserExt::name)?, if_not_exists };
     Ok(Statement::Index { table, name, change })
 }
 
 /// After `DROP INDEX`.
 pub(crate) fn drop(parser: &mut Parser) -> ParseResult<Statement> {
-    let (if_exists, (name, table)) = (parser.parse_keywords(&[K::IF, K::EXISTS]), names(parser)?);
+    let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
+    let (name, table) = names(parser)?;
     Ok(Statement::Index { table, name, change: IndexChange::Drop { if_exists } })
 }
 

@@ -69,7 +69,8 @@ pub(crate) fn insert(parser: &mut Parser, with: Option<With>) -> ParseResult<Sta
 
 /// `FROM source SELECT ...`, or `FROM source` and any number of `INSERT ... SELECT ...`.
 pub(crate) fn from_first(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
-    let (mut from, mut branches) = (Vec::new(), Vec::<Vec<_>>::new());
+    let mut from = Vec::new();
+    let mut branches = Vec::<Vec<_>>::new();
     let rest = std::iter::from_fn(|| parser.next_token_no_skip().cloned());
     for token in rest {
         if matches!(&token.token, Token::Word(word) if word.keyword == K::INSERT) {
@@ -97,7 +98,8 @@ pub(crate) fn from_first(parser: &mut Parser, with: Option<With>) -> ParseResult
     let is_alone = branches.len() == 1;
     let shared = [Token::make_keyword("FROM"), Token::make_word(SOURCE, Some('`'))];
     let shared = shared.map(TokenWithSpan::wrap);
-    let (mut inserts, mut hints) = (Vec::new(), Vec::new());
+    let mut inserts = Vec::new();
+    let mut hints = Vec::new();
     for tokens in branches {
         let mut parser = parser_of(tokens);
         let head = InsertTarget::read(&mut parser)?;

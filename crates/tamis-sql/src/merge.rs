@@ -78,15 +78,17 @@ impl Target {
     /// A column that is given a value, with or without the table before it.
     fn column(&self, parser: &mut Parser) -> ParseResult<String> {
         let first = parser.name()?;
-        match first == self.alias && parser.consume_token(&Token::Period) {
-            true => parser.name(),
-            false => Ok(first),
+        if first == self.alias && parser.consume_token(&Token::Period) {
+            parser.name()
+        } else {
+            Ok(first)
         }
     }
 
     /// After `SET`.
     fn assignments(&self, parser: &mut Parser) -> ParseResult<Assignments> {
-        let (mut columns, mut values) = (Vec::new(), Vec::new());
+        let mut columns = Vec::new();
+        let mut values = Vec::new();
         while columns.is_empty() || parser.consume_token(&Token::Comma) {
             columns.push(self.column(parser)?);
             parser.expect_token(&Token::Eq)?;
@@ -127,9 +129,10 @@ impl Target {
 
     /// `[(column, ...)] VALUES (value, ...)`
     fn new_row(&self, parser: &mut Parser) -> ParseResult<Assignments> {
-        let columns = match parser.peek_token() == Token::LParen {
-            true => parser.list(|parser| self.column(parser))?,
-            false => Vec::new(),
+        let columns = if parser.peek_token() == Token::LParen {
+            parser.list(|parser| self.column(parser))?
+        } else {
+            Vec::new()
         };
         parser.expect_word("values")?;
         Ok(Assignments::Listed { columns, values: parser.list(|parser| Ok(parser.parse_expr()?))? })
@@ -163,7 +166,7 @@ pub(crate) fn merge(parser: &mut Parser, with: Option<With>) -> ParseResult<Stat
             .0
             .last()
             .and_then(|part| part.as_ident())
-            .filter(|own| own.quote_style != Some('\'')),
+            .filter(|ident| ident.quote_style != Some('\'')),
         _ => None,
     };
     let name = name.map(|name| name.value.to_lowercase()).filter(|name| *name != target.alias);
@@ -176,7 +179,8 @@ pub(crate) fn merge(parser: &mut Parser, with: Option<With>) -> ParseResult<Stat
     while clauses.is_empty() || parser.peek_keyword(K::WHEN) {
         parser.expect_word("when")?;
         let clause = target.clause(parser, &name)?;
-        if clauses.iter().any(|own| own.when == clause.when && own.condition.is_none()) {
+        if clauses.iter().any(|earlier| earlier.when == clause.when && earlier.condition.is_none())
+        {
             let message = "a WHEN can never apply, since an earlier one of its kind has no AND; put that one last";
             return Err(Error::invalid(message).into());
         }

@@ -14,10 +14,12 @@ pub(crate) fn create_view(
     source: &StatementText,
     or_replace: bool,
 ) -> ParseResult<Statement> {
-    let (if_not_exists, view) = (parser.if_not_exists(), parser.table_name()?);
-    let columns = match parser.peek_token() == Token::LParen {
-        true => parser.list(|parser| Ok((parser.name()?, parser.comment()?)))?,
-        false => Vec::new(),
+    let if_not_exists = parser.if_not_exists();
+    let view = parser.table_name()?;
+    let columns = if parser.peek_token() == Token::LParen {
+        parser.list(|parser| Ok((parser.name()?, parser.comment()?)))?
+    } else {
+        Vec::new()
     };
     let comment = parser.comment()?;
     let properties = parser.word("tblproperties").then(|| parser.properties()).transpose()?;
@@ -56,8 +58,9 @@ pub(crate) fn view_as(
 
 /// After `CREATE DATABASE`.
 pub(crate) fn create_database(parser: &mut Parser) -> ParseResult<Statement> {
-    let (if_not_exists, name, comment) =
-        (parser.if_not_exists(), parser.name()?, parser.comment()?);
+    let if_not_exists = parser.if_not_exists();
+    let name = parser.name()?;
+    let comment = parser.comment()?;
     parser.refuse_any(&["location", "managedlocation", "with"], "CREATE DATABASE ... ")?;
     Ok(Statement::CreateDatabase { name, comment, if_not_exists })
 }
@@ -82,7 +85,8 @@ pub(crate) fn drop(parser: &mut Parser) -> ParseResult<Statement> {
 
 /// After `ANALYZE TABLE`.
 pub(crate) fn analyze(parser: &mut Parser) -> ParseResult<Statement> {
-    let (table, partition) = (parser.table_name()?, partitions::loose_tests(parser)?);
+    let table = parser.table_name()?;
+    let partition = partitions::loose_tests(parser)?;
     parser.expect_keywords(&[K::COMPUTE, K::STATISTICS])?;
     let mut columns = None;
     if !parser.word("noscan") && parser.word("for") {

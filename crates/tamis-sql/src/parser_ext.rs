@@ -83,9 +83,10 @@ impl ParserExt for Parser<'_> {
     }
 
     fn expect_word(&mut self, word: &str) -> ParseResult<()> {
-        match self.word(word) {
-            true => Ok(()),
-            false => Ok(self.expected(&word.to_uppercase(), self.peek_token())?),
+        if self.word(word) {
+            Ok(())
+        } else {
+            Ok(self.expected(&word.to_uppercase(), self.peek_token())?)
         }
     }
 
@@ -152,7 +153,7 @@ impl ParserExt for Parser<'_> {
     fn table_name(&mut self) -> ParseResult<Name> {
         let first = self.name()?;
         // Hive prints `db.t` inside one pair of backticks.
-        Ok(match first.split_once('.').filter(|(own, _)| !own.is_empty()) {
+        Ok(match first.split_once('.').filter(|(database, _)| !database.is_empty()) {
             Some((database, table)) => {
                 Name { database: Some(database.into()), table: table.into() }
             }

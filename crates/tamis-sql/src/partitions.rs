@@ -36,9 +36,10 @@ fn value(parser: &mut Parser) -> ParseResult<Expr> {
 }
 
 fn required(parser: &mut Parser) -> ParseResult<PartitionClause> {
-    match parser.peek_keyword(K::PARTITION) {
-        true => clause(parser),
-        false => Ok(parser.expected("PARTITION", parser.peek_token())?),
+    if parser.peek_keyword(K::PARTITION) {
+        clause(parser)
+    } else {
+        Ok(parser.expected("PARTITION", parser.peek_token())?)
     }
 }
 
@@ -144,7 +145,8 @@ fn compact(parser: &mut Parser) -> ParseResult<bool> {
     } else if !parser.word("compact") {
         return Ok(parser.word("concatenate"));
     }
-    let is_kind = |text: &str| ["major", "minor"].iter().any(|own| own.eq_ignore_ascii_case(text));
+    let is_kind =
+        |text: &str| ["major", "minor"].iter().any(|kind| kind.eq_ignore_ascii_case(text));
     if matches!(&parser.peek_token().token, Token::SingleQuotedString(text) | Token::Word(Word { value: text, .. }) if is_kind(text))
     {
         parser.advance_token();
@@ -167,6 +169,7 @@ pub(crate) fn repair(parser: &mut Parser) -> ParseResult<Statement> {
     if mode.is_some() {
         parser.expect_word("partitions")?;
     }
-    let (add, drop) = (mode != Some("drop"), matches!(mode, Some("drop" | "sync")));
+    let add = mode != Some("drop");
+    let drop = matches!(mode, Some("drop" | "sync"));
     Ok(Statement::Repair { table, only_report, add, drop })
 }

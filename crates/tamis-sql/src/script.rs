@@ -87,7 +87,9 @@ pub fn split(script: &str) -> Vec<StatementText> {
     }
     ranges.extend(current);
 
-    let (mut line, mut column, mut seen) = (1, 1, 0);
+    let mut line = 1;
+    let mut column = 1;
+    let mut seen = 0;
     let locate = |range: Range<usize>| {
         for c in script[seen..range.start].chars().filter(|c| *c != '\u{feff}') {
             (line, column) = if c == '\n' { (line + 1, 1) } else { (line, column + 1) };
@@ -114,7 +116,8 @@ pub fn substitute(
     known: &[&str],
 ) -> Result<String> {
     let text = &source.text;
-    let (mut filled, mut copied) = (String::with_capacity(text.len()), 0);
+    let mut filled = String::with_capacity(text.len());
+    let mut copied = 0;
     for (_, range) in pieces(text).filter(|(kind, _)| *kind != SpanKind::Blank) {
         for at in text[range.clone()].match_indices('$').map(|(at, _)| range.start + at) {
             let is_name = |c: char| c.is_alphanumeric() || "_.:-".contains(c);
@@ -149,7 +152,7 @@ pub fn placeholders(text: &str) -> Vec<(Range<usize>, usize)> {
         }
         "$" => {
             let digits = text[end..].bytes().take_while(u8::is_ascii_digit).count();
-            let number = text[end..end + digits].parse().ok().filter(|own| *own > 0)?;
+            let number = text[end..end + digits].parse().ok().filter(|number| *number > 0)?;
             Some((start..end + digits, number))
         }
         _ => None,
@@ -159,7 +162,8 @@ pub fn placeholders(text: &str) -> Vec<(Range<usize>, usize)> {
 
 /// A notice for each hint that does not follow SELECT, and so is only a comment.
 pub fn misplaced_hints(text: &str) -> Vec<String> {
-    let (mut notices, mut code_end) = (Vec::new(), 0usize);
+    let mut notices = Vec::new();
+    let mut code_end = 0usize;
     for (kind, range) in pieces(text) {
         let word = text.get(code_end.saturating_sub(6)..code_end).unwrap_or_default();
         let piece = &text[range.clone()];

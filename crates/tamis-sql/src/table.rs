@@ -43,9 +43,9 @@ pub(crate) fn create(
         {
             create.partitioned_by = parser.list(partition_column)?;
         } else if create.clustering.is_none()
-            && let Some(own) = clustering(parser)?
+            && let Some(clustered_by) = clustering(parser)?
         {
-            create.clustering = Some(own);
+            create.clustering = Some(clustered_by);
         } else if create.properties.is_empty() && parser.parse_keyword(K::TBLPROPERTIES) {
             create.properties = parser.properties()?.into_iter().collect();
         } else if create.location.is_none() && parser.parse_keyword(K::LOCATION) {
@@ -151,7 +151,8 @@ pub(crate) fn clustering(parser: &mut Parser) -> ParseResult<Option<Clustering>>
     let columns = sorted_by.iter().map(|(name, _)| name.clone()).collect();
     let mut is_order_given = sorted_by.iter().any(|(_, descending)| *descending);
     if parser.parse_keywords(&[K::SORTED, K::BY]) {
-        (sorted_by, is_order_given) = (parser.list(sort_key)?, true);
+        sorted_by = parser.list(sort_key)?;
+        is_order_given = true;
     }
     let mut buckets = None;
     if !is_by_range || parser.peek_keyword(K::INTO) {

@@ -46,13 +46,13 @@ struct TokenRewriter {
 
 pub(crate) fn reword(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     // Only a comment can be a hint.
-    let is_space = |own: &TokenWithSpan| {
+    let is_space = |token: &TokenWithSpan| {
         matches!(
-            own.token,
+            token.token,
             Token::Whitespace(Whitespace::Space | Whitespace::Newline | Whitespace::Tab)
         )
     };
-    let rest = tokens.into_iter().filter(|own| !is_space(own)).collect();
+    let rest = tokens.into_iter().filter(|token| !is_space(token)).collect();
     let mut work = TokenRewriter {
         rest,
         done: Vec::new(),
@@ -75,7 +75,7 @@ fn keyword(token: &Token) -> K {
 impl TokenRewriter {
     /// Takes the next token that is no comment, if it passes `test`.
     fn take(&mut self, test: impl Fn(&Token) -> bool) -> Option<TokenWithSpan> {
-        let at = self.rest.iter().position(|own| !matches!(own.token, Token::Whitespace(_)))?;
+        let at = self.rest.iter().position(|token| !matches!(token.token, Token::Whitespace(_)))?;
         if test(&self.rest[at].token) { self.rest.remove(at) } else { None }
     }
 
@@ -99,15 +99,17 @@ impl TokenRewriter {
     }
 
     fn set(&mut self, state: OpenClause) {
-        self.open.last_mut().into_iter().for_each(|own| *own = state);
+        self.open.last_mut().into_iter().for_each(|innermost| *innermost = state);
     }
 
-    fn step(&mut self, mut own: TokenWithSpan) {
-        let (span, here) = (own.span, self.open.last().copied().unwrap_or_default());
-        let (word, marker) = (Token::make_keyword, |name| Token::make_word(name, Some('`')));
+    fn step(&mut self, mut current: TokenWithSpan) {
+        let span = current.span;
+        let here = self.open.last().copied().unwrap_or_default();
+        let word = Token::make_keyword;
+        let marker = |name| Token::make_word(name, Some('`'));
         let is_called = self.rest.front().is_some_and(|next| next.token == Token::LParen);
         let is_first = self.done.last().is_some_and(|last| last.token == Token::LParen);
-        match (keyword(&own.token), &mut own.token) {
+        match (keyword(&current.token), &mut current.token) {
             (_, Token::LParen) => self.open.push(std::mem::take(&mut self.next)),
             (_, Token::RParen) if self.open.len() > 1 => {
                 self.open.pop();
@@ -118,7 +120,7 @@ impl TokenRewriter {
                 return;
             }
             (_, Token::Plus | Token::Minus) if self.is_bare_interval() => {
-                return self.put(span, [own.token, word("INTERVAL")]);
+                return self.put(span, [current.token, word("INTERVAL")]);
             }
             (K::ARRAY, Token::Word(word)) if is_called => word.keyword = K::NoKeyword,
             (K::MINUS, Token::Word(word)) => word.keyword = K::EXCEPT,
@@ -126,7 +128,7 @@ impl TokenRewriter {
             (K::TABLESAMPLE, _) if is_called => self.next = OpenClause::Sample,
             (K::ON, _) if here == OpenClause::Sample => {
                 self.set(OpenClause::SampleOn);
-                return self.put(span, [own.token, Token::LParen]);
+                return self.put(span, [current.token, Token::LParen]);
             }
             (K::LATERAL, _) if self.takes(K::VIEW) => {
                 let kind = if self.takes(K::OUTER) { "OUTER" } else { "CROSS" };
@@ -146,14 +148,14 @@ impl TokenRewriter {
                 return self.put(span, [Token::Comma, marker(SORT), Token::Comma]);
             }
             (K::SELECT, _) if here == OpenClause::Distribute => self.set(OpenClause::Nothing),
-            (own @ (K::SORT | K::CLUSTER), _)
-                if (own == K::SORT || !is_first) && self.takes(K::BY) =>
+            (sort_keyword @ (K::SORT | K::CLUSTER), _)
+                if (sort_keyword == K::SORT || !is_first) && self.takes(K::BY) =>
             {
                 return self.put(span, [word("ORDER"), word("BY")]);
             }
             _ => {}
         }
-        self.done.push(own);
+        self.done.push(current);
     }
 
     /// After a generator's call: `[alias] AS a, b` or `[alias] AS (a, b)`.
@@ -161,7 +163,7 @@ impl TokenRewriter {
         let is_word = |token: &Token| matches!(token, Token::Word(_));
         let alias = self.take(|token| is_word(token) && keyword(token) != K::AS);
         let unnamed = Token::make_word(&format!("#view{}", self.done.len()), Some('`'));
-        self.put(span, [Token::make_keyword("AS"), alias.map_or(unnamed, |own| own.token)]);
+        self.put(span, [Token::make_keyword("AS"), alias.map_or(unnamed, |written| written.token)]);
         if self.takes(K::AS)
             && let Some(first) = self.take(is_word)
         {

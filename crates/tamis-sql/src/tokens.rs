@@ -27,7 +27,8 @@ pub(crate) fn tokenize(source: &StatementText) -> Result<Vec<TokenWithSpan>> {
 
     let mut tokens: Vec<TokenWithSpan> = Vec::with_capacity(raw.len());
     for TokenWithSpan { token, span } in raw {
-        let (start, end) = (place(span.start), place(span.end));
+        let start = place(span.start);
+        let end = place(span.end);
         let token = match token {
             Token::SingleQuotedString(text) => Token::SingleQuotedString(unescape(&text, '\'')),
             Token::DoubleQuotedString(text) => Token::SingleQuotedString(unescape(&text, '"')),
@@ -84,7 +85,7 @@ pub(crate) fn text_from(source: &StatementText, at: Location) -> String {
 /// The line and column at which a name, with its qualifiers, first stands in a statement.
 pub fn first_use(source: &StatementText, name: &[String]) -> Option<(u64, u64)> {
     let tokens = tokenize(source).ok()?;
-    let is = |(part, own): (&String, &TokenWithSpan)| matches!(&own.token, Token::Word(word) if word.value.to_lowercase() == *part);
+    let is = |(part, token): (&String, &TokenWithSpan)| matches!(&token.token, Token::Word(word) if word.value.to_lowercase() == *part);
     let length = (2 * name.len()).checked_sub(1)?;
     let uses = tokens
         .windows(length)
@@ -148,7 +149,9 @@ fn coded_char(text: &str) -> Option<(char, usize)> {
 /// Refuses, before any tree is built, a statement whose tree would overflow the stack.
 fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     // The operators since the last comma, at each open parenthesis.
-    let (mut outer, mut chained, mut relations) = (Vec::new(), 0, 0);
+    let mut outer = Vec::new();
+    let mut chained = 0;
+    let mut relations = 0;
     for TokenWithSpan { token, span } in tokens {
         match token {
             Token::LParen => outer.push(chained),

@@ -16,8 +16,8 @@ pub struct WrittenFile {
 }
 
 /// Bounds are kept as text, and writers disagree on where NaN and the two zeros go.
-pub(crate) fn has_bounds(own: &DataType) -> bool {
-    !own.is_floating() && !own.is_nested() && *own != DataType::BinaryView
+pub(crate) fn has_bounds(data_type: &DataType) -> bool {
+    !data_type.is_floating() && !data_type.is_nested() && *data_type != DataType::BinaryView
 }
 
 pub(crate) fn as_text(range: KeyRange) -> Option<Bounds> {

@@ -138,9 +138,9 @@ impl SegmentRun {
     pub fn check(&self, mut bytes: &[u8]) -> io::Result<()> {
         let mut start = self.range.start;
         for Segment { end, crc } in &self.pieces {
-            let own;
-            (own, bytes) = bytes.split_at((end - start) as usize);
-            check(own, start, *crc)?;
+            let unpacked;
+            (unpacked, bytes) = bytes.split_at((end - start) as usize);
+            check(unpacked, start, *crc)?;
             start = *end;
         }
         Ok(())
@@ -166,15 +166,20 @@ impl Checksums {
         let start = root.try_get_u64_le()?;
         let trailer = fetch(start..size)?;
         check(&trailer, start, root.try_get_u32_le()?)?;
-        let (mut directory, mut lines, mut tables) = (&trailer[..], Vec::new(), 0);
+        let mut directory = &trailer[..];
+        let mut lines = Vec::new();
+        let mut tables = 0;
         for _ in 0..directory.try_get_u32_le()? {
-            let (end, crc) = (directory.try_get_u64_le()?, directory.try_get_u32_le()?);
+            let end = directory.try_get_u64_le()?;
+            let crc = directory.try_get_u32_le()?;
             let first = tables;
             tables += PAGE_LINE_BYTES as u64 * u64::from(directory.try_get_u32_le()?);
             lines.push(line(end, crc, first..tables));
         }
         let base = start - tables;
-        lines.iter_mut().for_each(|own| own.table = base + own.table.start..base + own.table.end);
+        lines
+            .iter_mut()
+            .for_each(|line| line.table = base + line.table.start..base + line.table.end);
         Ok(Self { lines, trailer: (start, trailer) })
     }
 
@@ -206,9 +211,10 @@ impl Checksums {
         let is_unread = |at: &usize| {
             self.lines
                 .get(*at)
-                .is_some_and(|own| !own.table.is_empty() && own.pages.get().is_none())
+                .is_some_and(|entry| !entry.table.is_empty() && entry.pages.get().is_none())
         };
-        let mut lines: Vec<_> = offsets.map(|own| self.line_at(own)).filter(is_unread).collect();
+        let mut lines: Vec<_> =
+            offsets.map(|offset| self.line_at(offset)).filter(is_unread).collect();
         lines.sort_unstable();
         let table = |at: usize| &self.lines[at].table;
         for run in lines.chunk_by(|&a, &b| table(b).start <= table(a).end + NEAR_BYTES) {
@@ -232,7 +238,8 @@ impl Checksums {
 
     /// The fewest pieces that hold all of `wanted`, which is not empty.
     pub fn covering(&self, wanted: Range<u64>, fetch: Fetch) -> io::Result<SegmentRun> {
-        let (mut at, mut pieces) = (self.line_at(wanted.start), Vec::new());
+        let mut at = self.line_at(wanted.start);
+        let mut pieces = Vec::new();
         let mut start = self.start_of(at);
         while self.start_of(at) < wanted.end {
             let unknown = || io::Error::other(format!("bytes {wanted:?} have no checksum"));
@@ -281,7 +288,8 @@ impl<'a> ChecksumWriter<'a> {
 
 /// The root for a file that cannot hold its own checksums.
 pub(crate) fn of_blocks(file: &File, size: u64) -> io::Result<Arc<[u8]>> {
-    let (mut summer, mut root) = (ChecksumWriter::new(file)?, vec![OF_BLOCKS]);
+    let mut summer = ChecksumWriter::new(file)?;
+    let mut root = vec![OF_BLOCKS];
     for start in (0..size).step_by(BLOCK_BYTES as usize) {
         root.put_u32_le(summer.next(BLOCK_BYTES.min(size - start))?);
     }
@@ -315,18 +323,23 @@ pub(crate) fn add_to_parquet(
     });
     let mut paged = paged.filter(|(pages, _)| pages.len() > 1).peekable();
 
-    let (mut summer, mut start) = (ChecksumWriter::new(file)?, 0);
-    let (mut tables, mut trailer) = (Vec::new(), (ends.len() as u32).to_le_bytes().to_vec());
+    let mut summer = ChecksumWriter::new(file)?;
+    let mut start = 0;
+    let mut tables = Vec::new();
+    let mut trailer = (ends.len() as u32).to_le_bytes().to_vec();
     for end in ends {
         let mut cuts = Vec::new();
-        if let Some((pages, rows)) = paged.next_if(|(own, _)| own[0].offset.unsigned_abs() < end) {
+        if let Some((pages, rows)) =
+            paged.next_if(|(pages, _)| pages[0].offset.unsigned_abs() < end)
+        {
             cuts.extend(
                 pages.iter().map(|page| (page.offset.unsigned_abs(), page.first_row_index)),
             );
             cuts.retain(|(at, _)| *at > start);
             cuts.push((end, rows));
         }
-        let (first, chunk) = (tables.len(), start);
+        let first = tables.len();
+        let chunk = start;
         for &(cut, rows) in &cuts {
             tables.put_u32_le(u32::try_from(cut - chunk).map_err(io::Error::other)?);
             tables.put_u32_le(u32::try_from(rows).map_err(io::Error::other)?);
@@ -334,9 +347,10 @@ pub(crate) fn add_to_parquet(
             start = cut;
         }
         trailer.put_u64_le(end);
-        trailer.put_u32_le(match cuts.is_empty() {
-            true => summer.next(end - start)?,
-            false => hash(&tables[first..]),
+        trailer.put_u32_le(if cuts.is_empty() {
+            summer.next(end - start)?
+        } else {
+            hash(&tables[first..])
         });
         trailer.put_u32_le(cuts.len() as u32);
         start = end;

@@ -41,9 +41,10 @@ pub fn readable_path(written: &str) -> Result<String> {
 
 /// On S3, a directory is there while it holds something.
 pub fn is_directory(path: &Path) -> Result<bool> {
-    match is_on_s3(path) {
-        true => s3::list(path).map(|(files, directories)| files.len() + directories.len() > 0),
-        false => Ok(path.is_dir()),
+    if is_on_s3(path) {
+        s3::list(path).map(|(files, directories)| files.len() + directories.len() > 0)
+    } else {
+        Ok(path.is_dir())
     }
 }
 
@@ -80,7 +81,8 @@ pub fn list(directory: &Path) -> Result<Listing> {
 
 /// The files and directories that a path or glob pattern names. It is an error if there are none.
 pub fn expand_glob(written: &str) -> Result<Listing> {
-    let (pattern, mut found) = (readable_path(written)?, Listing::default());
+    let pattern = readable_path(written)?;
+    let mut found = Listing::default();
     let wrong = |cause| Error::invalid(format!("'{pattern}': {cause}"));
     let mut help = "; a relative path starts at the current directory";
     if is_on_s3(&pattern) {
@@ -89,17 +91,16 @@ pub fn expand_glob(written: &str) -> Result<Listing> {
     } else {
         let unreadable =
             |error: glob::GlobError| Error::new(ErrorKind::Unavailable, error.to_string());
-        let paths = match Path::new(&pattern).exists() {
-            true => vec![PathBuf::from(&pattern)],
-            false => glob::glob(&pattern)
-                .map_err(wrong)?
-                .collect::<Result<_, _>>()
-                .map_err(unreadable)?,
+        let paths = if Path::new(&pattern).exists() {
+            vec![PathBuf::from(&pattern)]
+        } else {
+            glob::glob(&pattern).map_err(wrong)?.collect::<Result<_, _>>().map_err(unreadable)?
         };
         for path in paths {
-            match path.is_dir() {
-                true => found.directories.push(path),
-                false => found.files.push(FileMeta::of(path)?),
+            if path.is_dir() {
+                found.directories.push(path)
+            } else {
+                found.files.push(FileMeta::of(path)?)
             }
         }
     }
@@ -122,8 +123,8 @@ fn expand_on_s3(url: &str, pattern: glob::Pattern) -> Result<Listing> {
     };
     let options =
         glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
-    let (matches, depth) =
-        (|path: &Path| pattern.matches_path_with(path, options), Path::new(url).iter().count());
+    let matches = |path: &Path| pattern.matches_path_with(path, options);
+    let depth = Path::new(url).iter().count();
     let mut pending = vec![PathBuf::from(&url[..url[..wild].rfind('/').unwrap_or(wild)])];
     while let Some(next) = pending.pop() {
         let Listing { files, directories } = list(&next)?;
@@ -139,9 +140,10 @@ fn expand_on_s3(url: &str, pattern: glob::Pattern) -> Result<Listing> {
 /// Spark's `part-00000-1a2b_00003.c000.parquet`.
 pub fn named_bucket(name: &str) -> Option<u32> {
     let stem = name.split('.').next()?;
-    let digits = match stem.starts_with("part-") || stem.starts_with("bucket_") {
-        true => stem.rsplit_once('_')?.1,
-        false => stem.split_once('_').filter(|(_, rest)| rest.starts_with(char::is_numeric))?.0,
+    let digits = if stem.starts_with("part-") || stem.starts_with("bucket_") {
+        stem.rsplit_once('_')?.1
+    } else {
+        stem.split_once('_').filter(|(_, rest)| rest.starts_with(char::is_numeric))?.0
     };
     digits.parse().ok().filter(|_| digits.len() <= 6)
 }

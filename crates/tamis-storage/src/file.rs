@@ -121,8 +121,8 @@ impl OpenFile {
     /// As [`Self::expect`], for the page table of the chunk that starts at `offset`. Says whether
     /// there is one.
     pub fn expect_page_table(&self, offset: u64) -> bool {
-        let table = self.checksums.as_ref().and_then(|own| own.table_of(offset));
-        table.filter(|own| !own.is_empty()).map(|own| self.expect(own)).is_some()
+        let table = self.checksums.as_ref().and_then(|checksums| checksums.table_of(offset));
+        table.filter(|range| !range.is_empty()).map(|range| self.expect(range)).is_some()
     }
 
     /// As [`Self::expect`], for pages that [`Self::read_pages`] will be asked for.
@@ -135,13 +135,13 @@ impl OpenFile {
     /// Fetches together the page tables of the chunks that start at `offsets`.
     pub fn load_page_tables(&self, offsets: impl Iterator<Item = u64>) -> io::Result<()> {
         let fetch = |range| self.fetch(&[], range);
-        self.checksums.as_ref().map_or(Ok(()), |own| own.load_tables(offsets, &fetch))
+        self.checksums.as_ref().map_or(Ok(()), |checksums| checksums.load_tables(offsets, &fetch))
     }
 
     /// That of the chunk that starts at `offset`, if Tamis wrote it and it has several pages.
     pub fn page_table(&self, offset: u64) -> io::Result<Option<&PageTable>> {
         let fetch = |range| self.fetch(&[], range);
-        self.checksums.as_ref().map_or(Ok(None), |own| own.page_table(offset, &fetch))
+        self.checksums.as_ref().map_or(Ok(None), |checksums| checksums.page_table(offset, &fetch))
     }
 
     /// Gives `each` the number and the checked bytes of each of `pages`, which ascend.
@@ -172,9 +172,10 @@ impl OpenFile {
                 };
                 for &page in pages {
                     let Range { start, end } = table.bytes(page);
-                    let own = &bytes[(start - range.start) as usize..(end - range.start) as usize];
-                    table.check(page, own)?;
-                    each(page, own)?;
+                    let overlap =
+                        &bytes[(start - range.start) as usize..(end - range.start) as usize];
+                    table.check(page, overlap)?;
+                    each(page, overlap)?;
                 }
             }
             Ok(())
@@ -227,9 +228,10 @@ impl OpenFile {
 
     /// Offsets come from the file itself, and a damaged one must not size an allocation.
     fn check_within(&self, range: &Range<u64>) -> io::Result<()> {
-        match range.start <= range.end && range.end <= self.location.bytes {
-            true => Ok(()),
-            false => Err(io::Error::other(format!("bytes {range:?} are outside the file"))),
+        if range.start <= range.end && range.end <= self.location.bytes {
+            Ok(())
+        } else {
+            Err(io::Error::other(format!("bytes {range:?} are outside the file")))
         }
     }
 
@@ -261,12 +263,14 @@ fn runs<'a>(
     mut pages: &'a [usize],
 ) -> impl Iterator<Item = (Range<u64>, &'a [usize])> {
     std::iter::from_fn(move || {
-        let (mut range, mut count) = (table.bytes(*pages.first()?), 1);
+        let mut range = table.bytes(*pages.first()?);
+        let mut count = 1;
         while let Some(next) = pages.get(count).map(|&page| table.bytes(page))
             && next.start <= range.end + NEAR_BYTES
             && next.end <= range.start + READ_AHEAD
         {
-            (range.end, count) = (next.end, count + 1);
+            range.end = next.end;
+            count += 1;
         }
         Some((range, pages.split_off(..count)?))
     })

@@ -70,10 +70,11 @@ impl FileMeta {
     /// The error for a read that failed. Decoders pass on only the text of a cause, so an error of
     /// our own that has been through one is known by its words.
     pub(crate) fn damaged(&self, cause: impl Display) -> Error {
-        let (head, cause) = (format!("cannot read {}: ", self.shown.display()), cause.to_string());
+        let head = format!("cannot read {}: ", self.shown.display());
+        let cause = cause.to_string();
         let kind =
             if cause.contains(s3::FAILED) { ErrorKind::Unavailable } else { ErrorKind::Corrupt };
-        let own = cause.split_once(&head).or(cause.rsplit_once("External: "));
-        Error::new(kind, head + own.map_or(&cause, |(_, rest)| rest))
+        let inner = cause.split_once(&head).or(cause.rsplit_once("External: "));
+        Error::new(kind, head + inner.map_or(&cause, |(_, rest)| rest))
     }
 }

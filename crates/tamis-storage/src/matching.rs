@@ -51,8 +51,9 @@ impl FileColumn {
         let Some(to) = &self.to else {
             return Ok(convert::one_nan(array));
         };
-        let converted =
-            nested::convert(&array, to, MemberMatching::ByName, &|own, to| self.scalars(own, to));
+        let converted = nested::convert(&array, to, MemberMatching::ByName, &|values, to| {
+            self.scalars(values, to)
+        });
         converted.map_err(|error| error.within(format_args!("column {}", self.name)))
     }
 
@@ -60,25 +61,28 @@ impl FileColumn {
         use ScalarType as T;
         let is_readable = match (ScalarType::holding(array.data_type()), to) {
             (None, _) => array.data_type().is_null(),
-            (Some(own), _) if convert::is_widening(&own.arrow(), &to.arrow()) => true,
+            (Some(stored_type), _) if convert::is_widening(&stored_type.arrow(), &to.arrow()) => {
+                true
+            }
             // A table may also declare a narrower type, so long as every value fits it.
             _ if !self.is_declared => false,
-            (Some(T::Decimal(_, own)), T::Decimal(_, scale)) => own <= scale,
+            (Some(T::Decimal(_, stored_scale)), T::Decimal(_, scale)) => stored_scale <= scale,
             (Some(T::Binary), _) => to.is_text(),
-            (Some(own), _) => own.arrow().is_integer() && to.arrow().is_integer(),
+            (Some(stored_type), _) => stored_type.arrow().is_integer() && to.arrow().is_integer(),
         };
         if is_readable {
             // Only a write holds text to its length.
             let to = if matches!(to, T::Varchar(_)) { T::String } else { to };
             return convert::fit(array, to);
         }
-        let own = type_name(array.data_type());
-        Err(Error::invalid(match self.is_declared {
-            true => format!("it is {own} here and {to} in the table; declare it as {own}"),
-            false => format!(
-                "it is {own} here and {to} elsewhere; read the files one by one and join them \
+        let stored_type = type_name(array.data_type());
+        Err(Error::invalid(if self.is_declared {
+            format!("it is {stored_type} here and {to} in the table; declare it as {stored_type}")
+        } else {
+            format!(
+                "it is {stored_type} here and {to} elsewhere; read the files one by one and join them \
                  with UNION ALL"
-            ),
+            )
         }))
     }
 }
@@ -100,9 +104,10 @@ pub(crate) fn match_columns(
 ) -> Result<MatchedRequest> {
     let writer = shape.map(|shape| shape.writer);
     let by_position = writer == Some(WrittenBy::Tamis) || (shape.is_some() && is_nameless(fields));
-    let root_of = |position: usize| match by_position {
-        true => (position < fields.len()).then_some(position),
-        false => {
+    let root_of = |position: usize| {
+        if by_position {
+            (position < fields.len()).then_some(position)
+        } else {
             let name = request.schema.field(position).name();
             fields.iter().position(|field| field.name().to_lowercase() == *name)
         }
@@ -115,7 +120,8 @@ pub(crate) fn match_columns(
     let mut columns = BTreeMap::new();
     let bounded = request.candidates.iter().map(|(position, _)| *position);
     for position in request.columns_read().into_iter().chain(bounded) {
-        let (wanted, shown) = (request.schema.field(position), file.location.shown.display());
+        let wanted = request.schema.field(position);
+        let shown = file.location.shown.display();
         let name = wanted.name().clone();
         let Some(root) = root_of(position) else {
             if writer != Some(WrittenBy::Others) {
@@ -130,11 +136,11 @@ pub(crate) fn match_columns(
             matches!(to.scalar(), None | Some(ScalarType::Char(_) | ScalarType::DateTime))
                 && writer != Some(WrittenBy::Tamis)
         };
-        let own = fields[root].data_type();
-        let to = to.filter(|to| own != wanted.data_type() || is_confined(to));
+        let stored_type = fields[root].data_type();
+        let to = to.filter(|to| stored_type != wanted.data_type() || is_confined(to));
         let found = FileColumn { root, to, name, is_declared: shape.is_some() };
         // Types that do not agree are an error even if no row is read.
-        found.convert(new_empty_array(own))?;
+        found.convert(new_empty_array(stored_type))?;
         columns.insert(position, found);
     }
     let request = request.only(|position| columns.contains_key(position));
@@ -152,7 +158,10 @@ pub(crate) fn complete(
     }
     Box::new(batches.map(move |batch: Result<RecordBatch>| {
         let batch = batch?;
-        let column = |position: &usize| match served.iter().position(|own| own == position) {
+        let column = |position: &usize| match served
+            .iter()
+            .position(|served_position| served_position == position)
+        {
             Some(at) => Arc::clone(batch.column(at)),
             None => new_null_array(whole.schema.field(*position).data_type(), batch.num_rows()),
         };

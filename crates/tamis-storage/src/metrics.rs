@@ -49,8 +49,8 @@ impl ReadMetrics {
 
     /// Adds what another thread or machine has counted.
     pub fn add(&self, other: &Self) {
-        for (own, more) in self.counters().into_iter().zip(other.counters()) {
-            own.fetch_add(more.load(Relaxed), Relaxed);
+        for (counter, more) in self.counters().into_iter().zip(other.counters()) {
+            counter.fetch_add(more.load(Relaxed), Relaxed);
         }
         for (anomaly, (count, example)) in
             &*other.anomalies.lock().unwrap_or_else(PoisonError::into_inner)

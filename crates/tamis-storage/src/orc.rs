@@ -76,13 +76,17 @@ pub(crate) fn read(
         Ok((Arc::new(StripeReader { file: Arc::clone(&file), fields, ids, matched }), builder))
     })?;
     let served = reader.matched.request.columns.clone();
-    let (stripes, mut first) = (builder.file_metadata().stripe_metadatas().to_vec(), Some(builder));
+    let stripes = builder.file_metadata().stripe_metadatas().to_vec();
+    let mut first = Some(builder);
     let batches = part.stretches(stripes.len()).map(move |index| {
         let stripe = &stripes[index];
         file.counts.rows_settled.fetch_add(stripe.number_of_rows(), Relaxed);
-        naming(&file.location, || match reader.may_match(stripe)? {
-            true => reader.read(first.take().map_or_else(|| open(&file), Ok)?, stripe),
-            false => Ok(Box::new(std::iter::empty())),
+        naming(&file.location, || {
+            if reader.may_match(stripe)? {
+                reader.read(first.take().map_or_else(|| open(&file), Ok)?, stripe)
+            } else {
+                Ok(Box::new(std::iter::empty()))
+            }
         })
     });
     Ok(matching::complete(chain(batches), served, whole))
@@ -142,7 +146,8 @@ impl StripeReader {
         roots.sort_unstable();
         let rows = usize::try_from(stripe.number_of_rows())?;
         if roots.is_empty() {
-            let (request, starts) = (request.clone(), (0..rows).step_by(BATCH_ROWS));
+            let request = request.clone();
+            let starts = (0..rows).step_by(BATCH_ROWS);
             return Ok(Box::new(
                 starts.map(move |at| request.batch(vec![], BATCH_ROWS.min(rows - at))),
             ));

@@ -58,9 +58,9 @@ impl FileReader {
 
     /// Also gives the file's columns, in lower case and in our types, and its count of rows.
     pub fn parquet(location: FileMeta, counts: &Arc<ReadMetrics>) -> Result<(Self, Schema, u64)> {
-        let own = ParquetFile::default();
-        let (schema, rows) = own.describe(&OpenFile::open(&location, counts)?)?;
-        Ok((Self::new(location, None, FormatReader::Parquet(own)), schema, rows))
+        let uncached = ParquetFile::default();
+        let (schema, rows) = uncached.describe(&OpenFile::open(&location, counts)?)?;
+        Ok((Self::new(location, None, FormatReader::Parquet(uncached)), schema, rows))
     }
 
     /// As [`Self::parquet`].
@@ -76,7 +76,9 @@ impl FileReader {
     /// CSV and JSON cannot be, since they are read as the survey of the whole file found them.
     pub fn can_be_sent(&self) -> bool {
         !self.is_records()
-            && [&self.location.path, &self.location.shown].iter().all(|own| own.to_str().is_some())
+            && [&self.location.path, &self.location.shown]
+                .iter()
+                .all(|path| path.to_str().is_some())
     }
 
     pub fn sent(&self) -> Result<(ReaderMessage, Option<&Arc<FileSchema>>)> {
@@ -107,8 +109,9 @@ impl FileReader {
 
     /// Whether it would read and name a file as `other` does.
     pub fn is_like(&self, other: &Self) -> bool {
-        let (own, theirs) = (&self.location, &other.location);
-        (&own.shown, &own.checksums, &self.shape)
+        let ours = &self.location;
+        let theirs = &other.location;
+        (&ours.shown, &ours.checksums, &self.shape)
             == (&theirs.shown, &theirs.checksums, &other.shape)
     }
 
@@ -150,10 +153,14 @@ impl FileReader {
         if !request.numbers_rows || self.knows_row_numbers() {
             return Ok(matching::complete(self.read_held(part, request, counts)?, served, whole));
         }
-        let (numbered, mut next) = (request.clone(), 0);
-        (request.candidates, request.tests, request.numbers_rows) = (Vec::new(), Vec::new(), false);
+        let numbered = request.clone();
+        let mut next = 0;
+        request.candidates = Vec::new();
+        request.tests = Vec::new();
+        request.numbers_rows = false;
         let batches = self.read_held(part, request, counts)?.map(move |batch| {
-            let (batch, first) = (batch?, next);
+            let batch = batch?;
+            let first = next;
             next += batch.num_rows() as i64;
             let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(first..next));
             numbered.batch([batch.columns(), &[numbers]].concat(), batch.num_rows())
@@ -179,15 +186,18 @@ impl FileReader {
             FormatReader::Parquet(_) | FormatReader::Orc if self.location.bytes == 0 => {
                 Ok(Box::new(std::iter::empty()))
             }
-            FormatReader::Parquet(own) => {
-                let batches = parquet::read(own, file, part, self.shape.as_deref(), request);
+            FormatReader::Parquet(parquet_file) => {
+                let batches =
+                    parquet::read(parquet_file, file, part, self.shape.as_deref(), request);
                 if part.of == 1 && !self.keeps_footer {
-                    own.forget_footer();
+                    parquet_file.forget_footer();
                 }
                 batches
             }
             FormatReader::Orc => orc::read(file, part, self.shape.as_deref(), request),
-            FormatReader::Records(own) => Ok(records::read(Arc::clone(own), file, part, request)),
+            FormatReader::Records(records) => {
+                Ok(records::read(Arc::clone(records), file, part, request))
+            }
             FormatReader::Delimited(shape) => Ok(match &shape.format {
                 Format::Text(spelling) => {
                     let blocks = text::blocks(&file, part, shape, spelling)?;

@@ -71,7 +71,8 @@ impl ReadRequest {
         rows: usize,
         decode: impl Fn(usize, Option<&BooleanBuffer>) -> Result<ArrayRef>,
     ) -> Result<RecordBatch> {
-        let (mut tested, mut kept) = (BTreeMap::new(), BooleanBuffer::new_set(rows));
+        let mut tested = BTreeMap::new();
+        let mut kept = BooleanBuffer::new_set(rows);
         for test in self.tests.iter().filter(|test| test.is_wanted()) {
             let mut key = Vec::new();
             for &position in test.columns() {

@@ -15,7 +15,7 @@ pub fn joined(batches: Vec<RecordBatch>) -> Result<RecordBatch> {
     let schema = batches[0].schema();
     let mut columns = vec![Vec::new(); schema.fields().len()];
     for batch in batches {
-        columns.iter_mut().zip(batch.into_parts().1).for_each(|(parts, own)| parts.push(own));
+        columns.iter_mut().zip(batch.into_parts().1).for_each(|(parts, column)| parts.push(column));
     }
     // A column's parts are freed before the next is copied.
     let whole = |parts: Vec<ArrayRef>| concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>());

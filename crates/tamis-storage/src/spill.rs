@@ -57,7 +57,8 @@ impl SpillBuffer {
 
     /// `batch` should be compact: all the buffers that it keeps alive are held or written.
     pub fn put(self: &Arc<Self>, batch: RecordBatch) -> Result<BufferedBatch> {
-        let (rows, bytes) = (batch.num_rows(), batch_bytes(&batch));
+        let rows = batch.num_rows();
+        let bytes = batch_bytes(&batch);
         let reserved =
             self.free_memory.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(bytes));
         let place = match reserved {

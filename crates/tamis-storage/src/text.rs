@@ -138,7 +138,8 @@ impl LineReader {
     }
 
     fn cut(&mut self, bytes: Vec<u8>) -> io::Result<RowBlock> {
-        let (mut rows, mut start) = (Vec::new(), 0);
+        let mut rows = Vec::new();
+        let mut start = 0;
         if std::mem::take(&mut self.checks_start) {
             refuse_foreign(&bytes).map_err(io::Error::other)?;
             start = if bytes.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
@@ -193,7 +194,8 @@ impl TextEncoder {
     /// The lines that readers will skip. Hive writes none, and so loses a row.
     pub fn header(&self) -> Result<Vec<u8>> {
         let Encoder { columns, text_options, .. } = &self.rows;
-        let names = columns.iter().map(|own| own.name.replace(['\r', '\n'], " ").into_bytes());
+        let names =
+            columns.iter().map(|column| column.name.replace(['\r', '\n'], " ").into_bytes());
         let names = names.collect::<Vec<_>>().join(&text_options.separators[0]);
         self.lines(std::iter::repeat_n(names.as_slice(), text_options.header_lines))
     }

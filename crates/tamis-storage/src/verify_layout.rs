@@ -41,7 +41,9 @@ pub fn survey(
         |spec: &BucketSpec| BucketHash::ALL.map(|hash| (BucketSpec { hash, ..spec.clone() }, None));
     let mut fitting: Vec<(BucketSpec, Option<u32>)> =
         layout.buckets.iter().flat_map(under_each).collect();
-    let (mut rows, mut bounds, mut is_sorted) = (0, KeyBounds::new(layout), true);
+    let mut rows = 0;
+    let mut bounds = KeyBounds::new(layout);
+    let mut is_sorted = true;
     let mut last: Option<OwnedRow> = None;
     // Hive leaves a file of no bytes for an empty bucket, whatever the format.
     let batches = (file.location().bytes > 0).then(|| file.read(Split::WHOLE, request, counts));
@@ -56,12 +58,14 @@ pub fn survey(
                 .columns
                 .iter()
                 .zip(&spec.types)
-                .map(|(&at, own)| cast(column(at), &own.arrow()));
+                .map(|(&at, key_type)| cast(column(at), &key_type.arrow()));
             let buckets = key
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(Into::into)
                 .and_then(|key| spec.buckets(&key));
-            buckets.is_ok_and(|all| all.into_iter().all(|own| *bucket.get_or_insert(own) == own))
+            buckets.is_ok_and(|all| {
+                all.into_iter().all(|row_bucket| *bucket.get_or_insert(row_bucket) == row_bucket)
+            })
         });
         if is_sorted && !layout.sorted_by.is_empty() {
             let key = layout.sorted_by.iter().map(|key| Arc::clone(column(key.column)));

@@ -54,8 +54,10 @@ impl QueryContext {
         recorder: Arc<JobRecorder>,
     ) -> Result<Self> {
         let spill_directory = snapshot.spill_directory().unwrap_or_else(std::env::temp_dir);
-        let (snapshot, resources) = (Arc::new(snapshot), engine.resources);
-        let (mut state, (now, zone)) = (datafusion_state(resources, &snapshot)?, settings.now()?);
+        let snapshot = Arc::new(snapshot);
+        let resources = engine.resources;
+        let mut state = datafusion_state(resources, &snapshot)?;
+        let (now, zone) = settings.now()?;
         if let Some(rows) = settings.batch_rows {
             *state.config_mut() = state.config().clone().with_batch_size(rows);
         }
@@ -135,7 +137,7 @@ impl QueryContext {
 
     fn admitted(&self, entry: TableEntry) -> Result<TableEntry> {
         let mut places = entry.table.location.iter().chain(&entry.table.s3_location);
-        places.try_for_each(|own| self.engine.roots.admit_written(own)).map(|()| entry)
+        places.try_for_each(|place| self.engine.roots.admit_written(place)).map(|()| entry)
     }
 
     pub fn commit(&self, changes: &[Change]) -> Result<()> {
@@ -147,9 +149,11 @@ impl QueryContext {
 
     /// For the functions of a query whose names are looked for in `database`.
     pub(crate) fn environment(&self, database: &str) -> Environment {
-        let (snapshot, own) = (Arc::clone(&self.snapshot), database.to_string());
-        let latest_partition =
-            Arc::new(move |table: &str| names::latest_partition(&snapshot, &own, table));
+        let snapshot = Arc::clone(&self.snapshot);
+        let current_database = database.to_string();
+        let latest_partition = Arc::new(move |table: &str| {
+            names::latest_partition(&snapshot, &current_database, table)
+        });
         Environment {
             now: self.now,
             zone: self.zone,

@@ -31,14 +31,17 @@ pub(crate) struct Engine {
 /// Rows from elsewhere as a table, with its names in lower case and its columns in our types.
 /// A timestamp with a zone is shown in `zone`.
 pub(crate) fn frame(rows: &mut dyn RecordBatchReader, zone: Tz) -> Result<MemTable> {
-    let (given, mut fields, mut types) = (rows.schema(), Vec::<Field>::new(), Vec::new());
+    let given = rows.schema();
+    let mut fields = Vec::<Field>::new();
+    let mut types = Vec::new();
     for field in given.fields() {
-        let (name, own) = (field.name().to_lowercase(), field.data_type());
-        let held = ColumnType::holding(own)
-            .or(own.is_null().then_some(tamis_model::ScalarType::String.into()));
+        let name = field.name().to_lowercase();
+        let data_type = field.data_type();
+        let held = ColumnType::holding(data_type)
+            .or(data_type.is_null().then_some(tamis_model::ScalarType::String.into()));
         let held = held.ok_or_else(|| {
             EngineError::invalid(format!(
-                "column {name}: Tamis has no type for {own}; convert it, or leave it out"
+                "column {name}: Tamis has no type for {data_type}; convert it, or leave it out"
             ))
         })?;
         if fields.iter().any(|other| *other.name() == name) {
@@ -47,17 +50,20 @@ pub(crate) fn frame(rows: &mut dyn RecordBatchReader, zone: Tz) -> Result<MemTab
         fields.push(Field::new(name, held.arrow(), true));
         types.push(held);
     }
-    let (schema, mut batches) = (Arc::new(Schema::new(fields)), Vec::new());
+    let schema = Arc::new(Schema::new(fields));
+    let mut batches = Vec::new();
     for batch in rows {
         let batch = batch?;
         let columns =
-            batch.columns().iter().zip(&types).zip(schema.fields()).map(|((own, to), field)| {
-                let converted = nested::convert(own, to, MemberMatching::ByName, &|values, to| {
-                    convert::fit_in(values, to, zone)
-                });
+            batch.columns().iter().zip(&types).zip(schema.fields()).map(|((column, to), field)| {
+                let converted =
+                    nested::convert(column, to, MemberMatching::ByName, &|values, to| {
+                        convert::fit_in(values, to, zone)
+                    });
                 converted.map_err(|error| error.within(format_args!("column {}", field.name())))
             });
-        let (count, columns) = (batch.num_rows(), columns.collect::<Result<_, _>>()?);
+        let count = batch.num_rows();
+        let columns = columns.collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(count));
         let batch = RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?;
         let starts = (0..count).step_by(BATCH_ROWS);
@@ -85,13 +91,14 @@ impl FooterCache {
         let (readers, bytes) = &mut *self.readers.lock();
         if new.location().checksums.is_none() || weight(&new) > self.most_bytes {
             return new;
-        } else if let Some(kept) = readers.get(&new.location().path).filter(|own| own.is_like(&new))
+        } else if let Some(kept) =
+            readers.get(&new.location().path).filter(|cached| cached.is_like(&new))
         {
             return Arc::clone(kept);
         }
         let kept = Arc::new(new.keeping_footer());
         *bytes += weight(&kept);
-        *bytes -= readers.remove(&kept.location().path).map_or(0, |own| weight(&own));
+        *bytes -= readers.remove(&kept.location().path).map_or(0, |removed| weight(&removed));
         // A hash table's order is as good as chance, which a scan of too many files cannot defeat.
         while *bytes > self.most_bytes
             && let Some((_, gone)) = readers.extract_if(|_, _| true).next()

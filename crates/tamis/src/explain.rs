@@ -16,9 +16,12 @@ use crate::metrics::{OperatorLog, ScanLog};
 pub(crate) fn explain(plan: &dyn ExecutionPlan, analyze: bool) -> Vec<String> {
     let mut lines = Vec::new();
     add_lines(plan, 0, Within::default(), &mut HashSet::new(), &mut lines);
-    let line = |(depth, text, figures): Line| match analyze && !figures.is_empty() {
-        true => format!("{}{}  [{figures}]", "  ".repeat(depth), text.trim_end()),
-        false => format!("{}{}", "  ".repeat(depth), text.trim_end()),
+    let line = |(depth, text, figures): Line| {
+        if analyze && !figures.is_empty() {
+            format!("{}{}  [{figures}]", "  ".repeat(depth), text.trim_end())
+        } else {
+            format!("{}{}", "  ".repeat(depth), text.trim_end())
+        }
     };
     lines.into_iter().map(line).collect()
 }
@@ -59,10 +62,14 @@ fn add_lines(
         lines.push((depth, text, figures));
         depth += 1;
     };
-    let (text, shown) = (displayable(operator).one_line().to_string(), RemoteExec::shown(operator));
-    let (mut inputs, mut within) = (operator.children(), within);
+    let text = displayable(operator).one_line().to_string();
+    let shown = RemoteExec::shown(operator);
+    let mut inputs = operator.children();
+    let mut within = within;
     if let Some(scan) = operator.downcast_ref::<ScanExec>() {
-        scan.consumers.iter().for_each(|own| add(own.description.clone(), own.figures()));
+        scan.consumers
+            .iter()
+            .for_each(|consumer| add(consumer.description.clone(), consumer.figures()));
         add(text, scan_figures(&scan.reading.counts.log()));
     } else if let Some(kept) = operator.downcast_ref::<MaterializedExec>() {
         add(text, format!("rows={}", kept.rows.rows()));
@@ -77,14 +84,15 @@ fn add_lines(
         add(text, String::new());
         inputs.push(&shown.plan);
         within = Within { totals: Some(&shown.totals), stages: Some(shown) };
-    } else if let Some((text, figures)) = within.stages.and_then(|own| own.boundary(operator)) {
+    } else if let Some((text, figures)) = within.stages.and_then(|stages| stages.boundary(operator))
+    {
         add(text, figures);
     } else if !(operator.is::<ConsolidateExec>() || operator.is::<BarrierExec>()) {
         add(
             text,
             within
                 .totals
-                .map_or_else(|| OperatorMetrics::of(operator), |own| own.of(operator))
+                .map_or_else(|| OperatorMetrics::of(operator), |totals| totals.of(operator))
                 .to_string(),
         );
     }

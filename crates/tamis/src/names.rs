@@ -5,11 +5,11 @@ use tamis_model::{Error, ErrorKind, INFORMATION_SCHEMA, Result, TableName, conve
 
 pub(crate) fn database(snapshot: &Snapshot, name: &str) -> Result<Database> {
     let all = snapshot.databases()?;
-    all.iter().find(|own| own.name == name).cloned().ok_or_else(|| {
+    all.iter().find(|database| database.name == name).cloned().ok_or_else(|| {
         if name == INFORMATION_SCHEMA {
             return Error::invalid(format!("{name} can only be read, with SELECT"));
         }
-        let help = match suggestion(name, all.iter().map(|own| &own.name)) {
+        let help = match suggestion(name, all.iter().map(|database| &database.name)) {
             near if near.is_empty() => "; SHOW DATABASES lists those that do".into(),
             near => near,
         };
@@ -24,7 +24,8 @@ pub(crate) fn relation(snapshot: &Snapshot, name: &TableName) -> Result<TableEnt
     }
     database(snapshot, &name.database)?;
     let others = snapshot.tables(&name.database)?;
-    let mut help = match suggestion(&name.table, others.iter().map(|own| &own.table.name.table)) {
+    let mut help = match suggestion(&name.table, others.iter().map(|entry| &entry.table.name.table))
+    {
         _ if others.is_empty() => {
             format!(
                 "; database {} of the warehouse {} has no tables",
@@ -35,9 +36,9 @@ pub(crate) fn relation(snapshot: &Snapshot, name: &TableName) -> Result<TableEnt
         near if near.is_empty() => "; SHOW TABLES lists those that do".into(),
         near => near,
     };
-    for own in snapshot.databases()? {
-        if snapshot.table(&TableName { database: own.name.clone(), ..name.clone() })?.is_some() {
-            help = format!("; did you mean {}.{}?", own.name, name.table);
+    for other in snapshot.databases()? {
+        if snapshot.table(&TableName { database: other.name.clone(), ..name.clone() })?.is_some() {
+            help = format!("; did you mean {}.{}?", other.name, name.table);
         }
     }
     Err(Error::new(ErrorKind::NotFound, format!("table {name} does not exist{help}"))
@@ -62,15 +63,15 @@ pub(crate) fn latest_partition(
     written: &str,
 ) -> Result<String> {
     let written = written.trim().replace('`', "").to_lowercase();
-    let (database, own) = written.split_once('.').unwrap_or((database, &written));
-    let name = TableName { database: database.into(), table: own.into() };
+    let (database, unqualified) = written.split_once('.').unwrap_or((database, &written));
+    let name = TableName { database: database.into(), table: unqualified.into() };
     let entry = table(snapshot, &name)?;
     let Some(level) = entry.table.partition_columns.first() else {
         return Err(Error::invalid(format!("max_pt: table {name} is not partitioned")));
     };
     let partitions = snapshot.last_partitions(&entry)?;
     let texts: arrow::array::StringViewArray =
-        partitions.iter().map(|own| own.values.0[0].as_deref()).collect();
+        partitions.iter().map(|partition| partition.values.0[0].as_deref()).collect();
     let values = convert::cast_column(&(std::sync::Arc::new(texts) as _), &level.column_type)?;
     for at in arrow::compute::sort_to_indices(&values, None, None)?.values().iter().rev() {
         let partition = &partitions[*at as usize];

@@ -16,8 +16,9 @@ fn real(path: &Path) -> Option<PathBuf> {
         return Some(path.into());
     }
     let path = std::path::absolute(path).ok()?;
-    let (start, rest) = (path.ancestors())
-        .find_map(|own| Some((own.canonicalize().ok()?, path.strip_prefix(own).ok()?)))?;
+    let (start, rest) = (path.ancestors()).find_map(|ancestor| {
+        Some((ancestor.canonicalize().ok()?, path.strip_prefix(ancestor).ok()?))
+    })?;
     rest.components().all(|step| step != Component::ParentDir).then(|| start.join(rest))
 }
 

@@ -184,7 +184,7 @@ impl Settings {
 
     pub fn all(&self) -> BTreeMap<String, String> {
         let count = |count: Option<usize>| count.map_or(AUTO.into(), |count| count.to_string());
-        let own = [
+        let known = [
             (OPTIMIZER, if self.optimizer { "on" } else { "off" }.into()),
             (AUTOMATIC_FILTERS, self.automatic_filters.to_string()),
             (FORCE_FILTERS, self.force_filters.to_string()),
@@ -204,7 +204,11 @@ impl Settings {
             (BATCH_ROWS, count(self.batch_rows)),
             (MAX_EXACT_KEYS, count(self.max_exact_keys)),
         ];
-        own.into_iter().map(|(key, value)| (key.into(), value)).chain(self.others.clone()).collect()
+        known
+            .into_iter()
+            .map(|(key, value)| (key.into(), value))
+            .chain(self.others.clone())
+            .collect()
     }
 
     /// The present, and the zone in which to show it.

@@ -28,12 +28,16 @@ struct Node<'a> {
 
 /// Each leaf has a column of its own, and any other operator stands midway over its inputs.
 fn lay_out(operators: &[Value]) -> Vec<Node<'_>> {
-    let (mut nodes, mut above, mut leaves) = (Vec::new(), Vec::new(), 0.0);
+    let mut nodes = Vec::new();
+    let mut above = Vec::new();
+    let mut leaves = 0.0;
     for (at, operator) in operators.iter().enumerate() {
-        let (line, depth) = (text(&operator["text"]).0, number(&operator["depth"]));
+        let line = text(&operator["text"]).0;
+        let depth = number(&operator["depth"]);
         let (name, detail) = line.split_once(": ").unwrap_or((line, ""));
         above.truncate(depth as usize);
-        let (x, y) = (MARGIN + leaves * ACROSS, MARGIN + above.len() as f64 * DOWN);
+        let x = MARGIN + leaves * ACROSS;
+        let y = MARGIN + above.len() as f64 * DOWN;
         let figures = text(&operator["figures"]).0;
         nodes.push(Node { name, detail, figures, parent: above.last().copied(), x, y });
         above.push(at);
@@ -65,7 +69,9 @@ pub fn draw(operators: &[Value], id: usize, out: &mut String) -> fmt::Result {
 <marker id="tip{id}" viewBox="0 0 8 8" refX="7" refY="4" markerWidth="5" markerHeight="5" orient="auto"><path d="M0 0L8 4L0 8z"/></marker>"#
     )?;
     for (node, parent) in nodes.iter().filter_map(|node| Some((node, &nodes[node.parent?]))) {
-        let (from, to, middle) = (node.x + WIDTH / 2.0, parent.x + WIDTH / 2.0, node.y - 10.0);
+        let from = node.x + WIDTH / 2.0;
+        let to = parent.x + WIDTH / 2.0;
+        let middle = node.y - 10.0;
         write!(
             out,
             r#"<path class="rows" d="M{from} {}V{middle}H{to}V{}"/>"#,
@@ -97,19 +103,24 @@ pub fn draw(operators: &[Value], id: usize, out: &mut String) -> fmt::Result {
     }
     for (at, consumer) in nodes.iter().enumerate() {
         let Some(wanted) =
-            consumer.name.strip_prefix(CONSUMER).map(|own| format!("{PRODUCER}{own}"))
+            consumer.name.strip_prefix(CONSUMER).map(|number| format!("{PRODUCER}{number}"))
         else {
             continue;
         };
-        let feeds = |(_, node): &(usize, &Node)| node.name.split(", ").any(|own| own == wanted);
-        let nearest =
-            nodes.iter().enumerate().filter(feeds).min_by_key(|(own, _)| own.abs_diff(at));
+        let feeds = |(_, node): &(usize, &Node)| node.name.split(", ").any(|name| name == wanted);
+        let nearest = nodes
+            .iter()
+            .enumerate()
+            .filter(feeds)
+            .min_by_key(|(position, _)| position.abs_diff(at));
         if let Some((_, producer)) = nearest {
-            let (from, to, pull) = match producer.x <= consumer.x {
-                true => (producer.x + WIDTH, consumer.x, 35.0),
-                false => (producer.x, consumer.x + WIDTH, -35.0),
+            let (from, to, pull) = if producer.x <= consumer.x {
+                (producer.x + WIDTH, consumer.x, 35.0)
+            } else {
+                (producer.x, consumer.x + WIDTH, -35.0)
             };
-            let (start, end) = (producer.y + HEIGHT / 2.0, consumer.y + HEIGHT / 2.0);
+            let start = producer.y + HEIGHT / 2.0;
+            let end = consumer.y + HEIGHT / 2.0;
             let curve =
                 format!("M{from} {start}C{} {start} {} {end} {to} {end}", from + pull, to - pull);
             write!(out, r#"<path class="keys" d="{curve}" marker-end="url(#tip{id})"/>"#)?;

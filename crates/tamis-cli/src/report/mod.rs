@@ -24,11 +24,11 @@ struct Text<'a>(&'a str);
 
 impl fmt::Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.chars().try_for_each(|own| match own {
-            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(own)),
-            '\n' | '\t' => f.write_char(own),
-            _ if own.is_control() => write!(f, "{}", own.escape_default()),
-            _ => f.write_char(own),
+        self.0.chars().try_for_each(|character| match character {
+            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(character)),
+            '\n' | '\t' => f.write_char(character),
+            _ if character.is_control() => write!(f, "{}", character.escape_default()),
+            _ => f.write_char(character),
         })
     }
 }
@@ -69,7 +69,8 @@ fn bytes_read(job: &Value) -> u64 {
 pub fn run(log: &Path, page: &Path) -> Result<(), Stop> {
     let failed = |why: String| Stop::Failed(format!("cannot read {}: {why}", log.display()));
     let bytes = std::fs::read(log).map_err(|cause| failed(cause.to_string()))?;
-    let (lines, mut jobs) = (encoding_rs::UTF_8.decode(&bytes).0, Vec::new());
+    let lines = encoding_rs::UTF_8.decode(&bytes).0;
+    let mut jobs = Vec::new();
     for (at, line) in lines.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
         let job = serde_json::from_str::<Value>(line).ok().filter(|job| job["sql"].is_string());
         let wrong = || failed(format!("line {} is not one that --job-log writes", at + 1));
@@ -144,7 +145,8 @@ fn whole(jobs: &[Value], out: &mut String) -> fmt::Result {
 }
 
 fn statement(place: usize, job: &Value, out: &mut String) -> fmt::Result {
-    let (time, rows) = (duration(number(&job["wall_ms"])), HumanCount(number(&job["rows"])));
+    let time = duration(number(&job["wall_ms"]));
+    let rows = HumanCount(number(&job["rows"]));
     write!(
         out,
         r#"<section id="s{place}"><h2>Statement {place} <small>{time}, {rows} rows</small></h2>"#
@@ -157,29 +159,33 @@ fn statement(place: usize, job: &Value, out: &mut String) -> fmt::Result {
         write!(out, r#"<p class="note advice">{}</p>"#, text(warning))?;
     }
     for filter in list(&job["filters"]) {
-        let (producer, consumer) = (text(&filter["producer"]), text(&filter["consumer"]));
-        let (keys, kind) = (HumanCount(number(&filter["keys"])), text(&filter["kind"]));
+        let producer = text(&filter["producer"]);
+        let consumer = text(&filter["consumer"]);
+        let keys = HumanCount(number(&filter["keys"]));
+        let kind = text(&filter["kind"]);
         write!(out, "<p>Filter from <code>{producer}</code> to <code>{consumer}</code>: ")?;
-        match filter["applied"] == true {
-            true => write!(out, "{keys} keys, of kind <code>{kind}</code>.</p>")?,
-            false => write!(out, "declined, because {}.</p>", text(&filter["reason"]))?,
+        if filter["applied"] == true {
+            write!(out, "{keys} keys, of kind <code>{kind}</code>.</p>")?
+        } else {
+            write!(out, "declined, because {}.</p>", text(&filter["reason"]))?
         }
     }
-    for own in list(&job["writes"]) {
-        let (files, bytes) =
-            (HumanCount(number(&own["files"])), DecimalBytes(number(&own["bytes"])));
+    for written in list(&job["writes"]) {
+        let files = HumanCount(number(&written["files"]));
+        let bytes = DecimalBytes(number(&written["bytes"]));
         write!(
             out,
             "<p>Wrote {files} files, {bytes}, to <code>{}</code>.</p>",
-            text(&own["table"])
+            text(&written["table"])
         )?;
     }
-    for own in list(&job["workers"]) {
-        let (tasks, bytes) = (number(&own["tasks"]), DecimalBytes(number(&own["bytes_read"])));
+    for worker in list(&job["workers"]) {
+        let tasks = number(&worker["tasks"]);
+        let bytes = DecimalBytes(number(&worker["bytes_read"]));
         write!(
             out,
             "<p>Worker <code>{}</code> ran {tasks} tasks, and read {bytes}.</p>",
-            text(&own["address"])
+            text(&worker["address"])
         )?;
     }
     out.push_str(r#"<div class="work"><div class="scans">"#);

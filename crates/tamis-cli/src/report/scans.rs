@@ -14,18 +14,21 @@ pub fn card(scan: &Value, out: &mut String) -> fmt::Result {
         text(&scan["table"])
     )?;
     for name in ["partitions", "buckets", "files", "pages", "rows", "bytes"] {
-        let (read, total) = (number(&scan[name]["read"]), number(&scan[name]["total"]));
+        let read = number(&scan[name]["read"]);
+        let total = number(&scan[name]["total"]);
         let shown = |count| match name {
             "bytes" => DecimalBytes(count).to_string(),
             _ => HumanCount(count).to_string(),
         };
         if total > 0 {
-            let (share, read, total) = (percent(read, total), shown(read), shown(total));
+            let share = percent(read, total);
+            let read = shown(read);
+            let total = shown(total);
             write!(out, "<tr><th>{name}<td>{}<td>{read} of {total}<td>{share:.1}%", bar(share))?;
         }
     }
     out.push_str("</table>");
-    for index in list(&scan["indexes"]).iter().filter(|own| own["applied"] == true) {
+    for index in list(&scan["indexes"]).iter().filter(|index| index["applied"] == true) {
         let files = HumanCount(number(&index["files_ruled_out"]));
         write!(out, "<p>Index <code>{}</code> ruled out {files} files.</p>", text(&index["name"]))?;
     }
@@ -46,7 +49,7 @@ pub fn card(scan: &Value, out: &mut String) -> fmt::Result {
 }
 
 fn skew(buckets: &[Value], out: &mut String) -> fmt::Result {
-    let read = buckets.iter().filter(|own| number(own) > 0).count();
+    let read = buckets.iter().filter(|bucket| number(bucket) > 0).count();
     let Some(largest) = buckets.iter().map(number).max().filter(|_| read > 1) else {
         return Ok(());
     };
@@ -56,7 +59,8 @@ fn skew(buckets: &[Value], out: &mut String) -> fmt::Result {
         r#"<p>Of the buckets left to read, the largest is {times:.2} times the mean.</p><div class="skew">"#
     )?;
     for (bucket, bytes) in buckets.iter().map(number).enumerate() {
-        let (height, bytes) = (percent(bytes, largest), DecimalBytes(bytes));
+        let height = percent(bytes, largest);
+        let bytes = DecimalBytes(bytes);
         write!(
             out,
             r#"<span style="height:{height:.1}%" title="bucket {bucket}: {bytes}"></span>"#

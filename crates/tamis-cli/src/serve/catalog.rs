@@ -103,8 +103,9 @@ impl Catalog {
         }
         let mut schemas = BTreeMap::from([(database, Arc::new(MemorySchemaProvider::new()))]);
         for table in columns.chunk_by(|a, b| a[..2] == b[..2]) {
-            let fields =
-                table.iter().map(|own| Field::new(&own[2], arrow_type(&own[3]), own[4] == "YES"));
+            let fields = table
+                .iter()
+                .map(|column| Field::new(&column[2], arrow_type(&column[3]), column[4] == "YES"));
             let empty =
                 MemTable::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), vec![vec![]])?;
             let schema = schemas.entry(&table[0][0]).or_default();
@@ -154,11 +155,11 @@ impl Catalog {
         if let Some(table) = reads_ours {
             return Err(plan_datafusion_err!("one query cannot read both pg_catalog and {table}"));
         }
-        let value = |own: &Parameter| match own.clone() {
-            Parameter::Boolean(own) => own.into(),
-            Parameter::Int(own) => own.into(),
-            Parameter::BigInt(own) => own.into(),
-            Parameter::String(own) => own.into(),
+        let value = |parameter: &Parameter| match parameter.clone() {
+            Parameter::Boolean(value) => value.into(),
+            Parameter::Int(value) => value.into(),
+            Parameter::BigInt(value) => value.into(),
+            Parameter::String(value) => value.into(),
             _ => ScalarValue::Null,
         };
         let plan = plan.replace_params_with_values(

@@ -95,7 +95,8 @@ impl Connection {
         values: Vec<Parameter>,
         format: &Format,
     ) -> PgWireResult<Vec<FieldInfo>> {
-        let (words, statement) = (words(statement), ours(statement));
+        let words = words(statement);
+        let statement = ours(statement);
         let fields = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             _ if catalog::is_asked(statement.text()) => {
                 self.ask_catalog(&statement, &values, format)?.0
@@ -118,7 +119,8 @@ impl Connection {
         values: Option<Vec<Parameter>>,
         format: &Format,
     ) -> PgWireResult<Reply> {
-        let (words, done) = (words(statement), |tag| Ok(Reply::Done(Tag::new(tag))));
+        let words = words(statement);
+        let done = |tag| Ok(Reply::Done(Tag::new(tag)));
         match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
             ["begin", ..] | ["start", "transaction", ..] => {
                 self.changes.get_or_insert(0);
@@ -149,7 +151,7 @@ impl Connection {
                 self.ask_catalog(&statement, &values.unwrap_or_default(), format)?;
             return Ok(Reply::Rows(QueryResponse::new(fields, stream::iter(rows).map(Ok))));
         }
-        let bound = values.map_or_else(|| statement.clone(), |own| statement.bind(own));
+        let bound = values.map_or_else(|| statement.clone(), |values| statement.bind(values));
         let rows = self.session.execute(&bound).map_err(|error| {
             self.session.last_job().iter().for_each(|job| self.outbox.add(job));
             failed(error)
@@ -181,7 +183,7 @@ impl Connection {
         };
         let mut held = Held(Some(rows), Arc::clone(&self.outbox));
         let fields = results::fields(&schema, format)?;
-        let own = Arc::clone(&fields);
+        let row_fields = Arc::clone(&fields);
         let batches = std::iter::from_fn(move || {
             let encoded = block_in_place(|| {
                 Some(
@@ -189,7 +191,7 @@ impl Connection {
                         .as_mut()?
                         .next()?
                         .map_err(failed)
-                        .and_then(|batch| results::rows(&batch, &own)),
+                        .and_then(|batch| results::rows(&batch, &row_fields)),
                 )
             });
             if encoded.is_none() {
@@ -233,14 +235,14 @@ impl Connection {
             Arc::new(arrow_pg::datatypes::arrow_schema_to_pg_fields(&schema, format, None)?);
         let rows = batches
             .into_iter()
-            .flat_map(|own| arrow_pg::datatypes::encode_recordbatch(Arc::clone(&fields), own));
+            .flat_map(|batch| arrow_pg::datatypes::encode_recordbatch(Arc::clone(&fields), batch));
         Ok((Arc::clone(&fields), rows.collect::<PgWireResult<_>>()?))
     }
 }
 
 fn is_analyzed_write(words: &[String]) -> bool {
-    words.get(1).is_some_and(|own| own == "analyze")
-        && words.get(2).is_some_and(|own| own != "select")
+    words.get(1).is_some_and(|word| word == "analyze")
+        && words.get(2).is_some_and(|word| word != "select")
 }
 
 /// The statement, or a query of ours that answers it if it is PostgreSQL's `SHOW name`.
@@ -250,5 +252,5 @@ fn ours(statement: &Statement) -> Statement {
         words.split_first().filter(|(verb, _)| *verb == "show").map(|(_, rest)| rest.join(" "));
     let query =
         name.and_then(|name| Some(format!("SELECT '{}' AS `{name}`", catalog::setting(&name)?)));
-    query.and_then(|own| tamis::split(&own).pop()).unwrap_or_else(|| statement.clone())
+    query.and_then(|text| tamis::split(&text).pop()).unwrap_or_else(|| statement.clone())
 }

@@ -103,21 +103,24 @@ fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, Box<dyn std::
 }
 
 pub fn run(flags: &Flags, session: Session, job_log: Option<LogFile>) -> Result<(), Stop> {
-    let password = std::env::var("TAMIS_PASSWORD").ok().filter(|own| !own.is_empty());
+    let password = std::env::var("TAMIS_PASSWORD").ok().filter(|password| !password.is_empty());
     let password = password.ok_or_else(|| {
         Stop::WrongFlag(
             "a server needs a password; set TAMIS_PASSWORD to what clients are to give".into(),
         )
     })?;
-    let tls =
-        flags.tls_cert.as_ref().zip(flags.tls_key.as_ref()).map(|(own, key)| acceptor(own, key));
+    let tls = flags
+        .tls_cert
+        .as_ref()
+        .zip(flags.tls_key.as_ref())
+        .map(|(certificate, key)| acceptor(certificate, key));
     let tls = tls
         .transpose()
         .map_err(|cause| Stop::WrongFlag(format!("check --tls-cert and --tls-key: {cause}")))?;
     let listen = &flags.listen;
     let cannot = |cause| Stop::Failed(format!("cannot listen on '{listen}': {cause}"));
     let addresses: Vec<_> = listen.to_socket_addrs().map_err(cannot)?.collect();
-    if addresses.iter().any(|own| !own.ip().is_loopback())
+    if addresses.iter().any(|address| !address.ip().is_loopback())
         && tls.is_none()
         && !flags.allow_plaintext
     {
@@ -132,8 +135,9 @@ pub fn run(flags: &Flags, session: Session, job_log: Option<LogFile>) -> Result<
     let listener = runtime.block_on(TcpListener::bind(&addresses[..])).map_err(cannot)?;
     say(&format!("server listening on {}", listener.local_addr().map_err(cannot)?));
     let gate = Arc::new(Gate::new(&password, tls.is_some(), flags.max_connections.into()));
-    let (session, job_log, stopping) =
-        (Arc::new(session), job_log.map(Arc::new), Arc::clone(&gate));
+    let session = Arc::new(session);
+    let job_log = job_log.map(Arc::new);
+    let stopping = Arc::clone(&gate);
     let shared = Arc::clone(&session);
     runtime.spawn(async move {
         loop {

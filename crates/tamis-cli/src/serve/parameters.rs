@@ -16,32 +16,34 @@ const TEXTS: [Type; 7] =
     [Type::TEXT, Type::VARCHAR, Type::BPCHAR, Type::NAME, Type::UNKNOWN, Type::JSON, Type::UUID];
 
 /// A value with no type is text, as it is in Hive's own drivers.
-pub fn read(bytes: Option<&[u8]>, own: &Type, is_binary: bool) -> PgWireResult<Parameter> {
+pub fn read(bytes: Option<&[u8]>, pg_type: &Type, is_binary: bool) -> PgWireResult<Parameter> {
     let Some(bytes) = bytes else {
         return Ok(Parameter::Null);
     };
     let value = if is_binary {
-        binary(bytes, own)
+        binary(bytes, pg_type)
     } else {
-        str::from_utf8(bytes).ok().and_then(|all| text(all, own))
+        str::from_utf8(bytes).ok().and_then(|all| text(all, pg_type))
     };
     value.ok_or_else(|| {
         refusal(
             "22P02",
-            format!("a bound value is no good {own}, or Tamis has no such type; bind it as text"),
+            format!(
+                "a bound value is no good {pg_type}, or Tamis has no such type; bind it as text"
+            ),
         )
     })
 }
 
 /// JDBC gives dates and times no type, and adds its own zone, which PostgreSQL drops for a column
 /// that has none. Its strings are `varchar`, and so are left alone.
-pub fn as_jdbc_means(value: Parameter, own: &Type) -> Parameter {
+pub fn as_jdbc_means(value: Parameter, pg_type: &Type) -> Parameter {
     let is_dated = |text: &str| {
         let shape = text.bytes().map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
         shape.take(11).eq(*b"0000-00-00 ")
     };
     match value {
-        Parameter::String(text) if *own == Type::TEXT && is_dated(&text) => {
+        Parameter::String(text) if *pg_type == Type::TEXT && is_dated(&text) => {
             Parameter::String(without_zone(&text).into())
         }
         other => other,
@@ -49,8 +51,8 @@ pub fn as_jdbc_means(value: Parameter, own: &Type) -> Parameter {
 }
 
 /// Stands for a value when a statement is only described.
-pub fn sample(own: &Type) -> Parameter {
-    let found = ["0", "2000-01-01", "\\x"].into_iter().find_map(|sample| text(sample, own));
+pub fn sample(pg_type: &Type) -> Parameter {
+    let found = ["0", "2000-01-01", "\\x"].into_iter().find_map(|sample| text(sample, pg_type));
     match found {
         Some(Parameter::Date(_)) => Parameter::Date("2000-01-01".into()),
         Some(Parameter::Timestamp(_)) => Parameter::Timestamp("2000-01-01".into()),
@@ -58,8 +60,8 @@ pub fn sample(own: &Type) -> Parameter {
     }
 }
 
-fn text(text: &str, own: &Type) -> Option<Parameter> {
-    Some(match *own {
+fn text(text: &str, pg_type: &Type) -> Option<Parameter> {
+    Some(match *pg_type {
         Type::BOOL => Parameter::Boolean(match text.to_lowercase().as_str() {
             "t" | "true" | "1" => true,
             "f" | "false" | "0" => false,
@@ -78,7 +80,7 @@ fn text(text: &str, own: &Type) -> Option<Parameter> {
             let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
             Parameter::Binary((0..digits.len()).step_by(2).map(byte).collect::<Option<_>>()?)
         }
-        _ if TEXTS.contains(own) => Parameter::String(text.into()),
+        _ if TEXTS.contains(pg_type) => Parameter::String(text.into()),
         _ => return None,
     })
 }
@@ -89,10 +91,10 @@ fn without_zone(text: &str) -> &str {
     zone.map_or(text, |at| text[..10 + at].trim_end())
 }
 
-fn binary(bytes: &[u8], own: &Type) -> Option<Parameter> {
-    let (int, long) =
-        (|| bytes.try_into().map(i32::from_be_bytes), || bytes.try_into().map(i64::from_be_bytes));
-    Some(match *own {
+fn binary(bytes: &[u8], pg_type: &Type) -> Option<Parameter> {
+    let int = || bytes.try_into().map(i32::from_be_bytes);
+    let long = || bytes.try_into().map(i64::from_be_bytes);
+    Some(match *pg_type {
         Type::BOOL => Parameter::Boolean(*bytes.first()? != 0),
         Type::INT2 => Parameter::Int(i16::from_be_bytes(bytes.try_into().ok()?).into()),
         Type::INT4 => Parameter::Int(int().ok()?),
@@ -109,7 +111,7 @@ fn binary(bytes: &[u8], own: &Type) -> Option<Parameter> {
         }
         Type::BYTEA => Parameter::Binary(bytes.into()),
         Type::UUID => return None,
-        _ if TEXTS.contains(own) => Parameter::String(str::from_utf8(bytes).ok()?.into()),
+        _ if TEXTS.contains(pg_type) => Parameter::String(str::from_utf8(bytes).ok()?.into()),
         _ => return None,
     })
 }
@@ -117,16 +119,19 @@ fn binary(bytes: &[u8], own: &Type) -> Option<Parameter> {
 /// Digits in base 10,000, after their count, the power of the first, a sign and a decimal scale.
 fn numeric(mut bytes: &[u8]) -> Option<String> {
     let mut next = || bytes.try_get_i16().ok();
-    let (count, power, sign, scale) = (next()?, i32::from(next()?), next()?, next()?);
-    let digits = (0..count).map(|_| next().filter(|own| (0..10_000).contains(own)));
+    let count = next()?;
+    let power = i32::from(next()?);
+    let sign = next()?;
+    let scale = next()?;
+    let digits = (0..count).map(|_| next().filter(|digit| (0..10_000).contains(digit)));
     let digits =
         digits.collect::<Option<Vec<_>>>().filter(|_| power < 20 && (0..80).contains(&scale))?;
-    let group = |own: i32| {
-        let digit = usize::try_from(power - own).ok().and_then(|at| digits.get(at));
+    let group = |exponent: i32| {
+        let digit = usize::try_from(power - exponent).ok().and_then(|at| digits.get(at));
         format!("{:04}", digit.unwrap_or(&0))
     };
     let whole: String = (0..=power.max(0)).rev().map(group).collect();
-    let fraction: String = (1..=20).map(|own| group(-own)).collect();
+    let fraction: String = (1..=20).map(|place| group(-place)).collect();
     let sign = match sign {
         0 => "",
         0x4000 => "-",

@@ -37,7 +37,8 @@ pub struct Handlers(Arc<Gate>, Arc<Queries>);
 
 impl Handlers {
     pub fn new(gate: &Arc<Gate>, first: &Session, job_log: Option<Arc<LogFile>>) -> Self {
-        let (session, outbox) = (first.fork(), Arc::new(Outbox { job_log, ..Outbox::default() }));
+        let session = first.fork();
+        let outbox = Arc::new(Outbox { job_log, ..Outbox::default() });
         let entry = Arc::new(Entry::new(gate, session.watcher()));
         Self(
             Arc::clone(gate),
@@ -84,12 +85,12 @@ struct Prepared {
 
 impl Prepared {
     fn check_types(&self, fields: &[FieldInfo]) -> PgWireResult<()> {
-        let types: Vec<_> = fields.iter().map(|own| own.datatype().clone()).collect();
-        match *self.types.get_or_init(|| types.clone()) == types {
-            true => Ok(()),
+        let types: Vec<_> = fields.iter().map(|field| field.datatype().clone()).collect();
+        if *self.types.get_or_init(|| types.clone()) != types {
             // Drivers know these words, and prepare it again.
-            false => Err(refusal("0A000", "cached plan must not change result type")),
+            return Err(refusal("0A000", "cached plan must not change result type"));
         }
+        Ok(())
     }
 }
 
@@ -98,8 +99,9 @@ fn parameter_types(stored: &StoredStatement<Prepared>) -> PgWireResult<Vec<Type>
     if count > u16::MAX.into() {
         return Err(refusal("54000", "a statement takes at most 65,535 values"));
     }
-    let own = |at: usize| stored.parameter_types.get(at).cloned().flatten().unwrap_or(Type::TEXT);
-    Ok((0..count).map(own).collect())
+    let declared_type =
+        |at: usize| stored.parameter_types.get(at).cloned().flatten().unwrap_or(Type::TEXT);
+    Ok((0..count).map(declared_type).collect())
 }
 
 fn values(client: &impl ClientInfo, portal: &Portal<Prepared>) -> PgWireResult<Vec<Parameter>> {
@@ -108,9 +110,9 @@ fn values(client: &impl ClientInfo, portal: &Portal<Prepared>) -> PgWireResult<V
     let format = results::fitting(&portal.parameter_format, portal.parameters.len())?;
     let types = parameter_types(&portal.statement)?;
     let read = |(at, bytes): (usize, &Option<bytes::Bytes>)| {
-        let own = types.get(at).unwrap_or(&Type::TEXT);
-        let value = parameters::read(bytes.as_deref(), own, format.is_binary(at))?;
-        Ok(if is_jdbc { parameters::as_jdbc_means(value, own) } else { value })
+        let pg_type = types.get(at).unwrap_or(&Type::TEXT);
+        let value = parameters::read(bytes.as_deref(), pg_type, format.is_binary(at))?;
+        Ok(if is_jdbc { parameters::as_jdbc_means(value, pg_type) } else { value })
     };
     portal.parameters.iter().enumerate().map(read).collect()
 }
@@ -138,10 +140,10 @@ impl Queries {
 
     fn deallocate(&self, store: &impl PortalStore, name: Option<String>) -> Tag {
         let mut names = self.prepared.lock();
-        for own in
-            names.extract_if(|own| name.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(own)))
+        for removed in names
+            .extract_if(|known| name.as_ref().is_none_or(|name| name.eq_ignore_ascii_case(known)))
         {
-            store.rm_statement(&own);
+            store.rm_statement(&removed);
         }
         Tag::new("DEALLOCATE")
     }
@@ -175,7 +177,9 @@ impl SimpleQueryHandler for Queries {
             client.feed(Message::EmptyQueryResponse(EmptyQueryResponse::new())).await?;
         }
         for statement in statements {
-            match self.with(client, |own| own.run(&statement, None, &Format::UnifiedText))? {
+            match self
+                .with(client, |connection| connection.run(&statement, None, &Format::UnifiedText))?
+            {
                 Reply::Rows(rows) => send_query_response(client, rows, true).await?,
                 Reply::Done(tag) => send_execution_response(client, tag).await?,
                 Reply::Deallocate(name) => {
@@ -263,10 +267,12 @@ impl ExtendedQueryHandler for Queries {
     where
         C: ClientInfo + Unpin + Send + Sync,
     {
-        let (types, prepared) = (parameter_types(stored)?, &stored.statement);
+        let types = parameter_types(stored)?;
+        let prepared = &stored.statement;
         let samples = types.iter().map(parameters::sample).collect();
-        let fields = self
-            .with(client, |own| own.describe(&prepared.statement, samples, &Format::UnifiedText))?;
+        let fields = self.with(client, |connection| {
+            connection.describe(&prepared.statement, samples, &Format::UnifiedText)
+        })?;
         prepared.check_types(&fields)?;
         Ok(DescribeStatementResponse::new(types, fields))
     }
@@ -279,9 +285,10 @@ impl ExtendedQueryHandler for Queries {
     where
         C: ClientInfo + Unpin + Send + Sync,
     {
-        let (prepared, values) = (&portal.statement.statement, values(client, portal)?);
-        let fields = self.with(client, |own| {
-            own.describe(&prepared.statement, values, &portal.result_column_format)
+        let prepared = &portal.statement.statement;
+        let values = values(client, portal)?;
+        let fields = self.with(client, |connection| {
+            connection.describe(&prepared.statement, values, &portal.result_column_format)
         })?;
         prepared.check_types(&fields)?;
         Ok(DescribePortalResponse::new(fields))
@@ -298,16 +305,17 @@ impl ExtendedQueryHandler for Queries {
         let Some(Stored::Value(portal)) = client.portal_store().get_portal(name) else {
             return self._on_execute(client, message).await;
         };
-        let (state, prepared) = (portal.state(), &portal.statement.statement);
+        let state = portal.state();
+        let prepared = &portal.statement.statement;
         let mut state = state.lock().await;
         let reply = match std::mem::replace(&mut *state, PortalExecutionState::Finished) {
             PortalExecutionState::Suspended(rows) => Reply::Rows(rows),
             PortalExecutionState::Finished => Reply::Done(Tag::new("SELECT").with_rows(0)),
             PortalExecutionState::Initial => {
                 self.prepared.lock().insert(portal.statement.id.clone());
-                let (values, format) =
-                    (Some(values(client, &portal)?), &portal.result_column_format);
-                self.with(client, |own| own.run(&prepared.statement, values, format))?
+                let values = Some(values(client, &portal)?);
+                let format = &portal.result_column_format;
+                self.with(client, |connection| connection.run(&prepared.statement, values, format))?
             }
         };
         match reply {

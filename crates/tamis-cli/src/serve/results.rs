@@ -22,8 +22,8 @@ use super::{failed, refusal};
 /// Writes the value in a row.
 type Encoder<'a> = Box<dyn Fn(usize, &mut BytesMut) + 'a>;
 
-pub fn type_of(own: &DataType) -> Type {
-    match own {
+pub fn type_of(data_type: &DataType) -> Type {
+    match data_type {
         DataType::Boolean => Type::BOOL,
         DataType::Int8 | DataType::Int16 => Type::INT2,
         DataType::Int32 => Type::INT4,
@@ -56,8 +56,10 @@ pub fn fields(schema: &Schema, format: &Format) -> PgWireResult<Arc<Vec<FieldInf
             DataType::Decimal128(digits, scale) => (i32::from(digits) << 16 | i32::from(scale)) + 4,
             _ => -1,
         };
-        let (name, own) = (field.name().replace('\0', "\\0"), type_of(field.data_type()));
-        FieldInfo::new(name, None, None, own, format.format_for(at)).with_type_modifier(modifier)
+        let name = field.name().replace('\0', "\\0");
+        let pg_type = type_of(field.data_type());
+        FieldInfo::new(name, None, None, pg_type, format.format_for(at))
+            .with_type_modifier(modifier)
     });
     Ok(Arc::new(fields.collect()))
 }
@@ -70,7 +72,7 @@ pub fn rows(batch: &RecordBatch, fields: &[FieldInfo]) -> PgWireResult<Vec<DataR
         let mut data = BytesMut::new();
         for (encode, nulls) in encoders.iter().zip(&nulls) {
             data.put_i32(-1);
-            if nulls.as_ref().is_none_or(|own| own.is_valid(row)) {
+            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
                 let start = data.len();
                 encode(row, &mut data);
                 let length = (data.len() - start) as i32;
@@ -103,18 +105,18 @@ fn encoder<'a>(column: &'a ArrayRef, field: &FieldInfo) -> tamis::Result<Encoder
         (DataType::Binary, false) => Box::new(|row, out| {
             out.put_slice(b"\\x");
             let digits =
-                column.as_binary::<i32>().value(row).iter().flat_map(|own| [own >> 4, own & 15]);
-            out.extend(digits.map(|own| b"0123456789abcdef"[usize::from(own)]));
+                column.as_binary::<i32>().value(row).iter().flat_map(|byte| [byte >> 4, byte & 15]);
+            out.extend(digits.map(|digit| b"0123456789abcdef"[usize::from(digit)]));
         }),
-        (DataType::Int8, true) => number!(Int8Type, |own| i16::from(own)),
-        (DataType::Int16, true) => number!(Int16Type, |own| own),
-        (DataType::Int32, true) => number!(Int32Type, |own| own),
-        (DataType::Int64, true) => number!(Int64Type, |own| own),
-        (DataType::Float32, true) => number!(Float32Type, |own| own),
-        (DataType::Float64, true) => number!(Float64Type, |own| own),
-        (DataType::Date32, true) => number!(Date32Type, |own| own.saturating_sub(EPOCH_DAYS)),
+        (DataType::Int8, true) => number!(Int8Type, |value| i16::from(value)),
+        (DataType::Int16, true) => number!(Int16Type, |value| value),
+        (DataType::Int32, true) => number!(Int32Type, |value| value),
+        (DataType::Int64, true) => number!(Int64Type, |value| value),
+        (DataType::Float32, true) => number!(Float32Type, |value| value),
+        (DataType::Float64, true) => number!(Float64Type, |value| value),
+        (DataType::Date32, true) => number!(Date32Type, |days| days.saturating_sub(EPOCH_DAYS)),
         (DataType::Timestamp(..), true) => {
-            number!(TimestampMicrosecondType, |own| own.saturating_sub(EPOCH_MICROSECONDS))
+            number!(TimestampMicrosecondType, |micros| micros.saturating_sub(EPOCH_MICROSECONDS))
         }
         (DataType::Decimal128(..), true) => {
             let texts = tamis::to_text(column)?;
@@ -135,24 +137,25 @@ fn encoder<'a>(column: &'a ArrayRef, field: &FieldInfo) -> tamis::Result<Encoder
 fn numeric(text: &str, out: &mut BytesMut) {
     let digits = text.trim_start_matches('-');
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
-    let [before, after] = [whole, fraction].map(|own| own.len().next_multiple_of(4));
+    let [before, after] = [whole, fraction].map(|digits| digits.len().next_multiple_of(4));
     let padded = format!("{whole:0>before$}{fraction:0<after$}");
-    let group = |four: &[u8]| four.iter().fold(0, |all, own| all * 10 + i16::from(own - b'0'));
+    let group = |four: &[u8]| four.iter().fold(0, |all, digit| all * 10 + i16::from(digit - b'0'));
     let mut groups: Vec<_> = padded.as_bytes().chunks(4).map(group).collect();
     while groups.pop_if(|last| *last == 0).is_some() {}
-    let zeros = groups.iter().take_while(|own| **own == 0).count();
+    let zeros = groups.iter().take_while(|group| **group == 0).count();
     let power = if groups.is_empty() { 0 } else { before as i16 / 4 - 1 - zeros as i16 };
     let sign = if digits.len() < text.len() { 0x4000 } else { 0 };
     let head = [(groups.len() - zeros) as i16, power, sign, fraction.len() as i16];
-    head.iter().chain(&groups[zeros..]).for_each(|own| out.put_i16(*own));
+    head.iter().chain(&groups[zeros..]).for_each(|word| out.put_i16(*word));
 }
 
 /// An encoded row's values, with tabs between them.
 pub fn as_line(row: &DataRow) -> String {
-    let (mut rest, mut cells) = (&row.data[..], Vec::new());
+    let mut rest = &row.data[..];
+    let mut cells = Vec::new();
     while let Ok(length) = bytes::Buf::try_get_i32(&mut rest) {
-        let own = usize::try_from(length).ok().and_then(|length| rest.split_off(..length));
-        cells.push(own.map_or("NULL".into(), String::from_utf8_lossy));
+        let value = usize::try_from(length).ok().and_then(|length| rest.split_off(..length));
+        cells.push(value.map_or("NULL".into(), String::from_utf8_lossy));
     }
     cells.join("\t")
 }

@@ -69,8 +69,8 @@ impl AuthSource for Gate {
 impl CancelHandler for Gate {
     async fn on_cancel_request(&self, request: CancelRequest) {
         let watchers = self.watchers.lock();
-        let own = watchers.get(&request.pid).filter(|(key, _)| key.eq_value(&request.secret_key));
-        own.into_iter().for_each(|(_, watcher)| watcher.cancel());
+        let found = watchers.get(&request.pid).filter(|(key, _)| key.eq_value(&request.secret_key));
+        found.into_iter().for_each(|(_, watcher)| watcher.cancel());
     }
 }
 
@@ -145,6 +145,6 @@ impl Entry {
 
 impl Drop for Entry {
     fn drop(&mut self) {
-        self.number.lock().iter().for_each(|own| _ = self.gate.watchers.lock().remove(own));
+        self.number.lock().iter().for_each(|number| _ = self.gate.watchers.lock().remove(number));
     }
 }

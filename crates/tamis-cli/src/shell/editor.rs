@@ -54,30 +54,33 @@ impl Helper {
         if before == "set" && entry.trim_start().starts_with("set") {
             return self
                 .firsts("SET")
-                .filter_map(|own| Some(own.split_once('=')?.0.into()))
+                .filter_map(|line| Some(line.split_once('=')?.0.into()))
                 .collect();
         } else if before == "use" {
             return self.firsts("SHOW DATABASES").collect();
         } else if BEFORE_A_TABLE.contains(&before) {
-            let whole = columns().map(|own| format!("{}.{}", own[0], own[1]));
+            let whole = columns().map(|column| format!("{}.{}", column[0], column[1]));
             return self.firsts("SHOW TABLES").chain(whole.filter(|_| !word.is_empty())).collect();
         }
         // The columns of the tables that are named, or else of all.
         let words: BTreeSet<_> = entry.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
-        let is_named = |own: &&Vec<String>| words.contains(own[1].as_str());
-        let has_tables = columns().any(|own| is_named(&own));
-        let names = columns().filter(|own| !has_tables || is_named(own)).map(|own| own[2].clone());
+        let is_named = |column: &&Vec<String>| words.contains(column[1].as_str());
+        let has_tables = columns().any(|column| is_named(&column));
+        let names = columns()
+            .filter(|column| !has_tables || is_named(column))
+            .map(|column| column[2].clone());
         if let Some((alias, _)) = word.rsplit_once('.') {
             return names.map(|name| format!("{alias}.{name}")).collect();
         }
         let is_lower = word.starts_with(char::is_lowercase);
-        let keyword = |own: &str| if is_lower { own.to_lowercase() } else { own.into() };
+        let keyword =
+            |keyword: &str| if is_lower { keyword.to_lowercase() } else { keyword.into() };
         let keywords = KEYWORDS.split_whitespace().map(keyword);
         match before {
             "" => keywords.chain(COMMANDS.map(String::from)).collect(),
             _ => names
                 .chain(keywords)
-                .chain(self.firsts("SHOW FUNCTIONS").map(|own| own + "("))
+                .chain(self.firsts("SHOW FUNCTIONS").map(|function| function + "("))
                 .collect(),
         }
     }
@@ -100,18 +103,22 @@ impl Completer for Helper {
         let (earlier, word) = typed.split_at(start);
         let before = earlier.split_whitespace().next_back().unwrap_or_default().to_lowercase();
         let all = self.choices(word, &before, &line.to_lowercase()).into_iter();
-        let fits = all.filter(|own| own.to_lowercase().starts_with(&word.to_lowercase()));
-        let pair =
-            |own: String| Pair { display: visible(&own).into(), replacement: visible(&own).into() };
+        let fits =
+            all.filter(|candidate| candidate.to_lowercase().starts_with(&word.to_lowercase()));
+        let pair = |candidate: String| Pair {
+            display: visible(&candidate).into(),
+            replacement: visible(&candidate).into(),
+        };
         Ok((start, fits.collect::<BTreeSet<_>>().into_iter().map(pair).collect()))
     }
 }
 
 impl Validator for Helper {
     fn validate(&self, entry: &mut ValidationContext) -> rustyline::Result<ValidationResult> {
-        Ok(match (self.is_command)(entry.input()) || tamis::is_complete(entry.input()) {
-            true => ValidationResult::Valid(None),
-            false => ValidationResult::Incomplete,
+        Ok(if (self.is_command)(entry.input()) || tamis::is_complete(entry.input()) {
+            ValidationResult::Valid(None)
+        } else {
+            ValidationResult::Incomplete
         })
     }
 }

@@ -2,9 +2,9 @@
 
 mod editor;
 
+use clap::ValueEnum;
 use std::path::PathBuf;
 
-use clap::ValueEnum;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};
@@ -39,8 +39,8 @@ fn command(line: &str) -> Option<(String, &str)> {
 
 /// An empty `TAMIS_HISTORY` keeps none.
 fn history_file() -> Option<PathBuf> {
-    let own = std::env::var_os("TAMIS_HISTORY").map(PathBuf::from);
-    let path = own.or_else(|| Some(std::env::home_dir()?.join(".tamis_history")));
+    let chosen = std::env::var_os("TAMIS_HISTORY").map(PathBuf::from);
+    let path = chosen.or_else(|| Some(std::env::home_dir()?.join(".tamis_history")));
     path.filter(|path| !path.as_os_str().is_empty())
 }
 

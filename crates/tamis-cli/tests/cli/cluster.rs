@@ -33,7 +33,7 @@ impl Worker {
     /// In hundredths of a second.
     fn cpu(&self) -> u64 {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
-        stat.split(' ').skip(13).take(2).map(|own| own.parse::<u64>().unwrap()).sum()
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
     }
 
     fn wait_until_busy(&self) {
@@ -63,7 +63,7 @@ fn signal(name: &str, process: &Child) {
 }
 
 fn coordinator(folder: &TempDir, workers: &[Worker], script: &str) -> Command {
-    let addresses: Vec<_> = workers.iter().map(|own| own.address.as_str()).collect();
+    let addresses: Vec<_> = workers.iter().map(|worker| worker.address.as_str()).collect();
     let flags = ["--set", "tamis.cluster.min_bytes=0", "--job-log", "jobs", "-e", script];
     let mut command = command(folder, &flags);
     command.env("TAMIS_WORKERS", addresses.join(",")).env(TOKEN, "made up");
@@ -98,7 +98,7 @@ fn a_worker_lost_in_a_query_or_a_write_costs_a_retry_and_no_row_comes_twice() {
         workers[0].wait_until_busy();
         signal(how, &workers[0].process);
         let done = finish(running);
-        let mut ids: Vec<u32> = done.out.lines().map(|own| own.parse().unwrap()).collect();
+        let mut ids: Vec<u32> = done.out.lines().map(|line| line.parse().unwrap()).collect();
         ids.sort_unstable();
         assert!(ids.into_iter().eq(0..4000), "{how}: {}", done.err);
         let warning = format!("warning: worker {} does not answer", workers[0].address);
@@ -159,7 +159,8 @@ fn a_worker_needs_a_token_and_beyond_loopback_tls_and_a_root() {
 
 #[test]
 fn a_worker_stays_within_its_root_and_says_what_it_cannot_see() {
-    let (folder, elsewhere) = (with_table(), tempdir().unwrap());
+    let folder = with_table();
+    let elsewhere = tempdir().unwrap();
     let outside = elsewhere.path().join("t.parquet");
     rows(&folder, &format!("COPY (SELECT * FROM t) TO '{}'", outside.display()));
     std::os::unix::fs::symlink(&outside, folder.path().join("warehouse/link.parquet")).unwrap();

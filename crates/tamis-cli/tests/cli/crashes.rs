@@ -45,7 +45,8 @@ fn assert_tidy(folder: &TempDir, context: &str) {
 
 /// Stops the statement at each of its steps in turn, and gives their names.
 fn stop_everywhere(statement: &str, how: &str) -> BTreeSet<String> {
-    let (original, mut names) = (tempdir().unwrap(), BTreeSet::new());
+    let original = tempdir().unwrap();
+    let mut names = BTreeSet::new();
     let old = rows(&original, &format!("{TABLES}; {STATE}"));
     let new = rows(&copy_of(&original), &format!("{statement}; {STATE}"));
     for step in 0.. {
@@ -58,8 +59,8 @@ fn stop_everywhere(statement: &str, how: &str) -> BTreeSet<String> {
             assert_eq!(done.status, 0, "{}", done.err);
             break;
         };
-        let (state, context) =
-            (rows(&folder, STATE), format!("{statement}, at {step}: {}", done.err));
+        let state = rows(&folder, STATE);
+        let context = format!("{statement}, at {step}: {}", done.err);
         match done.status {
             0 => assert_eq!(state, new, "{context}"),
             1 => assert!(state == old && done.err.contains("no storage space"), "{context}"),

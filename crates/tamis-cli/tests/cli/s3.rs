@@ -26,9 +26,9 @@ impl Cloud {
 
     fn attempt(&self, script: &str, variables: &[(&str, &str)]) -> Finished {
         let root = format!("root={}", self.root);
-        let mut own = command(&self.folder, &["--job-log", "log", "-d", &root, "-e", script]);
-        self.server.point(own.envs(variables.iter().copied()));
-        finish(own.spawn().unwrap())
+        let mut process = command(&self.folder, &["--job-log", "log", "-d", &root, "-e", script]);
+        self.server.point(process.envs(variables.iter().copied()));
+        finish(process.spawn().unwrap())
     }
 
     fn run(&self, script: &str) -> String {
@@ -132,7 +132,8 @@ fn a_lookup_on_s3_fetches_little_in_few_requests_side_by_side() {
     let lookup =
         "SELECT count(a), count(b), sum(c) FROM range(40000, 40400) k JOIN t ON k.value = t.id";
     assert_eq!(cloud.run(lookup), "400\t400\t112558600\n");
-    let (job, watch) = (cloud.last_job(), &cloud.server.watch);
+    let job = cloud.last_job();
+    let watch = &cloud.server.watch;
     let scan = job["scans"].as_array().unwrap().iter().find(|scan| scan["table"] == "t").unwrap();
     let bytes = |which| scan["bytes"][which].as_u64().unwrap();
     assert!(10 * bytes("read") < bytes("total"), "{scan}");

@@ -47,7 +47,8 @@ struct Gate(Arc<Watch>);
 #[async_trait::async_trait]
 impl S3Access for Gate {
     async fn check(&self, request: &mut S3AccessContext<'_>) -> S3Result<()> {
-        let (watch, operation) = (&self.0, request.s3_op().name());
+        let watch = &self.0;
+        let operation = request.s3_op().name();
         if operation == "GetObject" {
             watch.reads.fetch_add(1, SeqCst);
             watch.most_at_once.fetch_max(watch.waiting.fetch_add(1, SeqCst) + 1, SeqCst);
@@ -55,13 +56,13 @@ impl S3Access for Gate {
             watch.waiting.fetch_sub(1, SeqCst);
         }
         let fault = match &mut *watch.trouble.lock().unwrap() {
-            Some(own) if own.operation == operation && own.after > 0 => {
-                own.after -= 1;
+            Some(fault) if fault.operation == operation && fault.after > 0 => {
+                fault.after -= 1;
                 None
             }
-            Some(own) if own.operation == operation && own.times > 0 => {
-                own.times -= 1;
-                Some(own.fault)
+            Some(fault) if fault.operation == operation && fault.times > 0 => {
+                fault.times -= 1;
+                Some(fault.fault)
             }
             _ => None,
         };
@@ -84,14 +85,16 @@ pub struct Server {
 
 impl Server {
     pub fn start() -> Self {
-        let (runtime, root) = (Runtime::new().unwrap(), tempfile::tempdir().unwrap());
+        let runtime = Runtime::new().unwrap();
+        let root = tempfile::tempdir().unwrap();
         std::fs::create_dir(root.path().join("books")).unwrap();
-        let (watch, files) = (Arc::<Watch>::default(), s3s_fs::FileSystem::new(&root).unwrap());
+        let watch = Arc::<Watch>::default();
+        let files = s3s_fs::FileSystem::new(&root).unwrap();
         let mut service = S3ServiceBuilder::new(files);
         service.set_auth(SimpleAuth::from_single(KEY, SECRET));
         service.set_access(Gate(Arc::clone(&watch)));
-        let (service, listener) =
-            (service.build(), runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap());
+        let service = service.build();
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let endpoint = format!("http://{}", listener.local_addr().unwrap());
         runtime.spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {

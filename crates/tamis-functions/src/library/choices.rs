@@ -77,12 +77,13 @@ fn extreme(call: Call, is_greatest: bool) -> Result<Expr> {
     let types =
         (0..call.arguments.len()).map(|at| call.scalar_type(at)).collect::<Result<Vec<_>>>()?;
     let any = |test: fn(T) -> bool| types.iter().flatten().copied().any(test);
-    if any(T::is_text) && any(|own| own.arrow().is_numeric()) {
+    if any(T::is_text) && any(|scalar_type| scalar_type.arrow().is_numeric()) {
         return Err(call.refusal("text and numbers are ordered differently; CAST them to one type"));
     }
-    let values = match any(|own| own.arrow().is_temporal()) && any(T::is_text) {
-        true => call.converted(&[crate::row::Takes::Time])?,
-        false => unified(call.arguments.clone(), call.schema)?,
+    let values = if any(|scalar_type| scalar_type.arrow().is_temporal()) && any(T::is_text) {
+        call.converted(&[crate::row::Takes::Time])?
+    } else {
+        unified(call.arguments.clone(), call.schema)?
     };
     let present = values.iter().cloned().map(Expr::is_not_null).fold(lit(true), Expr::and);
     when(present, if is_greatest { core::greatest() } else { core::least() }.call(values)).end()
@@ -90,20 +91,23 @@ fn extreme(call: Call, is_greatest: bool) -> Result<Expr> {
 
 fn assert_true(call: Call) -> Result<Expr> {
     use arrow::array::AsArray;
-    call.with([call.convert(call.argument(0), T::Boolean)?]).columns(
-        T::Boolean,
-        |tests| match tests[0].as_boolean().true_count() == tests[0].len() {
-            true => Ok(arrow::array::new_null_array(tests[0].data_type(), tests[0].len())),
-            false => Err(tamis_model::Error::invalid("the test is not true")),
-        },
-    )
+    call.with([call.convert(call.argument(0), T::Boolean)?]).columns(T::Boolean, |tests| {
+        if tests[0].as_boolean().true_count() == tests[0].len() {
+            Ok(arrow::array::new_null_array(tests[0].data_type(), tests[0].len()))
+        } else {
+            Err(tamis_model::Error::invalid("the test is not true"))
+        }
+    })
 }
 
 fn hash(call: Call) -> Result<Expr> {
     let types = (0..call.arguments.len()).map(|at| Ok(call.type_of(at)?.unwrap_or(T::Int.into())));
     let types = types.collect::<Result<Vec<_>>>()?;
     call.columns(T::Int, move |columns| {
-        let key = columns.iter().zip(&types).map(|(column, own)| convert::cast_column(column, own));
+        let key = columns
+            .iter()
+            .zip(&types)
+            .map(|(column, column_type)| convert::cast_column(column, column_type));
         let hashes = BucketHash::Hive1.rows(&key.collect::<Result<Vec<_>, _>>()?, &types)?;
         Ok(std::sync::Arc::new(arrow::array::Int32Array::from(hashes)))
     })

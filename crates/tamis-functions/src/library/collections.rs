@@ -37,7 +37,8 @@ pub(super) const ALL: &[Function] = &[
     scalar("array([a, ...])", "An array. `a[0]` is its first item.", array),
     scalar("map([key, value, ...])", "A map. `m[key]` is a value. A key that is repeated keeps its last value, and a NULL key is an error.", |c| {
         if c.arguments.is_empty() {
-            let (value, none) = (ColumnType::from(UNTYPED), new_empty_array(&T::String.arrow()));
+            let value = ColumnType::from(UNTYPED);
+let none = new_empty_array(&T::String.arrow());
             return c.with([]).named("empty_map").columns(ColumnType::Map(UNTYPED, value.clone().into()), move |_| {
                 nested::map((T::String, &value), OffsetBuffer::from_lengths([0]), [&none, &none], None)
             });
@@ -195,14 +196,17 @@ fn map_from_arrays(call: Call) -> Result<Expr> {
     };
     let value = item(1)?;
     call.columns(ColumnType::Map(key, value.clone().into()), move |columns| {
-        let (keys, values) = (columns[0].as_list::<i32>(), columns[1].as_list::<i32>());
+        let keys = columns[0].as_list::<i32>();
+        let values = columns[1].as_list::<i32>();
         let nulls = NullBuffer::union(keys.nulls(), values.nulls());
         let converter = RowConverter::new(vec![SortField::new(keys.value_type())])?;
         let encoded = converter.convert_columns(&[convert::canonical(keys.values())])?;
-        let (mut key_places, mut value_places) = (Vec::new(), Vec::new());
+        let mut key_places = Vec::new();
+        let mut value_places = Vec::new();
         let mut lengths = vec![0; keys.len()];
         for row in (0..keys.len()).filter(|&row| keys.is_valid(row) && values.is_valid(row)) {
-            let (key_count, value_count) = (keys.value_length(row), values.value_length(row));
+            let key_count = keys.value_length(row);
+            let value_count = values.value_length(row);
             if key_count != value_count {
                 return Err(Error::invalid(format!(
                     "the arrays have {key_count} and {value_count} items; give a value for each key"
@@ -233,12 +237,13 @@ pub(super) fn array(call: Call) -> Result<Expr> {
         None => (0..call.arguments.len()).try_fold(UNTYPED.into(), |_, at| part_type(&call, at))?,
     };
     let call = call.with(unified(call.arguments.clone(), call.schema)?).named("array");
-    let items = call.arguments.iter().map(|own| call.convert(own.clone(), item.clone()));
+    let items = call.arguments.iter().map(|argument| call.convert(argument.clone(), item.clone()));
     call.with(items.collect::<Result<Vec<_>>>()?).columns(
         ColumnType::Array(item.clone().into()),
         move |columns| {
             // With no arguments it is a constant, which has one row.
-            let (rows, width) = (columns.first().map_or(1, Array::len), columns.len());
+            let rows = columns.first().map_or(1, Array::len);
+            let width = columns.len();
             let picks: Vec<_> = (0..rows * width).map(|at| (at % width, at / width)).collect();
             let items = match width {
                 0 => new_empty_array(&item.arrow()),
@@ -302,15 +307,18 @@ fn str_to_map(call: Call) -> Result<Expr> {
     call.with(arguments).columns(ColumnType::Map(T::String, value.clone().into()), move |columns| {
         let [texts, between, inside] =
             [to_text(&columns[0])?, to_text(&columns[1])?, to_text(&columns[2])?];
-        let (mut entries, mut lengths, mut present) =
-            (Vec::<(&str, Option<&str>)>::new(), Vec::new(), Vec::new());
+        let mut entries = Vec::<(&str, Option<&str>)>::new();
+        let mut lengths = Vec::new();
+        let mut present = Vec::new();
         for row in texts.iter().zip(&between).zip(&inside) {
-            let (start, mut places) = (entries.len(), HashMap::new());
+            let start = entries.len();
+            let mut places = HashMap::new();
             if let ((Some(text), Some(between)), Some(inside)) = row {
                 let inside = regex::compiled(inside)?;
                 for pair in regex::compiled(between)?.split(text, usize::MAX)? {
                     let mut both = inside.split(pair, 2)?.into_iter();
-                    let (key, value) = (both.next().unwrap_or_default(), both.next());
+                    let key = both.next().unwrap_or_default();
+                    let value = both.next();
                     let at = *places.entry(key).or_insert(entries.len());
                     entries.resize(entries.len().max(at + 1), (key, None));
                     entries[at].1 = value;
@@ -320,9 +328,9 @@ fn str_to_map(call: Call) -> Result<Expr> {
             present.push(entries.len() > start);
         }
         let keys: ArrayRef =
-            Arc::new(StringViewArray::from_iter_values(entries.iter().map(|own| own.0)));
+            Arc::new(StringViewArray::from_iter_values(entries.iter().map(|entry| entry.0)));
         let values: ArrayRef =
-            Arc::new(entries.iter().map(|own| own.1).collect::<StringViewArray>());
+            Arc::new(entries.iter().map(|entry| entry.1).collect::<StringViewArray>());
         nested::map(
             (T::String, &value),
             OffsetBuffer::from_lengths(lengths),

@@ -48,15 +48,15 @@ pub(super) const ALL: &[Function] = &[
     }),
     scalar("to_timestamp(text [, pattern])", "The TIMESTAMP that it spells in a Java pattern, or NULL.", |c| match (c.arguments.len(), c.environment.zone) {
         (1, _) => c.convert(c.argument(0), T::Timestamp),
-        (_, zone) => c.rows(&[Text], T::Timestamp, move |a| read_java(a, zone).map(|time| time.and_then(|own| local(zone, own))).into()),
+        (_, zone) => c.rows(&[Text], T::Timestamp, move |a| read_java(a, zone).map(|time| time.and_then(|time| local(zone, time))).into()),
     }),
     scalar("unix_timestamp, to_unix_timestamp([time [, pattern]])", "Seconds since 1970 of the present, of a time, or of text in a Java pattern.", unix_timestamp),
     scalar("from_unixtime(seconds [, pattern])", "Text, in a Java pattern: `yyyy-MM-dd HH:mm:ss` unless given.", |c| {
         let zone = c.environment.zone;
         c.rows(&[Integer, Text], T::String, move |a| {
-            let time = DateTime::from_timestamp(a.integer(0), 0).filter(|own| (1..=9999).contains(&own.year()));
-            let time = time.map(|own| own.with_timezone(&zone).fixed_offset());
-            java(a.text_or(1, USUAL_PATTERN)).map(|own| time.map(|time| own.write(time.naive_local(), time.offset().local_minus_utc()))).into()
+            let time = DateTime::from_timestamp(a.integer(0), 0).filter(|time| (1..=9999).contains(&time.year()));
+            let time = time.map(|time| time.with_timezone(&zone).fixed_offset());
+            java(a.text_or(1, USUAL_PATTERN)).map(|pattern| time.map(|time| pattern.write(time.naive_local(), time.offset().local_minus_utc()))).into()
         })
     }),
     scalar("from_utc_timestamp(time, zone)", "A time in UTC, as the zone's clocks show it. An integer is milliseconds since 1970.", |c| {
@@ -102,7 +102,7 @@ pub(super) const ALL: &[Function] = &[
         c.rows(&[Text, Time], T::Timestamp, |a| Unit::named(a.text(0)).map(|unit| unit.start(a.time(1))).into())
     }),
     scalar("trunc(x [, unit])", "The date that starts a unit such as `MM`, as text. For a number: cut to that many places.", |c| match c.scalar_type(0)? {
-        Some(own) if c.arguments.len() == 1 || own.arrow().is_numeric() => math::round(c, Rounding::TowardZero),
+        Some(scalar_type) if c.arguments.len() == 1 || scalar_type.arrow().is_numeric() => math::round(c, Rounding::TowardZero),
         _ => c.rows(&[Date, Text], T::String, |a| Unit::named(a.text(1)).map(|unit| unit.start(a.time(0)).map(|start| start.date().to_string())).into()),
     }),
     scalar("last_day(date)", "The month's last day, as text.", |c| c.rows(&[Date], T::String, |a| last_day(a.date(0)).to_string().into())),
@@ -136,8 +136,9 @@ impl Unit {
             (&["ss", "second"], Self::Second),
             (&["ff3", "millisecond"], Self::Millisecond),
         ];
-        let found =
-            all.iter().find(|(names, _)| names.iter().any(|own| own.eq_ignore_ascii_case(name)));
+        let found = all
+            .iter()
+            .find(|(names, _)| names.iter().any(|known| known.eq_ignore_ascii_case(name)));
         found.map(|(_, unit)| *unit).ok_or_else(|| {
             Error::invalid(format!(
                 "there is no unit '{name}'; use yyyy, q, mm, week, dd, hh, mi, ss or ff3"
@@ -237,25 +238,25 @@ fn to_print(call: &Call, compile: fn(&str) -> RowResult<TimePattern>) -> Result<
 fn read_maxcompute(a: Row) -> RowResult<Option<NaiveDateTime>> {
     let compile = |pattern: &str| TimePattern::maxcompute(pattern)?.readable();
     let pattern = MAXCOMPUTE_READABLE.with(|known| known.get(a.text(1), compile))?;
-    Ok(pattern.read(a.text(0)).filter(|own| own.rest.is_empty()).map(|own| own.time))
+    Ok(pattern.read(a.text(0)).filter(|parsed| parsed.rest.is_empty()).map(|parsed| parsed.time))
 }
 
 /// The time in UTC. As in Hive, the text may go on after the pattern ends, though not in a number.
 fn read_java(a: Row, zone: Tz) -> RowResult<Option<NaiveDateTime>> {
     let pattern = JAVA_READABLE
-        .with(|known| known.get(a.text(1), |own| TimePattern::java(own)?.readable()))?;
+        .with(|known| known.get(a.text(1), |text| TimePattern::java(text)?.readable()))?;
     let reading = pattern
         .read(a.text(0).trim())
-        .filter(|own| !own.rest.starts_with(|c: char| c.is_ascii_digit()));
-    Ok(reading.and_then(|own| match own.offset {
-        Some(offset) => Unit::Second.add(own.time, (-offset).into()),
-        None => universal(zone, own.time),
+        .filter(|parsed| !parsed.rest.starts_with(|c: char| c.is_ascii_digit()));
+    Ok(reading.and_then(|parsed| match parsed.offset {
+        Some(offset) => Unit::Second.add(parsed.time, (-offset).into()),
+        None => universal(zone, parsed.time),
     }))
 }
 
 fn now(call: &Call) -> Expr {
     let time = local(call.environment.zone, call.environment.now.naive_utc());
-    lit(ScalarValue::TimestampMicrosecond(time.map(|own| own.and_utc().timestamp_micros()), None))
+    lit(ScalarValue::TimestampMicrosecond(time.map(|time| time.and_utc().timestamp_micros()), None))
 }
 
 /// `change` is given the time, and the zone that the second argument names.
@@ -271,21 +272,22 @@ fn change_zone(call: Call, change: fn(ParsedTime, Tz) -> Option<NaiveDateTime>) 
 }
 
 fn of_millis(call: Call) -> Result<Call> {
-    if !call.scalar_type(0)?.is_some_and(|own| own.arrow().is_integer()) {
+    if !call.scalar_type(0)?.is_some_and(|scalar_type| scalar_type.arrow().is_integer()) {
         return Ok(call);
     }
     let time =
         call.with([call.argument(0)]).named("from_millis").rows(&[Integer], T::Timestamp, |a| {
-            DateTime::from_timestamp_millis(a.integer(0)).map(|own| own.naive_utc()).into()
+            DateTime::from_timestamp_millis(a.integer(0)).map(|time| time.naive_utc()).into()
         });
     Ok(call.with([time?, call.argument(1)]))
 }
 
 fn unix_timestamp(call: Call) -> Result<Expr> {
-    let (zone, seconds) = (call.environment.zone, |own: NaiveDateTime| own.and_utc().timestamp());
+    let zone = call.environment.zone;
+    let seconds = |time: NaiveDateTime| time.and_utc().timestamp();
     match call.arguments.len() {
         0 => Ok(lit(call.environment.now.timestamp())),
-        2 if !call.scalar_type(0)?.is_some_and(|own| own.arrow().is_temporal()) => {
+        2 if !call.scalar_type(0)?.is_some_and(|scalar_type| scalar_type.arrow().is_temporal()) => {
             call.rows(&[Text], T::BigInt, move |a| {
                 read_java(a, zone).map(|time| time.map(seconds)).into()
             })
@@ -330,8 +332,9 @@ fn last_day(date: NaiveDate) -> NaiveDate {
 }
 
 fn add_months(a: Row) -> Option<NaiveDateTime> {
-    let moved =
-        Unit::Month.add(a.time(0), a.integer(1)).filter(|own| (1..=9999).contains(&own.year()))?;
+    let moved = Unit::Month
+        .add(a.time(0), a.integer(1))
+        .filter(|time| (1..=9999).contains(&time.year()))?;
     Some(if a.date(0) == last_day(a.date(0)) {
         last_day(moved.date()).and_time(moved.time())
     } else {
@@ -342,19 +345,19 @@ fn add_months(a: Row) -> Option<NaiveDateTime> {
 fn months_between(later: NaiveDateTime, earlier: NaiveDateTime) -> f64 {
     let months = (Unit::Month.count(later) - Unit::Month.count(earlier)) as f64;
     if later.day() == earlier.day()
-        || [later, earlier].iter().all(|own| own.date() == last_day(own.date()))
+        || [later, earlier].iter().all(|time| time.date() == last_day(time.date()))
     {
         return months;
     }
     let seconds =
-        |own: NaiveDateTime| f64::from(own.day() * 86_400 + own.num_seconds_from_midnight());
+        |time: NaiveDateTime| f64::from(time.day() * 86_400 + time.num_seconds_from_midnight());
     ((months + (seconds(later) - seconds(earlier)) / (31.0 * 86_400.0)) * 1e8).round() / 1e8
 }
 
 fn next_day(a: Row) -> Option<String> {
     let names = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
     let name = a.text(1).to_lowercase();
-    let wanted = names.iter().position(|own| name.len() >= 2 && own.starts_with(&name))? as i64;
+    let wanted = names.iter().position(|day| name.len() >= 2 && day.starts_with(&name))? as i64;
     let days =
         (wanted - 1 - i64::from(a.date(0).weekday().num_days_from_monday())).rem_euclid(7) + 1;
     Some(Unit::Day.add(a.time(0), days).filter(|next| next.year() <= 9999)?.date().to_string())

@@ -65,8 +65,9 @@ fn explode(call: Call, is_numbered: bool, is_outer: bool) -> Result<Generated> {
             |columns| {
                 let lists = columns[0].as_list::<i32>();
                 let lengths = || lists.offsets().lengths();
-                let all: ArrayRef =
-                    Arc::new(Int32Array::from_iter_values(lengths().flat_map(|own| 0..own as i32)));
+                let all: ArrayRef = Arc::new(Int32Array::from_iter_values(
+                    lengths().flat_map(|length| 0..length as i32),
+                ));
                 nested::list(
                     &T::Int.into(),
                     OffsetBuffer::from_lengths(lengths()),
@@ -84,13 +85,13 @@ fn inline(call: Call) -> Result<Generated> {
     let ColumnType::Struct(members) = item_type(&call, 0)? else {
         return Err(call.wrong_type(0, "an array of structs"));
     };
-    let column = |(at, (name, own)): (usize, (String, ColumnType))| {
+    let column = |(at, (name, member_type)): (usize, (String, ColumnType))| {
         let values = call.with([call.argument(0), lit(at as i64)]).columns(
-            ColumnType::Array(own.clone().into()),
+            ColumnType::Array(member_type.clone().into()),
             move |columns| {
                 let lists = columns[0].as_list::<i32>();
                 let values = tamis_model::convert::nested::member(lists.values().as_struct(), at)?;
-                nested::list(&own, lists.offsets().clone(), &values, lists.nulls().cloned())
+                nested::list(&member_type, lists.offsets().clone(), &values, lists.nulls().cloned())
             },
         );
         Ok((name, values?))

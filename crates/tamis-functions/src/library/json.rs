@@ -22,7 +22,7 @@ pub(super) const ALL: &[Function] = &[
         c.rows(&[Text], T::String, |a| get(a.text(0), a.text(1)).into())
     }),
     scalar("to_json(x)", "Its JSON.", |c| c.columns(T::String, |columns| {
-        let texts = json::write(&columns[0])?.into_iter().map(|text| Some(text).filter(|own| own != "null"));
+        let texts = json::write(&columns[0])?.into_iter().map(|text| Some(text).filter(|text| text != "null"));
         Ok(Arc::new(texts.collect::<StringViewArray>()))
     })),
     scalar("from_json(json, type)", "The value, of a type such as `'array<struct<id:bigint>>'`. NULL if it does not fit.", from_json),
@@ -71,7 +71,7 @@ fn get<'a>(mut text: &'a str, path: &str) -> Option<Cow<'a, str>> {
     match found[..] {
         [] => None,
         [only] => shown(only),
-        _ => shown(&format!("[{}]", found.join(","))).map(|own| own.into_owned().into()),
+        _ => shown(&format!("[{}]", found.join(","))).map(|text| text.into_owned().into()),
     }
 }
 

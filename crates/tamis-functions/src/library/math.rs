@@ -81,7 +81,8 @@ impl Rounding {
     /// Takes `dropped` digits off the end.
     fn apply(self, value: i128, dropped: u32) -> i128 {
         let unit = 10u128.checked_pow(dropped).unwrap_or(u128::MAX);
-        let (kept, rest) = (value.unsigned_abs() / unit, value.unsigned_abs() % unit);
+        let kept = value.unsigned_abs() / unit;
+        let rest = value.unsigned_abs() % unit;
         let grows = match self {
             Self::HalfAway => rest >= unit - rest,
             Self::HalfEven => rest > unit - rest || (rest == unit - rest && kept % 2 == 1),
@@ -105,12 +106,12 @@ impl Rounding {
 
 /// An argument as a number. Text is read as a DOUBLE, as in arithmetic.
 fn number(call: &Call, at: usize) -> Result<(Expr, T)> {
-    let own = match call.type_of(at)?.map(|own| own.scalar()) {
-        Some(Some(own)) if own.arrow().is_numeric() => own,
+    let number_type = match call.type_of(at)?.map(|column_type| column_type.scalar()) {
+        Some(Some(scalar_type)) if scalar_type.arrow().is_numeric() => scalar_type,
         None | Some(Some(T::String)) => T::Double,
         _ => return Err(call.wrong_type(at, "a number")),
     };
-    Ok((call.convert(call.argument(at), own)?, own))
+    Ok((call.convert(call.argument(at), number_type)?, number_type))
 }
 
 fn float(call: Call, one: fn(f64) -> Option<f64>) -> Result<Expr> {
@@ -137,10 +138,8 @@ fn compute(call: &Call, left: Expr, op: Operator, right: Expr) -> Result<Expr> {
 }
 
 fn pmod(call: Call) -> Result<Expr> {
-    let (rest, divisor) = (
-        compute(&call, call.argument(0), Operator::Modulo, call.argument(1))?,
-        number(&call, 1)?.0,
-    );
+    let rest = compute(&call, call.argument(0), Operator::Modulo, call.argument(1))?;
+    let divisor = number(&call, 1)?.0;
     let is_opposite = |a: Expr, b: Expr| a.lt(lit(0)).and(b.gt(lit(0)));
     let crosses =
         is_opposite(rest.clone(), divisor.clone()).or(is_opposite(divisor.clone(), rest.clone()));
@@ -153,24 +152,25 @@ fn pmod(call: Call) -> Result<Expr> {
 }
 
 pub(super) fn round(call: Call, rounding: Rounding) -> Result<Expr> {
-    let (value, own) = number(&call, 0)?;
-    let Some((whole, scale)) = convert::exact_digits(&own.arrow()) else {
+    let (value, number_type) = number(&call, 0)?;
+    let Some((whole, scale)) = convert::exact_digits(&number_type.arrow()) else {
         let rounded = call.rows(&[Float, Integer], T::Double, move |a| {
             rounding
                 .apply_to_float(a.float(0), a.integer(1).clamp(-400, 400))
                 .unwrap_or(a.float(0))
                 .into()
         });
-        return call.convert(rounded?, own);
+        return call.convert(rounded?, number_type);
     };
     let places = if call.arguments.len() > 1 { call.literal_integer(1)?.clamp(-39, 38) } else { 0 };
-    if own.arrow().is_integer() && places >= 0 {
+    if number_type.arrow().is_integer() && places >= 0 {
         return Ok(value);
     }
     let room = (whole + u8::from(places < scale.into())).min(38);
     let kept = (places.max(0) as u8).min(38 - room);
-    let (places, to) = (places.min(kept.into()), T::Decimal((room + kept).max(1), kept));
-    let returns = if own.arrow().is_integer() { own } else { to };
+    let places = places.min(kept.into());
+    let to = T::Decimal((room + kept).max(1), kept);
+    let returns = if number_type.arrow().is_integer() { number_type } else { to };
     call.with([value, lit(places)]).columns(returns, move |columns| {
         let values = convert::cast(&columns[0], T::Decimal(whole + scale, scale))?;
         let dropped = (i64::from(scale) - places).max(0);
@@ -178,7 +178,7 @@ pub(super) fn round(call: Call, rounding: Rounding) -> Result<Expr> {
         let one = |value| match rounding.apply(value, dropped as u32) {
             0 => Some(0),
             digits => {
-                digits.checked_mul(padding?).filter(|own| own.unsigned_abs() < 10u128.pow(38))
+                digits.checked_mul(padding?).filter(|padded| padded.unsigned_abs() < 10u128.pow(38))
             }
         };
         let overflow = || Error::invalid(format!("the result overflows {returns}"));
@@ -193,7 +193,7 @@ pub(super) fn round(call: Call, rounding: Rounding) -> Result<Expr> {
 fn whole(call: Call, rounding: Rounding) -> Result<Expr> {
     match number(&call, 0)? {
         (_, T::Decimal(..)) => round(call, rounding),
-        (value, own) if own.arrow().is_integer() => call.convert(value, T::BigInt),
+        (value, number_type) if number_type.arrow().is_integer() => call.convert(value, T::BigInt),
         _ => {
             let one = if rounding == Rounding::Down { f64::floor } else { f64::ceil };
             let name = call.name;
@@ -218,7 +218,7 @@ fn random(call: Call) -> Result<Expr> {
     let step = |state: u64| state.wrapping_mul(MULTIPLIER).wrapping_add(11) & MASK;
     let next = move |_| {
         let (Ok(before) | Err(before)) =
-            state.fetch_update(Relaxed, Relaxed, |own| Some(step(step(own))));
+            state.fetch_update(Relaxed, Relaxed, |seed| Some(step(step(seed))));
         ((step(before) >> 22 << 27) + (step(step(before)) >> 21)) as f64 / (1u64 << 53) as f64
     };
     let run = move |_: &[ArrayRef], count| {
@@ -230,23 +230,28 @@ fn random(call: Call) -> Result<Expr> {
 /// As in Hive, it reads as far as the digits go, and too large a number is the largest.
 fn conv(text: &str, from: i64, to: i64) -> Option<String> {
     let base = |base: i64| u32::try_from(base).ok().filter(|base| (2..=36).contains(base));
-    let (from, is_signed, to) = (base(from)?, to < 0, base(to.checked_abs()?)?);
+    let from = base(from)?;
+    let is_signed = to < 0;
+    let to = base(to.checked_abs()?)?;
     let text = Some(text.trim()).filter(|text| !text.is_empty())?;
     let (mut is_negative, digits) =
         text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
     let digits = digits.chars().map_while(|c| c.to_digit(from));
     let mut value = digits
-        .fold(0u64, |own, digit| own.saturating_mul(from.into()).saturating_add(digit.into()));
+        .fold(0u64, |total, digit| total.saturating_mul(from.into()).saturating_add(digit.into()));
     let is_high = value.cast_signed() < 0;
     if is_negative && !is_signed {
-        (value, is_negative) = (if is_high { u64::MAX } else { value.wrapping_neg() }, false);
+        value = if is_high { u64::MAX } else { value.wrapping_neg() };
+        is_negative = false;
     } else if is_signed && is_high {
-        (value, is_negative) = (value.wrapping_neg(), true);
+        value = value.wrapping_neg();
+        is_negative = true;
     }
-    let rests =
-        std::iter::successors(Some(value), |own| Some(own / u64::from(to)).filter(|own| *own > 0));
+    let rests = std::iter::successors(Some(value), |rest| {
+        Some(rest / u64::from(to)).filter(|rest| *rest > 0)
+    });
     let digits: Vec<_> =
-        rests.filter_map(|own| char::from_digit((own % u64::from(to)) as u32, to)).collect();
+        rests.filter_map(|rest| char::from_digit((rest % u64::from(to)) as u32, to)).collect();
     Some(
         digits
             .into_iter()
@@ -258,8 +263,12 @@ fn conv(text: &str, from: i64, to: i64) -> Option<String> {
 }
 
 fn shift(call: Call, op: Operator) -> Result<Expr> {
-    let own = if call.scalar_type(0)? == Some(T::BigInt) { T::BigInt } else { T::Int };
-    Ok(binary_expr(call.convert(call.argument(0), own)?, op, call.convert(call.argument(1), own)?))
+    let integer_type = if call.scalar_type(0)? == Some(T::BigInt) { T::BigInt } else { T::Int };
+    Ok(binary_expr(
+        call.convert(call.argument(0), integer_type)?,
+        op,
+        call.convert(call.argument(1), integer_type)?,
+    ))
 }
 
 /// As Java's `DecimalFormat`, which rounds the exact value but never goes past its shortest digits.
@@ -290,7 +299,7 @@ fn format_number(call: Call) -> Result<Expr> {
         let (whole, fraction) = a.text(0).split_once('.').unwrap_or((a.text(0), ""));
         let mut text = String::new();
         for (at, c) in whole.char_indices() {
-            let follows_digit = text.ends_with(|own: char| own.is_ascii_digit());
+            let follows_digit = text.ends_with(|last: char| last.is_ascii_digit());
             text.extend(
                 (follows_digit && (whole.len() - at) % 3 == 0)
                     .then_some(',')
@@ -298,7 +307,7 @@ fn format_number(call: Call) -> Result<Expr> {
                     .chain([c]),
             );
         }
-        if places > 0 && whole.ends_with(|own: char| own.is_ascii_digit()) {
+        if places > 0 && whole.ends_with(|last: char| last.is_ascii_digit()) {
             text += &format!(".{fraction:0<places$}");
         }
         text.into()

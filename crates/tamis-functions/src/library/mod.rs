@@ -71,7 +71,7 @@ impl Function {
 
     pub(crate) fn find(name: &str) -> Option<&'static Self> {
         Self::all().chain(operators::ALL).find(|function| {
-            function.usage.contains(name) && function.names().any(|own| own == name)
+            function.usage.contains(name) && function.names().any(|known| known == name)
         })
     }
 
@@ -97,7 +97,7 @@ impl Function {
     fn takes(&self, count: usize) -> bool {
         let (_, listed) = self.usage.split_once('(').unwrap_or_default();
         let among =
-            |text: &str| text.split(',').filter(|own| own.contains(char::is_alphabetic)).count();
+            |text: &str| text.split(',').filter(|part| part.contains(char::is_alphabetic)).count();
         let required = among(listed.split('[').next().unwrap_or_default());
         count >= required && (listed.contains("...") || count <= among(listed))
     }
@@ -109,19 +109,20 @@ impl Function {
         schema: &'a DFSchema,
         environment: &'a Environment,
     ) -> Result<Call<'a>> {
-        let (name, count) = (self.names().next().unwrap_or_default(), arguments.len());
+        let name = self.names().next().unwrap_or_default();
+        let count = arguments.len();
         let known = |argument: &Expr| {
-            let own = argument.as_literal().cloned();
-            own.ok_or_else(|| argument.get_type(schema).unwrap_or(DataType::Null))
+            let literal = argument.as_literal().cloned();
+            literal.ok_or_else(|| argument.get_type(schema).unwrap_or(DataType::Null))
         };
-        let (known, zone) = (arguments.iter().map(known).collect(), environment.zone);
+        let known = arguments.iter().map(known).collect();
+        let zone = environment.zone;
         let origin = Arc::new(Origin { function: name, arguments: known, zone });
         let call = Call { name, arguments, schema, environment, clauses, origin };
-        match self.takes(count) {
-            true => Ok(call),
-            false => {
-                Err(call.refusal(format!("it was given {count} arguments; write {}", self.usage)))
-            }
+        if self.takes(count) {
+            Ok(call)
+        } else {
+            Err(call.refusal(format!("it was given {count} arguments; write {}", self.usage)))
         }
     }
 }

@@ -40,16 +40,18 @@ pub(super) const ALL: &[Function] = &[
 ];
 
 fn over(call: &Call, function: Arc<WindowUDF>) -> Result<Expr> {
-    let own = &call.clauses;
-    let Some(mut params) = own.over.clone().filter(|_| !own.is_distinct && own.filter.is_none())
+    let clauses = &call.clauses;
+    let Some(mut params) =
+        clauses.over.clone().filter(|_| !clauses.is_distinct && clauses.filter.is_none())
     else {
         return Err(call.refusal("it takes no DISTINCT or FILTER"));
     };
     params.args = call.arguments.clone();
-    let function = match own.ignores_nulls {
-        false => function,
-        true => own_window_function(&format!("{}{IGNORE_NULLS}", function.name()))
-            .ok_or_else(|| call.refusal("it takes no IGNORE NULLS"))?,
+    let function = if clauses.ignores_nulls {
+        own_window_function(&format!("{}{IGNORE_NULLS}", function.name()))
+            .ok_or_else(|| call.refusal("it takes no IGNORE NULLS"))?
+    } else {
+        function
     };
     Ok(WindowFunction { fun: function.into(), params: *params }.into())
 }
@@ -124,7 +126,8 @@ impl WindowUDFImpl for IgnoreNulls {
         &self,
         arguments: PartitionEvaluatorArgs,
     ) -> Result<Box<dyn PartitionEvaluator>> {
-        let (exprs, fields) = (arguments.input_exprs(), arguments.input_fields());
+        let exprs = arguments.input_exprs();
+        let fields = arguments.input_fields();
         let ignoring = PartitionEvaluatorArgs::new(exprs, fields, arguments.is_reversed(), true);
         self.inner.partition_evaluator_factory(ignoring)
     }

@@ -31,19 +31,19 @@ fn values<T: ArrowPrimitiveType>(column: &ArrayRef) -> impl Iterator<Item = Opti
 pub(super) fn add_column(
     is_version_2: bool,
     column: &ArrayRef,
-    own: &ColumnType,
+    column_type: &ColumnType,
     hashes: &mut [i32],
 ) -> Result<()> {
-    let alone = |is_version_2, inner: &ArrayRef, own: &ColumnType| -> Result<Vec<i32>> {
+    let alone = |is_version_2, inner: &ArrayRef, column_type: &ColumnType| -> Result<Vec<i32>> {
         let mut hashes = vec![0; inner.len()];
-        add_column(is_version_2, &cast(inner, &own.arrow())?, own, &mut hashes)?;
+        add_column(is_version_2, &cast(inner, &column_type.arrow())?, column_type, &mut hashes)?;
         Ok(hashes)
     };
     let rows = (0..column.len()).map(|row| column.is_valid(row).then_some(row));
     let span = |offsets: &[i32], row: usize| offsets[row] as usize..offsets[row + 1] as usize;
-    match own {
-        ColumnType::Scalar(own) if is_version_2 => version_2(column, *own, hashes),
-        ColumnType::Scalar(own) => version_1(column, *own, hashes),
+    match column_type {
+        ColumnType::Scalar(scalar_type) if is_version_2 => version_2(column, *scalar_type, hashes),
+        ColumnType::Scalar(scalar_type) => version_1(column, *scalar_type, hashes),
         ColumnType::Array(item) => {
             let lists = column.as_list::<i32>();
             let items = alone(is_version_2, lists.values(), item)?;
@@ -62,7 +62,8 @@ pub(super) fn add_column(
         }
         ColumnType::Struct(members) => {
             let members = column.as_struct().columns().iter().zip(members);
-            let members = members.map(|(inner, (_, own))| alone(is_version_2, inner, own));
+            let members =
+                members.map(|(inner, (_, member_type))| alone(is_version_2, inner, member_type));
             let members = members.collect::<Result<Vec<_>>>()?;
             add(hashes, rows, |row| members.iter().map(|member| member[row]).fold(0, combine));
         }
@@ -70,12 +71,12 @@ pub(super) fn add_column(
     Ok(())
 }
 
-fn version_1(column: &ArrayRef, own: ScalarType, hashes: &mut [i32]) {
+fn version_1(column: &ArrayRef, scalar_type: ScalarType, hashes: &mut [i32]) {
     use ScalarType as T;
     let fold = |value: i64| (value ^ (value >> 32)) as i32;
     let polynomial =
         |start, bytes: &[u8]| bytes.iter().map(|&byte| i32::from(byte as i8)).fold(start, combine);
-    match own {
+    match scalar_type {
         T::Boolean => add(hashes, column.as_boolean().iter(), i32::from),
         T::TinyInt => add(hashes, values::<Int8Type>(column), i32::from),
         T::SmallInt => add(hashes, values::<Int16Type>(column), i32::from),
@@ -97,17 +98,17 @@ fn version_1(column: &ArrayRef, own: ScalarType, hashes: &mut [i32]) {
             })
         }
         T::String | T::Varchar(_) | T::Char(_) => {
-            let start = i32::from(own != T::String);
+            let start = i32::from(scalar_type != T::String);
             add(hashes, column.as_string_view().iter(), |v| polynomial(start, v.as_bytes()));
         }
         T::Binary => add(hashes, column.as_binary_view().iter(), |v| polynomial(1, v)),
     }
 }
 
-fn version_2(column: &ArrayRef, own: ScalarType, hashes: &mut [i32]) {
+fn version_2(column: &ArrayRef, scalar_type: ScalarType, hashes: &mut [i32]) {
     use ScalarType as T;
-    match own {
-        T::Boolean | T::TinyInt => version_1(column, own, hashes),
+    match scalar_type {
+        T::Boolean | T::TinyInt => version_1(column, scalar_type, hashes),
         T::SmallInt => add(hashes, values::<Int16Type>(column), |v| murmur(&v.to_be_bytes())),
         T::Int => add(hashes, values::<Int32Type>(column), |v| murmur(&v.to_be_bytes())),
         T::BigInt => add(hashes, values::<Int64Type>(column), |v| murmur(&v.to_be_bytes())),

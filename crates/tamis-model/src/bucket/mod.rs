@@ -54,7 +54,7 @@ impl BucketSpec {
     /// No float is: `0.0` equals `-0.0`, and Hive hashes them apart.
     pub fn hashes_like(&self, other: &Self) -> bool {
         use ScalarType::{Char, DateTime, String, Timestamp, Varchar};
-        let family = |own: &ColumnType| match own.scalar()? {
+        let family = |column_type: &ColumnType| match column_type.scalar()? {
             Varchar(_) | Char(_) if self.hash == BucketHash::Hive1 => Some(Varchar(0)),
             Varchar(_) | Char(_) => Some(String),
             DateTime => Some(Timestamp),
@@ -74,13 +74,16 @@ impl BucketHash {
     pub fn rows(self, key: &[ArrayRef], types: &[ColumnType]) -> Result<Vec<i32>> {
         let start = if self == Self::Spark { spark::SEED } else { 0 };
         let mut hashes = vec![start; key.first().map_or(0, Array::len)];
-        for (column, own) in key.iter().zip(types) {
-            if *column.data_type() != own.arrow() {
-                return Err(Error::internal(format!("{} is hashed as {own}", column.data_type())));
+        for (column, column_type) in key.iter().zip(types) {
+            if *column.data_type() != column_type.arrow() {
+                return Err(Error::internal(format!(
+                    "{} is hashed as {column_type}",
+                    column.data_type()
+                )));
             }
             match self {
-                Self::Spark => spark::add_column(column, own, &mut hashes)?,
-                _ => hive::add_column(self == Self::Hive2, column, own, &mut hashes)?,
+                Self::Spark => spark::add_column(column, column_type, &mut hashes)?,
+                _ => hive::add_column(self == Self::Hive2, column, column_type, &mut hashes)?,
             }
         }
         Ok(hashes)

@@ -15,19 +15,23 @@ use crate::{ColumnType, Error, Result, ScalarType};
 
 pub(super) const SEED: i32 = 42;
 
-pub(super) fn add_column(column: &ArrayRef, own: &ColumnType, hashes: &mut [i32]) -> Result<()> {
+pub(super) fn add_column(
+    column: &ArrayRef,
+    column_type: &ColumnType,
+    hashes: &mut [i32],
+) -> Result<()> {
     let valid = || (0..column.len()).filter(|&row| column.is_valid(row));
-    match own {
-        ColumnType::Scalar(own) => add_scalars(column, *own, hashes),
+    match column_type {
+        ColumnType::Scalar(scalar_type) => add_scalars(column, *scalar_type, hashes),
         ColumnType::Array(item) => {
             let offsets = column.as_list::<i32>().offsets();
             let spans = valid().map(|row| (row, offsets[row] as u32..offsets[row + 1] as u32));
             add_items(column.as_list::<i32>().values(), item, spans.collect(), hashes)?;
         }
         ColumnType::Struct(members) => {
-            for (inner, (_, own)) in column.as_struct().columns().iter().zip(members) {
+            for (inner, (_, member_type)) in column.as_struct().columns().iter().zip(members) {
                 let spans = valid().map(|row| (row, row as u32..row as u32 + 1));
-                add_items(inner, own, spans.collect(), hashes)?;
+                add_items(inner, member_type, spans.collect(), hashes)?;
             }
         }
         ColumnType::Map(..) => return Err(Error::invalid("Spark's hash does not take a map")),
@@ -38,11 +42,11 @@ pub(super) fn add_column(column: &ArrayRef, own: &ColumnType, hashes: &mut [i32]
 /// Takes each row through its span of `items`: every row's first item, then every second.
 fn add_items(
     items: &ArrayRef,
-    own: &ColumnType,
+    item_type: &ColumnType,
     mut spans: Vec<(usize, Range<u32>)>,
     hashes: &mut [i32],
 ) -> Result<()> {
-    let items = cast(items, &own.arrow())?;
+    let items = cast(items, &item_type.arrow())?;
     loop {
         spans.retain(|(_, span)| !span.is_empty());
         if spans.is_empty() {
@@ -50,12 +54,12 @@ fn add_items(
         }
         let next: UInt32Array = spans.iter_mut().map(|(_, span)| span.next()).collect();
         let mut seeds: Vec<_> = spans.iter().map(|(row, _)| hashes[*row]).collect();
-        add_column(&take(&items, &next, None)?, own, &mut seeds)?;
+        add_column(&take(&items, &next, None)?, item_type, &mut seeds)?;
         spans.iter().zip(seeds).for_each(|((row, _), hash)| hashes[*row] = hash);
     }
 }
 
-fn add_scalars(column: &ArrayRef, own: ScalarType, hashes: &mut [i32]) {
+fn add_scalars(column: &ArrayRef, scalar_type: ScalarType, hashes: &mut [i32]) {
     use ScalarType as T;
     fn add<T>(all: &mut [i32], values: impl Iterator<Item = Option<T>>, f: impl Fn(i32, T) -> i32) {
         for (hash, value) in all.iter_mut().zip(values) {
@@ -69,7 +73,7 @@ fn add_scalars(column: &ArrayRef, own: ScalarType, hashes: &mut [i32]) {
         murmur(seed, &value.into().to_le_bytes())
     }
     let long = |seed, value: i64| murmur(seed, &value.to_le_bytes());
-    match own {
+    match scalar_type {
         T::Boolean => add(hashes, column.as_boolean().iter(), int),
         T::TinyInt => add(hashes, values::<Int8Type>(column), int),
         T::SmallInt => add(hashes, values::<Int16Type>(column), int),

@@ -133,7 +133,8 @@ pub fn fit_in(array: &ArrayRef, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
         let was_set = |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
         lost = (0..array.len()).find(|&row| converted.is_null(row) && was_set(row));
     } else if let ScalarType::Varchar(_) | ScalarType::Char(_) = to {
-        let (whole, kept) = (to_text(array)?, converted.as_string_view());
+        let whole = to_text(array)?;
+        let kept = converted.as_string_view();
         let cut = |row| whole.value(row).get(kept.value(row).len()..);
         let harmless = |cut: &str| match to {
             ScalarType::Char(_) => cut.bytes().all(|byte| byte == b' '),

@@ -31,9 +31,10 @@ pub fn convert(
     let inner = |array: &ArrayRef, to: &ColumnType| {
         // What is inside `array()` or `array(NULL)` is held as text, but may become anything.
         let is_untyped = array.data_type().is_string() && array.null_count() == array.len();
-        match is_untyped && members == MemberMatching::ByPosition {
-            true => Ok(new_null_array(&to.arrow(), array.len())),
-            false => convert(array, to, members, scalar),
+        if is_untyped && members == MemberMatching::ByPosition {
+            Ok(new_null_array(&to.arrow(), array.len()))
+        } else {
+            convert(array, to, members, scalar)
         }
     };
     let mismatch =
@@ -57,11 +58,11 @@ pub fn convert(
             let keys = scalar(entries.column(0), *key)?;
             map((*key, value), offsets, [&keys, &inner(entries.column(1), value)?], nulls)
         }
-        (DataType::Struct(own), ColumnType::Struct(wanted)) => {
+        (DataType::Struct(fields), ColumnType::Struct(wanted)) => {
             let place = |(at, (name, _)): (usize, &(String, _))| match members {
-                MemberMatching::ByPosition => (own.len() == wanted.len()).then_some(at),
+                MemberMatching::ByPosition => (fields.len() == wanted.len()).then_some(at),
                 MemberMatching::ByName => {
-                    own.iter().position(|own| own.name().to_lowercase() == *name)
+                    fields.iter().position(|field| field.name().to_lowercase() == *name)
                 }
             };
             let places: Vec<_> = wanted.iter().enumerate().map(place).collect();
@@ -154,7 +155,8 @@ pub fn structure(
     nulls: Option<NullBuffer>,
 ) -> Result<ArrayRef> {
     let fields = ColumnType::member_fields(members);
-    let columns = columns.iter().zip(&fields).map(|(own, field)| cast(own, field.data_type()));
+    let columns =
+        columns.iter().zip(&fields).map(|(column, field)| cast(column, field.data_type()));
     let columns = columns.collect::<Result<_, _>>()?;
     Ok(Arc::new(StructArray::try_new(fields, columns, nulls)?))
 }

@@ -12,11 +12,12 @@ use arrow::datatypes::DataType;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-pub use self::lenient::{compact, items, member, members, plain, take_value};
 use crate::convert::{self, nested};
 use crate::text::to_text;
 use crate::zone::Tz;
 use crate::{ColumnType, Error, Result};
+
+pub use self::lenient::{compact, items, member, members, plain, take_value};
 
 pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
@@ -51,13 +52,15 @@ pub fn write(column: &dyn Array) -> Result<Vec<String>> {
         }
         objects.into_iter().map(|object| object + "}").collect()
     } else {
-        let own = column.data_type();
+        let data_type = column.data_type();
         let scalar = |text: Option<&str>| match text {
             None => "null".into(),
-            Some(text) if own.is_numeric() && text.ends_with(|c: char| c.is_ascii_digit()) => {
+            Some(text)
+                if data_type.is_numeric() && text.ends_with(|c: char| c.is_ascii_digit()) =>
+            {
                 text.into()
             }
-            Some(text) if *own == DataType::Boolean => text.into(),
+            Some(text) if *data_type == DataType::Boolean => text.into(),
             Some(text) => quoted(text),
         };
         to_text(column)?.iter().map(scalar).collect()
@@ -108,7 +111,7 @@ fn not_json_of(to: &ColumnType, json: &str) -> Error {
 fn read_valid(values: &[Option<&str>], to: &ColumnType, zone: Tz) -> Result<ArrayRef> {
     let read = |values: &[Option<&str>], to| read_valid(values, to, zone);
     let values: Vec<_> =
-        values.iter().map(|json| json.filter(|own| own.trim() != "null")).collect();
+        values.iter().map(|json| json.filter(|json| json.trim() != "null")).collect();
     let nulls = Some(values.iter().map(Option::is_some).collect::<NullBuffer>());
     let objects = || {
         let object = |json| members(json).ok_or_else(|| not_json_of(to, json));
@@ -136,10 +139,10 @@ fn read_valid(values: &[Option<&str>], to: &ColumnType, zone: Tz) -> Result<Arra
         ColumnType::Struct(wanted) => {
             let objects = objects()?;
             let column = |(name, to): &(String, ColumnType)| {
-                let own = objects.iter().map(|object| {
-                    Some(object.iter().find(|(own, _)| own.to_lowercase() == *name)?.1)
+                let member_values = objects.iter().map(|object| {
+                    Some(object.iter().find(|(key, _)| key.to_lowercase() == *name)?.1)
                 });
-                read_valid(&own.collect::<Vec<_>>(), to, zone)
+                read_valid(&member_values.collect::<Vec<_>>(), to, zone)
             };
             nested::structure(
                 wanted,

@@ -22,8 +22,10 @@ pub(super) struct Bitmap {
 impl Bitmap {
     /// The set, and its distinct keys in order. `None` if these keys do not suit a bitmap.
     pub fn new(keys: &ArrayRef) -> Result<Option<(Self, ArrayRef)>> {
-        let own = keys.data_type();
-        if keys.null_count() > 0 || !(own.is_signed_integer() || *own == DataType::Date32) {
+        let data_type = keys.data_type();
+        if keys.null_count() > 0
+            || !(data_type.is_signed_integer() || *data_type == DataType::Date32)
+        {
             return Ok(None);
         }
         let wide = cast(keys, &DataType::Int64)?;
@@ -41,7 +43,7 @@ impl Bitmap {
         let bits = bits.finish();
         let distinct =
             Int64Array::from(bits.set_indices().map(|at| lowest + at as i64).collect::<Vec<_>>());
-        Ok(Some((Self { lowest, bits }, cast(&distinct, own)?)))
+        Ok(Some((Self { lowest, bits }, cast(&distinct, data_type)?)))
     }
 
     pub fn bytes(&self) -> usize {
@@ -51,7 +53,8 @@ impl Bitmap {
     pub fn contains(&self, probe: &ArrayRef) -> Result<BooleanBuffer> {
         let wide = cast(probe, &DataType::Int64)?;
         let values = wide.as_primitive::<Int64Type>().values();
-        let (bytes, outside) = (self.bits.values(), self.bits.len() as u64 - 1);
+        let bytes = self.bits.values();
+        let outside = self.bits.len() as u64 - 1;
         let found = BooleanBuffer::collect_bool(values.len(), |row| {
             let at = (values[row].wrapping_sub(self.lowest) as u64).min(outside) as usize;
             (bytes[at / 8] >> (at % 8)) & 1 == 1

@@ -116,9 +116,10 @@ impl Candidates {
     }
 
     pub(super) fn within(range: &KeyRange) -> Self {
-        Self(match range.null_matches {
-            true => CandidateValues::Any,
-            false => CandidateValues::Within(range.clone()),
+        Self(if range.null_matches {
+            CandidateValues::Any
+        } else {
+            CandidateValues::Within(range.clone())
         })
     }
 
@@ -140,7 +141,8 @@ impl Candidates {
             return self.overlap(values, values);
         };
         let keys = keys.sorted()?;
-        let (key_count, count) = (keys.len(), values.len());
+        let key_count = keys.len();
+        let count = values.len();
         let texts = keys.as_string_view_opt().zip(values.as_string_view_opt());
         Ok(match texts.filter(|_| values.null_count() == 0) {
             Some((keys, values)) => merge(key_count, count, |key, row| {
@@ -185,7 +187,9 @@ impl Candidates {
 
 /// Which of so many ascending rows equal one of so many ascending keys.
 fn merge(keys: usize, rows: usize, compare: impl Fn(usize, usize) -> Ordering) -> BooleanBuffer {
-    let (mut found, mut key, mut row) = (BooleanBufferBuilder::new(rows), 0, 0);
+    let mut found = BooleanBufferBuilder::new(rows);
+    let mut key = 0;
+    let mut row = 0;
     found.append_n(rows, false);
     while key < keys && row < rows {
         match compare(key, row) {
@@ -209,19 +213,25 @@ fn compare_bytes(mut a: &[u8], mut b: &[u8]) -> Ordering {
         if x != y {
             return u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y));
         }
-        (a, b) = (rest_of_a, rest_of_b);
+        a = rest_of_a;
+        b = rest_of_b;
     }
     a.iter().cmp(b)
 }
 
 /// The first of `places` that is not `is_before`, or their end. It is quickest when that is near.
 fn leap(places: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
-    let (mut from, mut to, mut stride) = (places.start, places.end, 1);
+    let mut from = places.start;
+    let mut to = places.end;
+    let mut stride = 1;
     while from < to {
         let probe = from + ((to - from) / 2).min(stride - 1);
-        match is_before(probe) {
-            true => (from, stride) = (probe + 1, stride.saturating_mul(2)),
-            false => (to, stride) = (probe, usize::MAX),
+        if is_before(probe) {
+            from = probe + 1;
+            stride = stride.saturating_mul(2);
+        } else {
+            to = probe;
+            stride = usize::MAX;
         }
     }
     from

@@ -32,9 +32,10 @@ impl KeyFilterMessage {
 
     pub fn whole(filter: &KeyFilter) -> Result<Self> {
         let end = |end: &Option<ArrayRef>| {
-            end.as_ref().map(|own| Batch::of_columns(std::slice::from_ref(own))).transpose()
+            end.as_ref().map(|bound| Batch::of_columns(std::slice::from_ref(bound))).transpose()
         };
-        let range = |own: &KeyRange| Ok(([end(&own.low)?, end(&own.high)?], own.null_matches));
+        let range =
+            |range: &KeyRange| Ok(([end(&range.low)?, end(&range.high)?], range.null_matches));
         Ok(Self(match &filter.form {
             Representation::Exact(set) => FormMessage::Exact(Batch::of_columns(set.columns())?),
             Representation::Summary(ranges, bloom) => FormMessage::Summary {

@@ -139,20 +139,22 @@ impl KeyFilter {
             keys = with_negative_zeros(keys, position)?;
         }
         // A column may have been widened since. A key too wide for the file matches nothing in it.
-        let as_hashed =
-            |(&at, own): (&usize, &ColumnType)| match *keys[at].data_type() == own.arrow() {
-                true => Ok(keys[at].clone()),
-                false => cast_column(&keys[at], own),
-            };
+        let as_hashed = |(&at, key_type): (&usize, &ColumnType)| {
+            if *keys[at].data_type() == key_type.arrow() {
+                Ok(keys[at].clone())
+            } else {
+                cast_column(&keys[at], key_type)
+            }
+        };
         let bucket_key =
             positions.iter().zip(&spec.types).map(as_hashed).collect::<Result<Vec<_>>>()?;
         let mut rows: HashMap<u32, Vec<u32>> = HashMap::new();
         for (row, bucket) in (0..).zip(spec.buckets(&bucket_key)?) {
             rows.entry(bucket).or_default().push(row);
         }
-        let own =
+        let keys_of_bucket =
             |(bucket, rows)| Ok((bucket, take_arrays(&keys, &UInt32Array::from(rows), None)?));
-        rows.into_iter().map(own).collect::<Result<_>>().map(Some)
+        rows.into_iter().map(keys_of_bucket).collect::<Result<_>>().map(Some)
     }
 }
 
@@ -167,6 +169,6 @@ fn with_negative_zeros(keys: Vec<ArrayRef>, position: usize) -> Result<Vec<Array
     let mut twins = keys.clone();
     twins[position] = negated;
     let both =
-        |(own, twins): (&ArrayRef, &ArrayRef)| Ok(concat(&[own, &filter(twins, &is_zero)?])?);
+        |(column, twins): (&ArrayRef, &ArrayRef)| Ok(concat(&[column, &filter(twins, &is_zero)?])?);
     keys.iter().zip(&twins).map(both).collect()
 }

@@ -93,7 +93,10 @@ impl ColumnType {
     }
 
     pub(crate) fn member_fields(members: &[(String, Self)]) -> Fields {
-        members.iter().map(|(name, own)| Field::new(name, own.inner_arrow(), true)).collect()
+        members
+            .iter()
+            .map(|(name, member_type)| Field::new(name, member_type.inner_arrow(), true))
+            .collect()
     }
 
     /// The column type that holds values of an Arrow type, if there is one.
@@ -135,12 +138,13 @@ impl ColumnType {
             ("struct", listed) => {
                 let mut members: Vec<(String, Self)> = Vec::new();
                 for member in listed {
-                    let (name, own) = member.trim().split_once([':', ' ']).unwrap_or_default();
+                    let (name, type_text) =
+                        member.trim().split_once([':', ' ']).unwrap_or_default();
                     let name = name.trim_matches('`').to_lowercase();
                     if name.is_empty() || members.iter().any(|(other, _)| *other == name) {
                         return refuse("write each member once, as name:type");
                     }
-                    members.push((name, inner(own.trim_start_matches([':', ' ']))?));
+                    members.push((name, inner(type_text.trim_start_matches([':', ' ']))?));
                 }
                 Ok(Self::Struct(members))
             }
@@ -175,7 +179,8 @@ impl fmt::Display for ColumnType {
             Self::Array(item) => write!(f, "array<{item}>"),
             Self::Map(key, value) => write!(f, "map<{key},{value}>"),
             Self::Struct(members) => {
-                let members = members.iter().map(|(name, own)| format!("{name}:{own}"));
+                let members =
+                    members.iter().map(|(name, member_type)| format!("{name}:{member_type}"));
                 write!(f, "struct<{}>", members.collect::<Vec<_>>().join(","))
             }
         }

@@ -23,13 +23,13 @@ fn hashes_are_those_of_hive_and_spark() {
     for line in include_str!("bucket-hashes.jsonl").lines() {
         let vector: Value = serde_json::from_str(line).unwrap();
         let list = |name: &str| vector[name].as_array().unwrap().iter();
-        let has_nanoseconds = list("types").zip(list("values")).any(|(own, value)| {
-            own == "timestamp" && value.as_str().is_some_and(|text| text.len() > 26)
+        let has_nanoseconds = list("types").zip(list("values")).any(|(type_text, value)| {
+            type_text == "timestamp" && value.as_str().is_some_and(|text| text.len() > 26)
         });
         if !has_nanoseconds {
             let key: Vec<_> =
                 list("types").zip(list("values")).map(|(t, v)| column(t, v)).collect();
-            let types = list("types").map(|own| own.as_str().unwrap().parse().unwrap());
+            let types = list("types").map(|name| name.as_str().unwrap().parse().unwrap());
             let version = vector["scheme"].as_str().unwrap().trim_start_matches("hive");
             let hashes =
                 version.parse::<BucketHash>().unwrap().rows(&key, &types.collect::<Vec<_>>());

@@ -21,8 +21,8 @@ fn filter_of(keys: &ArrayRef, bytes: usize) -> KeyFilter {
 
 #[test]
 fn a_smaller_budget_gives_a_coarser_filter_that_still_keeps_every_key() {
-    let (evens, odds) =
-        (numbers((0..100_000).map(|n| 2 * n)), numbers((0..99_999).map(|n| 2 * n + 1)));
+    let evens = numbers((0..100_000).map(|n| 2 * n));
+    let odds = numbers((0..99_999).map(|n| 2 * n + 1));
     for (bytes, kind, passed) in
         [(64 << 20, "in", 0..1), (1 << 20, "bloom", 500..1500), (10_000, "range", 99_999..100_000)]
     {
@@ -86,16 +86,17 @@ fn a_merge_finds_exactly_the_sorted_values_that_are_keys() {
             let count = 1 << random.random_range(0..8);
             (1..count).map(|_| random.random_range(0..100)).collect()
         };
-        let (keys, mut values) = (some(), Vec::from_iter(some().into_iter().map(Some)));
+        let keys = some();
+        let mut values = Vec::from_iter(some().into_iter().map(Some));
         values.extend([None, None]);
         values.sort_unstable();
-        let expected = values.iter().map(|value| value.is_some_and(|own| keys.contains(&own)));
+        let expected = values.iter().map(|value| value.is_some_and(|value| keys.contains(&value)));
         let sorted: ArrayRef = Arc::new(Int64Array::from(values.clone()));
         let found = Candidates::listed(&numbers(keys.clone())).unwrap().among_sorted(&sorted);
         assert!(found.unwrap().iter().eq(expected.clone()), "{keys:?} {values:?}");
 
         // Text of many lengths, in the same order.
-        let text = |own: &i64| format!("{}{}", "x".repeat(*own as usize / 4), own % 4);
+        let text = |number: &i64| format!("{}{}", "x".repeat(*number as usize / 4), number % 4);
         let texts = |all: Vec<_>| Arc::new(StringViewArray::from_iter_values(all)) as ArrayRef;
         let listed = Candidates::listed(&texts(keys.iter().map(text).collect())).unwrap();
         let found = listed.among_sorted(&texts(values.iter().flatten().map(text).collect()));

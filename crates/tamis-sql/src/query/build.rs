@@ -16,7 +16,8 @@ fn parsed<T>(
     text: &str,
     read: impl Fn(&mut Parser) -> Result<T, sqlparser::parser::ParserError>,
 ) -> Result<T> {
-    let parsed = Parser::new(&TamisDialect).try_with_sql(text).and_then(|mut own| read(&mut own));
+    let parsed =
+        Parser::new(&TamisDialect).try_with_sql(text).and_then(|mut parser| read(&mut parser));
     parsed.map_err(|error| Error::internal(error.to_string()))
 }
 
@@ -61,8 +62,8 @@ pub(crate) fn named(written: &Name) -> Result<TableFactor> {
 
 pub(crate) fn table(name: &str, called: &str) -> Result<TableFactor> {
     let mut table = named(&Name { database: None, table: name.into() })?;
-    if let TableFactor::Table { alias: own, .. } = &mut table {
-        *own = Some(alias(called));
+    if let TableFactor::Table { alias: table_alias, .. } = &mut table {
+        *table_alias = Some(alias(called));
     }
     Ok(table)
 }
@@ -90,7 +91,8 @@ pub(super) fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
 }
 
 pub(super) fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
-    let args = arguments.into_iter().map(|own| FunctionArg::Unnamed(FunctionArgExpr::Expr(own)));
+    let args =
+        arguments.into_iter().map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)));
     Expr::Function(Function {
         name: ObjectName::from(vec![Ident::new(name)]),
         uses_odbc_syntax: false,

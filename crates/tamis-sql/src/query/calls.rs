@@ -13,7 +13,7 @@ const LONGEST_NESTED_CONCAT: usize = 16;
 
 /// `is_grouped` says that a part of the expression may have to match a key of GROUP BY.
 pub(super) fn rewrite(expr: &mut Expr, is_grouped: bool) -> Result<()> {
-    let optional = |expr: &mut Option<Box<Expr>>| expr.take().map(|own| *own);
+    let optional = |expr: &mut Option<Box<Expr>>| expr.take().map(|boxed| *boxed);
     *expr = match expr {
         Expr::RLike { negated, expr, pattern, .. } => {
             let test = call("regexp_like", [take(expr), take(pattern)]);
@@ -25,7 +25,8 @@ pub(super) fn rewrite(expr: &mut Expr, is_grouped: bool) -> Result<()> {
         }
         Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => {
             // A long chain is one call, and not as deep as it is long.
-            let (mut parts, mut rest) = (vec![take(right)], take(left));
+            let mut parts = vec![take(right)];
+            let mut rest = take(left);
             while let Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } = &mut rest {
                 parts.push(take(right));
                 rest = take(left);

@@ -9,22 +9,24 @@ use super::build::take;
 const LONGEST_UNBALANCED: usize = 16;
 
 pub(super) fn balance(expr: &mut Expr) {
-    let Expr::BinaryOp { op: own @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr else {
+    let Expr::BinaryOp { op: chained_op @ (BinaryOperator::And | BinaryOperator::Or), .. } = expr
+    else {
         return;
     };
-    let own = own.clone();
+    let chained_op = chained_op.clone();
     let links = std::iter::successors(Some(&*expr), |link| match link {
-        Expr::BinaryOp { left, op, .. } if *op == own => Some(left),
+        Expr::BinaryOp { left, op, .. } if *op == chained_op => Some(left),
         _ => None,
     });
     if links.take(LONGEST_UNBALANCED + 1).count() <= LONGEST_UNBALANCED {
         return;
     }
 
-    let (mut rest, mut terms) = (take(expr), Vec::new());
+    let mut rest = take(expr);
+    let mut terms = Vec::new();
     let first = loop {
         match rest {
-            Expr::BinaryOp { left, op, right } if op == own => {
+            Expr::BinaryOp { left, op, right } if op == chained_op => {
                 terms.push(*right);
                 rest = *left;
             }
@@ -33,7 +35,7 @@ pub(super) fn balance(expr: &mut Expr) {
     };
     terms.push(first);
     terms.reverse();
-    *expr = joined(terms, &own);
+    *expr = joined(terms, &chained_op);
 }
 
 /// There must be at least one term.

@@ -34,7 +34,7 @@ pub struct HintedRelation {
 
 impl HintedRelation {
     pub fn is_among(&self, markers: &[String]) -> bool {
-        self.marker.as_ref().is_some_and(|own| markers.contains(own))
+        self.marker.as_ref().is_some_and(|marker| markers.contains(marker))
     }
 
     /// The reason to decline its hint, if it names nothing.
@@ -112,13 +112,13 @@ impl HintResolver {
     }
 
     fn relation(&mut self, alias: String) -> usize {
-        let own = self.scopes.last().into_iter().flatten();
-        if let Some(known) = own.copied().find(|&at| self.relations[at].alias == alias) {
+        let in_scope = self.scopes.last().into_iter().flatten();
+        if let Some(known) = in_scope.copied().find(|&at| self.relations[at].alias == alias) {
             return known;
         }
         let at = self.relations.len();
         self.relations.push(HintedRelation { alias, marker: None });
-        self.scopes.last_mut().into_iter().for_each(|own| own.push(at));
+        self.scopes.last_mut().into_iter().for_each(|scope| scope.push(at));
         at
     }
 
@@ -132,7 +132,7 @@ impl HintResolver {
     }
 
     fn mark(&mut self, table: &mut TableFactor) -> Result<()> {
-        let (own, name) = match table {
+        let (written_alias, name) = match table {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.mark_all(table_with_joins);
             }
@@ -143,7 +143,8 @@ impl HintResolver {
             | TableFactor::NestedJoin { alias, .. } => (alias, None),
             _ => return Ok(()),
         };
-        let Some(Ident { value: name, .. }) = own.as_ref().map(|alias| alias.name.clone()).or(name)
+        let Some(Ident { value: name, .. }) =
+            written_alias.as_ref().map(|alias| alias.name.clone()).or(name)
         else {
             return Ok(());
         };
@@ -163,7 +164,8 @@ impl HintResolver {
             return Ok(());
         };
 
-        let alias = own.replace(build::alias(&marker)).or_else(|| Some(build::alias(&name)));
+        let alias =
+            written_alias.replace(build::alias(&marker)).or_else(|| Some(build::alias(&name)));
         let marked = std::mem::replace(table, build::one_row()?);
         *table = build::derived(build::select_all(marked, |_| {})?, alias);
         Ok(())

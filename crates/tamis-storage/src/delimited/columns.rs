@@ -53,21 +53,27 @@ impl<'a> ColumnDecoder<'a> {
     }
 
     /// `level` is that of the first separator that is free to cut these fields.
-    pub fn column(&mut self, spans: &[Span], own: &ColumnType, level: usize) -> Result<ArrayRef> {
-        match own {
-            ColumnType::Scalar(own) => Ok(self.scalars(spans, *own)),
+    pub fn column(
+        &mut self,
+        spans: &[Span],
+        column_type: &ColumnType,
+        level: usize,
+    ) -> Result<ArrayRef> {
+        match column_type {
+            ColumnType::Scalar(scalar_type) => Ok(self.scalars(spans, *scalar_type)),
             ColumnType::Array(item) => {
                 let items: Vec<_> = spans.iter().flat_map(|&s| self.items(s, level)).collect();
                 let lengths = spans.iter().map(|&span| self.items(span, level).count());
-                let (offsets, nulls) = (OffsetBuffer::from_lengths(lengths), self.nulls(spans));
+                let offsets = OffsetBuffer::from_lengths(lengths);
+                let nulls = self.nulls(spans);
                 nested::list(item, offsets, &self.column(&items, item, level + 1)?, nulls)
             }
             ColumnType::Map(key, value) => self.maps(spans, *key, value, level),
             ColumnType::Struct(members) => {
                 let mut rows: Vec<_> = spans.iter().map(|&s| self.split(s, level)).collect();
-                let columns = members.iter().map(|(_, own)| {
+                let columns = members.iter().map(|(_, member_type)| {
                     let next = rows.iter_mut().map(|row| row.next().unwrap_or(Span::MISSING));
-                    self.column(&next.collect::<Vec<_>>(), own, level + 1)
+                    self.column(&next.collect::<Vec<_>>(), member_type, level + 1)
                 });
                 let columns = columns.collect::<Result<Vec<_>>>()?;
                 nested::structure(members, &columns, self.nulls(spans))
@@ -83,13 +89,16 @@ impl<'a> ColumnDecoder<'a> {
         value: &ColumnType,
         level: usize,
     ) -> Result<ArrayRef> {
-        let (mut keys, mut values, mut owners) = (Vec::new(), Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut values = Vec::new();
+        let mut owners = Vec::new();
         for (row, &span) in spans.iter().enumerate() {
             let mut seen = HashSet::new();
             for entry in self.items(span, level) {
                 let mut halves = self.split(entry, level + 1);
-                if let Some(own) = halves.next().filter(|&own| seen.insert(self.field(own))) {
-                    keys.push(own);
+                if let Some(key_span) = halves.next().filter(|&half| seen.insert(self.field(half)))
+                {
+                    keys.push(key_span);
                     values.push(halves.rest);
                     owners.push(row);
                 }
@@ -104,36 +113,40 @@ impl<'a> ColumnDecoder<'a> {
         nested::map((key, value), offsets, [&filter(&keys, &kept)?, &values], self.nulls(spans))
     }
 
-    fn scalars(&mut self, spans: &[Span], own: ScalarType) -> ArrayRef {
+    fn scalars(&mut self, spans: &[Span], scalar_type: ScalarType) -> ArrayRef {
         use ScalarType as T;
-        match own {
-            T::TinyInt => self.integers::<Int8Type>(spans, own),
-            T::SmallInt => self.integers::<Int16Type>(spans, own),
-            T::Int => self.integers::<Int32Type>(spans, own),
-            T::BigInt => self.integers::<Int64Type>(spans, own),
-            T::Float => self.parsed::<Float32Type>(spans, own, |text, _| values::float(text)),
-            T::Double => self.parsed::<Float64Type>(spans, own, |text, _| values::float(text)),
+        match scalar_type {
+            T::TinyInt => self.integers::<Int8Type>(spans, scalar_type),
+            T::SmallInt => self.integers::<Int16Type>(spans, scalar_type),
+            T::Int => self.integers::<Int32Type>(spans, scalar_type),
+            T::BigInt => self.integers::<Int64Type>(spans, scalar_type),
+            T::Float => {
+                self.parsed::<Float32Type>(spans, scalar_type, |text, _| values::float(text))
+            }
+            T::Double => {
+                self.parsed::<Float64Type>(spans, scalar_type, |text, _| values::float(text))
+            }
             T::Decimal(precision, scale) => {
                 let beyond = 10u128.pow(precision.into());
-                self.parsed::<Decimal128Type>(spans, own, |text, _| {
+                self.parsed::<Decimal128Type>(spans, scalar_type, |text, _| {
                     values::decimal(text, scale).filter(|value| value.unsigned_abs() < beyond)
                 })
             }
-            T::Date => self.parsed::<Date32Type>(spans, own, |text, _| values::date(text)),
+            T::Date => self.parsed::<Date32Type>(spans, scalar_type, |text, _| values::date(text)),
             T::Timestamp | T::DateTime => {
-                let unit = if own == T::DateTime { 1000 } else { 1 };
-                self.parsed::<TimestampMicrosecondType>(spans, own, |text, _| {
+                let unit = if scalar_type == T::DateTime { 1000 } else { 1 };
+                self.parsed::<TimestampMicrosecondType>(spans, scalar_type, |text, _| {
                     values::timestamp(text).map(|micros| micros - micros.rem_euclid(unit))
                 })
             }
             T::Boolean => {
-                let read = |&span| self.value(span, own, |text, _| values::boolean(text));
+                let read = |&span| self.value(span, scalar_type, |text, _| values::boolean(text));
                 Arc::new(spans.iter().map(read).collect::<BooleanArray>())
             }
-            T::String | T::Varchar(_) | T::Char(_) => match self.views(spans, own) {
+            T::String | T::Varchar(_) | T::Char(_) => match self.views(spans, scalar_type) {
                 Some(views) => Arc::new(views),
                 None => Arc::new(StringViewArray::from_iter(
-                    spans.iter().map(|&span| self.string(span, own)),
+                    spans.iter().map(|&span| self.string(span, scalar_type)),
                 )),
             },
             // Text that is not Base64 stands for its own bytes.
@@ -149,16 +162,17 @@ impl<'a> ColumnDecoder<'a> {
     fn value<V>(
         &mut self,
         span: Span,
-        own: ScalarType,
+        scalar_type: ScalarType,
         parse: impl Fn(&[u8], &mut bool) -> Option<V>,
     ) -> Option<V> {
-        let (text, mut is_cut) = (self.field(span).filter(|text| !text.is_empty())?, false);
+        let text = self.field(span).filter(|text| !text.is_empty())?;
+        let mut is_cut = false;
         let value = parse(text, &mut is_cut);
         if value.is_none() || is_cut {
             self.anomalies.push((
                 value.as_ref().map_or(Anomaly::Unparsed, |_| Anomaly::Cut),
                 span,
-                own,
+                scalar_type,
             ));
         }
         value
@@ -167,26 +181,27 @@ impl<'a> ColumnDecoder<'a> {
     fn parsed<T: ArrowPrimitiveType>(
         &mut self,
         spans: &[Span],
-        own: ScalarType,
+        scalar_type: ScalarType,
         parse: impl Fn(&[u8], &mut bool) -> Option<T::Native>,
     ) -> ArrayRef {
         let mut nulls = NullBufferBuilder::new(spans.len());
         let values = spans.iter().map(|&span| {
-            let value = self.value(span, own, &parse);
+            let value = self.value(span, scalar_type, &parse);
             nulls.append(value.is_some());
             value.unwrap_or_default()
         });
         let values: Vec<_> = values.collect();
         Arc::new(
-            PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(own.arrow()),
+            PrimitiveArray::<T>::new(values.into(), nulls.finish())
+                .with_data_type(scalar_type.arrow()),
         )
     }
 
-    fn integers<T>(&mut self, spans: &[Span], own: ScalarType) -> ArrayRef
+    fn integers<T>(&mut self, spans: &[Span], scalar_type: ScalarType) -> ArrayRef
     where
         T: ArrowPrimitiveType<Native: TryFrom<i64>>,
     {
-        self.parsed::<T>(spans, own, |text, is_cut| {
+        self.parsed::<T>(spans, scalar_type, |text, is_cut| {
             let value = values::integer(text).or_else(|| {
                 let whole;
                 (whole, *is_cut) = values::whole_part(text)?;
@@ -197,14 +212,15 @@ impl<'a> ColumnDecoder<'a> {
     }
 
     /// Strings that point into the block. `None` if any needs more than that.
-    fn views(&self, spans: &[Span], own: ScalarType) -> Option<StringViewArray> {
-        let longest = match own {
+    fn views(&self, spans: &[Span], scalar_type: ScalarType) -> Option<StringViewArray> {
+        let longest = match scalar_type {
             _ if self.escape.is_some() => return None,
             ScalarType::Char(_) => return None,
             ScalarType::Varchar(length) => length.into(),
             _ => usize::MAX,
         };
-        let (mut nulls, mut fits) = (NullBufferBuilder::new(spans.len()), true);
+        let mut nulls = NullBufferBuilder::new(spans.len());
+        let mut fits = true;
         let views = spans.iter().map(|&span| {
             let field = self.field(span);
             nulls.append(field.is_some());
@@ -224,18 +240,18 @@ impl<'a> ColumnDecoder<'a> {
         })
     }
 
-    fn string(&mut self, span: Span, own: ScalarType) -> Option<String> {
+    fn string(&mut self, span: Span, scalar_type: ScalarType) -> Option<String> {
         let Ok(mut text) = String::from_utf8(self.plain(span)?.into_owned()) else {
-            self.anomalies.push((Anomaly::Unparsed, span, own));
+            self.anomalies.push((Anomaly::Unparsed, span, scalar_type));
             return None;
         };
-        let (longest, padding): (usize, &[char]) = match own {
+        let (longest, padding): (usize, &[char]) = match scalar_type {
             ScalarType::Char(length) => (length.into(), &[' ']),
             ScalarType::Varchar(length) => (length.into(), &[]),
             _ => return Some(text),
         };
         if let Some((end, _)) = text.trim_end_matches(padding).char_indices().nth(longest) {
-            self.anomalies.push((Anomaly::Cut, span, own));
+            self.anomalies.push((Anomaly::Cut, span, scalar_type));
             text.truncate(end);
         }
         text.truncate(text.trim_end_matches(padding).len());

@@ -47,7 +47,8 @@ impl Encoder {
             let encoded = self.column(array, &column.column_type, 1);
             encoded.map_err(|error| error.within(format_args!("column {}", column.name)))
         });
-        let (columns, mut rows) = (columns.collect::<Result<Vec<_>>>()?, Encoded::default());
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let mut rows = Encoded::default();
         for row in 0..batch.num_rows() {
             let fields = columns.iter().map(|column| column.get(row));
             join(fields, self.text_options.separators[0], &mut rows.bytes);
@@ -57,13 +58,13 @@ impl Encoder {
     }
 
     /// The separators below `level` are in use around these values.
-    fn column(&self, array: &ArrayRef, own: &ColumnType, level: usize) -> Result<Encoded> {
+    fn column(&self, array: &ArrayRef, column_type: &ColumnType, level: usize) -> Result<Encoded> {
         let separator = |level: usize| self.text_options.separators[level];
         let collections = |offsets: &[i32], items: Encoded| {
             self.each(array, |row, out| {
-                let own = offsets[row] as usize..offsets[row + 1] as usize;
-                let is_ambiguous = own.len() == 1 && items.get(own.start).is_empty();
-                join(own.map(|at| items.get(at)), separator(level), out);
+                let span = offsets[row] as usize..offsets[row + 1] as usize;
+                let is_ambiguous = span.len() == 1 && items.get(span.start).is_empty();
+                join(span.map(|at| items.get(at)), separator(level), out);
                 if is_ambiguous { Err("would read back as empty".into()) } else { Ok(()) }
             })
         };
@@ -73,8 +74,8 @@ impl Encoder {
                 Ok(())
             })
         };
-        match own {
-            ColumnType::Scalar(own) => self.scalars(array, *own, level),
+        match column_type {
+            ColumnType::Scalar(scalar_type) => self.scalars(array, *scalar_type, level),
             ColumnType::Array(item) => {
                 let lists = array.as_list::<i32>();
                 collections(lists.offsets(), self.column(lists.values(), item, level + 1)?)
@@ -87,15 +88,16 @@ impl Encoder {
             }
             ColumnType::Struct(members) => {
                 let parts = array.as_struct().columns().iter().zip(members);
-                let parts = parts.map(|(inner, (_, own))| self.column(inner, own, level + 1));
+                let parts = parts
+                    .map(|(inner, (_, member_type))| self.column(inner, member_type, level + 1));
                 side_by_side(array, parts.collect::<Result<_>>()?, level)
             }
         }
     }
 
-    fn scalars(&self, array: &ArrayRef, own: ScalarType, level: usize) -> Result<Encoded> {
+    fn scalars(&self, array: &ArrayRef, scalar_type: ScalarType, level: usize) -> Result<Encoded> {
         // Hive unescapes only strings.
-        let escape = self.text_options.escape.filter(|_| own.is_text());
+        let escape = self.text_options.escape.filter(|_| scalar_type.is_text());
         let mut is_special = [false; 256];
         let breaks = b"\r\n".iter().filter(|_| self.is_lines);
         for &byte in self.text_options.separators[..level]
@@ -111,7 +113,7 @@ impl Encoder {
                 return Ok(());
             };
             let escape = escape.ok_or_else(|| {
-                let remedy = if own.is_text() { "ESCAPED BY" } else { "another separator" };
+                let remedy = if scalar_type.is_text() { "ESCAPED BY" } else { "another separator" };
                 format!("holds '{}', and so needs {remedy}", first.escape_ascii())
             })?;
             for &byte in text {
@@ -124,13 +126,13 @@ impl Encoder {
             }
             Ok(())
         };
-        if own == ScalarType::Binary {
+        if scalar_type == ScalarType::Binary {
             let bytes = cast(array, &DataType::BinaryView)?;
             let text = |row| BASE64_STANDARD.encode(bytes.as_binary_view().value(row));
             return self.each(array, |row, out| spell(text(row).as_bytes(), out));
         }
         let texts = to_text(array)?;
-        self.each(array, |row, out| match own {
+        self.each(array, |row, out| match scalar_type {
             ScalarType::Char(length) => {
                 spell(format!("{:1$}", texts.value(row), length.into()).as_bytes(), out)
             }
@@ -144,7 +146,8 @@ impl Encoder {
         array: &ArrayRef,
         write: impl Fn(usize, &mut Vec<u8>) -> Result<(), String>,
     ) -> Result<Encoded> {
-        let (mut encoded, null) = (Encoded::default(), self.text_options.null_text.as_bytes());
+        let mut encoded = Encoded::default();
+        let null = self.text_options.null_text.as_bytes();
         for row in 0..array.len() {
             let start = encoded.bytes.len();
             if array.is_null(row) {

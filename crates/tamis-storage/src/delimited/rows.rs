@@ -61,13 +61,17 @@ impl BlockDecoder<'_> {
         let mut columns: Vec<Option<Vec<Span>>> = vec![None; width];
         wanted.iter().for_each(|&at| columns[at] = Some(Vec::with_capacity(rows.len())));
         let skips_blanks = self.shape.writer == WrittenBy::OthersForLoading && width > 1;
-        let (mut count, mut short, mut long) = (0, Vec::new(), Vec::new());
+        let mut count = 0;
+        let mut short = Vec::new();
+        let mut long = Vec::new();
         for &row in rows.iter().filter(|row| !(skips_blanks && row.is_empty())) {
-            let (mut fields, mut last) = (self.fields(row), Span::MISSING);
+            let mut fields = self.fields(row);
+            let mut last = Span::MISSING;
             for (at, column) in columns.iter_mut().enumerate() {
-                last = match self.text_options.last_column_takes_rest && at + 1 == width {
-                    true => std::mem::replace(&mut fields.rest, Span::MISSING),
-                    false => fields.next().unwrap_or(Span::MISSING),
+                last = if self.text_options.last_column_takes_rest && at + 1 == width {
+                    std::mem::replace(&mut fields.rest, Span::MISSING)
+                } else {
+                    fields.next().unwrap_or(Span::MISSING)
                 };
                 column.iter_mut().for_each(|column| column.push(last));
             }
@@ -81,8 +85,8 @@ impl BlockDecoder<'_> {
         }
         for (anomaly, rows) in [(Anomaly::ShortRow, short), (Anomaly::LongRow, long)] {
             if let Some(&row) = rows.first() {
-                let (found, separator) =
-                    (self.fields(row).count(), self.text_options.separators[0]);
+                let found = self.fields(row).count();
+                let separator = self.text_options.separators[0];
                 let what = format!(
                     "{} has {found} where {width} fields are expected, separated by '{}'",
                     self.shown(row),
@@ -96,18 +100,20 @@ impl BlockDecoder<'_> {
 
     fn column(&self, at: usize, spans: &[Span], kept: Option<&BooleanBuffer>) -> Result<ArrayRef> {
         let few = kept.map(|kept| kept.set_indices().map(|row| spans[row]).collect::<Vec<_>>());
-        let (Self { block, text_options, escape, .. }, column) = (*self, &self.shape.columns[at]);
+        let Self { block, text_options, escape, .. } = *self;
+        let column = &self.shape.columns[at];
         let mut decoder = ColumnDecoder { block, text_options, escape, anomalies: Vec::new() };
         let array = decoder.column(few.as_deref().unwrap_or(spans), &column.column_type, 1)?;
         for kind in [Anomaly::Unparsed, Anomaly::Cut] {
-            let mut own = decoder.anomalies.iter().filter(|(anomaly, ..)| *anomaly == kind);
-            if let Some(&(_, span, to)) = own.next() {
-                let why = match kind == Anomaly::Unparsed && to.is_text() {
-                    true => "is not UTF-8 text".into(),
-                    false => format!("does not fit {to}"),
+            let mut found = decoder.anomalies.iter().filter(|(anomaly, ..)| *anomaly == kind);
+            if let Some(&(_, span, to)) = found.next() {
+                let why = if kind == Anomaly::Unparsed && to.is_text() {
+                    "is not UTF-8 text".into()
+                } else {
+                    format!("does not fit {to}")
                 };
                 let what = format!("column {}: the value {} {why}", column.name, self.shown(span));
-                self.report(kind, 1 + own.count(), span, what)?;
+                self.report(kind, 1 + found.count(), span, what)?;
             }
         }
         Ok(array)
@@ -120,7 +126,8 @@ impl BlockDecoder<'_> {
         };
         let texts = || self.fields(row).filter_map(|span| span.of(&self.block.bytes));
         let mut named = texts().zip(&self.shape.columns);
-        let is_header = named.all(|(text, own)| text.eq_ignore_ascii_case(own.name.as_bytes()));
+        let is_header =
+            named.all(|(text, column)| text.eq_ignore_ascii_case(column.name.as_bytes()));
         let has_quotes = texts().any(|text| matches!(text, [b'"', .., b'"']));
         for (anomaly, is_met) in [(Anomaly::Header, is_header), (Anomaly::Quotes, has_quotes)] {
             if is_met {

@@ -55,24 +55,30 @@ pub fn hashes(key: &[ArrayRef]) -> Result<Vec<Option<u64>>> {
                     column
                         .as_primitive::<Decimal128Type>()
                         .iter()
-                        .map(|own| own.map(i128::to_le_bytes)),
+                        .map(|value| value.map(i128::to_le_bytes)),
                 );
             }
-            own if own.is_floating() => {
+            data_type if data_type.is_floating() => {
                 let wide = canonical(&cast(column, &DataType::Float64)?);
                 add(
                     &mut hashes,
-                    wide.as_primitive::<Float64Type>().iter().map(|own| own.map(f64::to_le_bytes)),
+                    wide.as_primitive::<Float64Type>()
+                        .iter()
+                        .map(|value| value.map(f64::to_le_bytes)),
                 );
             }
-            own if own.is_string() || own.is_binary() || own.is_nested() => {
-                return Err(Error::internal(format!("{own} is indexed")));
+            data_type
+                if data_type.is_string() || data_type.is_binary() || data_type.is_nested() =>
+            {
+                return Err(Error::internal(format!("{data_type} is indexed")));
             }
             _ => {
                 let wide = cast(column, &DataType::Int64)?;
                 add(
                     &mut hashes,
-                    wide.as_primitive::<Int64Type>().iter().map(|own| own.map(i64::to_le_bytes)),
+                    wide.as_primitive::<Int64Type>()
+                        .iter()
+                        .map(|value| value.map(i64::to_le_bytes)),
                 );
             }
         }

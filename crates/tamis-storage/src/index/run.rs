@@ -71,17 +71,19 @@ impl Run {
         let bits = (count / ENTRIES_IN_A_BLOCK).next_power_of_two().ilog2();
         let file = File::options().write(true).create_new(true).mode(0o444).open(&path);
         let mut out = BufWriter::with_capacity(1 << 18, file.map_err(&failed)?);
-        let (mut entries, mut offsets, mut block, mut end) =
-            (entries.peekable(), Vec::new(), Vec::new(), 0u64);
+        let mut entries = entries.peekable();
+        let mut offsets = Vec::new();
+        let mut block = Vec::new();
+        let mut end = 0u64;
         for number in 0..1u64 << bits {
             let mut last = number << (HASH_BITS - bits);
             let is_own = |entry: &Result<Entry>| {
-                entry.as_ref().map_or(true, |own| own.hash >> (HASH_BITS - bits) == number)
+                entry.as_ref().map_or(true, |entry| entry.hash >> (HASH_BITS - bits) == number)
             };
             while let Some(entry) = entries.next_if(is_own).transpose()? {
                 [entry.hash - last, entry.file.into(), entry.row.into()]
                     .into_iter()
-                    .for_each(|own| put(own, &mut block));
+                    .for_each(|value| put(value, &mut block));
                 last = entry.hash;
             }
             block.extend(checksum(number, &block));
@@ -123,8 +125,9 @@ impl Run {
             .read(table + 8 * blocks.start..table + 8 * (blocks.end + 1))
             .map_err(|cause| damaged(&cause))?;
         let offsets: Vec<_> =
-            offsets.as_chunks().0.iter().map(|own| u64::from_le_bytes(*own)).collect();
-        let (first, end) = (offsets[0], offsets[offsets.len() - 1]);
+            offsets.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)).collect();
+        let first = offsets[0];
+        let end = offsets[offsets.len() - 1];
         if !offsets.is_sorted() || end > table {
             return Err(damaged(&"its offsets are out of order"));
         } else if end - first > most_bytes {
@@ -156,20 +159,21 @@ impl Run {
         most: usize,
         counts: &Arc<ReadMetrics>,
     ) -> Result<Option<Vec<Entry>>> {
-        let (file, mut found, mut rest) =
-            (OpenFile::open(&self.location, counts)?, Vec::new(), hashes);
+        let file = OpenFile::open(&self.location, counts)?;
+        let mut found = Vec::new();
+        let mut rest = hashes;
         while let Some(&first) = rest.first() {
             let start = self.block_of(first);
             let is_near = |pair: &[u64]| {
                 let next = self.block_of(pair[1]);
                 next - self.block_of(pair[0]) <= NEAR_BLOCKS && next - start < BLOCKS_IN_A_READ
             };
-            let own;
-            (own, rest) =
+            let loaded;
+            (loaded, rest) =
                 rest.split_at(1 + rest.windows(2).take_while(|pair| is_near(pair)).count());
-            let blocks = start..self.block_of(own[own.len() - 1]) + 1;
-            let (mut keys, mut key_blocks) =
-                (own.iter().peekable(), own.iter().map(|&hash| self.block_of(hash)).peekable());
+            let blocks = start..self.block_of(loaded[loaded.len() - 1]) + 1;
+            let mut keys = loaded.iter().peekable();
+            let mut key_blocks = loaded.iter().map(|&hash| self.block_of(hash)).peekable();
             let wanted = |number| std::iter::from_fn(|| key_blocks.next_if_eq(&number)).count() > 0;
             let keep = |entry: Entry| {
                 while keys.next_if(|hash| **hash < entry.hash).is_some() {}
@@ -195,7 +199,7 @@ impl Run {
                     start..count.min(start + BLOCKS_IN_A_READ),
                     u64::MAX,
                     |_| true,
-                    |own| entries.push(own),
+                    |entry| entries.push(entry),
                 )
             });
             entries.into_iter().map(Ok).chain(read.err().map(Err))

@@ -58,7 +58,8 @@ impl Column {
         found: FileColumn,
     ) -> Result<Self, DecodeError> {
         let parquet = footer.metadata.file_metadata().schema_descr();
-        let (root, field) = (found.root, Arc::clone(&footer.fields[found.root]));
+        let root = found.root;
+        let field = Arc::clone(&footer.fields[found.root]);
         let leaf =
             (0..parquet.num_columns()).find(|&leaf| parquet.get_column_root_idx(leaf) == root);
         let flat = match leaf.filter(|_| !field.data_type().is_nested()) {
@@ -305,15 +306,17 @@ impl Pages {
 
     /// The pages that hold any of `rows`, renumbered from row 0, and `rows` within just those.
     fn holding(&self, rows: &BooleanBuffer) -> (Vec<PageLocation>, BooleanBuffer) {
-        let (mut chosen, mut within) = (Vec::new(), BooleanBufferBuilder::new(0));
-        let (locations, mut next_row) = (self.locations(), 0);
+        let mut chosen = Vec::new();
+        let mut within = BooleanBufferBuilder::new(0);
+        let locations = self.locations();
+        let mut next_row = 0;
         while let Some(skipped) = rows.slice(next_row, rows.len() - next_row).set_indices().next() {
             let row = (next_row + skipped) as i64;
             let page = locations.partition_point(|page| page.first_row_index <= row) - 1;
-            let own = self.rows_of(page);
+            let page_rows = self.rows_of(page);
             chosen.push(PageLocation { first_row_index: within.len() as i64, ..locations[page] });
-            within.append_buffer(&rows.slice(own.start, own.len()));
-            next_row = own.end;
+            within.append_buffer(&rows.slice(page_rows.start, page_rows.len()));
+            next_row = page_rows.end;
         }
         (chosen, within.finish())
     }

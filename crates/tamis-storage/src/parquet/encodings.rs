@@ -21,7 +21,9 @@ impl Header {
         const FLAGS: [u8; 2] = [1, 2];
         const I32: u8 = 5;
         const STRUCT: u8 = 12;
-        let (mut integers, mut count, mut depth) = ([0; 7], 0, 1);
+        let mut integers = [0; 7];
+        let mut count = 0;
+        let mut depth = 1;
         while depth > 0 {
             match bytes.split_off_first()? & 0xf {
                 STOP => depth -= 1,
@@ -63,15 +65,16 @@ fn signed(bytes: &mut &[u8]) -> Option<i64> {
 #[inline]
 pub(super) fn with_length<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let (length, rest) = bytes.split_first_chunk()?;
-    let own;
-    (own, *bytes) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-    Some(own)
+    let wide;
+    (wide, *bytes) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    Some(wide)
 }
 
 /// Number `at` among those of `width` bits that are packed in `bytes`. What follows them is zeros.
 #[inline]
 fn unpack(bytes: &[u8], width: usize, at: usize) -> u64 {
-    let (from, shift) = (at * width / 8, at * width % 8);
+    let from = at * width / 8;
+    let shift = at * width % 8;
     let rest = bytes.get(from..).unwrap_or_default();
     match rest.first_chunk() {
         Some(word) if width <= 56 => (u64::from_le_bytes(*word) >> shift) & ((1 << width) - 1),
@@ -92,16 +95,18 @@ pub(super) fn pick_from_runs(
     let mut first = 0;
     while !places.is_empty() {
         let header = u32::try_from(unsigned(&mut bytes).filter(|_| width <= 32)?).ok()? as usize;
-        let (is_packed, size) = (header & 1 == 1, header >> 1);
+        let is_packed = header & 1 == 1;
+        let size = header >> 1;
         let (count, length) =
             if is_packed { (8 * size, width * size) } else { (size, width.div_ceil(8)) };
-        let own;
-        (own, places) =
+        let wide;
+        (wide, places) =
             places.split_at(places.partition_point(|&at| (at as usize) < first + count));
-        for &at in own {
+        for &at in wide {
             each(unpack(bytes, width, if is_packed { at as usize - first } else { 0 }) as u32);
         }
-        (bytes, first) = (bytes.get(length..)?, first + count);
+        bytes = bytes.get(length..)?;
+        first += count;
     }
     Some(())
 }
@@ -114,15 +119,19 @@ pub(super) fn is_run_of_ones(mut bytes: &[u8], count: usize) -> bool {
 /// Adds the first `count` values to `values`. Those of 32 bits are right in their low half.
 pub(super) fn add_deltas(mut bytes: &[u8], count: usize, values: &mut Vec<i64>) -> Option<()> {
     let mut size = || usize::try_from(unsigned(&mut bytes)?).ok();
-    let (in_block, miniblocks, total) = (size()?, size()?, size()?);
+    let in_block = size()?;
+    let miniblocks = size()?;
+    let total = size()?;
     let in_miniblock =
-        in_block.checked_div(miniblocks).filter(|own| (1..=1 << 16).contains(own))?;
-    let (mut last, end) = (signed(&mut bytes).filter(|_| count <= total)?, values.len() + count);
+        in_block.checked_div(miniblocks).filter(|count| (1..=1 << 16).contains(count))?;
+    let mut last = signed(&mut bytes).filter(|_| count <= total)?;
+    let end = values.len() + count;
     values.extend((count > 0).then_some(last));
     while values.len() < end {
         let least = signed(&mut bytes)?;
         for &width in bytes.split_off(..miniblocks)? {
-            let (width, wanted) = (usize::from(width), in_miniblock.min(end - values.len()));
+            let width = usize::from(width);
+            let wanted = in_miniblock.min(end - values.len());
             if wanted == 0 {
                 break;
             }

@@ -72,8 +72,8 @@ impl Footer {
         let plain = parquet_to_arrow_schema(parquet, None)?;
         let has_int96 = |root: usize| {
             let mut leaves = parquet.columns().iter().enumerate();
-            leaves.any(|(leaf, own)| {
-                own.physical_type() == PhysicalType::INT96
+            leaves.any(|(leaf, column)| {
+                column.physical_type() == PhysicalType::INT96
                     && parquet.get_column_root_idx(leaf) == root
             })
         };
@@ -81,7 +81,11 @@ impl Footer {
             let data_type = match field.data_type() {
                 DataType::Utf8 => DataType::Utf8View,
                 DataType::Binary => DataType::BinaryView,
-                own if (own.is_temporal() || own.is_nested()) && has_int96(root) => in_micros(own),
+                data_type
+                    if (data_type.is_temporal() || data_type.is_nested()) && has_int96(root) =>
+                {
+                    in_micros(data_type)
+                }
                 other => other.clone(),
             };
             Field::new(field.name(), data_type, field.is_nullable())
@@ -92,11 +96,11 @@ impl Footer {
 }
 
 /// For INT96. Nanoseconds, the default, would wrap for the year 9999.
-fn in_micros(own: &DataType) -> DataType {
+fn in_micros(data_type: &DataType) -> DataType {
     let inner = |field: &Arc<Field>| {
         Arc::new(Field::clone(field).with_data_type(in_micros(field.data_type())))
     };
-    match own {
+    match data_type {
         DataType::Timestamp(_, None) => TIMESTAMP,
         DataType::List(item) => DataType::List(inner(item)),
         DataType::Map(entries, is_sorted) => DataType::Map(inner(entries), *is_sorted),

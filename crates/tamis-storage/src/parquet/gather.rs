@@ -28,7 +28,7 @@ use crate::file::{DecodeError, OpenFile};
 
 const UNREADABLE: &str = "a page does not decode";
 /// In [`Picked::sources`], marks a place among the values that are not the dictionary's.
-const OWN: u32 = 1 << 31;
+const INLINE: u32 = 1 << 31;
 const NULL: u32 = u32::MAX;
 
 thread_local! {
@@ -60,7 +60,7 @@ struct Values {
 #[derive(Default)]
 struct Picked {
     dictionary: Values,
-    own: Values,
+    inline: Values,
     /// Where each row's value is. It stays empty while every row simply has the next of `own`.
     sources: Vec<u32>,
     /// The wanted rows of the page in hand, and then their places among its values.
@@ -71,12 +71,14 @@ impl PageGatherer {
     pub fn can_read(chunk: &ColumnChunkMetaData, data_type: &DataType) -> bool {
         use DataType as T;
         let is_known = match (chunk.column_type(), data_type) {
-            (PhysicalType::BYTE_ARRAY, own) => matches!(own, T::Utf8View | T::BinaryView),
-            (PhysicalType::INT32, own) => {
-                matches!(own, T::Int8 | T::Int16 | T::Int32 | T::Date32 | T::Decimal128(..))
+            (PhysicalType::BYTE_ARRAY, data_type) => {
+                matches!(data_type, T::Utf8View | T::BinaryView)
             }
-            (PhysicalType::INT64, own) => {
-                matches!(own, T::Int64 | T::Decimal128(..)) || *own == TIMESTAMP
+            (PhysicalType::INT32, data_type) => {
+                matches!(data_type, T::Int8 | T::Int16 | T::Int32 | T::Date32 | T::Decimal128(..))
+            }
+            (PhysicalType::INT64, data_type) => {
+                matches!(data_type, T::Int64 | T::Decimal128(..)) || *data_type == TIMESTAMP
             }
             (physical, _) => matches!(physical, PhysicalType::FLOAT | PhysicalType::DOUBLE),
         };
@@ -118,10 +120,11 @@ impl PageGatherer {
     }
 
     pub fn read(&self) -> Result<ArrayRef, DecodeError> {
-        let (mut picked, mut rest) = (Picked::default(), &self.rows[..]);
+        let mut picked = Picked::default();
+        let mut rest = &self.rows[..];
         match self.width {
-            Some(_) => picked.own.numbers.reserve(rest.len()),
-            None => picked.own.ends.reserve(rest.len() + 1),
+            Some(_) => picked.inline.numbers.reserve(rest.len()),
+            None => picked.inline.ends.reserve(rest.len() + 1),
         }
         UNPACKED.with_borrow_mut(|unpacked| {
             self.file.read_pages(&self.table, &self.pages, |page, bytes| {
@@ -157,17 +160,18 @@ impl PageGatherer {
         picked: &mut Picked,
         later: usize,
     ) -> Option<()> {
-        let Picked { own, sources, places, .. } = picked;
+        let Picked { inline, sources, places, .. } = picked;
         let levels = if self.has_levels { Some(encodings::with_length(&mut body)?) } else { None };
-        let is_valid = match levels.filter(|own| !encodings::is_run_of_ones(own, header.values)) {
-            Some(levels) => Some(leave_out_nulls(levels, places)?),
-            None => None,
-        };
+        let is_valid =
+            match levels.filter(|levels| !encodings::is_run_of_ones(levels, header.values)) {
+                Some(levels) => Some(leave_out_nulls(levels, places)?),
+                None => None,
+            };
         let has_sources =
             !sources.is_empty() || is_valid.is_some() || header.encoding == RLE_DICTIONARY;
-        let before = own.len() as u32;
+        let before = inline.len() as u32;
         if has_sources && sources.is_empty() {
-            sources.extend((0..before).map(|at| OWN | at));
+            sources.extend((0..before).map(|at| INLINE | at));
         }
         let first_source = sources.len();
         match (header.encoding, places.last()) {
@@ -175,16 +179,16 @@ impl PageGatherer {
             (PLAIN, _) => {
                 if self.width.is_none() && before == 0 {
                     let each = (body.len() / header.values.max(1)).min(256);
-                    own.bytes.reserve(each * (places.len() + later));
+                    inline.bytes.reserve(each * (places.len() + later));
                 }
-                own.add_plain(body, self.width, places)?;
+                inline.add_plain(body, self.width, places)?;
             }
             (DELTA_BINARY_PACKED, Some(&last)) => {
-                encodings::add_deltas(body, last as usize + 1, &mut own.numbers)?;
-                let new = own.numbers.get_mut(before as usize..)?;
+                encodings::add_deltas(body, last as usize + 1, &mut inline.numbers)?;
+                let new = inline.numbers.get_mut(before as usize..)?;
                 if places.len() < new.len() {
                     places.iter().enumerate().for_each(|(to, &at)| new[to] = new[at as usize]);
-                    own.numbers.truncate(before as usize + places.len());
+                    inline.numbers.truncate(before as usize + places.len());
                 }
             }
             (RLE_DICTIONARY, _) => {
@@ -194,7 +198,7 @@ impl PageGatherer {
             _ => return None,
         }
         if has_sources {
-            sources.extend((before..own.len() as u32).map(|at| OWN | at));
+            sources.extend((before..inline.len() as u32).map(|at| INLINE | at));
         }
         if let Some(is_valid) = is_valid {
             let mut valid = sources.split_off(first_source).into_iter();
@@ -205,20 +209,20 @@ impl PageGatherer {
     }
 
     fn finish(&self, picked: Picked) -> Result<ArrayRef, DecodeError> {
-        let Picked { dictionary, own, mut sources, .. } = picked;
+        let Picked { dictionary, inline, mut sources, .. } = picked;
         if sources.is_empty() {
-            return self.array(own);
+            return self.array(inline);
         }
         let first_own = dictionary.len() as u32;
-        let values = match (dictionary.len(), own.len()) {
+        let values = match (dictionary.len(), inline.len()) {
             (_, 0) => self.array(dictionary)?,
-            (0, _) => self.array(own)?,
-            _ => concat(&[&self.array(dictionary)?, &self.array(own)?])?,
+            (0, _) => self.array(inline)?,
+            _ => concat(&[&self.array(dictionary)?, &self.array(inline)?])?,
         };
         let nulls = sources.contains(&NULL);
         let nulls = nulls.then(|| sources.iter().map(|&source| source != NULL).collect());
-        for source in sources.iter_mut().filter(|source| **source >= OWN) {
-            *source = if *source == NULL { 0 } else { *source - OWN + first_own };
+        for source in sources.iter_mut().filter(|source| **source >= INLINE) {
+            *source = if *source == NULL { 0 } else { *source - INLINE + first_own };
         }
         Ok(take(&values, &UInt32Array::new(sources.into(), nulls), None)?)
     }
@@ -228,13 +232,14 @@ impl PageGatherer {
             numbers: &[i64],
             to: impl Fn(i64) -> T::Native,
         ) -> PrimitiveArray<T> {
-            PrimitiveArray::from_iter_values(numbers.iter().map(|&own| to(own)))
+            PrimitiveArray::from_iter_values(numbers.iter().map(|&bits| to(bits)))
         }
         let Values { numbers, bytes, mut ends } = values;
         if self.width.is_none() {
             // Text is checked as a whole, which is much quicker than a view at a time.
             ends.insert(0, 0);
-            let (offsets, bytes) = (OffsetBuffer::new(ends.into()), bytes.into());
+            let offsets = OffsetBuffer::new(ends.into());
+            let bytes = bytes.into();
             return Ok(match self.data_type {
                 DataType::Utf8View => {
                     Arc::new(StringViewArray::from(&StringArray::try_new(offsets, bytes, None)?))
@@ -244,22 +249,23 @@ impl PageGatherer {
         }
         let data_type = self.data_type.clone();
         Ok(match data_type {
-            DataType::Int8 => Arc::new(narrow::<Int8Type>(&numbers, |own| own as i8)),
-            DataType::Int16 => Arc::new(narrow::<Int16Type>(&numbers, |own| own as i16)),
-            DataType::Int32 => Arc::new(narrow::<Int32Type>(&numbers, |own| own as i32)),
-            DataType::Date32 => Arc::new(narrow::<Date32Type>(&numbers, |own| own as i32)),
+            DataType::Int8 => Arc::new(narrow::<Int8Type>(&numbers, |bits| bits as i8)),
+            DataType::Int16 => Arc::new(narrow::<Int16Type>(&numbers, |bits| bits as i16)),
+            DataType::Int32 => Arc::new(narrow::<Int32Type>(&numbers, |bits| bits as i32)),
+            DataType::Date32 => Arc::new(narrow::<Date32Type>(&numbers, |bits| bits as i32)),
             DataType::Int64 => Arc::new(Int64Array::from(numbers)),
             DataType::Float32 => {
-                let floats: Float32Array = narrow(&numbers, |own| f32::from_bits(own as u32));
+                let floats: Float32Array = narrow(&numbers, |bits| f32::from_bits(bits as u32));
                 Arc::new(floats)
             }
             DataType::Float64 => {
-                let floats: Float64Array = narrow(&numbers, |own| f64::from_bits(own as u64));
+                let floats: Float64Array = narrow(&numbers, |bits| f64::from_bits(bits as u64));
                 Arc::new(floats)
             }
             DataType::Decimal128(..) => {
                 let is_short = self.width == Some(4);
-                let widen = |own| if is_short { i128::from(own as i32) } else { i128::from(own) };
+                let widen =
+                    |bits| if is_short { i128::from(bits as i32) } else { i128::from(bits) };
                 Arc::new(narrow::<Decimal128Type>(&numbers, widen).with_data_type(data_type))
             }
             _ => Arc::new(TimestampMicrosecondArray::from(numbers)),

@@ -46,19 +46,18 @@ pub(crate) fn read(
     let served = reader.request.columns.clone();
     let groups = reader.footer.metadata.row_groups().iter();
     let firsts: Vec<i64> = groups
-        .scan(0, |next: &mut i64, own| {
-            Some(std::mem::replace(next, next.saturating_add(own.num_rows())))
+        .scan(0, |next: &mut i64, group| {
+            Some(std::mem::replace(next, next.saturating_add(group.num_rows())))
         })
         .collect();
     let batches = chain(part.stretches(may_match.len()).map(move |index| {
         let group = reader.footer.metadata.row_group(index);
         reader.file.counts.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
-        match may_match.value(index) {
-            true => naming(&reader.file.location, || reader.read_group(group, firsts[index])),
-            false => {
-                reader.file.counts.rows_skipped.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
-                Ok(Box::new(std::iter::empty()) as BatchIterator)
-            }
+        if may_match.value(index) {
+            naming(&reader.file.location, || reader.read_group(group, firsts[index]))
+        } else {
+            reader.file.counts.rows_skipped.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
+            Ok(Box::new(std::iter::empty()) as BatchIterator)
         }
     }));
     Ok(matching::complete(batches, served, whole))
@@ -95,7 +94,7 @@ impl GroupReader {
             column.expect_indexes(
                 group,
                 is_keyed,
-                candidates.iter().any(|(own, _)| own == position),
+                candidates.iter().any(|(keyed, _)| keyed == position),
             );
         }
     }
@@ -123,10 +122,11 @@ impl GroupReader {
             values: HashMap::new(),
         };
         if let Some(found) = &self.request.found_rows {
-            let own = found[found.partition_point(|&row| i64::from(row) < first)..].iter();
+            let in_group = found[found.partition_point(|&row| i64::from(row) < first)..].iter();
             let mut rows = BooleanBufferBuilder::new(count);
             rows.append_n(count, false);
-            own.map(|&row| (i64::from(row) - first) as usize)
+            in_group
+                .map(|&row| (i64::from(row) - first) as usize)
                 .take_while(|&row| row < count)
                 .for_each(|row| rows.set_bit(row, true));
             narrowing.rows = rows.finish();
@@ -174,8 +174,9 @@ impl GroupReader {
             let numbers = narrowing.rows.set_indices().map(|row| first + row as i64);
             arrays.push(in_batches(Arc::new(Int64Array::from_iter_values(numbers)), batch_rows));
         }
-        let (file, request, count) =
-            (Arc::clone(&self.file), Arc::clone(&self.request), narrowing.count);
+        let file = Arc::clone(&self.file);
+        let request = Arc::clone(&self.request);
+        let count = narrowing.count;
         Ok(Box::new((0..count).step_by(batch_rows).map(move |start| {
             naming(&file.location, || {
                 let rows = batch_rows.min(count - start);

@@ -109,7 +109,8 @@ fn properties(
     page_rows: Option<usize>,
     sample: &RecordBatch,
 ) -> Result<WriterProperties> {
-    let (sorted_by, key_columns) = (&layout.sorted_by, layout.key_columns());
+    let sorted_by = &layout.sorted_by;
+    let key_columns = layout.key_columns();
     let parquet = ArrowSchemaConverter::new().convert(sample.schema_ref());
     let parquet = parquet.map_err(|cause| Error::internal(cause.to_string()))?;
     let by_layout = if sorted_by.is_empty() { UNSORTED_PAGE_ROWS } else { SORTED_PAGE_ROWS };
@@ -143,9 +144,10 @@ fn properties(
         }
         let is_key = key_columns.contains(&at);
         // In a sorted file, other columns' page bounds would be many and rule out little.
-        let statistics = match is_key || sorted_by.is_empty() {
-            true => EnabledStatistics::Page,
-            false => EnabledStatistics::Chunk,
+        let statistics = if is_key || sorted_by.is_empty() {
+            EnabledStatistics::Page
+        } else {
+            EnabledStatistics::Chunk
         };
         let path = ColumnPath::new(vec![field.name().clone()]);
         let packing = ColumnEncoding::choose(values, dictionary_bytes)?;

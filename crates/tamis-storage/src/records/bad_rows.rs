@@ -99,11 +99,12 @@ pub fn write_bad_rows<'a>(
     files: impl IntoIterator<Item = &'a BadRows>,
     to: impl Write,
 ) -> std::io::Result<usize> {
-    let (mut out, mut count) = (csv::Writer::from_writer(to), 0);
+    let mut out = csv::Writer::from_writer(to);
+    let mut count = 0;
     out.write_record(["file", "line", "reason", "row"])?;
     for file in files {
-        let (mut rows, mut lines) =
-            (file.listed().map(|own| own.clone()).unwrap_or_default(), file.lines()?);
+        let mut rows = file.listed().map(|row| row.clone()).unwrap_or_default();
+        let mut lines = file.lines()?;
         rows.sort_by_key(|(row, _)| row.start);
         count += rows.len();
         for (row, why) in rows {

@@ -67,9 +67,10 @@ pub struct RecordFile {
 
 /// A name as columns are matched by it.
 pub(super) fn folded(name: Cow<'_, str>) -> Cow<'_, str> {
-    match name.contains(char::is_uppercase) || name.trim().len() < name.len() {
-        true => name.trim().to_lowercase().into(),
-        false => name,
+    if name.contains(char::is_uppercase) || name.trim().len() < name.len() {
+        name.trim().to_lowercase().into()
+    } else {
+        name
     }
 }
 
@@ -80,9 +81,10 @@ fn here_in_utf8(location: FileMeta, options: &FileOptions) -> Result<(FileMeta, 
     }
     let bytes = Arc::new(OpenFile::open(&location, &Arc::default())?).stream(0..location.bytes);
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    let mut text: Box<dyn Read> = match options.encoding == UTF_8 {
-        true => Box::new(bytes),
-        false => Box::new(decoder.encoding(Some(options.encoding)).bom_override(true).build(bytes)),
+    let mut text: Box<dyn Read> = if options.encoding == UTF_8 {
+        Box::new(bytes)
+    } else {
+        Box::new(decoder.encoding(Some(options.encoding)).bom_override(true).build(bytes))
     };
     let failed = Error::io("copy", &location.shown);
     let mut copy = tempfile::NamedTempFile::new().map_err(&failed)?;
@@ -100,8 +102,8 @@ impl RecordFile {
         counts: &Arc<ReadMetrics>,
     ) -> Result<Self> {
         let shown = original.shown.clone();
-        let (unreadable, named) =
-            (Error::io("read", &shown), |error: Error| error.within(shown.display()));
+        let unreadable = Error::io("read", &shown);
+        let named = |error: Error| error.within(shown.display());
         let (location, copy) = here_in_utf8(original, options)?;
         let head = OpenFile::open(&location, counts)?.read(0..location.bytes.min(HEAD_BYTES));
         let head = head.map_err(&unreadable)?;
@@ -118,8 +120,12 @@ impl RecordFile {
                 false,
             )
         } else {
-            let own = header::find(&head, options).map_err(named)?;
-            (Framing::Csv { separator: own.separator, is_spaced: false }, own.start, own.has_title)
+            let found = header::find(&head, options).map_err(named)?;
+            (
+                Framing::Csv { separator: found.separator, is_spaced: false },
+                found.start,
+                found.has_title,
+            )
         };
         let mut file = File::open(&location.path).map_err(&unreadable)?;
         file.seek(SeekFrom::Start(head.len() as u64)).map_err(&unreadable)?;
@@ -207,7 +213,9 @@ impl RecordFile {
         // every row after it. A row of our own at the end shows whether that happened.
         const LAST_ROW: &[u8] = b"\n\0end";
         let mut rows = reader(separator, body.chain(LAST_ROW));
-        let (mut row, mut columns, mut totals) = (ByteRecord::new(), Vec::new(), None);
+        let mut row = ByteRecord::new();
+        let mut columns = Vec::new();
+        let mut totals = None;
         while rows.read_byte_record(&mut row).map_err(|cause| Error::invalid(cause.to_string()))? {
             let end = start + rows.position().byte();
             let range =
@@ -223,7 +231,8 @@ impl RecordFile {
             if is_blank(&row) {
                 continue;
             }
-            let (is_text, is_first) = (self.check_text(row.as_slice()), columns.is_empty());
+            let is_text = self.check_text(row.as_slice());
+            let is_first = columns.is_empty();
             let fields = StringRecord::from_byte_record_lossy(row);
             if is_first {
                 is_text.clone().map_err(|why| self.bad_rows.error(&range, &why))?;
@@ -267,7 +276,8 @@ impl RecordFile {
     }
 
     fn check_row(&self, row: &StringRecord, separator: u8) -> Result<(), String> {
-        let (found, expected) = (row.len(), self.names.len());
+        let found = row.len();
+        let expected = self.names.len();
         if found < expected || row.iter().skip(expected).any(|field| !field.is_empty()) {
             return Err(format!(
                 "{found} fields where the first row has {expected}, with {:?} as the separator; \
@@ -275,9 +285,10 @@ impl RecordFile {
                 char::from(separator)
             ));
         }
-        match expected > 1 && !self.options.no_header && row.iter().eq(&self.names) {
-            true => Err("this repeats the header; remove it or, if there is no header, give (header => false)".into()),
-            false => Ok(()),
+        if expected > 1 && !self.options.no_header && row.iter().eq(&self.names) {
+            Err("this repeats the header; remove it or, if there is no header, give (header => false)".into())
+        } else {
+            Ok(())
         }
     }
 
@@ -288,7 +299,8 @@ impl RecordFile {
         is_lines: bool,
     ) -> Result<Vec<ColumnProfile>> {
         // With each column, the end of the last row that had it.
-        let (mut columns, mut positions) = (Vec::<(ColumnProfile, u64)>::new(), HashMap::new());
+        let mut columns = Vec::<(ColumnProfile, u64)>::new();
+        let mut positions = HashMap::new();
         let is_whole = json::objects(
             BufReader::with_capacity(1 << 16, body),
             start,
@@ -330,11 +342,10 @@ impl RecordFile {
                 Ok(())
             },
         )?;
-        match is_whole {
-            true => Ok(columns.into_iter().map(|(column, _)| column).collect()),
-            false => {
-                Err(Error::invalid("its array is never closed, so it may have been cut short"))
-            }
+        if is_whole {
+            Ok(columns.into_iter().map(|(column, _)| column).collect())
+        } else {
+            Err(Error::invalid("its array is never closed, so it may have been cut short"))
         }
     }
 

@@ -52,11 +52,11 @@ impl ColumnProfile {
         }
         // With no fraction and no option, digits in groups are as likely a telephone number.
         let may_group = options.decimal_comma.is_some() || text.contains('.');
-        let number =
-            normalize::number(text, options.decimal_comma).filter(|own| may_group || own == text);
+        let number = normalize::number(text, options.decimal_comma)
+            .filter(|normalized| may_group || normalized == text);
         let kind = number.as_deref().map_or(ValueKind::Text, ValueKind::of);
         if kind == ValueKind::Scientific
-            && number.is_some_and(|own| normalize::has_lost_digits(&own))
+            && number.is_some_and(|number| normalize::has_lost_digits(&number))
         {
             self.first_with_lost_digits.get_or_insert_with(|| example(text, row));
         }
@@ -68,7 +68,7 @@ impl ColumnProfile {
         let kind = match ValueKind::of(value) {
             _ if value.starts_with(['"', '[', '{']) => ValueKind::Text,
             ValueKind::Text if value.contains(['e', 'E']) => ValueKind::Scientific,
-            own => own,
+            other => other,
         };
         if let Some(text) = json::plain(value).filter(|_| self.texts <= self.typed.1 + 1000) {
             self.add_as(kind, &text, row, options);
@@ -78,12 +78,12 @@ impl ColumnProfile {
     fn add_as(&mut self, mut kind: ValueKind, text: &str, row: &Range<u64>, options: &FileOptions) {
         let as_time = || if text.contains(':') { ValueKind::Timestamp } else { ValueKind::Date };
         if let Some(time) = normalize::in_pattern(text, options) {
-            let own = if time.time() == chrono::NaiveTime::MIN {
+            let time_kind = if time.time() == chrono::NaiveTime::MIN {
                 as_time()
             } else {
                 ValueKind::Timestamp
             };
-            self.patterned = (self.patterned.0.merge(own), self.patterned.1 + 1);
+            self.patterned = (self.patterned.0.merge(time_kind), self.patterned.1 + 1);
         }
         // `2024-08-18 09` is a time if a table says so, but may as well be a label.
         let is_date_and_number = |time: &Time| {
@@ -137,21 +137,21 @@ impl ColumnProfile {
     /// What the user should hear of it. A load has types of its own, and fails where they do not fit.
     pub fn anomalies(&self, purpose: Purpose, line: impl Fn(&Range<u64>) -> u64) -> Vec<String> {
         let at = |(row, text): &Example| format!("'{text}' on line {}", line(row));
-        let mut anomalies = Vec::from_iter(self.first_with_lost_digits.as_ref().map(|own| {
-            format!("has {}, which is what a spreadsheet leaves of a long id", at(own))
+        let mut anomalies = Vec::from_iter(self.first_with_lost_digits.as_ref().map(|example| {
+            format!("has {}, which is what a spreadsheet leaves of a long id", at(example))
         }));
         if purpose == Purpose::Load || self.kind() != ValueKind::Text {
             return anomalies;
         }
         let (example, remedy) = match &self.first_text {
-            Some(own @ (_, text)) if text.contains(',') && text.bytes().all(|byte| b"0123456789,.-".contains(&byte)) => {
-                (Some(own), "if that is a number, give (decimal_comma => true) or (decimal_comma => false)".into())
+            Some(example @ (_, text)) if text.contains(',') && text.bytes().all(|byte| b"0123456789,.-".contains(&byte)) => {
+                (Some(example), "if that is a number, give (decimal_comma => true) or (decimal_comma => false)".into())
             }
-            Some(own @ (_, text)) if self.typed.1 >= self.texts && !text.bytes().all(|byte| byte.is_ascii_digit()) => {
-                (Some(own), format!("if that means NULL, give (null_text => '{text}')"))
+            Some(example @ (_, text)) if self.typed.1 >= self.texts && !text.bytes().all(|byte| byte.is_ascii_digit()) => {
+                (Some(example), format!("if that means NULL, give (null_text => '{text}')"))
             }
-            Some(own @ (_, text)) if text.trim_matches(['$', '€', '£', '¥', '￥', '%', ' ']).replace(',', "").parse::<f64>().is_ok() && text.contains(['$', '€', '£', '¥', '￥', '%']) => {
-                (Some(own), "to compute with it, take its sign off with replace()".into())
+            Some(example @ (_, text)) if text.trim_matches(['$', '€', '£', '¥', '￥', '%', ' ']).replace(',', "").parse::<f64>().is_ok() && text.contains(['$', '€', '£', '¥', '￥', '%']) => {
+                (Some(example), "to compute with it, take its sign off with replace()".into())
             }
             None if self.has_unclear_dates() => (
                 self.first_two_way.as_ref(),
@@ -160,7 +160,7 @@ impl ColumnProfile {
             _ => (None, String::new()),
         };
         anomalies.extend(
-            example.map(|own| format!("is read as text, because of {}; {remedy}", at(own))),
+            example.map(|example| format!("is read as text, because of {}; {remedy}", at(example))),
         );
         anomalies
     }
@@ -194,9 +194,10 @@ impl ValueKind {
         }
         // Without a sign or a point, `12e45` is more likely an id in hexadecimal.
         let is_scientific = text.contains(['e', 'E']) && unsigned.contains(['.', '+', '-']);
-        match is_scientific && text.parse::<f64>().is_ok_and(f64::is_finite) {
-            true => Self::Scientific,
-            false => Self::Text,
+        if is_scientific && text.parse::<f64>().is_ok_and(f64::is_finite) {
+            Self::Scientific
+        } else {
+            Self::Text
         }
     }
 

@@ -8,7 +8,7 @@ use tamis_model::{Error, Result};
 /// Whether the file's objects are on a line each. Then a broken one spoils only its own line.
 pub(super) fn is_lines(head: &[u8]) -> bool {
     let mut lines =
-        head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|own| !own.is_empty());
+        head.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
     match (lines.next().unwrap_or_default(), lines.next().unwrap_or(b"{")) {
         ([b'[', ..], _) => false,
         ([b'{', .., b'}'], _) | (_, [b'{', ..]) => true,
@@ -25,7 +25,8 @@ pub(super) fn objects(
     mut each: impl FnMut(Range<u64>, &[u8]) -> Result<()>,
 ) -> Result<bool> {
     let unreadable = |cause: std::io::Error| Error::invalid(cause.to_string());
-    let (mut object, mut end) = (Vec::new(), start);
+    let mut object = Vec::new();
+    let mut end = start;
     let mut hand_over = |object: &mut Vec<u8>, end: u64| {
         let outcome = if object.trim_ascii().is_empty() {
             Ok(())
@@ -42,7 +43,10 @@ pub(super) fn objects(
         }
         return Ok(true);
     }
-    let (mut depth, mut is_open, mut is_quoted, mut is_escaped) = (0usize, false, false, false);
+    let mut depth = 0usize;
+    let mut is_open = false;
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     for byte in text.bytes() {
         let byte = byte.map_err(unreadable)?;
         end += 1;

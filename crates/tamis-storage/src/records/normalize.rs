@@ -27,7 +27,7 @@ pub(super) enum DateOrder {
 impl DateOrder {
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
-            (Self::Unknown, own) | (own, Self::Unknown) => own,
+            (Self::Unknown, known) | (known, Self::Unknown) => known,
             _ if self == other => self,
             _ => Self::Mixed,
         }
@@ -41,7 +41,7 @@ pub(super) enum Time {
 }
 
 fn patterns(all: &[&str]) -> Vec<TimePattern> {
-    all.iter().filter_map(|own| TimePattern::java(own).ok()).collect()
+    all.iter().filter_map(|pattern| TimePattern::java(pattern).ok()).collect()
 }
 
 static PLAIN: LazyLock<Vec<TimePattern>> = LazyLock::new(|| {
@@ -69,21 +69,22 @@ static CLOCKS: LazyLock<Vec<TimePattern>> =
 /// A date in one of the patterns, perhaps with a time of day after it.
 fn read(patterns: &[TimePattern], text: &str, zone: Tz) -> Option<NaiveDateTime> {
     patterns.iter().find_map(|pattern| {
-        let own = pattern.read(text)?;
-        if own.rest.is_empty() {
-            let Some(offset) = own.offset else {
-                return Some(own.time);
+        let parsed = pattern.read(text)?;
+        if parsed.rest.is_empty() {
+            let Some(offset) = parsed.offset else {
+                return Some(parsed.time);
             };
             return zone::local(
                 zone,
-                own.time.checked_sub_signed(TimeDelta::seconds(offset.into()))?,
+                parsed.time.checked_sub_signed(TimeDelta::seconds(offset.into()))?,
             );
         }
-        let rest = own.rest.strip_prefix([' ', 'T', ','])?.trim_start();
-        let clock =
-            CLOCKS.iter().find_map(|clock| clock.read(rest).filter(|own| own.rest.is_empty()))?;
-        (own.time.time() == chrono::NaiveTime::MIN)
-            .then(|| own.time.date().and_time(clock.time.time()))
+        let rest = parsed.rest.strip_prefix([' ', 'T', ','])?.trim_start();
+        let clock = CLOCKS
+            .iter()
+            .find_map(|clock| clock.read(rest).filter(|parsed| parsed.rest.is_empty()))?;
+        (parsed.time.time() == chrono::NaiveTime::MIN)
+            .then(|| parsed.time.date().and_time(clock.time.time()))
     })
 }
 
@@ -95,7 +96,7 @@ pub(super) fn time(text: &str, options: &FileOptions) -> Option<Time> {
     if let Some(pattern) = &options.date_pattern {
         // `2024-13-01` must not be taken the usual way when the pattern says `yyyy-dd-MM`.
         let probe = NaiveDate::from_ymd_opt(2001, 2, 3)?.into();
-        let clashes = || parse_time(&pattern.write(probe, 0)).is_some_and(|own| own.month() != 2);
+        let clashes = || parse_time(&pattern.write(probe, 0)).is_some_and(|time| time.month() != 2);
         let usual = || {
             parse_time_in(text, options.zone).filter(|_| !pattern.starts_with_year() || !clashes())
         };
@@ -130,14 +131,14 @@ pub(super) fn number(text: &str, decimal_comma: Option<bool>) -> Option<Cow<'_, 
     let groups: Vec<_> = whole.split(is_mark).collect();
     let is_grouped = (1..=3).contains(&groups[0].len())
         && !groups[0].starts_with('0')
-        && groups[1..].iter().all(|own| own.len() == 3);
+        && groups[1..].iter().all(|group| group.len() == 3);
     let is_certain =
         decimal_comma.is_some() || fraction.is_some() || groups.len() > 2 || !whole.contains(',');
     (groups.len() == 1 || (is_grouped && is_certain)).then(|| {
         format!(
             "{sign}{}{}",
             groups.concat(),
-            fraction.map(|own| format!(".{own}")).unwrap_or_default()
+            fraction.map(|digits| format!(".{digits}")).unwrap_or_default()
         )
         .into()
     })
@@ -148,7 +149,8 @@ pub(super) fn has_lost_digits(text: &str) -> bool {
     text.split_once(['e', 'E']).is_some_and(|(mantissa, exponent)| {
         let is_number = mantissa.parse::<f64>().is_ok();
         let fraction = mantissa.split_once('.').map_or(0, |(_, digits)| digits.len());
-        is_number && exponent.parse::<usize>().is_ok_and(|own| own > fraction && own >= 11)
+        is_number
+            && exponent.parse::<usize>().is_ok_and(|exponent| exponent > fraction && exponent >= 11)
     })
 }
 
@@ -159,21 +161,23 @@ pub(super) fn plain<'a>(
     order: DateOrder,
     options: &FileOptions,
 ) -> Result<Option<Cow<'a, str>>, String> {
-    let (text, own) = (text.trim(), to.arrow());
+    let text = text.trim();
+    let data_type = to.arrow();
     if text.is_empty() {
         Ok(None)
-    } else if own.is_temporal() {
+    } else if data_type.is_temporal() {
         if options.date_pattern.is_none() && parse_time(text).is_some() {
             return Ok(Some(text.into()));
         }
         let compact = || {
-            read(&COMPACT, text, options.zone)
-                .filter(|own| options.date_pattern.is_none() && (1900..2200).contains(&own.year()))
+            read(&COMPACT, text, options.zone).filter(|time| {
+                options.date_pattern.is_none() && (1900..2200).contains(&time.year())
+            })
         };
         let found = match (time(text, options), order) {
-            (Some(Time::Plain(own)), _)
-            | (Some(Time::Either(Some(own), _)), DateOrder::DayFirst)
-            | (Some(Time::Either(_, Some(own))), DateOrder::MonthFirst) => Some(own),
+            (Some(Time::Plain(time)), _)
+            | (Some(Time::Either(Some(time), _)), DateOrder::DayFirst)
+            | (Some(Time::Either(_, Some(time))), DateOrder::MonthFirst) => Some(time),
             (Some(Time::Either(day, month)), DateOrder::Unknown) if day == month => day,
             (Some(Time::Either(..)), _) => {
                 return Err(format!(
@@ -184,17 +188,18 @@ pub(super) fn plain<'a>(
         };
         let found = found.ok_or_else(|| format!("'{text}' is not a {to}; correct it, or give its spelling with (date_pattern => '...')"))?;
         Ok(Some(found.to_string().into()))
-    } else if own.is_numeric() {
+    } else if data_type.is_numeric() {
         let number = number(text, options.decimal_comma).ok_or_else(|| match options.decimal_comma {
             None if text.contains(',') => format!("'{text}' is not a {to} as it stands; if its comma is the decimal mark, give (decimal_comma => true), and if it is between thousands, (decimal_comma => false)"),
             Some(true) => format!("'{text}' is not a {to} with a decimal comma"),
             _ => format!("'{text}' is not a {to}"),
         })?;
-        match !own.is_floating() && has_lost_digits(&number) {
-            true => Err(format!(
+        if !data_type.is_floating() && has_lost_digits(&number) {
+            Err(format!(
                 "'{text}' has lost digits, as a long id does in a spreadsheet; save the column as text"
-            )),
-            false => Ok(Some(number)),
+            ))
+        } else {
+            Ok(Some(number))
         }
     } else {
         Ok(Some(text.into()))

@@ -107,7 +107,7 @@ impl FileOptions {
                 "delimiter" | "delim" | "sep" => "separator",
                 "skip" => "skip_lines",
                 "null" | "nullstr" => "null_text",
-                own => own,
+                other => other,
             };
             if seen.contains(&name) {
                 return Err(Error::invalid(format!("the option {name} is given twice")));
@@ -140,8 +140,9 @@ impl FileOptions {
             ("decimal_comma", _) => self.decimal_comma = Some(switch()?),
             ("encoding", label) => {
                 let known = Encoding::for_label_no_replacement(label);
-                let known =
-                    known.filter(|own| purpose != Purpose::Export || own.output_encoding() == *own);
+                let known = known.filter(|encoding| {
+                    purpose != Purpose::Export || encoding.output_encoding() == *encoding
+                });
                 self.encoding =
                     known.ok_or_else(|| refuse("a name such as UTF-8, GBK or windows-1252"))?;
             }
@@ -149,7 +150,8 @@ impl FileOptions {
             ("byte_order_mark", _) => self.byte_order_mark = switch()?,
             ("escape_formulas", _) => self.escape_formulas = switch()?,
             _ => {
-                let (near, all) = (suggestion(name, NAMES), NAMES.join(", "));
+                let near = suggestion(name, NAMES);
+                let all = NAMES.join(", ");
                 return Err(Error::invalid(format!(
                     "{name} is not one of the file options {all}{near}"
                 )));

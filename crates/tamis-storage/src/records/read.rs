@@ -50,11 +50,11 @@ fn read_stretch(
 ) -> Result<RecordBatch> {
     let wanted = |position: usize| {
         let (column, field) = records.loading.get(position).cloned().unwrap_or_else(|| {
-            let own = request.schema.field(position);
-            let to = ColumnType::holding(own.data_type()).unwrap_or(ScalarType::String.into());
+            let field = request.schema.field(position);
+            let to = ColumnType::holding(field.data_type()).unwrap_or(ScalarType::String.into());
             (
-                Column::new(own.name().clone(), to),
-                records.names.iter().position(|name| name == own.name()),
+                Column::new(field.name().clone(), to),
+                records.names.iter().position(|name| name == field.name()),
             )
         });
         (position, ProjectedColumn { column, field, texts: StringViewBuilder::new() })
@@ -65,13 +65,14 @@ fn read_stretch(
     file.counts.rows_settled.fetch_add(rows.len() as u64, Relaxed);
 
     // The reason for each bad row, by its place in the stretch.
-    let (mut bad, mut columns) = (BTreeMap::new(), BTreeMap::new());
-    for (position, mut own) in wanted {
-        let texts = own.texts.finish();
+    let mut bad = BTreeMap::new();
+    let mut columns = BTreeMap::new();
+    for (position, mut column) in wanted {
+        let texts = column.texts.finish();
         let mut refuse = |row: usize, why: String| {
-            bad.entry(row).or_insert_with(|| format!("column {}: {why}", own.column.name));
+            bad.entry(row).or_insert_with(|| format!("column {}: {why}", column.column.name));
         };
-        columns.insert(position, convert_column(records, &own, texts, &mut refuse)?);
+        columns.insert(position, convert_column(records, &column, texts, &mut refuse)?);
     }
     let good: BooleanArray = (0..rows.len()).map(|row| Some(!bad.contains_key(&row))).collect();
     let count = rows.len() - bad.len();
@@ -95,15 +96,17 @@ fn split(
     let is_skipped = |row: &Range<u64>| records.skipped.binary_search(&row.end).is_ok();
     match records.framing {
         Framing::Csv { separator, .. } => {
-            let (mut reader, mut row) = (reader(separator, bytes), ByteRecord::new());
+            let mut reader = reader(separator, bytes);
+            let mut row = ByteRecord::new();
             while reader.read_byte_record(&mut row).map_err(changed)? {
-                let range = start + row.position().map_or(0, |own| own.byte())
+                let range = start + row.position().map_or(0, |position| position.byte())
                     ..start + reader.position().byte();
                 if !is_blank(&row) && !is_skipped(&range) {
                     rows.push(range);
-                    for own in wanted.values_mut() {
-                        let text = own.field.and_then(|field| row.get(field)).map(str::from_utf8);
-                        own.texts.append_option(
+                    for column in wanted.values_mut() {
+                        let text =
+                            column.field.and_then(|field| row.get(field)).map(str::from_utf8);
+                        column.texts.append_option(
                             text.transpose().map_err(changed)?.and_then(|text| records.value(text)),
                         );
                     }
@@ -118,9 +121,9 @@ fn split(
                         .map_err(changed)?;
                     let members: HashMap<_, _> =
                         members.into_iter().map(|(name, value)| (folded(name), value)).collect();
-                    for own in wanted.values_mut() {
-                        own.texts.append_option(
-                            own.field.and_then(|field| {
+                    for column in wanted.values_mut() {
+                        column.texts.append_option(
+                            column.field.and_then(|field| {
                                 json::plain(members.get(&*records.names[field])?)
                             }),
                         );
@@ -161,8 +164,8 @@ fn convert_column(
     };
     let converted = fit(&texts).or_else(|_| {
         // Halving finds the few that do not fit without trying each row alone.
-        let (mut pending, mut is_bad) =
-            (Vec::from_iter(Some(0..texts.len())), vec![false; texts.len()]);
+        let mut pending = Vec::from_iter(Some(0..texts.len()));
+        let mut is_bad = vec![false; texts.len()];
         while let Some(rows) = pending.pop() {
             match fit(&texts.slice(rows.start, rows.len())) {
                 Ok(_) => {}

@@ -18,9 +18,10 @@ pub struct RecordWriter {
 
 /// With an apostrophe before it, if a spreadsheet would take it for a formula.
 pub(super) fn as_text_cell(text: &str) -> Cow<'_, str> {
-    match text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) {
-        true => format!("'{text}").into(),
-        false => text.into(),
+    if text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}").into()
+    } else {
+        text.into()
     }
 }
 
@@ -53,7 +54,7 @@ impl RecordWriter {
 
     pub fn rows(&self, batch: &RecordBatch) -> Result<Vec<u8>> {
         let columns =
-            batch.columns().iter().map(|own| self.spelt(own)).collect::<Result<Vec<_>>>()?;
+            batch.columns().iter().map(|column| self.spelt(column)).collect::<Result<Vec<_>>>()?;
         let mut text = String::new();
         if self.options.format == FileFormat::Json {
             let names = batch.schema_ref().fields().iter().map(|field| field.name());
@@ -62,18 +63,19 @@ impl RecordWriter {
             objects.iter().for_each(|object| text.extend([object, "\n"]));
             return self.encoded(text);
         }
-        let is_text =
-            |own: &ArrayRef| !own.data_type().is_numeric() && !own.data_type().is_temporal();
+        let is_text = |column: &ArrayRef| {
+            !column.data_type().is_numeric() && !column.data_type().is_temporal()
+        };
         let texts = columns
             .iter()
             .zip(batch.columns())
-            .map(|(spelt, own)| Ok((to_text(spelt)?, is_text(own))));
+            .map(|(spelt, column)| Ok((to_text(spelt)?, is_text(column))));
         let texts = texts.collect::<Result<Vec<_>>>()?;
         for row in 0..batch.num_rows() {
             self.line(
-                texts
-                    .iter()
-                    .map(|(own, is_text)| (own.is_valid(row).then(|| own.value(row)), *is_text)),
+                texts.iter().map(|(cells, is_text)| {
+                    (cells.is_valid(row).then(|| cells.value(row)), *is_text)
+                }),
                 &mut text,
             );
         }
@@ -82,9 +84,9 @@ impl RecordWriter {
 
     /// The column as text, if the options give it a spelling of its own.
     fn spelt(&self, column: &ArrayRef) -> Result<ArrayRef> {
-        let own = column.data_type();
+        let data_type = column.data_type();
         let texts: StringViewArray = match &self.options.date_pattern {
-            Some(pattern) if own.is_temporal() => {
+            Some(pattern) if data_type.is_temporal() => {
                 let times = convert::cast(column, ScalarType::Timestamp)?;
                 let write = |micros| {
                     let time = chrono::DateTime::from_timestamp_micros(micros)?.naive_utc();
@@ -96,13 +98,15 @@ impl RecordWriter {
                     .map(|micros| write(micros?))
                     .collect()
             }
-            _ if own.is_numeric() && self.options.decimal_comma == Some(true) => {
+            _ if data_type.is_numeric() && self.options.decimal_comma == Some(true) => {
                 to_text(column)?.iter().map(|text| Some(text?.replace('.', ","))).collect()
             }
-            _ if own.is_nested() && self.options.format != FileFormat::Json => json::write(column)?
-                .into_iter()
-                .map(|text| Some(text).filter(|own| own != "null"))
-                .collect(),
+            _ if data_type.is_nested() && self.options.format != FileFormat::Json => {
+                json::write(column)?
+                    .into_iter()
+                    .map(|text| Some(text).filter(|text| text != "null"))
+                    .collect()
+            }
             _ => return Ok(Arc::clone(column)),
         };
         Ok(Arc::new(texts))
@@ -114,7 +118,8 @@ impl RecordWriter {
         cells: impl ExactSizeIterator<Item = (Option<&'a str>, bool)>,
         out: &mut String,
     ) {
-        let (null, start) = (self.options.null_text.as_deref().unwrap_or_default(), out.len());
+        let null = self.options.null_text.as_deref().unwrap_or_default();
+        let start = out.len();
         for (at, (cell, is_text)) in cells.enumerate() {
             out.extend((at > 0).then_some(self.separator));
             let Some(cell) = cell else {
@@ -126,9 +131,10 @@ impl RecordWriter {
             } else {
                 cell.into()
             };
-            match cell == null || cell.contains([self.separator, '"', '\n', '\r']) {
-                true => out.extend(["\"", &cell.replace('"', "\"\""), "\""]),
-                false => out.push_str(&cell),
+            if cell == null || cell.contains([self.separator, '"', '\n', '\r']) {
+                out.extend(["\"", &cell.replace('"', "\"\""), "\""])
+            } else {
+                out.push_str(&cell)
             }
         }
         // Readers pass over an empty line.
@@ -140,8 +146,10 @@ impl RecordWriter {
         if let (bytes, _, false) = to.encode(&text) {
             return Ok(bytes.into_owned());
         }
-        let lacking =
-            text.chars().find(|own| to.encode(own.encode_utf8(&mut [0; 4])).2).unwrap_or_default();
+        let lacking = text
+            .chars()
+            .find(|character| to.encode(character.encode_utf8(&mut [0; 4])).2)
+            .unwrap_or_default();
         Err(Error::invalid(format!("{} has no character '{lacking}'; use UTF-8", to.name())))
     }
 }

@@ -64,12 +64,14 @@ impl Address {
             if let object_store::Error::NotFound { .. } = cause {
                 return Error::new(ErrorKind::NotFound, format!("{head}: it does not exist"));
             }
-            let deepest =
-                std::iter::successors(Some(&cause as &dyn std::error::Error), |own| own.source());
-            let (mut text, root) = (cause.to_string(), deepest.last().map(ToString::to_string));
+            let deepest = std::iter::successors(Some(&cause as &dyn std::error::Error), |error| {
+                error.source()
+            });
+            let mut text = cause.to_string();
+            let root = deepest.last().map(ToString::to_string);
             text.extend(root.filter(|root| !text.contains(root)).map(|root| format!(": {root}")));
             // A server that refuses a signature quotes the request, token and all.
-            for secret in SECRETS.iter().flat_map(env::var).filter(|own| !own.is_empty()) {
+            for secret in SECRETS.iter().flat_map(env::var).filter(|value| !value.is_empty()) {
                 text = text.replace(&secret, "***");
             }
             let message = format!(

@@ -26,7 +26,8 @@ const MOST_PARTS: u64 = 10_000;
 
 /// The URL as it is stored, if `written` is one for S3. Hadoop's `s3a:` and `s3n:` are the same.
 pub fn url(written: &str) -> Result<Option<String>> {
-    let Some(rest) = ["s3://", "s3a://", "s3n://"].iter().find_map(|own| written.strip_prefix(own))
+    let Some(rest) =
+        ["s3://", "s3a://", "s3n://"].iter().find_map(|scheme| written.strip_prefix(scheme))
     else {
         return Ok(None);
     };
@@ -37,7 +38,8 @@ pub fn url(written: &str) -> Result<Option<String>> {
             "an S3 path cannot hold keys; put them in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
         ));
     }
-    let is_allowed = |own: char| own.is_ascii_alphanumeric() || "._-".contains(own);
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
     if !bucket.starts_with(char::is_alphanumeric) || !bucket.chars().all(is_allowed) {
         return Err(Error::invalid(format!("'{written}' has no bucket's name after s3://")));
     }
@@ -82,9 +84,9 @@ pub(crate) fn list(url: &Path) -> Result<(Vec<FileMeta>, Vec<PathBuf>)> {
         let found = at.store.list_with_delimiter(Some(&at.key)).await;
         let mut found = found.map_err(at.failed("list"))?;
         // Consoles and Hadoop stand an empty object in for a directory.
-        found
-            .objects
-            .retain(|own| own.location != at.key && !own.location.as_ref().ends_with("_$folder$"));
+        found.objects.retain(|object| {
+            object.location != at.key && !object.location.as_ref().ends_with("_$folder$")
+        });
         let directories = found.common_prefixes.iter().map(|key| at.url_of(key)).collect();
         Ok((locations(&at, found.objects).await?, directories))
     })
@@ -98,8 +100,10 @@ pub fn upload(files: &[(PathBuf, String)]) -> Result<()> {
 
 async fn upload_one(from: &Path, to: &Path) -> Result<()> {
     fail_point::step("upload a file").map_err(Error::io("write", to))?;
-    let (at, unreadable) = (Address::of(to)?, Error::io("read", from));
-    let (file, failed) = (File::open(from).map_err(&unreadable)?, at.failed("write"));
+    let at = Address::of(to)?;
+    let unreadable = Error::io("read", from);
+    let file = File::open(from).map_err(&unreadable)?;
+    let failed = at.failed("write");
     let size = file.metadata().map_err(&unreadable)?.len();
     let part_bytes = PART_BYTES.max(size.div_ceil(MOST_PARTS));
     let part = |start: u64| {

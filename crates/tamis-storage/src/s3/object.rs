@@ -99,7 +99,7 @@ impl Object {
         for (start, bytes) in fetched {
             let end = start + bytes.len() as u64;
             // What it now holds twice would hide the longer copy.
-            ahead.held.retain(|at, own| *at < start || at + own.len() as u64 > end);
+            ahead.held.retain(|at, bytes| *at < start || at + bytes.len() as u64 > end);
             ahead.held.insert(start, bytes);
         }
         ahead.get(&range).map_or_else(|| wait(self.request(range, location, counts)), Ok)
@@ -111,16 +111,18 @@ impl Object {
         location: &FileMeta,
         counts: &ReadMetrics,
     ) -> Result<Bytes> {
-        let (at, length) = (&self.address, range.end - range.start);
+        let at = &self.address;
+        let length = range.end - range.start;
         counts.requests.fetch_add(1, Relaxed);
         let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
         let found = at.store.get_opts(&at.key, options).await.map_err(at.failed("read"))?;
         location.check_same(found.meta.size, stamp(&found.meta))?;
         let bytes = found.bytes().await.map_err(at.failed("read"))?;
         counts.bytes.fetch_add(bytes.len() as u64, Relaxed);
-        match bytes.len() as u64 == length {
-            true => Ok(bytes),
-            false => Err(location.damaged("S3 sent other bytes than were asked for")),
+        if bytes.len() as u64 == length {
+            Ok(bytes)
+        } else {
+            Err(location.damaged("S3 sent other bytes than were asked for"))
         }
     }
 }

@@ -28,7 +28,7 @@ pub(crate) fn blocks(
     let mut records = RecordReader::open(file, part).map_err(|cause| damaged(0, cause))?;
     Ok(std::iter::from_fn(move || {
         let block = records.as_mut()?.next_block();
-        block.map_err(|e| damaged(records.take().map_or(0, |own| own.good), e)).transpose()
+        block.map_err(|e| damaged(records.take().map_or(0, |reader| reader.good), e)).transpose()
     }))
 }
 
@@ -60,7 +60,8 @@ impl RecordReader {
             return Err(io::Error::other("it does not begin as a SequenceFile does"));
         }
         head.consume(MAGIC.len());
-        let (_key_class, value_class) = (read_text(&mut head)?, read_text(&mut head)?);
+        let _key_class = read_text(&mut head)?;
+        let value_class = read_text(&mut head)?;
         if value_class != VALUE_CLASS.as_bytes() {
             let found = value_class.escape_ascii();
             return Err(io::Error::other(format!("its values are {found}, not {VALUE_CLASS}")));
@@ -91,7 +92,8 @@ impl RecordReader {
     }
 
     fn next_block(&mut self) -> io::Result<Option<RowBlock>> {
-        let (mut bytes, mut rows) = (Vec::new(), Vec::new());
+        let mut bytes = Vec::new();
+        let mut rows = Vec::new();
         let start = BlockPosition::RecordsAfter(self.good);
         while let Some(end) = self.end
             && bytes.len() < BLOCK_BYTES
@@ -135,7 +137,8 @@ impl RecordReader {
         let count = vint::read(&mut self.source)?;
         let [key_lengths, keys, packed_lengths, values] =
             [(); 4].map(|()| read_text(&mut self.source));
-        let (mut lengths, mut start) = (Vec::new(), bytes.len());
+        let mut lengths = Vec::new();
+        let mut start = bytes.len();
         key_lengths.and(keys)?;
         self.unpack(&packed_lengths?, &mut lengths)?;
         self.unpack(&values?, bytes)?;
@@ -145,9 +148,10 @@ impl RecordReader {
             rows.push(row(bytes, start..end)?);
             start = end;
         }
-        match start == bytes.len() {
-            true => Ok(()),
-            false => Err(io::Error::other("a block's count of records is wrong")),
+        if start == bytes.len() {
+            Ok(())
+        } else {
+            Err(io::Error::other("a block's count of records is wrong"))
         }
     }
 

@@ -50,7 +50,9 @@ impl SequenceEncoder {
         if let Some(codec) = self.codec.filter(|_| self.is_blocked) {
             return self.blocks(codec, rows);
         }
-        let (mut out, mut value, mut packed) = (Vec::new(), Vec::new(), Vec::new());
+        let mut out = Vec::new();
+        let mut value = Vec::new();
+        let mut packed = Vec::new();
         for row in rows.iter() {
             if self.since_marker >= BYTES_BETWEEN_MARKERS {
                 out.extend(self.marker);
@@ -74,9 +76,12 @@ impl SequenceEncoder {
     }
 
     fn blocks(&self, codec: Codec, rows: &Encoded) -> io::Result<Vec<u8>> {
-        let (mut out, mut rows) = (Vec::new(), rows.iter().peekable());
+        let mut out = Vec::new();
+        let mut rows = rows.iter().peekable();
         while rows.peek().is_some() {
-            let (mut count, mut lengths, mut values) = (0, Vec::new(), Vec::new());
+            let mut count = 0;
+            let mut lengths = Vec::new();
+            let mut values = Vec::new();
             while let Some(row) = rows.next_if(|_| values.len() < BYTES_IN_BLOCK) {
                 let start = values.len();
                 write_text(row, &mut values);

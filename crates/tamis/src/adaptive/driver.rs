@@ -223,7 +223,8 @@ impl AdaptiveDriver<'_> {
     async fn only_value(&self, logical: Plan) -> Result<ScalarValue> {
         let mut value = ScalarValue::try_from(&logical.columns[0].data_type)?;
         let (plan, _) = Box::pin(self.plan(logical)).await?;
-        let (mut batches, mut rows) = (execute_stream(plan, Arc::clone(&self.context.task))?, 0);
+        let mut batches = execute_stream(plan, Arc::clone(&self.context.task))?;
+        let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             rows += batch.num_rows();
             if rows > 1 {

@@ -26,7 +26,8 @@ pub(crate) fn needed(
     shared: &SharedRows,
     readers: &[Plan],
 ) -> Result<Plan> {
-    let (source, settings) = (&shared.source, &context.settings);
+    let source = &shared.source;
+    let settings = &context.settings;
     if readers.is_empty() {
         return Ok(source.clone());
     }

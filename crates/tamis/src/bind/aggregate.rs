@@ -76,8 +76,8 @@ impl Binder<'_> {
         let keys: Vec<_> = keys.iter().map(Attribute::typed).collect();
         let scope = Scope::new(&[], Default::default());
         let group_by = GroupBy { keys: keys.clone(), sets: None, is_written: true };
-        let (mut aggregation, mut outputs) =
-            (Aggregation::new(group_by, &input, &scope), NewColumns::default());
+        let mut aggregation = Aggregation::new(group_by, &input, &scope);
+        let mut outputs = NewColumns::default();
         for value in keys.into_iter().chain(aggregates) {
             outputs.add("summary", TypedExpr { expr: aggregation.extract(value.expr)?, ..value });
         }
@@ -130,7 +130,8 @@ impl Binder<'_> {
         };
 
         // Each item gives some sets, and the whole has every combination of one from each.
-        let (mut choices, mut has_sets) = (Vec::new(), !modifiers.is_empty());
+        let mut choices = Vec::new();
+        let mut has_sets = !modifiers.is_empty();
         for item in items {
             has_sets |= matches!(
                 item,
@@ -216,14 +217,17 @@ pub(super) struct Aggregation<'a> {
 
 impl<'a> Aggregation<'a> {
     pub fn new(group_by: GroupBy, input: &'a Plan, scope: &'a Scope<'a>) -> Self {
-        let (mut computed_keys, count) = (NewColumns::default(), group_by.keys.len());
+        let mut computed_keys = NewColumns::default();
+        let count = group_by.keys.len();
         let column = |key: TypedExpr| (key.expr.clone(), computed_keys.key_for("key", key, input));
         let keys = group_by.keys.into_iter().map(column).collect();
         let left_out = |set: &Vec<usize>| (0..count).map(|key| !set.contains(&key)).collect();
         let sets = group_by.sets.map(|sets| {
             (sets.iter().map(left_out).collect(), Attribute::new("grouping_id", DataType::Int64))
         });
-        let (input_columns, calls, known_calls) = (input.column_set(), Vec::new(), HashMap::new());
+        let input_columns = input.column_set();
+        let calls = Vec::new();
+        let known_calls = HashMap::new();
         Self { input, input_columns, scope, computed_keys, keys, sets, calls, known_calls }
     }
 
@@ -292,8 +296,9 @@ impl<'a> Aggregation<'a> {
             // A set's repeats are dropped again afterwards.
             call.func = in_order;
             let params = &mut call.params;
-            (params.order_by, params.distinct, params.null_treatment) =
-                (order.to_vec(), false, None);
+            params.order_by = order.to_vec();
+            params.distinct = false;
+            params.null_treatment = None;
         }
         Expr::AggregateFunction(call)
     }

@@ -26,7 +26,8 @@ impl Binder<'_> {
         let scope =
             &if function.is_scalar() { *scope } else { Scope { preferred_aliases: &[], ..*scope } };
 
-        let (mut arguments, mut clauses) = (Vec::new(), CallClauses::default());
+        let mut arguments = Vec::new();
+        let mut clauses = CallClauses::default();
         let mut nulls = call.null_treatment;
         match &call.args {
             FunctionArguments::None => {}

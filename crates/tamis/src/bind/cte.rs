@@ -77,7 +77,8 @@ impl Binder<'_> {
     }
 
     fn expand(&self, ctes: &Ctes, position: usize) -> Result<Relation> {
-        let (cte, uses) = (&ctes.queries[position], &ctes.uses[position]);
+        let cte = &ctes.queries[position];
+        let uses = &ctes.uses[position];
         let is_repeat = uses.replace(uses.get() + 1) > 0;
         if let Some(work_table) = &ctes.work_table {
             if is_repeat {
@@ -151,7 +152,8 @@ impl Binder<'_> {
                 _ => return Err(unsupported_recursion(cte, "has UNION BY NAME")),
             };
             let columns = rounds.iter().map(|round| exprs::columns(&round.attributes())).collect();
-            let (names, defines) = (rounds[0].clone(), rounds[0].union_columns());
+            let names = rounds[0].clone();
+            let defines = rounds[0].union_columns();
             let inputs = rounds.into_iter().map(|round| round.plan).collect();
             let plan =
                 Plan::new(Operator::Recursive { name, is_distinct, columns }, inputs, defines);

@@ -109,7 +109,8 @@ impl Binder<'_> {
 
     fn other_expr(&self, written: &ast::Expr, scope: &Scope) -> Result<TypedExpr> {
         use ast::Expr as E;
-        let (environment, zone) = (&self.environment, self.environment.zone);
+        let environment = &self.environment;
+        let zone = self.environment.zone;
         let bind = |expr: &ast::Expr| self.expr(expr, scope);
         let is = |test: &ast::Expr, apply: fn(Expr) -> Expr| {
             Ok(TypedExpr::boolean(apply(bind(test)?.into_condition("IS")?)))
@@ -309,15 +310,16 @@ impl Binder<'_> {
         right: &[ast::Expr],
         scope: &Scope,
     ) -> Result<TypedExpr> {
-        let (left, right, zone) =
-            (self.exprs(left, scope)?, self.exprs(right, scope)?, self.environment.zone);
+        let left = self.exprs(left, scope)?;
+        let right = self.exprs(right, scope)?;
+        let zone = self.environment.zone;
         check_widths(left.len(), right.len())?;
         let connective = match op {
             Operator::Eq | Operator::IsNotDistinctFrom => Operator::And,
             Operator::NotEq => Operator::Or,
             _ => {
-                let (left, right) =
-                    (self.plain_call("struct", left)?, self.plain_call("struct", right)?);
+                let left = self.plain_call("struct", left)?;
+                let right = self.plain_call("struct", right)?;
                 return Ok(functions::compare(left, op, right, zone)?);
             }
         };
@@ -328,7 +330,8 @@ impl Binder<'_> {
 
     fn in_list(&self, tested: &ast::Expr, items: &[ast::Expr], scope: &Scope) -> Result<TypedExpr> {
         let ast::Expr::Tuple(keys) = tested else {
-            let (value, items) = (self.expr(tested, scope)?, self.exprs(items, scope)?);
+            let value = self.expr(tested, scope)?;
+            let items = self.exprs(items, scope)?;
             return Ok(functions::in_list(value, items, &self.environment)?);
         };
         let row = |item: &ast::Expr| match item {

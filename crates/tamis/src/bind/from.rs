@@ -171,7 +171,8 @@ impl Binder<'_> {
         };
         self.statement.budget.add_relation()?;
         let name = name_parts(name).join(".");
-        let (mut computed, mut arguments) = (NewColumns::default(), Vec::new());
+        let mut computed = NewColumns::default();
+        let mut arguments = Vec::new();
         for argument in plain_arguments(&name, written)? {
             let value = self.row_expr(argument, scope, &rows.plan, "a generator")?;
             arguments.push(match value.expr.as_literal() {
@@ -180,14 +181,16 @@ impl Binder<'_> {
             });
         }
         let generated = tamis_functions::generate(&name, arguments, &self.environment)?;
-        let (given, needed) = (alias.columns.len(), generated.columns.len());
+        let given = alias.columns.len();
+        let needed = generated.columns.len();
         if given > 0 && given != needed {
             return Err(EngineError::invalid(format!(
                 "{name} gives {needed} columns here, but AS names {given}"
             )));
         }
 
-        let (input, mut computed) = (computed.over(rows.plan), NewColumns::default());
+        let input = computed.over(rows.plan);
+        let mut computed = NewColumns::default();
         let add = |(position, (name, value)): (usize, (String, TypedExpr))| {
             let name = alias.columns.get(position).map_or(name, |column| folded(&column.name));
             computed.add(&name, value)

@@ -24,13 +24,14 @@ pub(crate) fn cell(value: impl ToString) -> Option<String> {
 /// in seconds since 1970.
 pub(crate) fn batch_of(columns: &str, rows: &[Cells]) -> Result<RecordBatch> {
     let column = |(at, written): (usize, &str)| {
-        let (name, own) = written.split_once(' ').unwrap_or((written, "string"));
-        let (own, texts): (ScalarType, StringViewArray) =
-            (own.parse()?, rows.iter().map(|row| row[at].as_deref()).collect());
-        let first = if own == ScalarType::Timestamp { ScalarType::BigInt } else { own };
+        let (name, type_text) = written.split_once(' ').unwrap_or((written, "string"));
+        let scalar_type: ScalarType = type_text.parse()?;
+        let texts: StringViewArray = rows.iter().map(|row| row[at].as_deref()).collect();
+        let first =
+            if scalar_type == ScalarType::Timestamp { ScalarType::BigInt } else { scalar_type };
         Ok((
             name.to_string(),
-            convert::cast(&convert::cast(&(Arc::new(texts) as ArrayRef), first)?, own)?,
+            convert::cast(&convert::cast(&(Arc::new(texts) as ArrayRef), first)?, scalar_type)?,
             true,
         ))
     };
@@ -47,7 +48,7 @@ pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableP
             for entry in context.snapshot.tables(&database.name)? {
                 let start = [cell(CATALOG), cell(&database.name), cell(&entry.table.name.table)];
                 rows.extend(
-                    list(context, &entry)?.into_iter().map(|own| [&start[..], &own].concat()),
+                    list(context, &entry)?.into_iter().map(|cells| [&start[..], &cells].concat()),
                 );
             }
         }
@@ -55,22 +56,20 @@ pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableP
     };
     let batch = match name {
         "schemata" => {
-            let rows = databases
-                .iter()
-                .map(|own| vec![cell(CATALOG), cell(&own.name), own.comment.clone()]);
+            let rows = databases.iter().map(|database| {
+                vec![cell(CATALOG), cell(&database.name), database.comment.clone()]
+            });
             batch_of("catalog_name, schema_name, schema_comment", &rows.collect::<Vec<_>>())
         }
         "tables" => of_each_table(
             "table_type, table_comment, format, lifecycle int, create_time timestamp",
             |_, entry| {
-                let own = &entry.table;
-                let (format, days) = (
-                    cell(own.format.name()).filter(|_| own.view.is_none()),
-                    own.lifecycle.and_then(|own| cell(own.days)),
-                );
+                let table = &entry.table;
+                let format = cell(table.format.name()).filter(|_| table.view.is_none());
+                let days = table.lifecycle.and_then(|lifecycle| cell(lifecycle.days));
                 Ok(vec![vec![
-                    cell(table_type(own)),
-                    own.comment.clone(),
+                    cell(table_type(table)),
+                    table.comment.clone(),
                     format,
                     days,
                     cell(entry.created_time),
@@ -78,7 +77,7 @@ pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableP
             },
         ),
         "views" => of_each_table("view_definition", |_, entry| {
-            Ok(entry.table.view.iter().map(|own| vec![cell(&own.query)]).collect())
+            Ok(entry.table.view.iter().map(|view| vec![cell(&view.query)]).collect())
         }),
         "columns" => of_each_table(
             "column_name, ordinal_position int, data_type, is_nullable, column_default, is_partition_key boolean, column_comment",
@@ -108,32 +107,32 @@ fn table_type(table: &Table) -> &'static str {
 }
 
 fn columns(_: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> {
-    let row = |(at, own): (usize, &tamis_model::Column)| {
-        let (is_nullable, is_level) =
-            (if own.is_required { "NO" } else { "YES" }, at >= entry.table.columns.len());
+    let row = |(at, column): (usize, &tamis_model::Column)| {
+        let is_nullable = if column.is_required { "NO" } else { "YES" };
+        let is_level = at >= entry.table.columns.len();
         vec![
-            cell(&own.name),
+            cell(&column.name),
             cell(at + 1),
-            cell(&own.column_type),
+            cell(&column.column_type),
             cell(is_nullable),
-            own.default.clone(),
+            column.default.clone(),
             cell(is_level),
-            own.comment.clone(),
+            column.comment.clone(),
         ]
     };
     Ok(entry.table.all_columns().enumerate().map(row).collect())
 }
 
 fn partitions(context: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> {
-    let row = |own: tamis_catalog::Partition| {
-        let sizes = own.sizes;
-        let name = Some(own.name).filter(|name| !name.is_empty());
+    let row = |partition: tamis_catalog::Partition| {
+        let sizes = partition.sizes;
+        let name = Some(partition.name).filter(|name| !name.is_empty());
         Ok(vec![
             name,
             cell(sizes.files),
             cell(sizes.rows),
             cell(sizes.bytes),
-            cell(own.changed_time),
+            cell(partition.changed_time),
         ])
     };
     context.snapshot.partitions(entry)?.into_iter().map(row).collect()

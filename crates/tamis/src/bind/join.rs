@@ -100,7 +100,8 @@ impl Binder<'_> {
                     let bare = side.columns.iter().filter(|column| !column.needs_qualifier);
                     bare.map(|column| column.name.clone()).collect()
                 };
-                let (mut shared, others) = (names(&left), names(&right));
+                let mut shared = names(&left);
+                let others = names(&right);
                 shared.retain(|name| others.contains(name));
                 return self.join_using(left, right, kind, shared);
             }
@@ -131,8 +132,9 @@ impl Binder<'_> {
         kind: JoinType,
         names: Vec<String>,
     ) -> Result<Relation> {
-        let (mut conditions, mut merged, mut computed) =
-            (Vec::new(), Vec::new(), NewColumns::default());
+        let mut conditions = Vec::new();
+        let mut merged = Vec::new();
+        let mut computed = NewColumns::default();
         for (position, name) in names.iter().enumerate() {
             if names[..position].contains(name) {
                 return Err(Error::invalid(format!("the join has the key {name} twice"))
@@ -140,13 +142,15 @@ impl Binder<'_> {
                     .into());
             }
             let key_of = |side: &Relation| {
-                let (scope, parts) =
-                    (Scope::new(&side.columns, Enclosing::default()), [name.clone()]);
+                let scope = Scope::new(&side.columns, Enclosing::default());
+                let parts = [name.clone()];
                 let found = scope.own_column(&parts)?.ok_or_else(|| scope.unknown(&parts))?;
                 Ok::<_, EngineError>(found.0.attribute.clone())
             };
-            let (left_key, right_key) = (key_of(&left)?, key_of(&right)?);
-            let (sides, zone) = ([left_key.typed(), right_key.typed()], self.environment.zone);
+            let left_key = key_of(&left)?;
+            let right_key = key_of(&right)?;
+            let sides = [left_key.typed(), right_key.typed()];
+            let zone = self.environment.zone;
             conditions.push(
                 tamis_functions::compare(sides[0].clone(), Operator::Eq, sides[1].clone(), zone)?
                     .expr,

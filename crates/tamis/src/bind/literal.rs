@@ -83,7 +83,8 @@ pub(super) fn interval(written: &Interval, is_negated: bool) -> Result<TypedExpr
     else {
         return Err(refusal());
     };
-    let (mut amount, mut is_negated) = (&**value, is_negated);
+    let mut amount = &**value;
+    let mut is_negated = is_negated;
     let text = loop {
         amount = match amount {
             ast::Expr::Nested(inner)

@@ -138,7 +138,8 @@ impl<'a> Binder<'a> {
             let as_text = plan.columns.iter().zip(types).filter(|(_, to)| to.is_text());
             let positions = as_text.filter_map(|(column, _)| position_in(file, &plan, column));
             if let Some(retyped) = files::with_text_columns(file, &positions.collect::<Vec<_>>()) {
-                (*file, is_retyped) = (Arc::new(retyped), true);
+                *file = Arc::new(retyped);
+                is_retyped = true;
             }
         }
         if is_retyped { self.plan(query) } else { Ok(plan) }

@@ -34,7 +34,8 @@ impl SortKey {
 
 /// Sorts by the keys. A constant among them orders nothing.
 pub(super) fn sort(input: Plan, keys: Vec<SortKey>) -> Result<Plan> {
-    let (mut computed, mut order) = (NewColumns::default(), Vec::new());
+    let mut computed = NewColumns::default();
+    let mut order = Vec::new();
     for key in keys.into_iter().filter(|key| key.value.expr.as_literal().is_none()) {
         let column = computed.sort_key_for(key.value, &input)?;
         order.push(SortExpr::new(column.expr(), key.ascends, key.nulls_first));

@@ -105,7 +105,8 @@ impl Relation {
     pub(super) fn qualified(mut self, database: Option<&str>, table: &str) -> Self {
         self.columns.retain(|column| !column.needs_qualifier);
         for column in &mut self.columns {
-            (column.database, column.table) = (database.map(Into::into), Some(table.into()));
+            column.database = database.map(Into::into);
+            column.table = Some(table.into());
         }
         self
     }
@@ -127,7 +128,8 @@ impl Relation {
     pub(super) fn aliased(self, alias: &TableAlias) -> Result<Self> {
         let name = folded(&alias.name);
         let mut aliased = self.qualified(None, &name);
-        let (given, needed) = (alias.columns.len(), aliased.columns.len());
+        let given = alias.columns.len();
+        let needed = aliased.columns.len();
         if alias.at.is_some() || alias.columns.iter().any(|column| column.data_type.is_some()) {
             return Err(Error::unsupported("an alias can only list names").about(&name).into());
         } else if given > 0 && given != needed {
@@ -220,11 +222,11 @@ impl<'a> Scope<'a> {
     /// What `a.b.c` begins with, and how many of its parts that took. The rest are members.
     pub fn resolve(&self, parts: &[String]) -> Result<(TypedExpr, usize)> {
         let column = |(column, used): (&NamedColumn, usize)| (column.attribute.typed(), used);
-        let own = self.own_column(parts);
-        let is_qualified = matches!(own, Ok(Some((_, 2..))));
+        let local = self.own_column(parts);
+        let is_qualified = matches!(local, Ok(Some((_, 2..))));
         if let Some(value) = alias(self.preferred_aliases, parts)?.filter(|_| !is_qualified) {
             return Ok((value, 1));
-        } else if let Some(found) = own? {
+        } else if let Some(found) = local? {
             return Ok(column(found));
         } else if let Some(value) = alias(self.aliases, parts)? {
             return Ok((value, 1));
@@ -240,7 +242,8 @@ impl<'a> Scope<'a> {
     /// The longest start of `parts` that names a column of this scope alone.
     pub fn own_column(&self, parts: &[String]) -> Result<Option<(&'a NamedColumn, usize)>> {
         for used in (1..=parts.len().min(3)).rev() {
-            let (qualifiers, name) = (&parts[..used - 1], &parts[used - 1]);
+            let qualifiers = &parts[..used - 1];
+            let name = &parts[used - 1];
             let can_be_meant = |column: &&NamedColumn| {
                 column.name == *name
                     && column.is_under(qualifiers)

@@ -162,7 +162,8 @@ impl Binder<'_> {
             .flatten()
             .map(|column| (&column.name, &column.attribute.column))
             .collect();
-        let (mut columns, mut seen) = (Vec::new(), HashSet::new());
+        let mut columns = Vec::new();
+        let mut seen = HashSet::new();
         for (position, (item, star)) in items.iter().zip(&stars).enumerate() {
             let (expr, alias) = match item {
                 SelectItem::UnnamedExpr(expr) => (expr, None),
@@ -267,7 +268,8 @@ fn star<'a>(item: &SelectItem, scope: &Scope<'a>) -> Result<Option<Vec<&'a Named
 
 /// The columns, QUALIFY, DISTINCT and ORDER BY.
 fn project_and_sort(input: Plan, later: LaterClauses, is_distinct: bool) -> Result<Relation> {
-    let (mut computed, mut columns) = (NewColumns::default(), Vec::new());
+    let mut computed = NewColumns::default();
+    let mut columns = Vec::new();
     for SelectColumn { name, value, is_member } in &later.columns {
         let value = TypedExpr { expr: value.expr.clone().unalias(), ..value.clone() };
         let attribute = if is_distinct {

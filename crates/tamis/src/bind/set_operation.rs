@@ -61,7 +61,8 @@ impl Binder<'_> {
         }
 
         // A chain of one kind is one union, so that no value is converted twice.
-        let (mut first, mut others) = (&**left, vec![&**right]);
+        let mut first = &**left;
+        let mut others = vec![&**right];
         while let SetExpr::SetOperation { left, op: SetOperator::Union, set_quantifier, right } =
             first
             && set_quantifier == quantifier
@@ -148,7 +149,8 @@ impl Binder<'_> {
             }
             keyed.push((rows, compared));
         }
-        let ((right, right_columns), (left, left_columns)) = (keyed.remove(1), keyed.remove(0));
+        let (right, right_columns) = keyed.remove(1);
+        let (left, left_columns) = keyed.remove(0);
         let is_same = |(left, right): (&Attribute, &Attribute)| {
             binary_expr(left.expr(), Op::IsNotDistinctFrom, right.expr())
         };
@@ -173,7 +175,8 @@ impl Binder<'_> {
     }
 
     fn values(&self, values: &ast::Values, enclosing: Enclosing) -> Result<Relation> {
-        let (scope, one_row) = (Scope::new(&[], enclosing), Plan::one_row());
+        let scope = Scope::new(&[], enclosing);
+        let one_row = Plan::one_row();
         let width = values.rows.first().map_or(0, |row| row.content.len());
         let mut columns = vec![Vec::new(); width];
         for (number, row) in (1..).zip(&values.rows) {
@@ -187,7 +190,8 @@ impl Binder<'_> {
                 column.push(self.row_expr(cell, &scope, &one_row, "VALUES")?);
             }
         }
-        let (mut rows, mut defines) = (vec![Vec::new(); values.rows.len()], Vec::new());
+        let mut rows = vec![Vec::new(); values.rows.len()];
+        let mut defines = Vec::new();
         for (number, cells) in (1..).zip(columns) {
             let place = format!("column {number} of VALUES");
             let common = CommonType::exact(&cells)

@@ -28,8 +28,8 @@ impl Binder<'_> {
                 rows.columns.len()
             )));
         };
-        let (kind, identity) =
-            (SubqueryKind::Scalar(column.clone()), (scope.number, query.to_string()));
+        let kind = SubqueryKind::Scalar(column.clone());
+        let identity = (scope.number, query.to_string());
         Ok(TypedExpr {
             expr: Subquery::call(kind, rows.plan, identity, arguments),
             ..column.typed()
@@ -38,8 +38,8 @@ impl Binder<'_> {
 
     pub(super) fn exists(&self, query: &ast::Query, scope: &Scope) -> Result<TypedExpr> {
         let (rows, arguments) = self.subquery(query, scope)?;
-        let (kind, identity) =
-            (SubqueryKind::Any(Vec::new()), (scope.number, format!("EXISTS {query}")));
+        let kind = SubqueryKind::Any(Vec::new());
+        let identity = (scope.number, format!("EXISTS {query}"));
         Ok(TypedExpr::boolean(Subquery::call(kind, rows.plan, identity, arguments)))
     }
 
@@ -75,8 +75,8 @@ impl Binder<'_> {
             arguments.push((parameter, value));
             comparisons.push(Expr::BinaryExpr(compared));
         }
-        let (kind, identity) =
-            (SubqueryKind::Any(comparisons), (scope.number, format!("{op} ANY {query}")));
+        let kind = SubqueryKind::Any(comparisons);
+        let identity = (scope.number, format!("{op} ANY {query}"));
         Ok(TypedExpr::boolean(Subquery::call(kind, rows.plan, identity, arguments)))
     }
 

@@ -38,7 +38,8 @@ pub(super) fn set_keys(
             return Ok(None);
         };
         let mut function = function.clone();
-        (function.params.partition_by, function.params.order_by) = (partition.into(), order.into());
+        function.params.partition_by = partition.into();
+        function.params.order_by = order.into();
         Ok(Some(Expr::WindowFunction(function)))
     })?;
     Ok(())
@@ -319,7 +320,8 @@ impl Windows {
             }
         }
 
-        let (name, call) = (call.fun.name().to_string(), Expr::from(call));
+        let name = call.fun.name().to_string();
+        let call = Expr::from(call);
         let known = self
             .groups
             .iter()

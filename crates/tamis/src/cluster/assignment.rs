@@ -19,7 +19,8 @@ pub(super) type TaskAssignment = BTreeMap<u32, Share>;
 
 /// How many tasks a scan can keep busy.
 pub(super) fn pieces(scan: &ScanExec) -> usize {
-    let (mut groups, mut parts) = (HashSet::new(), 0);
+    let mut groups = HashSet::new();
+    let mut parts = 0;
     for file in scan.files() {
         groups.insert(group(scan, &file));
         if scan.reading.can_split(&file) {
@@ -39,14 +40,16 @@ fn group(scan: &ScanExec, file: &ScanFile) -> (bool, usize) {
 
 /// Deals a scan's files to `tasks`. A file that would make one a straggler is split among all.
 pub(super) fn deal(scan: &ScanExec, tasks: usize) -> Vec<TaskAssignment> {
-    let (files, threads) = (scan.files(), scan.partitions());
+    let files = scan.files();
+    let threads = scan.partitions();
     let total: u64 = files.iter().map(|file| file.bytes()).sum();
     let largest = leaf::BYTES_FOR_A_THREAD.max(total / (4 * tasks as u64));
     let (large, small): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|file| file.bytes() > largest && scan.reading.can_split(file));
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     small.into_iter().for_each(|file| groups.entry(group(scan, &file)).or_default().push(file));
-    let loads = groups.into_values().map(|own| (own.iter().map(|file| file.bytes()).sum(), own));
+    let loads =
+        groups.into_values().map(|group| (group.iter().map(|file| file.bytes()).sum(), group));
     let own_share = |(task, groups): (usize, Vec<Vec<Arc<ScanFile>>>)| {
         let mut shares = scan.reading.share(groups.concat(), threads);
         shares.resize(threads, Vec::new());
@@ -90,9 +93,10 @@ impl BucketKeys {
                 self.0.insert((*spec).clone(), test.filter.by_bucket(spec, &test.stored)?);
             }
         }
-        let own = buckets.iter().map(|(spec, bucket)| self.0[spec].as_ref()?.get(bucket));
-        Ok(match own.collect::<Option<Vec<_>>>() {
-            Some(own) => KeyFilterMessage::of_buckets(&own)?,
+        let keys_by_bucket =
+            buckets.iter().map(|(spec, bucket)| self.0[spec].as_ref()?.get(bucket));
+        Ok(match keys_by_bucket.collect::<Option<Vec<_>>>() {
+            Some(keys_by_bucket) => KeyFilterMessage::of_buckets(&keys_by_bucket)?,
             None => KeyFilterMessage::whole(&test.filter)?,
         })
     }
@@ -122,9 +126,9 @@ struct FileMessage {
     found_rows: Option<Arc<[u32]>>,
 }
 
-fn place_among<T: PartialEq>(known: &mut Vec<Arc<T>>, own: &Arc<T>) -> usize {
-    known.iter().position(|other| Arc::ptr_eq(other, own) || other == own).unwrap_or_else(|| {
-        known.push(Arc::clone(own));
+fn place_among<T: PartialEq>(known: &mut Vec<Arc<T>>, item: &Arc<T>) -> usize {
+    known.iter().position(|other| Arc::ptr_eq(other, item) || other == item).unwrap_or_else(|| {
+        known.push(Arc::clone(item));
         known.len() - 1
     })
 }
@@ -132,8 +136,10 @@ fn place_among<T: PartialEq>(known: &mut Vec<Arc<T>>, own: &Arc<T>) -> usize {
 impl FilesMessage {
     /// Also gives the files, once each.
     pub fn of(share: &TaskAssignment) -> Result<(Self, Vec<Arc<ScanFile>>)> {
-        let (mut sent, mut files, mut places) = (Self::default(), Vec::new(), HashMap::new());
-        for (&number, own) in share {
+        let mut sent = Self::default();
+        let mut files = Vec::new();
+        let mut places = HashMap::new();
+        for (&number, splits) in share {
             let mut place = |file: &Arc<ScanFile>| {
                 *places.entry(Arc::as_ptr(file)).or_insert_with(|| {
                     files.push(Arc::clone(file));
@@ -141,7 +147,7 @@ impl FilesMessage {
                 })
             };
             sent.shares
-                .insert(number, own.iter().map(|(file, part)| (place(file), *part)).collect());
+                .insert(number, splits.iter().map(|(file, part)| (place(file), *part)).collect());
         }
         for file in &files {
             let (reader, shape) = file.reader.sent()?;
@@ -149,8 +155,9 @@ impl FilesMessage {
             let placed = file.placed.as_ref();
             sent.files.push(FileMessage {
                 reader,
-                shape: shape.map(|own| place_among(&mut sent.shapes, own)),
-                placed: placed.map(|(own, bucket)| (place_among(&mut sent.layouts, own), *bucket)),
+                shape: shape.map(|schema| place_among(&mut sent.shapes, schema)),
+                placed: placed
+                    .map(|(layout, bucket)| (place_among(&mut sent.layouts, layout), *bucket)),
                 number: file.number,
                 partition: file.partition,
                 bucket: file.bucket,
@@ -165,7 +172,7 @@ impl FilesMessage {
 
     pub fn receive(self, tests: &[Arc<RuntimeFilter>], roots: &Roots) -> Result<TaskAssignment> {
         let mut keys: Vec<_> =
-            tests.iter().map(|own| FileKeys::new(&own.stored, &own.filter)).collect();
+            tests.iter().map(|test| FileKeys::new(&test.stored, &test.filter)).collect();
         let mut files = Vec::new();
         for sent in self.files {
             let reader = FileReader::received(sent.reader, sent.shape.map(|at| &self.shapes[at]));
@@ -175,15 +182,19 @@ impl FilesMessage {
                 bucket: sent.bucket,
                 placed: sent.placed.map(|(at, bucket)| (Arc::clone(&self.layouts[at]), bucket)),
                 id: sent.id,
-                only_rows: sent.only_rows.map(|own| own.0.column(0).as_boolean().values().clone()),
+                only_rows: sent
+                    .only_rows
+                    .map(|mask| mask.0.column(0).as_boolean().values().clone()),
                 found_rows: sent.found_rows,
                 ..ScanFile::new(Arc::new(reader), sent.number, sent.rows)
             };
-            keys.iter_mut().try_for_each(|own| own.give(&mut file).map(drop))?;
+            keys.iter_mut().try_for_each(|key| key.give(&mut file).map(drop))?;
             files.push(Arc::new(file));
         }
-        let own = |(at, part): (usize, Split)| (Arc::clone(&files[at]), part);
+        let split_of = |(at, part): (usize, Split)| (Arc::clone(&files[at]), part);
         let shares = self.shares.into_iter();
-        Ok(shares.map(|(number, share)| (number, share.into_iter().map(own).collect())).collect())
+        Ok(shares
+            .map(|(number, share)| (number, share.into_iter().map(split_of).collect()))
+            .collect())
     }
 }

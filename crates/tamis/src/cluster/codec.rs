@@ -105,37 +105,38 @@ impl TaskEncoder {
     fn add(
         &mut self,
         operator: &Plan,
-        own: TaskSelection,
+        selection: TaskSelection,
         nodes: &mut Vec<OperatorMessage>,
     ) -> Result<()> {
         let inputs = operator.children();
-        inputs.iter().try_for_each(|input| self.add(input, own, nodes))?;
+        inputs.iter().try_for_each(|input| self.add(input, selection, nodes))?;
         let partitions = operator.properties().partitioning.partition_count();
         let node = if let Some(scan) = operator.downcast_ref::<ScanExec>() {
-            OperatorMessage::Scan(Box::new(self.scan(scan, own)?))
+            OperatorMessage::Scan(Box::new(self.scan(scan, selection)?))
         } else if let Some(kept) = operator.downcast_ref::<MaterializedExec>() {
             let mut batches = Vec::new();
             for (at, (bucket, batch)) in kept.placed().into_iter().enumerate() {
-                if match own {
+                if match selection {
                     TaskSelection::Task { number, of } => at % of == number,
-                    TaskSelection::Buckets(own) => own.contains_key(&bucket),
+                    TaskSelection::Buckets(buckets) => buckets.contains_key(&bucket),
                 } {
                     batches.push((bucket, Batch(batch.get()?)));
                 }
             }
-            let partitions = matches!(own, TaskSelection::Task { .. }).then_some(partitions);
+            let partitions = matches!(selection, TaskSelection::Task { .. }).then_some(partitions);
             OperatorMessage::Materialized {
                 schema: Batch::of_schema(&kept.schema()),
                 batches,
                 partitions,
             }
         } else if let (Some(each), TaskSelection::Task { number, of }) =
-            (operator.downcast_ref::<EachBucketExec>(), own)
+            (operator.downcast_ref::<EachBucketExec>(), selection)
         {
             let all = each.loads.iter().map(|(bucket, bytes)| (*bytes, (*bucket, *bytes)));
             let loads = leaf::balance(all, of).swap_remove(number).into_iter().collect();
             self.add(&each.template, TaskSelection::Buckets(&loads), nodes)?;
-            let (count, numbers_buckets) = (each.count, each.numbers_buckets());
+            let count = each.count;
+            let numbers_buckets = each.numbers_buckets();
             OperatorMessage::EachBucket { count, loads, partitions, numbers_buckets }
         } else if let Some(write) = operator.downcast_ref::<WriteExec>() {
             OperatorMessage::Write(Box::new(write.order.clone()))
@@ -154,8 +155,8 @@ impl TaskEncoder {
         Ok(())
     }
 
-    fn scan(&mut self, scan: &ScanExec, own: TaskSelection) -> Result<ScanMessage> {
-        let (files, read) = match own {
+    fn scan(&mut self, scan: &ScanExec, selection: TaskSelection) -> Result<ScanMessage> {
+        let (files, read) = match selection {
             TaskSelection::Buckets(buckets) => {
                 FilesMessage::of(&assignment::of_buckets(scan, buckets))?
             }
@@ -164,7 +165,8 @@ impl TaskEncoder {
                 FilesMessage::of(&all.or_insert_with(|| assignment::deal(scan, of))[number])?
             }
         };
-        let (reading, mut tests) = (&scan.reading, Vec::new());
+        let reading = &scan.reading;
+        let mut tests = Vec::new();
         for test in reading.tests.iter().filter(|_| !read.is_empty()) {
             let keys = self.keys.entry(Arc::as_ptr(test).addr()).or_default();
             tests.push(FilterMessage {
@@ -184,7 +186,7 @@ impl TaskEncoder {
             output: Batch::of_schema(&reading.output),
             tests,
             files,
-            is_template: matches!(own, TaskSelection::Buckets(_)),
+            is_template: matches!(selection, TaskSelection::Buckets(_)),
             order: order.collect::<Result<_>>()?,
         })
     }
@@ -224,7 +226,7 @@ impl PlanMessage {
                 OperatorMessage::Materialized { schema, batches, partitions } => {
                     let spill_buffer = SpillBuffer::new(usize::MAX, std::env::temp_dir());
                     let held =
-                        batches.into_iter().map(|(at, own)| Ok((at, spill_buffer.put(own.0)?)));
+                        batches.into_iter().map(|(at, batch)| Ok((at, spill_buffer.put(batch.0)?)));
                     let rows = MaterializedRows::of_buckets(
                         schema.0.schema(),
                         held.collect::<Result<_>>()?,
@@ -257,20 +259,20 @@ impl ScanMessage {
             )))
         };
         let tests = self.tests.into_iter().map(test).collect::<Result<Vec<_>>>()?;
-        let (shares, output) = (self.files.receive(&tests, roots)?, self.output.0.schema());
+        let shares = self.files.receive(&tests, roots)?;
+        let output = self.output.0.schema();
         let key = |(key, descends): &(Blob, bool)| {
             let options = arrow::compute::SortOptions::new(*descends, !descends);
             Ok(PhysicalSortExpr::new(receive_expr(key, &output, task)?, options))
         };
         let order = LexOrdering::new(self.order.iter().map(key).collect::<Result<Vec<_>>>()?);
-        let work = match self.is_template {
-            false => ScanWork::Shared(shares.into_values().collect()),
-            true => {
-                let whole = |(bucket, own): (_, Vec<(_, _)>)| {
-                    (bucket, own.into_iter().map(|(file, _)| file).collect())
-                };
-                ScanWork::ByBucket(Arc::new(shares.into_iter().map(whole).collect()))
-            }
+        let work = if self.is_template {
+            let whole = |(bucket, splits): (_, Vec<(_, _)>)| {
+                (bucket, splits.into_iter().map(|(file, _)| file).collect())
+            };
+            ScanWork::ByBucket(Arc::new(shares.into_iter().map(whole).collect()))
+        } else {
+            ScanWork::Shared(shares.into_values().collect())
         };
         let reading = ScanConfig {
             stored: self.stored.0.schema(),

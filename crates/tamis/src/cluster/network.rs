@@ -67,25 +67,29 @@ pub(super) struct WorkerInfo {
 pub(super) fn build() -> Result<String> {
     let probe = ["tamis", "a key that is too long to be held in its view"];
     let probe = [Arc::new(StringViewArray::from_iter_values(probe)) as ArrayRef];
-    let (ours, mut theirs) = (hash_rows(&probe)?, [0; 2]);
+    let ours = hash_rows(&probe)?;
+    let mut theirs = [0; 2];
     create_hashes(&probe, REPARTITION_RANDOM_STATE.random_state(), &mut theirs)?;
-    let sample = ours.iter().chain(&theirs).fold(0, |all, own| all ^ own) as u32;
+    let sample = ours.iter().chain(&theirs).fold(0, |all, byte| all ^ byte) as u32;
     Ok(format!("{} for {} ({sample:08x})", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH))
 }
 
 pub(super) fn read_pem(path: &Path) -> Result<Vec<u8>> {
     let text = std::fs::read(path).map_err(Error::io("read", path))?;
-    match String::from_utf8_lossy(&text).contains("-----BEGIN ") {
-        true => Ok(text),
-        false => Err(EngineError::invalid(format!("{} is not in PEM format", path.display()))),
+    if String::from_utf8_lossy(&text).contains("-----BEGIN ") {
+        Ok(text)
+    } else {
+        Err(EngineError::invalid(format!("{} is not in PEM format", path.display())))
     }
 }
 
 /// An error and its causes. Those of a connection say little without them.
 pub(super) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut causes: Vec<_> = std::iter::successors(Some(error), |own| own.source())
-        .map(|own| {
-            own.downcast_ref().map_or_else(|| own.to_string(), |own: &Status| own.message().into())
+    let mut causes: Vec<_> = std::iter::successors(Some(error), |cause| cause.source())
+        .map(|cause| {
+            cause
+                .downcast_ref()
+                .map_or_else(|| cause.to_string(), |status: &Status| status.message().into())
         })
         .collect();
     causes.dedup();
@@ -126,16 +130,19 @@ impl Network {
 
     /// For a worker: lets a call through only if it has the token.
     pub fn admit(&self, call: tonic::Request<()>) -> Result<tonic::Request<()>, Status> {
-        let given = call.metadata().get(TOKEN_HEADER).map_or(&[][..], |own| own.as_encoded_bytes());
-        match given.ct_eq(self.token.as_bytes()).into() {
-            true => Ok(call),
-            false => Err(Status::unauthenticated("the cluster token is wrong")),
+        let given =
+            call.metadata().get(TOKEN_HEADER).map_or(&[][..], |value| value.as_encoded_bytes());
+        if given.ct_eq(self.token.as_bytes()).into() {
+            Ok(call)
+        } else {
+            Err(Status::unauthenticated("the cluster token is wrong"))
         }
     }
 
     pub fn url(&self, address: &str) -> Result<Url> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
-        let has_port = address.rsplit_once(':').is_some_and(|(_, own)| own.parse::<u16>().is_ok());
+        let has_port =
+            address.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         let url = Url::parse(&format!("{scheme}://{address}")).ok();
         url.filter(|_| has_port && !address.contains(['/', '@', '?', '#'])).ok_or_else(|| {
             EngineError::invalid(format!("a worker's address must be HOST:PORT, not '{address}'"))
@@ -193,7 +200,8 @@ impl Network {
             Ok(Ok(answer)) => answer.version,
             Ok(Err(error)) => {
                 let cause = std::error::Error::source(&error).unwrap_or(&error);
-                let (code, why) = (cause.downcast_ref().map(Status::code), with_causes(cause));
+                let code = cause.downcast_ref().map(Status::code);
+                let why = with_causes(cause);
                 return Err(match code {
                     Some(Code::Unauthenticated) => refused(
                         "refuses the cluster token; set TAMIS_CLUSTER_TOKEN to the same secret everywhere".into(),

@@ -74,7 +74,8 @@ impl BoundaryMessage {
     }
 
     pub fn receive(&self) -> Result<Plan> {
-        let (Blob(bytes), task) = (&self.0, TaskContext::default());
+        let Blob(bytes) = &self.0;
+        let task = TaskContext::default();
         Ok(physical_plan_from_bytes_with_extension_codec(bytes, &task, &DistributedCodec)?)
     }
 }

@@ -11,8 +11,7 @@ use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
-    execute_stream,
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
 };
 use datafusion_distributed::NetworkBoundaryExt;
 use futures::{StreamExt, TryStreamExt};
@@ -66,16 +65,18 @@ impl StagedPlan {
     /// A line for the place where a stage's rows come in, and its figures.
     pub fn boundary(&self, operator: &dyn ExecutionPlan) -> Option<(String, String)> {
         let stage = operator.as_network_boundary()?.input_stage();
-        let (kind, tasks) = (operator.name().trim_end_matches("Exec"), stage.task_count());
-        let figures = self.stages.get(&stage.num()).map(|own| {
-            format!("task bytes={}, network bytes={}", own.task_bytes, own.network_bytes)
+        let kind = operator.name().trim_end_matches("Exec");
+        let tasks = stage.task_count();
+        let figures = self.stages.get(&stage.num()).map(|logged| {
+            format!("task bytes={}, network bytes={}", logged.task_bytes, logged.network_bytes)
         });
         Some((format!("{kind}: stage {}, tasks={tasks}", stage.num()), figures.unwrap_or_default()))
     }
 }
 
 fn reads_files(plan: &Plan) -> bool {
-    let is_scan = |own: &Plan| Ok(own.is::<ScanExec>() || own.is::<EachBucketExec>());
+    let is_scan =
+        |operator: &Plan| Ok(operator.is::<ScanExec>() || operator.is::<EachBucketExec>());
     plan.exists(is_scan).unwrap_or(false)
 }
 
@@ -122,7 +123,7 @@ impl RemoteExec {
         let is_whole = is_top || partitioning.partition_count() == 1;
         let order = plan.properties().output_ordering().cloned();
         // A scan alone would only pass its rows through a worker on their way here.
-        let is_worthwhile = is_top || plan.exists(|own| Ok(does_work(own)))?;
+        let is_worthwhile = is_top || plan.exists(|operator| Ok(does_work(operator)))?;
         // Only a barrier states all that is relied on of several partitions.
         let can_be_spread = plan.is::<BarrierExec>() && order.is_none();
         if can_go[&Arc::as_ptr(&plan).addr()] && is_worthwhile && (is_whole || can_be_spread) {
@@ -161,8 +162,8 @@ impl RemoteExec {
         let directory = directory.join(format!("workers-{}", uuid::Uuid::new_v4().simple()));
         let directory = std::path::absolute(&directory).map_err(Error::io("find", &directory))?;
         std::fs::create_dir(&directory).map_err(Error::io("create", &directory))?;
-        let (order, rows) =
-            (WriteRequest { to: writer.to.clone(), directory }, Arc::clone(&self.source));
+        let order = WriteRequest { to: writer.to.clone(), directory };
+        let rows = Arc::clone(&self.source);
         let source =
             Arc::new(WriteExec::plan(rows, order.clone(), self.workers.resources.threads)?);
         let mut files = Vec::new();
@@ -224,21 +225,25 @@ impl RemoteExec {
 
     /// Adds the figures of a try that succeeded to the statement's.
     fn add_up(&self, staged: &StagedAttempt) {
-        let (mut shown, mut plans) = (StagedPlan::of(&staged.plan), HashMap::new());
+        let mut shown = StagedPlan::of(&staged.plan);
+        let mut plans = HashMap::new();
         let _ = staged.plan.apply(|operator| {
-            let stage = operator.as_network_boundary().map(|own| own.input_stage());
-            plans.extend(stage.and_then(|own| Some((own.num(), Arc::clone(own.local_plan()?)))));
+            let stage = operator.as_network_boundary().map(|boundary| boundary.input_stage());
+            plans.extend(
+                stage.and_then(|stage| Some((stage.num(), Arc::clone(stage.local_plan()?)))),
+            );
             Ok(TreeNodeRecursion::Continue)
         });
         let head = staged.dispatch.head.lock().take();
-        let head = head.map(|own| TaskReport::of(&own, 0, false)).unwrap_or_default();
-        let (tasks, mut log) = (staged.dispatch.tasks.lock(), self.workers.recorder.log());
+        let head = head.map(|operator| TaskReport::of(&operator, 0, false)).unwrap_or_default();
+        let tasks = staged.dispatch.tasks.lock();
+        let mut log = self.workers.recorder.log();
         log.shuffled_rows += head.add_to(&staged.plan, &shown.totals);
         for task in tasks.iter() {
             let stage = shown.stages.entry(task.stage).or_default();
             stage.tasks += 1;
             stage.task_bytes += task.bytes as u64;
-            let known = log.workers.iter().position(|own| own.address == task.worker);
+            let known = log.workers.iter().position(|worker| worker.address == task.worker);
             let at = known.unwrap_or_else(|| {
                 log.workers.push(WorkerLog { address: task.worker.clone(), ..Default::default() });
                 log.workers.len() - 1
@@ -268,21 +273,23 @@ impl RemoteExec {
 /// Whether the operator does more than hand rows on.
 fn does_work(operator: &Plan) -> bool {
     let passes_on = ["Scan", "Kept", "Barrier", "Consolidate", "Repartition", "Coalesce"];
-    !passes_on.iter().any(|own| operator.name().starts_with(own))
+    !passes_on.iter().any(|prefix| operator.name().starts_with(prefix))
 }
 
 /// For a failure after which every worker still answers.
 fn unexplained(error: datafusion::common::DataFusionError) -> EngineError {
     let text = with_causes(&error);
-    match ["tcp connect", "transport error", "h2 protocol"].iter().any(|own| text.contains(own)) {
-        true => EngineError::new(
+    if ["tcp connect", "transport error", "h2 protocol"].iter().any(|phrase| text.contains(phrase))
+    {
+        EngineError::new(
             ErrorKind::Unavailable,
             format!(
                 "a connection failed, though every worker answers; workers must reach each other \
                  at the addresses in --workers: {text}"
             ),
-        ),
-        false => error.into(),
+        )
+    } else {
+        error.into()
     }
 }
 
@@ -298,9 +305,9 @@ impl ExecutionPlan for RemoteExec {
         _: usize,
         task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
-        let own = self.clone();
+        let remote = self.clone();
         let batches = futures::stream::once(async move {
-            let rows = futures::stream::iter(own.run(&task).await?);
+            let rows = futures::stream::iter(remote.run(&task).await?);
             DataFusionResult::Ok(rows.map(|batch| Ok(batch.get().map_err(EngineError::from)?)))
         });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))

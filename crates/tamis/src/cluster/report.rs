@@ -29,15 +29,17 @@ struct OperatorReport {
 
 /// A stage without the shuffle or broadcast at its top, which the library adds on the worker.
 pub(super) fn body(stage: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
-    match stage.is::<RepartitionExec>() || stage.is::<BroadcastExec>() {
-        true => stage.children()[0],
-        false => stage,
+    if stage.is::<RepartitionExec>() || stage.is::<BroadcastExec>() {
+        stage.children()[0]
+    } else {
+        stage
     }
 }
 
 /// Those of one stage, each with the operator whose template it is in.
 fn operators(body: &Arc<dyn ExecutionPlan>) -> Vec<(&dyn ExecutionPlan, Option<&EachBucketExec>)> {
-    let (mut found, mut pending) = (Vec::new(), vec![(body, None)]);
+    let mut found = Vec::new();
+    let mut pending = vec![(body, None)];
     while let Some((operator, within)) = pending.pop() {
         found.push((operator.as_ref(), within));
         if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
@@ -62,8 +64,8 @@ impl TaskReport {
             let received = operator.as_network_boundary().map(|boundary| {
                 let bytes = operator
                     .metrics()
-                    .and_then(|all| all.sum(|own| own.value().name() == "bytes_transferred"));
-                (boundary.input_stage().num(), bytes.map_or(0, |own| own.as_usize() as u64))
+                    .and_then(|all| all.sum(|metric| metric.value().name() == "bytes_transferred"));
+                (boundary.input_stage().num(), bytes.map_or(0, |value| value.as_usize() as u64))
             });
             OperatorReport {
                 figures: match within {
@@ -82,24 +84,28 @@ impl TaskReport {
     }
 
     pub fn bytes_read(&self) -> u64 {
-        self.operators.iter().flat_map(|own| &own.scan).map(|(tally, _)| tally.bytes()).sum()
+        self.operators
+            .iter()
+            .flat_map(|operator| &operator.scan)
+            .map(|(tally, _)| tally.bytes())
+            .sum()
     }
 
     pub fn received(&self) -> impl Iterator<Item = (usize, u64)> {
-        self.operators.iter().filter_map(|own| own.received)
+        self.operators.iter().filter_map(|operator| operator.received)
     }
 
     /// Adds it to the same operators on the coordinator. Gives the rows shuffled inside the task.
     pub fn add_to(&self, body: &Arc<dyn ExecutionPlan>, totals: &MetricTotals) -> u64 {
         let mut shuffled = 0;
-        for ((operator, within), own) in operators(body).into_iter().zip(&self.operators) {
-            within.map_or(totals, |each| &each.totals).add(operator, own.figures);
-            shuffled += if is_shuffle(operator) { own.figures.rows.unwrap_or(0) } else { 0 };
+        for ((operator, within), report) in operators(body).into_iter().zip(&self.operators) {
+            within.map_or(totals, |each| &each.totals).add(operator, report.figures);
+            shuffled += if is_shuffle(operator) { report.figures.rows.unwrap_or(0) } else { 0 };
             if let Some((scan, (tally, tests))) =
-                operator.downcast_ref::<ScanExec>().zip(own.scan.as_ref())
+                operator.downcast_ref::<ScanExec>().zip(report.scan.as_ref())
             {
                 scan.reading.counts.add(tally);
-                scan.reading.tests.iter().zip(tests).for_each(|(test, own)| test.add(*own));
+                scan.reading.tests.iter().zip(tests).for_each(|(test, counts)| test.add(*counts));
             }
         }
         shuffled as u64

@@ -72,7 +72,8 @@ impl TaskDispatcher {
 
     /// Ends only if a task could not be sent.
     pub async fn failed(&self) -> DataFusionError {
-        let error = self.failure.subscribe().wait_for(Option::is_some).await.map(|own| own.clone());
+        let error =
+            self.failure.subscribe().wait_for(Option::is_some).await.map(|failure| failure.clone());
         error.ok().flatten().map_or_else(
             || EngineError::internal("a try outlived itself").into(),
             DataFusionError::Shared,
@@ -95,8 +96,8 @@ impl StagedAttempt {
         base: &TaskContext,
     ) -> Result<Self> {
         let source = shuffle_by_columns(reset_plan_states(Arc::clone(source))?)?;
-        let (urls, network) =
-            (members.iter().map(|own| own.url.clone()).collect(), network.clone());
+        let urls = members.iter().map(|member| member.url.clone()).collect();
+        let network = network.clone();
         let dispatch = Arc::new(TaskDispatcher {
             network,
             members,
@@ -119,9 +120,10 @@ impl StagedAttempt {
             .build();
         let planned =
             state.query_planner().create_physical_plan(&LogicalPlan::default(), &state).await?;
-        let plan = match planned.is::<DistributedExec>() {
-            true => Arc::clone(planned.children()[0]),
-            false => as_one_task(source)?,
+        let plan = if planned.is::<DistributedExec>() {
+            Arc::clone(planned.children()[0])
+        } else {
+            as_one_task(source)?
         };
         Ok(Self { plan, task: state.task_ctx(), dispatch })
     }
@@ -159,7 +161,8 @@ fn as_one_task(mut plan: Plan) -> Result<Plan> {
         return Err(EngineError::internal("a new stage is remote"));
     };
     let mut stage = stage.clone();
-    (stage.query_id, stage.num) = (uuid::Uuid::new_v4(), 1);
+    stage.query_id = uuid::Uuid::new_v4();
+    stage.num = 1;
     Ok(boundary.with_input_stage(Stage::Local(stage))?)
 }
 
@@ -179,15 +182,22 @@ fn shuffle_by_columns(plan: Plan) -> DataFusionResult<Plan> {
             (Arc::new(Column::new(name, at)), name.into())
         };
         let schema = operator.schema();
-        let own: Vec<_> =
-            schema.fields().iter().enumerate().map(|(at, own)| column(at, own.name())).collect();
+        let columns: Vec<_> = schema
+            .fields()
+            .iter()
+            .enumerate()
+            .map(|(at, field)| column(at, field.name()))
+            .collect();
         let names = (0..keys.len()).map(|at| format!("#key{at}"));
-        let by =
-            names.clone().enumerate().map(|(at, name)| column(own.len() + at, &name).0).collect();
-        let wider = own.iter().cloned().chain(keys.iter().cloned().zip(names));
+        let by = names
+            .clone()
+            .enumerate()
+            .map(|(at, name)| column(columns.len() + at, &name).0)
+            .collect();
+        let wider = columns.iter().cloned().chain(keys.iter().cloned().zip(names));
         let wider = ProjectionExec::try_new(wider, Arc::clone(shuffle.input()))?;
         let shuffled = RepartitionExec::try_new(Arc::new(wider), Partitioning::Hash(by, *count))?;
-        Ok(Transformed::yes(Arc::new(ProjectionExec::try_new(own, Arc::new(shuffled))?)))
+        Ok(Transformed::yes(Arc::new(ProjectionExec::try_new(columns, Arc::new(shuffled))?)))
     });
     rewritten.data()
 }
@@ -223,10 +233,10 @@ impl ChannelResolver for Resolver {
         &self,
         url: &Url,
     ) -> DataFusionResult<Box<dyn WorkerChannel>> {
-        let member = self.0.members.iter().find(|own| own.url == *url);
+        let member = self.0.members.iter().find(|member| member.url == *url);
         Ok(Box::new(WorkerChannelProxy {
             inner: self.0.network.client(url)?,
-            worker: member.map(|own| own.address.clone()).unwrap_or_default(),
+            worker: member.map(|worker| worker.address.clone()).unwrap_or_default(),
             dispatch: Arc::clone(&self.0),
         }))
     }
@@ -252,13 +262,16 @@ impl WorkerChannel for WorkerChannelProxy {
         let MaybeEncoded::Decoded(stage) = &request.plan else {
             return internal_err!("a stage has been encoded already");
         };
-        let (key, dispatch, body) = (request.task_key, Arc::clone(&self.dispatch), body(stage));
+        let key = request.task_key;
+        let dispatch = Arc::clone(&self.dispatch);
+        let body = body(stage);
         let plan = dispatch.sender.lock().send(body, key.task_number, request.task_count);
         let sent = plan.and_then(|plan| TaskExec::to_send(body, &plan, &self.worker));
         let (sent, bytes) = sent.map_err(|failure| dispatch.fail(failure.into()))?;
         request.plan = MaybeEncoded::Decoded(Arc::new(sent));
         let at = {
-            let (mut tasks, worker) = (dispatch.tasks.lock(), self.worker.clone());
+            let mut tasks = dispatch.tasks.lock();
+            let worker = self.worker.clone();
             tasks.push(DispatchedTask { stage: key.stage_id, worker, bytes, report: None });
             tasks.len() - 1
         };

@@ -13,9 +13,7 @@ use datafusion::common::{DataFusionError, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
-};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
@@ -40,9 +38,9 @@ const LONGEST_MESSAGE: usize = 1500;
 /// An error that a worker met in the work itself, and that another try would meet again.
 pub(super) fn carried(error: &DataFusionError) -> Option<EngineError> {
     let text = error.to_string();
-    let (own, _) = text.split_once(CARRIED)?.1.split_once(';')?;
+    let (encoded, _) = text.split_once(CARRIED)?.1.split_once(';')?;
     let (kind, message): (ErrorKind, String) =
-        wire::from_bytes(&BASE64_STANDARD.decode(own).ok()?).ok()?;
+        wire::from_bytes(&BASE64_STANDARD.decode(encoded).ok()?).ok()?;
     Some(EngineError::new(kind, message))
 }
 
@@ -68,8 +66,8 @@ fn carry(error: DataFusionError, worker: &str) -> DataFusionError {
 }
 
 pub(super) fn report_in(metrics: &[MetricsSet]) -> Option<TaskReport> {
-    let mut labels = metrics.iter().flat_map(MetricsSet::iter).flat_map(|own| own.labels());
-    serde_json::from_str(labels.find(|own| own.name() == REPORT)?.value()).ok()
+    let mut labels = metrics.iter().flat_map(MetricsSet::iter).flat_map(|metric| metric.labels());
+    serde_json::from_str(labels.find(|label| label.name() == REPORT)?.value()).ok()
 }
 
 /// On the coordinator it is only ever sent.
@@ -106,7 +104,8 @@ impl TaskExec {
     /// Also gives its size.
     pub fn to_send(body: &Plan, plan: &PlanMessage, worker: &str) -> Result<(Self, usize)> {
         let bytes = wire::to_bytes(&(worker, plan))?;
-        let (size, properties) = (bytes.len(), Arc::clone(body.properties()));
+        let size = bytes.len();
+        let properties = Arc::clone(body.properties());
         Ok((Self { state: State::ToSend(bytes), properties }, size))
     }
 }
@@ -149,7 +148,8 @@ impl ExecutionPlan for TaskExec {
         let Ok(plan) = running.progress.lock().plan.as_ref().map(Arc::clone).map_err(drop) else {
             return internal_err!("a task was run after its end");
         };
-        let ((sender, batches), mut pump) = (mpsc::channel(2), JoinSet::new());
+        let (sender, batches) = mpsc::channel(2);
+        let mut pump = JoinSet::new();
         let work = async move {
             let run = async {
                 let mut batches = plan.execute(partition, task)?;
@@ -163,17 +163,18 @@ impl ExecutionPlan for TaskExec {
             let _ = sender.send(ended.err().map(Err)).await;
         };
         pump.spawn_on(work, &running.compute);
-        let own = Partition { running: Arc::clone(running), _pump: pump, batches };
-        let batches =
-            futures::stream::try_unfold(own, async |mut own| match own.batches.recv().await {
+        let output = Partition { running: Arc::clone(running), _pump: pump, batches };
+        let batches = futures::stream::try_unfold(output, async |mut output| {
+            match output.batches.recv().await {
                 Some(Some(Ok(batch))) => {
-                    own.running.progress.lock().rows += batch.num_rows();
-                    Ok(Some((batch, own)))
+                    output.running.progress.lock().rows += batch.num_rows();
+                    Ok(Some((batch, output)))
                 }
-                Some(Some(Err(error))) => Err(carry(error, &own.running.worker)),
+                Some(Some(Err(error))) => Err(carry(error, &output.running.worker)),
                 Some(None) => Ok(None),
-                None => internal_err!("worker {} is stopping", own.running.worker),
-            });
+                None => internal_err!("worker {} is stopping", output.running.worker),
+            }
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 
@@ -209,10 +210,10 @@ impl PhysicalExtensionCodec for TaskCodec {
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DataFusionResult<()> {
-        let Some(TaskExec { state: State::ToSend(own), .. }) = operator.downcast_ref() else {
+        let Some(TaskExec { state: State::ToSend(encoded), .. }) = operator.downcast_ref() else {
             return internal_err!("{} is no task", operator.name());
         };
-        bytes.clone_from(own);
+        bytes.clone_from(encoded);
         Ok(())
     }
 

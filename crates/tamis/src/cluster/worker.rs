@@ -75,7 +75,7 @@ impl Worker {
     /// Succeeds if a coordinator with this access could use the worker at `address`.
     pub fn check(address: &str, access: &ClusterAccess) -> Result<()> {
         Network::new(access)
-            .and_then(|own| own.greet_now(address))
+            .and_then(|network| network.greet_now(address))
             .map(drop)
             .map_err(EngineError::public)
     }
@@ -144,8 +144,8 @@ impl Worker {
             )
         };
         let served = serving.spawn(async move {
-            let (incoming, stopped) =
-                (incoming.with_nodelay(Some(true)), async { drop(stopped.await) });
+            let incoming = incoming.with_nodelay(Some(true));
+            let stopped = async { drop(stopped.await) };
             let _ =
                 server.add_service(service).serve_with_incoming_shutdown(incoming, stopped).await;
         });
@@ -159,7 +159,7 @@ fn bind(listen: &str, options: &WorkerOptions) -> Result<TcpListener, EngineErro
     };
     let addresses: Vec<_> =
         std::net::ToSocketAddrs::to_socket_addrs(listen).map_err(failed)?.collect();
-    let is_open = addresses.iter().any(|own| !own.ip().is_loopback());
+    let is_open = addresses.iter().any(|address| !address.ip().is_loopback());
     if is_open && options.tls.is_none() && !options.allow_plaintext {
         return Err(EngineError::invalid(format!(
             "{listen} is beyond loopback, where the token and the rows would travel in the clear; \
@@ -180,7 +180,9 @@ impl Drop for Worker {
         if let Some((stop, served, runtimes)) = self.serving.take() {
             drop(stop);
             let _ = runtimes[0].block_on(async { tokio::time::timeout(GRACE, served).await });
-            runtimes.into_iter().for_each(|own| own.shutdown_timeout(Duration::from_secs(1)));
+            runtimes
+                .into_iter()
+                .for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(1)));
         }
     }
 }

@@ -46,8 +46,9 @@ pub(crate) struct WorkerSet {
 
 impl Cluster {
     pub fn new(given: &[String], access: &ClusterAccess) -> Result<Self> {
-        let (network, mut addresses) = (Network::new(access)?, Vec::new());
-        for address in given.iter().map(|own| own.trim().to_string()) {
+        let network = Network::new(access)?;
+        let mut addresses = Vec::new();
+        for address in given.iter().map(|address| address.trim().to_string()) {
             network.client(&network.url(&address)?)?;
             if addresses.contains(&address) {
                 return Err(EngineError::invalid(format!("worker {address} is named twice")));
@@ -65,7 +66,8 @@ impl Cluster {
                 recorder.warn(warning);
                 return Ok(None);
             }
-            let (start, url) = (Instant::now(), self.network.url(address)?);
+            let start = Instant::now();
+            let url = self.network.url(address)?;
             match self.network.greet(address).await {
                 Ok(info) => Ok(Some(LiveWorker { address: address.clone(), url, info })),
                 Err(failure) if failure.kind() == ErrorKind::Unavailable => {
@@ -94,19 +96,21 @@ impl WorkerSet {
     /// `None` if no worker answers.
     pub async fn gather(
         cluster: &Arc<Cluster>,
-        own: Resources,
+        local: Resources,
         recorder: &Arc<JobRecorder>,
         spill_buffer: &Arc<SpillBuffer>,
     ) -> Result<Option<Arc<Self>>> {
         let members = cluster.greet(&cluster.addresses, recorder).await?;
-        let least = |of: fn(&WorkerInfo) -> usize| members.iter().map(|own| of(&own.info)).min();
-        let Some((threads, memory)) = least(|own| own.threads).zip(least(|own| own.memory)) else {
+        let least =
+            |of: fn(&WorkerInfo) -> usize| members.iter().map(|member| of(&member.info)).min();
+        let Some((threads, memory)) = least(|info| info.threads).zip(least(|info| info.memory))
+        else {
             return Ok(None);
         };
         Ok(Some(Arc::new(Self {
             cluster: Arc::clone(cluster),
             members: Mutex::new(members),
-            resources: Resources { threads: threads.max(2), memory: memory.min(own.memory) },
+            resources: Resources { threads: threads.max(2), memory: memory.min(local.memory) },
             recorder: Arc::clone(recorder),
             spill_buffer: Arc::clone(spill_buffer),
         })))
@@ -118,7 +122,7 @@ impl WorkerSet {
 
     /// After a failure: whether any of `used` has died or restarted. The dead are dropped.
     pub(super) async fn has_lost_any(&self, used: &[LiveWorker]) -> Result<bool> {
-        let addresses: Vec<_> = used.iter().map(|own| own.address.clone()).collect();
+        let addresses: Vec<_> = used.iter().map(|worker| worker.address.clone()).collect();
         let alive = self.cluster.greet(&addresses, &self.recorder).await?;
         let has_lost = alive != used;
         *self.members.lock() = alive;

@@ -67,7 +67,8 @@ impl WriteExec {
         order: WriteRequest,
         partitions: usize,
     ) -> DataFusionResult<Self> {
-        let (schema, table) = (rows.schema(), &order.to.table);
+        let schema = rows.schema();
+        let table = &order.to.table;
         let column = |at: usize| Arc::new(Column::new(schema.field(at).name(), at)) as _;
         let call = |function, arguments| -> DataFusionResult<Arc<dyn PhysicalExpr>> {
             let function = Arc::new(function);
@@ -99,7 +100,8 @@ async fn write(
 ) -> Result<WriteReceipt> {
     let resources = task.session_config().get_extension::<Resources>();
     let resources = *resources.ok_or_else(|| EngineError::internal("a task has no resources"))?;
-    let (unique, begun) = (uuid::Uuid::new_v4().simple(), AtomicUsize::new(0));
+    let unique = uuid::Uuid::new_v4().simple();
+    let begun = AtomicUsize::new(0);
     let new_file = move |_: &str| {
         let name = format!("{unique}-{}", begun.fetch_add(1, Relaxed));
         Ok((order.directory.join(&name), name))
@@ -175,7 +177,9 @@ impl ExecutionPlan for WriteExec {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
-        let (schema, rows, order) = (self.schema(), Arc::clone(&self.input), self.order.clone());
+        let schema = self.schema();
+        let rows = Arc::clone(&self.input);
+        let order = self.order.clone();
         if partition > 0 {
             return Ok(Box::pin(EmptyRecordBatchStream::new(schema)));
         }

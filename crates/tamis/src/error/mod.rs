@@ -86,7 +86,8 @@ impl From<tokio::task::JoinError> for EngineError {
 /// Our own error, if that is what DataFusion's carries.
 pub(crate) fn ours(error: &DataFusionError) -> Option<&tamis_model::Error> {
     let first: &dyn StdError = error;
-    std::iter::successors(Some(first), |&cause| cause.source()).find_map(|own| own.downcast_ref())
+    std::iter::successors(Some(first), |&cause| cause.source())
+        .find_map(|cause| cause.downcast_ref())
 }
 
 impl From<DataFusionError> for EngineError {

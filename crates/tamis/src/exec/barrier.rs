@@ -57,7 +57,9 @@ impl BarrierExec {
         let given = input.schema().project(&barrier.positions)?;
         for (given, field) in given.fields().iter().zip(schema.fields()) {
             if given.data_type() != field.data_type() {
-                let (name, planned, found) = (field.name(), field.data_type(), given.data_type());
+                let name = field.name();
+                let planned = field.data_type();
+                let found = given.data_type();
                 return internal_err!("column {name} was planned as {planned}, but is {found}");
             }
         }
@@ -113,7 +115,8 @@ impl ExecutionPlan for BarrierExec {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
-        let (schema, positions) = (self.schema(), self.barrier.positions.clone());
+        let schema = self.schema();
+        let positions = self.barrier.positions.clone();
         let batches = self.input.execute(partition, task)?.map(move |batch| {
             let batch = batch?;
             let columns =

@@ -43,13 +43,15 @@ impl PhysicalOptimizerRule for ConsolidateStrings {
         let rewritten = plan.transform_up(|operator| {
             let mut holds_next = holds_first_input(operator.as_ref());
             operator.map_children(|input| {
-                let is_view =
-                    |own: &DataType| matches!(own, DataType::Utf8View | DataType::BinaryView);
+                let is_view = |data_type: &DataType| {
+                    matches!(data_type, DataType::Utf8View | DataType::BinaryView)
+                };
                 let has_views =
                     input.schema().fields().iter().any(|field| is_view(field.data_type()));
-                Ok(match std::mem::take(&mut holds_next) && has_views {
-                    true => Transformed::yes(Arc::new(ConsolidateExec(input)) as _),
-                    false => Transformed::no(input),
+                Ok(if std::mem::take(&mut holds_next) && has_views {
+                    Transformed::yes(Arc::new(ConsolidateExec(input)) as _)
+                } else {
+                    Transformed::no(input)
                 })
             })
         });

@@ -15,9 +15,7 @@ use arrow::datatypes::{DataType, Field, Schema, UInt32Type};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PhysicalExpr, PlanProperties,
-};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::{StreamExt, TryStreamExt};
 
 use super::leaf::{self, BYTES_FOR_A_THREAD, childless};
@@ -93,7 +91,8 @@ impl EachBucketExec {
     }
 
     fn stream(&self, thread: usize, task: Arc<TaskContext>) -> BucketedBatches {
-        let (template, totals) = (Arc::clone(&self.template), self.totals.clone());
+        let template = Arc::clone(&self.template);
+        let totals = self.totals.clone();
         let run = move |bucket| {
             let mut copy = BucketCopy { bucket, operators: Vec::new(), totals: totals.clone() };
             let batches = copy.make(&template)?.execute(0, Arc::clone(&task))?;
@@ -163,7 +162,7 @@ impl ExecutionPlan for EachBucketExec {
         task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
         let numbered = self.numbers_buckets().then(|| self.schema());
-        let batches = self.stream(partition, task).map(move |own| match (own?, &numbered) {
+        let batches = self.stream(partition, task).map(move |next| match (next?, &numbered) {
             ((_, batch), None) => Ok(batch),
             ((bucket, batch), Some(schema)) => {
                 let numbers = Arc::new(UInt32Array::from_value(bucket, batch.num_rows()));

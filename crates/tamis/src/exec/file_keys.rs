@@ -30,17 +30,18 @@ impl<'a> FileKeys<'a> {
 
     /// Adds to the file's candidates. Gives false instead if its bucket has no key.
     pub fn give(&mut self, file: &mut ScanFile) -> Result<bool> {
-        let (stored, filter) = (self.stored, self.filter);
+        let stored = self.stored;
+        let filter = self.filter;
         let candidates = |of: &dyn Fn(usize) -> tamis_model::Result<Candidates>| {
-            let own =
+            let by_column =
                 stored.iter().enumerate().filter_map(|(key, position)| Some((key, (*position)?)));
-            let all = own.map(|(key, position)| Ok((position, Arc::new(of(key)?))));
+            let all = by_column.map(|(key, position)| Ok((position, Arc::new(of(key)?))));
             let all = all.collect::<Result<ColumnCandidates>>()?;
             Ok::<_, EngineError>(
                 all.into_iter().filter(|(_, candidates)| candidates.can_skip()).collect(),
             )
         };
-        let mut own = None;
+        let mut of_bucket = None;
         if let Some((spec, bucket)) = file.hash_bucket() {
             let buckets = match self.by_spec.entry(spec.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -54,14 +55,14 @@ impl<'a> FileKeys<'a> {
                     slot.insert(listed.transpose()?)
                 }
             };
-            own = buckets.as_ref().map(|buckets| buckets.get(&bucket));
+            of_bucket = buckets.as_ref().map(|buckets| buckets.get(&bucket));
         }
-        let own = match (own, &self.of_all_keys) {
+        let candidates = match (of_bucket, &self.of_all_keys) {
             (Some(None), _) => return Ok(false),
-            (Some(Some(own)), _) | (None, Some(own)) => own,
+            (Some(Some(candidates)), _) | (None, Some(candidates)) => candidates,
             (None, None) => self.of_all_keys.insert(candidates(&|key| filter.candidates(key))?),
         };
-        file.candidates.extend(own.iter().cloned());
+        file.candidates.extend(candidates.iter().cloned());
         Ok(true)
     }
 }

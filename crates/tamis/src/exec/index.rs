@@ -24,7 +24,8 @@ pub(crate) fn damaged_index(table: &Table, index: &Index, error: Error) -> Error
     if !matches!(error.kind, ErrorKind::Corrupt | ErrorKind::NotFound) {
         return error;
     }
-    let (table, index) = (&table.name, &index.name);
+    let table = &table.name;
+    let index = &index.name;
     Error::new(
         ErrorKind::Corrupt,
         format!(
@@ -54,12 +55,15 @@ impl IndexBuilder {
         older: Vec<Entries>,
         rows: u64,
     ) -> Result<Run> {
-        let (indexer, threads) = (Arc::new(self), 0..files.len());
+        let indexer = Arc::new(self);
+        let threads = 0..files.len();
         let queue = Arc::new(Mutex::new((0u32..).zip(files)));
         let thread = |thread| {
-            let (indexer, queue) = (Arc::clone(&indexer), Arc::clone(&queue));
+            let indexer = Arc::clone(&indexer);
+            let queue = Arc::clone(&queue);
             async move {
-                let (mut sorted, mut entries) = (Vec::new(), Vec::new());
+                let mut sorted = Vec::new();
+                let mut entries = Vec::new();
                 while let Some((number, file)) = { queue.lock().next() } {
                     indexer.read(number, &file, &mut entries, &mut |full| {
                         let path =
@@ -92,8 +96,8 @@ impl IndexBuilder {
         entries: &mut Vec<Entry>,
         spill: &mut dyn FnMut(Vec<Entry>) -> Result<()>,
     ) -> Result<()> {
-        let (request, mut next) =
-            (ReadRequest::all(Arc::clone(&self.schema), self.columns.clone()), 0u64);
+        let request = ReadRequest::all(Arc::clone(&self.schema), self.columns.clone());
+        let mut next = 0u64;
         for batch in file.read(Split::WHOLE, request, &Arc::default())? {
             self.cancel.check()?;
             for hash in hashes(batch?.columns())? {

@@ -8,9 +8,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
-};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use tamis_storage::{BATCH_ROWS, BufferedBatch, SpillBuffer};
@@ -47,7 +45,8 @@ impl MaterializedRows {
         spill_buffer: &Arc<SpillBuffer>,
     ) -> Result<Self> {
         let keep = |mut rows: BucketedBatches| {
-            let (spill_buffer, schema) = (Arc::clone(spill_buffer), Arc::clone(&schema));
+            let spill_buffer = Arc::clone(spill_buffer);
+            let schema = Arc::clone(&schema);
             async move {
                 let mut kept = Vec::new();
                 while let Some((bucket, batch)) = rows.try_next().await? {
@@ -140,7 +139,10 @@ impl MaterializedExec {
         let Some(buckets) = &self.by_bucket else {
             return all.iter().map(|batch| (0, batch)).collect();
         };
-        buckets.iter().flat_map(|(bucket, own)| own.iter().map(|&at| (*bucket, &all[at]))).collect()
+        buckets
+            .iter()
+            .flat_map(|(bucket, positions)| positions.iter().map(|&at| (*bucket, &all[at])))
+            .collect()
     }
 }
 
@@ -156,10 +158,12 @@ impl ExecutionPlan for MaterializedExec {
         partition: usize,
         _: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
-        let (rows, served) = (Arc::clone(&self.rows), Arc::clone(&self.served));
-        let own = (partition..served.len()).step_by(self.properties.partitioning.partition_count());
-        let batches =
-            own.map(move |at| Ok(rows.batches[served[at]].get().map_err(EngineError::from)?));
+        let rows = Arc::clone(&self.rows);
+        let served = Arc::clone(&self.served);
+        let positions =
+            (partition..served.len()).step_by(self.properties.partitioning.partition_count());
+        let batches = positions
+            .map(move |at| Ok(rows.batches[served[at]].get().map_err(EngineError::from)?));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
     }
 }

@@ -72,7 +72,8 @@ where
 {
     let items = Arc::new(Mutex::new(items));
     let thread = |_| {
-        let (items, work) = (Arc::clone(&items), work.clone());
+        let items = Arc::clone(&items);
+        let work = work.clone();
         async move {
             let mut results = Vec::new();
             while let Some(item) = { items.lock().pop() } {

@@ -39,10 +39,10 @@ impl MetricTotals {
             *sum = more.map(|more| more + sum.unwrap_or(0)).or(*sum);
         };
         let mut all = self.0.lock();
-        let own = all.entry(std::ptr::from_ref(operator).addr()).or_default();
-        add(&mut own.rows, more.rows);
-        add(&mut own.nanoseconds, more.nanoseconds);
-        add(&mut own.spilled_bytes, more.spilled_bytes);
+        let total = all.entry(std::ptr::from_ref(operator).addr()).or_default();
+        add(&mut total.rows, more.rows);
+        add(&mut total.nanoseconds, more.nanoseconds);
+        add(&mut total.spilled_bytes, more.spilled_bytes);
     }
 
     pub fn of(&self, operator: &dyn ExecutionPlan) -> OperatorMetrics {

@@ -124,9 +124,10 @@ impl MemoryPool for OperatorPool {
                 "{} cannot spill, and has outgrown {self}",
                 consumer.name()
             );
-            match consumer.name().starts_with("NestedLoopJoin") {
-                true => EngineError::from(refusal).into(),
-                false => refusal,
+            if consumer.name().starts_with("NestedLoopJoin") {
+                EngineError::from(refusal).into()
+            } else {
+                refusal
             }
         })?;
         self.fair.grow(reservation, bytes);

@@ -15,9 +15,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties,
-};
+use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use tamis_model::key_filter::Candidates;
 use tamis_model::{BucketSpec, Layout};
 use tamis_storage::{BatchIterator, FileReader, ReadRequest, RowFilter, Split};
@@ -266,7 +264,9 @@ impl ScanConfig {
                 numbers.map(|row| row >= wanted.len() || wanted.value(row)).collect();
             read = filter_record_batch(&read, &BooleanArray::new(kept, None))?;
         }
-        let (rows, mut next, mut columns) = (read.num_rows(), 0, Vec::<ArrayRef>::new());
+        let rows = read.num_rows();
+        let mut next = 0;
+        let mut columns = Vec::<ArrayRef>::new();
         let levels = self.partitions.columns();
         for column in &self.projection {
             columns.push(match column.checked_sub(self.stored.fields().len()) {

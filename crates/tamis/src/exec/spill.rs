@@ -23,15 +23,16 @@ pub(crate) fn spill_under(snapshot: &Arc<Snapshot>) -> DiskManagerBuilder {
 
 impl TempFileFactory for Spill {
     fn create_temp_file(&self, description: &str) -> DataFusionResult<Arc<dyn SpillFile>> {
-        let (mut files, snapshot) = (self.files.lock(), &self.snapshot);
+        let mut files = self.files.lock();
+        let snapshot = &self.snapshot;
         if let Some(files) = &*files {
             return files.create_tmp_file(description);
         }
         let mode = match snapshot.spill_directory() {
             None => DiskManagerMode::OsTmpDirectory,
             Some(_) => {
-                let own = snapshot.new_files_directory().map_err(EngineError::from)?;
-                DiskManagerMode::Directories(vec![snapshot.warehouse().join(own)])
+                let directory = snapshot.new_files_directory().map_err(EngineError::from)?;
+                DiskManagerMode::Directories(vec![snapshot.warehouse().join(directory)])
             }
         };
         // The disk is the only limit.

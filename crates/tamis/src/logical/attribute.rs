@@ -111,7 +111,8 @@ impl Attribute {
     }
 
     pub fn typed(&self) -> TypedExpr {
-        let (data_type, declared) = (self.data_type.clone(), self.declared.clone());
+        let data_type = self.data_type.clone();
+        let declared = self.declared.clone();
         TypedExpr { expr: self.expr(), data_type, declared }
     }
 

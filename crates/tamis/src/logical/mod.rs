@@ -314,7 +314,8 @@ impl Plan {
 
     /// A copy that defines columns of its own, and the copy's column for each of the original's.
     pub(crate) fn copy(&self) -> DataFusionResult<(Self, HashMap<Column, Attribute>)> {
-        let (mut copy, mut copies) = (self.clone(), HashMap::new());
+        let mut copy = self.clone();
+        let mut copies = HashMap::new();
         copy.for_each_mut(&mut |node| {
             let renewed = Attribute::renew(&node.defines);
             copies.extend(node.defines.iter().map(|old| old.column.clone()).zip(renewed));

@@ -76,7 +76,8 @@ impl ScanMetrics {
     }
 
     pub fn tally(&self) -> ScanMetricsMessage {
-        let (opened, read) = (self.opened.lock().clone(), Arc::clone(&self.read));
+        let opened = self.opened.lock().clone();
+        let read = Arc::clone(&self.read);
         ScanMetricsMessage { opened, read, rows_passed: self.rows_passed.load(Relaxed) }
     }
 
@@ -106,7 +107,8 @@ impl ScanMetrics {
     }
 
     pub fn log(&self) -> ScanLog {
-        let (opened, totals) = (self.opened.lock(), &self.totals);
+        let opened = self.opened.lock();
+        let totals = &self.totals;
         let of = |total: Share, read: u64| Share { read, ..total };
         let (bucket_bytes, advice) = self.layout.lock().clone();
         let seen = self

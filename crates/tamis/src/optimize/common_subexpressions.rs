@@ -27,7 +27,8 @@ pub(super) fn rewrite(plan: Plan) -> DataFusionResult<Plan> {
     if repeated.is_empty() {
         return Ok(plan);
     }
-    let (input, mut computed) = (plan.inputs.remove(0), NewColumns::default());
+    let input = plan.inputs.remove(0);
+    let mut computed = NewColumns::default();
     let mut column_for = |part: &Expr| {
         let Some(column) = is_candidate(part).then(|| repeated.get_mut(part)).flatten() else {
             return Ok(None);

@@ -20,13 +20,15 @@ pub(super) fn rewrite(plan: Plan) -> DataFusionResult<Plan> {
     let Some(argument) = only_distinct_argument(calls) else {
         return Ok(plan);
     };
-    let (input, mut computed) = (plan.inputs.remove(0), NewColumns::default());
+    let input = plan.inputs.remove(0);
+    let mut computed = NewColumns::default();
     let data_type = exprs::type_of(argument, |column| input.attribute(column))?;
     let value =
         computed.column_for("distinct", TypedExpr::new(argument.clone(), data_type), &input);
 
-    let (mut first_calls, mut second_calls, mut results) =
-        (Vec::new(), Vec::new(), NewColumns::default());
+    let mut first_calls = Vec::new();
+    let mut second_calls = Vec::new();
+    let mut results = NewColumns::default();
     for (call, column) in calls.iter().filter_map(as_call).zip(plan.defines) {
         if call.params.distinct {
             second_calls.push((column, call.func.call(vec![value.expr()])));
@@ -67,9 +69,10 @@ fn only_distinct_argument(calls: &[Expr]) -> Option<&Expr> {
         let [value] = &params.args[..] else {
             return None;
         };
-        let can_split = match params.distinct {
-            true => params.filter.is_none() && *argument.get_or_insert(value) == value,
-            false => true,
+        let can_split = if params.distinct {
+            params.filter.is_none() && *argument.get_or_insert(value) == value
+        } else {
+            true
         };
         if !can_split
             || !matches!(func.name(), "count" | "sum" | "min" | "max")

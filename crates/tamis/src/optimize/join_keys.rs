@@ -21,7 +21,8 @@ pub(super) fn rewrite(mut plan: Plan) -> DataFusionResult<Plan> {
         let (Operator::Join(join), [left, right]) = (&mut node.operator, &node.inputs[..]) else {
             return Ok(());
         };
-        let (sides, mut keys) = ([&left.column_set(), &right.column_set()], Vec::new());
+        let sides = [&left.column_set(), &right.column_set()];
+        let mut keys = Vec::new();
         join.conditions.retain(|condition| {
             let key = exprs::join_key(condition, sides);
             keys.extend(key.map(|(left, op, right)| (left.clone(), op, right.clone())));

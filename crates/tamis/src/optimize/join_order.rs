@@ -17,7 +17,8 @@ pub(super) fn rewrite(plan: Plan) -> DataFusionResult<Plan> {
     } else if has_all_keys(&plan) {
         return rewrite_leaves(plan);
     }
-    let (mut leaves, mut conditions) = (Vec::new(), Vec::new());
+    let mut leaves = Vec::new();
+    let mut conditions = Vec::new();
     flatten(plan, &mut leaves, &mut conditions)?;
     let mut joined = leaves.remove(0);
     while !leaves.is_empty() {

@@ -121,7 +121,8 @@ fn push_into_union(
     defines: Vec<Attribute>,
     predicates: &[Expr],
 ) -> DataFusionResult<Plan> {
-    let (mut kept_branches, mut kept_inputs) = (Vec::new(), Vec::new());
+    let mut kept_branches = Vec::new();
+    let mut kept_inputs = Vec::new();
     for (columns, input) in branches.into_iter().zip(inputs) {
         let renamed = predicates
             .iter()
@@ -149,7 +150,8 @@ fn push_into_join(
     let sides = [inputs[0].column_set(), inputs[1].column_set()];
     join.kind = without_rejected_padding(&join, &sides, &predicates);
 
-    let (mut pushed, mut above) = ([Vec::new(), Vec::new()], Vec::new());
+    let mut pushed = [Vec::new(), Vec::new()];
+    let mut above = Vec::new();
     for predicate in predicates {
         let can_take = |side: &usize| {
             join.gives_columns_of(*side)

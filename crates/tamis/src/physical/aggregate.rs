@@ -80,7 +80,8 @@ impl Planner<'_> {
             )
         };
 
-        let (mut arrangement, is_single) = (Arrangement::default(), rows.is_single());
+        let mut arrangement = Arrangement::default();
+        let is_single = rows.is_single();
         let exec = if sets.is_none() && self.is_grouped(&rows, keys) {
             arrangement = rows.arrangement.unordered();
             let mode =
@@ -88,7 +89,8 @@ impl Planner<'_> {
             step(mode, group_by, rows.into_exec()?)?
         } else {
             let partial = step(AggregateMode::Partial, group_by.clone(), rows.into_exec()?)?;
-            let (hashed, threads) = (partial.output_group_expr(), self.resources.threads);
+            let hashed = partial.output_group_expr();
+            let threads = self.resources.threads;
             let partial: Exec = Arc::new(partial);
             let (mode, input): (_, Exec) = if is_single {
                 (AggregateMode::Final, partial)

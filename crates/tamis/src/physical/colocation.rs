@@ -64,17 +64,19 @@ impl FragmentSearch {
             inputs.push(self.visit(input, path));
             path.pop();
         }
-        let own = match inputs.iter().map(Option::as_ref).collect::<Option<Vec<_>>>().as_deref() {
-            Some([]) => return leaf(plan),
-            Some(all) => above(plan, all).filter(|own| !own.saves_shuffle || self.is_even(own)),
-            None => None,
-        };
+        let colocation =
+            match inputs.iter().map(Option::as_ref).collect::<Option<Vec<_>>>().as_deref() {
+                Some([]) => return leaf(plan),
+                Some(all) => above(plan, all)
+                    .filter(|colocation| !colocation.saves_shuffle || self.is_even(colocation)),
+                None => None,
+            };
         for (step, input) in inputs.into_iter().enumerate() {
-            if let Some(input) = input.filter(|input| own.is_none() && input.saves_shuffle) {
+            if let Some(input) = input.filter(|input| colocation.is_none() && input.saves_shuffle) {
                 self.fragments.push(input.into_region([&path[..], &[step]].concat()));
             }
         }
-        own
+        colocation
     }
 
     /// A bucket is one thread's work. If it is twice a fair share, a shuffle ends sooner.

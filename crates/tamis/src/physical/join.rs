@@ -30,7 +30,9 @@ impl Side {
     /// A key is computed once, and a float's is made canonical, since a hash or a sort would tell
     /// `-0.0` from `0.0`. One that repeats gets a column of its own too.
     fn new<'a>(rows: Rows, written: impl Iterator<Item = &'a Expr>) -> DataFusionResult<Self> {
-        let (mut keys, mut defines, mut values) = (Vec::new(), Vec::new(), Vec::new());
+        let mut keys = Vec::new();
+        let mut defines = Vec::new();
+        let mut values = Vec::new();
         for key in written {
             let data_type = exprs::type_of(key, |column| {
                 rows.position(column).ok().map(|position| &rows.columns[position])
@@ -183,9 +185,11 @@ impl Planner<'_> {
                 order,
             ))
         });
-        let ((left, order), (right, _)) = (left?, right?);
+        let (left, order) = left?;
+        let (right, _) = right?;
         let sides = [left, right];
-        let (on, filter) = (key_pairs(&sides)?, filter(join, &sides)?);
+        let on = key_pairs(&sides)?;
+        let filter = filter(join, &sides)?;
         let [left, right] = sides.map(|side| side.rows.into_exec());
         let directions = order.iter().map(options).collect();
         Ok(Arc::new(SortMergeJoinExec::try_new(
@@ -209,7 +213,8 @@ fn held_join(
     all: Vec<Attribute>,
     wanted: &[Attribute],
 ) -> DataFusionResult<(Exec, Vec<Attribute>)> {
-    let (on, filter) = (key_pairs(&sides)?, filter(join, &sides)?);
+    let on = key_pairs(&sides)?;
+    let filter = filter(join, &sides)?;
     let [left, right] = sides.map(|mut side| {
         side.rows.arrangement.order.clear();
         side.rows.into_exec()
@@ -261,7 +266,9 @@ fn filter(join: &Join, sides: &[Side; 2]) -> DataFusionResult<Option<JoinFilter>
         return Ok(None);
     }
     let condition = exprs::combine(join.conditions.clone(), Op::And);
-    let (read, mut columns, mut indices) = (condition.column_refs(), Vec::new(), Vec::new());
+    let read = condition.column_refs();
+    let mut columns = Vec::new();
+    let mut indices = Vec::new();
     for (input, side) in sides.iter().zip([JoinSide::Left, JoinSide::Right]) {
         for (index, column) in input.rows.columns.iter().enumerate() {
             // A batch with no column has lost its count of rows in some of the operators.

@@ -98,7 +98,8 @@ impl<'a> JoinSelector<'a> {
             return JoinChoice { strategy: Strategy::Map, hold_right };
         }
 
-        let (small, large) = (sizes[0].min(sizes[1]), sizes[0].max(sizes[1]));
+        let small = sizes[0].min(sizes[1]);
+        let large = sizes[0].max(sizes[1]);
         let strategy = if !settings.hash_joins || small > room {
             Strategy::Merge
         } else if small <= ALWAYS_MAP_BYTES

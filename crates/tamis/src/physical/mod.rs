@@ -130,7 +130,8 @@ impl Planner<'_> {
         mut logical: Plan,
         fragment: &ColocatedFragment,
     ) -> Result<EachBucketExec> {
-        let (threads, count) = (self.resources.threads, fragment.distribution.spec.count);
+        let threads = self.resources.threads;
+        let count = fragment.distribution.spec.count;
         let heaviest = fragment.loads.values().copied().max().unwrap_or(1);
         let total = fragment.loads.values().sum::<u64>().max(1);
         let held_at_once = (heaviest as f64 * threads as f64 / total as f64).min(1.0);

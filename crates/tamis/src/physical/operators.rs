@@ -84,7 +84,8 @@ impl Planner<'_> {
                 let rounds =
                     inputs.into_iter().map(Rows::gathered).collect::<DataFusionResult<_>>()?;
                 let mut rounds = branches(rounds, columns, defines)?;
-                let (later, first) = (rounds.remove(1), rounds.remove(0));
+                let later = rounds.remove(1);
+                let first = rounds.remove(0);
                 leaf(Arc::new(RecursiveQueryExec::try_new(
                     name.clone(),
                     arrow_schema(defines)?,
@@ -94,7 +95,8 @@ impl Planner<'_> {
                 )?))
             }
             Operator::Join(join) => {
-                let (right, left) = (inputs.remove(1), inputs.remove(0));
+                let right = inputs.remove(1);
+                let left = inputs.remove(0);
                 self.join(plan, join, left, right)?
             }
             Operator::Aggregate { keys, sets, calls } => {
@@ -145,7 +147,8 @@ impl Planner<'_> {
 
     /// One partition, in the order in which the rows were written.
     pub(super) fn values(&self, rows: &[Vec<Expr>], columns: &[Attribute]) -> Result<Rows> {
-        let (schema, mut batches) = (arrow_schema(columns)?, Vec::new());
+        let schema = arrow_schema(columns)?;
+        let mut batches = Vec::new();
         for rows in rows.chunks(BATCH_ROWS) {
             let array = |position: usize| {
                 let cells = rows.iter().map(|row| evaluate(&row[position]));
@@ -258,7 +261,8 @@ fn unnest(
     items: &[Attribute],
     is_outer: bool,
 ) -> DataFusionResult<Rows> {
-    let (mut columns, mut lists) = (rows.columns.clone(), Vec::new());
+    let mut columns = rows.columns.clone();
+    let mut lists = Vec::new();
     for (array, item) in arrays.iter().zip(items) {
         let position = rows.position(array)?;
         columns[position] = item.clone();
@@ -266,8 +270,8 @@ fn unnest(
     }
     let null_handling =
         if is_outer { NullHandling::PreserveAndExpandEmpty } else { NullHandling::Drop };
-    let (options, arrangement) =
-        (UnnestOptions::new().with_null_handling(null_handling), rows.arrangement.clone());
+    let options = UnnestOptions::new().with_null_handling(null_handling);
+    let arrangement = rows.arrangement.clone();
     let exec = UnnestExec::new(
         rows.without_order().into_exec()?,
         lists,

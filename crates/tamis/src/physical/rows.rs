@@ -89,8 +89,8 @@ impl Rows {
     pub fn select(mut self, columns: &[Attribute]) -> DataFusionResult<Self> {
         let positions =
             columns.iter().map(|column| Ok(self.positions[self.position(&column.expr())?]));
-        (self.positions, self.columns) =
-            (positions.collect::<DataFusionResult<_>>()?, columns.to_vec());
+        self.positions = positions.collect::<DataFusionResult<_>>()?;
+        self.columns = columns.to_vec();
         self.forget_missing();
         Ok(self)
     }
@@ -135,11 +135,12 @@ impl Rows {
             .iter()
             .map(|value| self.position(value).ok().map(|position| self.positions[position]));
         if let Some(positions) = renamed.collect::<Option<Vec<_>>>() {
-            let (columns, positions) =
-                ([&self.columns[..], defines].concat(), [self.positions, positions].concat());
+            let columns = [&self.columns[..], defines].concat();
+            let positions = [self.positions, positions].concat();
             return Ok(Self { columns, positions, ..self });
         }
-        let (schema, mut outputs) = (self.schema()?, Vec::new());
+        let schema = self.schema()?;
+        let mut outputs = Vec::new();
         for (position, column) in self.columns.iter().enumerate() {
             outputs.push((
                 Arc::new(Column::new(column.name(), position)) as _,
@@ -149,8 +150,8 @@ impl Rows {
         for (column, value) in defines.iter().zip(values) {
             outputs.push((compile(value, &schema)?, column.name().to_string()));
         }
-        let (columns, arrangement) =
-            ([&self.columns[..], defines].concat(), self.arrangement.clone());
+        let columns = [&self.columns[..], defines].concat();
+        let arrangement = self.arrangement.clone();
         let projection = ProjectionExec::try_new(outputs, self.without_order().into_exec()?)?;
         Ok(Self::new(Arc::new(projection), columns, arrangement))
     }

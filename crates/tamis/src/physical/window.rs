@@ -39,7 +39,8 @@ impl Planner<'_> {
             rows = rows.sorted(&needed, None)?;
         }
 
-        let (schema, order) = (rows.schema()?, rows.sort_keys(order)?);
+        let schema = rows.schema()?;
+        let order = rows.sort_keys(order)?;
         let partition = by_partition
             .iter()
             .map(|key| rows.column(&key.expr))
@@ -65,8 +66,8 @@ impl Planner<'_> {
         };
         let calls =
             calls.iter().zip(defines).map(compile_call).collect::<DataFusionResult<Vec<_>>>()?;
-        let (columns, arrangement) =
-            ([&rows.columns[..], defines].concat(), rows.arrangement.clone());
+        let columns = [&rows.columns[..], defines].concat();
+        let arrangement = rows.arrangement.clone();
         let exec: Exec = if calls.iter().all(|call| can_stream(call.as_ref())) {
             Arc::new(BoundedWindowAggExec::try_new(
                 calls,

@@ -19,7 +19,8 @@ fn quoted(name: &str) -> String {
 impl Scan {
     /// The bytes of each hash bucket's files that are left. Empty if there are none, or very many.
     pub(super) fn bucket_bytes(&self) -> Vec<u64> {
-        let (mut count, mut bytes) = (0, BTreeMap::new());
+        let mut count = 0;
+        let mut bytes = BTreeMap::new();
         for (file, _) in &self.files {
             if let Some((spec, bucket)) = file.hash_bucket() {
                 count = count.max(spec.count);
@@ -36,7 +37,9 @@ impl Scan {
         let key = keys
             .min_by_key(|test| test.stored.iter().all(Option::is_none))
             .map(|test| &test.stored);
-        let Some(key) = key.map(|own| own.iter().flatten().copied().collect::<Vec<_>>()) else {
+        let Some(key) =
+            key.map(|positions| positions.iter().flatten().copied().collect::<Vec<_>>())
+        else {
             return advice("No join's keys, and no = or IN, reached it.", None);
         };
         let names: Vec<_> =
@@ -58,8 +61,8 @@ impl Scan {
         };
         let name = format!("{}.{}", quoted(&table.name.database), quoted(&table.name.table));
         let compact = format!("ALTER TABLE {name} COMPACT");
-        let covers = |own: &[usize]| own.iter().all(|column| key.contains(column));
-        let is_cluster_key = table.layout.clustering().is_some_and(|(own, _)| covers(own));
+        let covers = |columns: &[usize]| columns.iter().all(|column| key.contains(column));
+        let is_cluster_key = table.layout.clustering().is_some_and(|(columns, _)| covers(columns));
         if table.format != Format::Parquet && is_cluster_key {
             let statement = format!("CREATE TABLE clustered {clustered} AS SELECT * FROM {name}");
             advice("Only Parquet can skip within a bucket.", Some(statement))
@@ -68,7 +71,7 @@ impl Scan {
                 "Its buckets are in many files, or in files from before it was clustered.",
                 Some(compact),
             )
-        } else if is_cluster_key || table.indexes.iter().any(|own| covers(&own.columns)) {
+        } else if is_cluster_key || table.indexes.iter().any(|index| covers(&index.columns)) {
             advice("Its layout suits the key, but the keys are in most of its pages.", None)
         } else if table.layout.clustering().is_none() && !table.is_external() {
             let statements = format!("ALTER TABLE {name} {clustered};\n{compact}");

@@ -103,6 +103,6 @@ impl Scan {
     }
 
     fn output_position(&self, column: usize) -> Option<usize> {
-        self.projection.iter().position(|&own| own == column)
+        self.projection.iter().position(|&projected| projected == column)
     }
 }

@@ -26,9 +26,10 @@ const OTHER_PREDICATE_SHARE: f64 = 0.25;
 impl Scan {
     /// Ranges, as text, outside which the first partition column passes no constant predicate.
     pub(super) fn first_level_ranges(&self) -> Result<Option<Vec<[Option<String>; 2]>>> {
-        let (source, mut ends) = (&self.source, [None, None]);
+        let source = &self.source;
+        let mut ends = [None, None];
         let text = |end: Option<ArrayRef>| {
-            end.map(|own| Ok::<_, tamis_model::Error>(to_text(&own)?.value(0).to_string()))
+            end.map(|bound| Ok::<_, tamis_model::Error>(to_text(&bound)?.value(0).to_string()))
                 .transpose()
         };
         for predicate in self.partition_test().predicates.iter().flat_map(split_conjunction) {
@@ -39,7 +40,7 @@ impl Scan {
                     to_text(&values)?
                         .iter()
                         .flatten()
-                        .map(|own| [Some(own.into()), Some(own.into())])
+                        .map(|text| [Some(text.into()), Some(text.into())])
                         .collect(),
                 ));
             } else if let Some((_, range)) =
@@ -107,21 +108,22 @@ impl Scan {
 
 /// `c = 1`, `c IN (1, 2)`, or those joined by OR: the column, and the values in its type.
 fn listed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, ArrayRef)> {
-    let (mut key, mut values) = (None, Vec::new());
+    let mut key = None;
+    let mut values = Vec::new();
     for choice in split_binary(predicate, Operator::Or) {
-        let own = match choice {
+        let tested = match choice {
             Expr::InList(list) if !list.negated => {
                 values.extend(list.list.iter().map(Expr::as_literal).collect::<Option<Vec<_>>>()?);
                 &*list.expr
             }
             _ => {
-                let (own, _, value) =
+                let (tested, _, value) =
                     against_literal(choice).filter(|(_, op, _)| *op == Operator::Eq)?;
                 values.push(value);
-                own
+                tested
             }
         };
-        if *key.get_or_insert(own) != own {
+        if *key.get_or_insert(tested) != tested {
             return None;
         }
     }
@@ -184,7 +186,8 @@ fn against_literal(predicate: &Expr) -> Option<(&Expr, Operator, &ScalarValue)> 
 
 fn every_tuple(lists: &[(usize, ArrayRef)]) -> Result<KeyFilter> {
     let count: usize = lists.iter().map(|(_, values)| values.len()).product();
-    let (mut columns, mut run) = (Vec::new(), 1);
+    let mut columns = Vec::new();
+    let mut run = 1;
     for (_, values) in lists {
         let picks: UInt32Array =
             (0..count).map(|tuple| (tuple / run % values.len()) as u32).collect();

@@ -42,8 +42,8 @@ impl Scan {
             return Ok(None);
         };
         let key_of = |index: &Index| {
-            let column = |own: &usize| {
-                Some(Arc::clone(&keys[stored.iter().position(|key| *key == Some(*own))?]))
+            let column = |position: &usize| {
+                Some(Arc::clone(&keys[stored.iter().position(|key| *key == Some(*position))?]))
             };
             // Rows with a NULL in the key have no entries.
             index
@@ -51,14 +51,14 @@ impl Scan {
                 .iter()
                 .map(column)
                 .collect::<Option<Vec<ArrayRef>>>()
-                .filter(|key| key.iter().all(|own| own.null_count() == 0))
+                .filter(|key| key.iter().all(|column| column.null_count() == 0))
         };
         let usable = entry.table.indexes.iter().filter_map(|index| Some((index, key_of(index)?)));
         let Some((index, key)) = usable.max_by_key(|(index, _)| index.columns.len()) else {
             return Ok(None);
         };
-        let (runs, is_forced) =
-            (context.snapshot.runs(entry, &index.name)?, context.settings.force_filters);
+        let runs = context.snapshot.runs(entry, &index.name)?;
+        let is_forced = context.settings.force_filters;
         let probing = runs.len() as u64 * (OPENING_A_FILE + filter.keys() * PROBING_A_RUN);
         if !is_forced && probing >= self.cost_without_index(entry, stored, filter.keys()) {
             return Ok(None);
@@ -72,11 +72,12 @@ impl Scan {
         let most = most.min(context.resources.filter_memory() as u64 / 32) as usize;
         let counts = Arc::<ReadMetrics>::default();
         let found = find(context, entry, index, &runs, &key, most, &counts)?;
-        let (files, rows) = (self.file_count(), self.rows());
+        let files = self.file_count();
+        let rows = self.rows();
         let is_applied = found.is_some();
         found.map_or(Ok(()), |found| self.keep_found(context, found))?;
         let left = |(file, _): &(crate::exec::ScanFile, _)| {
-            file.found_rows.as_ref().map_or(file.rows, |own| own.len() as u64)
+            file.found_rows.as_ref().map_or(file.rows, |rows| rows.len() as u64)
         };
         let left = if is_applied { self.files.iter().map(left).sum() } else { rows };
         self.counts.add_index(IndexLog {
@@ -85,7 +86,7 @@ impl Scan {
             runs: runs.len() as u64,
             bytes: Share {
                 read: counts.bytes.load(Relaxed),
-                total: runs.iter().map(|own| own.bytes).sum(),
+                total: runs.iter().map(|run| run.bytes).sum(),
             },
             files_ruled_out: files - self.file_count(),
             rows_ruled_out: rows - left,
@@ -94,7 +95,9 @@ impl Scan {
     }
 
     fn cost_without_index(&self, entry: &TableEntry, stored: &[Option<usize>], keys: u64) -> u64 {
-        let (layout, mut files, mut rows) = (&entry.table.layout, self.file_count(), self.rows());
+        let layout = &entry.table.layout;
+        let mut files = self.file_count();
+        let mut rows = self.rows();
         let is_key = |column: &usize| stored.contains(&Some(*column));
         let spec = layout.buckets.as_ref().filter(|spec| spec.columns.iter().all(is_key));
         // Once files are listed, buckets have been pruned already.
@@ -154,7 +157,7 @@ fn find(
     wanted.dedup();
     let uncovered = context.snapshot.uncovered(entry, &index.name)?;
     let mut found: Found =
-        uncovered.into_iter().map(|own| (own.file, (own.partition, None))).collect();
+        uncovered.into_iter().map(|ids| (ids.file, (ids.partition, None))).collect();
     for run in runs {
         let entries = run_of(context.snapshot.warehouse(), run).find(&wanted, most, counts);
         let Some(mut entries) =
@@ -163,12 +166,12 @@ fn find(
             return Ok(None);
         };
         most -= entries.len();
-        entries.sort_unstable_by_key(|own| own.file);
-        for own in entries.chunk_by(|a, b| a.file == b.file) {
-            for (_, ids) in context.snapshot.covered(run, Some(own[0].file))? {
+        entries.sort_unstable_by_key(|entry| entry.file);
+        for of_file in entries.chunk_by(|a, b| a.file == b.file) {
+            for (_, ids) in context.snapshot.covered(run, Some(of_file[0].file))? {
                 found.insert(
                     ids.file,
-                    (ids.partition, Some(own.iter().map(|entry| entry.row).collect())),
+                    (ids.partition, Some(of_file.iter().map(|entry| entry.row).collect())),
                 );
             }
         }

@@ -23,7 +23,9 @@ impl Scan {
         entry: &TableEntry,
         totals: &mut ScanLog,
     ) -> Result<()> {
-        let (table, test, snapshot) = (&entry.table, self.partition_test(), &context.snapshot);
+        let table = &entry.table;
+        let test = self.partition_test();
+        let snapshot = &context.snapshot;
         let all = match &self.source.only_partitions {
             Some(ids) => {
                 let all = BTreeSet::from_iter(ids).into_iter().map(|&id| snapshot.partition(id));
@@ -36,24 +38,27 @@ impl Scan {
         };
         let kept = test.keep(
             context,
-            &self.source.partition_batch(all.iter().map(|own: &Partition| &own.values))?,
+            &self
+                .source
+                .partition_batch(all.iter().map(|partition: &Partition| &partition.values))?,
         )?;
         self.chosen = all
             .into_iter()
             .zip(&kept)
-            .filter_map(|(own, is_kept)| is_kept.then_some(own))
+            .filter_map(|(partition, is_kept)| is_kept.then_some(partition))
             .collect();
-        self.partitions = self.source.partition_batch(self.chosen.iter().map(|own| &own.values))?;
+        self.partitions =
+            self.source.partition_batch(self.chosen.iter().map(|partition| &partition.values))?;
         self.unlisted = (0..self.chosen.len()).collect();
 
         let sum = |figure: fn(&Partition) -> u64| self.chosen.iter().map(figure).sum();
         totals.partitions.total = entry.partition_count;
-        totals.buckets.total = sum(|own| own.sizes.buckets);
-        totals.files.total = sum(|own| own.sizes.files);
-        totals.rows.total = sum(|own| own.sizes.rows);
-        totals.bytes.total = sum(|own| own.sizes.bytes);
+        totals.buckets.total = sum(|partition| partition.sizes.buckets);
+        totals.files.total = sum(|partition| partition.sizes.files);
+        totals.rows.total = sum(|partition| partition.sizes.rows);
+        totals.bytes.total = sum(|partition| partition.sizes.bytes);
         if table.format == Format::Parquet && !table.is_external() {
-            totals.pages.get_or_insert_default().total = sum(|own| own.sizes.pages);
+            totals.pages.get_or_insert_default().total = sum(|partition| partition.sizes.pages);
         }
         // Even a file that will be skipped is checked: it would be skipped for what it held.
         if table.is_external() {
@@ -87,8 +92,8 @@ impl Scan {
     ) -> Result<()> {
         let source = std::sync::Arc::clone(&self.source);
         if let Some(TableEntry { table, .. }) = source.entry() {
-            let (mut readers, mut buckets) =
-                (TableFiles::new(table, context.snapshot.warehouse()), HashMap::new());
+            let mut readers = TableFiles::new(table, context.snapshot.warehouse());
+            let mut buckets = HashMap::new();
             for (partition, entry) in found {
                 let reader =
                     readers.reader(&entry.file, &self.chosen[partition].name, Some(&entry.name))?;
@@ -102,19 +107,20 @@ impl Scan {
                 let only_rows = match source.only_rows.as_ref().map(|all| all.get(&entry.id)) {
                     Some(None) => continue,
                     Some(Some(Some(rows))) if rows.count_set_bits() == 0 => continue,
-                    own => own.flatten().cloned().flatten(),
+                    other => other.flatten().cloned().flatten(),
                 };
                 // Buckets are counted in each partition, and once for each layout in it.
-                let (layout, next) = (&entry.file.layout, buckets.len());
-                let bucket = entry.file.bucket.map(|own| {
+                let layout = &entry.file.layout;
+                let next = buckets.len();
+                let bucket = entry.file.bucket.map(|number| {
                     *buckets
-                        .entry((partition, layout.buckets.clone(), layout.ranges.clone(), own))
+                        .entry((partition, layout.buckets.clone(), layout.ranges.clone(), number))
                         .or_insert(next)
                 });
                 let file = ScanFile {
                     partition,
                     bucket,
-                    placed: entry.file.bucket.map(|own| (std::sync::Arc::clone(layout), own)),
+                    placed: entry.file.bucket.map(|number| (std::sync::Arc::clone(layout), number)),
                     id: entry.id,
                     only_rows,
                     ..ScanFile::new(reader, self.files.len(), entry.file.rows)

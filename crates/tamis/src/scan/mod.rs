@@ -185,8 +185,8 @@ impl Scan {
             totals
                 .indexes
                 .iter()
-                .filter(|own| own.applied)
-                .map(|own| format!(", by index {}", own.name)),
+                .filter(|index| index.applied)
+                .map(|index| format!(", by index {}", index.name)),
         );
         let partitions: std::collections::HashSet<_> =
             self.files.iter().map(|(file, _)| file.partition).collect();

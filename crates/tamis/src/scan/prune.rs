@@ -56,7 +56,8 @@ impl Scan {
         let keys = context.compile_plain(keys, self.partitions.schema_ref())?;
         // If a key fails here, it is for the query itself to say so, should it reach that row.
         if let Ok(values) = keys.of(&self.partitions) {
-            let (kept, before) = (filter.keep(&values)?, self.rows());
+            let kept = filter.keep(&values)?;
+            let before = self.rows();
             self.files.retain(|(file, _)| kept.value(file.partition));
             self.unlisted.retain(|&at| kept.value(at));
             self.estimated_rows *= self.rows() as f64 / before.max(1) as f64;
@@ -75,7 +76,8 @@ impl Scan {
     ) -> Result<Arc<RuntimeFilter>> {
         let position = |key: &Expr| self.source.schema.index_of(&key.try_as_col()?.name).ok();
         let stored: Vec<_> = keys.iter().map(position).collect();
-        let (before, share) = (self.rows(), self.share_passing(context, &stored, &filter)?);
+        let before = self.rows();
+        let share = self.share_passing(context, &stored, &filter)?;
         if filter.keys() == 0 {
             (self.files, self.unlisted) = Default::default();
         }
@@ -153,8 +155,8 @@ impl Scan {
         };
         let mut kept = Vec::with_capacity(self.files.len());
         for (at, (file, _)) in self.files.iter().enumerate() {
-            let mut own = file.candidates.iter().filter(|(column, _)| *column == position);
-            kept.push(match own.next_back() {
+            let mut of_column = file.candidates.iter().filter(|(column, _)| *column == position);
+            kept.push(match of_column.next_back() {
                 Some((_, newest)) => {
                     newest.overlap(&mins.slice(at, 1), &maxs.slice(at, 1))?.value(0)
                 }
@@ -168,15 +170,17 @@ impl Scan {
 
     /// The least and greatest value of a column in each file, and then in each unlisted partition.
     fn bounds(&self, context: &QueryContext, position: usize) -> Result<Option<[ArrayRef; 2]>> {
-        let mut bounds =
-            context.snapshot.bounds(&Vec::from_iter(self.entries().map(|own| own.id)), position)?;
+        let mut bounds = context
+            .snapshot
+            .bounds(&Vec::from_iter(self.entries().map(|entry| entry.id)), position)?;
         bounds.extend(context.snapshot.partition_bounds(&self.unlisted_ids(), position)?);
         self.typed(&bounds, position)
     }
 
     /// Bounds in their column's type, NULL where unknown. `None` for files read in place.
     fn typed(&self, bounds: &[Option<Bounds>], position: usize) -> Result<Option<[ArrayRef; 2]>> {
-        let Some(column_type) = self.source.declared_type(position).and_then(|own| own.scalar())
+        let Some(column_type) =
+            self.source.declared_type(position).and_then(|declared| declared.scalar())
         else {
             return Ok(None);
         };
@@ -193,8 +197,8 @@ impl Scan {
 
     /// At most how many distinct values a column has: its rows, or the span of its integers.
     pub fn most_distinct(&self, context: &QueryContext, position: usize) -> Result<f64> {
-        let (rows, data_type) =
-            (self.rows() as f64, self.source.schema.field(position).data_type());
+        let rows = self.rows() as f64;
+        let data_type = self.source.schema.field(position).data_type();
         if let Some(distinct) = self.analyzed_distinct(context, position)? {
             return Ok(distinct.min(rows).max(1.0));
         }
@@ -206,14 +210,14 @@ impl Scan {
     /// The sum of what ANALYZE TABLE counted, if it has been to every partition.
     fn analyzed_distinct(&self, context: &QueryContext, position: usize) -> Result<Option<f64>> {
         let mut sum = None;
-        for partition in self.chosen.iter().map(|own| own.id) {
+        for partition in self.chosen.iter().map(|partition| partition.id) {
             match context
                 .snapshot
                 .statistics(partition)?
                 .iter()
-                .find(|own| own.position == position)
+                .find(|statistics| statistics.position == position)
             {
-                Some(own) => *sum.get_or_insert(0.0) += own.distinct as f64,
+                Some(statistics) => *sum.get_or_insert(0.0) += statistics.distinct as f64,
                 None => return Ok(None),
             }
         }
@@ -247,7 +251,8 @@ impl Scan {
                 Some(roughly(end.as_ref()?)?.as_primitive::<Float64Type>().value(0))
             };
             return Ok(span.filter(|(low, high)| low < high).map_or(UNKNOWN, |(low, high)| {
-                let (from, to) = (end(&range.low).unwrap_or(low), end(&range.high).unwrap_or(high));
+                let from = end(&range.low).unwrap_or(low);
+                let to = end(&range.high).unwrap_or(high);
                 ((to.min(high) - from.max(low)) / (high - low)).clamp(0.01, 1.0)
             }));
         }
@@ -255,7 +260,8 @@ impl Scan {
         for &position in stored.iter().flatten() {
             let most = self.most_distinct(context, position)?;
             let is_cluster_key = self.source.entry().is_some_and(|TableEntry { table, .. }| {
-                let is_indexed = table.indexes.iter().any(|own| own.columns.contains(&position));
+                let is_indexed =
+                    table.indexes.iter().any(|index| index.columns.contains(&position));
                 is_indexed
                     || table.layout.clustering().is_some_and(|(key, _)| key.contains(&position))
             });

@@ -197,11 +197,14 @@ impl Session {
         )?;
         source.text = statement.with_values(&filled)?;
         job.recorder.log().sql.clone_from(&source.text);
-        tamis_sql::misplaced_hints(&source.text).into_iter().for_each(|own| job.recorder.warn(own));
+        tamis_sql::misplaced_hints(&source.text)
+            .into_iter()
+            .for_each(|warning| job.recorder.warn(warning));
 
         // All the work is done on the runtime's threads, which have the stack for it, and whose
         // panics come back as errors.
-        let (mut state, source) = (self.state.clone(), source.clone());
+        let mut state = self.state.clone();
+        let source = source.clone();
         let recorder = Arc::clone(&job.recorder);
         let mut work = self.runtime.spawn(async move {
             let done = state.run(tamis_sql::parse(&source)?, recorder, only_columns).await?;
@@ -243,15 +246,19 @@ impl SessionState {
         if self.is_read_only && statement::writes(&parsed) {
             return Err(EngineError::new(ErrorKind::Forbidden, "this session is read-only"));
         }
-        let mut snapshot = match statement::creates_warehouse(&parsed) {
-            true => Snapshot::for_writing(&self.warehouse)?,
-            false => Snapshot::for_reading(&self.warehouse)?,
+        let mut snapshot = if statement::creates_warehouse(&parsed) {
+            Snapshot::for_writing(&self.warehouse)?
+        } else {
+            Snapshot::for_reading(&self.warehouse)?
         };
-        if self.owner.is_none() && matches!(&parsed, Parsed::CreateTable(own) if own.is_temporary) {
+        if self.owner.is_none()
+            && matches!(&parsed, Parsed::CreateTable(create) if create.is_temporary)
+        {
             self.owner = Some(Arc::new(TemporaryOwner::new(&self.warehouse)?));
         }
-        self.owner.iter().for_each(|own| snapshot.show_temporary_tables(own.name()));
-        let (settings, engine) = (self.settings.clone(), self.engine.clone());
+        self.owner.iter().for_each(|owner| snapshot.show_temporary_tables(owner.name()));
+        let settings = self.settings.clone();
+        let engine = self.engine.clone();
         let context = Arc::new(QueryContext::new(snapshot, settings, engine, recorder)?);
         let answer = match parsed {
             Parsed::Use(name) => {

@@ -62,7 +62,8 @@ impl Job {
         let recorder = Arc::new(JobRecorder::default());
         recorder.log().sql = sql.into();
         watcher.0.lock().running.push(Arc::clone(&recorder));
-        let (started, cpu) = (Instant::now(), ProcessTime::try_now().ok());
+        let started = Instant::now();
+        let cpu = ProcessTime::try_now().ok();
         Self { recorder, context: None, watcher, logs_plans, started, cpu }
     }
 
@@ -73,11 +74,11 @@ impl Job {
             wall_ms: self.started.elapsed().as_millis() as u64,
             cpu_ms: cpu.as_millis() as u64,
             error: error.map(Error::to_string),
-            plan: plans.flat_map(|own| explain::operators(own.as_ref())).collect(),
+            plan: plans.flat_map(|plan| explain::operators(plan.as_ref())).collect(),
             ..self.recorder.finish()
         });
         let mut jobs = self.watcher.0.lock();
-        jobs.running.retain(|own| !Arc::ptr_eq(own, &self.recorder));
+        jobs.running.retain(|running| !Arc::ptr_eq(running, &self.recorder));
         jobs.last = Some(Arc::clone(&log));
         log
     }
@@ -92,7 +93,7 @@ pub struct Rows {
     job: Option<Job>,
     log: Option<Arc<JobLog>>,
     /// The task that pulls batches from the plan, and where it puts them.
-    pump: Option<(JoinHandle<()>, mpsc::Receiver<Result<RecordBatch, EngineError>>)>,
+    pump: Option<(JoinHandle<()>, BatchReceiver)>,
     runtime: Arc<Runtime>,
 }
 
@@ -170,3 +171,6 @@ impl Drop for Rows {
         self.finish(None);
     }
 }
+
+/// The batches that a running statement has ready.
+type BatchReceiver = mpsc::Receiver<Result<RecordBatch, EngineError>>;

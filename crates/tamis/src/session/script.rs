@@ -36,27 +36,29 @@ impl Parameter {
         let quoted = |text: &str| format!("'{}'", text.replace('\\', "\\\\").replace('\'', "\\'"));
         Ok(match self {
             Self::Null => "NULL".into(),
-            Self::Boolean(own) => own.to_string(),
-            Self::Int(own) => own.to_string(),
-            Self::BigInt(own) => format!("{own}L"),
-            Self::Double(own) if own.is_finite() => format!("{own:e}D"),
-            Self::Double(own) => format!("DOUBLE '{}'", own.to_string().replace("inf", "Infinity")),
+            Self::Boolean(value) => value.to_string(),
+            Self::Int(value) => value.to_string(),
+            Self::BigInt(value) => format!("{value}L"),
+            Self::Double(value) if value.is_finite() => format!("{value:e}D"),
+            Self::Double(value) => {
+                format!("DOUBLE '{}'", value.to_string().replace("inf", "Infinity"))
+            }
             // Only digits, signs, a point and an exponent make a finite number.
-            Self::Decimal(own) if own.parse::<f64>().is_ok_and(f64::is_finite) => {
-                format!("{own}BD")
+            Self::Decimal(digits) if digits.parse::<f64>().is_ok_and(f64::is_finite) => {
+                format!("{digits}BD")
             }
-            Self::Decimal(own) => {
-                return Err(EngineError::invalid(format!("'{own}' is not a decimal")));
+            Self::Decimal(digits) => {
+                return Err(EngineError::invalid(format!("'{digits}' is not a decimal")));
             }
-            Self::String(own) => quoted(own),
-            Self::Binary(own) => {
-                own.iter().fold("X'".to_string(), |mut text, byte| {
+            Self::String(value) => quoted(value),
+            Self::Binary(bytes) => {
+                bytes.iter().fold("X'".to_string(), |mut text, byte| {
                     let _ = write!(text, "{byte:02x}");
                     text
                 }) + "'"
             }
-            Self::Date(own) => format!("DATE {}", quoted(own)),
-            Self::Timestamp(own) => format!("TIMESTAMP {}", quoted(own)),
+            Self::Date(value) => format!("DATE {}", quoted(value)),
+            Self::Timestamp(value) => format!("TIMESTAMP {}", quoted(value)),
         })
     }
 }
@@ -99,7 +101,8 @@ impl Statement {
                 "the statement takes {wanted} values, not {given}"
             )));
         }
-        let (mut filled, mut copied) = (String::new(), 0);
+        let mut filled = String::new();
+        let mut copied = 0;
         for (place, number) in places {
             // The spaces keep a sign or a quote beside it from joining it.
             let _ =

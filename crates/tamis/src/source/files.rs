@@ -116,7 +116,8 @@ fn open_typed(
     locations: Vec<FileMeta>,
     open: impl Fn(FileMeta) -> tamis_model::Result<(FileReader, Schema, u64)>,
 ) -> Result<Opened> {
-    let (mut first, mut files) = (None, Vec::new());
+    let mut first = None;
+    let mut files = Vec::new();
     for location in locations {
         let (file, schema, rows) = open(location)?;
         first.get_or_insert(schema);
@@ -131,7 +132,8 @@ fn open_records(
     counts: &Arc<ReadMetrics>,
     recorder: &JobRecorder,
 ) -> Result<Opened> {
-    let (mut columns, mut files) = (Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut files = Vec::new();
     for location in locations {
         let shown = location.shown.display().to_string();
         let file = RecordFile::survey(location, options, Purpose::Query, counts)?;
@@ -142,12 +144,12 @@ fn open_records(
         // An object may leave out a name whose value is NULL.
         let is_json = options.format == FileFormat::Json;
         for name in file.names.iter().filter(|_| is_json) {
-            if columns.iter().all(|(own, _)| own != name) {
+            if columns.iter().all(|(known, _)| known != name) {
                 columns.push((name.clone(), Default::default()));
             }
         }
         for (name, kind) in &mut columns {
-            let at = file.names.iter().position(|own| own == name);
+            let at = file.names.iter().position(|known| known == name);
             if at.is_none() && is_json {
                 continue;
             }
@@ -176,9 +178,10 @@ pub(crate) fn with_text_columns(
     };
     let is_records = files.first()?.reader.is_records();
     let fields = source.schema.fields().iter().enumerate().map(|(at, field)| {
-        match positions.contains(&at) {
-            true => Field::new(field.name(), DataType::Utf8View, true),
-            false => Field::clone(field),
+        if positions.contains(&at) {
+            Field::new(field.name(), DataType::Utf8View, true)
+        } else {
+            Field::clone(field)
         }
     });
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));

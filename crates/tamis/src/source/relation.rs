@@ -127,7 +127,7 @@ impl BaseRelation {
 
     pub fn reads_only_partitions(&self, expr: &Expr) -> bool {
         let positions = self.positions([expr]);
-        !positions.is_empty() && positions.iter().all(|own| self.levels().contains(own))
+        !positions.is_empty() && positions.iter().all(|position| self.levels().contains(position))
     }
 
     pub fn reads_only_stored(&self, expr: &Expr) -> bool {
@@ -146,7 +146,7 @@ impl BaseRelation {
             convert::cast(
                 &texts,
                 self.declared_type(self.stored + level)
-                    .and_then(|own| own.scalar())
+                    .and_then(|declared| declared.scalar())
                     .unwrap_or(ScalarType::String),
             )
         };

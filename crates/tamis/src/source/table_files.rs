@@ -30,8 +30,10 @@ impl<'a> TableFiles<'a> {
         };
         if self.listed.0 != parent {
             let files = directory::list(parent)?.files.into_iter();
-            self.listed =
-                (parent.into(), files.map(|own| (own.path, (own.bytes, own.modified))).collect());
+            self.listed = (
+                parent.into(),
+                files.map(|file| (file.path, (file.bytes, file.modified))).collect(),
+            );
         }
         Ok(self.listed.1.get(&file.path) == Some(&(file.bytes, file.modified)))
     }
@@ -43,7 +45,8 @@ impl<'a> TableFiles<'a> {
         partition: &str,
         name: Option<&str>,
     ) -> Result<Arc<FileReader>> {
-        let (table, path) = (self.table, file.path_in(self.warehouse));
+        let table = self.table;
+        let path = file.path_in(self.warehouse);
         let shown = match name.filter(|_| table.is_shown() && !is_on_s3(&path)) {
             Some(name) => self.warehouse.join(table.name.directory()).join(partition).join(name),
             None => path.clone(),
@@ -56,7 +59,8 @@ impl<'a> TableFiles<'a> {
             checksums: file.checksums.clone(),
         };
         if table.is_external() && !self.is_unchanged(&location)? {
-            let (shown, name) = (location.shown.display(), &table.name);
+            let shown = location.shown.display();
+            let name = &table.name;
             let message = format!(
                 "{shown} has been changed or removed since it was registered; run MSCK REPAIR TABLE {name}"
             );

@@ -132,9 +132,9 @@ async fn on_rows(
         Statement::Query(query) => {
             Ok(vec![(String::new(), query::discard(context, query, mode).await?)])
         }
-        Statement::Insert(own) => insert::run(context, own, mode).await,
-        Statement::MultiInsert(own) => insert::run_several(context, own, mode).await,
-        Statement::Merge(own) => merge::run(context, *own, mode).await,
+        Statement::Insert(single) => insert::run(context, single, mode).await,
+        Statement::MultiInsert(several) => insert::run_several(context, several, mode).await,
+        Statement::Merge(statement) => merge::run(context, *statement, mode).await,
         _ => Err(EngineError::invalid(
             "EXPLAIN takes a query, or an INSERT, UPDATE, DELETE or MERGE of a table",
         )),

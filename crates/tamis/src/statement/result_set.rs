@@ -32,7 +32,7 @@ impl ResultSet {
         columns: impl IntoIterator<Item = (&'a str, ArrayRef)>,
     ) -> Result<Option<Self>> {
         let batch = RecordBatch::try_from_iter_with_nullable(
-            columns.into_iter().map(|(name, own)| (name, own, true)),
+            columns.into_iter().map(|(name, column)| (name, column, true)),
         )?;
         Ok(Some(Self::of_batch(batch)))
     }

@@ -23,8 +23,8 @@ fn change(random: &mut StdRng, model: &mut Vec<Row>) -> String {
         (0..random.random_range(1..12)).map(|_| random.random_range(0..60)).collect();
     let news: Vec<Row> =
         ids.iter().map(|&id| (id, random.random_range(0..9), random.random_range(0..3))).collect();
-    let (listed, day) =
-        (ids.iter().map(i64::to_string).collect::<Vec<_>>().join(", "), random.random_range(0..3));
+    let listed = ids.iter().map(i64::to_string).collect::<Vec<_>>().join(", ");
+    let day = random.random_range(0..3);
     match random.random_range(0..10) {
         0 | 1 => {
             model.extend(&news);
@@ -69,7 +69,8 @@ fn change(random: &mut StdRng, model: &mut Vec<Row>) -> String {
 #[test]
 fn random_changes_leave_the_rows_that_a_model_has() {
     for seed in 0..8 {
-        let (mut random, mut model) = (StdRng::seed_from_u64(seed), Vec::new());
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut model = Vec::new();
         let mut house = House::with(threads(1 + seed as usize % 3));
         let format = ["PARQUET", "TEXTFILE", "PARQUET", "SEQUENCEFILE"][seed as usize % 4];
         let rules = if seed % 3 == 2 { "hj" } else { "" };
@@ -192,14 +193,17 @@ fn the_view_follows_databases_and_new_names() {
 #[test]
 fn a_daily_script_gives_its_bill_and_can_be_run_again() {
     let read = |name| std::fs::read_to_string(crate::house::data("pipelines").join(name)).unwrap();
-    let (mut house, script) = (House::new(), read("billing.sql"));
+    let mut house = House::new();
+    let script = read("billing.sql");
     for house in [&mut house, &mut House::on_workers(threads(2))] {
         assert_eq!(house.run(&script), read("billing.expected.tsv").lines().collect::<Vec<_>>());
     }
 
     let statements = tamis::split(&script);
-    let overwrites =
-        statements.iter().map(|own| own.text()).filter(|own| own.starts_with("INSERT OVERWRITE"));
+    let overwrites = statements
+        .iter()
+        .map(|statement| statement.text())
+        .filter(|text| text.starts_with("INSERT OVERWRITE"));
     let overwrites = overwrites.collect::<Vec<_>>().join(";\n");
     let tables = "SELECT * FROM dwd_trade_his ORDER BY dt, trade_id; SELECT * FROM dws_merchant_bill ORDER BY 1;
                   SELECT table_name, partition_name, files, rows FROM information_schema.partitions ORDER BY 1, 2";

@@ -32,9 +32,10 @@ fn workers_figures_add_up_to_those_of_one_machine() {
     let query = "SELECT dt, count(*), sum(n) FROM history GROUP BY dt ORDER BY dt";
     assert_eq!(house.run(query), ["d0\t20000\t399980000", "d1\t20000\t400000000"]);
     alone.run(query);
-    let (shared, whole) = (house.scan("history"), alone.scan("history"));
+    let shared = house.scan("history");
+    let whole = alone.scan("history");
     assert_eq!((shared.files, shared.rows, shared.pages), (whole.files, whole.rows, whole.pages));
-    let read: Vec<_> = house.job().workers.iter().map(|own| own.bytes_read).collect();
+    let read: Vec<_> = house.job().workers.iter().map(|worker| worker.bytes_read).collect();
     assert!(read.len() == 2 && read.iter().all(|bytes| *bytes > 0), "{read:?}");
     assert_eq!(read.iter().sum::<u64>(), whole.bytes.read);
     assert!(house.job().shuffled_rows > 0);

@@ -149,7 +149,8 @@ fn bad_rows_go_to_a_file_on_request_and_the_rest_load() {
             _ => format!("{id},1,\"a\nb\"\n"),
         };
     }
-    let (file, list) = (house.save("in.csv", text), house.quoted("out/bad.csv"));
+    let file = house.save("in.csv", text);
+    let list = house.quoted("out/bad.csv");
     house.run("CREATE TABLE t (id INT NOT NULL, amount INT) PARTITIONED BY (dt STRING)");
     for _ in 0..2 {
         house.run(&format!(
@@ -221,7 +222,8 @@ fn formulas_are_kept_as_text_on_request() {
 #[test]
 fn an_export_replaces_only_what_an_export_left() {
     let mut house = House::new();
-    let (theirs, directory) = (house.save("out/theirs.csv", "mine"), house.quoted("out"));
+    let theirs = house.save("out/theirs.csv", "mine");
+    let directory = house.quoted("out");
     assert!(
         house
             .refusal(&format!("COPY (SELECT 1) TO {theirs}"))

@@ -13,7 +13,8 @@ use crate::house::{House, copy, files_in, threads};
 /// Flips it back when called again.
 fn flip(path: &Path, at: u64, bit: u8) {
     fs::set_permissions(path, fs::Permissions::from_mode(0o644)).unwrap();
-    let (file, mut byte) = (fs::File::options().read(true).write(true).open(path).unwrap(), [0]);
+    let file = fs::File::options().read(true).write(true).open(path).unwrap();
+    let mut byte = [0];
     file.read_exact_at(&mut byte, at).unwrap();
     file.write_all_at(&[byte[0] ^ 1 << bit], at).unwrap();
 }
@@ -34,14 +35,14 @@ fn a_flipped_bit_is_an_error_that_names_the_file_or_is_never_read() {
              SELECT value AS id, value * 1.25 AS amount, string(value % 3) AS kind, array(value) AS tags
              FROM range(200)"
         ));
-        let (victim, lookup) =
-            (house.path().join("t").join(name), "SELECT * FROM t WHERE id = 100");
-        let (expected, size, mut unread) = (house.run(lookup), victim.metadata().unwrap().len(), 0);
+        let victim = house.path().join("t").join(name);
+        let lookup = "SELECT * FROM t WHERE id = 100";
+        let expected = house.run(lookup);
+        let size = victim.metadata().unwrap().len();
+        let mut unread = 0;
         for nth in 0..flips {
-            let (at, bit) = (
-                random.random_range(nth * size / flips..(nth + 1) * size / flips),
-                random.random_range(0..8),
-            );
+            let at = random.random_range(nth * size / flips..(nth + 1) * size / flips);
+            let bit = random.random_range(0..8);
             flip(&victim, at, bit);
             let looked_up = house.attempt(lookup);
             unread +=
@@ -110,7 +111,8 @@ fn check_table_finds_rows_in_the_wrong_bucket_or_order() {
 
 #[test]
 fn a_backup_taken_during_writes_is_one_whole_commit() {
-    let (mut house, is_done) = (House::new(), AtomicBool::new(false));
+    let mut house = House::new();
+    let is_done = AtomicBool::new(false);
     house.run(&format!("{INDEXED}; CREATE TEMPORARY TABLE scratch AS SELECT 1 AS id"));
     let mut writer = house.again(threads(1));
     let backups = std::thread::scope(|scope| {
@@ -127,7 +129,8 @@ fn a_backup_taken_during_writes_is_one_whole_commit() {
     });
     for (nth, outcome) in backups.into_iter().enumerate() {
         outcome.unwrap();
-        let (mut restored, backup) = (House::new(), house.folder.path().join(nth.to_string()));
+        let mut restored = House::new();
+        let backup = house.folder.path().join(nth.to_string());
         copy(&backup, &restored.path());
         let state = "SELECT count(*), count(DISTINCT id DIV 100) FROM t; SELECT id % 100 FROM t WHERE code = md5(7)";
         assert_eq!(restored.run(&format!("{state}; SHOW TABLES")), ["100\t1", "7", "t"]);

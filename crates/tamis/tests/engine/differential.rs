@@ -38,7 +38,10 @@ fn nor_do_workers() {
 fn compare(open: fn(tamis::Options) -> House) -> f64 {
     let seeds = std::env::var("TAMIS_SEEDS").unwrap_or("0..30".into());
     let (from, to) = seeds.split_once("..").unwrap();
-    let (mut queries, mut filtered, mut with_rows, mut indexed) = (0, 0, 0, 0);
+    let mut queries = 0;
+    let mut filtered = 0;
+    let mut with_rows = 0;
+    let mut indexed = 0;
     let mut spread = 0;
     let mut by_bucket = [("bucket_map", 0), ("sort_merge_bucket", 0)];
     for seed in from.parse().unwrap()..to.parse().unwrap() {
@@ -73,7 +76,10 @@ fn compare(open: fn(tamis::Options) -> House) -> f64 {
             spread += usize::from(job.stages.iter().any(|stage| stage.tasks > 1));
             filtered += usize::from(skipped && job.filters.iter().any(|filter| filter.applied));
             indexed += usize::from(
-                job.scans.iter().flat_map(|scan| &scan.indexes).any(|own| own.rows_ruled_out > 0),
+                job.scans
+                    .iter()
+                    .flat_map(|scan| &scan.indexes)
+                    .any(|index| index.rows_ruled_out > 0),
             );
             with_rows += usize::from(!expected.is_empty());
             for (strategy, count) in &mut by_bucket {

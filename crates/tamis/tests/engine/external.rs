@@ -181,7 +181,8 @@ fn load_data_buckets_its_rows_and_moves_only_what_it_committed() {
     assert_eq!(house.run("SELECT * FROM t WHERE id = 5"), ["5\ta"]);
     assert_eq!(house.scan("t").buckets.read, 1);
 
-    let (inbox, directory) = (house.folder.path().join("in"), house.quoted("in"));
+    let inbox = house.folder.path().join("in");
+    let directory = house.quoted("in");
     let load = format!("LOAD DATA INPATH {directory} OVERWRITE INTO TABLE t PARTITION (dt = 'a')");
     house.save("in/more", "7\neight\n");
     let refusal = house.refusal(&load);
@@ -195,10 +196,10 @@ fn load_data_buckets_its_rows_and_moves_only_what_it_committed() {
     let dynamic = house.save("in/dynamic", "9,b\n");
     house.run(&format!("LOAD DATA INPATH {dynamic} INTO TABLE t"));
     assert_eq!(house.run("SELECT dt, sum(id) FROM t GROUP BY dt ORDER BY dt"), ["a\t36", "b\t9"]);
-    let own = house.quoted("warehouse/t/dt=a");
+    let managed = house.quoted("warehouse/t/dt=a");
     assert!(
         house
-            .refusal(&format!("LOAD DATA INPATH {own} INTO TABLE t PARTITION (dt = 'c')"))
+            .refusal(&format!("LOAD DATA INPATH {managed} INTO TABLE t PARTITION (dt = 'c')"))
             .contains("warehouse's own")
     );
 }

@@ -41,7 +41,7 @@ fn spelled(column: &dyn Array, row: usize) -> Value {
         }
         DataType::Struct(fields) => {
             let members = fields.iter().zip(column.as_struct().columns());
-            members.map(|(field, own)| (field.name(), spelled(own, row))).collect()
+            members.map(|(field, member)| (field.name(), spelled(member, row))).collect()
         }
         DataType::Binary => {
             let bytes = column.as_binary::<i32>().value(row).iter();
@@ -52,7 +52,11 @@ fn spelled(column: &dyn Array, row: usize) -> Value {
             let (whole, fraction) = text.split_once('.').unwrap_or((&text, ""));
             format!("{whole}.{fraction:0<6}").into()
         }
-        own if own.is_integer() || own.is_floating() || *own == DataType::Boolean => {
+        data_type
+            if data_type.is_integer()
+                || data_type.is_floating()
+                || *data_type == DataType::Boolean =>
+        {
             serde_json::from_str(&text()).unwrap_or(text().into())
         }
         _ => text().into(),
@@ -70,7 +74,7 @@ fn comparable(value: Value) -> Value {
         Value::Array(items) => items.into_iter().map(comparable).collect(),
         Value::Object(mut members) => {
             members.sort_keys();
-            members.into_iter().map(|(key, own)| (key, comparable(own))).collect()
+            members.into_iter().map(|(key, member)| (key, comparable(member))).collect()
         }
         other => other,
     }
@@ -92,7 +96,8 @@ fn rows_of(house: &mut House, table: &str) -> Vec<String> {
 #[test]
 fn hives_and_sparks_tables_give_their_rows_and_keep_them_through_each_format() {
     for table in golden_tables() {
-        let (mut house, folder) = (House::new(), data("hive").join(&table));
+        let mut house = House::new();
+        let folder = data("hive").join(&table);
         house.run(&definition(&table, &folder.join("data")));
         let expected = fs::read_to_string(folder.join("expected.jsonl")).unwrap();
         let expected =
@@ -126,7 +131,8 @@ fn the_buckets_of_hives_and_sparks_tables_are_recognised() {
 
 #[test]
 fn damage_to_any_format_is_never_a_panic_and_an_error_names_the_file() {
-    let (mut random, mut errors) = (StdRng::seed_from_u64(4), 0);
+    let mut random = StdRng::seed_from_u64(4);
+    let mut errors = 0;
     for table in golden_tables() {
         let mut house = House::new();
         let directory = house.folder.path().join("data");
@@ -135,7 +141,8 @@ fn damage_to_any_format_is_never_a_panic_and_an_error_names_the_file() {
         let victim = files.max_by_key(|path| path.metadata().unwrap().len()).unwrap();
         let whole = fs::read(&victim).unwrap();
         for round in 0..6 {
-            let (mut bytes, at) = (whole.clone(), random.random_range(1..whole.len()));
+            let mut bytes = whole.clone();
+            let at = random.random_range(1..whole.len());
             match round % 2 {
                 0 => bytes.truncate(at),
                 _ => bytes[at..].iter_mut().take(8).for_each(|byte| *byte = random.random()),
@@ -208,7 +215,8 @@ fn a_first_write_of_text_makes_a_sorted_file_for_every_bucket() {
 
 #[test]
 fn orc_files_are_read_in_place() {
-    let (mut house, folder) = (House::new(), data("hive/spark_orc_nested"));
+    let mut house = House::new();
+    let folder = data("hive/spark_orc_nested");
     let rows = rows_of(&mut house, &format!("'{}/data/*.orc'", folder.display()));
     let expected = fs::read_to_string(folder.join("expected.jsonl")).unwrap();
     assert_eq!(rows, sorted(expected.lines().map(|row| serde_json::from_str(row).unwrap())));

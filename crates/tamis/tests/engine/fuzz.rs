@@ -45,8 +45,8 @@ fn rounds() -> u64 {
 
 fn mangle<T: Clone>(items: &mut Vec<T>, others: &[T], random: &mut StdRng) {
     for _ in 0..random.random_range(1..3) {
-        let (at, other) =
-            (random.random_range(0..=items.len()), others.choose(random).unwrap().clone());
+        let at = random.random_range(0..=items.len());
+        let other = others.choose(random).unwrap().clone();
         let end = items.len().min(at + random.random_range(1..4));
         match random.random_range(0..5) {
             0 => items.truncate(at),
@@ -68,16 +68,21 @@ fn survives(house: &mut House, script: &str, faults: &mut Vec<String>) -> bool {
 
 #[test]
 fn mangled_statements() {
-    let words: Vec<_> =
-        STATEMENTS.iter().flat_map(|own| own.split(' ')).chain(ODD_WORDS.repeat(8)).collect();
-    let (mut faults, mut passed) = (Vec::new(), 0);
+    let words: Vec<_> = STATEMENTS
+        .iter()
+        .flat_map(|statement| statement.split(' '))
+        .chain(ODD_WORDS.repeat(8))
+        .collect();
+    let mut faults = Vec::new();
+    let mut passed = 0;
     for seed in 0..rounds() / 500 {
-        let (mut house, mut random) = (House::with(threads(1)), StdRng::seed_from_u64(seed));
+        let mut house = House::with(threads(1));
+        let mut random = StdRng::seed_from_u64(seed);
         house.run(TABLES);
         for statement in STATEMENTS.iter().cycle().take(500) {
-            let mut own = statement.split(' ').collect();
-            mangle(&mut own, &words, &mut random);
-            passed += u64::from(survives(&mut house, &own.join(" "), &mut faults));
+            let mut pieces = statement.split(' ').collect();
+            mangle(&mut pieces, &words, &mut random);
+            passed += u64::from(survives(&mut house, &pieces.join(" "), &mut faults));
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
@@ -86,7 +91,8 @@ fn mangled_statements() {
 
 #[test]
 fn mangled_text_and_sequence_files() {
-    let (mut faults, mut passed) = (Vec::new(), 0);
+    let mut faults = Vec::new();
+    let mut passed = 0;
     let ways = [
         ("TEXTFILE", false, "RECORD"),
         ("SEQUENCEFILE", false, "RECORD"),
@@ -94,7 +100,8 @@ fn mangled_text_and_sequence_files() {
         ("SEQUENCEFILE", true, "BLOCK"),
     ];
     for (seed, (format, compress, kind)) in (0..).zip(ways) {
-        let (mut house, mut random) = (House::with(threads(1)), StdRng::seed_from_u64(seed));
+        let mut house = House::with(threads(1));
+        let mut random = StdRng::seed_from_u64(seed);
         house.run(&format!(
             r"SET hive.exec.compress.output={compress}; SET mapred.output.compression.type={kind};
               SET mapred.output.compression.codec=org.apache.hadoop.io.compress.SnappyCodec;
@@ -102,14 +109,14 @@ fn mangled_text_and_sequence_files() {
               SELECT value AS id, value * 1.5 AS amount, DATE '2024-08-18' AS day, X'ff' AS raw,
                      map('商\n', array(value)) AS tags, named_struct('a', true) AS place FROM range(4)"
         ));
-        let (whole, location) =
-            (fs::read(house.path().join("t/000000_0")).unwrap(), house.quoted("e"));
+        let whole = fs::read(house.path().join("t/000000_0")).unwrap();
+        let location = house.quoted("e");
         house.run(&format!("CREATE EXTERNAL TABLE e LIKE t LOCATION {location}"));
         let bytes = [&whole[..], &[0, 0x7f, 0x80, 0x88, 0xff].repeat(20)].concat();
         for _ in 0..rounds() / 25 {
-            let mut own = whole.clone();
-            mangle(&mut own, &bytes, &mut random);
-            house.save("e/000000_0", own);
+            let mut mangled = whole.clone();
+            mangle(&mut mangled, &bytes, &mut random);
+            house.save("e/000000_0", mangled);
             passed += u64::from(survives(
                 &mut house,
                 "MSCK REPAIR TABLE e; SELECT * FROM e",

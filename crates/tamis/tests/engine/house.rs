@@ -25,7 +25,8 @@ pub fn data(path: &str) -> PathBuf {
 
 /// Every file below `directory`, relative to it and in order.
 pub fn files_in(directory: &Path) -> Vec<String> {
-    let (mut found, mut pending) = (Vec::new(), vec![directory.to_path_buf()]);
+    let mut found = Vec::new();
+    let mut pending = vec![directory.to_path_buf()];
     while let Some(next) = pending.pop() {
         match next.read_dir() {
             Ok(entries) => pending.extend(entries.map(|entry| entry.unwrap().path())),
@@ -72,10 +73,11 @@ impl House {
         const TOKEN: &str = "made up";
         static WORKERS: LazyLock<[Worker; 2]> = LazyLock::new(|| {
             let mut options = WorkerOptions::default();
-            (options.threads, options.access.token) = (NonZeroUsize::new(2), TOKEN.into());
+            options.threads = NonZeroUsize::new(2);
+            options.access.token = TOKEN.into();
             [(); 2].map(|()| Worker::start("127.0.0.1:0", options.clone()).unwrap())
         });
-        options.workers = WORKERS.iter().map(|own| own.address().to_string()).collect();
+        options.workers = WORKERS.iter().map(|worker| worker.address().to_string()).collect();
         options.access.token = TOKEN.into();
         let mut house = Self::with(options);
         house.run("SET tamis.cluster.min_bytes=0");

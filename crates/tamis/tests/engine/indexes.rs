@@ -63,8 +63,8 @@ fn no_damage_to_an_index_loses_a_row() {
     house.run(&format!(
         "{FORCE} CREATE TABLE t AS SELECT value AS k FROM range(100); CREATE INDEX i ON t (k)"
     ));
-    let (path, query) =
-        (runs(&house).remove(0), "SELECT count(*) FROM range(100) r JOIN t ON r.value = t.k");
+    let path = runs(&house).remove(0);
+    let query = "SELECT count(*) FROM range(100) r JOIN t ON r.value = t.k";
     let whole = fs::read(&path).unwrap();
     let flips = (0..whole.len()).step_by(11).chain(whole.len() - 24..whole.len()).map(|at| {
         let mut bytes = whole.clone();

@@ -34,11 +34,13 @@ const NULLS: [&str; 4] = ["false", "value % 11 = 0", "value % 1000 > 20", "true"
 
 #[test]
 fn every_type_and_encoding_gives_the_same_rows_picked_as_read_whole() {
-    let (mut random, mut house) = (StdRng::seed_from_u64(5), House::with(threads(1)));
-    let columns = COLUMNS.iter().enumerate().map(|(at, own)| format!("{own} AS c{at}"));
+    let mut random = StdRng::seed_from_u64(5);
+    let mut house = House::with(threads(1));
+    let columns = COLUMNS.iter().enumerate().map(|(at, column)| format!("{column} AS c{at}"));
     let columns = columns.collect::<Vec<_>>().join(", ");
     for (case, spread) in SPREADS.iter().cycle().take(11).enumerate() {
-        let (nulls, page_rows) = (NULLS[case % 4], ["auto", "auto", "37"][case % 3]);
+        let nulls = NULLS[case % 4];
+        let page_rows = ["auto", "auto", "37"][case % 3];
         let rows = if spread.contains("9000") { 12_000 } else { 1_500 };
         house.run(&format!(
             "SET tamis.page_rows={page_rows}; DROP TABLE IF EXISTS t;

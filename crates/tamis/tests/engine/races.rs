@@ -28,7 +28,8 @@ struct Event {
 
 fn one_statement(house: &mut House, random: &mut StdRng, number: usize) -> Result<Did, Error> {
     let row = random.random_range(0..ROWS);
-    let (added, longer) = (Did::Added { row, number }, format!("concat(list, ' {number}')"));
+    let added = Did::Added { row, number };
+    let longer = format!("concat(list, ' {number}')");
     let (sql, did) = match random.random_range(0..12) {
         0 | 1 => (format!("UPDATE t SET list = {longer} WHERE id = {row}"), added),
         2 | 3 => (
@@ -71,15 +72,16 @@ fn one_statement(house: &mut House, random: &mut StdRng, number: usize) -> Resul
 fn racing_statements_take_effect_in_one_order_or_fail_with_a_conflict() {
     let conflicts = AtomicUsize::new(0);
     for seed in 0..3 {
-        let (mut house, clock) = (House::new(), AtomicUsize::new(ROWS));
+        let mut house = House::new();
+        let clock = AtomicUsize::new(ROWS);
         house.run(&format!(
             "CREATE TABLE t (id INT, list STRING) PARTITIONED BY (p INT) CLUSTERED BY (id) INTO 2 BUCKETS;
              INSERT INTO t SELECT value, '', value % 2 FROM range({ROWS})"
         ));
-        let session = |mut own: House, mut random: StdRng| {
+        let session = |mut racer: House, mut random: StdRng| {
             let event = |_| {
                 let began = clock.fetch_add(1, SeqCst);
-                let did = one_statement(&mut own, &mut random, began).unwrap_or_else(|error| {
+                let did = one_statement(&mut racer, &mut random, began).unwrap_or_else(|error| {
                     assert!(
                         error.kind() == ErrorKind::Conflict && error.to_string().contains("again"),
                         "{error}"
@@ -93,16 +95,18 @@ fn racing_statements_take_effect_in_one_order_or_fail_with_a_conflict() {
         };
         let history: Vec<_> = std::thread::scope(|scope| {
             let running = [0, 1, 2, 3].map(|nth| {
-                let (own, random) =
-                    (house.again(threads(1)), StdRng::seed_from_u64(4 * seed + nth));
-                scope.spawn(move || session(own, random))
+                let racer = house.again(threads(1));
+                let random = StdRng::seed_from_u64(4 * seed + nth);
+                scope.spawn(move || session(racer, random))
             });
-            running.into_iter().flat_map(|own| own.join().unwrap()).collect()
+            running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
         });
 
         let mut appended: Vec<_> = history
             .iter()
-            .filter_map(|own| if let Did::Appended(number) = own.did { Some(number) } else { None })
+            .filter_map(
+                |event| if let Did::Appended(number) = event.did { Some(number) } else { None },
+            )
             .collect();
         appended.sort_unstable();
         let found = house.run(&format!("SELECT id FROM t WHERE id >= {ROWS} ORDER BY id"));
@@ -121,20 +125,26 @@ fn racing_statements_take_effect_in_one_order_or_fail_with_a_conflict() {
 
 fn check_row(row: usize, last: &str, history: &[Event]) {
     let numbers = |list: &str| {
-        list.split_whitespace().map(|own| own.parse().unwrap()).collect::<Vec<usize>>()
+        list.split_whitespace().map(|number| number.parse().unwrap()).collect::<Vec<usize>>()
     };
-    let (order, mut acknowledged, mut placed) = (numbers(last), BTreeSet::new(), Vec::new());
+    let order = numbers(last);
+    let mut acknowledged = BTreeSet::new();
+    let mut placed = Vec::new();
     for Event { span, did } in history {
         // The n-th write is at 2n + 1, and a read that saw n writes at 2n.
         match did {
-            Did::Added { row: own, number } if *own == row => {
+            Did::Added { row: added_row, number } if *added_row == row => {
                 acknowledged.insert(*number);
                 placed.push((
                     span,
-                    2 * order.iter().position(|own| own == number).expect("a write was lost") + 1,
+                    2 * order
+                        .iter()
+                        .position(|appended| appended == number)
+                        .expect("a write was lost")
+                        + 1,
                 ));
             }
-            Did::Read { row: own, list } if *own == row => {
+            Did::Read { row: read_row, list } if *read_row == row => {
                 assert!(
                     order.starts_with(&numbers(list)),
                     "'{list}' was read, and '{last}' is left"

@@ -51,8 +51,8 @@ pub struct Generator {
 /// Every table has the keys `a`, `b` and `p`, and a row number `v`.
 impl Generator {
     pub fn new(seed: u64) -> Self {
-        let (mut random, family) =
-            (StdRng::seed_from_u64(seed), &FAMILIES[seed as usize % FAMILIES.len()]);
+        let mut random = StdRng::seed_from_u64(seed);
+        let family = &FAMILIES[seed as usize % FAMILIES.len()];
         let mut pick = |choices: &[&'static str]| *choices.choose(&mut random).unwrap();
         let bucketing_version = pick(&["2", "2", "1", "spark"]);
         let shared =
@@ -65,16 +65,18 @@ impl Generator {
     }
 
     fn key(&mut self) -> &'static str {
-        match self.shared.is_some() && self.random.random_bool(0.7) {
-            true => "a",
-            false => self.pick(&["a", "a", "a", "b", "p"]),
+        if self.shared.is_some() && self.random.random_bool(0.7) {
+            "a"
+        } else {
+            self.pick(&["a", "a", "a", "b", "p"])
         }
     }
 
     fn value(&mut self) -> String {
-        match self.random.random_ratio(1, 10) {
-            true => "NULL".into(),
-            false => format!("'{}'", self.pick(self.family.values)),
+        if self.random.random_ratio(1, 10) {
+            "NULL".into()
+        } else {
+            format!("'{}'", self.pick(self.family.values))
         }
     }
 
@@ -95,12 +97,14 @@ impl Generator {
     /// Makes a table in several loads, each with a layout and a page size of its own.
     pub fn table(&mut self, name: &str) -> String {
         let [mut a, mut b, p] = [(); 3].map(|()| self.pick(self.family.types));
-        if let Some((own, _)) = self.shared.filter(|_| self.random.random_bool(0.9)) {
-            (a, b) = (own, own);
+        if let Some((name, _)) = self.shared.filter(|_| self.random.random_bool(0.9)) {
+            a = name;
+            b = name;
         }
-        let mut script = match self.random.random_bool(0.5) {
-            true => format!("CREATE TABLE {name} (a {a}, b {b}, v INT) PARTITIONED BY (p {p})"),
-            false => format!("CREATE TABLE {name} (a {a}, b {b}, v INT, p {p})"),
+        let mut script = if self.random.random_bool(0.5) {
+            format!("CREATE TABLE {name} (a {a}, b {b}, v INT) PARTITIONED BY (p {p})")
+        } else {
+            format!("CREATE TABLE {name} (a {a}, b {b}, v INT, p {p})")
         };
         script += &format!(
             " STORED AS {} TBLPROPERTIES ('bucketing_version' = '{}');\n",
@@ -111,18 +115,21 @@ impl Generator {
                 self.bucketing_version
             }
         );
-        let (days, most) = ([(); 3].map(|()| self.value()), self.pick(&[3, 12, 30]));
+        let days = [(); 3].map(|()| self.value());
+        let most = self.pick(&[3, 12, 30]);
         for load in 0..self.random.random_range(1..3) {
             let rows = (0..self.random.random_range(1..=most)).map(|row| {
-                let (x, y, day) =
-                    (self.value(), self.value(), days.choose(&mut self.random).unwrap());
+                let x = self.value();
+                let y = self.value();
+                let day = days.choose(&mut self.random).unwrap();
                 format!(
                     "(CAST({x} AS {a}), CAST({y} AS {b}), {}, CAST({day} AS {p}))",
                     100 * load + row
                 )
             });
             let rows = rows.collect::<Vec<_>>().join(",\n  ");
-            let (layout, page_rows) = (self.layout(), self.random.random_range(1..5));
+            let layout = self.layout();
+            let page_rows = self.random.random_range(1..5);
             script += &format!(
                 "ALTER TABLE {name} {layout}; SET tamis.page_rows={page_rows};\nINSERT INTO {name} VALUES {rows};\n"
             );
@@ -142,8 +149,12 @@ impl Generator {
 
     /// A relation with the columns `a`, `b`, `v` and `p`.
     fn relation(&mut self) -> String {
-        let (table, other, key) = (self.pick(&TABLES), self.pick(&TABLES), self.key());
-        let (x, y, limit) = (self.value(), self.value(), self.random.random_range(0..8));
+        let table = self.pick(&TABLES);
+        let other = self.pick(&TABLES);
+        let key = self.key();
+        let x = self.value();
+        let y = self.value();
+        let limit = self.random.random_range(0..8);
         let query = match self.random.random_range(0..25) {
             0 => format!("SELECT b AS a, a AS b, v, p FROM {table}"),
             1 => format!("SELECT * FROM {table} WHERE v % 3 = 0"),
@@ -186,8 +197,8 @@ impl Generator {
         let mut one = |operators: &[&str]| {
             format!("{left}.{} {} {right}.{}", self.key(), self.pick(operators), self.key())
         };
-        let (first, second) =
-            (one(&["=", "=", "=", "=", "=", "<=>", "<", ">="]), one(&["=", "=", "<=>", "<=", ">"]));
+        let first = one(&["=", "=", "=", "=", "=", "<=>", "<", ">="]);
+        let second = one(&["=", "=", "<=>", "<=", ">"]);
         match self.random.random_range(0..12) {
             0..3 => format!("{first} AND {second}"),
             3 => format!("({first} OR {second})"),
@@ -198,11 +209,12 @@ impl Generator {
 
     /// A query, and hints for it, many of which are unsound.
     pub fn query(&mut self) -> (String, String) {
-        let (mut from, mut visible) = (format!("{} r0", self.relation()), vec!["r0".to_string()]);
+        let mut from = format!("{} r0", self.relation());
+        let mut visible = vec!["r0".to_string()];
         let mut hints = Vec::new();
         for number in 1..self.pick(&[2, 2, 2, 3, 3, 4]) {
-            let (alias, earlier) =
-                (format!("r{number}"), visible.choose(&mut self.random).unwrap().clone());
+            let alias = format!("r{number}");
+            let earlier = visible.choose(&mut self.random).unwrap().clone();
             let kind = self.pick(&[
                 "",
                 "",
@@ -227,7 +239,8 @@ impl Generator {
         }
         let outer = visible.choose(&mut self.random).unwrap().clone();
         let key = format!("{outer}.{}", self.key());
-        let (inner, not) = (self.relation(), self.pick(&["", "NOT"]));
+        let inner = self.relation();
+        let not = self.pick(&["", "NOT"]);
         let test = match self.random.random_range(0..8) {
             0 => format!(
                 "WHERE {outer}.{} {not} IN (SELECT s.{} FROM {inner} s)",

@@ -62,19 +62,19 @@ fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
             .map(|join| format!("{} {}", join.strategy, job.shuffled_rows))
             .collect(),
         ["writes"] => (job.writes.iter())
-            .map(|own| {
+            .map(|write| {
                 format!(
                     "{} {} files in {} partitions, from {}",
-                    own.table, own.files, own.partitions, own.rewritten_files
+                    write.table, write.files, write.partitions, write.rewritten_files
                 )
             })
             .collect(),
         ["indexes"] => (job.scans.iter().flat_map(|scan| &scan.indexes))
-            .map(|own| {
-                let outcome = if own.applied { "applied" } else { "declined" };
+            .map(|index| {
+                let outcome = if index.applied { "applied" } else { "declined" };
                 format!(
                     "{} {outcome} in {} runs, ruling out {} files",
-                    own.name, own.runs, own.files_ruled_out
+                    index.name, index.runs, index.files_ruled_out
                 )
             })
             .collect(),
@@ -102,8 +102,9 @@ fn answer(house: &mut House, statement: &str) -> tamis::Result<Vec<Vec<String>>>
 /// An answer, without what may differ on workers: plans, counts of files, and any order that is not asked for.
 fn comparable(statement: &str, answer: &tamis::Result<Vec<Vec<String>>>, house: &House) -> String {
     let folder = house.folder.path().to_str().unwrap();
-    let may_differ = ["EXPLAIN", "JOB joins", "SET"].iter().any(|own| statement.starts_with(own))
-        || (statement.starts_with("JOB scans") && statement.contains("files"));
+    let may_differ =
+        ["EXPLAIN", "JOB joins", "SET"].iter().any(|start| statement.starts_with(start))
+            || (statement.starts_with("JOB scans") && statement.contains("files"));
     match answer.clone() {
         Err(error) => error.to_string().replace(folder, ""),
         Ok(_) if may_differ => String::new(),

@@ -121,11 +121,11 @@ fn racing_appends_all_land_and_racing_updates_lose_nothing() {
     let increment =
         "INSERT OVERWRITE TABLE t PARTITION (dt = 'count') SELECT n + 1 FROM t WHERE dt = 'count'";
     std::thread::scope(|scope| {
-        for mut own in [(); 4].map(|()| house.again(threads(1))) {
+        for mut racer in [(); 4].map(|()| house.again(threads(1))) {
             scope.spawn(move || {
                 for _ in 0..5 {
-                    own.run("INSERT INTO t PARTITION (dt = 'log') VALUES (1)");
-                    while let Err(error) = own.attempt(increment) {
+                    racer.run("INSERT INTO t PARTITION (dt = 'log') VALUES (1)");
+                    while let Err(error) = racer.attempt(increment) {
                         assert_eq!(error.kind(), ErrorKind::Conflict, "{error}");
                     }
                 }
@@ -202,7 +202,8 @@ fn a_newer_format_is_refused_untouched() {
 /// A copy of a released warehouse, whose rows have been checked. `make.sql` there wrote it, and it
 /// must never be written again.
 fn released_warehouse(name: &str) -> House {
-    let (mut house, fixture) = (House::new(), data("formats").join(name));
+    let mut house = House::new();
+    let fixture = data("formats").join(name);
     copy(&fixture.join("warehouse"), &house.path());
     let read = |name| fs::read_to_string(fixture.join(name)).unwrap();
     assert_eq!(

@@ -111,8 +111,8 @@ fn over_rows(call: &Call, function: Arc<AggregateUDF>, ignores_nulls: bool) -> R
         let canonical = arguments.into_iter().map(|argument| canonical_form(argument, call.schema));
         arguments = canonical.collect::<Result<_>>()?;
     }
-    let (filter, nulls) =
-        (clauses.filter.map(Box::new), ignores_nulls.then_some(NullTreatment::IgnoreNulls));
+    let filter = clauses.filter.map(Box::new);
+    let nulls = ignores_nulls.then_some(NullTreatment::IgnoreNulls);
     Ok(match clauses.over {
         None => Expr::AggregateFunction(AggregateFunction::new_udf(
             function,
@@ -123,7 +123,9 @@ fn over_rows(call: &Call, function: Arc<AggregateUDF>, ignores_nulls: bool) -> R
             nulls,
         )),
         Some(mut params) => {
-            (params.args, params.filter, params.null_treatment) = (arguments, filter, nulls);
+            params.args = arguments;
+            params.filter = filter;
+            params.null_treatment = nulls;
             params.distinct = clauses.is_distinct;
             WindowFunction { fun: function.into(), params: *params }.into()
         }

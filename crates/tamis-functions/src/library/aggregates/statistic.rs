@@ -127,7 +127,8 @@ pub(super) struct Moments {
 impl Summary for Moments {
     fn of(x: f64, y: f64) -> Self {
         let distance = |value: f64| if value.is_finite() { 0.0 } else { f64::NAN };
-        let (xx, yy) = (distance(x), distance(y));
+        let xx = distance(x);
+        let yy = distance(y);
         Self { count: 1.0, mean_x: x, mean_y: y, xx, yy, xy: xx * yy }
     }
 

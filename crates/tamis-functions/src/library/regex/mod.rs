@@ -62,7 +62,9 @@ fn extract(a: Row<'_>, most: usize) -> tamis_model::Result<Vec<&str>> {
 
 fn replace(a: Row<'_>) -> tamis_model::Result<Cow<'_, str>> {
     let pattern = compiled(a.text(1))?;
-    let (text, replacement, nth) = (a.text(0), a.text(2), a.integer(3));
+    let text = a.text(0);
+    let replacement = a.text(2);
+    let nth = a.integer(3);
     // MaxCompute's form, which has `nth`, gives `$` no meaning.
     let marks: &[char] = if a.count() == 3 { &['\\', '$'] } else { &['\\'] };
     let mut replaced = String::new();

@@ -52,18 +52,18 @@ pub(super) const ALL: &[Function] = &[
         c.rows(&[Text, Text, Integer], T::Int, |a| find(a.text(1), a.text(0), a.integer_or(2, 1), 1).into())
     }),
     scalar("find_in_set(item, list)", "Its place in a list separated by commas, or 0.", |c| {
-        c.rows(&[Text], T::Int, |a| a.text(1).split(',').position(|own| own == a.text(0)).map_or(0, |at| at + 1).into())
+        c.rows(&[Text], T::Int, |a| a.text(1).split(',').position(|item| item == a.text(0)).map_or(0, |at| at + 1).into())
     }),
     scalar("startswith(text, part)", "Whether it starts so.", |c| c.rows(&[Text], T::Boolean, |a| a.text(0).starts_with(a.text(1)).into())),
     scalar("endswith(text, part)", "Whether it ends so.", |c| c.rows(&[Text], T::Boolean, |a| a.text(0).ends_with(a.text(1)).into())),
     scalar("trim(text [, characters])", "Without spaces, or these characters, at either end.", |c| {
-        c.rows(&[Text], T::String, |a| a.text(0).trim_matches(|own| a.text_or(1, " ").contains(own)).into())
+        c.rows(&[Text], T::String, |a| a.text(0).trim_matches(|character| a.text_or(1, " ").contains(character)).into())
     }),
     scalar("ltrim(text [, characters])", "Without them at its start.", |c| {
-        c.rows(&[Text], T::String, |a| a.text(0).trim_start_matches(|own| a.text_or(1, " ").contains(own)).into())
+        c.rows(&[Text], T::String, |a| a.text(0).trim_start_matches(|character| a.text_or(1, " ").contains(character)).into())
     }),
     scalar("rtrim(text [, characters])", "Without them at its end.", |c| {
-        c.rows(&[Text], T::String, |a| a.text(0).trim_end_matches(|own| a.text_or(1, " ").contains(own)).into())
+        c.rows(&[Text], T::String, |a| a.text(0).trim_end_matches(|character| a.text_or(1, " ").contains(character)).into())
     }),
     scalar("lower, lcase, tolower(text)", "In lower case.", |c| c.pass(&[Text], string::lower())),
     scalar("upper, ucase, toupper(text)", "In upper case.", |c| c.pass(&[Text], string::upper())),
@@ -84,7 +84,7 @@ pub(super) const ALL: &[Function] = &[
         old => a.text(0).replace(old, a.text(2)).into(),
     })),
     scalar("translate(text, from, to)", "With each character of `from` replaced by its fellow in `to`, or dropped if it has none.", |c| c.rows(&[Text], T::String, |a| {
-        let one = |c| a.text(1).chars().position(|own| own == c).map_or(Some(c), |at| a.text(2).chars().nth(at));
+        let one = |c| a.text(1).chars().position(|listed| listed == c).map_or(Some(c), |at| a.text(2).chars().nth(at));
         a.text(0).chars().filter_map(one).collect::<String>().into()
     })),
     scalar("split_part(text, separator, first [, last])", "Those parts, counting from 1, or from the end if negative. Empty past the end.", |c| {
@@ -116,7 +116,7 @@ pub(super) const ALL: &[Function] = &[
     scalar("url_decode(text)", "The reverse, or NULL if it is malformed.", |c| c.pass(&[Text], spark::url::try_url_decode())),
     scalar("encode(text, encoding)", "Its bytes in an encoding such as UTF-16, ISO-8859-1 or GBK. `decode` is the reverse.", charset::encode),
     scalar("hex(x)", "The hexadecimal digits of an integer, or of text's bytes.", |c| match c.scalar_type(0)? {
-        Some(own) if own.arrow().is_integer() => c.pass(&[Integer], spark::math::hex()),
+        Some(scalar_type) if scalar_type.arrow().is_integer() => c.pass(&[Integer], spark::math::hex()),
         _ => c.rows(&[Bytes], T::String, |a| a.bytes(0).iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| char::from(b"0123456789ABCDEF"[usize::from(digit)])).collect::<String>().into()),
     }),
     scalar("unhex(text)", "The bytes that they stand for.", |c| c.pass(&[Text], spark::math::unhex())),
@@ -133,9 +133,10 @@ pub(super) const ALL: &[Function] = &[
 
 /// The offset of a character, counting from 0. The end, if there are not so many.
 fn offset(text: &str, chars: usize) -> usize {
-    match text.as_bytes()[..chars.min(text.len())].is_ascii() {
-        true => chars.min(text.len()),
-        false => text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at),
+    if text.as_bytes()[..chars.min(text.len())].is_ascii() {
+        chars.min(text.len())
+    } else {
+        text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at)
     }
 }
 
@@ -179,9 +180,10 @@ fn find(text: &str, part: &str, start: i64, nth: i64) -> usize {
 }
 
 fn check_length(bytes: usize) -> tamis_model::Result<()> {
-    match bytes <= MOST_BYTES {
-        true => Ok(()),
-        false => Err(Error::invalid("the result would be over 8 MiB; ask for a shorter one")),
+    if bytes <= MOST_BYTES {
+        Ok(())
+    } else {
+        Err(Error::invalid("the result would be over 8 MiB; ask for a shorter one"))
     }
 }
 
@@ -191,12 +193,14 @@ fn repeat(text: &str, times: i64) -> tamis_model::Result<String> {
 }
 
 fn pad(a: Row, is_left: bool) -> tamis_model::Result<Option<String>> {
-    let (kept, pad) = (substr(a.text(0), 1, a.integer(1)), a.text_or(2, " "));
+    let kept = substr(a.text(0), 1, a.integer(1));
+    let pad = a.text_or(2, " ");
     let Ok(length) = usize::try_from(a.integer(1)) else {
         return Ok(None);
     };
     check_length(length)?;
-    let (lacking, mut text) = (length - kept.chars().count(), String::with_capacity(length));
+    let lacking = length - kept.chars().count();
+    let mut text = String::with_capacity(length);
     text.push_str(if is_left { "" } else { kept });
     text.extend(pad.chars().cycle().take(lacking));
     text.push_str(if is_left { kept } else { "" });
@@ -209,7 +213,8 @@ fn split_part(a: Row) -> String {
         separator => a.text(0).split(separator).collect(),
     };
     let place = |n: i64| if n < 0 { n + 1 + parts.len() as i64 } else { n };
-    let (first, last) = (place(a.integer(2)), place(a.integer_or(3, a.integer(2))));
+    let first = place(a.integer(2));
+    let last = place(a.integer_or(3, a.integer(2)));
     let chosen = (first > 0)
         .then(|| parts.get(first as usize - 1..last.clamp(0, parts.len() as i64) as usize));
     chosen.flatten().unwrap_or_default().join(a.text(1))
@@ -233,11 +238,12 @@ pub(super) fn concat_ws(call: Call) -> Result<Expr> {
             to_text(column.as_list_opt::<i32>().map_or(column, |lists| lists.values()))
         };
         let texts = columns.iter().map(flat).collect::<Result<Vec<_>, _>>()?;
-        let (mut joined, mut parts) = (StringViewBuilder::new(), Vec::new());
+        let mut joined = StringViewBuilder::new();
+        let mut parts = Vec::new();
         for (row, separator) in texts[0].iter().enumerate() {
             parts.clear();
             for (column, texts) in
-                columns.iter().zip(&texts).skip(1).filter(|(own, _)| own.is_valid(row))
+                columns.iter().zip(&texts).skip(1).filter(|(column, _)| column.is_valid(row))
             {
                 let span = |ends: &[i32]| ends[row] as usize..ends[row + 1] as usize;
                 let items =

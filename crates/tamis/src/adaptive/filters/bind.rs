@@ -43,7 +43,8 @@ pub(super) fn bind(
 
     let producer = Producer { context, kept, schema, source: &source };
     let mut tests = Vec::new();
-    (log.applied, log.reason) = (true, None);
+    log.applied = true;
+    log.reason = None;
     for group in groups.filter(|group| !group.is_empty() && kept.has_run) {
         let made = if is_equality(&group[0]) {
             producer.key_set(&group)
@@ -55,20 +56,24 @@ pub(super) fn bind(
             continue;
         };
         if log.kind.is_none() {
-            (log.kind, log.keys) = (Some(filter.kind().into()), filter.keys());
+            log.kind = Some(filter.kind().into());
+            log.keys = filter.keys();
         }
         log.bytes += filter.bytes() as u64;
-        match on_partitions(&group[0]) {
-            true => scan.bind_to_partitions(context, &keys, &filter)?,
-            false => tests.push(scan.bind_to_rows(context, &keys, Arc::new(filter), false)?),
+        if on_partitions(&group[0]) {
+            scan.bind_to_partitions(context, &keys, &filter)?
+        } else {
+            tests.push(scan.bind_to_rows(context, &keys, Arc::new(filter), false)?)
         }
     }
     if kept.has_run && log.kind.is_none() {
-        let reason = match conditions.iter().any(|condition| condition.is_not_in) {
-            true => "the producer has a NULL key, so NOT IN depends on every row",
-            false => "the producer's key could not be computed",
+        let reason = if conditions.iter().any(|condition| condition.is_not_in) {
+            "the producer has a NULL key, so NOT IN depends on every row"
+        } else {
+            "the producer's key could not be computed"
         };
-        (log.applied, log.reason) = (false, Some(reason.into()));
+        log.applied = false;
+        log.reason = Some(reason.into());
         return Ok(());
     }
 
@@ -133,7 +138,9 @@ impl Producer<'_> {
             builder.add(&convert_rows(key, &types)?)?;
         }
         if is_not_in {
-            builder.add(&types.iter().map(|own| new_null_array(own, 1)).collect::<Vec<_>>())?;
+            builder.add(
+                &types.iter().map(|column_type| new_null_array(column_type, 1)).collect::<Vec<_>>(),
+            )?;
         }
         Ok(Some((keys, builder.finish()?)))
     }
@@ -142,7 +149,8 @@ impl Producer<'_> {
     fn range(&self, condition: &KeyCondition) -> Result<(Vec<Expr>, KeyFilter)> {
         let produce =
             self.context.compile(std::slice::from_ref(&condition.producer), self.schema)?;
-        let (mut seen, mut count) = (KeyRange::default(), 0);
+        let mut seen = KeyRange::default();
+        let mut count = 0;
         for batch in self.kept.rows.batches() {
             for values in produce.of(&batch?)? {
                 count += values.len() - values.null_count();
@@ -157,7 +165,8 @@ impl Producer<'_> {
             end.as_ref().map(|end| exactly(end, &stored)).transpose()?
             && is_exact.value(0)
         {
-            (key, end) = (column, Some(narrow));
+            key = column;
+            end = Some(narrow);
         }
         let (low, high) = if is_low { (end, None) } else { (None, end) };
         Ok((vec![key], KeyFilter::range(KeyRange { low, high, null_matches: false }, count as u64)))

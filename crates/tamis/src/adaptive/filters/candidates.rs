@@ -63,7 +63,8 @@ pub(super) fn find(plan: &Plan, prune_partitions: bool) -> FoundCandidates {
     let too_many = joins.len() > MAX_JOINS;
     for (path, join, inputs, is_repeated) in joins {
         for (from, to) in [(0, 1), (1, 0)] {
-            let (producer, consumer) = ([&path[..], &[from]].concat(), [&path[..], &[to]].concat());
+            let producer = [&path[..], &[from]].concat();
+            let consumer = [&path[..], &[to]].concat();
             let reason = if too_many {
                 Some("the query has over 64 joins")
             } else if is_repeated {
@@ -104,7 +105,8 @@ fn conditions(join: &Join, inputs: &[Plan], from: usize) -> Vec<KeyCondition> {
         }
         _ => None,
     });
-    let (producers, consumers) = (inputs[from].column_set(), inputs[1 - from].column_set());
+    let producers = inputs[from].column_set();
+    let consumers = inputs[1 - from].column_set();
     let condition = |(left, op, right): (&Expr, Operator, &Expr)| {
         let (consumer, op, producer) = if exprs::belongs_to(left, &consumers) {
             (left, op, right)
@@ -143,7 +145,8 @@ impl FoundCandidates {
     ) {
         let mut tied: BTreeMap<(Path, Path), Vec<KeyCondition>> = BTreeMap::new();
         for original in conditions {
-            let (from, to) = (&original.producer, &original.consumer);
+            let from = &original.producer;
+            let to = &original.consumer;
             let rejects_null = original.op != Operator::IsNotDistinctFrom;
             let producers = trace::follow(plan, producer, from, Purpose::Produce, rejects_null);
             let consumers = trace::follow(plan, consumer, to, Purpose::Consume, rejects_null);
@@ -199,10 +202,8 @@ fn scan_key(node: &Plan, key: &Expr, prune_partitions: bool) -> Result<Expr, &'s
             _ => "the key does not come from a table's columns alone",
         });
     };
-    let (source, key) = (
-        &scan.lock().source,
-        datafusion::logical_expr::expr_rewriter::unnormalize_col(key.clone()),
-    );
+    let source = &scan.lock().source;
+    let key = datafusion::logical_expr::expr_rewriter::unnormalize_col(key.clone());
     match source.reads_only_partitions(&key) {
         true if prune_partitions => Ok(key),
         true => Err("odps.optimizer.dynamic.filter.dpp.enable is false"),

@@ -18,7 +18,8 @@ impl<'a> FilterLogger<'a> {
         let mut log = Self { recorder, hints: Vec::new() };
         for hint in hints {
             if let Hint::DynamicFilter { producer, consumer } = hint {
-                let (from, to) = (&producer.alias, &consumer.alias);
+                let from = &producer.alias;
+                let to = &consumer.alias;
                 let entry = log.add_entry(from, to);
                 let untied = format!("no join condition ties the rows of {to} to {from}");
                 let reason = producer.unknown().or_else(|| consumer.unknown()).or(Some(untied));

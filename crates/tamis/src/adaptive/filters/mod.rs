@@ -94,12 +94,13 @@ impl<'a> FilterPlanner<'a> {
         let turn = |producer: &&Path| {
             let inside =
                 || wanted.iter().filter(|(candidate, _)| candidate.scan.starts_with(producer));
-            let own = wanted.iter().filter(|(candidate, _)| candidate.producer == **producer);
+            let of_producer =
+                wanted.iter().filter(|(candidate, _)| candidate.producer == **producer);
             (
                 inside().any(|(candidate, _)| candidate.producer.starts_with(producer)),
                 inside().any(|(_, origin)| *origin == FilterOrigin::Hinted),
                 inside().next().is_some(),
-                own.map(|(_, origin)| *origin).min(),
+                of_producer.map(|(_, origin)| *origin).min(),
                 estimate::rows(plan.at(producer), true) as u64,
             )
         };
@@ -159,8 +160,8 @@ impl<'a> FilterPlanner<'a> {
         };
         let name = consumer_name(plan, &candidate.scan);
         let known = self.log.hint_for(plan, &candidate).or_else(|| {
-            let same = |(path, own, _): &&(Path, String, usize)| {
-                *path == candidate.producer && *own == name
+            let same = |(path, key, _): &&(Path, String, usize)| {
+                *path == candidate.producer && *key == name
             };
             served.entries.iter().find(same).map(|(.., entry)| *entry)
         });
@@ -175,15 +176,17 @@ impl<'a> FilterPlanner<'a> {
             &mut log,
         )?;
 
-        let (entries, mut fed) = (&mut self.context.recorder.log().filters, kept.filters.lock());
+        let entries = &mut self.context.recorder.log().filters;
+        let mut fed = kept.filters.lock();
         if log.applied && !fed.contains(&(entry + 1)) {
             fed.push(entry + 1);
             served.entries.push((candidate.producer.clone(), name, entry));
         }
         // A filter that nobody asked for, and that came to nothing, is not news.
-        match log.applied || known.is_some() {
-            true => entries[entry] = log,
-            false => entries.truncate(entry),
+        if log.applied || known.is_some() {
+            entries[entry] = log;
+        } else {
+            entries.truncate(entry)
         }
         served.candidates.push(candidate);
         Ok(())

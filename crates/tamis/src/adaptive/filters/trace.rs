@@ -35,7 +35,8 @@ pub(super) fn follow(
     purpose: Purpose,
     rejects_null: bool,
 ) -> Vec<TracedKey> {
-    let (mut reached, mut seen) = (Vec::new(), HashSet::new());
+    let mut reached = Vec::new();
+    let mut seen = HashSet::new();
     let mut pending = vec![(start.clone(), key.clone())];
     while let Some((path, key)) = pending.pop() {
         if !seen.insert((path.clone(), key.clone())) {

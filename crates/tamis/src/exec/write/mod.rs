@@ -89,7 +89,8 @@ impl TableWriter {
         let written = match (&self.to.partition, self.to.table.layout.clustering()) {
             (Some(partition), None) => {
                 let stream = |rows: SendableRecordBatchStream| {
-                    let (writer, group) = (Arc::clone(self), (partition.clone(), None));
+                    let writer = Arc::clone(self);
+                    let group = (partition.clone(), None);
                     async move {
                         writer
                             .write_files(group, Arc::clone(&writer.layout), rows.err_into().boxed())
@@ -125,7 +126,7 @@ impl TableWriter {
         }
         written.sort_by_key(|(_, new)| new.file.bucket);
         let mut partitions: BTreeMap<_, Vec<_>> =
-            self.to.partition.iter().map(|own| (own.clone(), vec![])).collect();
+            self.to.partition.iter().map(|values| (values.clone(), vec![])).collect();
         for (values, file) in written {
             partitions.entry(values).or_default().push(file);
         }
@@ -143,9 +144,10 @@ impl TableWriter {
         else {
             return Ok(BTreeSet::new());
         };
-        let new = partitions.iter().copied().filter(|own| !except.contains(own));
+        let new = partitions.iter().copied().filter(|partition| !except.contains(partition));
         scatter::check_file_count(new.clone().count() * spec.count as usize)?;
-        let all = new.flat_map(|values| (0..spec.count).map(|own| (values.clone(), Some(own))));
+        let all =
+            new.flat_map(|values| (0..spec.count).map(|bucket| (values.clone(), Some(bucket))));
         Ok(all.chain(self.to.emptied.iter().cloned()).collect())
     }
 
@@ -187,14 +189,16 @@ impl TableWriter {
         };
         let writer = Arc::clone(self);
         let work = move |((values, _), batches): (Group, Vec<BufferedBatch>)| {
-            let (writer, ranges) = (Arc::clone(&writer), ranges.clone());
+            let writer = Arc::clone(&writer);
+            let ranges = ranges.clone();
             async move {
                 let lost =
-                    writer.to.emptied.iter().filter(|(own, _)| *own == values).count() as u32;
+                    writer.to.emptied.iter().filter(|(emptied, _)| *emptied == values).count()
+                        as u32;
                 let boundaries = RangeBoundaries::new(
                     &writer.to.table,
                     &ranges,
-                    Some(lost).filter(|own| *own > 0),
+                    Some(lost).filter(|count| *count > 0),
                     &batches,
                 )?;
                 let count = Some(ranges.count.unwrap_or(0).max(boundaries.count));
@@ -246,7 +250,8 @@ impl TableWriter {
     }
 
     fn in_order(&self, batches: Vec<BufferedBatch>) -> Result<Rows> {
-        let (schema, keys) = (self.to.table.stored_schema(), &self.to.table.layout.sorted_by);
+        let schema = self.to.table.stored_schema();
+        let keys = &self.to.table.layout.sorted_by;
         let kept = Arc::new(MaterializedRows::new(Arc::clone(&schema), batches));
         // Rows are joined into one batch, and a nested column's offsets have 31 bits.
         let is_flat = schema.fields().iter().all(|field| !field.data_type().is_nested());
@@ -282,7 +287,8 @@ impl TableWriter {
         layout: Arc<Layout>,
         rows: Rows,
     ) -> Result<Vec<(PartitionValues, NewFile)>> {
-        let ((values, bucket), schema) = (group, self.to.table.stored_schema());
+        let (values, bucket) = group;
+        let schema = self.to.table.stored_schema();
         let mut rows = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
         let relabel = |batch: RecordBatch| {
             self.recorder.cancel.check()?;
@@ -295,8 +301,8 @@ impl TableWriter {
         while let Some(first) =
             rows.try_next().await?.or(empty.clone().filter(|_| files.is_empty()))
         {
-            let ((full_path, path), first) =
-                ((self.new_file)(self.to.extension())?, relabel(first)?);
+            let (full_path, path) = (self.new_file)(self.to.extension())?;
+            let first = relabel(first)?;
             let mut file = FileWriter::create(full_path, &self.to.table, self.to.options, &first)?;
             file.write(&first)?;
             while (bucket.is_some() || file.bytes_written() < UNCLUSTERED_FILE_BYTES)

@@ -32,8 +32,9 @@ impl RangeBoundaries {
         count: Option<u32>,
         batches: &[BufferedBatch],
     ) -> Result<Self> {
-        let (rows, bytes) =
-            batches.iter().fold((0, 0), |(rows, bytes), own| (rows + own.rows, bytes + own.bytes));
+        let (rows, bytes) = batches
+            .iter()
+            .fold((0, 0), |(rows, bytes), batch| (rows + batch.rows, bytes + batch.bytes));
         let count =
             count.or(ranges.count).unwrap_or(bytes.div_ceil(RANGE_BYTES).clamp(1, 4096) as u32);
         let field = |&at: &usize| {
@@ -45,32 +46,35 @@ impl RangeBoundaries {
             )
         };
         let encoder = RowConverter::new(ranges.columns.iter().map(field).collect())?;
-        let mut own = Self { columns: ranges.columns.clone(), encoder, starts: Vec::new(), count };
+        let mut boundaries =
+            Self { columns: ranges.columns.clone(), encoder, starts: Vec::new(), count };
         if count == 1 {
-            return Ok(own);
+            return Ok(boundaries);
         }
 
         // One row from each stretch of `step`, at a place that wanders, so that no period misleads it.
         let step = (rows / (SAMPLES_FOR_A_RANGE * count as usize).min(MOST_SAMPLES)).max(1);
         let mut places =
             (0..rows / step).map(|at| at * step + at.wrapping_mul(2_654_435_761) % step).peekable();
-        let (mut sample, mut first) = (own.encoder.empty_rows(0, 0), 0);
+        let mut sample = boundaries.encoder.empty_rows(0, 0);
+        let mut first = 0;
         for batch in batches {
             let picks = std::iter::from_fn(|| places.next_if(|place| *place < first + batch.rows));
             let picks = UInt32Array::from_iter_values(picks.map(|place| (place - first) as u32));
             first += batch.rows;
             if !picks.is_empty() {
-                let key = take_arrays(&own.key(batch.get()?.columns()), &picks, None)?;
-                own.encoder.append(&mut sample, &key)?;
+                let key = take_arrays(&boundaries.key(batch.get()?.columns()), &picks, None)?;
+                boundaries.encoder.append(&mut sample, &key)?;
             }
         }
         let mut keys: Vec<_> = sample.iter().collect();
         keys.sort_unstable();
         let starts =
             (1..count as usize).filter_map(|range| keys.get(range * keys.len() / count as usize));
-        own.starts = starts.filter(|start| **start != keys[0]).map(|start| start.owned()).collect();
-        own.starts.dedup();
-        Ok(own)
+        boundaries.starts =
+            starts.filter(|start| **start != keys[0]).map(|start| start.owned()).collect();
+        boundaries.starts.dedup();
+        Ok(boundaries)
     }
 
     fn key(&self, columns: &[ArrayRef]) -> Vec<ArrayRef> {

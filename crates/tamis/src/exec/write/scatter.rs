@@ -53,11 +53,12 @@ pub(super) fn check_partition_count(count: usize) -> Result<()> {
 }
 
 pub(super) fn check_file_count(count: usize) -> Result<()> {
-    match count <= MAX_FILES {
-        true => Ok(()),
-        false => Err(EngineError::invalid(format!(
+    if count <= MAX_FILES {
+        Ok(())
+    } else {
+        Err(EngineError::invalid(format!(
             "one statement can write at most {MAX_FILES} files; use fewer buckets, or load it in parts"
-        ))),
+        )))
     }
 }
 
@@ -95,7 +96,7 @@ impl<'a> RowPartitioner<'a> {
             None => self
                 .boundaries
                 .as_ref()
-                .map_or(Ok(vec![0; batch.num_rows()]), |own| own.place(stored))?,
+                .map_or(Ok(vec![0; batch.num_rows()]), |boundaries| boundaries.place(stored))?,
             Some(spec) => spec.buckets(
                 &spec.columns.iter().map(|&at| Arc::clone(&stored[at])).collect::<Vec<_>>(),
             )?,
@@ -151,7 +152,8 @@ impl<'a> RowPartitioner<'a> {
                     .push(self.writer.spill_buffer.put(gather(&all, &rows.to_vec().into())?)?);
             }
         }
-        (self.waiting_bytes, self.waiting_rows) = (0, 0);
+        self.waiting_bytes = 0;
+        self.waiting_rows = 0;
         Ok(())
     }
 

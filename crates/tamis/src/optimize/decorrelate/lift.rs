@@ -213,11 +213,13 @@ impl<'a> Lifter<'a> {
             exprs::reads_only(condition, &outer_columns)
                 || exprs::join_key(condition, [&rows.plan.column_set(), &outer_columns]).is_some()
         };
-        let Lifted { plan, mut conditions } = match rows.conditions.iter().all(is_simple) {
-            true => rows,
-            false => self.tag(rows).map(|tagged| self.untag(tagged))?,
+        let Lifted { plan, mut conditions } = if rows.conditions.iter().all(is_simple) {
+            rows
+        } else {
+            self.tag(rows).map(|tagged| self.untag(tagged))?
         };
-        let (mut computed, mut keys) = (NewColumns::default(), Vec::new());
+        let mut computed = NewColumns::default();
+        let mut keys = Vec::new();
         for condition in &mut conditions {
             if let Some((inner, op, outer)) =
                 exprs::join_key(condition, [&plan.column_set(), &outer_columns])
@@ -255,7 +257,8 @@ impl<'a> Lifter<'a> {
         mut inputs: Vec<Plan>,
         defines: Vec<Attribute>,
     ) -> DataFusionResult<Lifted> {
-        let (right, left) = (self.lift(inputs.remove(1))?, self.lift(inputs.remove(0))?);
+        let right = self.lift(inputs.remove(1))?;
+        let left = self.lift(inputs.remove(0))?;
         if join.kind == JoinType::Inner {
             let (correlated, plain) =
                 join.conditions.into_iter().partition(|test| self.is_correlated(test));
@@ -264,9 +267,11 @@ impl<'a> Lifter<'a> {
                 .matching(right.conditions);
             return self.lift_filter(product, correlated);
         } else if join.kind == JoinType::Full {
-            let (left, right) = (self.tag(left)?, self.tag(right)?);
+            let left = self.tag(left)?;
+            let right = self.tag(right)?;
             let mut conditions = self.all_over_tags(join.conditions, &left.tags)?;
-            let (mut computed, mut tags) = (NewColumns::default(), Vec::new());
+            let mut computed = NewColumns::default();
+            let mut tags = Vec::new();
             for (left, right) in left.tags.iter().zip(&right.tags) {
                 conditions.push(is_same(left, right));
                 let either =
@@ -360,7 +365,8 @@ impl<'a> Lifter<'a> {
         match &mut operator {
             Operator::Aggregate { keys, sets: Some(sets), .. } => {
                 // A set may leave out the very column that the conditions read, so they get a copy.
-                let (mut computed, originals) = (NewColumns::default(), added.iter());
+                let mut computed = NewColumns::default();
+                let originals = added.iter();
                 let originals: Vec<_> =
                     originals.filter_map(|key| rows.plan.attribute(key)).cloned().collect();
                 added = originals
@@ -444,7 +450,8 @@ pub(super) fn grouped(
     rows: Partitioned,
     calls: Vec<(Attribute, Expr)>,
 ) -> DataFusionResult<(Lifted, NewColumns)> {
-    let (mut renamed, mut results) = (Vec::new(), NewColumns::default());
+    let mut renamed = Vec::new();
+    let mut results = NewColumns::default();
     for (column, call) in calls {
         let of_group = Attribute::new(column.name(), column.data_type.clone());
         let mut values = vec![of_group.expr()];

@@ -78,7 +78,8 @@ fn values_as_union(rows: Vec<Vec<Expr>>, defines: Vec<Attribute>) -> Plan {
     let columns = Attribute::renew(&defines);
     let mut branches = vec![(Plan::values(plain, columns.clone()), columns)];
     for row in others {
-        let (columns, mut cells) = (Attribute::renew(&defines), NewColumns::default());
+        let columns = Attribute::renew(&defines);
+        let mut cells = NewColumns::default();
         columns.iter().zip(row).for_each(|(column, cell)| cells.define(column.clone(), cell));
         branches.push((cells.over(Plan::one_row()), columns));
     }

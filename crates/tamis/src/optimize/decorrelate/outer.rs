@@ -105,7 +105,8 @@ impl OuterRows {
     }
 
     fn instance(&mut self, subquery: &Subquery, arguments: &[Expr]) -> DataFusionResult<Instance> {
-        let (mut computed, mut values) = (NewColumns::default(), Vec::new());
+        let mut computed = NewColumns::default();
+        let mut values = Vec::new();
         for (parameter, argument) in subquery.parameters.iter().zip(arguments) {
             values.push(match argument {
                 Expr::Literal(..) | Expr::Column(_) if !parameter.data_type.is_null() => {
@@ -233,8 +234,8 @@ impl OuterRows {
     fn scalar(&mut self, mut plan: Plan, column: Expr) -> DataFusionResult<Expr> {
         if !is_one_group(&plan) {
             let data_type = exprs::type_of(&column, |read| plan.attribute(read))?;
-            let (rows, first) =
-                (Attribute::new("rows", DataType::Int64), Attribute::new("first", data_type));
+            let rows = Attribute::new("rows", DataType::Int64);
+            let first = Attribute::new("first", data_type);
             let calls = vec![
                 (rows.clone(), count(lit(1i64))),
                 (first.clone(), first_value_udaf().call(vec![column])),
@@ -245,7 +246,8 @@ impl OuterRows {
             return when(at_most_one_row(rows.expr()).eq(lit(1i64)), first.expr()).end();
         }
         // What is above the aggregate is done after the join, so that an empty group has it too.
-        let (mut projections, mut having) = (Vec::new(), Vec::new());
+        let mut projections = Vec::new();
+        let mut having = Vec::new();
         let calls = loop {
             match plan.operator {
                 Operator::Aggregate { calls, .. } => {

@@ -28,12 +28,14 @@ pub(crate) async fn run(
     columns: Option<Vec<String>>,
 ) -> Result<()> {
     let entry = context.table(name)?;
-    let (table, partitions) = (&entry.table, choose_some(context, &entry, tests)?);
+    let table = &entry.table;
+    let partitions = choose_some(context, &entry, tests)?;
     let Some(listed) = columns else {
         return Ok(());
     };
-    let is_counted =
-        |at: &usize| table.columns.get(*at).is_some_and(|own| own.column_type.scalar().is_some());
+    let is_counted = |at: &usize| {
+        table.columns.get(*at).is_some_and(|column| column.column_type.scalar().is_some())
+    };
     let mut positions: Vec<_> =
         (0..table.columns.len()).filter(|at| listed.is_empty() && is_counted(at)).collect();
     for name in &listed {
@@ -47,8 +49,10 @@ pub(crate) async fn run(
     positions.sort_unstable();
     positions.dedup();
 
-    let source =
-        BaseRelation::of_partitions(entry.clone(), partitions.iter().map(|own| own.id).collect());
+    let source = BaseRelation::of_partitions(
+        entry.clone(),
+        partitions.iter().map(|partition| partition.id).collect(),
+    );
     let scan = Plan::table(Arc::new(source));
     let levels = scan.columns[table.columns.len()..].to_vec();
     let binder = Binder::new(context);
@@ -64,29 +68,29 @@ pub(crate) async fn run(
     let mut found = HashMap::new();
     for batch in collect(planned.plan, Arc::clone(&context.task)).await? {
         let texts =
-            batch.columns().iter().map(|own| to_text(own)).collect::<Result<Vec<_>, _>>()?;
+            batch.columns().iter().map(|column| to_text(column)).collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.num_rows() {
             let cells: Vec<_> = texts
                 .iter()
-                .map(|own| arrow::array::Array::is_valid(own, row).then(|| own.value(row)))
+                .map(|text| arrow::array::Array::is_valid(text, row).then(|| text.value(row)))
                 .collect();
             let (levels, cells) = cells.split_at(table.partition_columns.len());
             let number =
                 |cell: Option<&str>| cell.and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
-            let column = |(&position, own): (&usize, &[Option<&str>])| ColumnStatistics {
+            let column = |(&position, figures): (&usize, &[Option<&str>])| ColumnStatistics {
                 position,
-                nulls: number(cells[0]) - number(own[0]),
-                distinct: number(own[1]).min(number(own[0])),
-                min: own[2].map(String::from),
-                max: own[3].map(String::from),
+                nulls: number(cells[0]) - number(figures[0]),
+                distinct: number(figures[1]).min(number(figures[0])),
+                min: figures[2].map(String::from),
+                max: figures[3].map(String::from),
             };
             let columns: Vec<_> = positions.iter().zip(cells[1..].chunks(4)).map(column).collect();
             found.insert(PartitionValues::new(levels.iter().copied()), columns);
         }
     }
-    let changes = partitions
-        .iter()
-        .filter_map(|own| Some(Change::Statistics(table, own, found.remove(&own.values)?)));
+    let changes = partitions.iter().filter_map(|partition| {
+        Some(Change::Statistics(table, partition, found.remove(&partition.values)?))
+    });
     context.commit(&changes.collect::<Vec<_>>())
 }
 
@@ -95,18 +99,17 @@ pub(crate) fn show(
     name: &Name,
     tests: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
-    let (entry, mut rows) = (context.table(name)?, Vec::new());
+    let entry = context.table(name)?;
+    let mut rows = Vec::new();
     for partition in choose_some(context, &entry, tests)? {
         for ColumnStatistics { position, nulls, distinct, min, max } in
             context.snapshot.statistics(partition.id)?
         {
-            let (partition, column) = (
-                cell(&partition.name).filter(|own| !own.is_empty()),
-                entry.table.columns.get(position),
-            );
+            let partition = cell(&partition.name).filter(|name| !name.is_empty());
+            let column = entry.table.columns.get(position);
             rows.push(vec![
                 partition,
-                column.and_then(|own| cell(&own.name)),
+                column.and_then(|column| cell(&column.name)),
                 cell(nulls),
                 cell(distinct),
                 min,

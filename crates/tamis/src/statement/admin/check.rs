@@ -51,11 +51,14 @@ pub(crate) async fn run(
     name: &Name,
     tests: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
-    let (entry, snapshot) = (context.table(name)?, &context.snapshot);
-    let (table, partitions) = (Arc::new(entry.table.clone()), choose_some(context, &entry, tests)?);
-    let (mut faults, mut files) = (snapshot.catalog_faults()?, Vec::new());
-    let (mut readers, mut totals) =
-        (TableFiles::new(&table, snapshot.warehouse()), ScanLog::default());
+    let entry = context.table(name)?;
+    let snapshot = &context.snapshot;
+    let table = Arc::new(entry.table.clone());
+    let partitions = choose_some(context, &entry, tests)?;
+    let mut faults = snapshot.catalog_faults()?;
+    let mut files = Vec::new();
+    let mut readers = TableFiles::new(&table, snapshot.warehouse());
+    let mut totals = ScanLog::default();
     for partition in &partitions {
         totals.files.total += partition.sizes.files;
         totals.rows.total += partition.sizes.rows;
@@ -65,11 +68,13 @@ pub(crate) async fn run(
             files.extend(found(reader, &mut faults)?.map(|reader| (file, reader)));
         }
     }
-    let sizes = [totals.files, totals.rows, totals.bytes].map(|own| cell(own.total));
+    let sizes = [totals.files, totals.rows, totals.bytes].map(|share| cell(share.total));
     totals.table = table.name.to_string();
-    let (counts, shared) = (context.recorder.add_scan(totals, Arc::default()), Arc::clone(&table));
+    let counts = context.recorder.add_scan(totals, Arc::default());
+    let shared = Arc::clone(&table);
     let work = move |(file, reader): (FileEntry, Arc<FileReader>)| {
-        let (counts, table) = (Arc::clone(&counts), Arc::clone(&shared));
+        let counts = Arc::clone(&counts);
+        let table = Arc::clone(&shared);
         async move {
             counts.cancel.check()?;
             counts.opened(None, None, file.id as usize);
@@ -80,16 +85,17 @@ pub(crate) async fn run(
     checked.sort_by_key(|(id, _)| *id);
     let mut digests = HashMap::new();
     for (id, outcome) in checked {
-        digests.extend(found(outcome, &mut faults)?.map(|own| (id, own)));
+        digests.extend(found(outcome, &mut faults)?.map(|digest| (id, digest)));
     }
     for at in 0..table.indexes.len() {
         found(check_index(context, &entry, at, &digests), &mut faults)?;
     }
     if table.is_shown() {
-        let names: Vec<_> = partitions.iter().map(|own| own.name.as_str()).collect();
+        let names: Vec<_> = partitions.iter().map(|partition| partition.name.as_str()).collect();
         let view = snapshot.view_faults(&table.name, &names)?.into_iter();
         faults.extend(view.map(|(path, what)| {
-            let (path, name) = (path.display(), &table.name);
+            let path = path.display();
+            let name = &table.name;
             match what {
                 HiveLayoutFault::Outdated => {
                     format!("{path} is not as the table has it; run MSCK REPAIR TABLE {name}")
@@ -106,7 +112,8 @@ pub(crate) async fn run(
         let columns = "table, status, files bigint, rows bigint, bytes bigint";
         return Ok(Some(ResultSet::of_batch(batch_of(columns, &[row])?)));
     }
-    let (count, plural) = (faults.len(), if faults.len() == 1 { "" } else { "s" });
+    let count = faults.len();
+    let plural = if faults.len() == 1 { "" } else { "s" };
     faults.truncate(FAULTS_SHOWN);
     faults.extend((count > FAULTS_SHOWN).then(|| "...".into()));
     let message =
@@ -120,7 +127,8 @@ fn check_file(
     reader: &FileReader,
     counts: &Arc<ReadMetrics>,
 ) -> Result<Digests> {
-    let (file, schema) = (&entry.file, table.stored_schema());
+    let file = &entry.file;
+    let schema = table.stored_schema();
     reader.check_whole(counts)?;
     let survey = survey(reader, &schema, &file.layout, counts)?;
     let is_placed =
@@ -137,7 +145,8 @@ fn check_file(
         return Err(EngineError::new(ErrorKind::Corrupt, format!("{shown} {what}")));
     }
 
-    let (mut digests, mut first) = (vec![0; table.indexes.len()], 0u32);
+    let mut digests = vec![0; table.indexes.len()];
+    let mut first = 0u32;
     let request = ReadRequest::all(Arc::clone(&schema), (0..schema.fields().len()).collect());
     let batches =
         (file.rows > 0).then(|| reader.read(Split::WHOLE, request, counts)).transpose()?;
@@ -162,22 +171,23 @@ fn check_index(
     at: usize,
     digests: &HashMap<i64, Digests>,
 ) -> Result<()> {
-    let (snapshot, index) = (&context.snapshot, &entry.table.indexes[at]);
+    let snapshot = &context.snapshot;
+    let index = &entry.table.indexes[at];
     let damaged = |error| EngineError::from(damaged_index(&entry.table, index, error));
     for run in snapshot.runs(entry, &index.name)? {
         context.recorder.cancel.check()?;
         let mut covered = snapshot.covered(&run, None)?;
         covered.retain(|(_, ids)| digests.contains_key(&ids.file));
-        let mut own = HashMap::<u32, u64>::new();
+        let mut sums = HashMap::<u32, u64>::new();
         for found in
             run_of(snapshot.warehouse(), &run).entries().take_while(|_| !covered.is_empty())
         {
             let found = found.map_err(damaged)?;
-            add(own.entry(found.file).or_default(), found.hash, found.row);
+            add(sums.entry(found.file).or_default(), found.hash, found.row);
         }
         if covered
             .iter()
-            .any(|(number, ids)| own.get(number).unwrap_or(&0) != &digests[&ids.file][at])
+            .any(|(number, ids)| sums.get(number).unwrap_or(&0) != &digests[&ids.file][at])
         {
             return Err(damaged(Error::new(
                 ErrorKind::Corrupt,

@@ -32,15 +32,18 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let entry = first.table(name)?;
     WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
-    let mut waiting = choose_some(first, &entry, tests)?.into_iter().map(|own| own.id).peekable();
+    let mut waiting =
+        choose_some(first, &entry, tests)?.into_iter().map(|partition| partition.id).peekable();
     // Its snapshot would keep every replaced file on disk to the end.
     first.snapshot.stop_reading()?;
     while waiting.peek().is_some() {
         let context = Arc::new(first.renewed()?);
         let entry = context.table(name)?;
         let mut target = WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
-        let (mut partitions, mut rows, mut replaced, mut bytes) =
-            (HashSet::new(), HashMap::new(), BTreeMap::<_, Vec<_>>::new(), 0);
+        let mut partitions = HashSet::new();
+        let mut rows = HashMap::new();
+        let mut replaced = BTreeMap::<_, Vec<_>>::new();
+        let mut bytes = 0;
         while bytes < BYTES_IN_A_COMMIT
             && rows.len() < FILES_IN_A_COMMIT
             && let Some(id) = waiting.next()
@@ -67,7 +70,8 @@ pub(crate) async fn run(
         let rows = target.fill(&context, Plan::table(source))?;
         let planned = adaptive::plan(&context, rows, &[], Mode::Run).await?;
         let mut files = target.write_files(&context, planned.plan).await?;
-        (files.replaced, files.is_compaction) = (replaced, true);
+        files.replaced = replaced;
+        files.is_compaction = true;
         commit::commit(&context, vec![files], &[]).await?;
     }
     Ok(())
@@ -75,11 +79,13 @@ pub(crate) async fn run(
 
 /// All the files, if any is in another layout or lacks a column. Otherwise, those that share a bucket.
 fn to_rewrite<'a>(table: &Table, files: &'a [FileEntry]) -> Vec<&'a FileEntry> {
-    let (layout, mut in_bucket) = (&table.layout, HashMap::<_, Vec<_>>::new());
+    let layout = &table.layout;
+    let mut in_bucket = HashMap::<_, Vec<_>>::new();
     let is_current = |FileEntry { file, .. }: &FileEntry| {
         let has_ranges = match (&layout.ranges, &file.layout.ranges) {
             (Some(now), Some(then)) => {
-                now.columns == then.columns && now.count.is_none_or(|own| Some(own) == then.count)
+                now.columns == then.columns
+                    && now.count.is_none_or(|count| Some(count) == then.count)
             }
             (now, then) => now.is_none() && then.is_none(),
         };
@@ -87,15 +93,17 @@ fn to_rewrite<'a>(table: &Table, files: &'a [FileEntry]) -> Vec<&'a FileEntry> {
             && (&file.layout.buckets, &file.layout.sorted_by, file.columns)
                 == (&layout.buckets, &layout.sorted_by, table.columns.len())
     };
-    for own in
-        files.iter().filter(|own| own.file.bucket.is_some() || own.file.bytes < LARGE_FILE_BYTES)
+    for entry in
+        files.iter().filter(|file| file.file.bucket.is_some() || file.file.bytes < LARGE_FILE_BYTES)
     {
-        in_bucket.entry(own.file.bucket).or_default().push(own);
+        in_bucket.entry(entry.file.bucket).or_default().push(entry);
     }
-    let shared: Vec<_> = in_bucket.into_values().filter(|own| own.len() > 1).flatten().collect();
+    let shared: Vec<_> =
+        in_bucket.into_values().filter(|group| group.len() > 1).flatten().collect();
     // The ranges of two writes overlap, so they are cut again as a whole.
-    match files.iter().all(is_current) && (shared.is_empty() || layout.ranges.is_none()) {
-        true => shared,
-        false => files.iter().collect(),
+    if files.iter().all(is_current) && (shared.is_empty() || layout.ranges.is_none()) {
+        shared
+    } else {
+        files.iter().collect()
     }
 }

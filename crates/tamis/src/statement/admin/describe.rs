@@ -25,7 +25,8 @@ fn contents(
     entry: &TableEntry,
     tests: &[PartitionCondition],
 ) -> Result<(Vec<Partition>, Vec<DataFile>)> {
-    let (partitions, mut files) = (choose_some(context, entry, tests)?, Vec::new());
+    let partitions = choose_some(context, entry, tests)?;
+    let mut files = Vec::new();
     for partition in &partitions {
         files.extend(context.snapshot.files(partition)?.into_iter().map(|entry| entry.file));
     }
@@ -85,14 +86,14 @@ fn definition(table: &Table) -> Vec<Row> {
         facts.push(fact("Bucket Columns", table.names_at(key)));
         facts.push(fact("Sort Columns", sorted.collect::<Vec<_>>().join(", ")));
     }
-    facts.extend(
-        table
-            .indexes
-            .iter()
-            .map(|own| fact("Index", format!("{} ({})", own.name, table.names_at(&own.columns)))),
-    );
-    facts.extend(table.lifecycle.map(|own| {
-        fact("Lifecycle", format!("{}{}", own.days, if own.is_enabled { "" } else { ", disabled" }))
+    facts.extend(table.indexes.iter().map(|index| {
+        fact("Index", format!("{} ({})", index.name, table.names_at(&index.columns)))
+    }));
+    facts.extend(table.lifecycle.map(|lifecycle| {
+        fact(
+            "Lifecycle",
+            format!("{}{}", lifecycle.days, if lifecycle.is_enabled { "" } else { ", disabled" }),
+        )
     }));
     facts.extend(table.comment.iter().map(|comment| fact("Comment", comment)));
     facts.extend(table.properties.iter().map(|(key, value)| fact(key, value)));
@@ -104,7 +105,8 @@ fn storage(
     entry: &TableEntry,
     tests: &[PartitionCondition],
 ) -> Result<Vec<Row>> {
-    let (table, (partitions, files)) = (&entry.table, contents(context, entry, tests)?);
+    let table = &entry.table;
+    let (partitions, files) = contents(context, entry, tests)?;
     let view = context.snapshot.warehouse().join(table.name.directory());
     let view = table.s3_location.as_ref().map_or(view, Into::into);
     let location = match &partitions[..] {
@@ -159,15 +161,19 @@ pub(crate) fn buckets(
     tests: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
     let entry = context.table(name)?;
-    let (table, (_, files)) = (&entry.table, contents(context, &entry, tests)?);
-    let (mut layouts, mut sums) = (Vec::new(), HashMap::<_, [u64; 3]>::new());
+    let table = &entry.table;
+    let (_, files) = contents(context, &entry, tests)?;
+    let mut layouts = Vec::new();
+    let mut sums = HashMap::<_, [u64; 3]>::new();
     for file in &files {
         let spec = described(table, &file.layout);
         if !layouts.contains(&spec) {
             layouts.push(spec.clone());
         }
         let [files, rows, bytes] = sums.entry((spec, file.bucket)).or_default();
-        (*files, *rows, *bytes) = (*files + 1, *rows + file.rows, *bytes + file.bytes);
+        *files += 1;
+        *rows += file.rows;
+        *bytes += file.bytes;
     }
     if layouts.is_empty() {
         layouts.push(described(table, &table.layout));
@@ -175,7 +181,7 @@ pub(crate) fn buckets(
     let mut listed = Vec::new();
     for spec in layouts {
         let count = spec.as_ref().map(|(_, count)| *count);
-        listed.extend((0..count.unwrap_or(1)).map(|own| (spec.clone(), count.map(|_| own))));
+        listed.extend((0..count.unwrap_or(1)).map(|bucket| (spec.clone(), count.map(|_| bucket))));
     }
     let sum = |at: usize| -> ArrayRef {
         let sums = listed.iter().map(|key| sums.get(key).map_or(0, |sums| sums[at] as i64));

@@ -29,7 +29,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             listed("createtab_stmt", statement.split('\n'), None)
         }
         Show::Columns(table) => {
-            listed("field", relation(table)?.all_columns().map(|own| &own.name), None)
+            listed("field", relation(table)?.all_columns().map(|column| &column.name), None)
         }
         Show::Properties { table, key } => {
             let table = relation(table)?;
@@ -39,7 +39,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
                 .into_iter()
                 .chain(table.properties);
             let rows: Vec<_> = all
-                .filter(|(own, _)| key.as_ref().is_none_or(|key| key == own))
+                .filter(|(name, _)| key.as_ref().is_none_or(|key| key == name))
                 .map(Into::into)
                 .collect();
             ResultSet::of_text(["prpt_name", "prpt_value"], rows)
@@ -54,7 +54,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             }
             listed(
                 "partition",
-                choose(context, &entry, tests)?.into_iter().map(|own| own.name),
+                choose(context, &entry, tests)?.into_iter().map(|partition| partition.name),
                 None,
             )
         }
@@ -65,22 +65,22 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             }
             let all = context.snapshot.tables(&context.database(database)?.name)?.into_iter();
             let mut names: Vec<_> = all
-                .filter(|own| !only_views || own.table.view.is_some())
-                .map(|own| own.table.name.table)
+                .filter(|entry| !only_views || entry.table.view.is_some())
+                .map(|entry| entry.table.name.table)
                 .collect();
             names.dedup();
             listed("tab_name", names, pattern.as_deref())
         }
         Show::Databases { pattern } => listed(
             "database_name",
-            context.snapshot.databases()?.into_iter().map(|own| own.name),
+            context.snapshot.databases()?.into_iter().map(|database| database.name),
             pattern.as_deref(),
         ),
         Show::Database(name) => {
-            let own = context.database(name)?;
+            let database = context.database(name)?;
             ResultSet::of_text(
                 ["db_name", "comment"],
-                vec![[own.name, own.comment.unwrap_or_default()]],
+                vec![[database.name, database.comment.unwrap_or_default()]],
             )
         }
         Show::Functions { pattern } => {
@@ -89,8 +89,11 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             listed("function", names, pattern.as_deref())
         }
         Show::Function(name) => {
-            let own = Function::named(name)?;
-            ResultSet::of_text(["usage", "gives"], vec![[own.usage.into(), own.about.into()]])
+            let function = Function::named(name)?;
+            ResultSet::of_text(
+                ["usage", "gives"],
+                vec![[function.usage.into(), function.about.into()]],
+            )
         }
     }
 }
@@ -101,17 +104,20 @@ fn listed(
     all: impl IntoIterator<Item = impl AsRef<str>>,
     pattern: Option<&str>,
 ) -> Result<Option<ResultSet>> {
-    let choices = pattern.map(|own| {
-        own.split('|').map(|choice| Some(choice.trim().replace('*', "%"))).collect::<StringArray>()
+    let choices = pattern.map(|pattern| {
+        pattern
+            .split('|')
+            .map(|choice| Some(choice.trim().replace('*', "%")))
+            .collect::<StringArray>()
     });
     let mut rows = Vec::new();
-    for own in all {
+    for name in all {
         let matches = choices
             .as_ref()
-            .map(|choices| ilike(&StringArray::new_scalar(&own), choices))
+            .map(|choices| ilike(&StringArray::new_scalar(&name), choices))
             .transpose()?;
         rows.extend(
-            matches.is_none_or(|matches| matches.true_count() > 0).then(|| [own.as_ref().into()]),
+            matches.is_none_or(|matches| matches.true_count() > 0).then(|| [name.as_ref().into()]),
         );
     }
     ResultSet::of_text([column], rows)

@@ -34,20 +34,21 @@ pub(crate) fn run(
     };
     let mut expired = Vec::new();
     for entry in entries {
-        let Some(lifecycle) = entry.table.lifecycle.filter(|own| own.is_enabled) else {
+        let Some(lifecycle) = entry.table.lifecycle.filter(|lifecycle| lifecycle.is_enabled) else {
             continue;
         };
         let is_old =
             |time: i64| context.now.timestamp() - time >= i64::from(lifecycle.days) * DAY_SECONDS;
         let mut partitions = context.snapshot.partitions(&entry)?;
         let was_written = !partitions.is_empty();
-        partitions.retain(|own| !own.is_exempt && is_old(own.changed_time));
+        partitions.retain(|partition| !partition.is_exempt && is_old(partition.changed_time));
         let is_whole = entry.table.partition_columns.is_empty()
             && if was_written { !partitions.is_empty() } else { is_old(entry.created_time) };
         expired.push(ExpiredData { entry, partitions, is_whole });
     }
 
-    let (mut rows, mut changes) = (Vec::new(), Vec::new());
+    let mut rows = Vec::new();
+    let mut changes = Vec::new();
     for ExpiredData { entry, partitions, is_whole } in &expired {
         let row = |name: &str, time: i64, sizes: PartitionSizes| {
             vec![
@@ -58,9 +59,9 @@ pub(crate) fn run(
                 cell(sizes.bytes),
             ]
         };
-        for own in partitions {
-            rows.push(row(&own.name, own.changed_time, own.sizes));
-            changes.push(Change::DropPartition(&entry.table, own));
+        for partition in partitions {
+            rows.push(row(&partition.name, partition.changed_time, partition.sizes));
+            changes.push(Change::DropPartition(&entry.table, partition));
         }
         rows.extend(
             (*is_whole && partitions.is_empty())
@@ -106,7 +107,8 @@ fn clear_s3(context: &QueryContext, prefix: &str, dry_run: bool) -> Result<()> {
         tamis_storage::s3::remove(&urls)?;
         context.snapshot.forget_on_s3(&urls)?;
     }
-    let (verb, count) = (if dry_run { "would remove" } else { "removed" }, urls.len());
+    let verb = if dry_run { "would remove" } else { "removed" };
+    let count = urls.len();
     context
         .recorder
         .warn(format!("VACUUM {verb} {count} of the files on S3, which no table has any more"));

@@ -63,11 +63,11 @@ pub(crate) fn run(context: &QueryContext, name: &Name, change: Alteration) -> Re
         Alteration::SetLifecycle(days) => {
             table.lifecycle = Some(Lifecycle {
                 days,
-                is_enabled: table.lifecycle.is_none_or(|own| own.is_enabled),
+                is_enabled: table.lifecycle.is_none_or(|lifecycle| lifecycle.is_enabled),
             });
         }
         Alteration::EnableLifecycle(is_enabled) => match &mut table.lifecycle {
-            Some(own) => own.is_enabled = is_enabled,
+            Some(lifecycle) => lifecycle.is_enabled = is_enabled,
             None => {
                 return Err(EngineError::invalid(format!(
                     "table {} has no lifecycle; give it one with SET LIFECYCLE",
@@ -97,7 +97,7 @@ fn add_columns(
     if_not_exists: bool,
 ) -> Result<()> {
     check_defaults(context, &columns)?;
-    if table.format.delimited().is_some_and(|own| own.last_column_takes_rest) {
+    if table.format.delimited().is_some_and(|options| options.last_column_takes_rest) {
         return Err(unsupported(format!(
             "the last column of table {} takes the rest of each line, so none can follow it",
             table.name
@@ -137,7 +137,8 @@ fn change_column(
     if let Some(text) = comment {
         new.comment = Some(text).filter(|text| !text.is_empty());
     }
-    let (from, to) = (&old.column_type, &new.column_type);
+    let from = &old.column_type;
+    let to = &new.column_type;
     let why = if at >= table.columns.len() && (new.name != old.name || to != from) {
         "it names the table's directories, so only its comment can change".into()
     } else if new.name != old.name && table.is_external() && table.format.delimited().is_none() {
@@ -149,7 +150,7 @@ fn change_column(
     } else if let Some(index) = table
         .indexes
         .iter()
-        .find(|own| own.columns.contains(&at) && !hashes_alike(&from.arrow(), &to.arrow()))
+        .find(|index| index.columns.contains(&at) && !hashes_alike(&from.arrow(), &to.arrow()))
     {
         format!(
             "index {} is on it as {from}; drop the index, and create it again afterwards",
@@ -160,8 +161,8 @@ fn change_column(
             spec.columns
                 .iter()
                 .zip(&mut spec.types)
-                .filter(|(own, _)| **own == at)
-                .for_each(|(_, own)| own.clone_from(to));
+                .filter(|(position, _)| **position == at)
+                .for_each(|(_, key_type)| key_type.clone_from(to));
         }
         table
             .columns
@@ -169,7 +170,7 @@ fn change_column(
             .chain(&mut table.partition_columns)
             .skip(at)
             .take(1)
-            .for_each(|own| own.clone_from(&new));
+            .for_each(|column| column.clone_from(&new));
         return Ok(());
     };
     Err(unsupported(format!("column {column}: {why}")))
@@ -181,13 +182,13 @@ fn widens(from: &ColumnType, to: &ColumnType, is_text: bool) -> bool {
     use ScalarType::{Char, Date, DateTime, Float, String, Timestamp, Varchar};
     match from.scalar().zip(to.scalar()) {
         _ if from == to => true,
-        Some((Char(own), Char(new))) => own <= new,
-        Some((Char(own), Varchar(new))) => u16::from(own) <= new,
-        Some((Varchar(own), Varchar(new))) => own <= new,
-        Some((own, new)) if own.is_text() || new.is_text() => own.is_text() && new == String,
+        Some((Char(old), Char(new))) => old <= new,
+        Some((Char(old), Varchar(new))) => u16::from(old) <= new,
+        Some((Varchar(old), Varchar(new))) => old <= new,
+        Some((old, new)) if old.is_text() || new.is_text() => old.is_text() && new == String,
         Some((Timestamp, DateTime)) | None => false,
         Some((Float | Date, _)) if is_text => false,
-        Some((own, new)) => convert::is_widening(&own.arrow(), &new.arrow()),
+        Some((old, new)) => convert::is_widening(&old.arrow(), &new.arrow()),
     }
 }
 

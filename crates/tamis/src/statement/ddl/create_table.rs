@@ -20,12 +20,13 @@ use crate::statement::write::partition_clause::fitted;
 use crate::statement::write::target::{WriteTarget, left_out};
 
 pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) -> Result<()> {
-    let (name, if_not_exists) = (context.new_name(&create.table)?, create.if_not_exists);
+    let name = context.new_name(&create.table)?;
+    let if_not_exists = create.if_not_exists;
     // A temporary table may hide another.
     if context
         .snapshot
         .table(&name)?
-        .is_some_and(|own| !create.is_temporary || own.table.owner.is_some())
+        .is_some_and(|existing| !create.is_temporary || existing.table.owner.is_some())
     {
         let message = format!("table {name} already exists; DROP it first, or say IF NOT EXISTS");
         return if if_not_exists { Ok(()) } else { Err(EngineError::invalid(message)) };
@@ -62,14 +63,15 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
         create.columns = columns_of(&binder.plan(&query)?)?;
         names = Some(create.columns.iter().map(|column| column.name.clone()).collect());
         for level in &create.partitioned_by {
-            let own = create.columns.iter_mut().find(|column| column.name == level.name);
-            let own = own.ok_or_else(|| {
+            let declared = create.columns.iter_mut().find(|column| column.name == level.name);
+            let declared = declared.ok_or_else(|| {
                 EngineError::invalid(format!(
                     "the query has no column {} to partition by",
                     level.name
                 ))
             })?;
-            own.column_type = level.column_type.clone().unwrap_or(own.column_type.clone());
+            declared.column_type =
+                level.column_type.clone().unwrap_or(declared.column_type.clone());
         }
     }
     let table = define(context, create, names.is_none())?;
@@ -105,9 +107,10 @@ fn location(
         let message = "Tamis writes only in its warehouse, or to a managed table on S3; leave LOCATION out of CREATE TABLE AS";
         return Err(EngineError::new(ErrorKind::Unsupported, message));
     }
-    let path = match written.starts_with("hdfs:") && !create.is_external {
-        true => None,
-        false => Some(external::absolute(context, written)?),
+    let path = if written.starts_with("hdfs:") && !create.is_external {
+        None
+    } else {
+        Some(external::absolute(context, written)?)
     };
     if create.is_external {
         return Ok(path);
@@ -122,7 +125,8 @@ fn location(
 
 pub(crate) fn columns_of(query: &Plan) -> Result<Vec<Column>> {
     let column = |output: &Attribute| {
-        let (name, data_type) = (output.name(), &output.data_type);
+        let name = output.name();
+        let data_type = &output.data_type;
         // A bare NULL has no type. Pipelines use it for a column to be filled later.
         let column_type = output
             .column_type()
@@ -143,7 +147,7 @@ fn bare(context: &QueryContext, create: &CreateTable) -> Table {
     Table {
         owner: create.is_temporary.then(|| context.snapshot.owner().into()),
         lifecycle: create.lifecycle.map(|days| Lifecycle { days, is_enabled: true }),
-        location: create.location.clone().filter(|own| !is_managed(own)),
+        location: create.location.clone().filter(|location| !is_managed(location)),
         s3_location: create.location.clone().filter(is_managed),
         ..Table::new(context.whole_name(&create.table), Vec::new())
     }
@@ -163,27 +167,27 @@ fn define(context: &QueryContext, create: CreateTable, is_listed: bool) -> Resul
     for PartitionColumn { name, column_type, comment } in create.partitioned_by {
         let listed = table.columns.iter().position(|column| column.name == name);
         let listed = listed.map(|at| table.columns.remove(at));
-        let column_type =
-            match (column_type, listed.as_ref().map(|column| column.column_type.clone())) {
-                (Some(own), Some(other)) if own != other => {
-                    return Err(EngineError::invalid(format!(
-                        "column {name} is {other} in the column list and {own} in PARTITIONED BY; \
+        let column_type = match (
+            column_type,
+            listed.as_ref().map(|column| column.column_type.clone()),
+        ) {
+            (Some(first), Some(other)) if first != other => {
+                return Err(EngineError::invalid(format!(
+                    "column {name} is {other} in the column list and {first} in PARTITIONED BY; \
                      take it out of the list"
-                    )));
-                }
-                (Some(own), Some(_)) if is_listed => {
-                    context.recorder.warn(format!(
-                        "column {name} is listed twice, and is the partition column"
-                    ));
-                    own
-                }
-                (Some(own), _) | (None, Some(own)) => own,
-                (None, None) => {
-                    return Err(EngineError::invalid(format!(
-                        "partition column {name} needs a type"
-                    )));
-                }
-            };
+                )));
+            }
+            (Some(declared), Some(_)) if is_listed => {
+                context
+                    .recorder
+                    .warn(format!("column {name} is listed twice, and is the partition column"));
+                declared
+            }
+            (Some(declared), _) | (None, Some(declared)) => declared,
+            (None, None) => {
+                return Err(EngineError::invalid(format!("partition column {name} needs a type")));
+            }
+        };
         let comment = comment.or(listed.and_then(|column| column.comment));
         table.partition_columns.push(Column { comment, ..Column::new(name, column_type) });
     }

@@ -29,7 +29,7 @@ pub(crate) async fn run(
 ) -> Result<()> {
     let entry = context.table(table)?;
     let mut table = entry.table.clone();
-    let known = table.indexes.iter().position(|own| own.name == name);
+    let known = table.indexes.iter().position(|index| index.name == name);
     let index = match (change, known) {
         (IndexChange::Create { if_not_exists: true, .. }, Some(_))
         | (IndexChange::Drop { if_exists: true }, None) => return Ok(()),
@@ -44,7 +44,7 @@ pub(crate) async fn run(
             table.indexes[table.indexes.len() - 1].clone()
         }
         (_, None) => {
-            let near = suggestion(&name, table.indexes.iter().map(|own| &own.name));
+            let near = suggestion(&name, table.indexes.iter().map(|index| &index.name));
             return Err(EngineError::new(
                 ErrorKind::NotFound,
                 format!("table {} has no index {name}{near}", table.name),
@@ -63,7 +63,7 @@ pub(crate) async fn run(
                 .snapshot
                 .files(&partition)?
                 .into_iter()
-                .map(|own| FileIds { file: own.id, partition: partition.id }),
+                .map(|listed| FileIds { file: listed.id, partition: partition.id }),
         );
     }
     let run = write_run(context, &table, &index, &[], files, &[]).await?;
@@ -77,10 +77,10 @@ fn define(table: &Table, name: String, listed: &[String]) -> Result<Index> {
     check_name("index", &name)?;
     let mut columns = Vec::new();
     for column in listed {
-        let (at, own) = table.column(column)?;
+        let (at, definition) = table.column(column)?;
         let why = if at >= table.columns.len() {
             "it is a partition column, which needs no index"
-        } else if own.column_type.scalar().is_none() {
+        } else if definition.column_type.scalar().is_none() {
             "it is an array, a map or a struct"
         } else if columns.contains(&at) {
             "it is listed twice"
@@ -94,7 +94,7 @@ fn define(table: &Table, name: String, listed: &[String]) -> Result<Index> {
         .about(column)
         .into());
     }
-    match table.indexes.iter().find(|own| own.columns == columns) {
+    match table.indexes.iter().find(|index| index.columns == columns) {
         Some(same) => Err(EngineError::invalid(format!(
             "index {} of table {} has those columns already",
             same.name, table.name
@@ -111,9 +111,10 @@ pub(crate) async fn cover(
 ) -> Result<Vec<NewRun>> {
     let mut runs = Vec::new();
     for index in table.indexes.iter().filter(|_| new.iter().any(|file| file.rows > 0)) {
-        let (mut missed, mut older) = (Vec::new(), Vec::new());
+        let mut missed = Vec::new();
+        let mut older = Vec::new();
         if let Some(entry) =
-            context.snapshot.table(&table.name)?.filter(|own| own.table.owner == table.owner)
+            context.snapshot.table(&table.name)?.filter(|found| found.table.owner == table.owner)
         {
             // An external file may have changed since, and is then among the new ones.
             missed = if table.is_external() {
@@ -135,15 +136,15 @@ pub(crate) async fn cover(
 fn to_merge(runs: Vec<RunEntry>, rows: u64) -> Vec<RunEntry> {
     let size = |rows: u64| rows.max(LEAST_ROWS).ilog(RUNS_TO_MERGE);
     let (mut chosen, mut others): (Vec<_>, Vec<_>) =
-        runs.into_iter().partition(|own| 2 * own.live_rows < own.rows);
+        runs.into_iter().partition(|run| 2 * run.live_rows < run.rows);
     loop {
-        let own = size(rows + chosen.iter().map(|run| run.live_rows).sum::<u64>());
-        if (others.iter().filter(|run| size(run.live_rows) == own).count() as u64)
+        let merged_size = size(rows + chosen.iter().map(|run| run.live_rows).sum::<u64>());
+        if (others.iter().filter(|run| size(run.live_rows) == merged_size).count() as u64)
             < RUNS_TO_MERGE - 1
         {
             return chosen;
         }
-        chosen.extend(others.extract_if(.., |run| size(run.live_rows) == own));
+        chosen.extend(others.extract_if(.., |run| size(run.live_rows) == merged_size));
     }
 }
 
@@ -156,9 +157,12 @@ async fn write_run(
     committed: Vec<FileIds>,
     older: &[RunEntry],
 ) -> Result<Option<NewRun>> {
-    let (snapshot, warehouse) = (&context.snapshot, context.snapshot.warehouse());
-    let (mut opener, mut readers, mut files, mut rows) =
-        (TableFiles::new(table, warehouse), Vec::new(), Vec::new(), 0);
+    let snapshot = &context.snapshot;
+    let warehouse = context.snapshot.warehouse();
+    let mut opener = TableFiles::new(table, warehouse);
+    let mut readers = Vec::new();
+    let mut files = Vec::new();
+    let mut rows = 0;
     for file in new.iter().filter(|file| file.rows > 0) {
         readers.push(opener.reader(file, "", None)?);
         files.push(CoveredFile::New(file.path.clone()));
@@ -184,10 +188,13 @@ async fn write_run(
                 files.push(CoveredFile::Id(ids.file));
             }
         }
-        let (table, index) = (table.clone(), index.clone());
+        let table = table.clone();
+        let index = index.clone();
         sources.push(Box::new(run_of(warehouse, run).entries().filter_map(
             move |entry| match entry {
-                Ok(own) => Some(Ok(Entry { file: (*numbers.get(own.file as usize)?)?, ..own })),
+                Ok(entry) => {
+                    Some(Ok(Entry { file: (*numbers.get(entry.file as usize)?)?, ..entry }))
+                }
                 Err(error) => Some(Err(damaged_index(&table, &index, error))),
             },
         )));
@@ -221,15 +228,15 @@ async fn write_run(
 
 pub(crate) fn show(context: &QueryContext, entry: &TableEntry) -> Result<Option<ResultSet>> {
     let row = |index: &Index| {
-        let (runs, names) =
-            (context.snapshot.runs(entry, &index.name)?, entry.table.names_at(&index.columns));
+        let runs = context.snapshot.runs(entry, &index.name)?;
+        let names = entry.table.names_at(&index.columns);
         let sum = |figure: fn(&RunEntry) -> u64| cell(runs.iter().map(figure).sum::<u64>());
         let uncovered = context.snapshot.uncovered(entry, &index.name)?.len();
         Ok(vec![
             cell(&index.name),
             cell(names),
-            sum(|own| own.live_rows),
-            sum(|own| own.bytes),
+            sum(|run| run.live_rows),
+            sum(|run| run.bytes),
             cell(runs.len()),
             cell(uncovered),
         ])

@@ -11,9 +11,10 @@ use crate::error::{EngineError, Result};
 
 pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<()> {
     let name = context.new_name(&create.view)?;
-    let old = match create.must_exist {
-        true => Some(context.relation(&name)?),
-        false => context.snapshot.table(&name)?,
+    let old = if create.must_exist {
+        Some(context.relation(&name)?)
+    } else {
+        context.snapshot.table(&name)?
     };
     let old = old.map(|entry| entry.table);
     match &old {
@@ -34,7 +35,9 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
     let mut view = Table::new(name, columns_of(&rows)?);
     let outputs: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
     if !create.columns.is_empty() && create.columns.len() != outputs.len() {
-        let (name, listed, found) = (&view.name, create.columns.len(), outputs.len());
+        let name = &view.name;
+        let listed = create.columns.len();
+        let found = outputs.len();
         return Err(EngineError::invalid(format!(
             "view {name} lists {listed} columns, but its query has {found}"
         )));
@@ -83,7 +86,7 @@ pub(crate) fn create_database(
 ) -> Result<()> {
     check_name("database", &name)?;
     if name != INFORMATION_SCHEMA
-        && context.snapshot.databases()?.iter().all(|own| own.name != name)
+        && context.snapshot.databases()?.iter().all(|database| database.name != name)
     {
         return context.commit(&[Change::CreateDatabase {
             database: &Database { name, comment },
@@ -104,7 +107,9 @@ pub(crate) fn drop_database(
         return Err(EngineError::invalid(
             "the database default cannot be dropped; drop its tables",
         ));
-    } else if if_exists && context.snapshot.databases()?.iter().all(|own| own.name != name) {
+    } else if if_exists
+        && context.snapshot.databases()?.iter().all(|database| database.name != name)
+    {
         return Ok(());
     }
     let tables = context.snapshot.tables(&context.database(name)?.name)?;

@@ -28,37 +28,43 @@ pub(crate) async fn run(
         PartitionChange::Drop { choices, if_exists } => {
             let mut chosen = BTreeMap::new();
             for tests in &choices {
-                let own = choose(context, &entry, tests)?;
-                if own.is_empty() && !if_exists {
+                let matching = choose(context, &entry, tests)?;
+                if matching.is_empty() && !if_exists {
                     return Err(none_chosen(table));
                 }
-                chosen.extend(own.into_iter().map(|own| (own.id, own)));
+                chosen.extend(matching.into_iter().map(|partition| (partition.id, partition)));
             }
             context.commit(
-                &chosen.values().map(|own| Change::DropPartition(table, own)).collect::<Vec<_>>(),
+                &chosen
+                    .values()
+                    .map(|partition| Change::DropPartition(table, partition))
+                    .collect::<Vec<_>>(),
             )
         }
         PartitionChange::Compact(tests) => compact::run(context, name, &tests).await,
         PartitionChange::Touch(tests) => {
             let chosen = choose_some(context, &entry, &tests)?;
-            context.commit(&chosen.iter().map(|own| Change::Touch(table, own)).collect::<Vec<_>>())
+            context.commit(
+                &chosen.iter().map(|partition| Change::Touch(table, partition)).collect::<Vec<_>>(),
+            )
         }
         PartitionChange::EnableLifecycle(tests, is_enabled) => {
             let chosen = choose_some(context, &entry, &tests)?;
             context.commit(
                 &chosen
                     .iter()
-                    .map(|own| Change::Exempt(table, own, !is_enabled))
+                    .map(|partition| Change::Exempt(table, partition, !is_enabled))
                     .collect::<Vec<_>>(),
             )
         }
         PartitionChange::Rename { from, to } => {
-            let (from, to) = (one(context, table, &from)?, one(context, table, &to)?);
+            let from = one(context, table, &from)?;
+            let to = one(context, table, &to)?;
             let all = context.snapshot.partitions(&entry)?;
-            if all.iter().any(|own| own.values == to) {
+            if all.iter().any(|partition| partition.values == to) {
                 return Err(exists(&entry, &to)?);
             }
-            match all.iter().filter(|own| own.values == from).collect::<Vec<_>>()[..] {
+            match all.iter().filter(|partition| partition.values == from).collect::<Vec<_>>()[..] {
                 [] => Err(none_chosen(table)),
                 [only] => context.commit(&[Change::RenamePartition(table, only, &to)]),
                 [first, second, ..] => Err(EngineError::invalid(format!(
@@ -83,9 +89,9 @@ pub(crate) fn truncate(
             format!("table {} is external, and Tamis never changes its files", table.name);
         return Err(EngineError::new(ErrorKind::Unsupported, message));
     }
-    let emptied = choose_some(context, &entry, tests)?.into_iter().map(|own| NewPartition {
-        name: own.name,
-        values: own.values,
+    let emptied = choose_some(context, &entry, tests)?.into_iter().map(|partition| NewPartition {
+        name: partition.name,
+        values: partition.values,
         location: None,
         replaces: Replaces::All,
         files: Vec::new(),
@@ -99,7 +105,8 @@ pub(crate) fn truncate(
 }
 
 fn exists(entry: &TableEntry, values: &PartitionValues) -> Result<EngineError> {
-    let (table, name) = (&entry.table.name, values.name(&entry.table.partition_columns)?);
+    let table = &entry.table.name;
+    let name = values.name(&entry.table.partition_columns)?;
     Ok(EngineError::invalid(format!("table {table} already has the partition {name}")))
 }
 
@@ -110,8 +117,12 @@ async fn add(
     if_not_exists: bool,
 ) -> Result<()> {
     let table = &entry.table;
-    let mut taken: HashSet<_> =
-        context.snapshot.partitions(&entry)?.into_iter().map(|own| own.values).collect();
+    let mut taken: HashSet<_> = context
+        .snapshot
+        .partitions(&entry)?
+        .into_iter()
+        .map(|partition| partition.values)
+        .collect();
     let mut new = Vec::new();
     for (clause, location) in listed {
         let values = one(context, table, &clause)?;

@@ -54,7 +54,7 @@ pub(crate) async fn run_several(
         |insert| InsertBranch::new(context, insert, Some(names.with_plan(source.reader())));
     let branches = all.branches.into_iter().map(branch);
     let branches = branches.collect::<Result<Vec<_>>>()?;
-    let readers: Vec<_> = branches.iter().map(|own| own.rows.clone()).collect();
+    let readers: Vec<_> = branches.iter().map(|branch| branch.rows.clone()).collect();
     let reads = adaptive::hold(context, &source, &readers, &binder.hints(), mode).await?.reads;
     write(context, branches, reads, mode).await
 }
@@ -65,7 +65,8 @@ async fn write(
     mut reads: Vec<PartitionPredicate>,
     mode: Mode,
 ) -> Result<Plans> {
-    let (mut plans, mut writes) = (Vec::new(), Vec::new());
+    let mut plans = Vec::new();
+    let mut writes = Vec::new();
     for InsertBranch { target, rows, hints } in branches {
         let planned = adaptive::plan(context, rows, &hints, mode).await?;
         plans.push((format!("Insert: {}", target.table.name), Arc::clone(&planned.plan)));

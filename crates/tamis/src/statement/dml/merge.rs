@@ -62,9 +62,10 @@ pub(crate) async fn run(context: &Arc<QueryContext>, merge: Merge, mode: Mode) -
     let mut rows = Plan::table(source);
     if merge.clauses.iter().any(|clause| !matches!(clause.action, MergeAction::Delete)) {
         let changed = changes.reader();
-        let (writes, new_values) =
-            (changed.columns[WRITES].expr(), changed.columns[WRITES + 1..].to_vec());
-        let (columns, old_values) = (Attribute::renew(&rows.columns), rows.columns.clone());
+        let writes = changed.columns[WRITES].expr();
+        let new_values = changed.columns[WRITES + 1..].to_vec();
+        let columns = Attribute::renew(&rows.columns);
+        let old_values = rows.columns.clone();
         rows = Plan::union(
             vec![(rows, old_values), (changed.filter(vec![writes]), new_values)],
             columns,
@@ -86,12 +87,14 @@ fn changes(
     rows: Relation,
     bind: BindExpr,
 ) -> Result<Plan> {
-    let (file, row) = (rows.column(&merge.alias, FILE_ID)?, rows.column(&merge.alias, ROW_NUMBER)?);
+    let file = rows.column(&merge.alias, FILE_ID)?;
+    let row = rows.column(&merge.alias, ROW_NUMBER)?;
     let source_marker =
         rows.plan.columns.iter().find(|column| column.name() == tamis_sql::IS_SOURCE);
     let has_source = source_marker.map_or(lit(true), |marker| marker.expr().is_not_null());
     let clause_number = Attribute::new("clause", DataType::Int64);
-    let (mut tests, mut new_rows) = (Vec::new(), Vec::new());
+    let mut tests = Vec::new();
+    let mut new_rows = Vec::new();
     for (number, clause) in (0i64..).zip(&merge.clauses) {
         let mut applies = match clause.when {
             MergeMatch::Both => file.expr().is_not_null().and(has_source.clone()),
@@ -158,7 +161,9 @@ fn assigned(
                 columns.iter().map(|name| Ok(table.column(name)?.0)).collect::<Result<Vec<_>>>()?;
             let positions = if columns.is_empty() { (0..all.len()).collect() } else { positions };
             if positions.len() != values.len() {
-                let (name, wanted, found) = (&table.name, positions.len(), values.len());
+                let name = &table.name;
+                let wanted = positions.len();
+                let found = values.len();
                 return Err(EngineError::invalid(format!(
                     "table {name} takes {wanted} columns here, its partition columns last, but VALUES has {found}"
                 )));
@@ -217,8 +222,8 @@ fn survivors(
         }
     }
 
-    let (partitions, mut replaced): (HashSet<_>, _) =
-        (masks.values().map(|(partition, _)| *partition).collect(), Replaced::new());
+    let partitions: HashSet<_> = masks.values().map(|(partition, _)| *partition).collect();
+    let mut replaced = Replaced::new();
     for partition in partitions.iter().filter_map(|&id| context.snapshot.partition(id).transpose())
     {
         let partition = partition?;
@@ -226,7 +231,7 @@ fn survivors(
             .snapshot
             .files(&partition)?
             .into_iter()
-            .filter(|own| masks.contains_key(&own.id))
+            .filter(|listed| masks.contains_key(&listed.id))
         {
             replaced.entry(partition.values.clone()).or_default().push(file.id);
             if file.file.layout.buckets == entry.table.layout.buckets {

@@ -33,12 +33,12 @@ async fn last_phase(
 
 /// Results hold plain strings. A view keeps alive the whole page that it points into, and not
 /// every client reads views.
-fn result_type(own: &DataType) -> DataType {
-    match tamis_functions::computed_type(own) {
+fn result_type(data_type: &DataType) -> DataType {
+    match tamis_functions::computed_type(data_type) {
         Some(ScalarType::String) => DataType::Utf8,
         Some(ScalarType::Binary) => DataType::Binary,
         Some(known) => known.arrow(),
-        None => own.clone(),
+        None => data_type.clone(),
     }
 }
 

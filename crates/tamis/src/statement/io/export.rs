@@ -62,14 +62,19 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
     // Hive's text has no names, so two columns may share one.
     let mut named = table.clone();
     if table.format.delimited().is_some() {
-        named.columns.iter_mut().enumerate().for_each(|(at, own)| own.name = format!("_c{at}"));
+        named
+            .columns
+            .iter_mut()
+            .enumerate()
+            .for_each(|(at, column)| column.name = format!("_c{at}"));
     }
     named.validate()?;
 
     let rows = WriteTarget::new(named.clone(), Vec::new(), Vec::new())?.fill(context, rows)?;
     let outgoing = OutputFile::new(context, &path)?;
     let planned = adaptive::plan(context, rows, &binder.hints(), Mode::Run).await?;
-    let (schema, recorder) = (named.stored_schema(), Arc::clone(&context.recorder));
+    let schema = named.stored_schema();
+    let recorder = Arc::clone(&context.recorder);
     let rows = execute_stream(planned.plan, Arc::clone(&context.task))?.map(move |batch| {
         let batch = RecordBatch::try_new(Arc::clone(&schema), batch?.columns().to_vec())?;
         recorder.log().rows += batch.num_rows() as u64;
@@ -137,11 +142,10 @@ fn clear_others(
     let mut others = listing.directories;
     for path in listing.files.into_iter().map(|file| file.path).filter(|path| path != new) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        match name.starts_with(FIRST_FILE) && outgoing.is_ours(&name) {
-            true => fs::remove_file(&path)
-                .map_err(Error::io("remove", &path))
-                .map_err(EngineError::from)?,
-            false => others.push(path),
+        if name.starts_with(FIRST_FILE) && outgoing.is_ours(&name) {
+            fs::remove_file(&path).map_err(Error::io("remove", &path)).map_err(EngineError::from)?
+        } else {
+            others.push(path)
         }
     }
     if let Some(first) = others.first() {

@@ -23,8 +23,8 @@ use crate::statement::write::{commit, partition_clause};
 
 pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<()> {
     let table = context.table(&import.table)?.table;
-    let (fixed, is_listed) =
-        (partition_clause::fixed(context, &table, &import.partition)?, !import.columns.is_empty());
+    let fixed = partition_clause::fixed(context, &table, &import.partition)?;
+    let is_listed = !import.columns.is_empty();
     let mut target = WriteTarget::new(table, fixed, import.columns)?;
     target.overwrite = import.overwrite;
     let locations = load::files(context, &import.path)?;
@@ -45,9 +45,11 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
         let positions = matching.of(context, &import.path, &names)?;
         let file = Plan::table(Arc::new(source));
         let columns = positions.into_iter().flatten().map(|at| file.columns[at].clone()).collect();
-        (rows, bad_rows) = (file.select(columns), Vec::new());
+        rows = file.select(columns);
+        bad_rows = Vec::new();
     } else {
-        let (counts, mut files) = (Arc::<ReadMetrics>::default(), Vec::new());
+        let counts = Arc::<ReadMetrics>::default();
+        let mut files = Vec::new();
         bad_rows = Vec::new();
         for location in locations {
             let shown = location.shown.display().to_string();
@@ -71,7 +73,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
     if let Some((list, path)) = list.zip(options.bad_rows.as_ref()) {
         let write = || {
             write_bad_rows(
-                bad_rows.iter().map(|own| &**own),
+                bad_rows.iter().map(|row| &**row),
                 BufWriter::new(File::create_new(list.draft())?),
             )
         };
@@ -100,28 +102,29 @@ struct ColumnMatcher<'a> {
 impl ColumnMatcher<'_> {
     /// Each column's position among `names`. Only JSON, which may leave a NULL out, can lack one.
     fn positions(&self, names: &[String]) -> tamis_model::Result<Vec<Option<usize>>> {
-        let wanted = || self.columns.iter().map(|own| own.name.as_str());
+        let wanted = || self.columns.iter().map(|column| column.name.as_str());
         if self.options.no_header {
-            return match names.len() == self.columns.len() {
-                true => Ok((0..names.len()).map(Some).collect()),
-                false => Err(Error::invalid(format!(
+            return if names.len() == self.columns.len() {
+                Ok((0..names.len()).map(Some).collect())
+            } else {
+                Err(Error::invalid(format!(
                     "it has {} columns, and the table takes {} here ({})",
                     names.len(),
                     self.columns.len(),
                     wanted().collect::<Vec<_>>().join(", ")
-                ))),
+                )))
             };
         }
         // `Trade ID` and `tradeId` are `trade_id`, unless another column is so called.
         let loose = |name: &str| name.replace([' ', '-', '_'], "");
         let mut positions = Vec::new();
         for name in wanted() {
-            let is_exact = names.iter().any(|own| own == name);
-            let is_match = |own: &String| {
+            let is_exact = names.iter().any(|written| written == name);
+            let is_match = |written: &String| {
                 if is_exact {
-                    own == name
+                    written == name
                 } else {
-                    loose(own) == loose(name) && wanted().all(|other| other != own)
+                    loose(written) == loose(name) && wanted().all(|other| other != written)
                 }
             };
             match (0..names.len()).filter(|&at| is_match(&names[at])).collect::<Vec<_>>()[..] {
@@ -153,14 +156,15 @@ impl ColumnMatcher<'_> {
         let positions = self.positions(names).map_err(|error| error.within(file))?;
         let absent =
             self.columns.iter().zip(&positions).filter(|(_, at)| at.is_none() && !names.is_empty());
-        let absent: Vec<_> = absent.map(|(own, _)| own.name.as_str()).collect();
+        let absent: Vec<_> = absent.map(|(column, _)| column.name.as_str()).collect();
         // A data frame's index is saved as a first column with no name.
         let is_extra = |(at, name): &(usize, &String)| {
             !self.is_listed && !positions.contains(&Some(*at)) && *name != "_c0"
         };
         let extra: Vec<_> =
             names.iter().enumerate().filter(is_extra).map(|(_, name)| name.as_str()).collect();
-        let (absent_names, extra_names) = (absent.join(", "), extra.join(", "));
+        let absent_names = absent.join(", ");
+        let extra_names = extra.join(", ");
         match (absent.first(), extra.first()) {
             (None, None) => {}
             (Some(_), None) => context

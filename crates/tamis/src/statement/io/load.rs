@@ -16,8 +16,8 @@ use crate::statement::write::target::WriteTarget;
 
 pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
     let table = context.table(&load.table)?.table;
-    let (format, fixed) =
-        (table.format.clone(), partition_clause::fixed(context, &table, &load.partition)?);
+    let format = table.format.clone();
+    let fixed = partition_clause::fixed(context, &table, &load.partition)?;
     let mut target = WriteTarget::new(table, fixed, Vec::new())?;
     target.overwrite = load.overwrite;
     let files = files(context, &load.path)?;
@@ -43,9 +43,10 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
     })?;
 
     for file in files.iter().filter(|_| !load.is_local) {
-        let why = match file.is_unchanged() {
-            true => std::fs::remove_file(&file.path).err().map(|cause| cause.to_string()),
-            false => Some("it has changed since it was read".into()),
+        let why = if file.is_unchanged() {
+            std::fs::remove_file(&file.path).err().map(|cause| cause.to_string())
+        } else {
+            Some("it has changed since it was read".into())
         };
         if let Some(why) = why {
             context
@@ -76,22 +77,22 @@ pub(crate) fn files(context: &QueryContext, written: &str) -> Result<Vec<FileMet
         files.extend(listing.files);
     }
     files.iter().try_for_each(|file| roots.admit(&file.path))?;
-    match files.is_empty() {
-        true => {
-            Err(EngineError::new(ErrorKind::NotFound, format!("'{written}' has no files to load")))
-        }
-        false => Ok(files),
+    if files.is_empty() {
+        Err(EngineError::new(ErrorKind::NotFound, format!("'{written}' has no files to load")))
+    } else {
+        Ok(files)
     }
 }
 
 /// Removing one of the warehouse's own files would damage a table, or its view.
 fn check_outside(context: &QueryContext, file: &FileMeta) -> Result<()> {
     let real = file.path.canonicalize().map_err(Error::io("open", &file.path))?;
-    match super::output_file::is_warehouses_own(context, &real)? {
-        true => Err(EngineError::invalid(format!(
+    if super::output_file::is_warehouses_own(context, &real)? {
+        Err(EngineError::invalid(format!(
             "{} is the warehouse's own, so it cannot be moved; write LOAD DATA LOCAL to copy it",
             file.shown.display()
-        ))),
-        false => Ok(()),
+        )))
+    } else {
+        Ok(())
     }
 }

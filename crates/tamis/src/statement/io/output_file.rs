@@ -17,8 +17,8 @@ use crate::error::{EngineError, Result};
 pub(crate) fn is_warehouses_own(context: &QueryContext, path: &Path) -> Result<bool> {
     let warehouse = context.snapshot.warehouse().canonicalize().ok();
     let first = warehouse
-        .and_then(|own| path.strip_prefix(own).ok())
-        .and_then(|own| own.iter().next()?.to_str());
+        .and_then(|root| path.strip_prefix(root).ok())
+        .and_then(|relative| relative.iter().next()?.to_str());
     let Some(first) = first else {
         return Ok(false);
     };
@@ -26,7 +26,7 @@ pub(crate) fn is_warehouses_own(context: &QueryContext, path: &Path) -> Result<b
         .snapshot
         .databases()?
         .iter()
-        .any(|own| first.strip_suffix(".db") == Some(&own.name));
+        .any(|database| first.strip_suffix(".db") == Some(&database.name));
     let table = context
         .snapshot
         .table(&TableName { database: DEFAULT_DATABASE.into(), table: first.into() })?;
@@ -38,7 +38,9 @@ pub(crate) fn is_warehouses_own(context: &QueryContext, path: &Path) -> Result<b
 pub(crate) fn check_outside(context: &QueryContext, path: &Path) -> Result<()> {
     context.engine.roots.admit(path)?;
     let path = std::path::absolute(path).map_err(Error::io("find", path))?;
-    let real = |own: &Path| Some(own.canonicalize().ok()?.join(path.strip_prefix(own).ok()?));
+    let real = |ancestor: &Path| {
+        Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?))
+    };
     match path.ancestors().find_map(real) {
         Some(real) if is_warehouses_own(context, &real)? => Err(EngineError::invalid(format!(
             "{} is the warehouse's own; write somewhere else",
@@ -67,7 +69,7 @@ impl OutputFile {
     pub fn new(context: &QueryContext, path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).map_err(Error::io("find", path))?;
         let (Some(parent), Some(name)) =
-            (path.parent(), path.file_name().and_then(|own| own.to_str()))
+            (path.parent(), path.file_name().and_then(|name| name.to_str()))
         else {
             return Err(EngineError::invalid(format!(
                 "{} is not the name of a file",
@@ -83,8 +85,8 @@ impl OutputFile {
             .tempdir_in(&directory)
             .map_err(Error::io("write in", &directory))?;
         let noted = context.snapshot.exported(&directory.to_string_lossy())?;
-        let own = Self { directory, name: name.into(), draft, noted };
-        own.check_free().map(|()| own)
+        let output = Self { directory, name: name.into(), draft, noted };
+        output.check_free().map(|()| output)
     }
 
     /// Where to write it. Nothing is there yet.
@@ -109,12 +111,14 @@ impl OutputFile {
 
     /// The note comes first, so that a crash never leaves a file of ours that has none.
     pub fn publish(&self, context: &QueryContext) -> Result<()> {
-        let (draft, path) = (self.draft(), self.directory.join(&self.name));
+        let draft = self.draft();
+        let path = self.directory.join(&self.name);
         let new = as_it_is(&draft, &self.name)
             .ok_or_else(|| EngineError::internal("an export has no file"))?;
         self.check_free()?;
-        let is_gone = |own: &&ExportedFile| {
-            as_it_is(&self.directory.join(&own.name), &own.name).as_ref() != Some(own)
+        let is_gone = |noted_file: &&ExportedFile| {
+            as_it_is(&self.directory.join(&noted_file.name), &noted_file.name).as_ref()
+                != Some(noted_file)
         };
         let gone: Vec<_> = self.noted.iter().filter(is_gone).cloned().collect();
         let note =

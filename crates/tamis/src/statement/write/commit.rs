@@ -38,36 +38,38 @@ pub(crate) async fn commit(
 ) -> Result<()> {
     check_apart(&all)?;
     let mut runs = Vec::new();
-    for own in &all {
-        let files: Vec<_> = own.partitions.values().flatten().map(|new| &new.file).collect();
-        runs.push(indexes::cover(context, &own.table, &files).await?);
+    for write in &all {
+        let files: Vec<_> = write.partitions.values().flatten().map(|new| &new.file).collect();
+        runs.push(indexes::cover(context, &write.table, &files).await?);
     }
-    let new_files = all.iter_mut().map(|own| (&own.table, &mut own.partitions));
+    let new_files = all.iter_mut().map(|write| (&write.table, &mut write.partitions));
     upload::run(context, new_files, runs.iter_mut().flatten())?;
-    let (mut rows, mut logs, mut warnings, mut partitions) =
-        (0, Vec::new(), Vec::new(), Vec::new());
-    for own in &mut all {
-        for values in own.replaced.keys() {
-            own.partitions.entry(values.clone()).or_default();
+    let mut rows = 0;
+    let mut logs = Vec::new();
+    let mut warnings = Vec::new();
+    let mut partitions = Vec::new();
+    for write in &mut all {
+        for values in write.replaced.keys() {
+            write.partitions.entry(values.clone()).or_default();
         }
-        let files = || own.partitions.values().flatten().map(|new| &new.file);
+        let files = || write.partitions.values().flatten().map(|new| &new.file);
         rows += files().map(|file| file.rows).sum::<u64>();
         logs.push(WriteLog {
-            table: own.table.name.to_string(),
-            partitions: own.partitions.len() as u64,
+            table: write.table.name.to_string(),
+            partitions: write.partitions.len() as u64,
             files: files().count() as u64,
             bytes: files().map(|file| file.bytes).sum(),
-            rewritten_files: own.replaced.values().map(|ids| ids.len() as u64).sum(),
+            rewritten_files: write.replaced.values().map(|ids| ids.len() as u64).sum(),
             spilled_bytes: context.spill_buffer.spilled_bytes()
                 + context.recorder.spilled_on_workers.load(Relaxed),
         });
         // A rewrite has only the buckets that it touched.
-        warnings.extend(skew(own).filter(|_| own.replaced.is_empty()));
-        let new = std::mem::take(&mut own.partitions).into_iter().map(|(values, files)| {
-            let ids = own.replaced.remove(&values).unwrap_or_default();
-            let replaces = if own.overwrite { Replaces::All } else { Replaces::Files(ids) };
+        warnings.extend(skew(write).filter(|_| write.replaced.is_empty()));
+        let new = std::mem::take(&mut write.partitions).into_iter().map(|(values, files)| {
+            let ids = write.replaced.remove(&values).unwrap_or_default();
+            let replaces = if write.overwrite { Replaces::All } else { Replaces::Files(ids) };
             Ok(NewPartition {
-                name: values.name(&own.table.partition_columns)?,
+                name: values.name(&write.table.partition_columns)?,
                 values,
                 location: None,
                 replaces,
@@ -77,13 +79,14 @@ pub(crate) async fn commit(
         partitions.push(new.collect::<Result<Vec<_>>>()?);
     }
 
-    let tests = all.iter().map(|own| {
+    let tests = all.iter().map(|write| {
         // If it cannot be told, a conflict is the safe answer.
         move |changed: &[PartitionValues]| {
-            reads.iter().any(|test| test.keeps_any(context, &own.table, changed).unwrap_or(true))
+            reads.iter().any(|test| test.keeps_any(context, &write.table, changed).unwrap_or(true))
         }
     });
-    let (tests, mut changes) = (tests.collect::<Vec<_>>(), Vec::new());
+    let tests = tests.collect::<Vec<_>>();
+    let mut changes = Vec::new();
     for ((PendingWrite { table, create, is_compaction, .. }, partitions), would_read) in
         all.iter().zip(partitions).zip(&tests)
     {
@@ -95,8 +98,8 @@ pub(crate) async fn commit(
             would_read,
         }));
     }
-    for (own, runs) in all.iter().zip(&runs) {
-        changes.extend(runs.iter().map(|run| Change::Index(&own.table, run)));
+    for (write, runs) in all.iter().zip(&runs) {
+        changes.extend(runs.iter().map(|run| Change::Index(&write.table, run)));
     }
     context.commit(&changes)?;
     warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
@@ -109,14 +112,17 @@ pub(crate) async fn commit(
 /// An overwrite would throw away another branch's rows, or not, by their order.
 fn check_apart(all: &[PendingWrite]) -> Result<()> {
     let mut overwrites = HashMap::new();
-    for own in all {
-        for values in own.partitions.keys() {
+    for write in all {
+        for values in write.partitions.keys() {
             if overwrites
-                .insert((&own.table.name, values), own.overwrite)
-                .is_some_and(|earlier| earlier || own.overwrite)
+                .insert((&write.table.name, values), write.overwrite)
+                .is_some_and(|earlier| earlier || write.overwrite)
             {
-                let name =
-                    format!("{} {}", own.table.name, values.name(&own.table.partition_columns)?);
+                let name = format!(
+                    "{} {}",
+                    write.table.name,
+                    values.name(&write.table.partition_columns)?
+                );
                 return Err(EngineError::invalid(format!(
                     "two INSERTs write to table {}, and one overwrites it; join their queries with UNION ALL",
                     name.trim_end()
@@ -134,7 +140,8 @@ fn skew(PendingWrite { table, partitions: written, .. }: &PendingWrite) -> Optio
     for NewFile { file, .. } in written.values().flatten() {
         rows[file.bucket? as usize] += file.rows;
     }
-    let (count, total) = (u64::from(spec.count), rows.iter().sum::<u64>());
+    let count = u64::from(spec.count);
+    let total = rows.iter().sum::<u64>();
     let (bucket, most) = rows.into_iter().enumerate().max_by_key(|(_, rows)| *rows)?;
     // Among few buckets none can have four shares, so three quarters of the rows is as bad.
     let is_uneven = most * count >= 4 * total || 4 * most >= 3 * total;

@@ -42,14 +42,15 @@ fn value(context: &QueryContext, written: &ast::Expr, level: &Column) -> Result<
 
 fn mismatch<'a>(table: &Table, named: impl Iterator<Item = &'a str>) -> EngineError {
     let levels: Vec<_> = table.partition_columns.iter().map(|level| level.name.as_str()).collect();
-    EngineError::invalid(match levels.is_empty() {
-        true => format!("table {} is not partitioned; leave out PARTITION", table.name),
-        false => format!(
+    EngineError::invalid(if levels.is_empty() {
+        format!("table {} is not partitioned; leave out PARTITION", table.name)
+    } else {
+        format!(
             "PARTITION ({}) does not match table {}, which is partitioned by ({})",
             named.collect::<Vec<_>>().join(", "),
             table.name,
             levels.join(", ")
-        ),
+        )
     })
 }
 
@@ -109,9 +110,10 @@ pub(crate) fn choose(
     entry: &TableEntry,
     tests: &[PartitionCondition],
 ) -> Result<Vec<Partition>> {
-    let (table, all) = (&entry.table, context.snapshot.partitions(entry)?);
-    let levels =
-        BaseRelation::table(entry.clone()).partition_batch(all.iter().map(|own| &own.values))?;
+    let table = &entry.table;
+    let all = context.snapshot.partitions(entry)?;
+    let levels = BaseRelation::table(entry.clone())
+        .partition_batch(all.iter().map(|partition| &partition.values))?;
     let mut all_tests = lit(true);
     for test in tests {
         let level = table.partition_columns.iter().find(|level| level.name == test.column);

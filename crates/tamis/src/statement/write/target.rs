@@ -188,10 +188,11 @@ impl WriteTarget {
         partition
             .iter()
             .try_for_each(|values| values.name(&self.table.partition_columns).map(drop))?;
-        let (snapshot, begun) = (Arc::clone(&context.snapshot), Arc::clone(&context.files_begun));
+        let snapshot = Arc::clone(&context.snapshot);
+        let begun = Arc::clone(&context.files_begun);
         let new_file = move |extension: &str| {
-            let (directory, number) =
-                (snapshot.new_files_directory()?, begun.fetch_add(1, Relaxed));
+            let directory = snapshot.new_files_directory()?;
+            let number = begun.fetch_add(1, Relaxed);
             let path = format!("{directory}/{number}{extension}");
             Ok((snapshot.warehouse().join(&path), path))
         };
@@ -219,8 +220,8 @@ impl WriteTarget {
                 }
                 None => writer.write_rows(rows).await?,
             };
-        let (partitions, Self { table, overwrite, create, .. }) =
-            (writer.complete(files).await?, self);
+        let partitions = writer.complete(files).await?;
+        let Self { table, overwrite, create, .. } = self;
         Ok(PendingWrite {
             table,
             partitions,

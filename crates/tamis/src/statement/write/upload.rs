@@ -27,10 +27,10 @@ pub(crate) fn run<'a>(
             let directory = format!("{root}/{}", values.name(&table.partition_columns)?);
             for file in files.iter_mut().map(|new| &mut new.file) {
                 // The lease and the number make a name that no other write has.
-                let own: Vec<_> = file.path.rsplit('/').take(2).collect();
-                let (directory, bucket) =
-                    (directory.trim_end_matches('/'), file.bucket.unwrap_or(0));
-                let url = format!("{directory}/{bucket:06}_0_{}-{}", own[1], own[0]);
+                let last_parts: Vec<_> = file.path.rsplit('/').take(2).collect();
+                let directory = directory.trim_end_matches('/');
+                let bucket = file.bucket.unwrap_or(0);
+                let url = format!("{directory}/{bucket:06}_0_{}-{}", last_parts[1], last_parts[0]);
                 urls.insert(std::mem::replace(&mut file.path, url.clone()), url);
             }
         }

@@ -25,7 +25,7 @@ impl ObservedFile {
 
     /// The bucket that all its rows are in under `hash`, unless its name claims another.
     fn bucket(&self, hash: BucketHash) -> Option<u32> {
-        let (_, bucket) = self.survey.buckets.iter().find(|(own, _)| *own == hash)?;
+        let (_, bucket) = self.survey.buckets.iter().find(|(tried, _)| *tried == hash)?;
         bucket.filter(|&bucket| self.named_bucket().is_none_or(|named| named == bucket))
     }
 }
@@ -38,7 +38,8 @@ pub(super) async fn verify(
     files: Vec<FileMeta>,
     is_first: bool,
 ) -> Result<Vec<NewFile>> {
-    let (verifies, is_declared) = (table.verifies_layout()?, table.declared_hash()?.is_some());
+    let verifies = table.verifies_layout()?;
+    let is_declared = table.declared_hash()?.is_some();
     let files = read(
         context,
         table,
@@ -53,12 +54,17 @@ pub(super) async fn verify(
         spec.hash = best.unwrap_or(spec.hash);
     }
 
-    let (mut entries, mut misplaced, mut unsorted) = (Vec::new(), Vec::new(), Vec::new());
+    let mut entries = Vec::new();
+    let mut misplaced = Vec::new();
+    let mut unsorted = Vec::new();
     for file in &files {
         let ObservedFile { location, survey } = file;
         let placed = table.layout.buckets.as_ref().and_then(|spec| {
             if !verifies || survey.rows == 0 {
-                return Some((spec.clone(), file.named_bucket().filter(|&own| own < spec.count)?));
+                return Some((
+                    spec.clone(),
+                    file.named_bucket().filter(|&bucket| bucket < spec.count)?,
+                ));
             }
             // Hive 2 may have written some partitions, and Hive 3 the rest.
             let others = BucketHash::ALL.into_iter().filter(|_| !is_declared);

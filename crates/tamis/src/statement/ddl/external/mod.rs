@@ -54,15 +54,14 @@ pub(crate) async fn create(
     table: Table,
     if_not_exists: bool,
 ) -> Result<()> {
-    let directories = match table.partition_columns.is_empty() {
-        true => walk::partitions(context, &table)?,
-        false => {
-            let name = &table.name;
-            context.recorder.warn(format!(
-                "table {name} has no partitions until MSCK REPAIR TABLE {name} finds them"
-            ));
-            Vec::new()
-        }
+    let directories = if table.partition_columns.is_empty() {
+        walk::partitions(context, &table)?
+    } else {
+        let name = &table.name;
+        context.recorder.warn(format!(
+            "table {name} has no partitions until MSCK REPAIR TABLE {name} finds them"
+        ));
+        Vec::new()
     };
     register(context, table, directories, Some(if_not_exists), &[]).await
 }
@@ -77,7 +76,9 @@ pub(crate) async fn register(
     dropped: &[Partition],
 ) -> Result<()> {
     let is_first = !has_files(context, &table.name)?;
-    let (mut partitions, mut counts, mut found) = (Vec::new(), Vec::new(), Vec::new());
+    let mut partitions = Vec::new();
+    let mut counts = Vec::new();
+    let mut found = Vec::new();
     for directory in directories {
         let (new, gone) = changes(context, &directory)?;
         if directory.known.is_none() || !new.is_empty() || !gone.is_empty() {
@@ -100,11 +101,17 @@ pub(crate) async fn register(
     }
 
     let table = &table;
-    let new: Vec<_> = partitions.iter().flat_map(|own| &own.files).map(|own| &own.file).collect();
+    let new: Vec<_> = partitions
+        .iter()
+        .flat_map(|partition| &partition.files)
+        .map(|new_file| &new_file.file)
+        .collect();
     let runs = super::indexes::cover(context, table, &new).await?;
-    let touched: HashSet<_> = partitions.iter().map(|own| own.values.clone()).collect();
-    let would_read = |changed: &[PartitionValues]| changed.iter().any(|own| touched.contains(own));
-    let mut all: Vec<_> = dropped.iter().map(|own| Change::DropPartition(table, own)).collect();
+    let touched: HashSet<_> = partitions.iter().map(|partition| partition.values.clone()).collect();
+    let would_read =
+        |changed: &[PartitionValues]| changed.iter().any(|values| touched.contains(values));
+    let mut all: Vec<_> =
+        dropped.iter().map(|partition| Change::DropPartition(table, partition)).collect();
     match create {
         Some(if_not_exists) => all.push(Change::Create { table, if_not_exists }),
         None if table.layout != before => all.push(Change::Alter(table)),
@@ -142,9 +149,10 @@ fn changes(context: &QueryContext, directory: &Directory) -> Result<(Vec<FileMet
     for now in walk::files(context, Path::new(&directory.path))? {
         let is_same =
             |then: &&FileEntry| (then.file.bytes, then.file.modified) == (now.bytes, now.modified);
-        match known.get(now.path.as_path()).is_some_and(is_same) {
-            true => drop(known.remove(now.path.as_path())),
-            false => new.push(now),
+        if known.get(now.path.as_path()).is_some_and(is_same) {
+            known.remove(now.path.as_path());
+        } else {
+            new.push(now);
         }
     }
     Ok((new, known.into_values().map(|entry| entry.id).collect()))
@@ -165,17 +173,23 @@ pub(crate) async fn repair(
             "table {name} is not external, so only its directory view is repaired; to add files, use LOAD DATA"));
         let partitions =
             if only_report { Vec::new() } else { context.snapshot.partitions(&entry)? };
-        let shown: Vec<_> = partitions.iter().map(|own| Change::Show(&entry.table, own)).collect();
+        let shown: Vec<_> =
+            partitions.iter().map(|partition| Change::Show(&entry.table, partition)).collect();
         return context.commit(&shown).map(|()| None);
     }
     let known = context.snapshot.partitions(&entry)?;
     // A partition that was renamed, or added with a LOCATION, is not found again under another name.
-    let taken: HashSet<_> =
-        known.iter().flat_map(|own| own.location.iter().chain([&own.name])).collect();
+    let taken: HashSet<_> = known
+        .iter()
+        .flat_map(|partition| partition.location.iter().chain([&partition.name]))
+        .collect();
     let mut new = walk::partitions(context, &entry.table)?;
-    new.retain(|own| add && !taken.contains(&own.path) && !taken.contains(&own.name));
+    new.retain(|directory| {
+        add && !taken.contains(&directory.path) && !taken.contains(&directory.name)
+    });
 
-    let (mut directories, mut gone) = (Vec::new(), Vec::new());
+    let mut directories = Vec::new();
+    let mut gone = Vec::new();
     for partition in known {
         let path = partition.location.clone().unwrap_or_default();
         if (drop || only_report) && !partition.name.is_empty() && !is_directory(Path::new(&path))? {
@@ -194,8 +208,9 @@ pub(crate) async fn repair(
         directories.extend(new);
         return register(context, entry.table, directories, None, &gone).await.map(|()| None);
     }
-    let mut rows: Vec<_> = new.into_iter().map(|own| [own.name, "not registered".into()]).collect();
-    rows.extend(gone.into_iter().map(|own| [own.name, "directory missing".into()]));
+    let mut rows: Vec<_> =
+        new.into_iter().map(|directory| [directory.name, "not registered".into()]).collect();
+    rows.extend(gone.into_iter().map(|partition| [partition.name, "directory missing".into()]));
     for directory in directories {
         let (new, gone) = changes(context, &directory)?;
         rows.extend((new.len() + gone.len() > 0).then(|| [directory.name, "files changed".into()]));

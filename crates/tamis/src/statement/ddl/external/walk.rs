@@ -90,7 +90,8 @@ pub(super) fn files(context: &QueryContext, directory: &Path) -> Result<Vec<File
         let name = name_of(&inner);
         if name.starts_with("HIVE_UNION_SUBDIR_") {
             listing.files.extend(list(&inner)?.files);
-        } else if ["base_", "delta_", "delete_delta_"].iter().any(|own| name.starts_with(own)) {
+        } else if ["base_", "delta_", "delete_delta_"].iter().any(|prefix| name.starts_with(prefix))
+        {
             return Err(EngineError::new(
                 ErrorKind::Unsupported,
                 format!(
