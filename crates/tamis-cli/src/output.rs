@@ -159,8 +159,8 @@ fn delimited<W: Write>(
     out: &mut W,
     field: impl Fn(Option<&str>, &mut W) -> io::Result<()>,
 ) -> io::Result<()> {
-    for (at, cell) in cells.iter().enumerate() {
-        if at > 0 {
+    for (position, cell) in cells.iter().enumerate() {
+        if position > 0 {
             out.write_all(&[separator])?;
         }
         field(*cell, out)?;

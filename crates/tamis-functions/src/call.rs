@@ -93,38 +93,42 @@ impl<'a> Call<'a> {
         Self { name, ..self }
     }
 
-    pub fn argument(&self, at: usize) -> Expr {
-        self.arguments[at].clone()
+    pub fn argument(&self, position: usize) -> Expr {
+        self.arguments[position].clone()
     }
 
     /// `None` for a bare NULL, and for what no column can hold.
-    pub fn type_of(&self, at: usize) -> Result<Option<ColumnType>> {
-        Ok(computed_column(&self.arguments[at].get_type(self.schema)?))
+    pub fn type_of(&self, position: usize) -> Result<Option<ColumnType>> {
+        Ok(computed_column(&self.arguments[position].get_type(self.schema)?))
     }
 
-    pub fn scalar_type(&self, at: usize) -> Result<Option<ScalarType>> {
-        Ok(self.type_of(at)?.and_then(|column_type| column_type.scalar()))
+    pub fn scalar_type(&self, position: usize) -> Result<Option<ScalarType>> {
+        Ok(self.type_of(position)?.and_then(|column_type| column_type.scalar()))
     }
 
-    pub fn wrong_type(&self, at: usize, wanted: &str) -> DataFusionError {
-        let data_type = self.arguments[at].get_type(self.schema).unwrap_or(DataType::Null);
-        self.refusal(format!("argument {} must be {wanted}, not {}", at + 1, type_name(&data_type)))
+    pub fn wrong_type(&self, position: usize, wanted: &str) -> DataFusionError {
+        let data_type = self.arguments[position].get_type(self.schema).unwrap_or(DataType::Null);
+        self.refusal(format!(
+            "argument {} must be {wanted}, not {}",
+            position + 1,
+            type_name(&data_type)
+        ))
     }
 
     /// The value of an argument that must be written out, in the type `to`.
-    pub fn literal(&self, at: usize, to: ScalarType) -> Result<ScalarValue> {
-        match cast(self.argument(at), to)? {
+    pub fn literal(&self, position: usize, to: ScalarType) -> Result<ScalarValue> {
+        match cast(self.argument(position), to)? {
             Expr::Literal(value, _) if !value.is_null() => Ok(value),
-            _ => Err(self.refusal(format!("argument {} must be a constant {to}", at + 1))),
+            _ => Err(self.refusal(format!("argument {} must be a constant {to}", position + 1))),
         }
     }
 
-    pub fn literal_text(&self, at: usize) -> Result<String> {
-        Ok(self.literal(at, ScalarType::String)?.to_string())
+    pub fn literal_text(&self, position: usize) -> Result<String> {
+        Ok(self.literal(position, ScalarType::String)?.to_string())
     }
 
-    pub fn literal_integer(&self, at: usize) -> Result<i64> {
-        i64::try_from(self.literal(at, ScalarType::BigInt)?)
+    pub fn literal_integer(&self, position: usize) -> Result<i64> {
+        i64::try_from(self.literal(position, ScalarType::BigInt)?)
     }
 
     /// As CAST does, with an instant shown in the session's zone.
@@ -141,15 +145,15 @@ impl<'a> Call<'a> {
 
     /// The arguments as `takes` says. Its last entry stands for all that follow.
     pub fn converted(&self, takes: &[Takes]) -> Result<Vec<Expr>> {
-        let one = |(at, argument): (usize, &Expr)| {
-            let wanted = takes[at.min(takes.len() - 1)];
+        let one = |(position, argument): (usize, &Expr)| {
+            let wanted = takes[position.min(takes.len() - 1)];
             let from = argument.get_type(self.schema)?;
             let to = wanted.scalar_type();
             match wanted {
-                _ if from.is_nested() => Err(self.wrong_type(at, &to.to_string())),
+                _ if from.is_nested() => Err(self.wrong_type(position, &to.to_string())),
                 // 20240818 would be taken for seconds since 1970.
                 Takes::Date | Takes::Time if from.is_numeric() => {
-                    Err(self.wrong_type(at, "a date, a timestamp or text"))
+                    Err(self.wrong_type(position, "a date, a timestamp or text"))
                 }
                 // A row reads a timestamp's date faster than a cast would.
                 Takes::Date if matches!(from, DataType::Timestamp(..)) => {

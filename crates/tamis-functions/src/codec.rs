@@ -71,8 +71,8 @@ fn of_types(types: &[&DataType]) -> Batch {
     Batch::of_schema(&Arc::new(Schema::new(fields.collect::<Vec<_>>())))
 }
 
-fn type_at(types: &Batch, at: usize) -> Option<DataType> {
-    Some(types.0.columns().get(at)?.data_type().clone())
+fn type_at(types: &Batch, position: usize) -> Option<DataType> {
+    Some(types.0.columns().get(position)?.data_type().clone())
 }
 
 impl FunctionMessage {
@@ -146,10 +146,10 @@ impl FunctionMessage {
 fn one_row(arguments: &[Result<ScalarValue, DataType>]) -> Result<Batch> {
     let mut fields = Vec::new();
     let mut columns = Vec::new();
-    for (at, argument) in arguments.iter().enumerate() {
+    for (position, argument) in arguments.iter().enumerate() {
         let (name, column) = match argument {
             Ok(literal) => (String::new(), literal.to_array()?),
-            Err(data_type) => (format!("#{at}"), arrow::array::new_null_array(data_type, 1)),
+            Err(data_type) => (format!("#{position}"), arrow::array::new_null_array(data_type, 1)),
         };
         fields.push(Field::new(name, column.data_type().clone(), true));
         columns.push(column);

@@ -100,16 +100,18 @@ impl ScalarUDFImpl for Member {
         let values = if let Some(maps) = of.as_map_opt() {
             let spans =
                 (0..).zip(maps.offsets().windows(2)).filter(|(row, _)| of.is_valid(*row as usize));
-            let entries =
-                spans.flat_map(|(row, span)| (span[0]..span[1]).map(move |at| (row, at as u32)));
+            let entries = spans.flat_map(|(row, span)| {
+                (span[0]..span[1]).map(move |position| (row, position as u32))
+            });
             let (rows, entries): (Vec<u32>, Vec<u32>) = entries.unzip();
             let entry_keys = take(maps.keys(), &UInt32Array::from(entries.clone()), None)?;
             let found = eq(
                 &comparable(&entry_keys)?,
                 &take(&keys, &UInt32Array::from(rows.clone()), None)?,
             )?;
-            for (at, _) in found.iter().enumerate().filter(|(_, found)| *found == Some(true)) {
-                places[rows[at] as usize].get_or_insert(entries[at]);
+            for (position, _) in found.iter().enumerate().filter(|(_, found)| *found == Some(true))
+            {
+                places[rows[position] as usize].get_or_insert(entries[position]);
             }
             maps.values().clone()
         } else {

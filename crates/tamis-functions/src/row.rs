@@ -74,7 +74,8 @@ impl<'a> Row<'a> {
     }
 
     pub fn text_or(self, position: usize, absent: &'a str) -> &'a str {
-        self.get(position, |argument, at| Some(argument.texts?.value(at))).unwrap_or(absent)
+        self.get(position, |argument, position| Some(argument.texts?.value(position)))
+            .unwrap_or(absent)
     }
 
     pub fn text(self, position: usize) -> &'a str {
@@ -82,7 +83,8 @@ impl<'a> Row<'a> {
     }
 
     pub fn integer_or(self, position: usize, absent: i64) -> i64 {
-        self.get(position, |argument, at| Some(argument.integers?.value(at))).unwrap_or(absent)
+        self.get(position, |argument, position| Some(argument.integers?.value(position)))
+            .unwrap_or(absent)
     }
 
     pub fn integer(self, position: usize) -> i64 {
@@ -90,13 +92,14 @@ impl<'a> Row<'a> {
     }
 
     pub fn float(self, position: usize) -> f64 {
-        self.get(position, |argument, at| Some(argument.floats?.value(at))).unwrap_or_default()
+        self.get(position, |argument, position| Some(argument.floats?.value(position)))
+            .unwrap_or_default()
     }
 
     pub fn time(self, position: usize) -> NaiveDateTime {
-        let time = self.get(position, |argument, at| match argument.dates {
-            Some(dates) => dates.value_as_datetime(at),
-            None => argument.times?.value_as_datetime(at),
+        let time = self.get(position, |argument, position| match argument.dates {
+            Some(dates) => dates.value_as_datetime(position),
+            None => argument.times?.value_as_datetime(position),
         });
         time.unwrap_or_default()
     }
@@ -106,7 +109,8 @@ impl<'a> Row<'a> {
     }
 
     pub fn bytes(self, position: usize) -> &'a [u8] {
-        self.get(position, |argument, at| Some(argument.bytes?.value(at))).unwrap_or_default()
+        self.get(position, |argument, position| Some(argument.bytes?.value(position)))
+            .unwrap_or_default()
     }
 }
 

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, ColumnType, Error, Result};
+use crate::column::Column;
+use crate::{ColumnType, Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
@@ -90,14 +91,14 @@ impl Delimited {
             Error::invalid("its types nest deeper than text's eight separators allow; use PARQUET")
         })?;
         let special: Vec<u8> = used.iter().copied().chain(self.escape).collect();
-        for (at, byte) in special.iter().enumerate() {
-            let why = if special[..at].contains(byte) {
+        for (position, byte) in special.iter().enumerate() {
+            let why = if special[..position].contains(byte) {
                 "it has another job in the row format"
             } else if b"\r\n".contains(byte) {
                 "it ends a line"
             } else if self.escape.is_some() && b"rn".contains(byte) {
                 "escaped, it means a line break"
-            } else if at < used.len() && self.null_text.as_bytes().contains(byte) {
+            } else if position < used.len() && self.null_text.as_bytes().contains(byte) {
                 "it is part of the text for NULL"
             } else {
                 continue;

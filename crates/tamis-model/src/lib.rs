@@ -3,6 +3,7 @@
 //! Nothing here does I/O. This crate is internal; the `tamis` crate is the API.
 
 mod bucket;
+mod column;
 pub mod convert;
 mod error;
 pub mod fail_point;
@@ -23,14 +24,15 @@ pub mod wire;
 pub mod zone;
 
 pub use bucket::{BucketHash, BucketSpec};
+pub use column::Column;
 pub use error::{Error, ErrorKind, ErrorLocation, Result, suggestion};
 pub use format::{Codec, Delimited, Format};
 pub use memory::{compact, consolidate, used_bytes};
 pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
 pub use order::sort_order;
 pub use table::{
-    BUCKETING_VERSION, Bounds, Column, DataFile, Index, Layout, Lifecycle, MAX_PAGE_ROWS,
-    PAGE_ROWS, RangeBuckets, SortKey, Table, VERIFY_LAYOUT, View, is_on_s3,
+    BUCKETING_VERSION, Bounds, DataFile, Index, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS,
+    RangeBuckets, SortKey, Table, VERIFY_LAYOUT, View, is_on_s3,
 };
 pub use time_pattern::TimePattern;
 pub use types::{ColumnType, ScalarType, TIMESTAMP, UNTYPED, type_name};

@@ -4,7 +4,8 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Column, Error, Result};
+use crate::column::Column;
+use crate::{Error, Result};
 
 /// The directory name's value for NULL.
 pub const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use crate::column::Column;
 use crate::{
     BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType, TableName, check_name,
     convert, suggestion,
@@ -21,17 +22,6 @@ pub const BUCKETING_VERSION: &str = "bucketing_version";
 pub const VERIFY_LAYOUT: &str = "tamis.verify_layout";
 const MAX_BUCKETS: u32 = 65_536;
 const MAX_COLUMNS: usize = 4_096;
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Column {
-    pub name: String,
-    pub column_type: ColumnType,
-    pub comment: Option<String>,
-    /// NOT NULL.
-    pub is_required: bool,
-    /// The text of the value that it takes when a write leaves it out.
-    pub default: Option<String>,
-}
 
 /// NULL is the lowest value: first ascending, last descending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -143,12 +133,6 @@ pub struct Bounds {
     pub max: String,
 }
 
-impl Column {
-    pub fn new(name: String, column_type: ColumnType) -> Self {
-        Self { name, column_type, comment: None, is_required: false, default: None }
-    }
-}
-
 impl Bounds {
     /// The bounds of both, in a column of this type.
     pub fn with(self, other: Self, column_type: &ColumnType) -> Self {
@@ -213,7 +197,11 @@ impl Table {
 
     /// The names of these columns, with commas between.
     pub fn names_at(&self, positions: &[usize]) -> String {
-        positions.iter().map(|&at| self.columns[at].name.as_str()).collect::<Vec<_>>().join(", ")
+        positions
+            .iter()
+            .map(|&position| self.columns[position].name.as_str())
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     /// Whether other engines see its files in the warehouse's directories.
@@ -305,13 +293,13 @@ impl Table {
                 ));
             }
         }
-        let is_nested = |at: usize| self.columns[at].column_type.scalar().is_none();
+        let is_nested = |position: usize| self.columns[position].column_type.scalar().is_none();
         if let Some(key) = self.layout.sorted_by.iter().find(|key| is_nested(key.column)) {
             let Column { name, column_type, .. } = &self.columns[key.column];
             return refuse(format!("it cannot be sorted by {name}, which is {column_type}"));
         }
         if self.layout.ranges.as_ref().is_some_and(|ranges| {
-            self.is_external() || ranges.columns.iter().any(|&at| is_nested(at))
+            self.is_external() || ranges.columns.iter().any(|&position| is_nested(position))
         }) {
             return refuse("only a managed table can be RANGE CLUSTERED, and not by an array, a map or a struct".into());
         }

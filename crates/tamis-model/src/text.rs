@@ -46,8 +46,8 @@ pub fn to_text(array: &dyn Array) -> Result<StringViewArray> {
             let members = array.as_struct().columns().iter().map(inner_text);
             let members = members.collect::<Result<Vec<_>>>()?;
             each(array, |row, out| {
-                for (at, (field, member)) in fields.iter().zip(&members).enumerate() {
-                    out.push(if at == 0 { '{' } else { ',' });
+                for (position, (field, member)) in fields.iter().zip(&members).enumerate() {
+                    out.push(if position == 0 { '{' } else { ',' });
                     write!(out, "{}:{}", quoted(field.name()), member[row])?;
                 }
                 out.write_char('}')
@@ -73,8 +73,8 @@ fn collections(
     let parts = parts.iter().map(|part| inner_text(&part.slice(first, end - first)));
     let parts = parts.collect::<Result<Vec<_>>>()?;
     each(array, |row, out| {
-        let items = (offsets[row] as usize..offsets[row + 1] as usize).map(|at| {
-            parts.iter().map(|part| part[at - first].as_str()).collect::<Vec<_>>().join(":")
+        let items = (offsets[row] as usize..offsets[row + 1] as usize).map(|position| {
+            parts.iter().map(|part| part[position - first].as_str()).collect::<Vec<_>>().join(":")
         });
         write!(out, "{open}{}{close}", items.collect::<Vec<_>>().join(","))
     })
@@ -99,8 +99,8 @@ fn timestamps(array: &ArrayRef) -> Result<StringViewArray> {
     let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
     each(array, |row, out| {
         write!(out, "{}", formatter.value(row))?;
-        if let Some(at) = out.find('T') {
-            out.replace_range(at..=at, " ");
+        if let Some(position) = out.find('T') {
+            out.replace_range(position..=position, " ");
         }
         if out.contains('.') {
             out.truncate(out.trim_end_matches('0').len());

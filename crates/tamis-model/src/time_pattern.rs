@@ -98,12 +98,12 @@ impl TimePattern {
     fn unless_mixed_up(self, pattern: &str, example: &str) -> Result<Self> {
         let letters = self.letters();
         let has_month = letters.contains(&'M');
-        let is_misplaced = |at: usize| {
-            let before = at.checked_sub(1).map_or(' ', |before| letters[before]);
-            let after = letters.get(at + 1).copied().unwrap_or(' ');
+        let is_misplaced = |position: usize| {
+            let before = position.checked_sub(1).map_or(' ', |before| letters[before]);
+            let after = letters.get(position + 1).copied().unwrap_or(' ');
             let follows_hour = "HhKk".contains(before);
             let touches = |fields: &str| fields.contains(before) || fields.contains(after);
-            match letters[at] {
+            match letters[position] {
                 'm' if follows_hour || after == 's' => false,
                 'm' => touches("yY") || (touches("d") && !has_month),
                 'M' => after == 's' || (follows_hour && !touches("yYd")),
@@ -176,7 +176,7 @@ impl TimePattern {
             [1970, 1, 1, 0, 0, 0];
         let mut day_of_year = None;
         let mut nanos = 0;
-        for (at, piece) in self.0.iter().enumerate() {
+        for (position, piece) in self.0.iter().enumerate() {
             let (letter, width) = match *piece {
                 PatternItem::Field(letter, width) => (letter, width),
                 PatternItem::Plain(c) => {
@@ -191,17 +191,17 @@ impl TimePattern {
                 'X' | 'Z' => offset = Some(take_offset(&mut rest)?),
                 _ => {
                     // Only its width ends a number that touches another.
-                    let is_number = |at: usize| {
-                        matches!(self.0.get(at), Some(&PatternItem::Field(next_letter, width))
+                    let is_number = |position: usize| {
+                        matches!(self.0.get(position), Some(&PatternItem::Field(next_letter, width))
                             if !"EaXZ".contains(next_letter) && (next_letter != 'M' || width < 3))
                     };
                     let digits = match letter {
-                        _ if is_number(at + 1) => width..=width,
+                        _ if is_number(position + 1) => width..=width,
                         'y' if width == 2 => 2..=2,
                         'y' => 4..=4,
                         'S' => 1..=9,
                         'D' => 1..=3,
-                        _ if at > 0 && is_number(at - 1) => width..=2,
+                        _ if position > 0 && is_number(position - 1) => width..=2,
                         _ => 1..=2,
                     };
                     let (number, length) = take_number(&mut rest, digits)?;
@@ -288,11 +288,11 @@ fn strip_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
 
 /// The position of the name that comes next, whole or as its first three letters.
 fn take_name(text: &mut &str, names: &[&str]) -> Option<u32> {
-    let (at, rest) = (0..).zip(names).find_map(|(at, name)| {
-        Some((at, strip_word(text, name).or_else(|| strip_word(text, name.get(..3)?))?))
+    let (position, rest) = (0..).zip(names).find_map(|(position, name)| {
+        Some((position, strip_word(text, name).or_else(|| strip_word(text, name.get(..3)?))?))
     })?;
     *text = rest;
-    Some(at)
+    Some(position)
 }
 
 /// The number that comes next, and its count of digits.

@@ -109,7 +109,7 @@ pub fn column<'py>(py: Python<'py>, array: &ArrayRef) -> PyResult<Vec<Bound<'py,
             each(&|row| {
                 let map = PyDict::new(py);
                 span(maps.offsets(), row)
-                    .try_for_each(|at| map.set_item(&keys[at], &values[at]))?;
+                    .try_for_each(|position| map.set_item(&keys[position], &values[position]))?;
                 map.into_bound_py_any(py)
             })
         }

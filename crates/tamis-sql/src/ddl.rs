@@ -101,8 +101,8 @@ pub fn create_statement(table: &Table) -> String {
     }
     let mut properties = table.properties.clone();
     if let Some((columns, count)) = table.layout.clustering() {
-        let named = |at: usize| name(&table.columns[at].name);
-        let key: Vec<_> = columns.iter().map(|&at| named(at)).collect();
+        let named = |position: usize| name(&table.columns[position].name);
+        let key: Vec<_> = columns.iter().map(|&position| named(position)).collect();
         let kind = if table.layout.ranges.is_some() { "RANGE " } else { "" };
         lines.push(format!("{kind}CLUSTERED BY ({})", key.join(", ")));
         let order = table.layout.sorted_by.iter().map(|key| {

@@ -125,10 +125,10 @@ impl FormatClauses {
             ("null defined as", NULL_TEXT),
         ];
         let mut clauses = clauses.map(|(words, key)| (words.split(' ').peekable(), key)).to_vec();
-        while let Some(at) =
+        while let Some(position) =
             clauses.iter_mut().position(|(words, _)| words.next_if(|w| parser.word(w)).is_some())
         {
-            let (mut words, key) = clauses.remove(at);
+            let (mut words, key) = clauses.remove(position);
             words.try_for_each(|word| parser.expect_word(word))?;
             self.serde.insert(key.into(), parser.string()?);
         }

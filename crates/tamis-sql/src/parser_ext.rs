@@ -113,9 +113,9 @@ impl ParserExt for Parser<'_> {
     }
 
     fn fault(&self, message: String) -> ParseError {
-        let at = self.peek_token_ref().span.start;
-        let line = if at.line == 0 { u64::MAX } else { at.line };
-        ParseError(Error::invalid(message).blaming(ErrorLocation::At(line, at.column)))
+        let position = self.peek_token_ref().span.start;
+        let line = if position.line == 0 { u64::MAX } else { position.line };
+        ParseError(Error::invalid(message).blaming(ErrorLocation::At(line, position.column)))
     }
 
     fn unsupported_after(&self, words: &str) -> ParseError {

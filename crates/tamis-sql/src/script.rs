@@ -46,9 +46,9 @@ fn pieces(text: &str) -> impl Iterator<Item = (SpanKind, Range<usize>)> {
                 (SpanKind::Blank, rest.find('\n').or(Some(rest.len())))
             }
             '/' if rest.starts_with("/*") => {
-                (SpanKind::Blank, rest[2..].find("*/").map(|at| at + 4))
+                (SpanKind::Blank, rest[2..].find("*/").map(|position| position + 4))
             }
-            '`' => (SpanKind::Quoted, rest[1..].find('`').map(|at| at + 2)),
+            '`' => (SpanKind::Quoted, rest[1..].find('`').map(|position| position + 2)),
             '\'' | '"' => (SpanKind::Quoted, string_length(rest, &[first])),
             '‘' | '’' => (SpanKind::Typographic, string_length(rest, &['‘', '’'])),
             '“' | '”' => (SpanKind::Typographic, string_length(rest, &['“', '”'])),
@@ -65,11 +65,11 @@ fn pieces(text: &str) -> impl Iterator<Item = (SpanKind, Range<usize>)> {
 
 fn string_length(text: &str, closers: &[char]) -> Option<usize> {
     let mut chars = text.char_indices().skip(1);
-    while let Some((at, c)) = chars.next() {
+    while let Some((position, c)) = chars.next() {
         if c == '\\' {
             chars.next();
         } else if closers.contains(&c) {
-            return Some(at + c.len_utf8());
+            return Some(position + c.len_utf8());
         }
     }
     None
@@ -119,24 +119,26 @@ pub fn substitute(
     let mut filled = String::with_capacity(text.len());
     let mut copied = 0;
     for (_, range) in pieces(text).filter(|(kind, _)| *kind != SpanKind::Blank) {
-        for at in text[range.clone()].match_indices('$').map(|(at, _)| range.start + at) {
+        for position in
+            text[range.clone()].match_indices('$').map(|(position, _)| range.start + position)
+        {
             let is_name = |c: char| c.is_alphanumeric() || "_.:-".contains(c);
-            let Some(rest) = text[at..].strip_prefix("${") else {
+            let Some(rest) = text[position..].strip_prefix("${") else {
                 continue;
             };
             let name = &rest[..rest.len() - rest.trim_start_matches(is_name).len()];
             if name.is_empty() || !rest[name.len()..].starts_with('}') {
                 continue;
             }
-            filled.push_str(&text[copied..at]);
+            filled.push_str(&text[copied..position]);
             filled.push_str(&value(name).ok_or_else(|| {
                 let near = suggestion(name.rsplit(':').next().unwrap_or(name), known);
                 let message =
                     format!("${{{name}}} is not set; give it with --hivevar NAME=VALUE{near}");
-                let (line, column) = source.place_of(at);
+                let (line, column) = source.place_of(position);
                 Error::invalid(message).blaming(ErrorLocation::At(line, column))
             })?);
-            copied = at + name.len() + 3;
+            copied = position + name.len() + 3;
         }
     }
     Ok(filled + &text[copied..])

@@ -75,8 +75,9 @@ fn keyword(token: &Token) -> K {
 impl TokenRewriter {
     /// Takes the next token that is no comment, if it passes `test`.
     fn take(&mut self, test: impl Fn(&Token) -> bool) -> Option<TokenWithSpan> {
-        let at = self.rest.iter().position(|token| !matches!(token.token, Token::Whitespace(_)))?;
-        if test(&self.rest[at].token) { self.rest.remove(at) } else { None }
+        let position =
+            self.rest.iter().position(|token| !matches!(token.token, Token::Whitespace(_)))?;
+        if test(&self.rest[position].token) { self.rest.remove(position) } else { None }
     }
 
     fn takes(&mut self, word: K) -> bool {

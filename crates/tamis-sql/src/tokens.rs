@@ -16,9 +16,9 @@ pub(crate) const MAX_NESTING: usize = 64;
 
 /// The tokens of a statement, placed as in its script.
 pub(crate) fn tokenize(source: &StatementText) -> Result<Vec<TokenWithSpan>> {
-    let place = |at: Location| match at.line {
-        0 | 1 => Location::new(source.line, (source.column + at.column).saturating_sub(1)),
-        line => Location::new(source.line + line - 1, at.column),
+    let place = |position: Location| match position.line {
+        0 | 1 => Location::new(source.line, (source.column + position.column).saturating_sub(1)),
+        line => Location::new(source.line + line - 1, position.column),
     };
     let text = straighten_quotes(&source.text);
     let raw = Tokenizer::new(&TamisDialect, &text).with_unescape(false).tokenize_with_location();
@@ -74,10 +74,10 @@ pub(crate) fn parser_of(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
 }
 
 /// A statement's text from the place of one of its tokens on.
-pub(crate) fn text_from(source: &StatementText, at: Location) -> String {
+pub(crate) fn text_from(source: &StatementText, position: Location) -> String {
     let text = straighten_quotes(&source.text);
-    let lines = at.line.saturating_sub(source.line);
-    let column = at.column.saturating_sub(if lines == 0 { source.column } else { 1 });
+    let lines = position.line.saturating_sub(source.line);
+    let column = position.column.saturating_sub(if lines == 0 { source.column } else { 1 });
     let rest = text.splitn(lines as usize + 1, '\n').last().unwrap_or_default();
     rest.chars().skip(column as usize).collect()
 }
@@ -92,11 +92,12 @@ pub fn first_use(source: &StatementText, name: &[String]) -> Option<(u64, u64)> 
         .enumerate()
         .filter(|(_, run)| name.iter().zip(run.iter().step_by(2)).all(is));
     // After a point or AS, it is most likely another thing of that name.
-    let is_other = |at: usize| match at.checked_sub(1).map(|before| &tokens[before].token) {
-        Some(Token::Word(word)) => word.keyword == Keyword::AS,
-        before => before == Some(&Token::Period),
-    };
-    let start = uses.min_by_key(|(at, _)| is_other(*at))?.1[0].span.start;
+    let is_other =
+        |position: usize| match position.checked_sub(1).map(|before| &tokens[before].token) {
+            Some(Token::Word(word)) => word.keyword == Keyword::AS,
+            before => before == Some(&Token::Period),
+        };
+    let start = uses.min_by_key(|(position, _)| is_other(*position))?.1[0].span.start;
     Some((start.line, start.column))
 }
 

@@ -30,18 +30,25 @@ pub(crate) struct KeyBounds(Vec<(usize, KeyRange)>);
 
 impl KeyBounds {
     pub fn new(layout: &Layout) -> Self {
-        Self(layout.key_columns().into_iter().map(|at| (at, KeyRange::default())).collect())
+        Self(
+            layout
+                .key_columns()
+                .into_iter()
+                .map(|position| (position, KeyRange::default()))
+                .collect(),
+        )
     }
 
     pub fn add<'a>(&mut self, column: impl Fn(usize) -> &'a ArrayRef) -> Result<()> {
-        let mut ranges = self.0.iter_mut().filter(|(at, _)| has_bounds(column(*at).data_type()));
-        ranges.try_for_each(|(at, range)| range.widen(column(*at)))
+        let mut ranges =
+            self.0.iter_mut().filter(|(position, _)| has_bounds(column(*position).data_type()));
+        ranges.try_for_each(|(position, range)| range.widen(column(*position)))
     }
 
     /// One for each of `width` columns.
     pub fn finish(self, width: usize) -> Vec<Option<Bounds>> {
         let mut bounds = vec![None; width];
-        self.0.into_iter().for_each(|(at, range)| bounds[at] = as_text(range));
+        self.0.into_iter().for_each(|(position, range)| bounds[position] = as_text(range));
         bounds
     }
 }

@@ -35,7 +35,7 @@ use parquet::file::metadata::{FooterTail, ParquetMetaData};
 const BLOCK_BYTES: u64 = 256 << 10;
 const OF_BLOCKS: u8 = 0;
 const OF_TRAILER: u8 = 1;
-const PAGE_LINE_BYTES: usize = 12;
+const PAGE_ENTRY_BYTES: usize = 12;
 /// Page tables this near each other share a read.
 const NEAR_BYTES: u64 = 8 << 10;
 
@@ -51,7 +51,7 @@ struct Segment {
 
 #[derive(Debug)]
 struct DirectoryEntry {
-    piece: Segment,
+    segment: Segment,
     /// Where its page table is. Empty if it has none.
     table: Range<u64>,
     pages: OnceLock<PageTable>,
@@ -61,25 +61,25 @@ struct DirectoryEntry {
 #[derive(Clone, Debug)]
 pub(crate) struct PageTable {
     start: u64,
-    lines: Bytes,
+    entries: Bytes,
 }
 
 impl PageTable {
-    fn lines(&self) -> &[[u8; PAGE_LINE_BYTES]] {
-        self.lines.as_chunks().0
+    fn entries(&self) -> &[[u8; PAGE_ENTRY_BYTES]] {
+        self.entries.as_chunks().0
     }
 
-    fn number(line: &[u8; PAGE_LINE_BYTES], at: usize) -> u32 {
-        u32::from_le_bytes(line.as_chunks().0[at])
+    fn number(entry: &[u8; PAGE_ENTRY_BYTES], position: usize) -> u32 {
+        u32::from_le_bytes(entry.as_chunks().0[position])
     }
 
-    fn span(&self, page: usize, at: usize) -> Range<u32> {
-        let end = |page: usize| Self::number(&self.lines()[page], at);
+    fn span(&self, page: usize, position: usize) -> Range<u32> {
+        let end = |page: usize| Self::number(&self.entries()[page], position);
         page.checked_sub(1).map_or(0, end)..end(page)
     }
 
     pub fn len(&self) -> usize {
-        self.lines().len()
+        self.entries().len()
     }
 
     pub fn bytes(&self, page: usize) -> Range<u64> {
@@ -92,27 +92,28 @@ impl PageTable {
     }
 
     pub fn page_with_row(&self, row: u32) -> Option<usize> {
-        let page = self.lines().partition_point(|line| Self::number(line, 1) <= row);
+        let page = self.entries().partition_point(|entry| Self::number(entry, 1) <= row);
         (page < self.len()).then_some(page)
     }
 
     /// The first page that ends after `offset`, or else their count.
     fn page_at(&self, offset: u64) -> usize {
-        self.lines().partition_point(|line| self.start + u64::from(Self::number(line, 0)) <= offset)
+        self.entries()
+            .partition_point(|entry| self.start + u64::from(Self::number(entry, 0)) <= offset)
     }
 
-    fn piece(&self, page: usize) -> Segment {
-        Segment { end: self.bytes(page).end, crc: Self::number(&self.lines()[page], 2) }
+    fn segment(&self, page: usize) -> Segment {
+        Segment { end: self.bytes(page).end, crc: Self::number(&self.entries()[page], 2) }
     }
 
     pub fn check(&self, page: usize, bytes: &[u8]) -> io::Result<()> {
-        check(bytes, self.bytes(page).start, self.piece(page).crc)
+        check(bytes, self.bytes(page).start, self.segment(page).crc)
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Checksums {
-    lines: Vec<DirectoryEntry>,
+    entries: Vec<DirectoryEntry>,
     /// An offset, and the checked bytes from there to the end of the file.
     trailer: (u64, Bytes),
 }
@@ -120,7 +121,7 @@ pub(crate) struct Checksums {
 /// Whole pieces that are to be read together.
 pub(crate) struct SegmentRun {
     pub range: Range<u64>,
-    pieces: Vec<Segment>,
+    segments: Vec<Segment>,
 }
 
 fn check(bytes: &[u8], start: u64, crc: u32) -> io::Result<()> {
@@ -137,7 +138,7 @@ impl SegmentRun {
     /// `bytes` are those of `range`.
     pub fn check(&self, mut bytes: &[u8]) -> io::Result<()> {
         let mut start = self.range.start;
-        for Segment { end, crc } in &self.pieces {
+        for Segment { end, crc } in &self.segments {
             let unpacked;
             (unpacked, bytes) = bytes.split_at((end - start) as usize);
             check(unpacked, start, *crc)?;
@@ -150,16 +151,17 @@ impl SegmentRun {
 impl Checksums {
     /// For a file of `size` bytes.
     pub fn load(mut root: &[u8], size: u64, fetch: Fetch) -> io::Result<Self> {
-        let line = |end, crc, table| DirectoryEntry {
-            piece: Segment { end, crc },
+        let entry = |end, crc, table| DirectoryEntry {
+            segment: Segment { end, crc },
             table,
             pages: OnceLock::new(),
         };
         if root.try_get_u8()? == OF_BLOCKS {
-            let blocks = (1..=size.div_ceil(BLOCK_BYTES))
-                .map(|count| Ok(line(size.min(count * BLOCK_BYTES), root.try_get_u32_le()?, 0..0)));
+            let blocks = (1..=size.div_ceil(BLOCK_BYTES)).map(|count| {
+                Ok(entry(size.min(count * BLOCK_BYTES), root.try_get_u32_le()?, 0..0))
+            });
             return Ok(Self {
-                lines: blocks.collect::<io::Result<_>>()?,
+                entries: blocks.collect::<io::Result<_>>()?,
                 trailer: (size, Bytes::new()),
             });
         }
@@ -167,25 +169,25 @@ impl Checksums {
         let trailer = fetch(start..size)?;
         check(&trailer, start, root.try_get_u32_le()?)?;
         let mut directory = &trailer[..];
-        let mut lines = Vec::new();
+        let mut entries = Vec::new();
         let mut tables = 0;
         for _ in 0..directory.try_get_u32_le()? {
             let end = directory.try_get_u64_le()?;
             let crc = directory.try_get_u32_le()?;
             let first = tables;
-            tables += PAGE_LINE_BYTES as u64 * u64::from(directory.try_get_u32_le()?);
-            lines.push(line(end, crc, first..tables));
+            tables += PAGE_ENTRY_BYTES as u64 * u64::from(directory.try_get_u32_le()?);
+            entries.push(entry(end, crc, first..tables));
         }
         let base = start - tables;
-        lines
+        entries
             .iter_mut()
-            .for_each(|line| line.table = base + line.table.start..base + line.table.end);
-        Ok(Self { lines, trailer: (start, trailer) })
+            .for_each(|entry| entry.table = base + entry.table.start..base + entry.table.end);
+        Ok(Self { entries, trailer: (start, trailer) })
     }
 
     /// Where the pieces end. What follows is checked as part of loading them.
     pub fn end(&self) -> u64 {
-        self.lines.last().map_or(0, |line| line.piece.end)
+        self.entries.last().map_or(0, |entry| entry.segment.end)
     }
 
     pub fn in_trailer(&self, range: &Range<u64>) -> Option<Bytes> {
@@ -195,36 +197,40 @@ impl Checksums {
 
     /// Where the page table of the chunk that starts at `offset` is.
     pub fn table_of(&self, offset: u64) -> Option<Range<u64>> {
-        Some(self.lines.get(self.line_at(offset))?.table.clone())
+        Some(self.entries.get(self.entry_at(offset))?.table.clone())
     }
 
-    fn line_at(&self, offset: u64) -> usize {
-        self.lines.partition_point(|line| line.piece.end <= offset)
+    fn entry_at(&self, offset: u64) -> usize {
+        self.entries.partition_point(|entry| entry.segment.end <= offset)
     }
 
-    fn start_of(&self, line: usize) -> u64 {
-        line.checked_sub(1).map_or(0, |before| self.lines[before].piece.end)
+    fn start_of(&self, entry: usize) -> u64 {
+        entry.checked_sub(1).map_or(0, |before| self.entries[before].segment.end)
     }
 
     /// Fetches the page tables of the chunks that start at `offsets`, in few reads.
     pub fn load_tables(&self, offsets: impl Iterator<Item = u64>, fetch: Fetch) -> io::Result<()> {
-        let is_unread = |at: &usize| {
-            self.lines
-                .get(*at)
+        let is_unread = |position: &usize| {
+            self.entries
+                .get(*position)
                 .is_some_and(|entry| !entry.table.is_empty() && entry.pages.get().is_none())
         };
-        let mut lines: Vec<_> =
-            offsets.map(|offset| self.line_at(offset)).filter(is_unread).collect();
-        lines.sort_unstable();
-        let table = |at: usize| &self.lines[at].table;
-        for run in lines.chunk_by(|&a, &b| table(b).start <= table(a).end + NEAR_BYTES) {
+        let mut entries: Vec<_> =
+            offsets.map(|offset| self.entry_at(offset)).filter(is_unread).collect();
+        entries.sort_unstable();
+        let table = |position: usize| &self.entries[position].table;
+        for run in entries.chunk_by(|&a, &b| table(b).start <= table(a).end + NEAR_BYTES) {
             let start = table(run[0]).start;
             let all = fetch(start..table(run[run.len() - 1]).end)?;
-            for &at in run {
-                let lines =
-                    all.slice((table(at).start - start) as usize..(table(at).end - start) as usize);
-                check(&lines, table(at).start, self.lines[at].piece.crc)?;
-                self.lines[at].pages.get_or_init(|| PageTable { start: self.start_of(at), lines });
+            for &position in run {
+                let entries = all.slice(
+                    (table(position).start - start) as usize
+                        ..(table(position).end - start) as usize,
+                );
+                check(&entries, table(position).start, self.entries[position].segment.crc)?;
+                self.entries[position]
+                    .pages
+                    .get_or_init(|| PageTable { start: self.start_of(position), entries });
             }
         }
         Ok(())
@@ -233,31 +239,31 @@ impl Checksums {
     /// That of the chunk which holds `offset`. A chunk of one page has none.
     pub fn page_table(&self, offset: u64, fetch: Fetch) -> io::Result<Option<&PageTable>> {
         self.load_tables([offset].into_iter(), fetch)?;
-        Ok(self.lines.get(self.line_at(offset)).and_then(|line| line.pages.get()))
+        Ok(self.entries.get(self.entry_at(offset)).and_then(|entry| entry.pages.get()))
     }
 
     /// The fewest pieces that hold all of `wanted`, which is not empty.
     pub fn covering(&self, wanted: Range<u64>, fetch: Fetch) -> io::Result<SegmentRun> {
-        let mut at = self.line_at(wanted.start);
-        let mut pieces = Vec::new();
-        let mut start = self.start_of(at);
-        while self.start_of(at) < wanted.end {
+        let mut position = self.entry_at(wanted.start);
+        let mut segments = Vec::new();
+        let mut start = self.start_of(position);
+        while self.start_of(position) < wanted.end {
             let unknown = || io::Error::other(format!("bytes {wanted:?} have no checksum"));
-            let line = self.lines.get(at).ok_or_else(unknown)?;
-            match self.page_table(self.start_of(at), fetch)? {
-                None => pieces.push(line.piece),
+            let entry = self.entries.get(position).ok_or_else(unknown)?;
+            match self.page_table(self.start_of(position), fetch)? {
+                None => segments.push(entry.segment),
                 Some(table) => {
                     let first = table.page_at(wanted.start);
                     let end = table.len().min(table.page_at(wanted.end - 1) + 1);
-                    start = if pieces.is_empty() { table.bytes(first).start } else { start };
-                    pieces.extend((first..end).map(|page| table.piece(page)));
+                    start = if segments.is_empty() { table.bytes(first).start } else { start };
+                    segments.extend((first..end).map(|page| table.segment(page)));
                 }
             }
-            at += 1;
+            position += 1;
         }
         Ok(SegmentRun {
-            range: start..pieces.last().map_or(start, |last: &Segment| last.end),
-            pieces,
+            range: start..segments.last().map_or(start, |last: &Segment| last.end),
+            segments,
         })
     }
 }
@@ -288,10 +294,10 @@ impl<'a> ChecksumWriter<'a> {
 
 /// The root for a file that cannot hold its own checksums.
 pub(crate) fn of_blocks(file: &File, size: u64) -> io::Result<Arc<[u8]>> {
-    let mut summer = ChecksumWriter::new(file)?;
+    let mut checksum_writer = ChecksumWriter::new(file)?;
     let mut root = vec![OF_BLOCKS];
     for start in (0..size).step_by(BLOCK_BYTES as usize) {
-        root.put_u32_le(summer.next(BLOCK_BYTES.min(size - start))?);
+        root.put_u32_le(checksum_writer.next(BLOCK_BYTES.min(size - start))?);
     }
     Ok(root.into())
 }
@@ -323,7 +329,7 @@ pub(crate) fn add_to_parquet(
     });
     let mut paged = paged.filter(|(pages, _)| pages.len() > 1).peekable();
 
-    let mut summer = ChecksumWriter::new(file)?;
+    let mut checksum_writer = ChecksumWriter::new(file)?;
     let mut start = 0;
     let mut tables = Vec::new();
     let mut trailer = (ends.len() as u32).to_le_bytes().to_vec();
@@ -335,7 +341,7 @@ pub(crate) fn add_to_parquet(
             cuts.extend(
                 pages.iter().map(|page| (page.offset.unsigned_abs(), page.first_row_index)),
             );
-            cuts.retain(|(at, _)| *at > start);
+            cuts.retain(|(position, _)| *position > start);
             cuts.push((end, rows));
         }
         let first = tables.len();
@@ -343,12 +349,12 @@ pub(crate) fn add_to_parquet(
         for &(cut, rows) in &cuts {
             tables.put_u32_le(u32::try_from(cut - chunk).map_err(io::Error::other)?);
             tables.put_u32_le(u32::try_from(rows).map_err(io::Error::other)?);
-            tables.put_u32_le(summer.next(cut - start)?);
+            tables.put_u32_le(checksum_writer.next(cut - start)?);
             start = cut;
         }
         trailer.put_u64_le(end);
         trailer.put_u32_le(if cuts.is_empty() {
-            summer.next(end - start)?
+            checksum_writer.next(end - start)?
         } else {
             hash(&tables[first..])
         });

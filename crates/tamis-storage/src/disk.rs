@@ -38,7 +38,7 @@ impl DiskFile {
         Ok(())
     }
 
-    pub fn expect(&self, range: Range<u64>) {
+    pub fn prefetch(&self, range: Range<u64>) {
         let length = std::num::NonZeroU64::new(range.end.saturating_sub(range.start));
         if self.is_cold() && length.is_some() {
             // It is only advice.

@@ -32,16 +32,16 @@ pub(crate) type DecodeError = Box<dyn std::error::Error + Send + Sync>;
 /// Runs a step of reading, and names the file in whatever goes wrong. The Parquet and ORC crates
 /// panic on some damaged input, so that is caught too.
 pub(crate) fn naming<T>(
-    location: &FileMeta,
+    meta: &FileMeta,
     step: impl FnOnce() -> Result<T, DecodeError>,
 ) -> Result<T> {
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(step)) {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(fault)) => Err(match fault.downcast::<Error>() {
-            Ok(known) => known.within(location.shown.display()),
-            Err(cause) => location.damaged(cause),
+            Ok(known) => known.within(meta.shown.display()),
+            Err(cause) => meta.damaged(cause),
         }),
-        Err(_) => Err(location.damaged("it is damaged, or is in another format")),
+        Err(_) => Err(meta.damaged("it is damaged, or is in another format")),
     }
 }
 
@@ -55,39 +55,35 @@ enum Source {
 pub(crate) struct OpenFile {
     source: Source,
     checksums: Option<Arc<Checksums>>,
-    pub location: FileMeta,
-    pub counts: Arc<ReadMetrics>,
+    pub meta: FileMeta,
+    pub metrics: Arc<ReadMetrics>,
 }
 
 impl OpenFile {
-    pub fn open(location: &FileMeta, counts: &Arc<ReadMetrics>) -> Result<Self> {
-        Self::open_again(location, counts, &mut None)
+    pub fn open(meta: &FileMeta, metrics: &Arc<ReadMetrics>) -> Result<Self> {
+        Self::open_with_checksums(meta, metrics, &mut None)
     }
 
     /// `known` keeps the checksums from one opening of a file to the next.
-    pub fn open_again(
-        location: &FileMeta,
-        counts: &Arc<ReadMetrics>,
+    pub fn open_with_checksums(
+        meta: &FileMeta,
+        metrics: &Arc<ReadMetrics>,
         known: &mut Option<Arc<Checksums>>,
     ) -> Result<Self> {
-        let source = if is_on_s3(&location.path) {
-            Source::S3(Box::new(s3::Object::new(location)?))
+        let source = if is_on_s3(&meta.path) {
+            Source::S3(Box::new(s3::Object::new(meta)?))
         } else {
-            let failed = Error::io("open", &location.shown);
-            let file = File::open(&location.path).map_err(&failed)?;
+            let failed = Error::io("open", &meta.shown);
+            let file = File::open(&meta.path).map_err(&failed)?;
             let now = file.metadata().map_err(&failed)?;
-            location.check_same(now.len(), modified(&now))?;
+            meta.check_same(now.len(), modified(&now))?;
             Source::Disk(DiskFile::new(file))
         };
-        let file = Self {
-            source,
-            checksums: None,
-            location: location.clone(),
-            counts: Arc::clone(counts),
-        };
-        if let Some(root) = location.checksums.as_ref().filter(|_| known.is_none()) {
-            let loaded = Checksums::load(root, location.bytes, &|range| file.fetch(&[], range));
-            *known = Some(Arc::new(loaded.map_err(|cause| location.damaged(cause))?));
+        let file =
+            Self { source, checksums: None, meta: meta.clone(), metrics: Arc::clone(metrics) };
+        if let Some(root) = meta.checksums.as_ref().filter(|_| known.is_none()) {
+            let loaded = Checksums::load(root, meta.bytes, &|range| file.fetch(&[], range));
+            *known = Some(Arc::new(loaded.map_err(|cause| meta.damaged(cause))?));
         }
         Ok(Self { checksums: known.clone(), ..file })
     }
@@ -110,25 +106,25 @@ impl OpenFile {
     }
 
     /// Says that these bytes will soon be read, so that a slow store can fetch many at once.
-    pub fn expect(&self, range: Range<u64>) {
-        let range = range.start..range.end.min(self.location.bytes);
+    pub fn prefetch(&self, range: Range<u64>) {
+        let range = range.start..range.end.min(self.meta.bytes);
         match &self.source {
-            Source::Disk(file) => file.expect(range),
-            Source::S3(object) => object.expect(range),
+            Source::Disk(file) => file.prefetch(range),
+            Source::S3(object) => object.prefetch(range),
         }
     }
 
-    /// As [`Self::expect`], for the page table of the chunk that starts at `offset`. Says whether
+    /// As [`Self::prefetch`], for the page table of the chunk that starts at `offset`. Says whether
     /// there is one.
-    pub fn expect_page_table(&self, offset: u64) -> bool {
+    pub fn prefetch_page_table(&self, offset: u64) -> bool {
         let table = self.checksums.as_ref().and_then(|checksums| checksums.table_of(offset));
-        table.filter(|range| !range.is_empty()).map(|range| self.expect(range)).is_some()
+        table.filter(|range| !range.is_empty()).map(|range| self.prefetch(range)).is_some()
     }
 
-    /// As [`Self::expect`], for pages that [`Self::read_pages`] will be asked for.
-    pub fn expect_pages(&self, table: &PageTable, pages: &[usize]) {
+    /// As [`Self::prefetch`], for pages that [`Self::read_pages`] will be asked for.
+    pub fn prefetch_pages(&self, table: &PageTable, pages: &[usize]) {
         if self.is_slow() {
-            runs(table, pages).for_each(|(range, _)| self.expect(range));
+            runs(table, pages).for_each(|(range, _)| self.prefetch(range));
         }
     }
 
@@ -152,7 +148,7 @@ impl OpenFile {
         mut each: impl FnMut(usize, &[u8]) -> Result<(), DecodeError>,
     ) -> Result<(), DecodeError> {
         let with_rows = pages.iter().filter(|&&page| !table.rows(page).is_empty());
-        self.counts.pages.fetch_add(with_rows.count() as u64, Relaxed);
+        self.metrics.pages.fetch_add(with_rows.count() as u64, Relaxed);
         PAGES.with_borrow_mut(|buffer| {
             for (range, pages) in runs(table, pages) {
                 self.check_within(&range)?;
@@ -162,7 +158,7 @@ impl OpenFile {
                     Source::Disk(file) => {
                         buffer.resize(buffer.len().max(length), 0);
                         file.read_exact_at(&mut buffer[..length], range.start)?;
-                        self.counts.bytes.fetch_add(length as u64, Relaxed);
+                        self.metrics.bytes.fetch_add(length as u64, Relaxed);
                         &buffer[..length]
                     }
                     Source::S3(_) => {
@@ -183,9 +179,9 @@ impl OpenFile {
     }
 
     /// Lets go of all that was expected.
-    pub fn forget(&self) {
+    pub fn drop_prefetched(&self) {
         if let Source::S3(object) = &self.source {
-            object.forget();
+            object.drop_prefetched();
         }
     }
 
@@ -197,7 +193,7 @@ impl OpenFile {
     /// Tests every byte that has a checksum.
     pub fn check_whole(self: &Arc<Self>) -> Result<()> {
         let mut all = self.stream(0..self.checksums.as_deref().map_or(0, Checksums::end));
-        io::copy(&mut all, &mut io::sink()).map(drop).map_err(|cause| self.location.damaged(cause))
+        io::copy(&mut all, &mut io::sink()).map(drop).map_err(|cause| self.meta.damaged(cause))
     }
 
     pub fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
@@ -217,18 +213,18 @@ impl OpenFile {
         if let Some(bytes) = checksums.in_trailer(&range) {
             return Ok(bytes);
         }
-        let pieces = checksums.covering(unknown, &|table| self.fetch(&[], table))?;
-        let start = pieces.range.start;
+        let segments = checksums.covering(unknown, &|table| self.fetch(&[], table))?;
+        let start = segments.range.start;
         let kept = &known[..start.saturating_sub(range.start) as usize];
-        let mut bytes = self.fetch(kept, pieces.range.clone())?;
-        pieces.check(&bytes[kept.len()..])?;
+        let mut bytes = self.fetch(kept, segments.range.clone())?;
+        segments.check(&bytes[kept.len()..])?;
         bytes.advance(range.start.saturating_sub(start) as usize);
         Ok(bytes)
     }
 
     /// Offsets come from the file itself, and a damaged one must not size an allocation.
     fn check_within(&self, range: &Range<u64>) -> io::Result<()> {
-        if range.start <= range.end && range.end <= self.location.bytes {
+        if range.start <= range.end && range.end <= self.meta.bytes {
             Ok(())
         } else {
             Err(io::Error::other(format!("bytes {range:?} are outside the file")))
@@ -245,11 +241,11 @@ impl OpenFile {
                 let (head, rest) = buffer.split_at_mut(before.len());
                 head.copy_from_slice(before);
                 file.read_exact_at(rest, range.start)?;
-                self.counts.bytes.fetch_add(rest.len() as u64, Relaxed);
+                self.metrics.bytes.fetch_add(rest.len() as u64, Relaxed);
                 Ok(buffer.into())
             }
             Source::S3(object) => {
-                let bytes = object.read(range, &self.location, &self.counts);
+                let bytes = object.read(range, &self.meta, &self.metrics);
                 // A copy, so that a page that is kept does not keep the whole of its request.
                 Ok([before, &bytes.map_err(io::Error::other)?].concat().into())
             }
@@ -296,7 +292,7 @@ impl Read for Stream {
         let mut count = (buffer.len() as u64).min(end - start) as usize;
         if let (Source::Disk(file), None) = (&self.file.source, &self.file.checksums) {
             file.read_exact_at(&mut buffer[..count], start)?;
-            self.file.counts.bytes.fetch_add(count as u64, Relaxed);
+            self.file.metrics.bytes.fetch_add(count as u64, Relaxed);
         } else {
             if self.ready.is_empty() {
                 // Reads grow as the stream goes on, since some stop after a header.

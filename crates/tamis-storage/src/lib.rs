@@ -31,12 +31,9 @@ mod writer;
 pub use file_meta::FileMeta;
 pub use metrics::ReadMetrics;
 pub use reader::{FileReader, ReaderMessage};
-pub use request::{BatchIterator, ReadRequest, RowFilter, Split};
+pub use request::{BATCH_ROWS, BatchIterator, ReadRequest, RowFilter, Split};
 pub use schema::{FileSchema, WrittenBy};
 pub use sort::{gather, joined, sorted};
 pub use spill::{BufferedBatch, SpillBuffer, batch_bytes};
-pub use verify_layout::{ObservedLayout, survey};
+pub use verify_layout::{ObservedLayout, observe_layout};
 pub use writer::{FileWriter, WriteOptions};
-
-/// Rows in a batch.
-pub const BATCH_ROWS: usize = 8192;

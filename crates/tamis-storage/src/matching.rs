@@ -23,7 +23,7 @@ pub(crate) fn schema_of(fields: &Fields) -> Schema {
 
 /// Old versions of Hive call every ORC column `_col0`, `_col1` and so on.
 pub(crate) fn is_nameless(fields: &Fields) -> bool {
-    fields.iter().enumerate().all(|(at, field)| *field.name() == format!("_col{at}"))
+    fields.iter().enumerate().all(|(position, field)| *field.name() == format!("_col{position}"))
 }
 
 /// One of a file's columns.
@@ -99,11 +99,12 @@ pub(crate) struct MatchedRequest {
 pub(crate) fn match_columns(
     file: &OpenFile,
     fields: &Fields,
-    shape: Option<&FileSchema>,
+    file_schema: Option<&FileSchema>,
     request: &ReadRequest,
 ) -> Result<MatchedRequest> {
-    let writer = shape.map(|shape| shape.writer);
-    let by_position = writer == Some(WrittenBy::Tamis) || (shape.is_some() && is_nameless(fields));
+    let writer = file_schema.map(|file_schema| file_schema.writer);
+    let by_position =
+        writer == Some(WrittenBy::Tamis) || (file_schema.is_some() && is_nameless(fields));
     let root_of = |position: usize| {
         if by_position {
             (position < fields.len()).then_some(position)
@@ -121,16 +122,17 @@ pub(crate) fn match_columns(
     let bounded = request.candidates.iter().map(|(position, _)| *position);
     for position in request.columns_read().into_iter().chain(bounded) {
         let wanted = request.schema.field(position);
-        let shown = file.location.shown.display();
+        let shown = file.meta.shown.display();
         let name = wanted.name().clone();
         let Some(root) = root_of(position) else {
             if writer != Some(WrittenBy::Others) {
                 return Err(Error::invalid(format!("it has no column {name}, which is expected")));
             }
-            file.counts.anomaly(Anomaly::AbsentColumn, 1, format!("{shown} has no column {name}"));
+            file.metrics.anomaly(Anomaly::AbsentColumn, 1, format!("{shown} has no column {name}"));
             continue;
         };
-        let declared = shape.map(|shape| shape.columns[position].column_type.clone());
+        let declared =
+            file_schema.map(|file_schema| file_schema.columns[position].column_type.clone());
         let to = declared.or_else(|| ColumnType::holding(wanted.data_type()));
         let is_confined = |to: &ColumnType| {
             matches!(to.scalar(), None | Some(ScalarType::Char(_) | ScalarType::DateTime))
@@ -138,7 +140,7 @@ pub(crate) fn match_columns(
         };
         let stored_type = fields[root].data_type();
         let to = to.filter(|to| stored_type != wanted.data_type() || is_confined(to));
-        let found = FileColumn { root, to, name, is_declared: shape.is_some() };
+        let found = FileColumn { root, to, name, is_declared: file_schema.is_some() };
         // Types that do not agree are an error even if no row is read.
         found.convert(new_empty_array(stored_type))?;
         columns.insert(position, found);
@@ -162,7 +164,7 @@ pub(crate) fn complete(
             .iter()
             .position(|served_position| served_position == position)
         {
-            Some(at) => Arc::clone(batch.column(at)),
+            Some(position) => Arc::clone(batch.column(position)),
             None => new_null_array(whole.schema.field(*position).data_type(), batch.num_rows()),
         };
         let numbers = batch.columns()[served.len()..].iter().cloned();

@@ -31,7 +31,7 @@ impl ChunkReader for OrcBytes {
     type T = Cursor<Bytes>;
 
     fn len(&self) -> u64 {
-        self.0.location.bytes
+        self.0.meta.bytes
     }
 
     fn get_read(&self, start: u64) -> io::Result<Self::T> {
@@ -44,7 +44,7 @@ impl ChunkReader for OrcBytes {
 }
 
 fn open(file: &Arc<OpenFile>) -> Result<Builder, DecodeError> {
-    if *file.read(0..file.location.bytes.min(3))? != *b"ORC" {
+    if *file.read(0..file.meta.bytes.min(3))? != *b"ORC" {
         return Err("it does not begin as an ORC file does".into());
     }
     let builder = Builder::try_new(OrcBytes(Arc::clone(file)))?;
@@ -52,7 +52,7 @@ fn open(file: &Arc<OpenFile>) -> Result<Builder, DecodeError> {
 }
 
 pub(crate) fn describe(file: &Arc<OpenFile>) -> Result<(Schema, u64)> {
-    naming(&file.location, || {
+    naming(&file.meta, || {
         let builder = open(file)?;
         Ok((
             matching::schema_of(builder.schema().fields()),
@@ -63,14 +63,14 @@ pub(crate) fn describe(file: &Arc<OpenFile>) -> Result<(Schema, u64)> {
 
 pub(crate) fn read(
     file: Arc<OpenFile>,
-    part: Split,
-    shape: Option<&FileSchema>,
+    split: Split,
+    file_schema: Option<&FileSchema>,
     whole: ReadRequest,
 ) -> Result<BatchIterator> {
-    let (reader, builder) = naming(&file.location, || {
+    let (reader, builder) = naming(&file.meta, || {
         let builder = open(&file)?;
         let fields = builder.schema().fields().clone();
-        let matched = matching::match_columns(&file, &fields, shape, &whole)?;
+        let matched = matching::match_columns(&file, &fields, file_schema, &whole)?;
         let children = builder.file_metadata().root_data_type().children().iter();
         let ids = children.map(|child| child.data_type().column_index()).collect();
         Ok((Arc::new(StripeReader { file: Arc::clone(&file), fields, ids, matched }), builder))
@@ -78,10 +78,10 @@ pub(crate) fn read(
     let served = reader.matched.request.columns.clone();
     let stripes = builder.file_metadata().stripe_metadatas().to_vec();
     let mut first = Some(builder);
-    let batches = part.stretches(stripes.len()).map(move |index| {
+    let batches = split.chunks(stripes.len()).map(move |index| {
         let stripe = &stripes[index];
-        file.counts.rows_settled.fetch_add(stripe.number_of_rows(), Relaxed);
-        naming(&file.location, || {
+        file.metrics.rows_settled.fetch_add(stripe.number_of_rows(), Relaxed);
+        naming(&file.meta, || {
             if reader.may_match(stripe)? {
                 reader.read(first.take().map_or_else(|| open(&file), Ok)?, stripe)
             } else {
@@ -149,7 +149,7 @@ impl StripeReader {
             let request = request.clone();
             let starts = (0..rows).step_by(BATCH_ROWS);
             return Ok(Box::new(
-                starts.map(move |at| request.batch(vec![], BATCH_ROWS.min(rows - at))),
+                starts.map(move |position| request.batch(vec![], BATCH_ROWS.min(rows - position))),
             ));
         }
         // As microseconds, a finer timestamp would be an error. As a decimal it can be cut.
@@ -172,7 +172,7 @@ impl StripeReader {
                 Some(batch) => Ok(Some(reader.narrow(&roots, &batch)?)),
                 None => Ok(None),
             };
-            naming(&reader.file.location, next).transpose()
+            naming(&reader.file.meta, next).transpose()
         })))
     }
 

@@ -18,12 +18,12 @@ use crate::{
 
 #[derive(Debug)]
 pub struct FileReader {
-    location: FileMeta,
+    meta: FileMeta,
     /// Absent for a file that is no table's.
-    shape: Option<Arc<FileSchema>>,
+    file_schema: Option<Arc<FileSchema>>,
     kind: FormatReader,
     /// Whether it holds on to its footer and checksums even when it is read whole.
-    keeps_footer: bool,
+    caches_footer: bool,
     checksums: Mutex<Option<Arc<Checksums>>>,
 }
 
@@ -38,100 +38,99 @@ enum FormatReader {
 /// A reader on its way to a worker, but for its shape.
 #[derive(Serialize, Deserialize)]
 pub struct ReaderMessage {
-    location: FileMeta,
+    meta: FileMeta,
     is_orc: bool,
 }
 
 impl FileReader {
-    fn new(location: FileMeta, shape: Option<Arc<FileSchema>>, kind: FormatReader) -> Self {
-        Self { location, shape, kind, keeps_footer: false, checksums: Mutex::default() }
+    fn new(meta: FileMeta, file_schema: Option<Arc<FileSchema>>, kind: FormatReader) -> Self {
+        Self { meta, file_schema, kind, caches_footer: false, checksums: Mutex::default() }
     }
 
-    pub fn of_table(location: FileMeta, shape: &Arc<FileSchema>) -> Self {
-        let kind = match shape.format {
+    pub fn of_table(meta: FileMeta, file_schema: &Arc<FileSchema>) -> Self {
+        let kind = match file_schema.format {
             Format::Parquet => FormatReader::Parquet(ParquetFile::default()),
             Format::Orc => FormatReader::Orc,
-            Format::Text(_) | Format::Sequence(_) => FormatReader::Delimited(Arc::clone(shape)),
+            Format::Text(_) | Format::Sequence(_) => {
+                FormatReader::Delimited(Arc::clone(file_schema))
+            }
         };
-        Self::new(location, Some(Arc::clone(shape)), kind)
+        Self::new(meta, Some(Arc::clone(file_schema)), kind)
     }
 
     /// Also gives the file's columns, in lower case and in our types, and its count of rows.
-    pub fn parquet(location: FileMeta, counts: &Arc<ReadMetrics>) -> Result<(Self, Schema, u64)> {
+    pub fn parquet(meta: FileMeta, metrics: &Arc<ReadMetrics>) -> Result<(Self, Schema, u64)> {
         let uncached = ParquetFile::default();
-        let (schema, rows) = uncached.describe(&OpenFile::open(&location, counts)?)?;
-        Ok((Self::new(location, None, FormatReader::Parquet(uncached)), schema, rows))
+        let (schema, rows) = uncached.describe(&OpenFile::open(&meta, metrics)?)?;
+        Ok((Self::new(meta, None, FormatReader::Parquet(uncached)), schema, rows))
     }
 
     /// As [`Self::parquet`].
-    pub fn orc(location: FileMeta, counts: &Arc<ReadMetrics>) -> Result<(Self, Schema, u64)> {
-        let (schema, rows) = orc::describe(&Arc::new(OpenFile::open(&location, counts)?))?;
-        Ok((Self::new(location, None, FormatReader::Orc), schema, rows))
+    pub fn orc(meta: FileMeta, metrics: &Arc<ReadMetrics>) -> Result<(Self, Schema, u64)> {
+        let (schema, rows) = orc::describe(&Arc::new(OpenFile::open(&meta, metrics)?))?;
+        Ok((Self::new(meta, None, FormatReader::Orc), schema, rows))
     }
 
     pub fn records(file: RecordFile) -> Self {
-        Self::new(file.location.clone(), None, FormatReader::Records(Arc::new(file)))
+        Self::new(file.meta.clone(), None, FormatReader::Records(Arc::new(file)))
     }
 
     /// CSV and JSON cannot be, since they are read as the survey of the whole file found them.
     pub fn can_be_sent(&self) -> bool {
         !self.is_records()
-            && [&self.location.path, &self.location.shown]
-                .iter()
-                .all(|path| path.to_str().is_some())
+            && [&self.meta.path, &self.meta.shown].iter().all(|path| path.to_str().is_some())
     }
 
     pub fn sent(&self) -> Result<(ReaderMessage, Option<&Arc<FileSchema>>)> {
-        let mut location = self.location.clone();
-        if !is_on_s3(&location.path) {
-            location.path =
-                std::path::absolute(&location.path).map_err(Error::io("find", &location.shown))?;
+        let mut meta = self.meta.clone();
+        if !is_on_s3(&meta.path) {
+            meta.path = std::path::absolute(&meta.path).map_err(Error::io("find", &meta.shown))?;
         }
         Ok((
-            ReaderMessage { location, is_orc: matches!(self.kind, FormatReader::Orc) },
-            self.shape.as_ref(),
+            ReaderMessage { meta, is_orc: matches!(self.kind, FormatReader::Orc) },
+            self.file_schema.as_ref(),
         ))
     }
 
-    pub fn received(sent: ReaderMessage, shape: Option<&Arc<FileSchema>>) -> Self {
-        match shape {
-            Some(shape) => Self::of_table(sent.location, shape),
-            None if sent.is_orc => Self::new(sent.location, None, FormatReader::Orc),
-            None => Self::new(sent.location, None, FormatReader::Parquet(ParquetFile::default())),
+    pub fn received(sent: ReaderMessage, file_schema: Option<&Arc<FileSchema>>) -> Self {
+        match file_schema {
+            Some(file_schema) => Self::of_table(sent.meta, file_schema),
+            None if sent.is_orc => Self::new(sent.meta, None, FormatReader::Orc),
+            None => Self::new(sent.meta, None, FormatReader::Parquet(ParquetFile::default())),
         }
     }
 
     /// A new reader of a table's file, for many statements to share.
-    pub fn keeping_footer(&self) -> Self {
-        let sent = ReaderMessage { location: self.location.clone(), is_orc: false };
-        Self { keeps_footer: true, ..Self::received(sent, self.shape.as_ref()) }
+    pub fn with_cached_footer(&self) -> Self {
+        let sent = ReaderMessage { meta: self.meta.clone(), is_orc: false };
+        Self { caches_footer: true, ..Self::received(sent, self.file_schema.as_ref()) }
     }
 
     /// Whether it would read and name a file as `other` does.
     pub fn is_like(&self, other: &Self) -> bool {
-        let ours = &self.location;
-        let theirs = &other.location;
-        (&ours.shown, &ours.checksums, &self.shape)
-            == (&theirs.shown, &theirs.checksums, &other.shape)
+        let ours = &self.meta;
+        let theirs = &other.meta;
+        (&ours.shown, &ours.checksums, &self.file_schema)
+            == (&theirs.shown, &theirs.checksums, &other.file_schema)
     }
 
     pub fn is_records(&self) -> bool {
         matches!(self.kind, FormatReader::Records(_))
     }
 
-    pub fn location(&self) -> &FileMeta {
-        &self.location
+    pub fn meta(&self) -> &FileMeta {
+        &self.meta
     }
 
     /// Tests all its checksums, if it has any.
-    pub fn check_whole(&self, counts: &Arc<ReadMetrics>) -> Result<()> {
-        Arc::new(OpenFile::open(&self.location, counts)?).check_whole()
+    pub fn check_whole(&self, metrics: &Arc<ReadMetrics>) -> Result<()> {
+        Arc::new(OpenFile::open(&self.meta, metrics)?).check_whole()
     }
 
     /// Whether it can be read in more than one [`Split`].
     pub fn can_split(&self) -> bool {
-        match self.shape.as_ref().map(|shape| &shape.format) {
-            Some(Format::Text(spelling)) => text::can_split(&self.location.path, spelling),
+        match self.file_schema.as_ref().map(|file_schema| &file_schema.format) {
+            Some(Format::Text(text_options)) => text::can_split(&self.meta.path, text_options),
             _ => true,
         }
     }
@@ -143,22 +142,27 @@ impl FileReader {
 
     pub fn read(
         &self,
-        part: Split,
+        split: Split,
         whole: ReadRequest,
-        counts: &Arc<ReadMetrics>,
+        metrics: &Arc<ReadMetrics>,
     ) -> Result<BatchIterator> {
-        let held = self.shape.as_ref().map_or(usize::MAX, |shape| shape.columns.len());
+        let held =
+            self.file_schema.as_ref().map_or(usize::MAX, |file_schema| file_schema.columns.len());
         let mut request = whole.only(|position| *position < held);
         let served = request.columns.clone();
         if !request.numbers_rows || self.knows_row_numbers() {
-            return Ok(matching::complete(self.read_held(part, request, counts)?, served, whole));
+            return Ok(matching::complete(
+                self.read_stored_columns(split, request, metrics)?,
+                served,
+                whole,
+            ));
         }
         let numbered = request.clone();
         let mut next = 0;
         request.candidates = Vec::new();
-        request.tests = Vec::new();
+        request.row_filters = Vec::new();
         request.numbers_rows = false;
-        let batches = self.read_held(part, request, counts)?.map(move |batch| {
+        let batches = self.read_stored_columns(split, request, metrics)?.map(move |batch| {
             let batch = batch?;
             let first = next;
             next += batch.num_rows() as i64;
@@ -168,45 +172,45 @@ impl FileReader {
         Ok(matching::complete(Box::new(batches), served, whole))
     }
 
-    fn read_held(
+    fn read_stored_columns(
         &self,
-        part: Split,
+        split: Split,
         request: ReadRequest,
-        counts: &Arc<ReadMetrics>,
+        metrics: &Arc<ReadMetrics>,
     ) -> Result<BatchIterator> {
-        let file = Arc::new(match part.of {
-            1 if !self.keeps_footer => OpenFile::open(&self.location, counts)?,
+        let file = Arc::new(match split.of {
+            1 if !self.caches_footer => OpenFile::open(&self.meta, metrics)?,
             _ => {
                 let mut known = self.checksums.lock().unwrap_or_else(PoisonError::into_inner);
-                OpenFile::open_again(&self.location, counts, &mut known)?
+                OpenFile::open_with_checksums(&self.meta, metrics, &mut known)?
             }
         });
         match &self.kind {
             // Hive may leave an empty file for an empty bucket.
-            FormatReader::Parquet(_) | FormatReader::Orc if self.location.bytes == 0 => {
+            FormatReader::Parquet(_) | FormatReader::Orc if self.meta.bytes == 0 => {
                 Ok(Box::new(std::iter::empty()))
             }
             FormatReader::Parquet(parquet_file) => {
                 let batches =
-                    parquet::read(parquet_file, file, part, self.shape.as_deref(), request);
-                if part.of == 1 && !self.keeps_footer {
+                    parquet::read(parquet_file, file, split, self.file_schema.as_deref(), request);
+                if split.of == 1 && !self.caches_footer {
                     parquet_file.forget_footer();
                 }
                 batches
             }
-            FormatReader::Orc => orc::read(file, part, self.shape.as_deref(), request),
+            FormatReader::Orc => orc::read(file, split, self.file_schema.as_deref(), request),
             FormatReader::Records(records) => {
-                Ok(records::read(Arc::clone(records), file, part, request))
+                Ok(records::read(Arc::clone(records), file, split, request))
             }
-            FormatReader::Delimited(shape) => Ok(match &shape.format {
-                Format::Text(spelling) => {
-                    let blocks = text::blocks(&file, part, shape, spelling)?;
-                    delimited::decode(blocks, file, Arc::clone(shape), request)
+            FormatReader::Delimited(file_schema) => Ok(match &file_schema.format {
+                Format::Text(text_options) => {
+                    let blocks = text::blocks(&file, split, file_schema, text_options)?;
+                    delimited::decode(blocks, file, Arc::clone(file_schema), request)
                 }
                 _ => delimited::decode(
-                    sequence::blocks(&file, part)?,
+                    sequence::blocks(&file, split)?,
                     file,
-                    Arc::clone(shape),
+                    Arc::clone(file_schema),
                     request,
                 ),
             }),

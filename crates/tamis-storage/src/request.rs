@@ -12,6 +12,10 @@ use serde::{Deserialize, Serialize};
 use tamis_model::Result;
 use tamis_model::key_filter::Candidates;
 
+/// Rows in a batch.
+pub const BATCH_ROWS: usize = 8192;
+
+/// The batches that a read gives.
 pub type BatchIterator = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// Drops rows by the values of a few columns, before the rest are fetched.
@@ -35,7 +39,7 @@ pub struct ReadRequest {
     pub columns: Vec<usize>,
     /// A position, and the values that it may hold in a wanted row.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
-    pub tests: Vec<Arc<dyn RowFilter>>,
+    pub row_filters: Vec<Arc<dyn RowFilter>>,
     /// The places in the file of the only rows that may be wanted, ascending, if those are known.
     pub found_rows: Option<Arc<[u32]>>,
     /// Whether to return a last column more, with each row's place in the file, counting from 0.
@@ -49,7 +53,7 @@ impl ReadRequest {
             schema,
             columns,
             candidates: Vec::new(),
-            tests: Vec::new(),
+            row_filters: Vec::new(),
             found_rows: None,
             numbers_rows: false,
         }
@@ -57,7 +61,7 @@ impl ReadRequest {
 
     /// The positions that are returned or tested, in order.
     pub(crate) fn columns_read(&self) -> Vec<usize> {
-        let tested = self.tests.iter().flat_map(|test| test.columns());
+        let tested = self.row_filters.iter().flat_map(|row_filter| row_filter.columns());
         let mut positions: Vec<_> = self.columns.iter().chain(tested).copied().collect();
         positions.sort_unstable();
         positions.dedup();
@@ -73,13 +77,13 @@ impl ReadRequest {
     ) -> Result<RecordBatch> {
         let mut tested = BTreeMap::new();
         let mut kept = BooleanBuffer::new_set(rows);
-        for test in self.tests.iter().filter(|test| test.is_wanted()) {
+        for row_filter in self.row_filters.iter().filter(|row_filter| row_filter.is_wanted()) {
             let mut key = Vec::new();
-            for &position in test.columns() {
+            for &position in row_filter.columns() {
                 let whole = tested.remove(&position).map_or_else(|| decode(position, None), Ok)?;
                 key.push(Arc::clone(tested.entry(position).or_insert(whole)));
             }
-            kept = &kept & &test.keep(&key)?;
+            kept = &kept & &row_filter.keep(&key)?;
         }
         let count = kept.count_set_bits();
         let kept = (count < rows).then_some(&kept);
@@ -96,13 +100,16 @@ impl ReadRequest {
         let mut request = self.clone();
         request.columns.retain(&has);
         request.candidates.retain(|(position, _)| has(position));
-        request.tests.retain(|test| test.columns().iter().all(&has));
+        request.row_filters.retain(|row_filter| row_filter.columns().iter().all(&has));
         request
     }
 
     pub(crate) fn batch(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        let mut fields: Vec<_> =
-            self.columns.iter().map(|&at| Arc::clone(&self.schema.fields()[at])).collect();
+        let mut fields: Vec<_> = self
+            .columns
+            .iter()
+            .map(|&position| Arc::clone(&self.schema.fields()[position]))
+            .collect();
         fields.extend(self.numbers_rows.then(|| Field::new("", DataType::Int64, false).into()));
         let schema = Arc::new(Schema::new(fields));
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -128,14 +135,14 @@ impl Split {
 
     /// This part's stretches, out of `count`. They are dealt in turn, because the matches in a
     /// sorted file often lie together.
-    pub(crate) fn stretches(self, count: usize) -> impl Iterator<Item = usize> {
+    pub(crate) fn chunks(self, count: usize) -> impl Iterator<Item = usize> {
         (self.index..count).step_by(self.of)
     }
 }
 
 /// Chains the batches of `stretches`, opening each only when it is reached.
 pub(crate) fn chain(
-    stretches: impl Iterator<Item = Result<BatchIterator>> + Send + 'static,
+    readers: impl Iterator<Item = Result<BatchIterator>> + Send + 'static,
 ) -> BatchIterator {
-    Box::new(stretches.flat_map(|opened| opened.unwrap_or_else(|e| Box::new([Err(e)].into_iter()))))
+    Box::new(readers.flat_map(|opened| opened.unwrap_or_else(|e| Box::new([Err(e)].into_iter()))))
 }

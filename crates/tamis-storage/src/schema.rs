@@ -1,7 +1,9 @@
 //! What a table's definition says of its files.
 
 use serde::{Deserialize, Serialize};
-use tamis_model::{Column, Format};
+use tamis_model::Format;
+
+use tamis_model::Column;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileSchema {

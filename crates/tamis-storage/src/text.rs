@@ -27,15 +27,15 @@ pub(crate) fn can_split(path: &Path, text_options: &Delimited) -> bool {
 
 pub(crate) fn blocks(
     file: &Arc<OpenFile>,
-    part: Split,
-    shape: &FileSchema,
+    split: Split,
+    file_schema: &FileSchema,
     text_options: &Delimited,
 ) -> Result<impl Iterator<Item = Result<RowBlock>> + Send + use<>> {
     let open = || {
-        let share = part.bytes(file.location.bytes);
+        let share = split.bytes(file.meta.bytes);
         let range = line_start(file, share.start)?..line_start(file, share.end)?;
-        let is_first = part.index == 0;
-        let source: Box<dyn Read + Send> = match codec_of(&file.location.path) {
+        let is_first = split.index == 0;
+        let source: Box<dyn Read + Send> = match codec_of(&file.meta.path) {
             Some(codec) if !range.is_empty() => codec::decompress(
                 codec,
                 BufReader::with_capacity(1 << 16, file.stream(range.clone())),
@@ -46,20 +46,20 @@ pub(crate) fn blocks(
             source: Some(source),
             carried: Vec::new(),
             next: if is_first { BlockPosition::Line(1) } else { BlockPosition::Byte(range.start) },
-            checks_start: is_first && shape.writer != WrittenBy::Tamis,
+            checks_start: is_first && file_schema.writer != WrittenBy::Tamis,
             header_left: if is_first { text_options.header_lines } else { 0 },
             footer: text_options.footer_lines,
             held: VecDeque::new(),
         })
     };
-    let mut lines = open().map_err(|cause| file.location.damaged(cause))?;
-    let location = file.location.clone();
+    let mut lines = open().map_err(|cause| file.meta.damaged(cause))?;
+    let meta = file.meta.clone();
     Ok(std::iter::from_fn(move || {
         let block = lines.next_block().map_err(|cause| match (lines.source.take(), lines.next) {
             (_, BlockPosition::Line(line)) => {
-                location.damaged(format_args!("from line {line}: {cause}"))
+                meta.damaged(format_args!("from line {line}: {cause}"))
             }
-            _ => location.damaged(cause),
+            _ => meta.damaged(cause),
         });
         block.transpose()
     }))
@@ -67,15 +67,18 @@ pub(crate) fn blocks(
 
 /// The first offset from `offset` on at which a line starts, or else the file's end.
 fn line_start(file: &OpenFile, offset: u64) -> io::Result<u64> {
-    let size = file.location.bytes;
+    let size = file.meta.bytes;
     if offset == 0 || offset == size {
         return Ok(offset);
     }
     for start in (offset - 1..size).step_by(1024) {
         // One byte more, to see whether LF follows a CR.
         let bytes = file.read(start..size.min(start + 1025))?;
-        if let Some(at) = memchr2(b'\n', b'\r', &bytes[..bytes.len().min(1024)]) {
-            return Ok(start + at as u64 + 1 + u64::from(bytes[at..].starts_with(b"\r\n")));
+        if let Some(position) = memchr2(b'\n', b'\r', &bytes[..bytes.len().min(1024)]) {
+            return Ok(start
+                + position as u64
+                + 1
+                + u64::from(bytes[position..].starts_with(b"\r\n")));
         }
     }
     Ok(size)
@@ -126,8 +129,11 @@ impl LineReader {
                 bytes.truncate(filled);
                 self.source = None;
             // The last byte is left out, since it may be the first half of CRLF.
-            } else if let Some(at) = memrchr2(b'\n', b'\r', &bytes[known..filled - 1]) {
-                let end = known + at + 1 + usize::from(bytes[known + at..].starts_with(b"\r\n"));
+            } else if let Some(position) = memrchr2(b'\n', b'\r', &bytes[known..filled - 1]) {
+                let end = known
+                    + position
+                    + 1
+                    + usize::from(bytes[known + position..].starts_with(b"\r\n"));
                 self.carried = bytes.split_off(end);
                 break;
             } else if filled > MAX_PIECE_BYTES {
@@ -159,8 +165,8 @@ impl LineReader {
                 let first = line + header as u64;
                 (BlockPosition::Line(first), BlockPosition::Line(first + rows.len() as u64))
             }
-            BlockPosition::Byte(at) | BlockPosition::RecordsAfter(at) => {
-                (BlockPosition::Byte(at), BlockPosition::Byte(at + bytes.len() as u64))
+            BlockPosition::Byte(position) | BlockPosition::RecordsAfter(position) => {
+                (BlockPosition::Byte(position), BlockPosition::Byte(position + bytes.len() as u64))
             }
         };
         Ok(RowBlock { bytes: bytes.into(), rows, start })

@@ -24,11 +24,11 @@ pub struct ObservedLayout {
 }
 
 /// `schema` has the columns that the table's files hold.
-pub fn survey(
+pub fn observe_layout(
     file: &FileReader,
     schema: &SchemaRef,
     layout: &Layout,
-    counts: &Arc<ReadMetrics>,
+    metrics: &Arc<ReadMetrics>,
 ) -> Result<ObservedLayout> {
     let keys = layout.key_columns();
     let request = ReadRequest::all(Arc::clone(schema), keys.clone());
@@ -46,7 +46,7 @@ pub fn survey(
     let mut is_sorted = true;
     let mut last: Option<OwnedRow> = None;
     // Hive leaves a file of no bytes for an empty bucket, whatever the format.
-    let batches = (file.location().bytes > 0).then(|| file.read(Split::WHOLE, request, counts));
+    let batches = (file.meta().bytes > 0).then(|| file.read(Split::WHOLE, request, metrics));
     for batch in batches.transpose()?.into_iter().flatten() {
         let batch = batch?;
         let column = |position: usize| batch.column(keys.partition_point(|&key| key < position));
@@ -58,7 +58,7 @@ pub fn survey(
                 .columns
                 .iter()
                 .zip(&spec.types)
-                .map(|(&at, key_type)| cast(column(at), &key_type.arrow()));
+                .map(|(&position, key_type)| cast(column(position), &key_type.arrow()));
             let buckets = key
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(Into::into)

@@ -123,7 +123,7 @@ impl DelimitedWriter {
 
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         self.rows += batch.num_rows() as u64;
-        self.bounds.add(|at| batch.column(at))?;
+        self.bounds.add(|position| batch.column(position))?;
         let bytes = match &mut self.container {
             Container::Text(text) => text.lines(text.rows.rows(batch)?.iter())?,
             Container::Sequence(sequence) => {

@@ -68,7 +68,7 @@ impl QueryContext {
             engine,
             workers: OnceCell::new(),
             recorder,
-            spill_buffer: SpillBuffer::new(resources.stash_memory(), spill_directory),
+            spill_buffer: SpillBuffer::new(resources.buffer_memory(), spill_directory),
             task: state.task_ctx(),
             state,
             now,
@@ -111,14 +111,14 @@ impl QueryContext {
         Arc::new(TaskContext::from(&self.state).with_session_config(small))
     }
 
-    pub fn whole_name(&self, written: &Name) -> TableName {
+    pub fn qualify(&self, written: &Name) -> TableName {
         let database = written.database.as_ref().unwrap_or(&self.settings.database);
         TableName { database: database.clone(), table: written.table.clone() }
     }
 
-    /// As [`Self::whole_name`], in a database that must exist.
+    /// As [`Self::qualify`], in a database that must exist.
     pub fn new_name(&self, written: &Name) -> Result<TableName> {
-        let name = self.whole_name(written);
+        let name = self.qualify(written);
         self.database(&name.database).map(|_| name)
     }
 
@@ -132,7 +132,7 @@ impl QueryContext {
     }
 
     pub fn table(&self, written: &Name) -> Result<TableEntry> {
-        self.admitted(names::table(&self.snapshot, &self.whole_name(written))?)
+        self.admitted(names::table(&self.snapshot, &self.qualify(written))?)
     }
 
     fn admitted(&self, entry: TableEntry) -> Result<TableEntry> {

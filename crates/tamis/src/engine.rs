@@ -87,25 +87,25 @@ impl FooterCache {
 
     /// The reader that is kept for the same file, or else one like `new`, which is kept from now on.
     pub fn keep(&self, new: Arc<FileReader>) -> Arc<FileReader> {
-        let weight = |reader: &FileReader| reader.location().bytes / 128 + (16 << 10);
+        let weight = |reader: &FileReader| reader.meta().bytes / 128 + (16 << 10);
         let (readers, bytes) = &mut *self.readers.lock();
-        if new.location().checksums.is_none() || weight(&new) > self.most_bytes {
+        if new.meta().checksums.is_none() || weight(&new) > self.most_bytes {
             return new;
         } else if let Some(kept) =
-            readers.get(&new.location().path).filter(|cached| cached.is_like(&new))
+            readers.get(&new.meta().path).filter(|cached| cached.is_like(&new))
         {
             return Arc::clone(kept);
         }
-        let kept = Arc::new(new.keeping_footer());
+        let kept = Arc::new(new.with_cached_footer());
         *bytes += weight(&kept);
-        *bytes -= readers.remove(&kept.location().path).map_or(0, |removed| weight(&removed));
+        *bytes -= readers.remove(&kept.meta().path).map_or(0, |removed| weight(&removed));
         // A hash table's order is as good as chance, which a scan of too many files cannot defeat.
         while *bytes > self.most_bytes
             && let Some((_, gone)) = readers.extract_if(|_, _| true).next()
         {
             *bytes -= weight(&gone);
         }
-        readers.insert(kept.location().path.clone(), Arc::clone(&kept));
+        readers.insert(kept.meta().path.clone(), Arc::clone(&kept));
         kept
     }
 }

@@ -63,18 +63,19 @@ fn add_lines(
         depth += 1;
     };
     let text = displayable(operator).one_line().to_string();
-    let shown = RemoteExec::shown(operator);
+    let shown = RemoteExec::staged_plan(operator);
     let mut inputs = operator.children();
     let mut within = within;
     if let Some(scan) = operator.downcast_ref::<ScanExec>() {
         scan.consumers
             .iter()
             .for_each(|consumer| add(consumer.description.clone(), consumer.figures()));
-        add(text, scan_figures(&scan.reading.counts.log()));
-    } else if let Some(kept) = operator.downcast_ref::<MaterializedExec>() {
-        add(text, format!("rows={}", kept.rows.rows()));
-        inputs
-            .extend(kept.source.iter().filter(|source| sources.insert(Arc::as_ptr(source).addr())));
+        add(text, scan_figures(&scan.config.metrics.log()));
+    } else if let Some(materialized) = operator.downcast_ref::<MaterializedExec>() {
+        add(text, format!("rows={}", materialized.rows.rows()));
+        inputs.extend(
+            materialized.source.iter().filter(|source| sources.insert(Arc::as_ptr(source).addr())),
+        );
         within = Within::default();
     } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
         add(text, String::new());

@@ -66,15 +66,16 @@ pub(crate) fn latest_partition(
     let (database, unqualified) = written.split_once('.').unwrap_or((database, &written));
     let name = TableName { database: database.into(), table: unqualified.into() };
     let entry = table(snapshot, &name)?;
-    let Some(level) = entry.table.partition_columns.first() else {
+    let Some(partition_column) = entry.table.partition_columns.first() else {
         return Err(Error::invalid(format!("max_pt: table {name} is not partitioned")));
     };
     let partitions = snapshot.last_partitions(&entry)?;
     let texts: arrow::array::StringViewArray =
         partitions.iter().map(|partition| partition.values.0[0].as_deref()).collect();
-    let values = convert::cast_column(&(std::sync::Arc::new(texts) as _), &level.column_type)?;
-    for at in arrow::compute::sort_to_indices(&values, None, None)?.values().iter().rev() {
-        let partition = &partitions[*at as usize];
+    let values =
+        convert::cast_column(&(std::sync::Arc::new(texts) as _), &partition_column.column_type)?;
+    for position in arrow::compute::sort_to_indices(&values, None, None)?.values().iter().rev() {
+        let partition = &partitions[*position as usize];
         if let Some(value) = &partition.values.0[0] {
             return Ok(value.clone());
         }

@@ -47,7 +47,7 @@ impl Resources {
 
     /// For rows that wait: a producer's, and a write's before they are sorted. The last gigabyte
     /// is left for what nothing counts.
-    pub fn stash_memory(self) -> usize {
+    pub fn buffer_memory(self) -> usize {
         (self.memory / 4).max((self.memory / 2).saturating_sub(1 << 30))
     }
 

@@ -31,7 +31,7 @@ fn lay_out(operators: &[Value]) -> Vec<Node<'_>> {
     let mut nodes = Vec::new();
     let mut above = Vec::new();
     let mut leaves = 0.0;
-    for (at, operator) in operators.iter().enumerate() {
+    for (position, operator) in operators.iter().enumerate() {
         let line = text(&operator["text"]).0;
         let depth = number(&operator["depth"]);
         let (name, detail) = line.split_once(": ").unwrap_or((line, ""));
@@ -40,14 +40,14 @@ fn lay_out(operators: &[Value]) -> Vec<Node<'_>> {
         let y = MARGIN + above.len() as f64 * DOWN;
         let figures = text(&operator["figures"]).0;
         nodes.push(Node { name, detail, figures, parent: above.last().copied(), x, y });
-        above.push(at);
-        if operators.get(at + 1).is_none_or(|next| number(&next["depth"]) <= depth) {
+        above.push(position);
+        if operators.get(position + 1).is_none_or(|next| number(&next["depth"]) <= depth) {
             leaves += 1.0;
         }
     }
     let mut spans = vec![None::<(f64, f64)>; nodes.len()];
-    for (at, node) in nodes.iter_mut().enumerate().rev() {
-        node.x = spans[at].map_or(node.x, |(left, right)| (left + right) / 2.0);
+    for (position, node) in nodes.iter_mut().enumerate().rev() {
+        node.x = spans[position].map_or(node.x, |(left, right)| (left + right) / 2.0);
         if let Some(parent) = node.parent {
             spans[parent] = Some((node.x, spans[parent].map_or(node.x, |(_, right)| right)));
         }
@@ -86,7 +86,7 @@ pub fn draw(operators: &[Value], id: usize, out: &mut String) -> fmt::Result {
             _ if name.starts_with(PRODUCER) || name.starts_with(CONSUMER) => "filters",
             _ => "",
         };
-        let rows = figures.find("rows").map_or(figures, |at| &figures[at..]);
+        let rows = figures.find("rows").map_or(figures, |position| &figures[position..]);
         write!(
             out,
             r#"<g class="{kind}" transform="translate({x} {y})"><title>{}&#10;{}&#10;{}</title><rect width="{WIDTH}" height="{HEIGHT}" rx="6"/>"#,
@@ -101,7 +101,7 @@ pub fn draw(operators: &[Value], id: usize, out: &mut String) -> fmt::Result {
         }
         out.push_str("</g>");
     }
-    for (at, consumer) in nodes.iter().enumerate() {
+    for (index, consumer) in nodes.iter().enumerate() {
         let Some(wanted) =
             consumer.name.strip_prefix(CONSUMER).map(|number| format!("{PRODUCER}{number}"))
         else {
@@ -112,7 +112,7 @@ pub fn draw(operators: &[Value], id: usize, out: &mut String) -> fmt::Result {
             .iter()
             .enumerate()
             .filter(feeds)
-            .min_by_key(|(position, _)| position.abs_diff(at));
+            .min_by_key(|(position, _)| position.abs_diff(index));
         if let Some((_, producer)) = nearest {
             let (from, to, pull) = if producer.x <= consumer.x {
                 (producer.x + WIDTH, consumer.x, 35.0)

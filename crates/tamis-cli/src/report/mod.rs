@@ -16,7 +16,7 @@ use crate::stop::Stop;
 use crate::summary::duration;
 
 /// The rest of a long log is only counted.
-const MOST_STATEMENTS: usize = 200;
+const MAX_STATEMENTS: usize = 200;
 const LONGEST_SQL: usize = 20_000;
 
 /// Shows as itself in HTML and SVG, in an element or in a quoted attribute.
@@ -50,7 +50,9 @@ fn sum<'a>(values: impl IntoIterator<Item = &'a Value>) -> u64 {
 }
 
 fn cut(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or_else(|| text.into(), |(at, _)| format!("{}…", &text[..at]))
+    text.char_indices()
+        .nth(most)
+        .map_or_else(|| text.into(), |(position, _)| format!("{}…", &text[..position]))
 }
 
 fn percent(part: u64, whole: u64) -> f64 {
@@ -71,9 +73,9 @@ pub fn run(log: &Path, page: &Path) -> Result<(), Stop> {
     let bytes = std::fs::read(log).map_err(|cause| failed(cause.to_string()))?;
     let lines = encoding_rs::UTF_8.decode(&bytes).0;
     let mut jobs = Vec::new();
-    for (at, line) in lines.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+    for (position, line) in lines.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
         let job = serde_json::from_str::<Value>(line).ok().filter(|job| job["sql"].is_string());
-        let wrong = || failed(format!("line {} is not one that --job-log writes", at + 1));
+        let wrong = || failed(format!("line {} is not one that --job-log writes", position + 1));
         jobs.push(job.ok_or_else(wrong)?);
     }
     if page.canonicalize().is_ok_and(|page| log.canonicalize().is_ok_and(|log| log == page)) {
@@ -113,7 +115,7 @@ fn whole(jobs: &[Value], out: &mut String) -> fmt::Result {
     shown.sort_by_key(|(_, job)| {
         std::cmp::Reverse((job["error"].is_string(), number(&job["wall_ms"])))
     });
-    shown.truncate(MOST_STATEMENTS);
+    shown.truncate(MAX_STATEMENTS);
     out.push_str("<h2>Statements, by cost</h2><table><tr><th>#<th>Statement<th>Time<th><th>CPU<th>Read<th>Rows");
     let longest = jobs.iter().map(|job| number(&job["wall_ms"])).max().unwrap_or(0);
     for (place, job) in &shown {

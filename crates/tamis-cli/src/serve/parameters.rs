@@ -77,7 +77,7 @@ fn text(text: &str, pg_type: &Type) -> Option<Parameter> {
         Type::TIMESTAMPTZ => Parameter::Timestamp(text.into()),
         Type::BYTEA => {
             let digits = text.strip_prefix("\\x")?;
-            let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+            let byte = |position| u8::from_str_radix(digits.get(position..position + 2)?, 16).ok();
             Parameter::Binary((0..digits.len()).step_by(2).map(byte).collect::<Option<_>>()?)
         }
         _ if TEXTS.contains(pg_type) => Parameter::String(text.into()),
@@ -88,7 +88,7 @@ fn text(text: &str, pg_type: &Type) -> Option<Parameter> {
 /// PostgreSQL drops the zone from a value whose type has none, and JDBC counts on that.
 fn without_zone(text: &str) -> &str {
     let zone = text.get(10..).and_then(|time| time.find(['+', '-']));
-    zone.map_or(text, |at| text[..10 + at].trim_end())
+    zone.map_or(text, |position| text[..10 + position].trim_end())
 }
 
 fn binary(bytes: &[u8], pg_type: &Type) -> Option<Parameter> {
@@ -127,7 +127,8 @@ fn numeric(mut bytes: &[u8]) -> Option<String> {
     let digits =
         digits.collect::<Option<Vec<_>>>().filter(|_| power < 20 && (0..80).contains(&scale))?;
     let group = |exponent: i32| {
-        let digit = usize::try_from(power - exponent).ok().and_then(|at| digits.get(at));
+        let digit =
+            usize::try_from(power - exponent).ok().and_then(|position| digits.get(position));
         format!("{:04}", digit.unwrap_or(&0))
     };
     let whole: String = (0..=power.max(0)).rev().map(group).collect();

@@ -99,8 +99,9 @@ fn parameter_types(stored: &StoredStatement<Prepared>) -> PgWireResult<Vec<Type>
     if count > u16::MAX.into() {
         return Err(refusal("54000", "a statement takes at most 65,535 values"));
     }
-    let declared_type =
-        |at: usize| stored.parameter_types.get(at).cloned().flatten().unwrap_or(Type::TEXT);
+    let declared_type = |position: usize| {
+        stored.parameter_types.get(position).cloned().flatten().unwrap_or(Type::TEXT)
+    };
     Ok((0..count).map(declared_type).collect())
 }
 
@@ -109,9 +110,9 @@ fn values(client: &impl ClientInfo, portal: &Portal<Prepared>) -> PgWireResult<V
     let is_jdbc = ["DateStyle", "TimeZone"].iter().all(|key| client.metadata().contains_key(*key));
     let format = results::fitting(&portal.parameter_format, portal.parameters.len())?;
     let types = parameter_types(&portal.statement)?;
-    let read = |(at, bytes): (usize, &Option<bytes::Bytes>)| {
-        let pg_type = types.get(at).unwrap_or(&Type::TEXT);
-        let value = parameters::read(bytes.as_deref(), pg_type, format.is_binary(at))?;
+    let read = |(position, bytes): (usize, &Option<bytes::Bytes>)| {
+        let pg_type = types.get(position).unwrap_or(&Type::TEXT);
+        let value = parameters::read(bytes.as_deref(), pg_type, format.is_binary(position))?;
         Ok(if is_jdbc { parameters::as_jdbc_means(value, pg_type) } else { value })
     };
     portal.parameters.iter().enumerate().map(read).collect()

@@ -51,14 +51,14 @@ pub fn fitting(format: &Format, count: usize) -> PgWireResult<&Format> {
 
 pub fn fields(schema: &Schema, format: &Format) -> PgWireResult<Arc<Vec<FieldInfo>>> {
     let format = fitting(format, schema.fields().len())?;
-    let fields = schema.fields().iter().enumerate().map(|(at, field)| {
+    let fields = schema.fields().iter().enumerate().map(|(position, field)| {
         let modifier = match *field.data_type() {
             DataType::Decimal128(digits, scale) => (i32::from(digits) << 16 | i32::from(scale)) + 4,
             _ => -1,
         };
         let name = field.name().replace('\0', "\\0");
         let pg_type = type_of(field.data_type());
-        FieldInfo::new(name, None, None, pg_type, format.format_for(at))
+        FieldInfo::new(name, None, None, pg_type, format.format_for(position))
             .with_type_modifier(modifier)
     });
     Ok(Arc::new(fields.collect()))

@@ -92,12 +92,12 @@ impl Completer for Helper {
     fn complete(
         &self,
         line: &str,
-        at: usize,
+        position: usize,
         _: &Context,
     ) -> rustyline::Result<(usize, Vec<Pair>)> {
-        let typed = &line[..at];
+        let typed = &line[..position];
         if typed.matches('\'').count() % 2 == 1 || typed.starts_with("source ") {
-            return FilenameCompleter::new().complete_path(line, at);
+            return FilenameCompleter::new().complete_path(line, position);
         }
         let start = typed.trim_end_matches(|c: char| c.is_alphanumeric() || "_.".contains(c)).len();
         let (earlier, word) = typed.split_at(start);

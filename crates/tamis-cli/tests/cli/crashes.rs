@@ -36,7 +36,10 @@ fn copy_of(original: &TempDir) -> TempDir {
 fn assert_tidy(folder: &TempDir, context: &str) {
     let report =
         rows(folder, "CREATE TABLE next (id INT); CHECK TABLE t; CHECK TABLE u; SHOW INDEXES ON t");
-    let counts = report.lines().zip([2, 2, 4]).map(|(line, at)| line.split('\t').nth(at).unwrap());
+    let counts = report
+        .lines()
+        .zip([2, 2, 4])
+        .map(|(line, position)| line.split('\t').nth(position).unwrap());
     let named: usize = counts.map(|count| count.parse::<usize>().unwrap()).sum();
     let store = folder.path().join("warehouse/_store");
     assert_eq!(files_in(&store.join("data")).len(), named, "{context}");

@@ -74,8 +74,9 @@ pub(crate) fn unify_case(mut case: Case, schema: &DFSchema) -> Result<Expr> {
 }
 
 fn extreme(call: Call, is_greatest: bool) -> Result<Expr> {
-    let types =
-        (0..call.arguments.len()).map(|at| call.scalar_type(at)).collect::<Result<Vec<_>>>()?;
+    let types = (0..call.arguments.len())
+        .map(|position| call.scalar_type(position))
+        .collect::<Result<Vec<_>>>()?;
     let any = |test: fn(T) -> bool| types.iter().flatten().copied().any(test);
     if any(T::is_text) && any(|scalar_type| scalar_type.arrow().is_numeric()) {
         return Err(call.refusal("text and numbers are ordered differently; CAST them to one type"));
@@ -101,7 +102,8 @@ fn assert_true(call: Call) -> Result<Expr> {
 }
 
 fn hash(call: Call) -> Result<Expr> {
-    let types = (0..call.arguments.len()).map(|at| Ok(call.type_of(at)?.unwrap_or(T::Int.into())));
+    let types = (0..call.arguments.len())
+        .map(|position| Ok(call.type_of(position)?.unwrap_or(T::Int.into())));
     let types = types.collect::<Result<Vec<_>>>()?;
     call.columns(T::Int, move |columns| {
         let key = columns

@@ -54,11 +54,11 @@ let none = new_empty_array(&T::String.arrow());
         let (pairs, []) = c.arguments.as_chunks::<2>() else {
             return Err(c.refusal("give a value after each name"));
         };
-        let names = (0..pairs.len()).map(|at| Ok(c.literal_text(2 * at)?.to_lowercase())).collect::<Result<_>>()?;
+        let names = (0..pairs.len()).map(|position| Ok(c.literal_text(2 * position)?.to_lowercase())).collect::<Result<_>>()?;
         structure(c.with(pairs.iter().map(|[_, value]| value.clone()).collect::<Vec<_>>()), names)
     }),
     scalar("struct(a, ...)", "A struct with the members `col1`, `col2` and so on.", |c| {
-        let names = (1..=c.arguments.len()).map(|at| format!("col{at}")).collect();
+        let names = (1..=c.arguments.len()).map(|position| format!("col{position}")).collect();
         structure(c, names)
     }),
     scalar("size, cardinality(x)", "How many items an array or a map has. -1 for NULL.", size),
@@ -85,20 +85,20 @@ let none = new_empty_array(&T::String.arrow());
     }),
 ];
 
-pub(super) fn item_type(call: &Call, at: usize) -> Result<ColumnType> {
-    match call.type_of(at)? {
+pub(super) fn item_type(call: &Call, position: usize) -> Result<ColumnType> {
+    match call.type_of(position)? {
         Some(ColumnType::Array(item)) => Ok(*item),
-        _ => Err(call.wrong_type(at, "an array")),
+        _ => Err(call.wrong_type(position, "an array")),
     }
 }
 
 /// The type of an argument as a part of a new value. A bare NULL leaves that part untyped.
-fn part_type(call: &Call, at: usize) -> Result<ColumnType> {
-    let part = typed(call.argument(at), call.schema)?;
+fn part_type(call: &Call, position: usize) -> Result<ColumnType> {
+    let part = typed(call.argument(position), call.schema)?;
     let untyped = part.data_type.is_null().then_some(UNTYPED.into());
     untyped
         .or_else(|| part.open_type())
-        .ok_or_else(|| call.wrong_type(at, "of a type that a column can have"))
+        .ok_or_else(|| call.wrong_type(position, "of a type that a column can have"))
 }
 
 fn an_array(call: &Call) -> Result<Expr> {
@@ -142,7 +142,9 @@ fn contains_other_type(call: Call, item: T, wanted: T) -> Result<Expr> {
     call.with(arguments).columns(T::Boolean, move |columns| {
         let lists = columns[0].as_list::<i32>();
         let (places, rows): (Vec<_>, Vec<_>) = (0..lists.len())
-            .flat_map(|row| item_places(lists, row).map(move |at| (at as u64, row as u64)))
+            .flat_map(|row| {
+                item_places(lists, row).map(move |position| (position as u64, row as u64))
+            })
             .unzip();
         let rows = UInt64Array::from(rows);
         let pairs = vec![
@@ -174,8 +176,10 @@ fn extreme_item(call: Call, side: Ordering) -> Result<Expr> {
         let keys = convert::canonical(lists.values());
         let order = make_comparator(&keys, &keys, SortOptions::default())?;
         let choose = |row| {
-            let places = item_places(lists, row).filter(|&at| keys.is_valid(at));
-            places.reduce(|best, at| if order(at, best) == side { at } else { best })
+            let places = item_places(lists, row).filter(|&position| keys.is_valid(position));
+            places.reduce(
+                |best, position| if order(position, best) == side { position } else { best },
+            )
         };
         let chosen: UInt64Array = (0..lists.len()).map(|row| Some(choose(row)? as u64)).collect();
         if chosen.null_count() == chosen.len() {
@@ -187,9 +191,9 @@ fn extreme_item(call: Call, side: Ordering) -> Result<Expr> {
 
 /// A key that is repeated keeps its first place and its last value, as in Hive.
 fn map_from_arrays(call: Call) -> Result<Expr> {
-    let item = |at| match part_type(&call, at)? {
+    let item = |position| match part_type(&call, position)? {
         ColumnType::Array(item) => Ok(*item),
-        _ => Err(call.wrong_type(at, "an array")),
+        _ => Err(call.wrong_type(position, "an array")),
     };
     let Some(key) = item(0)?.scalar() else {
         return Err(call.refusal("a key cannot be an array, a map or a struct"));
@@ -234,7 +238,8 @@ pub(super) fn array(call: Call) -> Result<Expr> {
     let values = call.arguments.iter().map(|value| typed(value.clone(), call.schema));
     let item = match CommonType::of(&values.collect::<Result<Vec<_>>>()?)? {
         Some(common) => common.0,
-        None => (0..call.arguments.len()).try_fold(UNTYPED.into(), |_, at| part_type(&call, at))?,
+        None => (0..call.arguments.len())
+            .try_fold(UNTYPED.into(), |_, position| part_type(&call, position))?,
     };
     let call = call.with(unified(call.arguments.clone(), call.schema)?).named("array");
     let items = call.arguments.iter().map(|argument| call.convert(argument.clone(), item.clone()));
@@ -244,7 +249,8 @@ pub(super) fn array(call: Call) -> Result<Expr> {
             // With no arguments it is a constant, which has one row.
             let rows = columns.first().map_or(1, Array::len);
             let width = columns.len();
-            let picks: Vec<_> = (0..rows * width).map(|at| (at % width, at / width)).collect();
+            let picks: Vec<_> =
+                (0..rows * width).map(|position| (position % width, position / width)).collect();
             let items = match width {
                 0 => new_empty_array(&item.arrow()),
                 _ => interleave(&columns.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &picks)?,
@@ -255,9 +261,11 @@ pub(super) fn array(call: Call) -> Result<Expr> {
 }
 
 fn structure(call: Call, names: Vec<String>) -> Result<Expr> {
-    let member = |(at, name)| Ok((name, part_type(&call, at)?));
+    let member = |(position, name)| Ok((name, part_type(&call, position)?));
     let members: Vec<_> = names.iter().cloned().enumerate().map(member).collect::<Result<_>>()?;
-    if let Some(twice) = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name)) {
+    if let Some(twice) =
+        names.iter().enumerate().find(|(position, name)| names[..*position].contains(name))
+    {
         return Err(call.refusal(format!("the name {} is given twice", twice.1)));
     }
     // The names are an argument too, so that DataFusion tells two such structs apart by name.
@@ -319,9 +327,9 @@ fn str_to_map(call: Call) -> Result<Expr> {
                     let mut both = inside.split(pair, 2)?.into_iter();
                     let key = both.next().unwrap_or_default();
                     let value = both.next();
-                    let at = *places.entry(key).or_insert(entries.len());
-                    entries.resize(entries.len().max(at + 1), (key, None));
-                    entries[at].1 = value;
+                    let position = *places.entry(key).or_insert(entries.len());
+                    entries.resize(entries.len().max(position + 1), (key, None));
+                    entries[position].1 = value;
                 }
             }
             lengths.push(entries.len() - start);

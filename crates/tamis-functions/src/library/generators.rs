@@ -85,12 +85,13 @@ fn inline(call: Call) -> Result<Generated> {
     let ColumnType::Struct(members) = item_type(&call, 0)? else {
         return Err(call.wrong_type(0, "an array of structs"));
     };
-    let column = |(at, (name, member_type)): (usize, (String, ColumnType))| {
-        let values = call.with([call.argument(0), lit(at as i64)]).columns(
+    let column = |(position, (name, member_type)): (usize, (String, ColumnType))| {
+        let values = call.with([call.argument(0), lit(position as i64)]).columns(
             ColumnType::Array(member_type.clone().into()),
             move |columns| {
                 let lists = columns[0].as_list::<i32>();
-                let values = tamis_model::convert::nested::member(lists.values().as_struct(), at)?;
+                let values =
+                    tamis_model::convert::nested::member(lists.values().as_struct(), position)?;
                 nested::list(&member_type, lists.offsets().clone(), &values, lists.nulls().cloned())
             },
         );
@@ -106,10 +107,11 @@ fn stack(call: Call) -> Result<Generated> {
         .filter(|rows| (1..=values.len()).contains(rows));
     let rows = rows.ok_or_else(|| call.refusal("n must be from 1 to the count of values"))?;
     let width = values.len().div_ceil(rows);
-    let column = |at| {
-        let cells = (0..rows)
-            .map(|row| values.get(row * width + at).cloned().unwrap_or(lit(ScalarValue::Null)));
-        Ok((format!("col{at}"), array(call.with(cells.collect::<Vec<_>>()))?))
+    let column = |position| {
+        let cells = (0..rows).map(|row| {
+            values.get(row * width + position).cloned().unwrap_or(lit(ScalarValue::Null))
+        });
+        Ok((format!("col{position}"), array(call.with(cells.collect::<Vec<_>>()))?))
     };
     (0..width).map(column).collect::<Result<_>>().map(arrays)
 }
@@ -117,11 +119,13 @@ fn stack(call: Call) -> Result<Generated> {
 fn json_tuple(call: Call) -> Result<Generated> {
     let all = call.rows(&[Text], regex::texts(), |a| {
         let members = tamis_model::json::members(a.text(0)).unwrap_or_default();
-        let value = |at| json::shown(members.iter().find(|(name, _)| name == a.text(at))?.1);
+        let value =
+            |position| json::shown(members.iter().find(|(name, _)| name == a.text(position))?.1);
         Value::Texts((1..a.count()).map(value).collect())
     })?;
-    let column =
-        |at: usize| Ok((format!("c{at}"), member(all.clone(), lit(at as i64), call.schema)?));
+    let column = |position: usize| {
+        Ok((format!("c{position}"), member(all.clone(), lit(position as i64), call.schema)?))
+    };
     let columns = (0..call.arguments.len() - 1).map(column).collect::<Result<_>>()?;
     Ok(Generated { columns, are_arrays: false, is_outer: false })
 }

@@ -63,7 +63,7 @@ fn get<'a>(mut text: &'a str, path: &str) -> Option<Cow<'a, str>> {
             _ if is_name => Vec::from_iter(member(value)),
             "*" => items(value),
             index => Vec::from_iter(
-                index.parse().ok().and_then(|at: usize| items(value).get(at).copied()),
+                index.parse().ok().and_then(|position: usize| items(value).get(position).copied()),
             ),
         };
         found = found.into_iter().flat_map(below).collect();

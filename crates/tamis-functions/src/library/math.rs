@@ -105,13 +105,13 @@ impl Rounding {
 }
 
 /// An argument as a number. Text is read as a DOUBLE, as in arithmetic.
-fn number(call: &Call, at: usize) -> Result<(Expr, T)> {
-    let number_type = match call.type_of(at)?.map(|column_type| column_type.scalar()) {
+fn number(call: &Call, position: usize) -> Result<(Expr, T)> {
+    let number_type = match call.type_of(position)?.map(|column_type| column_type.scalar()) {
         Some(Some(scalar_type)) if scalar_type.arrow().is_numeric() => scalar_type,
         None | Some(Some(T::String)) => T::Double,
-        _ => return Err(call.wrong_type(at, "a number")),
+        _ => return Err(call.wrong_type(position, "a number")),
     };
-    Ok((call.convert(call.argument(at), number_type)?, number_type))
+    Ok((call.convert(call.argument(position), number_type)?, number_type))
 }
 
 fn float(call: Call, one: fn(f64) -> Option<f64>) -> Result<Expr> {
@@ -298,10 +298,10 @@ fn format_number(call: Call) -> Result<Expr> {
     call.with([rounded, lit(places as i64)]).rows(&[Text, Integer], T::String, move |a| {
         let (whole, fraction) = a.text(0).split_once('.').unwrap_or((a.text(0), ""));
         let mut text = String::new();
-        for (at, c) in whole.char_indices() {
+        for (position, c) in whole.char_indices() {
             let follows_digit = text.ends_with(|last: char| last.is_ascii_digit());
             text.extend(
-                (follows_digit && (whole.len() - at) % 3 == 0)
+                (follows_digit && (whole.len() - position) % 3 == 0)
                     .then_some(',')
                     .into_iter()
                     .chain([c]),

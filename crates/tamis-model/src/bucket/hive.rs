@@ -57,7 +57,9 @@ pub(super) fn add_column(
             let keys = alone(is_version_2, maps.keys(), &(*key).into())?;
             let values = alone(false, maps.values(), value)?;
             add(hashes, rows, |row| {
-                span(maps.offsets(), row).map(|at| keys[at] ^ values[at]).fold(0, i32::wrapping_add)
+                span(maps.offsets(), row)
+                    .map(|position| keys[position] ^ values[position])
+                    .fold(0, i32::wrapping_add)
             });
         }
         ColumnType::Struct(members) => {

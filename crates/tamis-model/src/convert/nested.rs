@@ -59,8 +59,8 @@ pub fn convert(
             map((*key, value), offsets, [&keys, &inner(entries.column(1), value)?], nulls)
         }
         (DataType::Struct(fields), ColumnType::Struct(wanted)) => {
-            let place = |(at, (name, _)): (usize, &(String, _))| match members {
-                MemberMatching::ByPosition => (fields.len() == wanted.len()).then_some(at),
+            let place = |(position, (name, _)): (usize, &(String, _))| match members {
+                MemberMatching::ByPosition => (fields.len() == wanted.len()).then_some(position),
                 MemberMatching::ByName => {
                     fields.iter().position(|field| field.name().to_lowercase() == *name)
                 }
@@ -70,7 +70,7 @@ pub fn convert(
                 return Err(mismatch());
             }
             let columns = places.into_iter().zip(wanted).map(|(place, (_, to))| match place {
-                Some(at) => inner(&member(array.as_struct(), at)?, to),
+                Some(position) => inner(&member(array.as_struct(), position)?, to),
                 None => Ok(new_null_array(&to.arrow(), array.len())),
             });
             structure(wanted, &columns.collect::<Result<Vec<_>>>()?, nulls)

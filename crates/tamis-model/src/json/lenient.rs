@@ -17,11 +17,11 @@ fn take_token<'a>(text: &mut &'a str) -> Option<&'a str> {
     let length = match *bytes.first()? {
         b'{' | b'}' | b'[' | b']' | b',' | b':' => 1,
         quote @ (b'"' | b'\'') => {
-            let mut at = 1;
-            while *bytes.get(at)? != quote {
-                at += if bytes[at] == b'\\' { 2 } else { 1 };
+            let mut position = 1;
+            while *bytes.get(position)? != quote {
+                position += if bytes[position] == b'\\' { 2 } else { 1 };
             }
-            at + 1
+            position + 1
         }
         _ => {
             let is_bare = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);

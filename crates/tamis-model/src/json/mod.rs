@@ -26,9 +26,10 @@ pub fn quoted(text: &str) -> String {
 /// The JSON of each value. JSON has no NaN or infinity, so those are strings.
 pub fn write(column: &dyn Array) -> Result<Vec<String>> {
     let grouped = |items: Vec<String>, offsets: &[i32], [open, close]: [char; 2]| {
-        let at = |offset: i32| (offset - offsets[0]) as usize;
-        let group =
-            |ends: &[i32]| format!("{open}{}{close}", items[at(ends[0])..at(ends[1])].join(","));
+        let position = |offset: i32| (offset - offsets[0]) as usize;
+        let group = |ends: &[i32]| {
+            format!("{open}{}{close}", items[position(ends[0])..position(ends[1])].join(","))
+        };
         offsets.windows(2).map(group).collect()
     };
     let used = |items: &ArrayRef, offsets: &[i32]| {
@@ -44,8 +45,10 @@ pub fn write(column: &dyn Array) -> Result<Vec<String>> {
         grouped(entries.collect(), maps.offsets(), ['{', '}'])
     } else if let Some(structs) = column.as_struct_opt() {
         let mut objects = vec![String::from("{"); column.len()];
-        for (at, (field, member)) in structs.fields().iter().zip(structs.columns()).enumerate() {
-            let name = format!("{}{}:", if at == 0 { "" } else { "," }, quoted(field.name()));
+        for (position, (field, member)) in
+            structs.fields().iter().zip(structs.columns()).enumerate()
+        {
+            let name = format!("{}{}:", if position == 0 { "" } else { "," }, quoted(field.name()));
             for (object, value) in objects.iter_mut().zip(write(member)?) {
                 object.extend([name.as_str(), &value]);
             }

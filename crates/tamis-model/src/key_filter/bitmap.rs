@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use crate::Result;
 
 /// With more bits than this for each key, a hash table is the smaller.
-const MOST_BITS_PER_KEY: u64 = 128;
+const MAX_BITS_PER_KEY: u64 = 128;
 
 #[derive(Debug)]
 pub(super) struct Bitmap {
@@ -32,7 +32,7 @@ impl Bitmap {
         let wide = wide.as_primitive::<Int64Type>();
         let ends = min(wide).zip(max(wide));
         let is_dense =
-            |&(low, high): &(i64, i64)| high.abs_diff(low) / MOST_BITS_PER_KEY < keys.len() as u64;
+            |&(low, high): &(i64, i64)| high.abs_diff(low) / MAX_BITS_PER_KEY < keys.len() as u64;
         let Some((lowest, highest)) = ends.filter(is_dense) else {
             return Ok(None);
         };
@@ -41,8 +41,9 @@ impl Bitmap {
         bits.append_n(highest.abs_diff(lowest) as usize + 2, false);
         wide.values().iter().for_each(|key| bits.set_bit(key.abs_diff(lowest) as usize, true));
         let bits = bits.finish();
-        let distinct =
-            Int64Array::from(bits.set_indices().map(|at| lowest + at as i64).collect::<Vec<_>>());
+        let distinct = Int64Array::from(
+            bits.set_indices().map(|position| lowest + position as i64).collect::<Vec<_>>(),
+        );
         Ok(Some((Self { lowest, bits }, cast(&distinct, data_type)?)))
     }
 
@@ -56,8 +57,8 @@ impl Bitmap {
         let bytes = self.bits.values();
         let outside = self.bits.len() as u64 - 1;
         let found = BooleanBuffer::collect_bool(values.len(), |row| {
-            let at = (values[row].wrapping_sub(self.lowest) as u64).min(outside) as usize;
-            (bytes[at / 8] >> (at % 8)) & 1 == 1
+            let position = (values[row].wrapping_sub(self.lowest) as u64).min(outside) as usize;
+            (bytes[position / 8] >> (position % 8)) & 1 == 1
         });
         Ok(match probe.nulls() {
             Some(nulls) => &found & nulls.inner(),

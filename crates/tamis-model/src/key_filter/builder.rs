@@ -101,8 +101,8 @@ impl KeyFilterBuilder {
             return Ok(None);
         };
         let batches = std::mem::take(batches);
-        let whole = |(at, data_type): (usize, &DataType)| {
-            let parts: Vec<_> = batches.iter().map(|batch| batch[at].as_ref()).collect();
+        let whole = |(position, data_type): (usize, &DataType)| {
+            let parts: Vec<_> = batches.iter().map(|batch| batch[position].as_ref()).collect();
             Ok(if parts.is_empty() { new_empty_array(data_type) } else { concat(&parts)? })
         };
         let set = KeySet::new(self.types.iter().enumerate().map(whole).collect::<Result<_>>()?)?;

@@ -23,8 +23,8 @@ enum FormMessage {
 impl KeyFilterMessage {
     /// An exact filter, from the key columns of each of its buckets. There is at least one.
     pub fn of_buckets(buckets: &[&Vec<ArrayRef>]) -> Result<Self> {
-        let whole = |at: usize| {
-            concat(&buckets.iter().map(|columns| columns[at].as_ref()).collect::<Vec<_>>())
+        let whole = |position: usize| {
+            concat(&buckets.iter().map(|columns| columns[position].as_ref()).collect::<Vec<_>>())
         };
         let columns = (0..buckets[0].len()).map(whole).collect::<Result<Vec<_>, _>>()?;
         Ok(Self(FormMessage::Exact(Batch::of_columns(&columns)?)))

@@ -139,11 +139,11 @@ impl KeyFilter {
             keys = with_negative_zeros(keys, position)?;
         }
         // A column may have been widened since. A key too wide for the file matches nothing in it.
-        let as_hashed = |(&at, key_type): (&usize, &ColumnType)| {
-            if *keys[at].data_type() == key_type.arrow() {
-                Ok(keys[at].clone())
+        let as_hashed = |(&position, key_type): (&usize, &ColumnType)| {
+            if *keys[position].data_type() == key_type.arrow() {
+                Ok(keys[position].clone())
             } else {
-                cast_column(&keys[at], key_type)
+                cast_column(&keys[position], key_type)
             }
         };
         let bucket_key =

@@ -8,7 +8,7 @@ fn column(column_type: &Value, value: &Value) -> ArrayRef {
     let column_type: ScalarType = column_type.as_str().unwrap().parse().unwrap();
     let given: ArrayRef = match (column_type, value.as_str()) {
         (ScalarType::Binary, Some(hex)) => {
-            let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
+            let byte = |position| u8::from_str_radix(&hex[position..position + 2], 16).unwrap();
             let bytes: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
             Arc::new(BinaryArray::from_vec(vec![&bytes]))
         }

@@ -13,7 +13,8 @@ pub(super) fn rewrite_order(query: &mut Query) -> bool {
     let is = |key: &OrderByExpr, marker| matches!(&key.expr, Expr::Identifier(name) if name.value == marker);
     let mut spread = Vec::new();
     if keys.first().is_some_and(|key| is(key, DISTRIBUTE)) {
-        let end = keys.iter().position(|key| is(key, SORT)).map_or(keys.len(), |at| at + 1);
+        let end =
+            keys.iter().position(|key| is(key, SORT)).map_or(keys.len(), |position| position + 1);
         spread = keys.drain(..end).filter(|key| !is(key, DISTRIBUTE) && !is(key, SORT)).collect();
     }
     let has_spread = !spread.is_empty();

@@ -75,12 +75,12 @@ impl HintResolver {
     }
 
     pub fn finish(self) -> (Vec<Hint>, Vec<String>) {
-        let relation = |at: usize| self.relations[at].clone();
+        let relation = |position: usize| self.relations[position].clone();
         let filters = self.filters.iter().map(|&(producer, consumer)| Hint::DynamicFilter {
             producer: relation(producer),
             consumer: relation(consumer),
         });
-        let map_joins = self.map_joins.iter().map(|&at| Hint::MapJoin(relation(at)));
+        let map_joins = self.map_joins.iter().map(|&position| Hint::MapJoin(relation(position)));
         (filters.chain(map_joins).collect(), self.notices)
     }
 
@@ -113,13 +113,15 @@ impl HintResolver {
 
     fn relation(&mut self, alias: String) -> usize {
         let in_scope = self.scopes.last().into_iter().flatten();
-        if let Some(known) = in_scope.copied().find(|&at| self.relations[at].alias == alias) {
+        if let Some(known) =
+            in_scope.copied().find(|&position| self.relations[position].alias == alias)
+        {
             return known;
         }
-        let at = self.relations.len();
+        let position = self.relations.len();
         self.relations.push(HintedRelation { alias, marker: None });
-        self.scopes.last_mut().into_iter().for_each(|scope| scope.push(at));
-        at
+        self.scopes.last_mut().into_iter().for_each(|scope| scope.push(position));
+        position
     }
 
     fn mark_all(&mut self, tables: &mut TableWithJoins) -> Result<()> {
@@ -150,8 +152,8 @@ impl HintResolver {
         };
         let name = name.to_lowercase();
         let mut marker = None;
-        for &at in self.scopes.iter().flatten() {
-            let relation = &mut self.relations[at];
+        for &position in self.scopes.iter().flatten() {
+            let relation = &mut self.relations[position];
             if relation.marker.is_none() && relation.alias == name {
                 relation.marker = Some(
                     marker

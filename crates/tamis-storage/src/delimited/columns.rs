@@ -105,9 +105,10 @@ impl<'a> ColumnDecoder<'a> {
             }
         }
         let keys = self.scalars(&keys, key);
-        let kept: BooleanArray = (0..keys.len()).map(|at| Some(keys.is_valid(at))).collect();
+        let kept: BooleanArray =
+            (0..keys.len()).map(|position| Some(keys.is_valid(position))).collect();
         let mut lengths = vec![0; spans.len()];
-        kept.values().set_indices().for_each(|at| lengths[owners[at]] += 1);
+        kept.values().set_indices().for_each(|position| lengths[owners[position]] += 1);
         let values = filter(&self.column(&values, value, level + 2)?, &kept)?;
         let offsets = OffsetBuffer::from_lengths(lengths);
         nested::map((key, value), offsets, [&filter(&keys, &kept)?, &values], self.nulls(spans))

@@ -8,7 +8,9 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tamis_model::text::to_text;
-use tamis_model::{Column, ColumnType, Delimited, Error, Result, ScalarType};
+use tamis_model::{ColumnType, Delimited, Error, Result, ScalarType};
+
+use tamis_model::Column;
 
 /// Pieces of text, end to end.
 #[derive(Default)]
@@ -18,18 +20,19 @@ pub(crate) struct Encoded {
 }
 
 impl Encoded {
-    fn get(&self, at: usize) -> &[u8] {
-        &self.bytes[at.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[at]]
+    fn get(&self, position: usize) -> &[u8] {
+        &self.bytes
+            [position.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[position]]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        (0..self.ends.len()).map(|at| self.get(at))
+        (0..self.ends.len()).map(|position| self.get(position))
     }
 }
 
 fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>, separator: u8, out: &mut Vec<u8>) {
-    for (at, part) in parts.into_iter().enumerate() {
-        out.extend((at > 0).then_some(separator));
+    for (position, part) in parts.into_iter().enumerate() {
+        out.extend((position > 0).then_some(separator));
         out.extend_from_slice(part);
     }
 }
@@ -64,7 +67,7 @@ impl Encoder {
             self.each(array, |row, out| {
                 let span = offsets[row] as usize..offsets[row + 1] as usize;
                 let is_ambiguous = span.len() == 1 && items.get(span.start).is_empty();
-                join(span.map(|at| items.get(at)), separator(level), out);
+                join(span.map(|position| items.get(position)), separator(level), out);
                 if is_ambiguous { Err("would read back as empty".into()) } else { Ok(()) }
             })
         };

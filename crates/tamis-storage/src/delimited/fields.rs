@@ -45,13 +45,13 @@ impl<'a> Fields<'a> {
         let Some(escape) = self.escape else {
             return memchr(self.separator, text);
         };
-        let mut at = 0;
+        let mut position = 0;
         loop {
-            at += memchr2(self.separator, escape, text.get(at..)?)?;
-            if text[at] == self.separator {
-                return Some(at);
+            position += memchr2(self.separator, escape, text.get(position..)?)?;
+            if text[position] == self.separator {
+                return Some(position);
             }
-            at += 2;
+            position += 2;
         }
     }
 }

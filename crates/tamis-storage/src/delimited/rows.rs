@@ -18,16 +18,23 @@ use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, WrittenBy};
 pub(crate) fn decode(
     blocks: impl Iterator<Item = Result<RowBlock>> + Send + 'static,
     file: Arc<OpenFile>,
-    shape: Arc<FileSchema>,
+    file_schema: Arc<FileSchema>,
     request: ReadRequest,
 ) -> BatchIterator {
     chain(blocks.enumerate().map(move |(number, block)| {
         let block = block?;
-        let text_options = shape.format.delimited().ok_or_else(|| Error::internal("not text"))?;
+        let text_options =
+            file_schema.format.delimited().ok_or_else(|| Error::internal("not text"))?;
         let escape =
             text_options.escape.filter(|&byte| memchr::memchr(byte, &block.bytes).is_some());
-        let rows = BlockDecoder { block: &block, file: &file, shape: &shape, text_options, escape };
-        if number == 0 && shape.writer != WrittenBy::Tamis {
+        let rows = BlockDecoder {
+            block: &block,
+            file: &file,
+            file_schema: &file_schema,
+            text_options,
+            escape,
+        };
+        if number == 0 && file_schema.writer != WrittenBy::Tamis {
             rows.check_first();
         }
         let batches = block.rows.chunks(BATCH_ROWS).map(|some| rows.batch(some, &request));
@@ -39,7 +46,7 @@ pub(crate) fn decode(
 struct BlockDecoder<'a> {
     block: &'a RowBlock,
     file: &'a OpenFile,
-    shape: &'a FileSchema,
+    file_schema: &'a FileSchema,
     text_options: &'a Delimited,
     escape: Option<u8>,
 }
@@ -50,25 +57,27 @@ impl BlockDecoder<'_> {
     }
 
     fn batch(&self, rows: &[Span], request: &ReadRequest) -> Result<RecordBatch> {
-        self.file.counts.rows_settled.fetch_add(rows.len() as u64, Relaxed);
+        self.file.metrics.rows_settled.fetch_add(rows.len() as u64, Relaxed);
         let (count, fields) = self.cut(rows, &request.columns_read())?;
         request.narrow(count, |position, kept| self.column(position, &fields[position], kept))
     }
 
     /// The count of rows, and the fields of each of the table's columns that is `wanted`.
     fn cut(&self, rows: &[Span], wanted: &[usize]) -> Result<(usize, Vec<Vec<Span>>)> {
-        let width = self.shape.columns.len();
+        let width = self.file_schema.columns.len();
         let mut columns: Vec<Option<Vec<Span>>> = vec![None; width];
-        wanted.iter().for_each(|&at| columns[at] = Some(Vec::with_capacity(rows.len())));
-        let skips_blanks = self.shape.writer == WrittenBy::OthersForLoading && width > 1;
+        wanted
+            .iter()
+            .for_each(|&position| columns[position] = Some(Vec::with_capacity(rows.len())));
+        let skips_blanks = self.file_schema.writer == WrittenBy::OthersForLoading && width > 1;
         let mut count = 0;
         let mut short = Vec::new();
         let mut long = Vec::new();
         for &row in rows.iter().filter(|row| !(skips_blanks && row.is_empty())) {
             let mut fields = self.fields(row);
             let mut last = Span::MISSING;
-            for (at, column) in columns.iter_mut().enumerate() {
-                last = if self.text_options.last_column_takes_rest && at + 1 == width {
+            for (position, column) in columns.iter_mut().enumerate() {
+                last = if self.text_options.last_column_takes_rest && position + 1 == width {
                     std::mem::replace(&mut fields.rest, Span::MISSING)
                 } else {
                     fields.next().unwrap_or(Span::MISSING)
@@ -98,10 +107,15 @@ impl BlockDecoder<'_> {
         Ok((count, columns.into_iter().map(Option::unwrap_or_default).collect()))
     }
 
-    fn column(&self, at: usize, spans: &[Span], kept: Option<&BooleanBuffer>) -> Result<ArrayRef> {
+    fn column(
+        &self,
+        position: usize,
+        spans: &[Span],
+        kept: Option<&BooleanBuffer>,
+    ) -> Result<ArrayRef> {
         let few = kept.map(|kept| kept.set_indices().map(|row| spans[row]).collect::<Vec<_>>());
         let Self { block, text_options, escape, .. } = *self;
-        let column = &self.shape.columns[at];
+        let column = &self.file_schema.columns[position];
         let mut decoder = ColumnDecoder { block, text_options, escape, anomalies: Vec::new() };
         let array = decoder.column(few.as_deref().unwrap_or(spans), &column.column_type, 1)?;
         for kind in [Anomaly::Unparsed, Anomaly::Cut] {
@@ -125,13 +139,13 @@ impl BlockDecoder<'_> {
             return;
         };
         let texts = || self.fields(row).filter_map(|span| span.of(&self.block.bytes));
-        let mut named = texts().zip(&self.shape.columns);
+        let mut named = texts().zip(&self.file_schema.columns);
         let is_header =
             named.all(|(text, column)| text.eq_ignore_ascii_case(column.name.as_bytes()));
         let has_quotes = texts().any(|text| matches!(text, [b'"', .., b'"']));
         for (anomaly, is_met) in [(Anomaly::Header, is_header), (Anomaly::Quotes, has_quotes)] {
             if is_met {
-                self.file.counts.anomaly(anomaly, 1, self.placed(row, &self.shown(row)));
+                self.file.metrics.anomaly(anomaly, 1, self.placed(row, &self.shown(row)));
             }
         }
     }
@@ -143,14 +157,14 @@ impl BlockDecoder<'_> {
     }
 
     fn placed(&self, span: Span, what: &str) -> String {
-        format!("{}, {}: {what}", self.file.location.shown.display(), self.block.place_of(span))
+        format!("{}, {}: {what}", self.file.meta.shown.display(), self.block.place_of(span))
     }
 
     fn report(&self, anomaly: Anomaly, count: usize, span: Span, what: String) -> Result<()> {
         let example = self.placed(span, &what);
-        match self.shape.writer {
+        match self.file_schema.writer {
             WrittenBy::Others => {
-                self.file.counts.anomaly(anomaly, count as u64, example);
+                self.file.metrics.anomaly(anomaly, count as u64, example);
                 Ok(())
             }
             WrittenBy::OthersForLoading => Err(Error::invalid(format!(

@@ -27,8 +27,8 @@ fn signed(text: &[u8]) -> (i64, &[u8]) {
 
 #[inline]
 fn around(text: &[u8], mark: u8) -> Option<(&[u8], &[u8])> {
-    let at = text.iter().position(|&byte| byte == mark)?;
-    Some((&text[..at], &text[at + 1..]))
+    let position = text.iter().position(|&byte| byte == mark)?;
+    Some((&text[..position], &text[position + 1..]))
 }
 
 #[inline]

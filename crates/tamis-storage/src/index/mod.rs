@@ -100,14 +100,14 @@ pub fn hashes_alike(from: &DataType, to: &DataType) -> bool {
 
 pub fn merged(mut sources: Vec<Entries>) -> Result<Entries> {
     let mut heads = BinaryHeap::new();
-    for (at, source) in sources.iter_mut().enumerate() {
-        heads.extend(source.next().transpose()?.map(|entry| Reverse((entry, at))));
+    for (position, source) in sources.iter_mut().enumerate() {
+        heads.extend(source.next().transpose()?.map(|entry| Reverse((entry, position))));
     }
     Ok(Box::new(std::iter::from_fn(move || {
         let mut head = heads.peek_mut()?;
-        let Reverse((entry, at)) = *head;
-        match sources[at].next() {
-            Some(Ok(next)) => *head = Reverse((next, at)),
+        let Reverse((entry, position)) = *head;
+        match sources[position].next() {
+            Some(Ok(next)) => *head = Reverse((next, position)),
             Some(Err(error)) => return Some(Err(error)),
             None => drop(PeekMut::pop(head)),
         }

@@ -33,7 +33,7 @@ const BLOCKS_IN_A_READ: u64 = 256;
 
 #[derive(Clone, Debug)]
 pub struct Run {
-    pub location: FileMeta,
+    pub meta: FileMeta,
     pub bits: u32,
 }
 
@@ -54,10 +54,10 @@ fn put(mut value: u64, out: &mut Vec<u8>) {
 #[inline]
 fn take(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
-    for (at, byte) in bytes.iter().take(9).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * at);
+    for (position, byte) in bytes.iter().take(9).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * position);
         if *byte < 0x80 {
-            *bytes = &bytes[at + 1..];
+            *bytes = &bytes[position + 1..];
             return Some(value);
         }
     }
@@ -102,7 +102,7 @@ impl Run {
             step("sync an index").and_then(|()| out.get_ref().sync_all()).map_err(&failed)?;
         }
         let bytes = end + offsets.len() as u64;
-        Ok(Self { location: FileMeta::plain(path.clone(), bytes), bits })
+        Ok(Self { meta: FileMeta::plain(path.clone(), bytes), bits })
     }
 
     fn block_of(&self, hash: u64) -> u64 {
@@ -119,8 +119,8 @@ impl Run {
         mut wanted: impl FnMut(u64) -> bool,
         mut each: impl FnMut(Entry),
     ) -> Result<bool> {
-        let damaged = |cause: &dyn std::fmt::Display| self.location.damaged(cause);
-        let table = self.location.bytes.saturating_sub(8 * ((1 << self.bits) + 1));
+        let damaged = |cause: &dyn std::fmt::Display| self.meta.damaged(cause);
+        let table = self.meta.bytes.saturating_sub(8 * ((1 << self.bits) + 1));
         let offsets = file
             .read(table + 8 * blocks.start..table + 8 * (blocks.end + 1))
             .map_err(|cause| damaged(&cause))?;
@@ -157,9 +157,9 @@ impl Run {
         &self,
         hashes: &[u64],
         most: usize,
-        counts: &Arc<ReadMetrics>,
+        metrics: &Arc<ReadMetrics>,
     ) -> Result<Option<Vec<Entry>>> {
-        let file = OpenFile::open(&self.location, counts)?;
+        let file = OpenFile::open(&self.meta, metrics)?;
         let mut found = Vec::new();
         let mut rest = hashes;
         while let Some(&first) = rest.first() {
@@ -193,7 +193,7 @@ impl Run {
         let count = 1u64 << self.bits;
         Box::new((0..count).step_by(BLOCKS_IN_A_READ as usize).flat_map(move |start| {
             let mut entries = Vec::new();
-            let read = OpenFile::open(&self.location, &Arc::default()).and_then(|file| {
+            let read = OpenFile::open(&self.meta, &Arc::default()).and_then(|file| {
                 self.read(
                     &file,
                     start..count.min(start + BLOCKS_IN_A_READ),

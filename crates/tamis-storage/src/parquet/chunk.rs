@@ -42,7 +42,7 @@ impl RowGroups for ChosenPages<'_> {
             page.offset as u64..page.offset as u64 + page.compressed_page_size as u64
         };
         let ranges = std::iter::once(start..*dictionary_end).chain(pages.iter().map(bytes));
-        let mut locations = pages.clone();
+        let mut metas = pages.clone();
         if pages.first().is_some_and(|first| first.offset as u64 != *dictionary_end) {
             // The decoder takes all that precedes the first page for the dictionary. An empty
             // page, which `PageSource` steps over, shows it where the dictionary really ends.
@@ -51,9 +51,9 @@ impl RowGroups for ChosenPages<'_> {
                 compressed_page_size: 0,
                 first_row_index: 0,
             };
-            locations.insert(0, marker);
+            metas.insert(0, marker);
         }
-        self.open(chunk, ranges, Some(locations))
+        self.open(chunk, ranges, Some(metas))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -70,7 +70,7 @@ impl ChosenPages<'_> {
         &self,
         chunk: &ColumnChunkMetaData,
         ranges: impl Iterator<Item = Range<u64>>,
-        locations: Option<Vec<PageLocation>>,
+        metas: Option<Vec<PageLocation>>,
     ) -> Result<Box<dyn PageIterator>> {
         let mut runs: Vec<Range<u64>> = Vec::new();
         for range in ranges {
@@ -79,16 +79,16 @@ impl ChosenPages<'_> {
                 _ => runs.push(range),
             }
         }
-        runs.iter().for_each(|run| self.file.expect(run.clone()));
+        runs.iter().for_each(|run| self.file.prefetch(run.clone()));
         let bytes = ChunkBytes(Arc::new(Window {
             file: Arc::clone(self.file),
             runs,
             held: Mutex::default(),
         }));
-        let first = locations.as_ref().and_then(|locations| locations.first());
+        let first = metas.as_ref().and_then(|metas| metas.first());
         let has_marker = first.is_some_and(|page| page.compressed_page_size == 0);
         let pages = PageSource {
-            pages: SerializedPageReader::new(Arc::new(bytes), chunk, self.rows, locations)?,
+            pages: SerializedPageReader::new(Arc::new(bytes), chunk, self.rows, metas)?,
             file: Arc::clone(self.file),
             has_marker,
         };
@@ -129,7 +129,7 @@ impl PageReader for PageSource {
         self.pass_marker()?;
         let page = self.pages.get_next_page()?;
         if page.as_ref().is_some_and(Page::is_data_page) {
-            self.file.counts.pages.fetch_add(1, Relaxed);
+            self.file.metrics.pages.fetch_add(1, Relaxed);
         }
         Ok(page)
     }
@@ -186,7 +186,7 @@ struct ChunkBytes(Arc<Window>);
 
 impl Length for ChunkBytes {
     fn len(&self) -> u64 {
-        self.0.file.location.bytes
+        self.0.file.meta.bytes
     }
 }
 

@@ -107,12 +107,12 @@ impl Column {
         }))
     }
 
-    /// Tells the file what will be read before any page of the column: see [`OpenFile::expect`].
-    pub fn expect_indexes(&self, group: &RowGroupMetaData, offsets: bool, bounds: bool) {
+    /// Tells the file what will be read before any page of the column: see [`OpenFile::prefetch`].
+    pub fn prefetch_indexes(&self, group: &RowGroupMetaData, offsets: bool, bounds: bool) {
         let Some(chunk) = self.flat.as_ref().map(|flat| group.column(flat.leaf)) else {
             return;
         };
-        let has_table = self.file.expect_page_table(chunk.byte_range().0);
+        let has_table = self.file.prefetch_page_table(chunk.byte_range().0);
         let offsets = offsets && !has_table;
         let indexes = [
             chunk.offset_index_offset().zip(chunk.offset_index_length()).filter(|_| offsets),
@@ -120,7 +120,7 @@ impl Column {
         ];
         for (start, length) in indexes.into_iter().flatten() {
             let start = start.unsigned_abs();
-            self.file.expect(start..start + u64::from(length.unsigned_abs()));
+            self.file.prefetch(start..start + u64::from(length.unsigned_abs()));
         }
     }
 
@@ -145,7 +145,7 @@ impl Column {
         let converter = StatisticsConverter::try_new(self.field.name(), &schema, &flat.alone)?;
         let mins = converter.data_page_mins(bounds, offsets, &[0])?;
         let hit = candidates.overlap(&mins, &converter.data_page_maxes(bounds, offsets, &[0])?)?;
-        if hit.len() != pages.locations().len() {
+        if hit.len() != pages.metas().len() {
             return Err("its page indexes disagree".into());
         }
         let is_all_null = |page| match &bounds[0][0] {
@@ -167,13 +167,13 @@ impl Column {
         let index = match self.file.page_table(group.column(flat.leaf).byte_range().0)? {
             Some(table) => {
                 let with_rows = (0..table.len()).filter(|&page| !table.rows(page).is_empty());
-                let locations = with_rows.map(|page| PageLocation {
+                let metas = with_rows.map(|page| PageLocation {
                     offset: table.bytes(page).start as i64,
                     compressed_page_size: (table.bytes(page).end - table.bytes(page).start) as i32,
                     first_row_index: table.rows(page).start.into(),
                 });
                 vec![vec![OffsetIndexMetaData {
-                    page_locations: locations.collect(),
+                    page_locations: metas.collect(),
                     unencoded_byte_array_data_bytes: None,
                 }]]
             }
@@ -183,7 +183,7 @@ impl Column {
             }
         };
         let pages = Pages { index, rows: usize::try_from(group.num_rows())? };
-        let starts = || pages.locations().iter().map(|page| page.first_row_index);
+        let starts = || pages.metas().iter().map(|page| page.first_row_index);
         match starts().next() {
             None => Ok(None),
             Some(0) if starts().chain([group.num_rows()]).is_sorted() => Ok(Some(pages)),
@@ -206,7 +206,7 @@ impl Column {
         let header = FileMetaData::new(1, 0, None, None, Arc::clone(&flat.alone), None);
         let metadata = ParquetMetaData::new(header, vec![group]);
         let mut decoder =
-            ParquetMetaDataPushDecoder::try_new_with_metadata(self.file.location.bytes, metadata)?
+            ParquetMetaDataPushDecoder::try_new_with_metadata(self.file.meta.bytes, metadata)?
                 .with_column_index_policy(bounds)
                 .with_offset_index_policy(offsets);
         loop {
@@ -230,14 +230,14 @@ impl Column {
     /// Whether Tamis wrote the row group in ascending order of this column.
     pub fn is_sorted(&self, group: &RowGroupMetaData) -> bool {
         let first = group.sorting_columns().and_then(|keys| keys.first());
-        self.file.location.checksums.is_some()
+        self.file.meta.checksums.is_some()
             && first
                 .zip(self.with_trusted_bounds())
                 .is_some_and(|(key, flat)| key.column_idx as usize == flat.leaf && !key.descending)
     }
 
     /// A quick way to the values of `rows`, if the chunk has one. Nothing is read until it is called.
-    pub fn picker(
+    pub fn gatherer(
         &self,
         group: &RowGroupMetaData,
         rows: &mut dyn FnMut() -> Arc<[u32]>,
@@ -249,9 +249,9 @@ impl Column {
             return Ok(None);
         };
         Ok(self.file.page_table(chunk.byte_range().0)?.map(|table| {
-            let picker = PageGatherer::new(&self.file, table.clone(), chunk, data_type, rows());
+            let gatherer = PageGatherer::new(&self.file, table.clone(), chunk, data_type, rows());
             let found = self.found.clone();
-            move || Ok(found.convert(picker.read()?)?)
+            move || Ok(found.convert(gatherer.read()?)?)
         }))
     }
 
@@ -274,9 +274,9 @@ impl Column {
             None => None,
             Some((rows, None)) => Some(rows.clone()),
             Some((rows, Some(pages))) => {
-                let (locations, rows) = pages.holding(rows);
+                let (metas, rows) = pages.holding(rows);
                 chosen.rows = rows.len();
-                chosen.pages = Some((locations, u64::try_from(pages.locations()[0].offset)?));
+                chosen.pages = Some((metas, u64::try_from(pages.metas()[0].offset)?));
                 Some(rows).filter(|rows| rows.count_set_bits() < rows.len())
             }
         };
@@ -293,28 +293,28 @@ impl Column {
 }
 
 impl Pages {
-    fn locations(&self) -> &[PageLocation] {
+    fn metas(&self) -> &[PageLocation] {
         let only = self.index.first().and_then(|columns| columns.first());
         only.map_or(&[], |offsets| offsets.page_locations())
     }
 
     fn rows_of(&self, page: usize) -> Range<usize> {
         let start = |page: &PageLocation| page.first_row_index as usize;
-        let locations = self.locations();
-        start(&locations[page])..locations.get(page + 1).map_or(self.rows, start)
+        let metas = self.metas();
+        start(&metas[page])..metas.get(page + 1).map_or(self.rows, start)
     }
 
     /// The pages that hold any of `rows`, renumbered from row 0, and `rows` within just those.
     fn holding(&self, rows: &BooleanBuffer) -> (Vec<PageLocation>, BooleanBuffer) {
         let mut chosen = Vec::new();
         let mut within = BooleanBufferBuilder::new(0);
-        let locations = self.locations();
+        let metas = self.metas();
         let mut next_row = 0;
         while let Some(skipped) = rows.slice(next_row, rows.len() - next_row).set_indices().next() {
             let row = (next_row + skipped) as i64;
-            let page = locations.partition_point(|page| page.first_row_index <= row) - 1;
+            let page = metas.partition_point(|page| page.first_row_index <= row) - 1;
             let page_rows = self.rows_of(page);
-            chosen.push(PageLocation { first_row_index: within.len() as i64, ..locations[page] });
+            chosen.push(PageLocation { first_row_index: within.len() as i64, ..metas[page] });
             within.append_buffer(&rows.slice(page_rows.start, page_rows.len()));
             next_row = page_rows.end;
         }

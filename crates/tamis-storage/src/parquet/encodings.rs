@@ -72,9 +72,9 @@ pub(super) fn with_length<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
 
 /// Number `at` among those of `width` bits that are packed in `bytes`. What follows them is zeros.
 #[inline]
-fn unpack(bytes: &[u8], width: usize, at: usize) -> u64 {
-    let from = at * width / 8;
-    let shift = at * width % 8;
+fn unpack(bytes: &[u8], width: usize, position: usize) -> u64 {
+    let from = position * width / 8;
+    let shift = position * width % 8;
     let rest = bytes.get(from..).unwrap_or_default();
     match rest.first_chunk() {
         Some(word) if width <= 56 => (u64::from_le_bytes(*word) >> shift) & ((1 << width) - 1),
@@ -100,10 +100,10 @@ pub(super) fn pick_from_runs(
         let (count, length) =
             if is_packed { (8 * size, width * size) } else { (size, width.div_ceil(8)) };
         let wide;
-        (wide, places) =
-            places.split_at(places.partition_point(|&at| (at as usize) < first + count));
-        for &at in wide {
-            each(unpack(bytes, width, if is_packed { at as usize - first } else { 0 }) as u32);
+        (wide, places) = places
+            .split_at(places.partition_point(|&position| (position as usize) < first + count));
+        for &position in wide {
+            each(unpack(bytes, width, if is_packed { position as usize - first } else { 0 }) as u32);
         }
         bytes = bytes.get(length..)?;
         first += count;
@@ -136,8 +136,9 @@ pub(super) fn add_deltas(mut bytes: &[u8], count: usize, values: &mut Vec<i64>) 
                 break;
             }
             let rest = bytes.get(in_miniblock * width / 8..).filter(|_| width <= 64)?;
-            values.extend((0..wanted).map(|at| {
-                last = last.wrapping_add(least).wrapping_add_unsigned(unpack(bytes, width, at));
+            values.extend((0..wanted).map(|position| {
+                last =
+                    last.wrapping_add(least).wrapping_add_unsigned(unpack(bytes, width, position));
                 last
             }));
             bytes = rest;

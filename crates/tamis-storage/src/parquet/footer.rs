@@ -40,7 +40,7 @@ impl ParquetFile {
         if let Some(footer) = &*known {
             return Ok(Arc::clone(footer));
         }
-        let footer = naming(&file.location, || Footer::read(file))?;
+        let footer = naming(&file.meta, || Footer::read(file))?;
         Ok(Arc::clone(known.insert(Arc::new(footer))))
     }
 
@@ -53,7 +53,7 @@ impl ParquetFile {
 impl Footer {
     fn read(file: &OpenFile) -> Result<Self, DecodeError> {
         let not_parquet = "it does not end as a Parquet file does";
-        let size = file.location.bytes;
+        let size = file.meta.bytes;
         let end = size.checked_sub(FOOTER_SIZE as u64).ok_or(not_parquet)?;
         let tail = FooterTail::try_from(&*file.read(end..size)?).map_err(|_| not_parquet)?;
         if tail.is_encrypted_footer() {

@@ -102,7 +102,7 @@ impl PageGatherer {
             let end = table.rows(page).end;
             rest = &rest[rest.partition_point(|&row| row < end)..];
         }
-        file.expect_pages(&table, &pages);
+        file.prefetch_pages(&table, &pages);
         Self {
             file: Arc::clone(file),
             table,
@@ -171,7 +171,7 @@ impl PageGatherer {
             !sources.is_empty() || is_valid.is_some() || header.encoding == RLE_DICTIONARY;
         let before = inline.len() as u32;
         if has_sources && sources.is_empty() {
-            sources.extend((0..before).map(|at| INLINE | at));
+            sources.extend((0..before).map(|position| INLINE | position));
         }
         let first_source = sources.len();
         match (header.encoding, places.last()) {
@@ -187,7 +187,10 @@ impl PageGatherer {
                 encodings::add_deltas(body, last as usize + 1, &mut inline.numbers)?;
                 let new = inline.numbers.get_mut(before as usize..)?;
                 if places.len() < new.len() {
-                    places.iter().enumerate().for_each(|(to, &at)| new[to] = new[at as usize]);
+                    places
+                        .iter()
+                        .enumerate()
+                        .for_each(|(to, &position)| new[to] = new[position as usize]);
                     inline.numbers.truncate(before as usize + places.len());
                 }
             }
@@ -198,7 +201,7 @@ impl PageGatherer {
             _ => return None,
         }
         if has_sources {
-            sources.extend((before..inline.len() as u32).map(|at| INLINE | at));
+            sources.extend((before..inline.len() as u32).map(|position| INLINE | position));
         }
         if let Some(is_valid) = is_valid {
             let mut valid = sources.split_off(first_source).into_iter();
@@ -296,16 +299,17 @@ impl Values {
     /// Adds the values at `places`, which ascend.
     fn add_plain(&mut self, mut body: &[u8], width: Option<usize>, places: &[u32]) -> Option<()> {
         let mut next = 0;
-        for &at in places {
-            let rest = |width: usize| body.get(at as usize * width..);
+        for &position in places {
+            let rest = |width: usize| body.get(position as usize * width..);
             match width {
                 Some(4) => self.numbers.push(i32::from_le_bytes(*rest(4)?.first_chunk()?).into()),
                 Some(_) => self.numbers.push(i64::from_le_bytes(*rest(8)?.first_chunk()?)),
                 None => {
-                    (next..at).try_for_each(|_| encodings::with_length(&mut body).map(drop))?;
+                    (next..position)
+                        .try_for_each(|_| encodings::with_length(&mut body).map(drop))?;
                     self.bytes.extend_from_slice(encodings::with_length(&mut body)?);
                     self.ends.push(self.bytes.len().try_into().ok()?);
-                    next = at + 1;
+                    next = position + 1;
                 }
             }
         }

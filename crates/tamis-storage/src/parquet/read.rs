@@ -23,14 +23,14 @@ type Arrays = Box<dyn Iterator<Item = Result<ArrayRef, DecodeError>> + Send>;
 pub(crate) fn read(
     parquet: &ParquetFile,
     file: Arc<OpenFile>,
-    part: Split,
-    shape: Option<&FileSchema>,
+    split: Split,
+    file_schema: Option<&FileSchema>,
     whole: ReadRequest,
 ) -> Result<BatchIterator> {
     let footer = parquet.footer(&file)?;
-    let (reader, may_match) = naming(&file.location, || {
+    let (reader, may_match) = naming(&file.meta, || {
         let MatchedRequest { columns, request } =
-            matching::match_columns(&file, &footer.fields, shape, &whole)?;
+            matching::match_columns(&file, &footer.fields, file_schema, &whole)?;
         let open = |(position, found)| Ok((position, Column::new(&file, &footer, found)?));
         let columns =
             columns.into_iter().map(open).collect::<Result<HashMap<_, _>, DecodeError>>()?;
@@ -45,18 +45,18 @@ pub(crate) fn read(
 
     let served = reader.request.columns.clone();
     let groups = reader.footer.metadata.row_groups().iter();
-    let firsts: Vec<i64> = groups
+    let first_rows: Vec<i64> = groups
         .scan(0, |next: &mut i64, group| {
             Some(std::mem::replace(next, next.saturating_add(group.num_rows())))
         })
         .collect();
-    let batches = chain(part.stretches(may_match.len()).map(move |index| {
+    let batches = chain(split.chunks(may_match.len()).map(move |index| {
         let group = reader.footer.metadata.row_group(index);
-        reader.file.counts.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
+        reader.file.metrics.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
         if may_match.value(index) {
-            naming(&reader.file.location, || reader.read_group(group, firsts[index]))
+            naming(&reader.file.meta, || reader.read_group(group, first_rows[index]))
         } else {
-            reader.file.counts.rows_skipped.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
+            reader.file.metrics.rows_skipped.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
             Ok(Box::new(std::iter::empty()) as BatchIterator)
         }
     }));
@@ -86,12 +86,12 @@ struct RowSelector<'a> {
 }
 
 impl GroupReader {
-    fn expect_indexes(&self, group: &RowGroupMetaData) {
-        let ReadRequest { candidates, tests, found_rows, .. } = &*self.request;
-        let is_keyed = !candidates.is_empty() || !tests.is_empty() || found_rows.is_some();
-        self.file.forget();
+    fn prefetch_indexes(&self, group: &RowGroupMetaData) {
+        let ReadRequest { candidates, row_filters, found_rows, .. } = &*self.request;
+        let is_keyed = !candidates.is_empty() || !row_filters.is_empty() || found_rows.is_some();
+        self.file.drop_prefetched();
         for (position, column) in &self.columns {
-            column.expect_indexes(
+            column.prefetch_indexes(
                 group,
                 is_keyed,
                 candidates.iter().any(|(keyed, _)| keyed == position),
@@ -110,9 +110,9 @@ impl GroupReader {
             return Err("a row group claims over 2^32 rows".into());
         }
         if self.file.is_slow() {
-            self.expect_indexes(group);
+            self.prefetch_indexes(group);
         }
-        let mut narrowing = RowSelector {
+        let mut selector = RowSelector {
             columns: &self.columns,
             group,
             rows: BooleanBuffer::new_set(count),
@@ -129,56 +129,56 @@ impl GroupReader {
                 .map(|&row| (i64::from(row) - first) as usize)
                 .take_while(|&row| row < count)
                 .for_each(|row| rows.set_bit(row, true));
-            narrowing.rows = rows.finish();
-            narrowing.count = narrowing.rows.count_set_bits();
+            selector.rows = rows.finish();
+            selector.count = selector.rows.count_set_bits();
         }
         for (position, candidates) in
             self.request.candidates.iter().filter(|_| self.request.found_rows.is_none())
         {
             let column = &self.columns[position];
-            if narrowing.count > 0 && column.has_page_bounds(group) {
-                narrowing.load_pages(*position)?;
-                if let Some(pages) = &narrowing.pages[position] {
-                    narrowing.rows =
-                        &narrowing.rows & &column.rows_with(group, pages, candidates)?;
-                    narrowing.count = narrowing.rows.count_set_bits();
+            if selector.count > 0 && column.has_page_bounds(group) {
+                selector.load_pages(*position)?;
+                if let Some(pages) = &selector.pages[position] {
+                    selector.rows = &selector.rows & &column.rows_with(group, pages, candidates)?;
+                    selector.count = selector.rows.count_set_bits();
                 }
             }
         }
-        self.file.counts.rows_skipped.fetch_add((count - narrowing.count) as u64, Relaxed);
+        self.file.metrics.rows_skipped.fetch_add((count - selector.count) as u64, Relaxed);
         for (position, candidates) in &self.request.candidates {
             let is_listed = candidates.is_listed() && self.columns[position].is_sorted(group);
-            if narrowing.count > 0 && is_listed {
-                let kept = candidates.among_sorted(&narrowing.whole(*position)?)?;
-                narrowing.retain(kept)?;
+            if selector.count > 0 && is_listed {
+                let kept = candidates.among_sorted(&selector.whole(*position)?)?;
+                selector.retain(kept)?;
             }
         }
-        for test in &self.request.tests {
-            if narrowing.count > 0 && test.is_wanted() {
-                let key = test.columns().iter().map(|&position| narrowing.whole(position));
-                let kept = test.keep(&key.collect::<Result<Vec<_>, _>>()?)?;
-                narrowing.retain(kept)?;
+        for row_filter in &self.request.row_filters {
+            if selector.count > 0 && row_filter.is_wanted() {
+                let key = row_filter.columns().iter().map(|&position| selector.whole(position));
+                let kept = row_filter.keep(&key.collect::<Result<Vec<_>, _>>()?)?;
+                selector.retain(kept)?;
             }
         }
-        if narrowing.count == 0 {
+        if selector.count == 0 {
             return Ok(Box::new(std::iter::empty()));
         }
 
-        let starts = self.request.columns.iter().filter_map(|at| self.columns[at].start(group));
+        let starts =
+            self.request.columns.iter().filter_map(|position| self.columns[position].start(group));
         self.file.load_page_tables(starts)?;
-        let batch_rows = narrowing.count.min(BATCH_ROWS);
+        let batch_rows = selector.count.min(BATCH_ROWS);
         let arrays =
-            self.request.columns.iter().map(|&position| narrowing.arrays(position, batch_rows));
+            self.request.columns.iter().map(|&position| selector.arrays(position, batch_rows));
         let mut arrays = arrays.collect::<Result<Vec<_>, _>>()?;
         if self.request.numbers_rows {
-            let numbers = narrowing.rows.set_indices().map(|row| first + row as i64);
+            let numbers = selector.rows.set_indices().map(|row| first + row as i64);
             arrays.push(in_batches(Arc::new(Int64Array::from_iter_values(numbers)), batch_rows));
         }
         let file = Arc::clone(&self.file);
         let request = Arc::clone(&self.request);
-        let count = narrowing.count;
+        let count = selector.count;
         Ok(Box::new((0..count).step_by(batch_rows).map(move |start| {
-            naming(&file.location, || {
+            naming(&file.meta, || {
                 let rows = batch_rows.min(count - start);
                 let columns = arrays.iter_mut().map(|column| next(column, rows));
                 Ok(request.batch(columns.collect::<Result<_, _>>()?, rows)?)
@@ -214,7 +214,7 @@ impl RowSelector<'_> {
         if self.count < self.rows.len() {
             let number = || self.rows.set_indices_u32().collect();
             let numbers = &mut || Arc::clone(self.numbers.get_or_insert_with(number));
-            if let Some(pick) = self.columns[&position].picker(self.group, numbers)? {
+            if let Some(pick) = self.columns[&position].gatherer(self.group, numbers)? {
                 return Ok(Box::new(std::iter::once_with(pick).flat_map(
                     move |whole| match whole {
                         Ok(whole) => in_batches(whole, batch_rows),
@@ -246,7 +246,7 @@ impl RowSelector<'_> {
             let mut rows = vec![0u8; self.rows.len().div_ceil(8)];
             let before = self.numbers.take();
             let before = before.unwrap_or_else(|| self.rows.set_indices_u32().collect());
-            let numbers: Arc<[u32]> = kept.set_indices().map(|at| before[at]).collect();
+            let numbers: Arc<[u32]> = kept.set_indices().map(|position| before[position]).collect();
             numbers.iter().for_each(|&row| rows[row as usize / 8] |= 1 << (row % 8));
             self.numbers = Some(numbers);
             self.rows = BooleanBuffer::new(rows.into(), 0, self.rows.len());

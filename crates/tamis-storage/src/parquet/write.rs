@@ -84,7 +84,7 @@ impl ParquetWriter {
             bytes,
             checksums,
             pages: chunks.map(|chunk| chunk.page_locations().len() as u64).sum(),
-            bounds: positions.map(|at| bounds(&metadata, &self.schema, at)).collect(),
+            bounds: positions.map(|position| bounds(&metadata, &self.schema, position)).collect(),
         })
     }
 }
@@ -138,11 +138,13 @@ fn properties(
         .set_dictionary_page_size_limit(dictionary_bytes)
         .set_sorting_columns(Some(sorting.collect()).filter(|_| !sorted_by.is_empty()));
 
-    for (at, (field, values)) in sample.schema().fields().iter().zip(sample.columns()).enumerate() {
+    for (position, (field, values)) in
+        sample.schema().fields().iter().zip(sample.columns()).enumerate()
+    {
         if field.data_type().is_nested() {
             continue;
         }
-        let is_key = key_columns.contains(&at);
+        let is_key = key_columns.contains(&position);
         // In a sorted file, other columns' page bounds would be many and rule out little.
         let statistics = if is_key || sorted_by.is_empty() {
             EnabledStatistics::Page
@@ -150,15 +152,15 @@ fn properties(
             EnabledStatistics::Chunk
         };
         let path = ColumnPath::new(vec![field.name().clone()]);
-        let packing = ColumnEncoding::choose(values, dictionary_bytes)?;
-        if cuts_wide_pages && !is_key && packing.width * page_rows > 3 * WIDE_PAGE_BYTES {
+        let column_encoding = ColumnEncoding::choose(values, dictionary_bytes)?;
+        if cuts_wide_pages && !is_key && column_encoding.width * page_rows > 3 * WIDE_PAGE_BYTES {
             properties = properties.set_column_data_page_size_limit(path.clone(), WIDE_PAGE_BYTES);
         }
         properties = properties
             .set_column_statistics_enabled(path.clone(), statistics)
-            .set_column_dictionary_enabled(path.clone(), packing.dictionary)
-            .set_column_encoding(path.clone(), packing.encoding)
-            .set_column_compression(path, packing.codec);
+            .set_column_dictionary_enabled(path.clone(), column_encoding.dictionary)
+            .set_column_encoding(path.clone(), column_encoding.encoding)
+            .set_column_compression(path, column_encoding.codec);
     }
     Ok(properties.build())
 }

@@ -11,14 +11,14 @@ use super::write::as_text_cell;
 use crate::FileMeta;
 
 /// So many are not accidents, and their list would be as large as the file.
-const MOST_BAD_ROWS: usize = 100_000;
+const MAX_BAD_ROWS: usize = 100_000;
 
 /// Its offsets, and what is wrong with it.
 type BadRow = (Range<u64>, String);
 
 #[derive(Debug)]
 pub struct BadRows {
-    location: FileMeta,
+    meta: FileMeta,
     /// `None` if a bad row is an error.
     listed: Option<Mutex<Vec<BadRow>>>,
 }
@@ -52,16 +52,12 @@ impl LineCounter {
 }
 
 impl BadRows {
-    pub(super) fn new(location: &FileMeta, are_listed: bool) -> Self {
-        Self { location: location.clone(), listed: are_listed.then(Mutex::default) }
+    pub(super) fn new(meta: &FileMeta, are_listed: bool) -> Self {
+        Self { meta: meta.clone(), listed: are_listed.then(Mutex::default) }
     }
 
     fn lines(&self) -> std::io::Result<LineCounter> {
-        Ok(LineCounter {
-            file: BufReader::new(File::open(&self.location.path)?),
-            offset: 0,
-            line: 1,
-        })
+        Ok(LineCounter { file: BufReader::new(File::open(&self.meta.path)?), offset: 0, line: 1 })
     }
 
     fn listed(&self) -> Option<MutexGuard<'_, Vec<BadRow>>> {
@@ -83,10 +79,10 @@ impl BadRows {
     /// Lists a row, or fails if that is not allowed.
     pub(super) fn add(&self, row: Range<u64>, why: String) -> Result<()> {
         let mut listed = self.listed().ok_or_else(|| self.error(&row, &why))?;
-        if listed.len() == MOST_BAD_ROWS {
+        if listed.len() == MAX_BAD_ROWS {
             return Err(self.error(
                 &row,
-                &format!("{why}; over {MOST_BAD_ROWS} rows are bad, so nothing is loaded"),
+                &format!("{why}; over {MAX_BAD_ROWS} rows are bad, so nothing is loaded"),
             ));
         }
         listed.push((row, why));
@@ -109,7 +105,7 @@ pub fn write_bad_rows<'a>(
         count += rows.len();
         for (row, why) in rows {
             let (line, text) = lines.row(&row)?;
-            let cells = [file.location.shown.display().to_string(), line.to_string(), why, text];
+            let cells = [file.meta.shown.display().to_string(), line.to_string(), why, text];
             out.write_record(cells.iter().map(|cell| as_text_cell(cell).into_owned()))?;
         }
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use csv::{ByteRecord, StringRecord};
 use encoding_rs::UTF_8;
-use tamis_model::{Column, Error, Result, is_on_s3};
+use tamis_model::{Error, Result, is_on_s3};
 use tempfile::TempPath;
 
 use super::bad_rows::BadRows;
@@ -21,11 +21,12 @@ use super::{
 };
 use crate::file::OpenFile;
 use crate::{BATCH_ROWS, FileMeta, ReadMetrics};
+use tamis_model::Column;
 
 /// How much of the file's start may hold the title and the header.
 const HEAD_BYTES: u64 = 1 << 20;
-const STRETCH_BYTES: u64 = 4 << 20;
-const MOST_JSON_NAMES: usize = 4096;
+const CHUNK_BYTES: u64 = 4 << 20;
+const MAX_JSON_NAMES: usize = 4096;
 /// How a spreadsheet's row of totals begins.
 const TOTALS: [&str; 5] = ["total", "totals", "grand total", "合计", "总计"];
 
@@ -43,14 +44,14 @@ pub(super) enum Framing {
 
 #[derive(Debug)]
 pub struct RecordFile {
-    pub(crate) location: FileMeta,
+    pub(crate) meta: FileMeta,
     /// A file on S3, or in another encoding, is read from a copy.
     _copy: Option<TempPath>,
     pub(super) options: FileOptions,
     purpose: Purpose,
     pub(super) framing: Framing,
     /// The offset of each stretch of rows, and then the end of the last.
-    pub(super) stretches: Vec<u64>,
+    pub(super) chunk_offsets: Vec<u64>,
     /// Where each row that the survey found bad ends.
     pub(super) skipped: Vec<u64>,
     pub bad_rows: Arc<BadRows>,
@@ -75,37 +76,39 @@ pub(super) fn folded(name: Cow<'_, str>) -> Cow<'_, str> {
 }
 
 /// The file itself, or a copy of one that is on S3 or in another encoding.
-fn here_in_utf8(location: FileMeta, options: &FileOptions) -> Result<(FileMeta, Option<TempPath>)> {
-    if options.encoding == UTF_8 && !is_on_s3(&location.path) {
-        return Ok((location, None));
+fn local_copy_in_utf8(
+    meta: FileMeta,
+    options: &FileOptions,
+) -> Result<(FileMeta, Option<TempPath>)> {
+    if options.encoding == UTF_8 && !is_on_s3(&meta.path) {
+        return Ok((meta, None));
     }
-    let bytes = Arc::new(OpenFile::open(&location, &Arc::default())?).stream(0..location.bytes);
+    let bytes = Arc::new(OpenFile::open(&meta, &Arc::default())?).stream(0..meta.bytes);
     let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
     let mut text: Box<dyn Read> = if options.encoding == UTF_8 {
         Box::new(bytes)
     } else {
         Box::new(decoder.encoding(Some(options.encoding)).bom_override(true).build(bytes))
     };
-    let failed = Error::io("copy", &location.shown);
+    let failed = Error::io("copy", &meta.shown);
     let mut copy = tempfile::NamedTempFile::new().map_err(&failed)?;
     let bytes = std::io::copy(&mut text, &mut copy).map_err(&failed)?;
-    let here =
-        FileMeta { shown: location.shown.clone(), ..FileMeta::plain(copy.path().into(), bytes) };
+    let here = FileMeta { shown: meta.shown.clone(), ..FileMeta::plain(copy.path().into(), bytes) };
     Ok((here, Some(copy.into_temp_path())))
 }
 
 impl RecordFile {
-    pub fn survey(
+    pub fn infer_schema(
         original: FileMeta,
         options: &FileOptions,
         purpose: Purpose,
-        counts: &Arc<ReadMetrics>,
+        metrics: &Arc<ReadMetrics>,
     ) -> Result<Self> {
         let shown = original.shown.clone();
         let unreadable = Error::io("read", &shown);
         let named = |error: Error| error.within(shown.display());
-        let (location, copy) = here_in_utf8(original, options)?;
-        let head = OpenFile::open(&location, counts)?.read(0..location.bytes.min(HEAD_BYTES));
+        let (meta, copy) = local_copy_in_utf8(original, options)?;
+        let head = OpenFile::open(&meta, metrics)?.read(0..meta.bytes.min(HEAD_BYTES));
         let head = head.map_err(&unreadable)?;
         if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
             return Err(named(Error::invalid(
@@ -127,19 +130,19 @@ impl RecordFile {
                 found.has_title,
             )
         };
-        let mut file = File::open(&location.path).map_err(&unreadable)?;
+        let mut file = File::open(&meta.path).map_err(&unreadable)?;
         file.seek(SeekFrom::Start(head.len() as u64)).map_err(&unreadable)?;
-        let rest = location.bytes - head.len() as u64;
-        counts.bytes.fetch_add(rest, Relaxed);
+        let rest = meta.bytes - head.len() as u64;
+        metrics.bytes.fetch_add(rest, Relaxed);
 
-        let mut survey = Self {
-            bad_rows: Arc::new(BadRows::new(&location, options.bad_rows.is_some())),
-            location,
+        let mut records = Self {
+            bad_rows: Arc::new(BadRows::new(&meta, options.bad_rows.is_some())),
+            meta,
             _copy: copy,
             options: options.clone(),
             purpose,
             framing,
-            stretches: Vec::new(),
+            chunk_offsets: Vec::new(),
             skipped: Vec::new(),
             names: Vec::new(),
             kinds: Vec::new(),
@@ -150,19 +153,19 @@ impl RecordFile {
         };
         let body = head[start as usize..].chain(file.take(rest));
         let columns = match framing {
-            Framing::Csv { separator, .. } => survey.check_rows(body, start, separator),
-            Framing::Json { is_lines } => survey.check_objects(body, start, is_lines),
+            Framing::Csv { separator, .. } => records.check_rows(body, start, separator),
+            Framing::Json { is_lines } => records.check_objects(body, start, is_lines),
         };
-        survey.stretches.push(survey.location.bytes);
-        survey.settle_columns(columns.map_err(named)?);
+        records.chunk_offsets.push(records.meta.bytes);
+        records.settle_columns(columns.map_err(named)?);
         if has_title {
-            survey.warnings.push(format!(
+            records.warnings.push(format!(
                 "the header was taken to be the row that starts with {}, and what is above \
                  it to be a title; give (skip_lines => n) to say otherwise",
-                survey.names[0]
+                records.names[0]
             ));
         }
-        Ok(survey)
+        Ok(records)
     }
 
     /// A field's value, or `None` for NULL.
@@ -173,10 +176,11 @@ impl RecordFile {
     }
 
     fn count_row(&mut self, offset: u64) {
-        let is_full = |first: &u64| offset - first > STRETCH_BYTES;
-        if self.rows.is_multiple_of(BATCH_ROWS as u64) || self.stretches.last().is_some_and(is_full)
+        let is_full = |first: &u64| offset - first > CHUNK_BYTES;
+        if self.rows.is_multiple_of(BATCH_ROWS as u64)
+            || self.chunk_offsets.last().is_some_and(is_full)
         {
-            self.stretches.push(offset);
+            self.chunk_offsets.push(offset);
         }
         self.rows += 1;
     }
@@ -218,9 +222,9 @@ impl RecordFile {
         let mut totals = None;
         while rows.read_byte_record(&mut row).map_err(|cause| Error::invalid(cause.to_string()))? {
             let end = start + rows.position().byte();
-            let range =
-                start + row.position().map_or(0, |at| at.byte())..end.min(self.location.bytes);
-            if end > self.location.bytes + 1 {
+            let range = start + row.position().map_or(0, |position| position.byte())
+                ..end.min(self.meta.bytes);
+            if end > self.meta.bytes + 1 {
                 if row.as_slice() != &LAST_ROW[1..] {
                     return Err(self
                         .bad_rows
@@ -326,10 +330,10 @@ impl RecordFile {
                         self.names.push(name.to_string());
                         columns.push(Default::default());
                     }
-                    if columns.len() > MOST_JSON_NAMES {
+                    if columns.len() > MAX_JSON_NAMES {
                         return Err(self.bad_rows.error(
                             &row,
-                            &format!("the objects have over {MOST_JSON_NAMES} different names"),
+                            &format!("the objects have over {MAX_JSON_NAMES} different names"),
                         ));
                     }
                     let (column, last) = &mut columns[positions[&*name]];
@@ -366,10 +370,10 @@ impl RecordFile {
                     "the header has empty names; if it has two rows, give (skip_lines => 1)";
                 self.warnings.push(warning.into());
             }
-            for (at, name) in self.names.iter_mut().enumerate() {
+            for (position, name) in self.names.iter_mut().enumerate() {
                 let is_nameless = name.trim().is_empty() || self.options.no_header;
                 *name = if is_nameless {
-                    format!("_c{at}")
+                    format!("_c{position}")
                 } else {
                     folded(name.as_str().into()).into()
                 };

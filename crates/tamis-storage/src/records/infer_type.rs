@@ -136,9 +136,9 @@ impl ColumnProfile {
 
     /// What the user should hear of it. A load has types of its own, and fails where they do not fit.
     pub fn anomalies(&self, purpose: Purpose, line: impl Fn(&Range<u64>) -> u64) -> Vec<String> {
-        let at = |(row, text): &Example| format!("'{text}' on line {}", line(row));
+        let position = |(row, text): &Example| format!("'{text}' on line {}", line(row));
         let mut anomalies = Vec::from_iter(self.first_with_lost_digits.as_ref().map(|example| {
-            format!("has {}, which is what a spreadsheet leaves of a long id", at(example))
+            format!("has {}, which is what a spreadsheet leaves of a long id", position(example))
         }));
         if purpose == Purpose::Load || self.kind() != ValueKind::Text {
             return anomalies;
@@ -160,7 +160,9 @@ impl ColumnProfile {
             _ => (None, String::new()),
         };
         anomalies.extend(
-            example.map(|example| format!("is read as text, because of {}; {remedy}", at(example))),
+            example.map(|example| {
+                format!("is read as text, because of {}; {remedy}", position(example))
+            }),
         );
         anomalies
     }

@@ -10,23 +10,24 @@ use arrow::array::{
 };
 use arrow::compute::{filter, nullif};
 use csv::ByteRecord;
-use tamis_model::{Column, ColumnType, Error, Result, ScalarType, convert, json};
+use tamis_model::{ColumnType, Error, Result, ScalarType, convert, json};
 
 use super::infer_schema::{Framing, folded};
 use super::{RecordFile, is_blank, normalize, reader};
 use crate::file::OpenFile;
 use crate::{BatchIterator, ReadRequest, Split};
+use tamis_model::Column;
 
 pub(crate) fn read(
     records: Arc<RecordFile>,
     file: Arc<OpenFile>,
-    part: Split,
+    split: Split,
     request: ReadRequest,
 ) -> BatchIterator {
-    Box::new(part.stretches(records.stretches.len() - 1).map(move |index| {
-        let range = records.stretches[index]..records.stretches[index + 1];
-        read_stretch(&records, &file, range, &request)
-            .map_err(|e| e.within(records.location.shown.display()))
+    Box::new(split.chunks(records.chunk_offsets.len() - 1).map(move |index| {
+        let range = records.chunk_offsets[index]..records.chunk_offsets[index + 1];
+        read_chunk(&records, &file, range, &request)
+            .map_err(|e| e.within(records.meta.shown.display()))
     }))
 }
 
@@ -42,7 +43,7 @@ fn changed(cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("it changed while being read: {cause}"))
 }
 
-fn read_stretch(
+fn read_chunk(
     records: &RecordFile,
     file: &OpenFile,
     range: Range<u64>,
@@ -62,7 +63,7 @@ fn read_stretch(
     let mut wanted: BTreeMap<_, _> = request.columns_read().into_iter().map(wanted).collect();
     let rows =
         split(records, &file.read(range.clone()).map_err(changed)?, range.start, &mut wanted)?;
-    file.counts.rows_settled.fetch_add(rows.len() as u64, Relaxed);
+    file.metrics.rows_settled.fetch_add(rows.len() as u64, Relaxed);
 
     // The reason for each bad row, by its place in the stretch.
     let mut bad = BTreeMap::new();

@@ -120,8 +120,8 @@ impl RecordWriter {
     ) {
         let null = self.options.null_text.as_deref().unwrap_or_default();
         let start = out.len();
-        for (at, (cell, is_text)) in cells.enumerate() {
-            out.extend((at > 0).then_some(self.separator));
+        for (position, (cell, is_text)) in cells.enumerate() {
+            out.extend((position > 0).then_some(self.separator));
             let Some(cell) = cell else {
                 out.push_str(null);
                 continue;

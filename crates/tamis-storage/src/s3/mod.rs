@@ -22,7 +22,7 @@ const AT_ONCE: usize = 16;
 const UPLOADS_AT_ONCE: usize = 6;
 const PART_BYTES: u64 = 8 << 20;
 /// S3's limit.
-const MOST_PARTS: u64 = 10_000;
+const MAX_PARTS: u64 = 10_000;
 
 /// The URL as it is stored, if `written` is one for S3. Hadoop's `s3a:` and `s3n:` are the same.
 pub fn url(written: &str) -> Result<Option<String>> {
@@ -53,15 +53,15 @@ fn stamp(object: &ObjectMeta) -> i64 {
     object.e_tag.as_ref().map_or(object.last_modified.timestamp(), of_tag)
 }
 
-fn location(near: &Address, object: &ObjectMeta) -> FileMeta {
+fn meta(near: &Address, object: &ObjectMeta) -> FileMeta {
     let path = near.url_of(&object.location);
     FileMeta { modified: Some(stamp(object)), ..FileMeta::plain(path, object.size) }
 }
 
 /// Some servers list objects without their ETags.
-async fn locations(near: &Address, objects: Vec<ObjectMeta>) -> Result<Vec<FileMeta>> {
+async fn metas(near: &Address, objects: Vec<ObjectMeta>) -> Result<Vec<FileMeta>> {
     let complete = |object: ObjectMeta| async move {
-        Ok(location(
+        Ok(meta(
             near,
             &match object.e_tag {
                 Some(_) => object,
@@ -74,7 +74,7 @@ async fn locations(near: &Address, objects: Vec<ObjectMeta>) -> Result<Vec<FileM
 
 pub(crate) fn head(url: &Path) -> Result<FileMeta> {
     let at = Address::of(url)?;
-    wait(async { Ok(location(&at, &at.store.head(&at.key).await.map_err(at.failed("open"))?)) })
+    wait(async { Ok(meta(&at, &at.store.head(&at.key).await.map_err(at.failed("open"))?)) })
 }
 
 /// The files and the directories in a directory.
@@ -88,7 +88,7 @@ pub(crate) fn list(url: &Path) -> Result<(Vec<FileMeta>, Vec<PathBuf>)> {
             object.location != at.key && !object.location.as_ref().ends_with("_$folder$")
         });
         let directories = found.common_prefixes.iter().map(|key| at.url_of(key)).collect();
-        Ok((locations(&at, found.objects).await?, directories))
+        Ok((metas(&at, found.objects).await?, directories))
     })
 }
 
@@ -105,7 +105,7 @@ async fn upload_one(from: &Path, to: &Path) -> Result<()> {
     let file = File::open(from).map_err(&unreadable)?;
     let failed = at.failed("write");
     let size = file.metadata().map_err(&unreadable)?.len();
-    let part_bytes = PART_BYTES.max(size.div_ceil(MOST_PARTS));
+    let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
     let part = |start: u64| {
         let mut bytes = vec![0; part_bytes.min(size - start) as usize];
         file.read_exact_at(&mut bytes, start).map(|()| bytes.into()).map_err(&unreadable)

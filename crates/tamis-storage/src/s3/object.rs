@@ -57,15 +57,15 @@ fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
 }
 
 impl Object {
-    pub fn new(location: &FileMeta) -> Result<Self> {
-        Ok(Self { address: Address::of(&location.path)?, ahead: Mutex::default() })
+    pub fn new(meta: &FileMeta) -> Result<Self> {
+        Ok(Self { address: Address::of(&meta.path)?, ahead: Mutex::default() })
     }
 
     fn ahead(&self) -> MutexGuard<'_, ReadAhead> {
         self.ahead.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn expect(&self, range: Range<u64>) {
+    pub fn prefetch(&self, range: Range<u64>) {
         let mut ahead = self.ahead();
         if !range.is_empty()
             && range.end - range.start <= LONGEST_AHEAD
@@ -75,26 +75,21 @@ impl Object {
         }
     }
 
-    pub fn forget(&self) {
+    pub fn drop_prefetched(&self) {
         *self.ahead() = ReadAhead::default();
     }
 
     /// `range` is not empty.
-    pub fn read(
-        &self,
-        range: Range<u64>,
-        location: &FileMeta,
-        counts: &ReadMetrics,
-    ) -> Result<Bytes> {
+    pub fn read(&self, range: Range<u64>, meta: &FileMeta, metrics: &ReadMetrics) -> Result<Bytes> {
         let mut ahead = self.ahead();
         if let Some(bytes) = ahead.get(&range) {
             return Ok(bytes);
         } else if ahead.expected.is_empty() {
-            return wait(self.request(range, location, counts));
+            return wait(self.request(range, meta, metrics));
         }
         ahead.expected.push(range.clone());
         let each = stream::iter(merged(std::mem::take(&mut ahead.expected)))
-            .map(|run| async move { Ok((run.start, self.request(run, location, counts).await?)) });
+            .map(|run| async move { Ok((run.start, self.request(run, meta, metrics).await?)) });
         let fetched: Vec<_> = wait(each.buffer_unordered(AT_ONCE).try_collect())?;
         for (start, bytes) in fetched {
             let end = start + bytes.len() as u64;
@@ -102,27 +97,27 @@ impl Object {
             ahead.held.retain(|at, bytes| *at < start || at + bytes.len() as u64 > end);
             ahead.held.insert(start, bytes);
         }
-        ahead.get(&range).map_or_else(|| wait(self.request(range, location, counts)), Ok)
+        ahead.get(&range).map_or_else(|| wait(self.request(range, meta, metrics)), Ok)
     }
 
     async fn request(
         &self,
         range: Range<u64>,
-        location: &FileMeta,
-        counts: &ReadMetrics,
+        meta: &FileMeta,
+        metrics: &ReadMetrics,
     ) -> Result<Bytes> {
         let at = &self.address;
         let length = range.end - range.start;
-        counts.requests.fetch_add(1, Relaxed);
+        metrics.requests.fetch_add(1, Relaxed);
         let options = GetOptions { range: Some(range.into()), ..GetOptions::default() };
         let found = at.store.get_opts(&at.key, options).await.map_err(at.failed("read"))?;
-        location.check_same(found.meta.size, stamp(&found.meta))?;
+        meta.check_same(found.meta.size, stamp(&found.meta))?;
         let bytes = found.bytes().await.map_err(at.failed("read"))?;
-        counts.bytes.fetch_add(bytes.len() as u64, Relaxed);
+        metrics.bytes.fetch_add(bytes.len() as u64, Relaxed);
         if bytes.len() as u64 == length {
             Ok(bytes)
         } else {
-            Err(location.damaged("S3 sent other bytes than were asked for"))
+            Err(meta.damaged("S3 sent other bytes than were asked for"))
         }
     }
 }

@@ -16,16 +16,16 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) fn blocks(
     file: &Arc<OpenFile>,
-    part: Split,
+    split: Split,
 ) -> Result<impl Iterator<Item = Result<RowBlock>> + Send + use<>> {
-    let location = file.location.clone();
-    let damaged = move |at: u64, cause: io::Error| match cause.kind() {
+    let meta = file.meta.clone();
+    let damaged = move |position: u64, cause: io::Error| match cause.kind() {
         io::ErrorKind::UnexpectedEof => {
-            location.damaged(format_args!("it is cut short after byte {at}"))
+            meta.damaged(format_args!("it is cut short after byte {position}"))
         }
-        _ => location.damaged(format_args!("after byte {at}: {cause}")),
+        _ => meta.damaged(format_args!("after byte {position}: {cause}")),
     };
-    let mut records = RecordReader::open(file, part).map_err(|cause| damaged(0, cause))?;
+    let mut records = RecordReader::open(file, split).map_err(|cause| damaged(0, cause))?;
     Ok(std::iter::from_fn(move || {
         let block = records.as_mut()?.next_block();
         block.map_err(|e| damaged(records.take().map_or(0, |reader| reader.good), e)).transpose()
@@ -50,8 +50,8 @@ fn read_text(from: &mut impl Read) -> io::Result<Vec<u8>> {
 
 impl RecordReader {
     /// `None` if no record belongs to the part.
-    fn open(file: &Arc<OpenFile>, part: Split) -> io::Result<Option<Self>> {
-        let size = file.location.bytes;
+    fn open(file: &Arc<OpenFile>, split: Split) -> io::Result<Option<Self>> {
+        let size = file.meta.bytes;
         if size == 0 {
             return Ok(None);
         }
@@ -77,9 +77,9 @@ impl RecordReader {
 
         // Parts share out what follows the header, which may look like a marker at its end.
         let body = position(&head);
-        let share = part.bytes(size - body);
+        let share = split.bytes(size - body);
         let share = body + share.start..body + share.end;
-        let start = if part.index == 0 { Some(body) } else { find(file, &marker, share.clone())? };
+        let start = if split.index == 0 { Some(body) } else { find(file, &marker, share.clone())? };
         let codec = codec.transpose().map_err(io::Error::other)?;
         Ok(start.map(|start| Self {
             source: BufReader::with_capacity(BUFFER_BYTES, file.stream(start..size)),
@@ -182,9 +182,9 @@ fn row(bytes: &[u8], value: Range<usize>) -> io::Result<Span> {
 fn find(file: &OpenFile, marker: &Marker, share: Range<u64>) -> io::Result<Option<u64>> {
     for start in share.clone().step_by(BUFFER_BYTES) {
         let end = (start + BUFFER_BYTES as u64).min(share.end) + marker.len() as u64 - 1;
-        let bytes = file.read(start..end.min(file.location.bytes))?;
-        if let Some(at) = memchr::memmem::find(&bytes, marker) {
-            return Ok(Some(start + at as u64));
+        let bytes = file.read(start..end.min(file.meta.bytes))?;
+        if let Some(position) = memchr::memmem::find(&bytes, marker) {
+            return Ok(Some(start + position as u64));
         }
     }
     Ok(None)

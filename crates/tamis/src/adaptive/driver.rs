@@ -58,7 +58,7 @@ pub(crate) async fn plan(
 }
 
 /// Runs the source of `shared`, and keeps what `readers` need of it. With no readers, that is all.
-pub(crate) async fn hold(
+pub(crate) async fn materialize(
     context: &Arc<QueryContext>,
     shared: &SharedRows,
     readers: &[Plan],
@@ -143,10 +143,10 @@ impl AdaptiveDriver<'_> {
         }
         logical.for_each_mut(&mut |node| self.open(node))?;
 
-        let mut served = BoundFilters::default();
-        while let Some(path) = self.filters.advance(&logical, &mut served)? {
-            let kept = self.keep(logical.at(&path)).await?;
-            *logical.at_mut(&path) = kept;
+        let mut bound = BoundFilters::default();
+        while let Some(path) = self.filters.advance(&logical, &mut bound)? {
+            let materialized = self.keep(logical.at(&path)).await?;
+            *logical.at_mut(&path) = materialized;
         }
         let input_rows = estimate::input_rows(&logical);
         Ok((Physical::of(self.context, &self.joins, logical, false).await?.plan, input_rows))
@@ -166,14 +166,14 @@ impl AdaptiveDriver<'_> {
                     positions.collect(),
                     predicates.clone(),
                 )?;
-                self.reads.lock().push(scan.partition_test());
+                self.reads.lock().push(scan.partition_predicate());
                 *node = Plan::new(
                     Operator::Scan(Arc::new(Mutex::new(scan))),
                     Vec::new(),
                     node.columns.clone(),
                 );
             }
-            Operator::SharedRows { rows, .. } => *node = shared::serve(rows, node)?,
+            Operator::SharedRows { rows, .. } => *node = shared::reader_of(rows, node)?,
             _ => {}
         }
         Ok(())
@@ -181,7 +181,7 @@ impl AdaptiveDriver<'_> {
 
     async fn keep(&self, producer: &Plan) -> Result<Plan> {
         let physical = Physical::of(self.context, &self.joins, producer.clone(), true).await?;
-        let kept = Materialized {
+        let materialized = Materialized {
             rows: collect(self.context, &physical, producer, self.mode).await?,
             source: physical.plan,
             distribution: physical.distribution,
@@ -191,7 +191,11 @@ impl AdaptiveDriver<'_> {
             has_join: producer.has_join(),
             filters: Mutex::default(),
         };
-        Ok(Plan::new(Operator::Materialized(Arc::new(kept)), Vec::new(), producer.columns.clone()))
+        Ok(Plan::new(
+            Operator::Materialized(Arc::new(materialized)),
+            Vec::new(),
+            producer.columns.clone(),
+        ))
     }
 
     /// Runs each scalar subquery that stands alone, so that its value can take its place. Then

@@ -6,4 +6,4 @@ mod driver;
 mod filters;
 mod shared;
 
-pub(crate) use driver::{Mode, PlannedQuery, hold, plan};
+pub(crate) use driver::{Mode, PlannedQuery, materialize, plan};

@@ -92,12 +92,12 @@ impl Demand {
 }
 
 /// What takes the place of `reader`, once the rows are held.
-pub(crate) fn serve(shared: &SharedRows, reader: &Plan) -> Result<Plan> {
+pub(crate) fn reader_of(shared: &SharedRows, reader: &Plan) -> Result<Plan> {
     let held = shared
         .held
         .get()
         .ok_or_else(|| EngineError::internal("shared rows were read too early"))?;
-    let kept = Materialized {
+    let materialized = Materialized {
         estimated_rows: if held.has_run { held.rows.rows() as f64 } else { estimate::UNKNOWN_ROWS },
         rows: Arc::clone(&held.rows),
         source: Arc::clone(&held.source),
@@ -108,6 +108,6 @@ pub(crate) fn serve(shared: &SharedRows, reader: &Plan) -> Result<Plan> {
         filters: Mutex::default(),
     };
     let defines = held.positions.iter().map(|position| reader.defines[*position].clone()).collect();
-    Ok(Plan::new(Operator::Materialized(Arc::new(kept)), Vec::new(), defines)
+    Ok(Plan::new(Operator::Materialized(Arc::new(materialized)), Vec::new(), defines)
         .select(reader.columns.clone()))
 }

@@ -11,7 +11,6 @@ use tamis_functions::TypedExpr;
 use tamis_model::Error;
 
 use super::Binder;
-use super::expr::check_row_expr;
 use super::literal::position;
 use super::scope::{NamedColumn, Scope, SelectColumn};
 use super::window::has_window;
@@ -339,4 +338,19 @@ impl<'a> Aggregation<'a> {
         let aggregate = Operator::Aggregate { keys, sets, calls };
         |input| Plan::new(aggregate, vec![computed_keys.over(input)], defines)
     }
+}
+
+/// A clause that looks at one row of `input` at a time can hold no aggregate or window function.
+pub(super) fn check_row_expr(expr: &Expr, input: &Plan, clause: &str) -> Result<()> {
+    let is_aggregate = |part: &Expr| {
+        matches!(part, Expr::AggregateFunction(_)) && is_aggregate_of(part, &input.column_set())
+    };
+    let (what, remedy) = if has_window(expr) {
+        ("a window function", "QUALIFY")
+    } else if exprs::any(expr, is_aggregate) {
+        ("an aggregate", "HAVING")
+    } else {
+        return Ok(());
+    };
+    Err(EngineError::invalid(format!("{clause} cannot hold {what}; use {remedy} or a subquery")))
 }

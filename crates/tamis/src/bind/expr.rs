@@ -6,27 +6,11 @@ use tamis_functions::{self as functions, CallClauses, TypedExpr};
 use tamis_model::{ColumnType, Error, type_name};
 
 use super::Binder;
-use super::aggregate::{grouping_id, is_aggregate_of};
+use super::aggregate::{check_row_expr, grouping_id};
 use super::literal::interval;
 use super::scope::{Scope, folded};
-use super::window::has_window;
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::logical::{Plan, exprs};
-
-/// A clause that looks at one row of `input` at a time can hold no aggregate or window function.
-pub(super) fn check_row_expr(expr: &Expr, input: &Plan, clause: &str) -> Result<()> {
-    let is_aggregate = |part: &Expr| {
-        matches!(part, Expr::AggregateFunction(_)) && is_aggregate_of(part, &input.column_set())
-    };
-    let (what, remedy) = if has_window(expr) {
-        ("a window function", "QUALIFY")
-    } else if exprs::any(expr, is_aggregate) {
-        ("an aggregate", "HAVING")
-    } else {
-        return Ok(());
-    };
-    Err(EngineError::invalid(format!("{clause} cannot hold {what}; use {remedy} or a subquery")))
-}
 
 pub(super) fn negated_if(is_negated: bool, test: TypedExpr) -> TypedExpr {
     if is_negated { TypedExpr::boolean(Expr::Not(test.expr.into())) } else { test }

@@ -23,10 +23,10 @@ pub(crate) fn cell(value: impl ToString) -> Option<String> {
 /// `columns` is like `name, rows bigint`, where a column with no type is text. A time is given
 /// in seconds since 1970.
 pub(crate) fn batch_of(columns: &str, rows: &[Cells]) -> Result<RecordBatch> {
-    let column = |(at, written): (usize, &str)| {
+    let column = |(position, written): (usize, &str)| {
         let (name, type_text) = written.split_once(' ').unwrap_or((written, "string"));
         let scalar_type: ScalarType = type_text.parse()?;
-        let texts: StringViewArray = rows.iter().map(|row| row[at].as_deref()).collect();
+        let texts: StringViewArray = rows.iter().map(|row| row[position].as_deref()).collect();
         let first =
             if scalar_type == ScalarType::Timestamp { ScalarType::BigInt } else { scalar_type };
         Ok((
@@ -107,16 +107,16 @@ fn table_type(table: &Table) -> &'static str {
 }
 
 fn columns(_: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> {
-    let row = |(at, column): (usize, &tamis_model::Column)| {
+    let row = |(position, column): (usize, &tamis_model::Column)| {
         let is_nullable = if column.is_required { "NO" } else { "YES" };
-        let is_level = at >= entry.table.columns.len();
+        let is_partition_column = position >= entry.table.columns.len();
         vec![
             cell(&column.name),
-            cell(at + 1),
+            cell(position + 1),
             cell(&column.column_type),
             cell(is_nullable),
             column.default.clone(),
-            cell(is_level),
+            cell(is_partition_column),
             column.comment.clone(),
         ]
     };

@@ -6,7 +6,7 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableWithJoins};
 use tamis_model::Error;
 
 use super::Binder;
-use super::expr::check_row_expr;
+use super::aggregate::check_row_expr;
 use super::scope::{Enclosing, NamedColumn, Relation, Scope, folded};
 use crate::error::{EngineError, Result};
 use crate::logical::{NewColumns, Plan, exprs};

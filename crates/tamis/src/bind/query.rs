@@ -7,6 +7,7 @@ use tamis_functions::TypedExpr;
 use tamis_model::{Error, ScalarType};
 
 use super::Binder;
+use super::aggregate::check_row_expr;
 use super::cte::Ctes;
 use super::literal::position;
 use super::scope::{Enclosing, Relation, Scope, SelectColumn};
@@ -77,7 +78,7 @@ impl Binder<'_> {
         let scope = Scope::new(&rows.columns, enclosing);
         let keys = self.sort_keys(order_by, &outputs, &scope)?;
         for key in &keys {
-            super::expr::check_row_expr(&key.value.expr, &rows.plan, "the ORDER BY of a UNION")?;
+            check_row_expr(&key.value.expr, &rows.plan, "the ORDER BY of a UNION")?;
         }
         Ok(Relation { plan: sort(rows.plan, keys)?, columns: rows.columns })
     }

@@ -66,7 +66,10 @@ impl Binder<'_> {
         };
         let table = table_of(&rows.plan);
         let cluster_key = table.and_then(|table| table.layout.buckets.as_ref()).map(|spec| {
-            spec.columns.iter().map(|&at| rows.columns[at].attribute.typed()).collect::<Vec<_>>()
+            spec.columns
+                .iter()
+                .map(|&position| rows.columns[position].attribute.typed())
+                .collect::<Vec<_>>()
         });
         let listed = match &sample.on {
             Some(ast::Expr::Tuple(keys)) => &keys[..],

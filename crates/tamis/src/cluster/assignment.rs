@@ -11,11 +11,11 @@ use tamis_model::{BucketSpec, Layout};
 use tamis_storage::{FileReader, FileSchema, ReaderMessage, Split};
 
 use crate::error::Result;
-use crate::exec::{FileKeys, RuntimeFilter, ScanExec, ScanFile, ScanWork, Share, leaf};
+use crate::exec::{FileKeys, RuntimeFilter, ScanExec, ScanFile, ScanWork, Splits, leaf};
 use crate::roots::Roots;
 
 /// The partitions of one task, or its buckets, each with its files.
-pub(super) type TaskAssignment = BTreeMap<u32, Share>;
+pub(super) type TaskAssignment = BTreeMap<u32, Splits>;
 
 /// How many tasks a scan can keep busy.
 pub(super) fn pieces(scan: &ScanExec) -> usize {
@@ -23,7 +23,7 @@ pub(super) fn pieces(scan: &ScanExec) -> usize {
     let mut parts = 0;
     for file in scan.files() {
         groups.insert(group(scan, &file));
-        if scan.reading.can_split(&file) {
+        if scan.config.can_split(&file) {
             parts = parts.max((file.bytes() / leaf::BYTES_FOR_A_THREAD) as usize);
         }
     }
@@ -32,30 +32,30 @@ pub(super) fn pieces(scan: &ScanExec) -> usize {
 
 /// The files of a group go to one task. With a filter a bucket is a group, so that its keys do too.
 fn group(scan: &ScanExec, file: &ScanFile) -> (bool, usize) {
-    match file.hash_bucket().filter(|_| !scan.reading.tests.is_empty()) {
+    match file.hash_bucket().filter(|_| !scan.config.runtime_filters.is_empty()) {
         Some((_, bucket)) => (true, bucket as usize),
         None => (false, file.number),
     }
 }
 
 /// Deals a scan's files to `tasks`. A file that would make one a straggler is split among all.
-pub(super) fn deal(scan: &ScanExec, tasks: usize) -> Vec<TaskAssignment> {
+pub(super) fn assign(scan: &ScanExec, tasks: usize) -> Vec<TaskAssignment> {
     let files = scan.files();
     let threads = scan.partitions();
     let total: u64 = files.iter().map(|file| file.bytes()).sum();
     let largest = leaf::BYTES_FOR_A_THREAD.max(total / (4 * tasks as u64));
     let (large, small): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|file| file.bytes() > largest && scan.reading.can_split(file));
+        files.into_iter().partition(|file| file.bytes() > largest && scan.config.can_split(file));
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     small.into_iter().for_each(|file| groups.entry(group(scan, &file)).or_default().push(file));
     let loads =
         groups.into_values().map(|group| (group.iter().map(|file| file.bytes()).sum(), group));
     let own_share = |(task, groups): (usize, Vec<Vec<Arc<ScanFile>>>)| {
-        let mut shares = scan.reading.share(groups.concat(), threads);
+        let mut shares = scan.config.assign_to_threads(groups.concat(), threads);
         shares.resize(threads, Vec::new());
         for (thread, share) in shares.iter_mut().enumerate() {
-            let part = Split { index: task * threads + thread, of: tasks * threads };
-            share.extend(large.iter().map(|file| (Arc::clone(file), part)));
+            let split = Split { index: task * threads + thread, of: tasks * threads };
+            share.extend(large.iter().map(|file| (Arc::clone(file), split)));
         }
         (0..).zip(shares).collect()
     };
@@ -80,24 +80,27 @@ impl BucketKeys {
     /// The keys of these files' buckets, or else the whole filter. There is at least one file.
     pub fn for_files(
         &mut self,
-        test: &RuntimeFilter,
+        runtime_filter: &RuntimeFilter,
         files: &[Arc<ScanFile>],
     ) -> Result<KeyFilterMessage> {
         let Some(buckets) =
             files.iter().map(|file| file.hash_bucket()).collect::<Option<HashSet<_>>>()
         else {
-            return Ok(KeyFilterMessage::whole(&test.filter)?);
+            return Ok(KeyFilterMessage::whole(&runtime_filter.filter)?);
         };
         for (spec, _) in &buckets {
             if !self.0.contains_key(spec) {
-                self.0.insert((*spec).clone(), test.filter.by_bucket(spec, &test.stored)?);
+                self.0.insert(
+                    (*spec).clone(),
+                    runtime_filter.filter.by_bucket(spec, &runtime_filter.stored)?,
+                );
             }
         }
         let keys_by_bucket =
             buckets.iter().map(|(spec, bucket)| self.0[spec].as_ref()?.get(bucket));
         Ok(match keys_by_bucket.collect::<Option<Vec<_>>>() {
             Some(keys_by_bucket) => KeyFilterMessage::of_buckets(&keys_by_bucket)?,
-            None => KeyFilterMessage::whole(&test.filter)?,
+            None => KeyFilterMessage::whole(&runtime_filter.filter)?,
         })
     }
 }
@@ -105,7 +108,7 @@ impl BucketKeys {
 /// A task's files. What many of them share is sent once.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct FilesMessage {
-    shapes: Vec<Arc<FileSchema>>,
+    file_schemas: Vec<Arc<FileSchema>>,
     layouts: Vec<Arc<Layout>>,
     files: Vec<FileMessage>,
     /// Each file as its place in `files`, and the part of it.
@@ -115,7 +118,7 @@ pub(super) struct FilesMessage {
 #[derive(Serialize, Deserialize)]
 struct FileMessage {
     reader: ReaderMessage,
-    shape: Option<usize>,
+    file_schema: Option<usize>,
     placed: Option<(usize, u32)>,
     number: usize,
     partition: usize,
@@ -147,15 +150,15 @@ impl FilesMessage {
                 })
             };
             sent.shares
-                .insert(number, splits.iter().map(|(file, part)| (place(file), *part)).collect());
+                .insert(number, splits.iter().map(|(file, split)| (place(file), *split)).collect());
         }
         for file in &files {
-            let (reader, shape) = file.reader.sent()?;
+            let (reader, file_schema) = file.reader.sent()?;
             let bits = |rows| Batch::of_columns(&[Arc::new(BooleanArray::new(rows, None))]);
             let placed = file.placed.as_ref();
             sent.files.push(FileMessage {
                 reader,
-                shape: shape.map(|schema| place_among(&mut sent.shapes, schema)),
+                file_schema: file_schema.map(|schema| place_among(&mut sent.file_schemas, schema)),
                 placed: placed
                     .map(|(layout, bucket)| (place_among(&mut sent.layouts, layout), *bucket)),
                 number: file.number,
@@ -170,17 +173,28 @@ impl FilesMessage {
         Ok((sent, files))
     }
 
-    pub fn receive(self, tests: &[Arc<RuntimeFilter>], roots: &Roots) -> Result<TaskAssignment> {
-        let mut keys: Vec<_> =
-            tests.iter().map(|test| FileKeys::new(&test.stored, &test.filter)).collect();
+    pub fn receive(
+        self,
+        runtime_filters: &[Arc<RuntimeFilter>],
+        roots: &Roots,
+    ) -> Result<TaskAssignment> {
+        let mut keys: Vec<_> = runtime_filters
+            .iter()
+            .map(|runtime_filter| FileKeys::new(&runtime_filter.stored, &runtime_filter.filter))
+            .collect();
         let mut files = Vec::new();
         for sent in self.files {
-            let reader = FileReader::received(sent.reader, sent.shape.map(|at| &self.shapes[at]));
-            roots.admit(&reader.location().path)?;
+            let reader = FileReader::received(
+                sent.reader,
+                sent.file_schema.map(|position| &self.file_schemas[position]),
+            );
+            roots.admit(&reader.meta().path)?;
             let mut file = ScanFile {
                 partition: sent.partition,
                 bucket: sent.bucket,
-                placed: sent.placed.map(|(at, bucket)| (Arc::clone(&self.layouts[at]), bucket)),
+                placed: sent
+                    .placed
+                    .map(|(position, bucket)| (Arc::clone(&self.layouts[position]), bucket)),
                 id: sent.id,
                 only_rows: sent
                     .only_rows
@@ -191,7 +205,7 @@ impl FilesMessage {
             keys.iter_mut().try_for_each(|key| key.give(&mut file).map(drop))?;
             files.push(Arc::new(file));
         }
-        let split_of = |(at, part): (usize, Split)| (Arc::clone(&files[at]), part);
+        let split_of = |(position, split): (usize, Split)| (Arc::clone(&files[position]), split);
         let shares = self.shares.into_iter();
         Ok(shares
             .map(|(number, share)| (number, share.into_iter().map(split_of).collect()))

@@ -15,7 +15,9 @@ use tamis_model::wire::{Batch, Blob};
 use tamis_storage::SpillBuffer;
 
 use super::assignment::{self, BucketKeys, FilesMessage, TaskAssignment};
-use super::proto::{BoundaryMessage, Plan, receive_expr, receive_stock, send_expr, send_stock};
+use super::proto::{
+    BoundaryMessage, Plan, decode_expr, decode_operator, encode_expr, encode_operator,
+};
 use super::write::{WriteExec, WriteRequest};
 use crate::cancel::Cancel;
 use crate::error::{EngineError, Result};
@@ -64,7 +66,7 @@ struct ScanMessage {
     partitions: Batch,
     projection: Vec<usize>,
     output: Batch,
-    tests: Vec<FilterMessage>,
+    runtime_filters: Vec<FilterMessage>,
     files: FilesMessage,
     is_template: bool,
     /// Each key, and whether it descends.
@@ -113,11 +115,11 @@ impl TaskEncoder {
         let partitions = operator.properties().partitioning.partition_count();
         let node = if let Some(scan) = operator.downcast_ref::<ScanExec>() {
             OperatorMessage::Scan(Box::new(self.scan(scan, selection)?))
-        } else if let Some(kept) = operator.downcast_ref::<MaterializedExec>() {
+        } else if let Some(materialized) = operator.downcast_ref::<MaterializedExec>() {
             let mut batches = Vec::new();
-            for (at, (bucket, batch)) in kept.placed().into_iter().enumerate() {
+            for (position, (bucket, batch)) in materialized.placed().into_iter().enumerate() {
                 if match selection {
-                    TaskSelection::Task { number, of } => at % of == number,
+                    TaskSelection::Task { number, of } => position % of == number,
                     TaskSelection::Buckets(buckets) => buckets.contains_key(&bucket),
                 } {
                     batches.push((bucket, Batch(batch.get()?)));
@@ -125,7 +127,7 @@ impl TaskEncoder {
             }
             let partitions = matches!(selection, TaskSelection::Task { .. }).then_some(partitions);
             OperatorMessage::Materialized {
-                schema: Batch::of_schema(&kept.schema()),
+                schema: Batch::of_schema(&materialized.schema()),
                 batches,
                 partitions,
             }
@@ -139,7 +141,7 @@ impl TaskEncoder {
             let numbers_buckets = each.numbers_buckets();
             OperatorMessage::EachBucket { count, loads, partitions, numbers_buckets }
         } else if let Some(write) = operator.downcast_ref::<WriteExec>() {
-            OperatorMessage::Write(Box::new(write.order.clone()))
+            OperatorMessage::Write(Box::new(write.request.clone()))
         } else if operator.is::<ConsolidateExec>() {
             OperatorMessage::Consolidate
         } else if let Some(exec) = operator.downcast_ref::<BarrierExec>() {
@@ -149,7 +151,7 @@ impl TaskEncoder {
         } else if operator.is_network_boundary() {
             OperatorMessage::Boundary(BoundaryMessage::of(operator)?)
         } else {
-            OperatorMessage::DataFusion { bytes: send_stock(operator)?, inputs: inputs.len() }
+            OperatorMessage::DataFusion { bytes: encode_operator(operator)?, inputs: inputs.len() }
         };
         nodes.push(node);
         Ok(())
@@ -162,29 +164,29 @@ impl TaskEncoder {
             }
             TaskSelection::Task { number, of } => {
                 let all = self.shares.entry(std::ptr::from_ref(scan).addr());
-                FilesMessage::of(&all.or_insert_with(|| assignment::deal(scan, of))[number])?
+                FilesMessage::of(&all.or_insert_with(|| assignment::assign(scan, of))[number])?
             }
         };
-        let reading = &scan.reading;
-        let mut tests = Vec::new();
-        for test in reading.tests.iter().filter(|_| !read.is_empty()) {
-            let keys = self.keys.entry(Arc::as_ptr(test).addr()).or_default();
-            tests.push(FilterMessage {
-                columns: test.columns.clone(),
-                stored: test.stored.clone(),
-                schema: Batch::of_schema(&test.keys.schema),
-                keys: test.keys.exprs.iter().map(send_expr).collect::<Result<_>>()?,
-                filter: keys.for_files(test, &read)?,
+        let config = &scan.config;
+        let mut runtime_filters = Vec::new();
+        for runtime_filter in config.runtime_filters.iter().filter(|_| !read.is_empty()) {
+            let keys = self.keys.entry(Arc::as_ptr(runtime_filter).addr()).or_default();
+            runtime_filters.push(FilterMessage {
+                columns: runtime_filter.columns.clone(),
+                stored: runtime_filter.stored.clone(),
+                schema: Batch::of_schema(&runtime_filter.keys.schema),
+                keys: runtime_filter.keys.exprs.iter().map(encode_expr).collect::<Result<_>>()?,
+                filter: keys.for_files(runtime_filter, &read)?,
             });
         }
         let order = scan.properties().output_ordering().into_iter().flatten();
-        let order = order.map(|key| Ok((send_expr(&key.expr)?, key.options.descending)));
+        let order = order.map(|key| Ok((encode_expr(&key.expr)?, key.options.descending)));
         Ok(ScanMessage {
-            stored: Batch::of_schema(&reading.stored),
-            partitions: Batch(reading.partitions.clone()),
-            projection: reading.projection.clone(),
-            output: Batch::of_schema(&reading.output),
-            tests,
+            stored: Batch::of_schema(&config.stored),
+            partitions: Batch(config.partitions.clone()),
+            projection: config.projection.clone(),
+            output: Batch::of_schema(&config.output),
+            runtime_filters,
             files,
             is_template: matches!(selection, TaskSelection::Buckets(_)),
             order: order.collect::<Result<_>>()?,
@@ -200,7 +202,7 @@ impl PlanMessage {
             let operator: Plan = match node {
                 OperatorMessage::DataFusion { bytes, inputs } => {
                     let first = stack.len().checked_sub(inputs).ok_or_else(short)?;
-                    receive_stock(&bytes, stack.split_off(first), task)?
+                    decode_operator(&bytes, stack.split_off(first), task)?
                 }
                 OperatorMessage::Boundary(boundary) => boundary.receive()?,
                 OperatorMessage::Consolidate => {
@@ -214,27 +216,29 @@ impl PlanMessage {
                 OperatorMessage::Broadcast => {
                     Arc::new(BroadcastExec::new(stack.pop().ok_or_else(short)?, 1))
                 }
-                OperatorMessage::Write(order) => {
-                    roots.admit(&order.directory)?;
-                    Arc::new(WriteExec::new(stack.pop().ok_or_else(short)?, *order))
+                OperatorMessage::Write(request) => {
+                    roots.admit(&request.directory)?;
+                    Arc::new(WriteExec::new(stack.pop().ok_or_else(short)?, *request))
                 }
                 OperatorMessage::EachBucket { count, loads, partitions, numbers_buckets } => {
                     let template = stack.pop().ok_or_else(short)?;
                     let each = EachBucketExec::new(template, count, loads, partitions);
-                    Arc::new(each.widened(partitions, numbers_buckets))
+                    Arc::new(each.with_partitions(partitions, numbers_buckets))
                 }
                 OperatorMessage::Materialized { schema, batches, partitions } => {
                     let spill_buffer = SpillBuffer::new(usize::MAX, std::env::temp_dir());
-                    let held =
-                        batches.into_iter().map(|(at, batch)| Ok((at, spill_buffer.put(batch.0)?)));
+                    let held = batches
+                        .into_iter()
+                        .map(|(position, batch)| Ok((position, spill_buffer.put(batch.0)?)));
                     let rows = MaterializedRows::of_buckets(
                         schema.0.schema(),
                         held.collect::<Result<_>>()?,
                     );
-                    let kept = MaterializedExec::new(Arc::new(rows), 1, String::new(), None);
+                    let materialized =
+                        MaterializedExec::new(Arc::new(rows), 1, String::new(), None);
                     Arc::new(match partitions {
-                        Some(partitions) => kept.widened(partitions),
-                        None => kept.by_bucket(u32::MAX),
+                        Some(partitions) => materialized.with_partitions(partitions),
+                        None => materialized.by_bucket(u32::MAX),
                     })
                 }
                 OperatorMessage::Scan(scan) => Arc::new(scan.receive(task, roots, cancel)?),
@@ -247,9 +251,9 @@ impl PlanMessage {
 
 impl ScanMessage {
     fn receive(self, task: &TaskContext, roots: &Roots, cancel: &Arc<Cancel>) -> Result<ScanExec> {
-        let test = |sent: FilterMessage| {
+        let runtime_filter = |sent: FilterMessage| {
             let schema = sent.schema.0.schema();
-            let exprs = sent.keys.iter().map(|key| receive_expr(key, &schema, task));
+            let exprs = sent.keys.iter().map(|key| decode_expr(key, &schema, task));
             let keys = KeyExprs { exprs: exprs.collect::<Result<_>>()?, schema };
             Ok(Arc::new(RuntimeFilter::new(
                 sent.columns,
@@ -258,12 +262,13 @@ impl ScanMessage {
                 sent.filter.receive()?.into(),
             )))
         };
-        let tests = self.tests.into_iter().map(test).collect::<Result<Vec<_>>>()?;
-        let shares = self.files.receive(&tests, roots)?;
+        let runtime_filters =
+            self.runtime_filters.into_iter().map(runtime_filter).collect::<Result<Vec<_>>>()?;
+        let shares = self.files.receive(&runtime_filters, roots)?;
         let output = self.output.0.schema();
         let key = |(key, descends): &(Blob, bool)| {
             let options = arrow::compute::SortOptions::new(*descends, !descends);
-            Ok(PhysicalSortExpr::new(receive_expr(key, &output, task)?, options))
+            Ok(PhysicalSortExpr::new(decode_expr(key, &output, task)?, options))
         };
         let order = LexOrdering::new(self.order.iter().map(key).collect::<Result<Vec<_>>>()?);
         let work = if self.is_template {
@@ -274,14 +279,14 @@ impl ScanMessage {
         } else {
             ScanWork::Shared(shares.into_values().collect())
         };
-        let reading = ScanConfig {
+        let config = ScanConfig {
             stored: self.stored.0.schema(),
             partitions: self.partitions.0,
             projection: self.projection,
             output,
-            tests,
-            counts: Arc::new(ScanMetrics::of_task(cancel)),
+            runtime_filters,
+            metrics: Arc::new(ScanMetrics::of_task(cancel)),
         };
-        Ok(ScanExec::of_work(reading, work, order))
+        Ok(ScanExec::of_work(config, work, order))
     }
 }

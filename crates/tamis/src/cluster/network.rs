@@ -29,8 +29,8 @@ use url::Url;
 use crate::error::{DataFusionResult, EngineError, Result};
 
 /// A worker that says nothing for this long is taken for dead.
-const PATIENCE: Duration = Duration::from_secs(5);
-pub(super) const BETWEEN_PINGS: Duration = Duration::from_secs(1);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const PING_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) const STREAM_WINDOW: u32 = 4 << 20;
 /// HTTP/2's most. With less, streams that nobody is reading yet could starve the others.
 pub(super) const CONNECTION_WINDOW: u32 = i32::MAX as u32;
@@ -160,9 +160,9 @@ impl Network {
             None => {
                 let mut endpoint = Channel::from_shared(url.to_string())
                     .map_err(|cause| wrong(&cause))?
-                    .connect_timeout(PATIENCE)
-                    .http2_keep_alive_interval(BETWEEN_PINGS)
-                    .keep_alive_timeout(PATIENCE)
+                    .connect_timeout(SILENCE_TIMEOUT)
+                    .http2_keep_alive_interval(PING_INTERVAL)
+                    .keep_alive_timeout(SILENCE_TIMEOUT)
                     .initial_stream_window_size(STREAM_WINDOW)
                     .initial_connection_window_size(CONNECTION_WINDOW);
                 if let Some(tls) = self.tls.clone() {
@@ -181,11 +181,12 @@ impl Network {
     }
 
     /// A worker that does not answer is [`ErrorKind::Unavailable`]. One that is set up wrongly is not.
-    pub async fn greet(&self, address: &str) -> Result<WorkerInfo> {
+    pub async fn handshake(&self, address: &str) -> Result<WorkerInfo> {
         let url = self.url(address)?;
         let mut client = self.client(&url)?;
         let asked = self.runtime.spawn(async move {
-            tokio::time::timeout(PATIENCE, client.get_worker_info(GetWorkerInfoRequest {})).await
+            tokio::time::timeout(SILENCE_TIMEOUT, client.get_worker_info(GetWorkerInfoRequest {}))
+                .await
         });
         let silent = |why: String| {
             self.channels.lock().remove(&url);
@@ -196,7 +197,7 @@ impl Network {
         };
         let refused = |why: String| EngineError::invalid(format!("worker {address} {why}"));
         let answer = match asked.await? {
-            Err(_) => return Err(silent(format!("it said nothing for {PATIENCE:?}"))),
+            Err(_) => return Err(silent(format!("it said nothing for {SILENCE_TIMEOUT:?}"))),
             Ok(Ok(answer)) => answer.version,
             Ok(Err(error)) => {
                 let cause = std::error::Error::source(&error).unwrap_or(&error);
@@ -228,9 +229,9 @@ impl Network {
         }
     }
 
-    /// As [`Self::greet`], outside any runtime.
-    pub fn greet_now(&self, address: &str) -> Result<WorkerInfo> {
-        self.runtime.block_on(self.greet(address))
+    /// As [`Self::handshake`], outside any runtime.
+    pub fn handshake_blocking(&self, address: &str) -> Result<WorkerInfo> {
+        self.runtime.block_on(self.handshake(address))
     }
 }
 

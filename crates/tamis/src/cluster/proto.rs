@@ -35,11 +35,11 @@ use crate::exec::leaf::childless;
 
 pub(super) type Plan = Arc<dyn ExecutionPlan>;
 
-pub(super) fn send_expr(expr: &Arc<dyn PhysicalExpr>) -> Result<Blob> {
+pub(super) fn encode_expr(expr: &Arc<dyn PhysicalExpr>) -> Result<Blob> {
     Ok(Blob(serialize_physical_expr(expr, &Codec(Vec::new()))?.encode_to_vec()))
 }
 
-pub(super) fn receive_expr(
+pub(super) fn decode_expr(
     sent: &Blob,
     schema: &Schema,
     task: &TaskContext,
@@ -48,16 +48,16 @@ pub(super) fn receive_expr(
     Ok(parse_physical_expr(&node, task, schema, &Codec(Vec::new()))?)
 }
 
-pub(super) fn send_stock(operator: &Plan) -> Result<Blob> {
-    let stand_in = |(number, input): (usize, &Plan)| {
+pub(super) fn encode_operator(operator: &Plan) -> Result<Blob> {
+    let placeholder = |(number, input): (usize, &Plan)| {
         Arc::new(InputPlaceholder { number, properties: Arc::clone(input.properties()) }) as Plan
     };
-    let stand_ins = operator.children().into_iter().enumerate().map(stand_in).collect();
-    let alone = replace_children_if_necessary(Arc::clone(operator), stand_ins)?;
+    let placeholders = operator.children().into_iter().enumerate().map(placeholder).collect();
+    let alone = replace_children_if_necessary(Arc::clone(operator), placeholders)?;
     Ok(Blob(physical_plan_to_bytes_with_extension_codec(alone, &Codec(Vec::new()))?.into()))
 }
 
-pub(super) fn receive_stock(sent: &Blob, inputs: Vec<Plan>, task: &TaskContext) -> Result<Plan> {
+pub(super) fn decode_operator(sent: &Blob, inputs: Vec<Plan>, task: &TaskContext) -> Result<Plan> {
     Ok(physical_plan_from_bytes_with_extension_codec(&sent.0, task, &Codec(inputs))?)
 }
 
@@ -91,10 +91,10 @@ impl PhysicalExtensionCodec for Codec {
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DataFusionResult<()> {
-        let Some(stand_in) = operator.downcast_ref::<InputPlaceholder>() else {
+        let Some(placeholder) = operator.downcast_ref::<InputPlaceholder>() else {
             return internal_err!("{} cannot be sent", operator.name());
         };
-        *bytes = wire::to_bytes(&stand_in.number).map_err(external)?;
+        *bytes = wire::to_bytes(&placeholder.number).map_err(external)?;
         Ok(())
     }
 

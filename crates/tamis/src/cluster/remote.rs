@@ -26,7 +26,7 @@ use super::proto::Plan;
 use super::report::{TaskReport, body, is_shuffle};
 use super::sendable;
 use super::staging::StagedAttempt;
-use super::task::carried;
+use super::task::decode_error;
 use super::worker_set::WorkerSet;
 use super::write::{WriteExec, WriteRequest, take_files};
 use crate::error::{DataFusionResult, EngineError, ErrorKind, Result, ours};
@@ -37,15 +37,15 @@ use crate::exec::{
 use crate::metrics::{CoordinatorLog, StageLog, WorkerLog};
 
 /// Workers that keep restarting do not hold a statement for ever.
-const MOST_TRIES: usize = 8;
+const MAX_TRIES: usize = 8;
 /// Kept rows are sent inside their task, so more than this are joined on the coordinator.
-const MOST_KEPT_BYTES: usize = 512 << 20;
+const MAX_MATERIALIZED_BYTES: usize = 512 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct RemoteExec {
     source: Plan,
     workers: Arc<WorkerSet>,
-    shown: Arc<Mutex<StagedPlan>>,
+    staged_plan: Arc<Mutex<StagedPlan>>,
     properties: Arc<PlanProperties>,
 }
 
@@ -87,13 +87,17 @@ fn log_on_coordinator(workers: &WorkerSet, operator: &Plan, reason: String) {
 
 impl RemoteExec {
     /// The stages of `operator`, if it is one of these.
-    pub fn shown(operator: &dyn ExecutionPlan) -> Option<StagedPlan> {
-        Some(operator.downcast_ref::<Self>()?.shown.lock().clone())
+    pub fn staged_plan(operator: &dyn ExecutionPlan) -> Option<StagedPlan> {
+        Some(operator.downcast_ref::<Self>()?.staged_plan.lock().clone())
     }
 
     /// Gives the workers all of `plan` that they can run. The rest stays on the coordinator.
-    pub async fn cut(plan: Plan, workers: &Arc<WorkerSet>, task: &TaskContext) -> Result<Plan> {
-        let most = MOST_KEPT_BYTES.min(workers.resources.stash_memory());
+    pub async fn distribute(
+        plan: Plan,
+        workers: &Arc<WorkerSet>,
+        task: &TaskContext,
+    ) -> Result<Plan> {
+        let most = MAX_MATERIALIZED_BYTES.min(workers.resources.buffer_memory());
         let mut can_go = HashMap::new();
         plan.clone().transform_up(|operator| {
             let inputs_can =
@@ -105,10 +109,10 @@ impl RemoteExec {
             }
             Ok(Transformed::no(operator))
         })?;
-        Self::cut_below(plan, true, &can_go, workers, task).await
+        Self::distribute_below(plan, true, &can_go, workers, task).await
     }
 
-    async fn cut_below(
+    async fn distribute_below(
         plan: Plan,
         is_top: bool,
         can_go: &HashMap<usize, bool>,
@@ -133,7 +137,7 @@ impl RemoteExec {
                 let order = order.filter(|_| partitioning.partition_count() == 1);
                 let remote = Arc::new(Self {
                     properties: leaf::properties(plan.schema(), 1, order),
-                    shown: Arc::new(Mutex::new(StagedPlan::of(&staged.plan))),
+                    staged_plan: Arc::new(Mutex::new(StagedPlan::of(&staged.plan))),
                     source: plan,
                     workers: Arc::clone(workers),
                 });
@@ -148,7 +152,8 @@ impl RemoteExec {
         }
         let mut inputs = Vec::new();
         for input in plan.children().into_iter().cloned().collect::<Vec<_>>() {
-            inputs.push(Box::pin(Self::cut_below(input, false, can_go, workers, task)).await?);
+            inputs
+                .push(Box::pin(Self::distribute_below(input, false, can_go, workers, task)).await?);
         }
         Ok(replace_children_if_necessary(plan, inputs)?)
     }
@@ -162,20 +167,20 @@ impl RemoteExec {
         let directory = directory.join(format!("workers-{}", uuid::Uuid::new_v4().simple()));
         let directory = std::path::absolute(&directory).map_err(Error::io("find", &directory))?;
         std::fs::create_dir(&directory).map_err(Error::io("create", &directory))?;
-        let order = WriteRequest { to: writer.to.clone(), directory };
+        let request = WriteRequest { to: writer.to.clone(), directory };
         let rows = Arc::clone(&self.source);
         let source =
-            Arc::new(WriteExec::plan(rows, order.clone(), self.workers.resources.threads)?);
+            Arc::new(WriteExec::plan(rows, request.clone(), self.workers.resources.threads)?);
         let mut files = Vec::new();
         for receipts in (Self { source, ..self.clone() }).run(&writer.task).await? {
-            files.extend(take_files(&receipts.get()?, &order, writer)?);
+            files.extend(take_files(&receipts.get()?, &request, writer)?);
         }
         Ok(files)
     }
 
     async fn run(&self, task: &Arc<TaskContext>) -> Result<Vec<BufferedBatch>> {
         let workers = &self.workers;
-        for _ in 0..MOST_TRIES {
+        for _ in 0..MAX_TRIES {
             let members = workers.members();
             if members.is_empty() {
                 break;
@@ -185,7 +190,7 @@ impl RemoteExec {
                     .await?;
             let outcome = tokio::select! {
                 kept = self.keep(staged.execute()?) => kept,
-                error = staged.dispatch.failed() => Err(error),
+                error = staged.dispatcher.failed() => Err(error),
             };
             let error = match outcome {
                 Ok(rows) => {
@@ -195,7 +200,7 @@ impl RemoteExec {
                 Err(error) => error,
             };
             drop(staged);
-            if let Some(failure) = carried(&error) {
+            if let Some(failure) = decode_error(&error) {
                 return Err(failure);
             } else if ours(&error).is_some() || !workers.has_lost_any(&members).await? {
                 return Err(unexplained(error));
@@ -205,10 +210,10 @@ impl RemoteExec {
         }
         let alone = reset_plan_states(Arc::clone(&self.source))?;
         let rows = self.keep(execute_stream(Arc::clone(&alone), Arc::clone(task))?).await?;
-        let shown = StagedPlan::of(&alone);
-        let shuffled = TaskReport::of(&alone, 0, false).add_to(&alone, &shown.totals);
+        let staged_plan = StagedPlan::of(&alone);
+        let shuffled = TaskReport::of(&alone, 0, false).add_to(&alone, &staged_plan.totals);
         workers.recorder.log().shuffled_rows += shuffled;
-        *self.shown.lock() = shown;
+        *self.staged_plan.lock() = staged_plan;
         Ok(rows)
     }
 
@@ -225,7 +230,7 @@ impl RemoteExec {
 
     /// Adds the figures of a try that succeeded to the statement's.
     fn add_up(&self, staged: &StagedAttempt) {
-        let mut shown = StagedPlan::of(&staged.plan);
+        let mut staged_plan = StagedPlan::of(&staged.plan);
         let mut plans = HashMap::new();
         let _ = staged.plan.apply(|operator| {
             let stage = operator.as_network_boundary().map(|boundary| boundary.input_stage());
@@ -234,39 +239,39 @@ impl RemoteExec {
             );
             Ok(TreeNodeRecursion::Continue)
         });
-        let head = staged.dispatch.head.lock().take();
+        let head = staged.dispatcher.head.lock().take();
         let head = head.map(|operator| TaskReport::of(&operator, 0, false)).unwrap_or_default();
-        let tasks = staged.dispatch.tasks.lock();
+        let tasks = staged.dispatcher.tasks.lock();
         let mut log = self.workers.recorder.log();
-        log.shuffled_rows += head.add_to(&staged.plan, &shown.totals);
+        log.shuffled_rows += head.add_to(&staged.plan, &staged_plan.totals);
         for task in tasks.iter() {
-            let stage = shown.stages.entry(task.stage).or_default();
+            let stage = staged_plan.stages.entry(task.stage).or_default();
             stage.tasks += 1;
             stage.task_bytes += task.bytes as u64;
             let known = log.workers.iter().position(|worker| worker.address == task.worker);
-            let at = known.unwrap_or_else(|| {
+            let position = known.unwrap_or_else(|| {
                 log.workers.push(WorkerLog { address: task.worker.clone(), ..Default::default() });
                 log.workers.len() - 1
             });
-            log.workers[at].tasks += 1;
+            log.workers[position].tasks += 1;
             let Some((report, plan)) = task.report.as_ref().zip(plans.get(&task.stage)) else {
                 continue;
             };
             stage.rows += report.rows as u64;
-            log.workers[at].bytes_read += report.bytes_read();
-            log.shuffled_rows += report.add_to(body(plan), &shown.totals);
+            log.workers[position].bytes_read += report.bytes_read();
+            log.shuffled_rows += report.add_to(body(plan), &staged_plan.totals);
             if is_shuffle(plan.as_ref()) {
                 log.shuffled_rows += report.rows as u64;
-                shown.totals.add(plan.as_ref(), OperatorMetrics::of_rows(report.rows));
+                staged_plan.totals.add(plan.as_ref(), OperatorMetrics::of_rows(report.rows));
             }
         }
         let reports = tasks.iter().flat_map(|task| &task.report).chain([&head]);
         for (stage, bytes) in reports.flat_map(TaskReport::received) {
-            shown.stages.entry(stage).or_default().network_bytes += bytes;
+            staged_plan.stages.entry(stage).or_default().network_bytes += bytes;
         }
         log.workers.sort_by(|a, b| a.address.cmp(&b.address));
-        log.stages.extend(shown.stages.values().cloned());
-        *self.shown.lock() = shown;
+        log.stages.extend(staged_plan.stages.values().cloned());
+        *self.staged_plan.lock() = staged_plan;
     }
 }
 

@@ -20,7 +20,7 @@ pub(super) struct TaskReport {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct OperatorReport {
-    figures: OperatorMetrics,
+    metrics: OperatorMetrics,
     /// With the rows that each of its filters tested and dropped.
     scan: Option<(ScanMetricsMessage, Vec<[u64; 2]>)>,
     /// The stage that it reads, and the bytes that came from there over the network.
@@ -68,14 +68,19 @@ impl TaskReport {
                 (boundary.input_stage().num(), bytes.map_or(0, |value| value.as_usize() as u64))
             });
             OperatorReport {
-                figures: match within {
+                metrics: match within {
                     Some(each) if is_on_worker => each.totals.of(operator),
                     Some(_) => OperatorMetrics::default(),
                     None => OperatorMetrics::of(operator),
                 },
                 scan: scan.map(|scan| {
-                    let tests = scan.reading.tests.iter().map(|test| test.tally()).collect();
-                    (scan.reading.counts.tally(), tests)
+                    let runtime_filters = scan
+                        .config
+                        .runtime_filters
+                        .iter()
+                        .map(|runtime_filter| runtime_filter.counts())
+                        .collect();
+                    (scan.config.metrics.to_message(), runtime_filters)
                 }),
                 received,
             }
@@ -87,7 +92,7 @@ impl TaskReport {
         self.operators
             .iter()
             .flat_map(|operator| &operator.scan)
-            .map(|(tally, _)| tally.bytes())
+            .map(|(message, _)| message.bytes())
             .sum()
     }
 
@@ -99,13 +104,17 @@ impl TaskReport {
     pub fn add_to(&self, body: &Arc<dyn ExecutionPlan>, totals: &MetricTotals) -> u64 {
         let mut shuffled = 0;
         for ((operator, within), report) in operators(body).into_iter().zip(&self.operators) {
-            within.map_or(totals, |each| &each.totals).add(operator, report.figures);
-            shuffled += if is_shuffle(operator) { report.figures.rows.unwrap_or(0) } else { 0 };
-            if let Some((scan, (tally, tests))) =
+            within.map_or(totals, |each| &each.totals).add(operator, report.metrics);
+            shuffled += if is_shuffle(operator) { report.metrics.rows.unwrap_or(0) } else { 0 };
+            if let Some((scan, (message, runtime_filters))) =
                 operator.downcast_ref::<ScanExec>().zip(report.scan.as_ref())
             {
-                scan.reading.counts.add(tally);
-                scan.reading.tests.iter().zip(tests).for_each(|(test, counts)| test.add(*counts));
+                scan.config.metrics.add(message);
+                scan.config
+                    .runtime_filters
+                    .iter()
+                    .zip(runtime_filters)
+                    .for_each(|(runtime_filter, counts)| runtime_filter.add(*counts));
             }
         }
         shuffled as u64

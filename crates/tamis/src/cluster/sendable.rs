@@ -30,34 +30,41 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{PhysicalExpr, displayable};
 use tamis_functions::{CoalesceExpr, FunctionMessage};
 
-use super::proto::{Plan, receive_stock, send_stock};
+use super::proto::{Plan, decode_operator, encode_operator};
 use crate::exec::{BarrierExec, ConsolidateExec, EachBucketExec, MaterializedExec, ScanExec};
 
 /// Why an operator cannot go to a worker.
 pub(super) type Reason = String;
 
 /// Whether a worker would get the same operator, whatever becomes of its inputs.
-pub(super) fn check(operator: &Plan, most_kept_bytes: usize) -> Result<(), Reason> {
+pub(super) fn check(operator: &Plan, max_materialized_bytes: usize) -> Result<(), Reason> {
     if let Some(scan) = operator.downcast_ref::<ScanExec>() {
-        scan.reading.tests.iter().flat_map(|test| &test.keys.exprs).try_for_each(check_expr)?;
+        scan.config
+            .runtime_filters
+            .iter()
+            .flat_map(|runtime_filter| &runtime_filter.keys.exprs)
+            .try_for_each(check_expr)?;
         require(
             scan.files().iter().all(|file| file.reader.can_be_sent()),
             "workers do not read its kind of file",
         )
-    } else if let Some(kept) = operator.downcast_ref::<MaterializedExec>() {
-        require(kept.rows.bytes() <= most_kept_bytes, "its rows are too large to send")
+    } else if let Some(materialized) = operator.downcast_ref::<MaterializedExec>() {
+        require(
+            materialized.rows.bytes() <= max_materialized_bytes,
+            "its rows are too large to send",
+        )
     } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
-        check_all(&each.template, most_kept_bytes)
+        check_all(&each.template, max_materialized_bytes)
     } else if operator.is::<ConsolidateExec>() || operator.is::<BarrierExec>() {
         Ok(())
     } else {
-        check_stock(operator)
+        check_datafusion_operator(operator)
     }
 }
 
-fn check_all(plan: &Plan, most_kept_bytes: usize) -> Result<(), Reason> {
-    check(plan, most_kept_bytes)?;
-    plan.children().into_iter().try_for_each(|input| check_all(input, most_kept_bytes))
+fn check_all(plan: &Plan, max_materialized_bytes: usize) -> Result<(), Reason> {
+    check(plan, max_materialized_bytes)?;
+    plan.children().into_iter().try_for_each(|input| check_all(input, max_materialized_bytes))
 }
 
 fn require(holds: bool, otherwise: &str) -> Result<(), Reason> {
@@ -65,7 +72,7 @@ fn require(holds: bool, otherwise: &str) -> Result<(), Reason> {
 }
 
 /// For one of DataFusion's operators.
-fn check_stock(operator: &Plan) -> Result<(), Reason> {
+fn check_datafusion_operator(operator: &Plan) -> Result<(), Reason> {
     static TASK: LazyLock<Arc<TaskContext>> =
         LazyLock::new(|| SessionStateBuilder::new().with_default_features().build().task_ctx());
     let is_listed = operator.is::<AggregateExec>()
@@ -101,7 +108,7 @@ fn check_stock(operator: &Plan) -> Result<(), Reason> {
 
     // The list cannot speak for every type of literal, so the trip is tried as well.
     let inputs = operator.children().into_iter().cloned().collect();
-    let received = send_stock(operator).and_then(|sent| receive_stock(&sent, inputs, &TASK));
+    let received = encode_operator(operator).and_then(|sent| decode_operator(&sent, inputs, &TASK));
     let shown = |plan: &Plan| (displayable(plan.as_ref()).one_line().to_string(), plan.schema());
     let is_same = received.is_ok_and(|received| shown(&received) == shown(operator));
     require(visited.is_ok() && is_same, "it has a value or a function that cannot be sent")

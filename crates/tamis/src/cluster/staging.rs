@@ -49,7 +49,7 @@ pub(super) struct StagedAttempt {
     /// The coordinator's stage, with the others below it.
     pub plan: Plan,
     task: Arc<TaskContext>,
-    pub dispatch: Arc<TaskDispatcher>,
+    pub dispatcher: Arc<TaskDispatcher>,
 }
 
 pub(super) struct TaskDispatcher {
@@ -98,7 +98,7 @@ impl StagedAttempt {
         let source = shuffle_by_columns(reset_plan_states(Arc::clone(source))?)?;
         let urls = members.iter().map(|member| member.url.clone()).collect();
         let network = network.clone();
-        let dispatch = Arc::new(TaskDispatcher {
+        let dispatcher = Arc::new(TaskDispatcher {
             network,
             members,
             sender: Mutex::default(),
@@ -111,7 +111,7 @@ impl StagedAttempt {
             .with_runtime_env(base.runtime_env())
             .with_query_planner(Arc::new(FixedPlanner(Arc::clone(&source))))
             .with_distributed_worker_resolver(Urls(urls))
-            .with_distributed_channel_resolver(Resolver(Arc::clone(&dispatch)))
+            .with_distributed_channel_resolver(Resolver(Arc::clone(&dispatcher)))
             .with_distributed_user_codec(TaskCodec(None))
             .with_distributed_desired_task_count_handler(tasks_for)
             // Then every task of a stage has the same operators, and their figures can be added.
@@ -125,11 +125,12 @@ impl StagedAttempt {
         } else {
             as_one_task(source)?
         };
-        Ok(Self { plan, task: state.task_ctx(), dispatch })
+        Ok(Self { plan, task: state.task_ctx(), dispatcher })
     }
 
     pub fn execute(&self) -> DataFusionResult<SendableRecordBatchStream> {
-        let head = HeadExec { input: Arc::clone(&self.plan), dispatch: Arc::clone(&self.dispatch) };
+        let head =
+            HeadExec { input: Arc::clone(&self.plan), dispatcher: Arc::clone(&self.dispatcher) };
         let whole = DistributedExec::new(Arc::new(head)).with_metrics_collection(false);
         whole.execute(0, Arc::clone(&self.task))
     }
@@ -178,21 +179,21 @@ fn shuffle_by_columns(plan: Plan) -> DataFusionResult<Plan> {
         if keys.iter().all(|key| key.is::<Column>()) {
             return Ok(Transformed::no(operator));
         }
-        let column = |at: usize, name: &str| -> (Arc<dyn PhysicalExpr>, String) {
-            (Arc::new(Column::new(name, at)), name.into())
+        let column = |position: usize, name: &str| -> (Arc<dyn PhysicalExpr>, String) {
+            (Arc::new(Column::new(name, position)), name.into())
         };
         let schema = operator.schema();
         let columns: Vec<_> = schema
             .fields()
             .iter()
             .enumerate()
-            .map(|(at, field)| column(at, field.name()))
+            .map(|(position, field)| column(position, field.name()))
             .collect();
-        let names = (0..keys.len()).map(|at| format!("#key{at}"));
+        let names = (0..keys.len()).map(|position| format!("#key{position}"));
         let by = names
             .clone()
             .enumerate()
-            .map(|(at, name)| column(columns.len() + at, &name).0)
+            .map(|(position, name)| column(columns.len() + position, &name).0)
             .collect();
         let wider = columns.iter().cloned().chain(keys.iter().cloned().zip(names));
         let wider = ProjectionExec::try_new(wider, Arc::clone(shuffle.input()))?;
@@ -237,7 +238,7 @@ impl ChannelResolver for Resolver {
         Ok(Box::new(WorkerChannelProxy {
             inner: self.0.network.client(url)?,
             worker: member.map(|worker| worker.address.clone()).unwrap_or_default(),
-            dispatch: Arc::clone(&self.0),
+            dispatcher: Arc::clone(&self.0),
         }))
     }
 }
@@ -246,7 +247,7 @@ impl ChannelResolver for Resolver {
 struct WorkerChannelProxy {
     inner: Box<dyn WorkerChannel>,
     worker: String,
-    dispatch: Arc<TaskDispatcher>,
+    dispatcher: Arc<TaskDispatcher>,
 }
 
 #[async_trait]
@@ -263,23 +264,24 @@ impl WorkerChannel for WorkerChannelProxy {
             return internal_err!("a stage has been encoded already");
         };
         let key = request.task_key;
-        let dispatch = Arc::clone(&self.dispatch);
+        let dispatcher = Arc::clone(&self.dispatcher);
         let body = body(stage);
-        let plan = dispatch.sender.lock().send(body, key.task_number, request.task_count);
+        let plan = dispatcher.sender.lock().send(body, key.task_number, request.task_count);
         let sent = plan.and_then(|plan| TaskExec::to_send(body, &plan, &self.worker));
-        let (sent, bytes) = sent.map_err(|failure| dispatch.fail(failure.into()))?;
+        let (sent, bytes) = sent.map_err(|failure| dispatcher.fail(failure.into()))?;
         request.plan = MaybeEncoded::Decoded(Arc::new(sent));
-        let at = {
-            let mut tasks = dispatch.tasks.lock();
+        let position = {
+            let mut tasks = dispatcher.tasks.lock();
             let worker = self.worker.clone();
             tasks.push(DispatchedTask { stage: key.stage_id, worker, bytes, report: None });
             tasks.len() - 1
         };
         let answers = self.inner.coordinator_channel(headers, request, messages, metrics, task);
         let answers =
-            answers.await.map_err(|error| dispatch.fail(error))?.inspect_ok(move |answer| {
+            answers.await.map_err(|error| dispatcher.fail(error))?.inspect_ok(move |answer| {
                 if let WorkerToCoordinatorMsg::TaskMetrics(metrics) = answer {
-                    dispatch.tasks.lock()[at].report = report_in(&metrics.pre_order_plan_metrics);
+                    dispatcher.tasks.lock()[position].report =
+                        report_in(&metrics.pre_order_plan_metrics);
                 }
             });
         Ok(answers.boxed())
@@ -306,7 +308,7 @@ impl WorkerChannel for WorkerChannelProxy {
 /// Notes the operators that really run on the coordinator, for the sake of their figures.
 struct HeadExec {
     input: Plan,
-    dispatch: Arc<TaskDispatcher>,
+    dispatcher: Arc<TaskDispatcher>,
 }
 
 impl ExecutionPlan for HeadExec {
@@ -323,8 +325,8 @@ impl ExecutionPlan for HeadExec {
     }
 
     fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> DataFusionResult<Plan> {
-        let dispatch = Arc::clone(&self.dispatch);
-        Ok(inputs.pop().map_or(self, |input| Arc::new(Self { input, dispatch })))
+        let dispatcher = Arc::clone(&self.dispatcher);
+        Ok(inputs.pop().map_or(self, |input| Arc::new(Self { input, dispatcher })))
     }
 
     fn apply_expressions(
@@ -339,7 +341,7 @@ impl ExecutionPlan for HeadExec {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
-        *self.dispatch.head.lock() = Some(Arc::clone(&self.input));
+        *self.dispatcher.head.lock() = Some(Arc::clone(&self.input));
         self.input.execute(partition, task)
     }
 }
@@ -347,7 +349,7 @@ impl ExecutionPlan for HeadExec {
 impl Drop for StagedAttempt {
     /// The head's operators hold the task's context, which holds the dispatch.
     fn drop(&mut self) {
-        self.dispatch.head.lock().take();
+        self.dispatcher.head.lock().take();
     }
 }
 

@@ -31,21 +31,21 @@ use crate::exec::leaf::childless;
 use crate::roots::Roots;
 
 const REPORT: &str = "tamis_report";
-const CARRIED: &str = "tamis-error:";
+const ERROR_PREFIX: &str = "tamis-error:";
 /// An error travels in a header.
 const LONGEST_MESSAGE: usize = 1500;
 
 /// An error that a worker met in the work itself, and that another try would meet again.
-pub(super) fn carried(error: &DataFusionError) -> Option<EngineError> {
+pub(super) fn decode_error(error: &DataFusionError) -> Option<EngineError> {
     let text = error.to_string();
-    let (encoded, _) = text.split_once(CARRIED)?.1.split_once(';')?;
+    let (encoded, _) = text.split_once(ERROR_PREFIX)?.1.split_once(';')?;
     let (kind, message): (ErrorKind, String) =
         wire::from_bytes(&BASE64_STANDARD.decode(encoded).ok()?).ok()?;
     Some(EngineError::new(kind, message))
 }
 
 /// Errors that are not our own, such as those of the network, are left as they are.
-fn carry(error: DataFusionError, worker: &str) -> DataFusionError {
+fn encode_error(error: DataFusionError, worker: &str) -> DataFusionError {
     let is_about_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
     if !is_about_memory && crate::error::ours(&error).is_none() {
         return error;
@@ -62,7 +62,7 @@ fn carry(error: DataFusionError, worker: &str) -> DataFusionError {
         _ => message,
     };
     let bytes = wire::to_bytes(&(error.kind(), message)).unwrap_or_default();
-    DataFusionError::Execution(format!("{CARRIED}{};", BASE64_STANDARD.encode(bytes)))
+    DataFusionError::Execution(format!("{ERROR_PREFIX}{};", BASE64_STANDARD.encode(bytes)))
 }
 
 pub(super) fn report_in(metrics: &[MetricsSet]) -> Option<TaskReport> {
@@ -170,7 +170,7 @@ impl ExecutionPlan for TaskExec {
                     output.running.progress.lock().rows += batch.num_rows();
                     Ok(Some((batch, output)))
                 }
-                Some(Some(Err(error))) => Err(carry(error, &output.running.worker)),
+                Some(Some(Err(error))) => Err(encode_error(error, &output.running.worker)),
                 Some(None) => Ok(None),
                 None => internal_err!("worker {} is stopping", output.running.worker),
             }
@@ -231,7 +231,7 @@ impl PhysicalExtensionCodec for TaskCodec {
         let cancel = Arc::default();
         // Building a large filter takes a while, during which pings must still be answered.
         let received = tokio::task::block_in_place(|| sent.receive(task, roots, &cancel));
-        let plan = received.map_err(|failure| carry(failure.into(), &worker))?;
+        let plan = received.map_err(|failure| encode_error(failure.into(), &worker))?;
         let properties = Arc::clone(plan.properties());
         let partitions_left = properties.partitioning.partition_count();
         let progress = Mutex::new(Progress { plan: Ok(plan), rows: 0, partitions_left });

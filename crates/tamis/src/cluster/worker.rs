@@ -18,7 +18,7 @@ use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 use super::network::{
-    self, BETWEEN_PINGS, CONNECTION_WINDOW, ClusterAccess, Network, STREAM_WINDOW, WorkerInfo,
+    self, CONNECTION_WINDOW, ClusterAccess, Network, PING_INTERVAL, STREAM_WINDOW, WorkerInfo,
     read_pem, with_causes,
 };
 use super::task::TaskCodec;
@@ -29,7 +29,7 @@ use crate::resources::Resources;
 use crate::roots::Roots;
 
 /// A coordinator that says nothing for this long is taken for dead, and its tasks are stopped.
-const PATIENCE: Duration = Duration::from_secs(30);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long running tasks have to finish when a worker is stopped.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -75,7 +75,7 @@ impl Worker {
     /// Succeeds if a coordinator with this access could use the worker at `address`.
     pub fn check(address: &str, access: &ClusterAccess) -> Result<()> {
         Network::new(access)
-            .and_then(|network| network.greet_now(address))
+            .and_then(|network| network.handshake_blocking(address))
             .map(drop)
             .map_err(EngineError::public)
     }
@@ -83,8 +83,8 @@ impl Worker {
     fn try_start(listen: &str, mut options: WorkerOptions) -> Result<Self, EngineError> {
         let resources = Resources::new(options.threads, options.memory_limit)?;
         let mut server = Server::builder()
-            .http2_keepalive_interval(Some(BETWEEN_PINGS))
-            .http2_keepalive_timeout(Some(PATIENCE))
+            .http2_keepalive_interval(Some(PING_INTERVAL))
+            .http2_keepalive_timeout(Some(SILENCE_TIMEOUT))
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW);
         if let Some((certificate, key)) = &options.tls {

@@ -16,14 +16,14 @@ use crate::resources::Resources;
 
 /// A worker that took long to prove dead is not asked again for this long, so that a script does
 /// not wait for it at every statement.
-const REST: Duration = Duration::from_secs(60);
+const BACKOFF: Duration = Duration::from_secs(60);
 
 /// A session's workers.
 #[derive(Debug)]
 pub(crate) struct Cluster {
     pub(super) network: Network,
     addresses: Vec<String>,
-    resting: Mutex<HashMap<String, (Instant, String)>>,
+    backed_off: Mutex<HashMap<String, (Instant, String)>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,25 +55,29 @@ impl Cluster {
             }
             addresses.push(address);
         }
-        Ok(Self { network, addresses, resting: Mutex::default() })
+        Ok(Self { network, addresses, backed_off: Mutex::default() })
     }
 
     /// Those of `addresses` that answer. Each of the others is a warning.
-    async fn greet(&self, addresses: &[String], recorder: &JobRecorder) -> Result<Vec<LiveWorker>> {
-        let greet = async |address: &String| {
-            let resting = self.resting.lock().get(address).cloned();
-            if let Some((_, warning)) = resting.filter(|(since, _)| since.elapsed() < REST) {
+    async fn handshake(
+        &self,
+        addresses: &[String],
+        recorder: &JobRecorder,
+    ) -> Result<Vec<LiveWorker>> {
+        let handshake = async |address: &String| {
+            let backed_off = self.backed_off.lock().get(address).cloned();
+            if let Some((_, warning)) = backed_off.filter(|(since, _)| since.elapsed() < BACKOFF) {
                 recorder.warn(warning);
                 return Ok(None);
             }
             let start = Instant::now();
             let url = self.network.url(address)?;
-            match self.network.greet(address).await {
+            match self.network.handshake(address).await {
                 Ok(info) => Ok(Some(LiveWorker { address: address.clone(), url, info })),
                 Err(failure) if failure.kind() == ErrorKind::Unavailable => {
                     let warning = format!("{}; going on without it", failure.public());
                     if start.elapsed() > Duration::from_secs(1) {
-                        self.resting.lock().insert(address.clone(), (start, warning.clone()));
+                        self.backed_off.lock().insert(address.clone(), (start, warning.clone()));
                     }
                     recorder.warn(warning);
                     Ok(None)
@@ -82,7 +86,7 @@ impl Cluster {
             }
         };
         let mut calls = Vec::new();
-        addresses.iter().for_each(|address| calls.push(greet(address)));
+        addresses.iter().for_each(|address| calls.push(handshake(address)));
         let members = join_all(calls).await.into_iter().filter_map(Result::transpose);
         let members = members.collect::<Result<Vec<_>>>()?;
         if members.is_empty() {
@@ -100,7 +104,7 @@ impl WorkerSet {
         recorder: &Arc<JobRecorder>,
         spill_buffer: &Arc<SpillBuffer>,
     ) -> Result<Option<Arc<Self>>> {
-        let members = cluster.greet(&cluster.addresses, recorder).await?;
+        let members = cluster.handshake(&cluster.addresses, recorder).await?;
         let least =
             |of: fn(&WorkerInfo) -> usize| members.iter().map(|member| of(&member.info)).min();
         let Some((threads, memory)) = least(|info| info.threads).zip(least(|info| info.memory))
@@ -123,7 +127,7 @@ impl WorkerSet {
     /// After a failure: whether any of `used` has died or restarted. The dead are dropped.
     pub(super) async fn has_lost_any(&self, used: &[LiveWorker]) -> Result<bool> {
         let addresses: Vec<_> = used.iter().map(|worker| worker.address.clone()).collect();
-        let alive = self.cluster.greet(&addresses, &self.recorder).await?;
+        let alive = self.cluster.handshake(&addresses, &self.recorder).await?;
         let has_lost = alive != used;
         *self.members.lock() = alive;
         Ok(has_lost)

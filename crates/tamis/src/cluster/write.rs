@@ -50,52 +50,53 @@ struct WriteReceipt {
 #[derive(Debug)]
 pub(super) struct WriteExec {
     input: Arc<dyn ExecutionPlan>,
-    pub order: WriteRequest,
+    pub request: WriteRequest,
     properties: Arc<PlanProperties>,
 }
 
 impl WriteExec {
-    pub fn new(input: Arc<dyn ExecutionPlan>, order: WriteRequest) -> Self {
+    pub fn new(input: Arc<dyn ExecutionPlan>, request: WriteRequest) -> Self {
         let schema = Arc::new(Schema::new(vec![Field::new("files", DataType::Binary, false)]));
         let partitions = input.properties().partitioning.partition_count();
-        Self { properties: leaf::properties(schema, partitions, None), input, order }
+        Self { properties: leaf::properties(schema, partitions, None), input, request }
     }
 
     /// As [`Self::new`], with the shuffle that `rows` need.
     pub fn plan(
         rows: Arc<dyn ExecutionPlan>,
-        order: WriteRequest,
+        request: WriteRequest,
         partitions: usize,
     ) -> DataFusionResult<Self> {
         let schema = rows.schema();
-        let table = &order.to.table;
-        let column = |at: usize| Arc::new(Column::new(schema.field(at).name(), at)) as _;
+        let table = &request.to.table;
+        let column =
+            |position: usize| Arc::new(Column::new(schema.field(position).name(), position)) as _;
         let call = |function, arguments| -> DataFusionResult<Arc<dyn PhysicalExpr>> {
             let function = Arc::new(function);
             Ok(Arc::new(ScalarFunctionExpr::try_new(function, arguments, &schema, Arc::default())?))
         };
         let mut key = Vec::new();
-        for level in table.columns.len()..schema.fields().len() {
-            key.push(call(tamis_functions::partition_text(), vec![column(level)])?);
+        for partition_column in table.columns.len()..schema.fields().len() {
+            key.push(call(tamis_functions::partition_text(), vec![column(partition_column)])?);
         }
         if let Some(spec) = &table.layout.buckets {
-            let arguments = spec.columns.iter().map(|&at| column(at)).collect();
+            let arguments = spec.columns.iter().map(|&position| column(position)).collect();
             key.push(call(InBucket::new(spec.clone(), None).into(), arguments)?);
         } else if table.layout.ranges.is_some() {
             // A partition's ranges are cut from a sample of all its rows.
             key.push(lit(0));
         }
         if key.is_empty() {
-            return Ok(Self::new(rows, order));
+            return Ok(Self::new(rows, request));
         }
         let shuffled = RepartitionExec::try_new(rows, Partitioning::Hash(key, partitions))?;
-        Ok(Self::new(Arc::new(shuffled), order))
+        Ok(Self::new(Arc::new(shuffled), request))
     }
 }
 
 async fn write(
     rows: Arc<dyn ExecutionPlan>,
-    order: WriteRequest,
+    request: WriteRequest,
     task: Arc<TaskContext>,
 ) -> Result<WriteReceipt> {
     let resources = task.session_config().get_extension::<Resources>();
@@ -104,14 +105,14 @@ async fn write(
     let begun = AtomicUsize::new(0);
     let new_file = move |_: &str| {
         let name = format!("{unique}-{}", begun.fetch_add(1, Relaxed));
-        Ok((order.directory.join(&name), name))
+        Ok((request.directory.join(&name), name))
     };
     let writer = Arc::new(TableWriter {
-        layout: Arc::new(order.to.table.layout.clone()),
-        to: order.to,
+        layout: Arc::new(request.to.table.layout.clone()),
+        to: request.to,
         pad_except: None,
         new_file: Box::new(new_file),
-        spill_buffer: SpillBuffer::new(resources.stash_memory(), std::env::temp_dir()),
+        spill_buffer: SpillBuffer::new(resources.buffer_memory(), std::env::temp_dir()),
         task,
         resources,
         recorder: Arc::default(),
@@ -126,7 +127,7 @@ async fn write(
 /// Moves the files that `receipts` name to where `writer` would have put them.
 pub(super) fn take_files(
     receipts: &RecordBatch,
-    order: &WriteRequest,
+    request: &WriteRequest,
     writer: &TableWriter,
 ) -> Result<Vec<(PartitionValues, NewFile)>> {
     let mut taken = Vec::new();
@@ -135,8 +136,8 @@ pub(super) fn take_files(
         writer.recorder.spilled_on_workers.fetch_add(receipt.spilled_bytes, Relaxed);
         for (values, mut file, bounds) in receipt.files {
             let to;
-            let from = order.directory.join(&file.path);
-            (to, file.path) = (writer.new_file)(order.to.extension())?;
+            let from = request.directory.join(&file.path);
+            (to, file.path) = (writer.new_file)(request.to.extension())?;
             std::fs::rename(&from, to).map_err(tamis_model::Error::io("take", &from))?;
             taken.push((values, NewFile { file, bounds }));
         }
@@ -161,8 +162,8 @@ impl ExecutionPlan for WriteExec {
         self: Arc<Self>,
         mut inputs: Vec<Arc<dyn ExecutionPlan>>,
     ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-        let order = self.order.clone();
-        Ok(inputs.pop().map_or(self, |input| Arc::new(Self::new(input, order))))
+        let request = self.request.clone();
+        Ok(inputs.pop().map_or(self, |input| Arc::new(Self::new(input, request))))
     }
 
     fn apply_expressions(
@@ -179,13 +180,13 @@ impl ExecutionPlan for WriteExec {
     ) -> DataFusionResult<SendableRecordBatchStream> {
         let schema = self.schema();
         let rows = Arc::clone(&self.input);
-        let order = self.order.clone();
+        let request = self.request.clone();
         if partition > 0 {
             return Ok(Box::pin(EmptyRecordBatchStream::new(schema)));
         }
         let receipt = futures::stream::once(async move {
             let receipt =
-                wire::to_bytes(&write(rows, order, task).await?).map_err(EngineError::from)?;
+                wire::to_bytes(&write(rows, request, task).await?).map_err(EngineError::from)?;
             Ok(RecordBatch::try_new(
                 schema,
                 vec![Arc::new(BinaryArray::from_iter_values([receipt]))],
@@ -197,6 +198,6 @@ impl ExecutionPlan for WriteExec {
 
 impl DisplayAs for WriteExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "Write: {}", self.order.to.table.name)
+        write!(f, "Write: {}", self.request.to.table.name)
     }
 }

@@ -57,7 +57,7 @@ impl EachBucketExec {
 
     /// For workers: with exactly so many partitions, and perhaps a last column more, in which each
     /// row takes its bucket's number across the network.
-    pub fn widened(mut self, partitions: usize, numbers_buckets: bool) -> Self {
+    pub fn with_partitions(mut self, partitions: usize, numbers_buckets: bool) -> Self {
         let mut fields = self.template.schema().fields().to_vec();
         fields
             .extend(numbers_buckets.then(|| Field::new("#bucket", DataType::UInt32, false).into()));
@@ -123,8 +123,8 @@ impl BucketCopy {
         let inputs = inputs.collect::<DataFusionResult<Vec<_>>>()?;
         let copy = if let Some(scan) = template.downcast_ref::<ScanExec>() {
             scan.of_bucket(self.bucket)
-        } else if let Some(kept) = template.downcast_ref::<MaterializedExec>() {
-            kept.of_bucket(self.bucket)
+        } else if let Some(materialized) = template.downcast_ref::<MaterializedExec>() {
+            materialized.of_bucket(self.bucket)
         } else if inputs.is_empty() {
             None
         } else {

@@ -16,7 +16,7 @@ use crate::error::{EngineError, Result};
 use crate::resources::Resources;
 
 pub(crate) fn run_of(warehouse: &Path, entry: &RunEntry) -> Run {
-    Run { location: FileMeta::plain(warehouse.join(&entry.path), entry.bytes), bits: entry.bits }
+    Run { meta: FileMeta::plain(warehouse.join(&entry.path), entry.bytes), bits: entry.bits }
 }
 
 /// Names the index whose run could not be read, and the remedy.

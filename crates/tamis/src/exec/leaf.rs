@@ -29,21 +29,21 @@ pub(crate) fn properties(
 
 /// Deals items to `hands`, the heaviest first and each to the lightest hand. A hand keeps its
 /// items in their order.
-pub(crate) fn balance<T>(loads: impl Iterator<Item = (u64, T)>, hands: usize) -> Vec<Vec<T>> {
+pub(crate) fn balance<T>(loads: impl Iterator<Item = (u64, T)>, group_count: usize) -> Vec<Vec<T>> {
     let loads: Vec<_> = loads.collect();
     let mut heaviest_first: Vec<_> = (0..loads.len()).collect();
-    heaviest_first.sort_by_key(|&at| Reverse(loads[at].0));
-    let mut lightest: BinaryHeap<_> = (0..hands).map(|hand| Reverse((0, hand))).collect();
-    let mut hand_of = vec![0; loads.len()];
-    for at in heaviest_first {
-        if let Some(Reverse((load, hand))) = lightest.pop() {
-            hand_of[at] = hand;
-            lightest.push(Reverse((load + loads[at].0.max(1), hand)));
+    heaviest_first.sort_by_key(|&position| Reverse(loads[position].0));
+    let mut lightest: BinaryHeap<_> = (0..group_count).map(|group| Reverse((0, group))).collect();
+    let mut group_of = vec![0; loads.len()];
+    for position in heaviest_first {
+        if let Some(Reverse((load, group))) = lightest.pop() {
+            group_of[position] = group;
+            lightest.push(Reverse((load + loads[position].0.max(1), group)));
         }
     }
-    let mut dealt: Vec<_> = (0..hands).map(|_| Vec::new()).collect();
-    loads.into_iter().zip(hand_of).for_each(|((_, item), hand)| dealt[hand].push(item));
-    dealt
+    let mut groups: Vec<_> = (0..group_count).map(|_| Vec::new()).collect();
+    loads.into_iter().zip(group_of).for_each(|((_, item), group)| groups[group].push(item));
+    groups
 }
 
 /// The methods of `ExecutionPlan` that say only that there are no children and no expressions.

@@ -115,8 +115,8 @@ impl MaterializedExec {
     /// Makes it a template for `count` buckets, which divides the count that it was kept in.
     pub fn by_bucket(self, count: u32) -> Self {
         let mut buckets: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (at, bucket) in self.rows.buckets.iter().enumerate() {
-            buckets.entry(bucket % count).or_default().push(at);
+        for (position, bucket) in self.rows.buckets.iter().enumerate() {
+            buckets.entry(bucket % count).or_default().push(position);
         }
         let properties = leaf::properties(self.schema(), 1, None);
         Self { by_bucket: Some(Arc::new(buckets)), properties, ..self }
@@ -129,7 +129,7 @@ impl MaterializedExec {
     }
 
     /// For workers: with exactly so many partitions.
-    pub fn widened(self, partitions: usize) -> Self {
+    pub fn with_partitions(self, partitions: usize) -> Self {
         Self { properties: leaf::properties(self.schema(), partitions, None), ..self }
     }
 
@@ -141,7 +141,9 @@ impl MaterializedExec {
         };
         buckets
             .iter()
-            .flat_map(|(bucket, positions)| positions.iter().map(|&at| (*bucket, &all[at])))
+            .flat_map(|(bucket, positions)| {
+                positions.iter().map(|&position| (*bucket, &all[position]))
+            })
             .collect()
     }
 }
@@ -162,8 +164,9 @@ impl ExecutionPlan for MaterializedExec {
         let served = Arc::clone(&self.served);
         let positions =
             (partition..served.len()).step_by(self.properties.partitioning.partition_count());
-        let batches = positions
-            .map(move |at| Ok(rows.batches[served[at]].get().map_err(EngineError::from)?));
+        let batches = positions.map(move |position| {
+            Ok(rows.batches[served[position]].get().map_err(EngineError::from)?)
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), futures::stream::iter(batches))))
     }
 }

@@ -29,7 +29,7 @@ pub(crate) use self::materialized::{BucketedBatches, MaterializedExec, Materiali
 pub(crate) use self::operator_metrics::{MetricTotals, OperatorMetrics};
 pub(crate) use self::pool::{OperatorPool, configure};
 pub(crate) use self::runtime_filter::{FilterConsumer, KeyExprs, RuntimeFilter};
-pub(crate) use self::scan::{FileGroups, ScanConfig, ScanExec, ScanFile, ScanWork, Share};
+pub(crate) use self::scan::{FileGroups, ScanConfig, ScanExec, ScanFile, ScanWork, Splits};
 pub(crate) use self::spill::spill_under;
 pub(crate) use self::write::{TableWriter, WriteDestination};
 use crate::error::Result;
@@ -43,10 +43,10 @@ where
 {
     let numbered = tasks.into_iter().enumerate();
     let mut running: JoinSet<_> =
-        numbered.map(|(at, task)| async move { (at, task.await) }).collect();
+        numbered.map(|(position, task)| async move { (position, task.await) }).collect();
     let mut results = Vec::new();
     while let Some(joined) = running.join_next().await {
-        match joined.map_err(Into::into).and_then(|(at, result)| Ok((at, result?))) {
+        match joined.map_err(Into::into).and_then(|(position, result)| Ok((position, result?))) {
             Ok(result) => results.push(result),
             Err(failure) => {
                 running.shutdown().await;
@@ -54,7 +54,7 @@ where
             }
         }
     }
-    results.sort_by_key(|(at, _)| *at);
+    results.sort_by_key(|(position, _)| *position);
     Ok(results.into_iter().map(|(_, result)| result).collect())
 }
 

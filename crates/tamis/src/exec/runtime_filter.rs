@@ -16,7 +16,7 @@ use crate::error::Result;
 const USELESS_SHARE: f64 = 0.9;
 /// Fewer rows than this say little, and cost little.
 const ROWS_TO_JUDGE: usize = 4096;
-const LONGEST_REST: u64 = 32;
+const MAX_BACKOFF: u64 = 32;
 
 /// Expressions that give a key, over batches of `schema`.
 #[derive(Debug)]
@@ -43,8 +43,8 @@ pub(crate) struct RuntimeFilter {
     pub keys: KeyExprs,
     pub filter: Arc<KeyFilter>,
     /// The stretches still to sit out, and the length of the last such rest.
-    resting: AtomicU64,
-    last_rest: AtomicU64,
+    skips_left: AtomicU64,
+    last_backoff: AtomicU64,
     tested: AtomicU64,
     dropped: AtomicU64,
 }
@@ -61,15 +61,15 @@ impl RuntimeFilter {
             stored,
             keys,
             filter,
-            resting: AtomicU64::new(0),
-            last_rest: AtomicU64::new(0),
+            skips_left: AtomicU64::new(0),
+            last_backoff: AtomicU64::new(0),
             tested: AtomicU64::new(0),
             dropped: AtomicU64::new(0),
         }
     }
 
     /// The rows tested, and those dropped.
-    pub fn tally(&self) -> [u64; 2] {
+    pub fn counts(&self) -> [u64; 2] {
         [self.tested.load(Relaxed), self.dropped.load(Relaxed)]
     }
 
@@ -85,7 +85,7 @@ impl RowFilter for RuntimeFilter {
     }
 
     fn is_wanted(&self) -> bool {
-        self.resting.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
+        self.skips_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
     }
 
     fn keep(&self, columns: &[ArrayRef]) -> tamis_model::Result<BooleanBuffer> {
@@ -103,10 +103,10 @@ impl RowFilter for RuntimeFilter {
         // later rows may differ.
         if rows >= ROWS_TO_JUDGE {
             let is_useless = passed as f64 > USELESS_SHARE * rows as f64;
-            let doubled = (2 * self.last_rest.load(Relaxed)).clamp(1, LONGEST_REST);
-            let rest = if is_useless { doubled } else { 0 };
-            self.last_rest.store(rest, Relaxed);
-            self.resting.store(rest, Relaxed);
+            let doubled = (2 * self.last_backoff.load(Relaxed)).clamp(1, MAX_BACKOFF);
+            let backoff = if is_useless { doubled } else { 0 };
+            self.last_backoff.store(backoff, Relaxed);
+            self.skips_left.store(backoff, Relaxed);
         }
         Ok(kept)
     }
@@ -116,12 +116,17 @@ impl RowFilter for RuntimeFilter {
 #[derive(Clone, Debug)]
 pub(crate) struct FilterConsumer {
     pub description: String,
-    pub tests: Vec<Arc<RuntimeFilter>>,
+    pub runtime_filters: Vec<Arc<RuntimeFilter>>,
 }
 
 impl FilterConsumer {
     pub fn figures(&self) -> String {
-        let sum = |at: usize| self.tests.iter().map(|test| test.tally()[at]).sum::<u64>();
+        let sum = |position: usize| {
+            self.runtime_filters
+                .iter()
+                .map(|runtime_filter| runtime_filter.counts()[position])
+                .sum::<u64>()
+        };
         format!("rows tested={}, dropped={}", sum(0), sum(1))
     }
 }

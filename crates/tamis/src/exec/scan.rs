@@ -68,11 +68,11 @@ impl ScanFile {
     }
 
     pub fn is_on_s3(&self) -> bool {
-        tamis_model::is_on_s3(&self.reader.location().path)
+        tamis_model::is_on_s3(&self.reader.meta().path)
     }
 
     pub fn bytes(&self) -> u64 {
-        self.reader.location().bytes
+        self.reader.meta().bytes
     }
 }
 
@@ -85,13 +85,13 @@ pub(crate) struct ScanConfig {
     pub partitions: RecordBatch,
     pub projection: Vec<usize>,
     pub output: SchemaRef,
-    pub tests: Vec<Arc<RuntimeFilter>>,
-    pub counts: Arc<ScanMetrics>,
+    pub runtime_filters: Vec<Arc<RuntimeFilter>>,
+    pub metrics: Arc<ScanMetrics>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct ScanExec {
-    pub reading: Arc<ScanConfig>,
+    pub config: Arc<ScanConfig>,
     pub work: ScanWork,
     /// How many rows it gives, if it reads whole files.
     exact_rows: Option<u64>,
@@ -101,11 +101,11 @@ pub(crate) struct ScanExec {
 }
 
 /// What one thread reads.
-pub(crate) type Share = Vec<(Arc<ScanFile>, Split)>;
+pub(crate) type Splits = Vec<(Arc<ScanFile>, Split)>;
 
 #[derive(Clone, Debug)]
 pub(crate) enum ScanWork {
-    Shared(Vec<Share>),
+    Shared(Vec<Splits>),
     /// The files of each bucket. The scan is then a template, which [`ScanExec::of_bucket`] fills.
     ByBucket(Arc<BTreeMap<u32, Vec<Arc<ScanFile>>>>),
 }
@@ -119,18 +119,19 @@ pub(crate) enum FileGroups {
 
 impl ScanExec {
     pub fn new(
-        reading: ScanConfig,
-        deal: FileGroups,
+        config: ScanConfig,
+        file_groups: FileGroups,
         description: String,
         consumers: Vec<FilterConsumer>,
     ) -> Self {
-        let output = Arc::clone(&reading.output);
-        let mut is_exact = reading.tests.is_empty() && consumers.is_empty();
-        let (rows, properties, work): (u64, _, _) = match deal {
+        let output = Arc::clone(&config.output);
+        let mut is_exact = config.runtime_filters.is_empty() && consumers.is_empty();
+        let (rows, properties, work): (u64, _, _) = match file_groups {
             FileGroups::AmongThreads(files, threads) => {
                 let rows = files.iter().map(|file| file.rows).sum();
                 is_exact &= files.iter().all(|file| file.only_rows.is_none());
-                let shares = reading.share(files.into_iter().map(Arc::new).collect(), threads);
+                let shares =
+                    config.assign_to_threads(files.into_iter().map(Arc::new).collect(), threads);
                 (rows, leaf::properties(output, shares.len(), None), ScanWork::Shared(shares))
             }
             FileGroups::ByBucket(buckets, order) => {
@@ -139,17 +140,17 @@ impl ScanExec {
                 (rows, leaf::properties(output, 1, order), ScanWork::ByBucket(Arc::new(buckets)))
             }
         };
-        reading.counts.rows_planned.store(rows, Relaxed);
+        config.metrics.rows_planned.store(rows, Relaxed);
         let exact_rows = is_exact.then_some(rows);
-        Self { reading: Arc::new(reading), work, exact_rows, description, consumers, properties }
+        Self { config: Arc::new(config), work, exact_rows, description, consumers, properties }
     }
 
     /// A worker's share of a scan.
-    pub fn of_work(reading: ScanConfig, work: ScanWork, order: Option<LexOrdering>) -> Self {
+    pub fn of_work(config: ScanConfig, work: ScanWork, order: Option<LexOrdering>) -> Self {
         let partitions = if let ScanWork::Shared(shares) = &work { shares.len() } else { 1 };
         Self {
-            properties: leaf::properties(Arc::clone(&reading.output), partitions, order),
-            reading: Arc::new(reading),
+            properties: leaf::properties(Arc::clone(&config.output), partitions, order),
+            config: Arc::new(config),
             work,
             exact_rows: None,
             description: String::new(),
@@ -158,11 +159,10 @@ impl ScanExec {
     }
 
     /// For workers: with at least so many partitions, unless it is a template.
-    pub fn widened(mut self, partitions: usize) -> Self {
+    pub fn with_partitions(mut self, partitions: usize) -> Self {
         if let ScanWork::Shared(shares) = &mut self.work {
             shares.resize(partitions.max(shares.len()), Vec::new());
-            self.properties =
-                leaf::properties(Arc::clone(&self.reading.output), shares.len(), None);
+            self.properties = leaf::properties(Arc::clone(&self.config.output), shares.len(), None);
         }
         self
     }
@@ -180,7 +180,7 @@ impl ScanExec {
         let mut files: Vec<_> = match &self.work {
             ScanWork::ByBucket(buckets) => buckets.values().flatten().cloned().collect(),
             ScanWork::Shared(shares) => {
-                let firsts = shares.iter().flatten().filter(|(_, part)| part.index == 0);
+                let firsts = shares.iter().flatten().filter(|(_, split)| split.index == 0);
                 firsts.map(|(file, _)| Arc::clone(file)).collect()
             }
         };
@@ -213,7 +213,7 @@ impl ScanConfig {
     }
 
     /// Deals files to the least loaded thread. A file that would make one a straggler is split.
-    pub fn share(&self, files: Vec<Arc<ScanFile>>, threads: usize) -> Vec<Share> {
+    pub fn assign_to_threads(&self, files: Vec<Arc<ScanFile>>, threads: usize) -> Vec<Splits> {
         let total: u64 = files.iter().map(|file| file.bytes()).sum();
         let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
         let mut shares = vec![(0, Vec::new()); threads];
@@ -241,8 +241,8 @@ impl ScanConfig {
                 .contains(&(self.stored.fields().len() + self.partitions.num_columns() + 1))
     }
 
-    fn open(&self, file: &ScanFile, part: Split) -> Result<BatchIterator> {
-        self.counts.opened(Some(file.partition), file.bucket, file.number);
+    fn open(&self, file: &ScanFile, split: Split) -> Result<BatchIterator> {
+        self.metrics.opened(Some(file.partition), file.bucket, file.number);
         let is_stored = |column: &usize| *column < self.stored.fields().len();
         let request = ReadRequest {
             schema: Arc::clone(&self.stored),
@@ -250,9 +250,13 @@ impl ScanConfig {
             candidates: file.candidates.clone(),
             found_rows: file.found_rows.clone(),
             numbers_rows: self.numbers_rows(file),
-            tests: self.tests.iter().map(|test| Arc::clone(test) as Arc<dyn RowFilter>).collect(),
+            row_filters: self
+                .runtime_filters
+                .iter()
+                .map(|runtime_filter| Arc::clone(runtime_filter) as Arc<dyn RowFilter>)
+                .collect(),
         };
-        Ok(file.reader.read(part, request, &self.counts.read)?)
+        Ok(file.reader.read(split, request, &self.metrics.read)?)
     }
 
     /// Takes a batch from a file to the scan's own rows and columns.
@@ -267,25 +271,25 @@ impl ScanConfig {
         let rows = read.num_rows();
         let mut next = 0;
         let mut columns = Vec::<ArrayRef>::new();
-        let levels = self.partitions.columns();
+        let partition_columns = self.partitions.columns();
         for column in &self.projection {
             columns.push(match column.checked_sub(self.stored.fields().len()) {
                 None => {
                     next += 1;
                     Arc::clone(read.column(next - 1))
                 }
-                Some(level) if level < levels.len() => take(
-                    &levels[level],
+                Some(partition_column) if partition_column < partition_columns.len() => take(
+                    &partition_columns[partition_column],
                     &UInt32Array::from_value(file.partition as u32, rows),
                     None,
                 )?,
-                Some(level) if level == levels.len() => {
+                Some(partition_column) if partition_column == partition_columns.len() => {
                     Arc::new(Int64Array::from_value(file.id, rows))
                 }
                 Some(_) => Arc::clone(read.column(read.num_columns() - 1)),
             });
         }
-        self.counts.rows_passed.fetch_add(rows as u64, Relaxed);
+        self.metrics.rows_passed.fetch_add(rows as u64, Relaxed);
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         Ok(RecordBatch::try_new_with_options(Arc::clone(&self.output), columns, &options)?)
     }
@@ -293,7 +297,7 @@ impl ScanConfig {
 
 /// One thread's way through its files.
 struct ScanCursor {
-    reading: Arc<ScanConfig>,
+    config: Arc<ScanConfig>,
     work: std::vec::IntoIter<(Arc<ScanFile>, Split)>,
     current: Option<(BatchIterator, Arc<ScanFile>)>,
     /// Joins the few rows that each row group gives a lookup, and lets go of their pages.
@@ -303,13 +307,13 @@ struct ScanCursor {
 impl ScanCursor {
     fn advance(&mut self) -> Result<Option<RecordBatch>> {
         while !self.small.has_completed_batch() {
-            self.reading.counts.cancel.check()?;
+            self.config.metrics.cancel.check()?;
             if let Some((batches, file)) = &mut self.current
                 && let Some(batch) = batches.next()
             {
-                self.small.push_batch(self.reading.finish(batch?, file)?)?;
-            } else if let Some((file, part)) = self.work.next() {
-                self.current = Some((self.reading.open(&file, part)?, file));
+                self.small.push_batch(self.config.finish(batch?, file)?)?;
+            } else if let Some((file, split)) = self.work.next() {
+                self.current = Some((self.config.open(&file, split)?, file));
             } else {
                 self.current = None;
                 self.small.finish_buffered_batch()?;
@@ -338,7 +342,7 @@ impl ExecutionPlan for ScanExec {
         let batch_rows = task.session_config().batch_size();
         let small = BatchCoalescer::new(self.schema(), batch_rows);
         let mut cursor = ScanCursor {
-            reading: Arc::clone(&self.reading),
+            config: Arc::clone(&self.config),
             work: shares[partition].clone().into_iter(),
             current: None,
             small: small.with_biggest_coalesce_batch_size(Some(batch_rows / 2)),

@@ -17,8 +17,10 @@ pub(crate) fn rows(plan: &Plan, learned: bool) -> f64 {
     let most = inputs.iter().copied().reduce(f64::max).unwrap_or(UNKNOWN_ROWS);
     match &plan.operator {
         Operator::Scan(scan) => scan.lock().estimated_rows,
-        Operator::Materialized(kept) if learned && kept.has_run => kept.rows.rows() as f64,
-        Operator::Materialized(kept) => kept.estimated_rows,
+        Operator::Materialized(materialized) if learned && materialized.has_run => {
+            materialized.rows.rows() as f64
+        }
+        Operator::Materialized(materialized) => materialized.estimated_rows,
         Operator::EachBucket { logical, .. } => rows(logical, learned),
         Operator::Provider(provider) => rows_in_memory(provider.as_ref()).unwrap_or(UNKNOWN_ROWS),
         Operator::Values(rows) => rows.len() as f64,
@@ -55,8 +57,8 @@ pub(crate) fn input_rows(plan: &Plan) -> f64 {
 pub(crate) fn bytes(plan: &Plan, learned: bool) -> f64 {
     let widths =
         plan.columns.iter().map(|column| column.data_type.primitive_width().unwrap_or(TEXT_BYTES));
-    match plan.kept() {
-        Some(kept) if learned && kept.has_run => kept.rows.bytes() as f64,
+    match plan.materialized() {
+        Some(materialized) if learned && materialized.has_run => materialized.rows.bytes() as f64,
         _ => rows(plan, learned) * widths.sum::<usize>().max(1) as f64,
     }
 }

@@ -8,7 +8,7 @@ use datafusion::common::{Column, DFSchema, ScalarValue, internal_datafusion_err}
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary_expr, cast, lit};
 
 use super::attribute::{Attribute, shown_qualifier};
-use super::subquery::Subquery;
+use super::subquery::{Subquery, SubqueryKind};
 use crate::error::DataFusionResult;
 
 pub fn columns(attributes: &[Attribute]) -> Vec<Expr> {
@@ -210,4 +210,14 @@ pub fn display(expr: &Expr) -> DataFusionResult<String> {
         }))
     });
     Ok(shown?.human_display().to_string())
+}
+
+/// Whether what is asked of a subquery's rows depends on `column`.
+pub fn is_read_by(kind: &SubqueryKind, column: &Attribute) -> bool {
+    match kind {
+        SubqueryKind::Scalar(value) => value == column,
+        SubqueryKind::Any(comparisons) => {
+            comparisons.iter().any(|comparison| reads_any(comparison, std::slice::from_ref(column)))
+        }
+    }
 }

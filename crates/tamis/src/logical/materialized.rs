@@ -82,7 +82,7 @@ impl Label {
     /// Looks down through single inputs, as far as a join, a union or a leaf.
     pub fn of(plan: &Plan) -> Self {
         let mut label = match (&plan.operator, &plan.inputs[..]) {
-            (Operator::Materialized(kept), _) => kept.label.clone(),
+            (Operator::Materialized(materialized), _) => materialized.label.clone(),
             (Operator::Scan(scan), _) => Self::named(&scan.lock().source.name),
             (Operator::EachBucket { logical, .. }, _) => Self::of(logical),
             (_, [only]) => Self::of(only),

@@ -187,7 +187,9 @@ impl Plan {
 
     /// As [`Self::table`], with the name that plans show before its columns.
     pub(crate) fn table_as(source: Arc<BaseRelation>, alias: &str) -> Self {
-        let defines = Attribute::of_relation(alias, &source.schema, |at| source.declared_type(at));
+        let defines = Attribute::of_relation(alias, &source.schema, |position| {
+            source.declared_type(position)
+        });
         Self::new(Operator::Table { source, predicates: Vec::new() }, Vec::new(), defines)
     }
 
@@ -334,9 +336,9 @@ impl Plan {
         }
     }
 
-    pub(crate) fn kept(&self) -> Option<&Materialized> {
+    pub(crate) fn materialized(&self) -> Option<&Materialized> {
         match &self.operator {
-            Operator::Materialized(kept) => Some(kept),
+            Operator::Materialized(materialized) => Some(materialized),
             _ => None,
         }
     }
@@ -351,7 +353,7 @@ impl Plan {
     /// Whether it has a join, or had one in an earlier phase.
     pub(crate) fn has_join(&self) -> bool {
         self.nodes().any(|node| match &node.operator {
-            Operator::Materialized(kept) => kept.has_join,
+            Operator::Materialized(materialized) => materialized.has_join,
             Operator::EachBucket { logical, .. } => logical.has_join(),
             operator => matches!(operator, Operator::Join(_)),
         })

@@ -41,15 +41,6 @@ pub(crate) enum SubqueryKind {
 }
 
 impl SubqueryKind {
-    pub fn reads(&self, column: &Attribute) -> bool {
-        match self {
-            Self::Scalar(value) => value == column,
-            Self::Any(comparisons) => comparisons
-                .iter()
-                .any(|test| super::exprs::reads_any(test, std::slice::from_ref(column))),
-        }
-    }
-
     /// A value has none.
     pub fn into_comparisons(self) -> Vec<Expr> {
         match self {

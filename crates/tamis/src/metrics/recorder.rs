@@ -75,19 +75,19 @@ impl ScanMetrics {
         Self { cancel: Arc::clone(cancel), ..Self::default() }
     }
 
-    pub fn tally(&self) -> ScanMetricsMessage {
+    pub fn to_message(&self) -> ScanMetricsMessage {
         let opened = self.opened.lock().clone();
         let read = Arc::clone(&self.read);
         ScanMetricsMessage { opened, read, rows_passed: self.rows_passed.load(Relaxed) }
     }
 
-    pub fn add(&self, tally: &ScanMetricsMessage) {
+    pub fn add(&self, message: &ScanMetricsMessage) {
         let mut opened = self.opened.lock();
-        opened.partitions.extend(&tally.opened.partitions);
-        opened.buckets.extend(&tally.opened.buckets);
-        opened.files.extend(&tally.opened.files);
-        self.read.add(&tally.read);
-        self.rows_passed.fetch_add(tally.rows_passed, Relaxed);
+        opened.partitions.extend(&message.opened.partitions);
+        opened.buckets.extend(&message.opened.buckets);
+        opened.files.extend(&message.opened.files);
+        self.read.add(&message.read);
+        self.rows_passed.fetch_add(message.rows_passed, Relaxed);
     }
 
     /// The arguments are any numbers that tell the scan's partitions, buckets and files apart.
@@ -146,14 +146,14 @@ impl JobRecorder {
     }
 
     pub fn add_scan(&self, totals: ScanLog, read: Arc<ReadMetrics>) -> Arc<ScanMetrics> {
-        let counts = Arc::new(ScanMetrics {
+        let metrics = Arc::new(ScanMetrics {
             totals,
             read,
             cancel: Arc::clone(&self.cancel),
             ..ScanMetrics::default()
         });
-        self.scans.lock().push(Arc::clone(&counts));
-        counts
+        self.scans.lock().push(Arc::clone(&metrics));
+        metrics
     }
 
     pub fn add_plan(&self, plan: &Arc<dyn ExecutionPlan>, by_bucket: bool) {
@@ -195,7 +195,7 @@ impl JobRecorder {
         for (plan, by_bucket) in std::mem::take(&mut *self.plans.lock()) {
             let mut pending = vec![&plan];
             while let Some(operator) = pending.pop() {
-                tally(operator.as_ref(), by_bucket, &mut log);
+                log_operator(operator.as_ref(), by_bucket, &mut log);
                 pending.extend(operator.children());
             }
         }
@@ -203,7 +203,7 @@ impl JobRecorder {
     }
 }
 
-fn tally(operator: &dyn ExecutionPlan, by_bucket: bool, log: &mut JobLog) {
+fn log_operator(operator: &dyn ExecutionPlan, by_bucket: bool, log: &mut JobLog) {
     if let Some(shuffle) = operator.downcast_ref::<RepartitionExec>()
         && let Partitioning::Hash(..) = shuffle.partitioning()
     {

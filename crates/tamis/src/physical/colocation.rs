@@ -38,14 +38,19 @@ struct Colocation {
     saves_shuffle: bool,
 }
 
-/// With `is_kept`, the plan's rows are for a later phase, which can use their buckets. So the whole
+/// With `is_materialized`, the plan's rows are for a later phase, which can use their buckets. So the whole
 /// plan is a region if it can be one, even if it only scans.
-pub(crate) fn fragments(plan: &Plan, threads: usize, is_kept: bool) -> Vec<ColocatedFragment> {
+pub(crate) fn fragments(
+    plan: &Plan,
+    threads: usize,
+    is_materialized: bool,
+) -> Vec<ColocatedFragment> {
     let mut search = FragmentSearch { threads, fragments: Vec::new() };
     if let Some(whole) = search.visit(plan, &mut Path::new()) {
-        let is_of_use = is_kept && !whole.distribution.keys.is_empty() && search.is_even(&whole);
+        let is_of_use =
+            is_materialized && !whole.distribution.keys.is_empty() && search.is_even(&whole);
         if whole.saves_shuffle || is_of_use {
-            search.fragments.push(whole.into_region(Path::new()));
+            search.fragments.push(whole.into_fragment(Path::new()));
         }
     }
     search.fragments
@@ -73,7 +78,7 @@ impl FragmentSearch {
             };
         for (step, input) in inputs.into_iter().enumerate() {
             if let Some(input) = input.filter(|input| colocation.is_none() && input.saves_shuffle) {
-                self.fragments.push(input.into_region([&path[..], &[step]].concat()));
+                self.fragments.push(input.into_fragment([&path[..], &[step]].concat()));
             }
         }
         colocation
@@ -97,7 +102,7 @@ impl Colocation {
         loads
     }
 
-    fn into_region(self, path: Path) -> ColocatedFragment {
+    fn into_fragment(self, path: Path) -> ColocatedFragment {
         ColocatedFragment { path, loads: self.loads(), distribution: self.distribution }
     }
 }
@@ -110,7 +115,9 @@ fn leaf(plan: &Plan) -> Option<Colocation> {
             let key = spec.columns.iter().map(|position| plan.defines[*position].column.clone());
             (Distribution { keys: vec![key.collect()], spec }, scan.loads().collect())
         }
-        Operator::Materialized(kept) => (kept.distribution.clone()?, kept.rows.loads().collect()),
+        Operator::Materialized(materialized) => {
+            (materialized.distribution.clone()?, materialized.rows.loads().collect())
+        }
         _ => return None,
     };
     Some(Colocation { distribution, pieces, saves_shuffle: false })
@@ -147,7 +154,9 @@ fn passed(plan: &Plan, keys: &[Vec<Column>]) -> Option<Vec<Vec<Column>>> {
         Operator::Alias(_) | Operator::Filter(_) => Some(keys.to_vec()),
         Operator::Compute(values) => {
             let rename = |column: &Column| {
-                position(values, column).map_or(column, |at| &plan.defines[at].column).clone()
+                position(values, column)
+                    .map_or(column, |position| &plan.defines[position].column)
+                    .clone()
             };
             let renamed = keys.iter().map(|key| key.iter().map(rename).collect());
             Some(renamed.filter(|key| !keys.contains(key)).chain(keys.iter().cloned()).collect())

@@ -36,12 +36,12 @@ pub(crate) struct Physical {
 }
 
 impl Physical {
-    /// `is_kept` says that its rows are for a later phase.
+    /// `is_materialized` says that its rows are for a later phase.
     pub async fn of(
         context: &Arc<QueryContext>,
         joins: &JoinSelector<'_>,
         mut logical: Plan,
-        is_kept: bool,
+        is_materialized: bool,
     ) -> Result<Self> {
         let mut bytes = 0;
         for mut scan in logical.nodes().filter_map(Plan::scan).map(|scan| scan.lock()) {
@@ -59,26 +59,33 @@ impl Physical {
             wants_order: false,
         };
         let share = async |plan| match &workers {
-            Some(workers) => RemoteExec::cut(plan, workers, &context.task).await,
+            Some(workers) => RemoteExec::distribute(plan, workers, &context.task).await,
             None => Ok(plan),
         };
-        let fragments =
-            context.settings.optimizer.then(|| colocation::fragments(&logical, threads, is_kept));
+        let fragments = context
+            .settings
+            .optimizer
+            .then(|| colocation::fragments(&logical, threads, is_materialized));
         for fragment in fragments.unwrap_or_default() {
             let part = logical.at(&fragment.path).clone();
             let each = planner.each_bucket(joins, part.clone(), &fragment)?;
             if fragment.path.is_empty() {
-                let distribution = Some(fragment.distribution).filter(|_| is_kept);
+                let distribution = Some(fragment.distribution).filter(|_| is_materialized);
                 if workers.is_some() {
-                    let plan = share(Arc::new(each.clone().widened(threads, is_kept))).await?;
+                    let plan =
+                        share(Arc::new(each.clone().with_partitions(threads, is_materialized)))
+                            .await?;
                     if plan.is::<RemoteExec>() {
                         return Ok(Self { plan, distribution });
                     }
                 }
                 return Ok(Self { plan: Arc::new(each), distribution });
             }
-            let physical =
-                Arc::new(if workers.is_some() { each.widened(threads, false) } else { each });
+            let physical = Arc::new(if workers.is_some() {
+                each.with_partitions(threads, false)
+            } else {
+                each
+            });
             let columns = part.columns.clone();
             let planned = Operator::EachBucket { logical: part.into(), physical };
             *logical.at_mut(&fragment.path) = Plan::new(planned, Vec::new(), columns);

@@ -60,7 +60,7 @@ impl Planner<'_> {
         let leaf = |exec: Exec| Rows::new(exec, defines.clone(), Arrangement::default());
         Ok(match &plan.operator {
             Operator::Scan(scan) => self.scan(&scan.lock(), defines)?,
-            Operator::Materialized(kept) => leaf(Arc::new(self.kept(kept))),
+            Operator::Materialized(materialized) => leaf(Arc::new(self.materialized(materialized))),
             Operator::EachBucket { physical, .. } => leaf(Arc::clone(physical)),
             Operator::Values(rows) => self.values(rows, defines)?,
             Operator::Provider(provider) => leaf(self.provided(provider.as_ref())?),
@@ -117,7 +117,7 @@ impl Planner<'_> {
             None => scan.among_threads(self.resources),
         })?;
         if self.is_for_workers {
-            exec = exec.widened(self.resources.threads);
+            exec = exec.with_partitions(self.resources.threads);
         }
         let order = exec.properties().output_ordering().into_iter().flatten().map_while(|key| {
             let column = &columns[key.expr.downcast_ref::<Column>()?.index()];
@@ -127,20 +127,20 @@ impl Planner<'_> {
         Ok(Rows::new(Arc::new(exec), columns.to_vec(), arrangement))
     }
 
-    fn kept(&self, kept: &Materialized) -> MaterializedExec {
-        let filters = kept.filters.lock();
+    fn materialized(&self, materialized: &Materialized) -> MaterializedExec {
+        let filters = materialized.filters.lock();
         let producers: Vec<_> =
             filters.iter().map(|n| format!("DynamicFilterProducer{n}")).collect();
         let operator = if producers.is_empty() { "KeptRows".into() } else { producers.join(", ") };
         let all = MaterializedExec::new(
-            Arc::clone(&kept.rows),
+            Arc::clone(&materialized.rows),
             self.resources.threads,
-            format!("{operator}: {}", kept.label.name),
-            Some(Arc::clone(&kept.source)),
+            format!("{operator}: {}", materialized.label.name),
+            Some(Arc::clone(&materialized.source)),
         );
         match self.buckets {
             Some(count) => all.by_bucket(count),
-            None if self.is_for_workers => all.widened(self.resources.threads),
+            None if self.is_for_workers => all.with_partitions(self.resources.threads),
             None => all,
         }
     }

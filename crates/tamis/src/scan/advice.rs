@@ -10,7 +10,7 @@ use crate::metrics::Advice;
 /// A bucket is suggested for about this many bytes of a partition.
 const BUCKET_BYTES: u64 = 128 << 20;
 const MANY_FILES_IN_A_BUCKET: usize = 4;
-const MOST_BUCKETS_SHOWN: u32 = 1024;
+const MAX_BUCKETS_SHOWN: u32 = 1024;
 
 fn quoted(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
@@ -27,23 +27,26 @@ impl Scan {
                 *bytes.entry(bucket).or_default() += file.bytes();
             }
         }
-        let shown = (0..count).filter(|_| count <= MOST_BUCKETS_SHOWN);
+        let shown = (0..count).filter(|_| count <= MAX_BUCKETS_SHOWN);
         shown.map(|bucket| bytes.get(&bucket).copied().unwrap_or(0)).collect()
     }
 
     pub(super) fn advice(&self) -> Advice {
         let advice = |reason: &str, statement| Advice { reason: reason.into(), statement };
-        let keys = self.tests.iter().filter(|test| test.filter.only_range().is_none());
+        let keys = self
+            .runtime_filters
+            .iter()
+            .filter(|runtime_filter| runtime_filter.filter.only_range().is_none());
         let key = keys
-            .min_by_key(|test| test.stored.iter().all(Option::is_none))
-            .map(|test| &test.stored);
+            .min_by_key(|runtime_filter| runtime_filter.stored.iter().all(Option::is_none))
+            .map(|runtime_filter| &runtime_filter.stored);
         let Some(key) =
             key.map(|positions| positions.iter().flatten().copied().collect::<Vec<_>>())
         else {
             return advice("No join's keys, and no = or IN, reached it.", None);
         };
         let names: Vec<_> =
-            key.iter().map(|&at| quoted(self.source.schema.field(at).name())).collect();
+            key.iter().map(|&position| quoted(self.source.schema.field(position).name())).collect();
         let names = names.join(", ");
         if key.is_empty() {
             let reason = "Its key is an expression, or text compared with a number, so only rows \

@@ -18,7 +18,7 @@ use crate::error::Result;
 use crate::exec::FileGroups;
 
 /// Sorted files are merged with all of them open. Past this, sorting their rows again is cheaper.
-const MOST_FILES_TO_MERGE: usize = 64;
+const MAX_FILES_TO_MERGE: usize = 64;
 
 fn bucket_of(entry: Option<&FileEntry>) -> Option<(&BucketSpec, u32)> {
     let file = &entry?.file;
@@ -81,7 +81,7 @@ impl Scan {
             let bucket = bucket_of(entry.as_ref()).map_or(0, |(_, bucket)| bucket % count);
             buckets.entry(bucket).or_default().push(Arc::new(file.clone()));
         }
-        let most = if wants_order { MOST_FILES_TO_MERGE } else { 1 };
+        let most = if wants_order { MAX_FILES_TO_MERGE } else { 1 };
         let order = self.order().filter(|_| buckets.values().all(|files| files.len() <= most));
         FileGroups::ByBucket(buckets, order)
     }
@@ -90,11 +90,11 @@ impl Scan {
     /// need not be neighbours.
     fn order(&self) -> Option<LexOrdering> {
         let first = &self.entries().next()?.file.layout.sorted_by;
-        let level = |(at, key): (usize, &SortKey)| {
+        let level = |(position, key): (usize, &SortKey)| {
             let field = self.source.schema.field(key.column);
             let column = Column::new(field.name(), self.output_position(key.column)?);
             let is_shared =
-                self.entries().all(|entry| entry.file.layout.sorted_by.get(at) == Some(key));
+                self.entries().all(|entry| entry.file.layout.sorted_by.get(position) == Some(key));
             let options = SortOptions::new(key.descending, !key.descending);
             (is_shared && !field.data_type().is_floating())
                 .then(|| PhysicalSortExpr::new(Arc::new(column), options))

@@ -25,16 +25,16 @@ const OTHER_PREDICATE_SHARE: f64 = 0.25;
 
 impl Scan {
     /// Ranges, as text, outside which the first partition column passes no constant predicate.
-    pub(super) fn first_level_ranges(&self) -> Result<Option<Vec<[Option<String>; 2]>>> {
+    pub(super) fn first_partition_column_ranges(&self) -> Result<Option<Vec<[Option<String>; 2]>>> {
         let source = &self.source;
         let mut ends = [None, None];
         let text = |end: Option<ArrayRef>| {
             end.map(|bound| Ok::<_, tamis_model::Error>(to_text(&bound)?.value(0).to_string()))
                 .transpose()
         };
-        for predicate in self.partition_test().predicates.iter().flat_map(split_conjunction) {
+        for predicate in self.partition_predicate().predicates.iter().flat_map(split_conjunction) {
             if let Some((_, values)) =
-                listed(source, predicate).filter(|(at, _)| *at == source.stored)
+                listed(source, predicate).filter(|(position, _)| *position == source.stored)
             {
                 return Ok(Some(
                     to_text(&values)?
@@ -44,11 +44,11 @@ impl Scan {
                         .collect(),
                 ));
             } else if let Some((_, range)) =
-                prefixed(source, predicate).filter(|(at, _)| *at == source.stored)
+                prefixed(source, predicate).filter(|(position, _)| *position == source.stored)
             {
                 ends = [text(range.low)?, text(range.high)?];
             } else if let Some((_, op, end)) =
-                compared(source, predicate).filter(|(at, ..)| *at == source.stored)
+                compared(source, predicate).filter(|(position, ..)| *position == source.stored)
             {
                 ends[usize::from(matches!(op, Operator::Lt | Operator::LtEq))] = text(Some(end))?;
             }
@@ -145,8 +145,8 @@ fn prefixed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, KeyRange)
     else {
         return None;
     };
-    let position =
-        plain_column(source, expr).filter(|&at| source.schema.field(at).data_type().is_string())?;
+    let position = plain_column(source, expr)
+        .filter(|&position| source.schema.field(position).data_type().is_string())?;
     let prefix = pattern.as_literal()?.try_as_str()??.split(['%', '_', '\\']).next()?;
     let mut chars = prefix.chars();
     let next = char::from_u32(u32::from(chars.next_back()?) + 1)?;

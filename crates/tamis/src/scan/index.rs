@@ -70,8 +70,8 @@ impl Scan {
             (self.rows() / ROWS_FOR_A_MATCH).max(4 * filter.keys())
         };
         let most = most.min(context.resources.filter_memory() as u64 / 32) as usize;
-        let counts = Arc::<ReadMetrics>::default();
-        let found = find(context, entry, index, &runs, &key, most, &counts)?;
+        let metrics = Arc::<ReadMetrics>::default();
+        let found = find(context, entry, index, &runs, &key, most, &metrics)?;
         let files = self.file_count();
         let rows = self.rows();
         let is_applied = found.is_some();
@@ -80,12 +80,12 @@ impl Scan {
             file.found_rows.as_ref().map_or(file.rows, |rows| rows.len() as u64)
         };
         let left = if is_applied { self.files.iter().map(left).sum() } else { rows };
-        self.counts.add_index(IndexLog {
+        self.metrics.add_index(IndexLog {
             name: index.name.clone(),
             applied: is_applied,
             runs: runs.len() as u64,
             bytes: Share {
-                read: counts.bytes.load(Relaxed),
+                read: metrics.bytes.load(Relaxed),
                 total: runs.iter().map(|run| run.bytes).sum(),
             },
             files_ruled_out: files - self.file_count(),
@@ -116,15 +116,15 @@ impl Scan {
     fn keep_found(&mut self, context: &QueryContext, mut found: Found) -> Result<()> {
         let unlisted: HashMap<_, _> = std::mem::take(&mut self.unlisted)
             .into_iter()
-            .map(|at| (self.chosen[at].id, at))
+            .map(|position| (self.chosen[position].id, position))
             .collect();
         let mut entries = Vec::new();
         for (&file, (partition, _)) in &found {
-            if let Some(&at) = unlisted.get(partition) {
-                entries.extend(context.snapshot.file(file)?.map(|entry| (at, entry)));
+            if let Some(&position) = unlisted.get(partition) {
+                entries.extend(context.snapshot.file(file)?.map(|entry| (position, entry)));
             }
         }
-        entries.sort_by_key(|(at, _)| *at);
+        entries.sort_by_key(|(position, _)| *position);
         self.add_files(context, entries)?;
         self.files.retain_mut(|(file, _)| match found.remove(&file.id) {
             Some((_, Some(mut rows))) => {
@@ -150,7 +150,7 @@ fn find(
     runs: &[RunEntry],
     key: &[ArrayRef],
     mut most: usize,
-    counts: &Arc<ReadMetrics>,
+    metrics: &Arc<ReadMetrics>,
 ) -> Result<Option<Found>> {
     let mut wanted: Vec<_> = hashes(key)?.into_iter().flatten().collect();
     wanted.sort_unstable();
@@ -159,7 +159,7 @@ fn find(
     let mut found: Found =
         uncovered.into_iter().map(|ids| (ids.file, (ids.partition, None))).collect();
     for run in runs {
-        let entries = run_of(context.snapshot.warehouse(), run).find(&wanted, most, counts);
+        let entries = run_of(context.snapshot.warehouse(), run).find(&wanted, most, metrics);
         let Some(mut entries) =
             entries.map_err(|error| damaged_index(&entry.table, index, error))?
         else {

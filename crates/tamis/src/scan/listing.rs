@@ -24,14 +24,14 @@ impl Scan {
         totals: &mut ScanLog,
     ) -> Result<()> {
         let table = &entry.table;
-        let test = self.partition_test();
+        let test = self.partition_predicate();
         let snapshot = &context.snapshot;
         let all = match &self.source.only_partitions {
             Some(ids) => {
                 let all = BTreeSet::from_iter(ids).into_iter().map(|&id| snapshot.partition(id));
                 all.filter_map(Result::transpose).collect::<Result<_, _>>()?
             }
-            None => match self.first_level_ranges()? {
+            None => match self.first_partition_column_ranges()? {
                 Some(ranges) => snapshot.partitions_between(entry, &ranges)?,
                 None => snapshot.partitions(entry)?,
             },
@@ -70,15 +70,19 @@ impl Scan {
     /// The files that are left, listed or not.
     pub(super) fn file_count(&self) -> u64 {
         self.files.len() as u64
-            + self.unlisted.iter().map(|&at| self.chosen[at].sizes.files).sum::<u64>()
+            + self.unlisted.iter().map(|&position| self.chosen[position].sizes.files).sum::<u64>()
     }
 
     /// Lists every file that is left, and applies the filters that were waiting for that.
     pub fn list(&mut self, context: &QueryContext) -> Result<()> {
         let mut found = Vec::new();
-        for at in std::mem::take(&mut self.unlisted) {
+        for position in std::mem::take(&mut self.unlisted) {
             found.extend(
-                context.snapshot.files(&self.chosen[at])?.into_iter().map(|entry| (at, entry)),
+                context
+                    .snapshot
+                    .files(&self.chosen[position])?
+                    .into_iter()
+                    .map(|entry| (position, entry)),
             );
         }
         self.add_files(context, found)
@@ -98,7 +102,7 @@ impl Scan {
                 let reader =
                     readers.reader(&entry.file, &self.chosen[partition].name, Some(&entry.name))?;
                 if table.is_external() {
-                    context.engine.roots.admit(&reader.location().path)?;
+                    context.engine.roots.admit(&reader.meta().path)?;
                 }
                 let reader = match &context.engine.footers {
                     Some(footers) => footers.keep(reader),

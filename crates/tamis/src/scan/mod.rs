@@ -44,9 +44,9 @@ pub(crate) struct Scan {
     waiting: Vec<(Vec<Option<usize>>, Arc<KeyFilter>)>,
     /// Files read in place have no entry in the catalog.
     files: Vec<(ScanFile, Option<FileEntry>)>,
-    tests: Vec<Arc<RuntimeFilter>>,
+    runtime_filters: Vec<Arc<RuntimeFilter>>,
     pub consumers: Vec<FilterConsumer>,
-    counts: Arc<ScanMetrics>,
+    metrics: Arc<ScanMetrics>,
     /// A guess at the rows that pass its predicates and filters.
     pub estimated_rows: f64,
 }
@@ -105,9 +105,9 @@ impl Scan {
             unlisted: Vec::new(),
             waiting: Vec::new(),
             files: Vec::new(),
-            tests: Vec::new(),
+            runtime_filters: Vec::new(),
             consumers: Vec::new(),
-            counts: Arc::default(),
+            metrics: Arc::default(),
             estimated_rows: 0.0,
             source: Arc::clone(&source),
         };
@@ -128,12 +128,12 @@ impl Scan {
         };
         scan.keep_sampled_buckets(context)?;
         scan.estimated_rows = scan.rows() as f64;
-        scan.counts = context.recorder.add_scan(totals, read);
+        scan.metrics = context.recorder.add_scan(totals, read);
         scan.bind_constants(context)?;
         Ok(scan)
     }
 
-    pub fn partition_test(&self) -> PartitionPredicate {
+    pub fn partition_predicate(&self) -> PartitionPredicate {
         let predicates =
             self.predicates.iter().filter(|test| self.source.reads_only_partitions(test));
         PartitionPredicate {
@@ -148,7 +148,7 @@ impl Scan {
 
     /// The rows of the files that are left.
     pub fn rows(&self) -> u64 {
-        let unlisted = self.unlisted.iter().map(|&at| self.chosen[at].sizes.rows);
+        let unlisted = self.unlisted.iter().map(|&position| self.chosen[position].sizes.rows);
         self.files.iter().map(|(file, _)| file.rows).chain(unlisted).sum()
     }
 
@@ -163,24 +163,24 @@ impl Scan {
         FileGroups::AmongThreads(self.files.iter().map(|(file, _)| file.clone()).collect(), threads)
     }
 
-    pub fn to_exec(&self, deal: FileGroups) -> Result<ScanExec> {
+    pub fn to_exec(&self, file_groups: FileGroups) -> Result<ScanExec> {
         let schema = &self.source.schema;
-        let reading = ScanConfig {
+        let config = ScanConfig {
             stored: Arc::new(schema.project(&(0..self.source.stored).collect::<Vec<_>>())?),
             partitions: self.partitions.clone(),
             projection: self.projection.clone(),
             output: Arc::new(schema.project(&self.projection)?),
-            tests: self.tests.clone(),
-            counts: Arc::clone(&self.counts),
+            runtime_filters: self.runtime_filters.clone(),
+            metrics: Arc::clone(&self.metrics),
         };
         let names: Vec<_> =
-            reading.output.fields().iter().map(|field| field.name().as_str()).collect();
+            config.output.fields().iter().map(|field| field.name().as_str()).collect();
         let mut description = format!("{}, columns=[{}]", self.source.name, names.join(", "));
         if let Some(all) = self.predicates.iter().cloned().reduce(Expr::and) {
             description += &format!(", where {}", all.human_display());
         }
-        self.counts.note_layout(self.bucket_bytes(), self.advice());
-        let totals = self.counts.log();
+        self.metrics.note_layout(self.bucket_bytes(), self.advice());
+        let totals = self.metrics.log();
         description.extend(
             totals
                 .indexes
@@ -197,6 +197,6 @@ impl Scan {
             self.files.len(),
             totals.files.total
         );
-        Ok(ScanExec::new(reading, deal, description, self.consumers.clone()))
+        Ok(ScanExec::new(config, file_groups, description, self.consumers.clone()))
     }
 }

@@ -59,7 +59,7 @@ impl Scan {
             let kept = filter.keep(&values)?;
             let before = self.rows();
             self.files.retain(|(file, _)| kept.value(file.partition));
-            self.unlisted.retain(|&at| kept.value(at));
+            self.unlisted.retain(|&position| kept.value(position));
             self.estimated_rows *= self.rows() as f64 / before.max(1) as f64;
         }
         Ok(())
@@ -97,9 +97,9 @@ impl Scan {
 
         let columns = self.source.positions(keys);
         let keys = context.compile_plain(keys, &Arc::new(self.source.schema.project(&columns)?))?;
-        let test = Arc::new(RuntimeFilter::new(columns, stored, keys, filter));
-        self.tests.push(Arc::clone(&test));
-        Ok(test)
+        let runtime_filter = Arc::new(RuntimeFilter::new(columns, stored, keys, filter));
+        self.runtime_filters.push(Arc::clone(&runtime_filter));
+        Ok(runtime_filter)
     }
 
     /// Drops the partitions whose bounds hold no key.
@@ -117,14 +117,15 @@ impl Scan {
             let bounds = context.snapshot.partition_bounds(&self.unlisted_ids(), position)?;
             if let Some([mins, maxs]) = self.typed(&bounds, position)? {
                 let kept = filter.candidates(key)?.overlap(&mins, &maxs)?;
-                self.unlisted = kept.set_indices().map(|at| self.unlisted[at]).collect();
+                self.unlisted =
+                    kept.set_indices().map(|position| self.unlisted[position]).collect();
             }
         }
         Ok(())
     }
 
     fn unlisted_ids(&self) -> Vec<i64> {
-        self.unlisted.iter().map(|&at| self.chosen[at].id).collect()
+        self.unlisted.iter().map(|&position| self.chosen[position].id).collect()
     }
 
     pub(super) fn prune_listed(
@@ -154,11 +155,11 @@ impl Scan {
             return Ok(());
         };
         let mut kept = Vec::with_capacity(self.files.len());
-        for (at, (file, _)) in self.files.iter().enumerate() {
+        for (index, (file, _)) in self.files.iter().enumerate() {
             let mut of_column = file.candidates.iter().filter(|(column, _)| *column == position);
             kept.push(match of_column.next_back() {
                 Some((_, newest)) => {
-                    newest.overlap(&mins.slice(at, 1), &maxs.slice(at, 1))?.value(0)
+                    newest.overlap(&mins.slice(index, 1), &maxs.slice(index, 1))?.value(0)
                 }
                 None => true,
             });

@@ -36,11 +36,11 @@ pub(crate) fn open(
             "{shown} is a directory, not a regular file; name its files, as in '{shown}/*.parquet'"
         )));
     }
-    let locations = found.files;
-    let options = FileOptions::new(&locations[0].path, &reference.options, Purpose::Query, zone);
+    let metas = found.files;
+    let options = FileOptions::new(&metas[0].path, &reference.options, Purpose::Query, zone);
     open_files(
         path,
-        locations,
+        metas,
         &options.map_err(|error| error.within(format_args!("'{path}'")))?,
         recorder,
     )
@@ -48,15 +48,15 @@ pub(crate) fn open(
 
 pub(crate) fn open_files(
     path: &str,
-    locations: Vec<FileMeta>,
+    metas: Vec<FileMeta>,
     options: &FileOptions,
     recorder: &JobRecorder,
 ) -> Result<BaseRelation> {
-    let counts = Arc::default();
+    let metrics = Arc::default();
     let (schema, files) = match options.format {
-        FileFormat::Parquet => open_typed(locations, |file| FileReader::parquet(file, &counts))?,
-        FileFormat::Orc => open_typed(locations, |file| FileReader::orc(file, &counts))?,
-        _ => open_records(locations, options, &counts, recorder)?,
+        FileFormat::Parquet => open_typed(metas, |file| FileReader::parquet(file, &metrics))?,
+        FileFormat::Orc => open_typed(metas, |file| FileReader::orc(file, &metrics))?,
+        _ => open_records(metas, options, &metrics, recorder)?,
     };
     if schema.fields().is_empty() {
         return Err(EngineError::invalid(format!("'{path}' has no rows, and so no columns")));
@@ -69,23 +69,23 @@ pub(crate) fn open_files(
         )));
     }
 
-    Ok(source(path, (schema, files), counts))
+    Ok(source(path, (schema, files), metrics))
 }
 
 /// Files in a table's format, which must hold exactly `columns`. Their rows are not counted.
 pub(crate) fn to_load(
     name: &str,
-    locations: &[FileMeta],
+    metas: &[FileMeta],
     columns: &[Column],
     format: &Format,
 ) -> BaseRelation {
-    let shape = Arc::new(FileSchema {
+    let file_schema = Arc::new(FileSchema {
         columns: columns.to_vec(),
         format: format.clone(),
         writer: WrittenBy::OthersForLoading,
     });
-    let filled = locations.iter().filter(|location| location.bytes > 0);
-    let files = filled.map(|location| (FileReader::of_table(location.clone(), &shape), 0));
+    let filled = metas.iter().filter(|meta| meta.bytes > 0);
+    let files = filled.map(|meta| (FileReader::of_table(meta.clone(), &file_schema), 0));
     source(name, (schema_of(columns), files.collect()), Arc::default())
 }
 
@@ -94,10 +94,14 @@ pub(crate) fn records_to_load(
     name: &str,
     files: Vec<RecordFile>,
     columns: &[Column],
-    counts: Arc<ReadMetrics>,
+    metrics: Arc<ReadMetrics>,
 ) -> BaseRelation {
     let files = files.into_iter().map(|file| (file.rows, FileReader::records(file)));
-    source(name, (schema_of(columns), files.map(|(rows, reader)| (reader, rows)).collect()), counts)
+    source(
+        name,
+        (schema_of(columns), files.map(|(rows, reader)| (reader, rows)).collect()),
+        metrics,
+    )
 }
 
 fn schema_of(columns: &[Column]) -> Schema {
@@ -105,21 +109,21 @@ fn schema_of(columns: &[Column]) -> Schema {
     Schema::new(columns.iter().map(field).collect::<Vec<_>>())
 }
 
-fn source(name: &str, (schema, files): Opened, counts: Arc<ReadMetrics>) -> BaseRelation {
+fn source(name: &str, (schema, files): Opened, metrics: Arc<ReadMetrics>) -> BaseRelation {
     let file = |(number, (reader, rows))| ScanFile::new(Arc::new(reader), number, rows);
     let files = files.into_iter().enumerate().map(file).collect();
-    BaseRelation::files(name, Arc::new(schema), RelationFiles::Files(files, counts))
+    BaseRelation::files(name, Arc::new(schema), RelationFiles::Files(files, metrics))
 }
 
 /// The first file gives the columns.
 fn open_typed(
-    locations: Vec<FileMeta>,
+    metas: Vec<FileMeta>,
     open: impl Fn(FileMeta) -> tamis_model::Result<(FileReader, Schema, u64)>,
 ) -> Result<Opened> {
     let mut first = None;
     let mut files = Vec::new();
-    for location in locations {
-        let (file, schema, rows) = open(location)?;
+    for meta in metas {
+        let (file, schema, rows) = open(meta)?;
         first.get_or_insert(schema);
         files.push((file, rows));
     }
@@ -127,16 +131,16 @@ fn open_typed(
 }
 
 fn open_records(
-    locations: Vec<FileMeta>,
+    metas: Vec<FileMeta>,
     options: &FileOptions,
-    counts: &Arc<ReadMetrics>,
+    metrics: &Arc<ReadMetrics>,
     recorder: &JobRecorder,
 ) -> Result<Opened> {
     let mut columns = Vec::new();
     let mut files = Vec::new();
-    for location in locations {
-        let shown = location.shown.display().to_string();
-        let file = RecordFile::survey(location, options, Purpose::Query, counts)?;
+    for meta in metas {
+        let shown = meta.shown.display().to_string();
+        let file = RecordFile::infer_schema(meta, options, Purpose::Query, metrics)?;
         file.warnings.iter().for_each(|warning| recorder.warn(format!("{shown}: {warning}")));
         if files.is_empty() {
             columns = file.names.iter().cloned().zip(file.kinds.iter().copied()).collect();
@@ -149,16 +153,16 @@ fn open_records(
             }
         }
         for (name, kind) in &mut columns {
-            let at = file.names.iter().position(|known| known == name);
-            if at.is_none() && is_json {
+            let position = file.names.iter().position(|known| known == name);
+            if position.is_none() && is_json {
                 continue;
             }
-            let at = at.ok_or_else(|| {
+            let position = position.ok_or_else(|| {
                 EngineError::invalid(format!(
                     "{shown} has no column {name}; files read together need the same columns"
                 ))
             })?;
-            *kind = kind.merge(file.kinds[at]);
+            *kind = kind.merge(file.kinds[position]);
         }
         let rows = file.rows;
         files.push((FileReader::records(file), rows));
@@ -173,19 +177,19 @@ pub(crate) fn with_text_columns(
     source: &BaseRelation,
     positions: &[usize],
 ) -> Option<BaseRelation> {
-    let RelationFiles::Files(files, counts) = &source.place else {
+    let RelationFiles::Files(files, metrics) = &source.place else {
         return None;
     };
     let is_records = files.first()?.reader.is_records();
-    let fields = source.schema.fields().iter().enumerate().map(|(at, field)| {
-        if positions.contains(&at) {
+    let fields = source.schema.fields().iter().enumerate().map(|(position, field)| {
+        if positions.contains(&position) {
             Field::new(field.name(), DataType::Utf8View, true)
         } else {
             Field::clone(field)
         }
     });
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let place = RelationFiles::Files(files.clone(), Arc::clone(counts));
+    let place = RelationFiles::Files(files.clone(), Arc::clone(metrics));
     (is_records && schema != source.schema)
         .then(|| BaseRelation::files(&source.name, schema, place))
 }

@@ -72,17 +72,17 @@ impl BaseRelation {
         Self { only_partitions: Some(partitions), ..Self::table(entry) }
     }
 
-    pub fn surviving(entry: TableEntry, survivors: SurvivingRows) -> Self {
+    pub fn surviving(entry: TableEntry, surviving_rows: SurvivingRows) -> Self {
         let name = format!("{} (rewritten)", entry.table.name);
         Self {
             name,
-            only_rows: Some(survivors.rows),
-            ..Self::of_partitions(entry, survivors.partitions)
+            only_rows: Some(surviving_rows.rows),
+            ..Self::of_partitions(entry, surviving_rows.partitions)
         }
     }
 
     /// A table with the columns [`FILE_ID`] and [`ROW_NUMBER`].
-    pub fn with_places(entry: TableEntry) -> Self {
+    pub fn with_row_ids(entry: TableEntry) -> Self {
         let places =
             [FILE_ID, ROW_NUMBER].map(|name| Arc::new(Field::new(name, DataType::Int64, true)));
         let schema = Arc::new(Schema::new([&entry.table.schema().fields()[..], &places].concat()));
@@ -97,7 +97,7 @@ impl BaseRelation {
     }
 
     /// The positions of the partition columns.
-    fn levels(&self) -> std::ops::Range<usize> {
+    fn partition_columns(&self) -> std::ops::Range<usize> {
         match &self.place {
             RelationFiles::Table(entry) => {
                 self.stored..self.stored + entry.table.partition_columns.len()
@@ -127,7 +127,8 @@ impl BaseRelation {
 
     pub fn reads_only_partitions(&self, expr: &Expr) -> bool {
         let positions = self.positions([expr]);
-        !positions.is_empty() && positions.iter().all(|position| self.levels().contains(position))
+        !positions.is_empty()
+            && positions.iter().all(|position| self.partition_columns().contains(position))
     }
 
     pub fn reads_only_stored(&self, expr: &Expr) -> bool {
@@ -139,21 +140,22 @@ impl BaseRelation {
         &self,
         partitions: impl ExactSizeIterator<Item = &'a PartitionValues> + Clone,
     ) -> Result<RecordBatch> {
-        let levels = &self.schema.fields()[self.levels()];
-        let level = |level: usize| {
-            let texts = partitions.clone().map(|values| values.0.get(level)?.as_deref());
+        let partition_columns = &self.schema.fields()[self.partition_columns()];
+        let partition_column = |partition_column: usize| {
+            let texts = partitions.clone().map(|values| values.0.get(partition_column)?.as_deref());
             let texts: ArrayRef = Arc::new(texts.collect::<StringViewArray>());
             convert::cast(
                 &texts,
-                self.declared_type(self.stored + level)
+                self.declared_type(self.stored + partition_column)
                     .and_then(|declared| declared.scalar())
                     .unwrap_or(ScalarType::String),
             )
         };
-        let columns = (0..levels.len()).map(level).collect::<Result<_, _>>()?;
+        let columns =
+            (0..partition_columns.len()).map(partition_column).collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(partitions.len()));
         Ok(RecordBatch::try_new_with_options(
-            Arc::new(Schema::new(levels.to_vec())),
+            Arc::new(Schema::new(partition_columns.to_vec())),
             columns,
             &options,
         )?)

@@ -13,14 +13,14 @@ pub(crate) struct TableFiles<'a> {
     table: &'a Table,
     warehouse: &'a Path,
     /// By the count of columns that a file holds.
-    shapes: HashMap<usize, Arc<FileSchema>>,
+    file_schemas: HashMap<usize, Arc<FileSchema>>,
     /// The directory on S3 that was last listed, and the size and stamp of each file in it.
     listed: (PathBuf, HashMap<PathBuf, (u64, Option<i64>)>),
 }
 
 impl<'a> TableFiles<'a> {
     pub fn new(table: &'a Table, warehouse: &'a Path) -> Self {
-        Self { table, warehouse, shapes: HashMap::new(), listed: Default::default() }
+        Self { table, warehouse, file_schemas: HashMap::new(), listed: Default::default() }
     }
 
     /// On S3, one listing answers for all of a directory's files.
@@ -51,15 +51,15 @@ impl<'a> TableFiles<'a> {
             Some(name) => self.warehouse.join(table.name.directory()).join(partition).join(name),
             None => path.clone(),
         };
-        let location = FileMeta {
+        let meta = FileMeta {
             path,
             shown,
             bytes: file.bytes,
             modified: file.modified,
             checksums: file.checksums.clone(),
         };
-        if table.is_external() && !self.is_unchanged(&location)? {
-            let shown = location.shown.display();
+        if table.is_external() && !self.is_unchanged(&meta)? {
+            let shown = meta.shown.display();
             let name = &table.name;
             let message = format!(
                 "{shown} has been changed or removed since it was registered; run MSCK REPAIR TABLE {name}"
@@ -71,10 +71,10 @@ impl<'a> TableFiles<'a> {
         } else {
             (file.columns, WrittenBy::Tamis)
         };
-        let shape = self.shapes.entry(held).or_insert_with(|| {
+        let file_schema = self.file_schemas.entry(held).or_insert_with(|| {
             let columns = table.columns.iter().take(held).cloned().collect();
             Arc::new(FileSchema { columns, format: table.format.clone(), writer })
         });
-        Ok(Arc::new(FileReader::of_table(location, shape)))
+        Ok(Arc::new(FileReader::of_table(meta, file_schema)))
     }
 }

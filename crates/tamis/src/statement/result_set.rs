@@ -22,8 +22,9 @@ impl ResultSet {
         names: [&str; N],
         rows: Vec<[String; N]>,
     ) -> Result<Option<Self>> {
-        let column = |at: usize| {
-            Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[at]))) as ArrayRef
+        let column = |position: usize| {
+            Arc::new(StringArray::from_iter_values(rows.iter().map(|row| &row[position])))
+                as ArrayRef
         };
         Self::of_columns(names.into_iter().zip((0..N).map(column)))
     }

@@ -11,12 +11,12 @@ use tamis::{ErrorKind, Session};
 use crate::house::{House, copy, files_in, threads};
 
 /// Flips it back when called again.
-fn flip(path: &Path, at: u64, bit: u8) {
+fn flip(path: &Path, position: u64, bit: u8) {
     fs::set_permissions(path, fs::Permissions::from_mode(0o644)).unwrap();
     let file = fs::File::options().read(true).write(true).open(path).unwrap();
     let mut byte = [0];
-    file.read_exact_at(&mut byte, at).unwrap();
-    file.write_all_at(&[byte[0] ^ 1 << bit], at).unwrap();
+    file.read_exact_at(&mut byte, position).unwrap();
+    file.write_all_at(&[byte[0] ^ 1 << bit], position).unwrap();
 }
 
 #[test]
@@ -41,13 +41,13 @@ fn a_flipped_bit_is_an_error_that_names_the_file_or_is_never_read() {
         let size = victim.metadata().unwrap().len();
         let mut unread = 0;
         for nth in 0..flips {
-            let at = random.random_range(nth * size / flips..(nth + 1) * size / flips);
+            let position = random.random_range(nth * size / flips..(nth + 1) * size / flips);
             let bit = random.random_range(0..8);
-            flip(&victim, at, bit);
+            flip(&victim, position, bit);
             let looked_up = house.attempt(lookup);
             unread +=
                 u64::from(looked_up.as_ref().is_ok_and(|rows| [rows[0].join("\t")] == *expected));
-            assert!(looked_up.is_err() || house.run(lookup) == expected, "{format} at {at}");
+            assert!(looked_up.is_err() || house.run(lookup) == expected, "{format} at {position}");
             for error in
                 looked_up.err().into_iter().chain([house.attempt("CHECK TABLE t").unwrap_err()])
             {
@@ -58,7 +58,7 @@ fn a_flipped_bit_is_an_error_that_names_the_file_or_is_never_read() {
                     "{error}"
                 );
             }
-            flip(&victim, at, bit);
+            flip(&victim, position, bit);
         }
         // A lookup checks what it fetches, and no more.
         assert_eq!(unread > flips / 5, format == "PARQUET", "{unread}");

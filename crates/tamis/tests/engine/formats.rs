@@ -142,10 +142,10 @@ fn damage_to_any_format_is_never_a_panic_and_an_error_names_the_file() {
         let whole = fs::read(&victim).unwrap();
         for round in 0..6 {
             let mut bytes = whole.clone();
-            let at = random.random_range(1..whole.len());
+            let position = random.random_range(1..whole.len());
             match round % 2 {
-                0 => bytes.truncate(at),
-                _ => bytes[at..].iter_mut().take(8).for_each(|byte| *byte = random.random()),
+                0 => bytes.truncate(position),
+                _ => bytes[position..].iter_mut().take(8).for_each(|byte| *byte = random.random()),
             }
             fs::write(&victim, bytes).unwrap();
             let script = format!(

@@ -45,15 +45,15 @@ fn rounds() -> u64 {
 
 fn mangle<T: Clone>(items: &mut Vec<T>, others: &[T], random: &mut StdRng) {
     for _ in 0..random.random_range(1..3) {
-        let at = random.random_range(0..=items.len());
+        let position = random.random_range(0..=items.len());
         let other = others.choose(random).unwrap().clone();
-        let end = items.len().min(at + random.random_range(1..4));
+        let end = items.len().min(position + random.random_range(1..4));
         match random.random_range(0..5) {
-            0 => items.truncate(at),
-            1 => drop(items.drain(at..end)),
-            2 => drop(items.splice(at..at, items[at..end].to_vec())),
-            3 => items.insert(at, other),
-            _ => drop(items.splice(at..items.len().min(at + 1), [other])),
+            0 => items.truncate(position),
+            1 => drop(items.drain(position..end)),
+            2 => drop(items.splice(position..position, items[position..end].to_vec())),
+            3 => items.insert(position, other),
+            _ => drop(items.splice(position..items.len().min(position + 1), [other])),
         }
     }
 }

@@ -66,9 +66,9 @@ fn no_damage_to_an_index_loses_a_row() {
     let path = runs(&house).remove(0);
     let query = "SELECT count(*) FROM range(100) r JOIN t ON r.value = t.k";
     let whole = fs::read(&path).unwrap();
-    let flips = (0..whole.len()).step_by(11).chain(whole.len() - 24..whole.len()).map(|at| {
+    let flips = (0..whole.len()).step_by(11).chain(whole.len() - 24..whole.len()).map(|position| {
         let mut bytes = whole.clone();
-        bytes[at] ^= 1 << (at % 8);
+        bytes[position] ^= 1 << (position % 8);
         Some(bytes)
     });
     for bytes in flips.chain([Some(vec![0; whole.len()]), Some(whole[1..].to_vec()), None]) {

@@ -11,7 +11,8 @@ fn house() -> House {
 
 /// `WITH s0 AS (SELECT x FROM t), s1 AS (...), ...`, where `step` is given the last CTE's name.
 fn chain(length: usize, step: impl Fn(&str) -> String) -> String {
-    let steps = (1..=length).map(|at| format!(", s{at} AS ({})", step(&format!("s{}", at - 1))));
+    let steps = (1..=length)
+        .map(|position| format!(", s{position} AS ({})", step(&format!("s{}", position - 1))));
     let steps: String = steps.collect();
     format!("WITH s0 AS (SELECT x FROM t){steps} SELECT x FROM s{length} WHERE x > 0 ORDER BY x")
 }
@@ -47,7 +48,8 @@ fn no_step_of_a_chain_copies_the_last() {
 /// More operators than a task may poll before it must yield.
 #[test]
 fn a_long_chain_of_joins_ends() {
-    let joins: String = (1..200).map(|at| format!(" JOIN t t{at} ON t{at}.x = t0.x")).collect();
+    let joins: String =
+        (1..200).map(|position| format!(" JOIN t t{position} ON t{position}.x = t0.x")).collect();
     assert_eq!(house().run(&format!("SELECT t199.x FROM t t0{joins} ORDER BY 1")), ["1", "2"]);
 }
 
@@ -58,18 +60,21 @@ fn limits_count_what_a_query_expands_to() {
     assert!(house.refusal(&chain(30, twice)).contains("over 4096 tables and subqueries"));
 
     house.run("CREATE VIEW v0 AS SELECT x FROM t");
-    let view = |at: usize| format!("CREATE VIEW v{at} AS {}", twice(&format!("v{}", at - 1)));
+    let view = |position: usize| {
+        format!("CREATE VIEW v{position} AS {}", twice(&format!("v{}", position - 1)))
+    };
     let views: Vec<_> = (1..30).map(view).collect();
     assert!(house.refusal(&views.join(";")).contains("over 4096 tables and subqueries"));
 
-    let keys: Vec<_> = (0..13).map(|at| format!("x + {at}")).collect();
+    let keys: Vec<_> = (0..13).map(|position| format!("x + {position}")).collect();
     let cube = format!("SELECT count(*) FROM t GROUP BY CUBE ({})", keys.join(", "));
     assert!(house.refusal(&cube).contains("over 4096 grouping sets"));
 }
 
 #[test]
 fn a_plan_shows_shared_rows_once() {
-    let value = |at: usize| format!("(SELECT max(x) FROM t WHERE x < outer_rows.x + {at})");
+    let value =
+        |position: usize| format!("(SELECT max(x) FROM t WHERE x < outer_rows.x + {position})");
     let values: Vec<_> = (0..16).map(value).collect();
     let plan = house().run(&format!("EXPLAIN SELECT {} FROM t outer_rows", values.join(", ")));
     assert!(plan.len() < 1000, "{} lines", plan.len());

@@ -36,7 +36,8 @@ const NULLS: [&str; 4] = ["false", "value % 11 = 0", "value % 1000 > 20", "true"
 fn every_type_and_encoding_gives_the_same_rows_picked_as_read_whole() {
     let mut random = StdRng::seed_from_u64(5);
     let mut house = House::with(threads(1));
-    let columns = COLUMNS.iter().enumerate().map(|(at, column)| format!("{column} AS c{at}"));
+    let columns =
+        COLUMNS.iter().enumerate().map(|(position, column)| format!("{column} AS c{position}"));
     let columns = columns.collect::<Vec<_>>().join(", ");
     for (case, spread) in SPREADS.iter().cycle().take(11).enumerate() {
         let nulls = NULLS[case % 4];

@@ -144,9 +144,13 @@ fn plain(call: &Call, function: Arc<AggregateUDF>) -> Result<Expr> {
 /// integers may share a DOUBLE.
 fn numeric_arguments<'a>(call: &Call<'a>) -> Result<Call<'a>> {
     let mut arguments = call.converted(&[Float])?;
-    for (at, argument) in arguments.iter_mut().enumerate().filter(|_| call.clauses.is_distinct) {
-        if let Some(number) = call.scalar_type(at)?.filter(|scalar| scalar.arrow().is_numeric()) {
-            *argument = call.convert(call.argument(at), number)?;
+    for (position, argument) in
+        arguments.iter_mut().enumerate().filter(|_| call.clauses.is_distinct)
+    {
+        if let Some(number) =
+            call.scalar_type(position)?.filter(|scalar| scalar.arrow().is_numeric())
+        {
+            *argument = call.convert(call.argument(position), number)?;
         }
     }
     Ok(call.with(arguments))
@@ -217,12 +221,12 @@ fn average(call: Call) -> Result<Expr> {
 }
 
 /// An argument whose values compare in Arrow's row format as they do in SQL.
-fn sort_key(call: &Call, at: usize) -> Result<Expr> {
-    let data_type = call.arguments[at].get_type(call.schema)?;
+fn sort_key(call: &Call, position: usize) -> Result<Expr> {
+    let data_type = call.arguments[position].get_type(call.schema)?;
     if convert::holds(&data_type, |inner| matches!(inner, DataType::Map(..))) {
         return Err(call.refusal("maps have no order; compare their keys or their values"));
     }
-    canonical_form(call.argument(at), call.schema)
+    canonical_form(call.argument(position), call.schema)
 }
 
 fn extreme(mut call: Call, choice: Choice) -> Result<Expr> {
@@ -287,7 +291,8 @@ fn collect(mut call: Call) -> Result<Expr> {
 }
 
 fn concatenate(call: Call) -> Result<Expr> {
-    let [separator, texts] = [0, 1].map(|at| call.convert(call.argument(at), T::String));
+    let [separator, texts] =
+        [0, 1].map(|position| call.convert(call.argument(position), T::String));
     let texts = collect(call.with([texts?]))?;
     let joined = text::concat_ws(call.with([separator?, texts.clone()]).named("concat_ws"))?;
     when(collections::size(call.with([texts]))?.gt(lit(0)), joined).end()

@@ -31,8 +31,8 @@ impl<N: ArrowNativeTypeOp> Values<N> {
     fn remove<T: ArrowPrimitiveType<Native = N>>(&mut self, values: &ArrayRef) {
         self.in_order();
         for value in values.as_primitive::<T>().iter().flatten() {
-            if let Ok(at) = self.sorted.binary_search_by(|other| other.compare(value)) {
-                self.sorted.remove(at);
+            if let Ok(position) = self.sorted.binary_search_by(|other| other.compare(value)) {
+                self.sorted.remove(position);
             }
         }
     }

@@ -159,8 +159,12 @@ impl AggregateUDFImpl for Udaf {
             }
             Aggregate::Collect => vec![encoding::list_type()],
         };
-        let field = |(at, data_type): (usize, DataType)| {
-            Arc::new(Field::new(format_state_name(call.name, &at.to_string()), data_type, true))
+        let field = |(position, data_type): (usize, DataType)| {
+            Arc::new(Field::new(
+                format_state_name(call.name, &position.to_string()),
+                data_type,
+                true,
+            ))
         };
         Ok(types.into_iter().enumerate().map(field).collect())
     }

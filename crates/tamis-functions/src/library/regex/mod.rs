@@ -78,9 +78,9 @@ fn replace(a: Row<'_>) -> tamis_model::Result<Cow<'_, str>> {
         replaced.push_str(&text[copied.unwrap_or(0)..found.span.start]);
         copied = Some(found.span.end);
         let mut rest = replacement;
-        while let Some(at) = rest.find(marks) {
-            replaced.push_str(&rest[..at]);
-            rest = &rest[at..];
+        while let Some(position) = rest.find(marks) {
+            replaced.push_str(&rest[..position]);
+            rest = &rest[position..];
             match take_reference(&mut rest, &pattern)? {
                 Reference::Character(character) => replaced.push(character),
                 Reference::Group(group) => {

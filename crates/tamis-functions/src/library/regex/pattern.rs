@@ -11,7 +11,7 @@ use tamis_model::{Error, Result};
 use super::syntax::{self, Translation};
 
 /// It takes a fraction of a second to backtrack this often.
-const MOST_BACKTRACKS: usize = 10_000_000;
+const MAX_BACKTRACKS: usize = 10_000_000;
 
 /// One of Java's regular expressions.
 pub(in crate::library) struct Pattern {
@@ -38,7 +38,10 @@ pub(super) struct Match {
 impl Match {
     /// Group 0 is the whole match.
     pub fn group(&self, number: usize) -> Option<Range<usize>> {
-        number.checked_sub(1).map_or(Some(&self.span), |at| self.groups.get(at)).cloned()
+        number
+            .checked_sub(1)
+            .map_or(Some(&self.span), |position| self.groups.get(position))
+            .cloned()
     }
 }
 
@@ -50,7 +53,7 @@ impl Engine {
     fn compile(java: &str, translation: &Translation) -> Result<Self> {
         let compiled = if translation.backtracks {
             let mut builder = fancy_regex::RegexBuilder::new(&translation.pattern);
-            let built = builder.backtrack_limit(MOST_BACKTRACKS).build();
+            let built = builder.backtrack_limit(MAX_BACKTRACKS).build();
             built.map(Self::Backtracking).map_err(|error| error.to_string())
         } else {
             regex::Regex::new(&translation.pattern)

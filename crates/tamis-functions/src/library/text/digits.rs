@@ -37,15 +37,15 @@ impl Digits {
     }
 
     /// There are zeros without end on both sides.
-    fn digit(&self, at: i64) -> char {
-        let digit = usize::try_from(at).ok().and_then(|at| self.digits.get(at));
+    fn digit(&self, position: i64) -> char {
+        let digit = usize::try_from(position).ok().and_then(|position| self.digits.get(position));
         digit.map_or('0', |&digit| digit.into())
     }
 
     /// The digits with a point at `point`, if any places follow it.
     fn with_point(&self, point: i64, places: usize) -> String {
-        let whole = ((point - 1).min(0)..point).map(|at| self.digit(at));
-        let fraction = (point..point + places as i64).map(|at| self.digit(at));
+        let whole = ((point - 1).min(0)..point).map(|position| self.digit(position));
+        let fraction = (point..point + places as i64).map(|position| self.digit(position));
         whole.chain((places > 0).then_some('.')).chain(fraction).collect()
     }
 
@@ -76,8 +76,8 @@ impl Digits {
 pub(super) fn grouped(number: &str) -> String {
     let whole_length = number.bytes().take_while(u8::is_ascii_digit).count();
     let mut text = String::new();
-    for (at, character) in number.char_indices() {
-        if (1..whole_length).contains(&at) && (whole_length - at).is_multiple_of(3) {
+    for (position, character) in number.char_indices() {
+        if (1..whole_length).contains(&position) && (whole_length - position).is_multiple_of(3) {
             text.push(',');
         }
         text.push(character);

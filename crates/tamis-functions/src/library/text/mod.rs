@@ -22,12 +22,12 @@ use crate::row::Row;
 use crate::row::Takes::{Bytes, Integer, Text};
 
 /// MaxCompute's limit on a string, for the functions that could make any length from a number.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
     scalar("concat(a, ...)", "The texts joined, or NULL if any is NULL. `a || b` is the same.", |c| match c.scalar_type(0)? {
-        Some(T::Binary) => c.rows(&[Bytes], T::Binary, |a| (0..a.count()).flat_map(|at| a.bytes(at)).copied().collect::<Vec<_>>().into()),
+        Some(T::Binary) => c.rows(&[Bytes], T::Binary, |a| (0..a.count()).flat_map(|position| a.bytes(position)).copied().collect::<Vec<_>>().into()),
         _ => c.pass(&[Text], spark::string::concat()),
     }),
     scalar("concat_ws(separator, a, ...)", "The texts, or the items of arrays, joined. NULLs are skipped.", concat_ws),
@@ -52,7 +52,7 @@ pub(super) const ALL: &[Function] = &[
         c.rows(&[Text, Text, Integer], T::Int, |a| find(a.text(1), a.text(0), a.integer_or(2, 1), 1).into())
     }),
     scalar("find_in_set(item, list)", "Its place in a list separated by commas, or 0.", |c| {
-        c.rows(&[Text], T::Int, |a| a.text(1).split(',').position(|item| item == a.text(0)).map_or(0, |at| at + 1).into())
+        c.rows(&[Text], T::Int, |a| a.text(1).split(',').position(|item| item == a.text(0)).map_or(0, |position| position + 1).into())
     }),
     scalar("startswith(text, part)", "Whether it starts so.", |c| c.rows(&[Text], T::Boolean, |a| a.text(0).starts_with(a.text(1)).into())),
     scalar("endswith(text, part)", "Whether it ends so.", |c| c.rows(&[Text], T::Boolean, |a| a.text(0).ends_with(a.text(1)).into())),
@@ -84,7 +84,7 @@ pub(super) const ALL: &[Function] = &[
         old => a.text(0).replace(old, a.text(2)).into(),
     })),
     scalar("translate(text, from, to)", "With each character of `from` replaced by its fellow in `to`, or dropped if it has none.", |c| c.rows(&[Text], T::String, |a| {
-        let one = |c| a.text(1).chars().position(|listed| listed == c).map_or(Some(c), |at| a.text(2).chars().nth(at));
+        let one = |c| a.text(1).chars().position(|listed| listed == c).map_or(Some(c), |position| a.text(2).chars().nth(position));
         a.text(0).chars().filter_map(one).collect::<String>().into()
     })),
     scalar("split_part(text, separator, first [, last])", "Those parts, counting from 1, or from the end if negative. Empty past the end.", |c| {
@@ -98,7 +98,7 @@ pub(super) const ALL: &[Function] = &[
         _ => Err(c.refusal("give a key, and both separators or neither")),
     }),
     scalar("elt(n, a, ...)", "The `n`-th of the texts.", |c| {
-        let branch = |(at, text): (i64, Expr)| (datafusion::logical_expr::lit(at).into(), text.into());
+        let branch = |(position, text): (i64, Expr)| (datafusion::logical_expr::lit(position).into(), text.into());
         let mut all = c.converted(&[Integer, Text])?.into_iter();
         let choice = all.next().map(Box::new);
         Ok(Expr::Case(datafusion::logical_expr::Case::new(choice, (1..).zip(all).map(branch).collect(), None)))
@@ -136,7 +136,7 @@ fn offset(text: &str, chars: usize) -> usize {
     if text.as_bytes()[..chars.min(text.len())].is_ascii() {
         chars.min(text.len())
     } else {
-        text.char_indices().nth(chars).map_or(text.len(), |(at, _)| at)
+        text.char_indices().nth(chars).map_or(text.len(), |(position, _)| position)
     }
 }
 
@@ -174,13 +174,14 @@ fn find(text: &str, part: &str, start: i64, nth: i64) -> usize {
     if start < 1 || nth < 1 {
         return 0;
     }
-    let starts = text.char_indices().map(|(at, _)| at).chain([text.len()]).enumerate();
-    let mut found = starts.skip(start as usize - 1).filter(|(_, at)| text[*at..].starts_with(part));
+    let starts = text.char_indices().map(|(position, _)| position).chain([text.len()]).enumerate();
+    let mut found =
+        starts.skip(start as usize - 1).filter(|(_, position)| text[*position..].starts_with(part));
     found.nth(nth as usize - 1).map_or(0, |(chars, _)| chars + 1)
 }
 
 fn check_length(bytes: usize) -> tamis_model::Result<()> {
-    if bytes <= MOST_BYTES {
+    if bytes <= MAX_BYTES {
         Ok(())
     } else {
         Err(Error::invalid("the result would be over 8 MiB; ask for a shorter one"))
@@ -227,11 +228,11 @@ fn keyvalue(a: Row<'_>) -> Option<&str> {
 }
 
 pub(super) fn concat_ws(call: Call) -> Result<Expr> {
-    let texts = (0..call.arguments.len()).map(|at| match call.type_of(at)? {
-        Some(ColumnType::Array(_)) if at > 0 => {
-            call.convert(call.argument(at), ColumnType::Array(Box::new(T::String.into())))
+    let texts = (0..call.arguments.len()).map(|position| match call.type_of(position)? {
+        Some(ColumnType::Array(_)) if position > 0 => {
+            call.convert(call.argument(position), ColumnType::Array(Box::new(T::String.into())))
         }
-        _ => call.convert(call.argument(at), T::String),
+        _ => call.convert(call.argument(position), T::String),
     });
     call.with(texts.collect::<Result<Vec<_>>>()?).columns(T::String, |columns| {
         let flat = |column: &arrow::array::ArrayRef| {
@@ -248,7 +249,11 @@ pub(super) fn concat_ws(call: Call) -> Result<Expr> {
                 let span = |ends: &[i32]| ends[row] as usize..ends[row + 1] as usize;
                 let items =
                     column.as_list_opt().map_or(row..row + 1, |lists| span(lists.offsets()));
-                parts.extend(items.filter(|&at| texts.is_valid(at)).map(|at| texts.value(at)));
+                parts.extend(
+                    items
+                        .filter(|&position| texts.is_valid(position))
+                        .map(|position| texts.value(position)),
+                );
             }
             joined.append_option(separator.map(|separator| parts.join(separator)));
         }

@@ -97,9 +97,9 @@ fn parse(mut rest: &str) -> Result<Vec<Piece>> {
     let mut pieces = Vec::new();
     let mut unnumbered = 0..;
     let mut previous = None;
-    while let Some(at) = rest.find('%') {
-        pieces.push(Piece::Text(rest[..at].into()));
-        rest = &rest[at..];
+    while let Some(position) = rest.find('%') {
+        pieces.push(Piece::Text(rest[..position].into()));
+        rest = &rest[position..];
         let (number, specifier) = Specifier::take(&mut rest)?;
         match specifier.conversion {
             'n' => pieces.push(Piece::Text("\n".into())),

@@ -23,7 +23,7 @@ use crate::source::BaseRelation;
 /// another. Each inequality makes a range. `log` gets the kind and size of the first.
 pub(super) fn bind(
     context: &QueryContext,
-    kept: &Materialized,
+    materialized: &Materialized,
     schema: &DFSchema,
     scan: &mut Scan,
     conditions: &[KeyCondition],
@@ -41,11 +41,11 @@ pub(super) fn bind(
     let groups =
         [of_rows, of_partitions].into_iter().chain(inequalities.into_iter().map(|one| vec![one]));
 
-    let producer = Producer { context, kept, schema, source: &source };
-    let mut tests = Vec::new();
+    let producer = Producer { context, materialized, schema, source: &source };
+    let mut runtime_filters = Vec::new();
     log.applied = true;
     log.reason = None;
-    for group in groups.filter(|group| !group.is_empty() && kept.has_run) {
+    for group in groups.filter(|group| !group.is_empty() && materialized.has_run) {
         let made = if is_equality(&group[0]) {
             producer.key_set(&group)
         } else {
@@ -63,10 +63,10 @@ pub(super) fn bind(
         if on_partitions(&group[0]) {
             scan.bind_to_partitions(context, &keys, &filter)?
         } else {
-            tests.push(scan.bind_to_rows(context, &keys, Arc::new(filter), false)?)
+            runtime_filters.push(scan.bind_to_rows(context, &keys, Arc::new(filter), false)?)
         }
     }
-    if kept.has_run && log.kind.is_none() {
+    if materialized.has_run && log.kind.is_none() {
         let reason = if conditions.iter().any(|condition| condition.is_not_in) {
             "the producer has a NULL key, so NOT IN depends on every row"
         } else {
@@ -89,13 +89,13 @@ pub(super) fn bind(
     if let Some(kind) = &log.kind {
         description += &format!(", kind={kind}, keys={}", log.keys);
     }
-    scan.consumers.push(FilterConsumer { description, tests });
+    scan.consumers.push(FilterConsumer { description, runtime_filters });
     Ok(())
 }
 
 struct Producer<'a> {
     context: &'a QueryContext,
-    kept: &'a Materialized,
+    materialized: &'a Materialized,
     schema: &'a DFSchema,
     /// The consumer's table.
     source: &'a BaseRelation,
@@ -123,14 +123,14 @@ impl Producer<'_> {
             bytes: self.context.resources.filter_memory(),
             exact_keys: self.context.settings.max_exact_keys.unwrap_or(usize::MAX),
         };
-        let rows = self.kept.rows.rows() as u64;
+        let rows = self.materialized.rows.rows() as u64;
         let mut builder =
             KeyFilterBuilder::new(types.iter().cloned().zip(null_safe).collect(), rows, budget);
 
         let exprs: Vec<_> = conditions.iter().map(|condition| condition.producer.clone()).collect();
         let produce = self.context.compile(&exprs, self.schema)?;
         let is_not_in = conditions.iter().any(|condition| condition.is_not_in);
-        for batch in self.kept.rows.batches() {
+        for batch in self.materialized.rows.batches() {
             let key = produce.of(&batch?)?;
             if is_not_in && key.iter().any(|column| column.null_count() > 0) {
                 return Ok(None);
@@ -151,7 +151,7 @@ impl Producer<'_> {
             self.context.compile(std::slice::from_ref(&condition.producer), self.schema)?;
         let mut seen = KeyRange::default();
         let mut count = 0;
-        for batch in self.kept.rows.batches() {
+        for batch in self.materialized.rows.batches() {
             for values in produce.of(&batch?)? {
                 count += values.len() - values.null_count();
                 seen.widen(&values)?;

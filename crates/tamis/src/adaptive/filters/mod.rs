@@ -66,7 +66,7 @@ impl<'a> FilterPlanner<'a> {
     }
 
     /// Binds the filters of the producers that have been kept, and says which to keep next.
-    pub fn advance(&self, plan: &Plan, served: &mut BoundFilters) -> Result<Option<Path>> {
+    pub fn advance(&self, plan: &Plan, bound: &mut BoundFilters) -> Result<Option<Path>> {
         let settings = &self.context.settings;
         if !settings.optimizer {
             self.log.decline_all("tamis.optimizer is off");
@@ -76,12 +76,14 @@ impl<'a> FilterPlanner<'a> {
         }
         let found = candidates::find(plan, settings.prune_partitions);
         found.refusals.iter().for_each(|declined| self.log.decline(plan, declined));
-        let is_kept = |candidate: &FilterCandidate| plan.at(&candidate.producer).kept().is_some();
-        let (ready, waiting): (Vec<_>, Vec<_>) = found.candidates.into_iter().partition(is_kept);
+        let is_materialized =
+            |candidate: &FilterCandidate| plan.at(&candidate.producer).materialized().is_some();
+        let (ready, waiting): (Vec<_>, Vec<_>) =
+            found.candidates.into_iter().partition(is_materialized);
         // A pair is judged again once its producer's true size is known.
         for candidate in ready {
-            if !served.candidates.contains(&candidate) && self.origin(plan, &candidate)?.is_some() {
-                self.serve(plan, candidate, served)?;
+            if !bound.candidates.contains(&candidate) && self.origin(plan, &candidate)?.is_some() {
+                self.bind_candidate(plan, candidate, bound)?;
             }
         }
 
@@ -148,14 +150,16 @@ impl<'a> FilterPlanner<'a> {
     }
 
     /// Binds the keys of a pair's producer, which has been kept, to its scan.
-    fn serve(
+    fn bind_candidate(
         &self,
         plan: &Plan,
         candidate: FilterCandidate,
-        served: &mut BoundFilters,
+        bound: &mut BoundFilters,
     ) -> Result<()> {
         let producer = plan.at(&candidate.producer);
-        let (Some(kept), Some(scan)) = (producer.kept(), plan.at(&candidate.scan).scan()) else {
+        let (Some(materialized), Some(scan)) =
+            (producer.materialized(), plan.at(&candidate.scan).scan())
+        else {
             return Err(EngineError::internal("a filter has lost its producer or its scan"));
         };
         let name = consumer_name(plan, &candidate.scan);
@@ -163,13 +167,13 @@ impl<'a> FilterPlanner<'a> {
             let same = |(path, key, _): &&(Path, String, usize)| {
                 *path == candidate.producer && *key == name
             };
-            served.entries.iter().find(same).map(|(.., entry)| *entry)
+            bound.entries.iter().find(same).map(|(.., entry)| *entry)
         });
-        let entry = known.unwrap_or_else(|| self.log.add_entry(&kept.label.name, &name));
+        let entry = known.unwrap_or_else(|| self.log.add_entry(&materialized.label.name, &name));
         let mut log = self.context.recorder.log().filters[entry].clone();
         bind::bind(
             self.context,
-            kept,
+            materialized,
             &schema_of(&producer.defines)?,
             &mut scan.lock(),
             &candidate.conditions,
@@ -177,10 +181,10 @@ impl<'a> FilterPlanner<'a> {
         )?;
 
         let entries = &mut self.context.recorder.log().filters;
-        let mut fed = kept.filters.lock();
+        let mut fed = materialized.filters.lock();
         if log.applied && !fed.contains(&(entry + 1)) {
             fed.push(entry + 1);
-            served.entries.push((candidate.producer.clone(), name, entry));
+            bound.entries.push((candidate.producer.clone(), name, entry));
         }
         // A filter that nobody asked for, and that came to nothing, is not news.
         if log.applied || known.is_some() {
@@ -188,7 +192,7 @@ impl<'a> FilterPlanner<'a> {
         } else {
             entries.truncate(entry)
         }
-        served.candidates.push(candidate);
+        bound.candidates.push(candidate);
         Ok(())
     }
 }

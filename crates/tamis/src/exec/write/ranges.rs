@@ -12,7 +12,7 @@ use tamis_storage::BufferedBatch;
 use crate::error::Result;
 
 const SAMPLES_FOR_A_RANGE: usize = 200;
-const MOST_SAMPLES: usize = 1 << 20;
+const MAX_SAMPLES: usize = 1 << 20;
 /// In memory, where the table does not say how many ranges it has.
 const RANGE_BYTES: usize = 256 << 20;
 
@@ -37,11 +37,11 @@ impl RangeBoundaries {
             .fold((0, 0), |(rows, bytes), batch| (rows + batch.rows, bytes + batch.bytes));
         let count =
             count.or(ranges.count).unwrap_or(bytes.div_ceil(RANGE_BYTES).clamp(1, 4096) as u32);
-        let field = |&at: &usize| {
+        let field = |&position: &usize| {
             let descends =
-                table.layout.sorted_by.iter().any(|key| key.column == at && key.descending);
+                table.layout.sorted_by.iter().any(|key| key.column == position && key.descending);
             SortField::new_with_options(
-                table.columns[at].column_type.arrow(),
+                table.columns[position].column_type.arrow(),
                 SortOptions::new(descends, !descends),
             )
         };
@@ -53,9 +53,10 @@ impl RangeBoundaries {
         }
 
         // One row from each stretch of `step`, at a place that wanders, so that no period misleads it.
-        let step = (rows / (SAMPLES_FOR_A_RANGE * count as usize).min(MOST_SAMPLES)).max(1);
-        let mut places =
-            (0..rows / step).map(|at| at * step + at.wrapping_mul(2_654_435_761) % step).peekable();
+        let step = (rows / (SAMPLES_FOR_A_RANGE * count as usize).min(MAX_SAMPLES)).max(1);
+        let mut places = (0..rows / step)
+            .map(|position| position * step + position.wrapping_mul(2_654_435_761) % step)
+            .peekable();
         let mut sample = boundaries.encoder.empty_rows(0, 0);
         let mut first = 0;
         for batch in batches {
@@ -78,7 +79,7 @@ impl RangeBoundaries {
     }
 
     fn key(&self, columns: &[ArrayRef]) -> Vec<ArrayRef> {
-        self.columns.iter().map(|&at| canonical(&Arc::clone(&columns[at]))).collect()
+        self.columns.iter().map(|&position| canonical(&Arc::clone(&columns[position]))).collect()
     }
 
     /// The range of each row.

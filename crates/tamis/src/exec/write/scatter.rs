@@ -19,7 +19,7 @@ const MAX_FILES: usize = 1_000_000;
 /// Rows wait until each group would get a piece of about this size.
 const PIECE_BYTES: usize = 256 << 10;
 /// They are then joined into one batch, in which a nested column's offsets have 31 bits.
-const MOST_WAITING_BYTES: usize = 1 << 30;
+const MAX_WAITING_BYTES: usize = 1 << 30;
 
 pub(super) struct RowPartitioner<'a> {
     writer: &'a TableWriter,
@@ -69,7 +69,7 @@ impl<'a> RowPartitioner<'a> {
         ranges: Option<(PartitionValues, RangeBoundaries)>,
     ) -> Result<Self> {
         let (partition, boundaries) = ranges.unzip();
-        let levels = writer.to.table.partition_columns.iter();
+        let partition_columns = writer.to.table.partition_columns.iter();
         Ok(Self {
             writer,
             stored: writer.to.table.stored_schema(),
@@ -77,7 +77,9 @@ impl<'a> RowPartitioner<'a> {
             partitions: Vec::from_iter(partition.or(writer.to.partition.clone())),
             partition_numbers: HashMap::new(),
             encoder: RowConverter::new(
-                levels.map(|level| SortField::new(level.column_type.arrow())).collect(),
+                partition_columns
+                    .map(|partition_column| SortField::new(partition_column.column_type.arrow()))
+                    .collect(),
             )?,
             groups: Default::default(),
             waiting: Vec::new(),
@@ -87,10 +89,10 @@ impl<'a> RowPartitioner<'a> {
     }
 
     pub fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        let (stored, levels) = batch.columns().split_at(self.stored.fields().len());
-        let partitions = match levels {
+        let (stored, partition_columns) = batch.columns().split_at(self.stored.fields().len());
+        let partitions = match partition_columns {
             [] => vec![0; batch.num_rows()],
-            _ => self.number_partitions(levels)?,
+            _ => self.number_partitions(partition_columns)?,
         };
         let buckets = match &self.writer.to.table.layout.buckets {
             None => self
@@ -98,7 +100,11 @@ impl<'a> RowPartitioner<'a> {
                 .as_ref()
                 .map_or(Ok(vec![0; batch.num_rows()]), |boundaries| boundaries.place(stored))?,
             Some(spec) => spec.buckets(
-                &spec.columns.iter().map(|&at| Arc::clone(&stored[at])).collect::<Vec<_>>(),
+                &spec
+                    .columns
+                    .iter()
+                    .map(|&position| Arc::clone(&stored[position]))
+                    .collect::<Vec<_>>(),
             )?,
         };
         for group in partitions.into_iter().zip(buckets) {
@@ -113,21 +119,24 @@ impl<'a> RowPartitioner<'a> {
         self.waiting_bytes += batch_bytes(&batch);
         self.waiting.push(batch);
 
-        let most = self.writer.resources.sort_memory().min(MOST_WAITING_BYTES) / 2;
+        let most = self.writer.resources.sort_memory().min(MAX_WAITING_BYTES) / 2;
         if self.waiting_bytes >= (self.groups.len().max(16) * PIECE_BYTES).min(most) {
-            self.stash_waiting()?;
+            self.buffer_waiting()?;
         }
         Ok(())
     }
 
-    fn number_partitions(&mut self, levels: &[ArrayRef]) -> Result<Vec<usize>> {
-        let levels: Vec<_> = levels.iter().map(tamis_model::convert::canonical).collect();
-        let encoded = self.encoder.convert_columns(&levels)?;
+    fn number_partitions(&mut self, partition_columns: &[ArrayRef]) -> Result<Vec<usize>> {
+        let partition_columns: Vec<_> =
+            partition_columns.iter().map(tamis_model::convert::canonical).collect();
+        let encoded = self.encoder.convert_columns(&partition_columns)?;
         let number = |(row, key): (usize, arrow::row::Row)| {
             if let Some(&known) = self.partition_numbers.get(key.as_ref()) {
                 return Ok(known);
             }
-            let texts = levels.iter().map(|level| to_text(&level.slice(row, 1)));
+            let texts = partition_columns
+                .iter()
+                .map(|partition_column| to_text(&partition_column.slice(row, 1)));
             let texts = texts.collect::<Result<Vec<_>, _>>()?;
             let values = PartitionValues::new(
                 texts.iter().map(|text| text.is_valid(0).then(|| text.value(0))),
@@ -141,14 +150,15 @@ impl<'a> RowPartitioner<'a> {
         encoded.iter().enumerate().map(number).collect()
     }
 
-    fn stash_waiting(&mut self) -> Result<()> {
+    fn buffer_waiting(&mut self) -> Result<()> {
         if self.waiting.is_empty() {
             return Ok(());
         }
         let all = joined(std::mem::take(&mut self.waiting))?;
-        for pile in self.groups.values_mut() {
-            for rows in std::mem::take(&mut pile.waiting).chunks(BATCH_ROWS) {
-                pile.buffered
+        for buffer in self.groups.values_mut() {
+            for rows in std::mem::take(&mut buffer.waiting).chunks(BATCH_ROWS) {
+                buffer
+                    .buffered
                     .push(self.writer.spill_buffer.put(gather(&all, &rows.to_vec().into())?)?);
             }
         }
@@ -158,11 +168,11 @@ impl<'a> RowPartitioner<'a> {
     }
 
     pub fn finish(mut self) -> Result<Vec<(Group, Vec<BufferedBatch>)>> {
-        self.stash_waiting()?;
+        self.buffer_waiting()?;
         let is_bucketed =
             self.writer.to.table.layout.buckets.is_some() || self.boundaries.is_some();
-        let groups = self.groups.into_iter().map(|((partition, bucket), pile)| {
-            ((self.partitions[partition].clone(), is_bucketed.then_some(bucket)), pile.buffered)
+        let groups = self.groups.into_iter().map(|((partition, bucket), buffer)| {
+            ((self.partitions[partition].clone(), is_bucketed.then_some(bucket)), buffer.buffered)
         });
         Ok(groups.collect())
     }

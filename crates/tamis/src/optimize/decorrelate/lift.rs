@@ -67,15 +67,15 @@ fn is_same(left: &Attribute, right: &Attribute) -> Expr {
 
 impl<'a> Lifter<'a> {
     pub fn new(outer: &'a mut Plan, subquery: &Plan) -> Self {
-        Self::reading(outer, subquery.nodes().flat_map(|node| node.operator.expressions()))
+        Self::config(outer, subquery.nodes().flat_map(|node| node.operator.expressions()))
     }
 
     /// For a plan that has been lifted already.
     pub fn for_conditions(outer: &'a mut Plan, lifted: &Lifted) -> Self {
-        Self::reading(outer, lifted.conditions.iter())
+        Self::config(outer, lifted.conditions.iter())
     }
 
-    fn reading<'e>(outer: &'a mut Plan, exprs: impl Iterator<Item = &'e Expr>) -> Self {
+    fn config<'e>(outer: &'a mut Plan, exprs: impl Iterator<Item = &'e Expr>) -> Self {
         let read: HashSet<&Column> = exprs.flat_map(Expr::column_refs).collect();
         let correlated = outer.columns.iter().filter(|column| read.contains(&column.column));
         Self { correlated: correlated.cloned().collect(), outer }
@@ -323,7 +323,7 @@ impl<'a> Lifter<'a> {
         fetch: Option<usize>,
     ) -> DataFusionResult<Lifted> {
         let order: Vec<SortExpr> = input.sort_order().to_vec();
-        let input = self.lift(widened(input)?)?;
+        let input = self.lift(with_partitions(input)?)?;
         let Partitioned { rows, keys } = self.by_equalities(input)?;
         let number = Attribute::new("row_number", DataType::UInt64);
         let mut wanted = vec![number.expr().gt(lit(skip as u64))];
@@ -429,11 +429,11 @@ impl<'a> Lifter<'a> {
 }
 
 /// The plan with the keys of its sort among its columns again.
-pub(super) fn widened(plan: Plan) -> DataFusionResult<Plan> {
+pub(super) fn with_partitions(plan: Plan) -> DataFusionResult<Plan> {
     match plan.operator {
         _ if plan.sort_order().is_empty() => Ok(plan),
         Operator::Sort(_) => plan.map_inputs(Ok),
-        _ => plan.map_inputs(widened),
+        _ => plan.map_inputs(with_partitions),
     }
 }
 

@@ -19,7 +19,7 @@ use datafusion::common::{DataFusionError, JoinType};
 use datafusion::logical_expr::Expr;
 use tamis_model::Error;
 
-use self::lift::{Lifter, widened};
+use self::lift::{Lifter, with_partitions};
 use self::outer::OuterRows;
 use crate::error::DataFusionResult;
 use crate::logical::{Attribute, Join, NewColumns, Operator, Plan, Subquery, exprs};
@@ -56,7 +56,7 @@ fn in_same_order(
     join: impl FnOnce(&mut OuterRows) -> DataFusionResult<()>,
 ) -> DataFusionResult<Plan> {
     let order = rows.sort_order().to_vec();
-    let mut outer = OuterRows::new(widened(rows)?);
+    let mut outer = OuterRows::new(with_partitions(rows)?);
     join(&mut outer)?;
     Ok(if outer.plan.sort_order() == order {
         outer.plan

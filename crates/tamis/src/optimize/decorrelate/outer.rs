@@ -137,7 +137,7 @@ impl OuterRows {
         };
         // An outer column that only an unread expression has, or that is in every branch of an OR,
         // would make the subquery seem harder than it is.
-        plan.columns.retain(|column| kind.reads(column));
+        plan.columns.retain(|column| exprs::is_read_by(&kind, column));
         Ok(Instance { plan: prune_columns::rewrite(simplify::rewrite(plan)?)?, kind })
     }
 

@@ -24,23 +24,24 @@ use crate::statement::write::partition_clause::choose_some;
 pub(crate) async fn run(
     context: &Arc<QueryContext>,
     name: &Name,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
     columns: Option<Vec<String>>,
 ) -> Result<()> {
     let entry = context.table(name)?;
     let table = &entry.table;
-    let partitions = choose_some(context, &entry, tests)?;
+    let partitions = choose_some(context, &entry, conditions)?;
     let Some(listed) = columns else {
         return Ok(());
     };
-    let is_counted = |at: &usize| {
-        table.columns.get(*at).is_some_and(|column| column.column_type.scalar().is_some())
+    let is_counted = |position: &usize| {
+        table.columns.get(*position).is_some_and(|column| column.column_type.scalar().is_some())
     };
-    let mut positions: Vec<_> =
-        (0..table.columns.len()).filter(|at| listed.is_empty() && is_counted(at)).collect();
+    let mut positions: Vec<_> = (0..table.columns.len())
+        .filter(|position| listed.is_empty() && is_counted(position))
+        .collect();
     for name in &listed {
-        let at = Some(table.column(name)?.0).filter(is_counted);
-        positions.push(at.ok_or_else(|| {
+        let position = Some(table.column(name)?.0).filter(is_counted);
+        positions.push(position.ok_or_else(|| {
             EngineError::invalid(format!(
                 "column {name} is nested or is a partition column, so it has no statistics"
             ))
@@ -54,7 +55,7 @@ pub(crate) async fn run(
         partitions.iter().map(|partition| partition.id).collect(),
     );
     let scan = Plan::table(Arc::new(source));
-    let levels = scan.columns[table.columns.len()..].to_vec();
+    let partition_columns = scan.columns[table.columns.len()..].to_vec();
     let binder = Binder::new(context);
     let mut figures = vec![binder.plain_call("count", vec![TypedExpr::literal(1i64)])?];
     for position in &positions {
@@ -62,8 +63,13 @@ pub(crate) async fn run(
             figures.push(binder.plain_call(name, vec![scan.columns[*position].typed()])?);
         }
     }
-    let planned =
-        adaptive::plan(context, binder.summarize(scan, &levels, figures)?, &[], Mode::Run).await?;
+    let planned = adaptive::plan(
+        context,
+        binder.summarize(scan, &partition_columns, figures)?,
+        &[],
+        Mode::Run,
+    )
+    .await?;
 
     let mut found = HashMap::new();
     for batch in collect(planned.plan, Arc::clone(&context.task)).await? {
@@ -74,7 +80,7 @@ pub(crate) async fn run(
                 .iter()
                 .map(|text| arrow::array::Array::is_valid(text, row).then(|| text.value(row)))
                 .collect();
-            let (levels, cells) = cells.split_at(table.partition_columns.len());
+            let (partition_columns, cells) = cells.split_at(table.partition_columns.len());
             let number =
                 |cell: Option<&str>| cell.and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
             let column = |(&position, figures): (&usize, &[Option<&str>])| ColumnStatistics {
@@ -85,7 +91,7 @@ pub(crate) async fn run(
                 max: figures[3].map(String::from),
             };
             let columns: Vec<_> = positions.iter().zip(cells[1..].chunks(4)).map(column).collect();
-            found.insert(PartitionValues::new(levels.iter().copied()), columns);
+            found.insert(PartitionValues::new(partition_columns.iter().copied()), columns);
         }
     }
     let changes = partitions.iter().filter_map(|partition| {
@@ -97,11 +103,11 @@ pub(crate) async fn run(
 pub(crate) fn show(
     context: &QueryContext,
     name: &Name,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
     let entry = context.table(name)?;
     let mut rows = Vec::new();
-    for partition in choose_some(context, &entry, tests)? {
+    for partition in choose_some(context, &entry, conditions)? {
         for ColumnStatistics { position, nulls, distinct, min, max } in
             context.snapshot.statistics(partition.id)?
         {

@@ -8,7 +8,7 @@ use tamis_catalog::{FileEntry, HiveLayoutFault, TableEntry};
 use tamis_model::{Error, ErrorKind, Table};
 use tamis_sql::{Name, PartitionCondition};
 use tamis_storage::index::hashes;
-use tamis_storage::{FileReader, ReadMetrics, ReadRequest, Split, survey};
+use tamis_storage::{FileReader, ReadMetrics, ReadRequest, Split, observe_layout};
 
 use crate::bind::information_schema::{batch_of, cell};
 use crate::context::QueryContext;
@@ -49,12 +49,12 @@ fn found<T>(outcome: Result<T>, faults: &mut Vec<String>) -> Result<Option<T>> {
 pub(crate) async fn run(
     context: &Arc<QueryContext>,
     name: &Name,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
     let entry = context.table(name)?;
     let snapshot = &context.snapshot;
     let table = Arc::new(entry.table.clone());
-    let partitions = choose_some(context, &entry, tests)?;
+    let partitions = choose_some(context, &entry, conditions)?;
     let mut faults = snapshot.catalog_faults()?;
     let mut files = Vec::new();
     let mut readers = TableFiles::new(&table, snapshot.warehouse());
@@ -70,15 +70,15 @@ pub(crate) async fn run(
     }
     let sizes = [totals.files, totals.rows, totals.bytes].map(|share| cell(share.total));
     totals.table = table.name.to_string();
-    let counts = context.recorder.add_scan(totals, Arc::default());
+    let metrics = context.recorder.add_scan(totals, Arc::default());
     let shared = Arc::clone(&table);
     let work = move |(file, reader): (FileEntry, Arc<FileReader>)| {
-        let counts = Arc::clone(&counts);
+        let metrics = Arc::clone(&metrics);
         let table = Arc::clone(&shared);
         async move {
-            counts.cancel.check()?;
-            counts.opened(None, None, file.id as usize);
-            Ok((file.id, check_file(&table, &file, &reader, &counts.read)))
+            metrics.cancel.check()?;
+            metrics.opened(None, None, file.id as usize);
+            Ok((file.id, check_file(&table, &file, &reader, &metrics.read)))
         }
     };
     let mut checked = each_in_parallel(files, context.resources.threads, work).await?;
@@ -87,8 +87,8 @@ pub(crate) async fn run(
     for (id, outcome) in checked {
         digests.extend(found(outcome, &mut faults)?.map(|digest| (id, digest)));
     }
-    for at in 0..table.indexes.len() {
-        found(check_index(context, &entry, at, &digests), &mut faults)?;
+    for position in 0..table.indexes.len() {
+        found(check_index(context, &entry, position, &digests), &mut faults)?;
     }
     if table.is_shown() {
         let names: Vec<_> = partitions.iter().map(|partition| partition.name.as_str()).collect();
@@ -125,23 +125,22 @@ fn check_file(
     table: &Table,
     entry: &FileEntry,
     reader: &FileReader,
-    counts: &Arc<ReadMetrics>,
+    metrics: &Arc<ReadMetrics>,
 ) -> Result<Digests> {
     let file = &entry.file;
     let schema = table.stored_schema();
-    reader.check_whole(counts)?;
-    let survey = survey(reader, &schema, &file.layout, counts)?;
-    let is_placed =
-        file.layout.buckets.as_ref().is_none_or(|spec| {
-            survey.rows == 0 || survey.buckets.contains(&(spec.hash, file.bucket))
-        });
+    reader.check_whole(metrics)?;
+    let observed = observe_layout(reader, &schema, &file.layout, metrics)?;
+    let is_placed = file.layout.buckets.as_ref().is_none_or(|spec| {
+        observed.rows == 0 || observed.buckets.contains(&(spec.hash, file.bucket))
+    });
     let fault = [
-        (survey.rows != file.rows, "has another count of rows than the catalog says"),
+        (observed.rows != file.rows, "has another count of rows than the catalog says"),
         (!is_placed, "holds rows of another bucket"),
-        (!survey.is_sorted, "is not in the order of its SORTED BY"),
+        (!observed.is_sorted, "is not in the order of its SORTED BY"),
     ];
     if let Some((_, what)) = fault.into_iter().find(|(is_so, _)| *is_so) {
-        let shown = reader.location().shown.display();
+        let shown = reader.meta().shown.display();
         return Err(EngineError::new(ErrorKind::Corrupt, format!("{shown} {what}")));
     }
 
@@ -149,12 +148,12 @@ fn check_file(
     let mut first = 0u32;
     let request = ReadRequest::all(Arc::clone(&schema), (0..schema.fields().len()).collect());
     let batches =
-        (file.rows > 0).then(|| reader.read(Split::WHOLE, request, counts)).transpose()?;
+        (file.rows > 0).then(|| reader.read(Split::WHOLE, request, metrics)).transpose()?;
     for batch in batches.into_iter().flatten() {
         let batch = batch?;
         for (index, digest) in table.indexes.iter().zip(&mut digests) {
             let key: Vec<_> =
-                index.columns.iter().map(|&at| Arc::clone(batch.column(at))).collect();
+                index.columns.iter().map(|&position| Arc::clone(batch.column(position))).collect();
             for (hash, row) in hashes(&key)?.into_iter().zip(0u32..) {
                 hash.into_iter().for_each(|hash| add(digest, hash, first.wrapping_add(row)));
             }
@@ -168,11 +167,11 @@ fn check_file(
 fn check_index(
     context: &QueryContext,
     entry: &TableEntry,
-    at: usize,
+    position: usize,
     digests: &HashMap<i64, Digests>,
 ) -> Result<()> {
     let snapshot = &context.snapshot;
-    let index = &entry.table.indexes[at];
+    let index = &entry.table.indexes[position];
     let damaged = |error| EngineError::from(damaged_index(&entry.table, index, error));
     for run in snapshot.runs(entry, &index.name)? {
         context.recorder.cancel.check()?;
@@ -187,7 +186,7 @@ fn check_index(
         }
         if covered
             .iter()
-            .any(|(number, ids)| sums.get(number).unwrap_or(&0) != &digests[&ids.file][at])
+            .any(|(number, ids)| sums.get(number).unwrap_or(&0) != &digests[&ids.file][position])
         {
             return Err(damaged(Error::new(
                 ErrorKind::Corrupt,

@@ -28,12 +28,14 @@ const LARGE_FILE_BYTES: u64 = 256 << 20;
 pub(crate) async fn run(
     first: &Arc<QueryContext>,
     name: &Name,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<()> {
     let entry = first.table(name)?;
     WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
-    let mut waiting =
-        choose_some(first, &entry, tests)?.into_iter().map(|partition| partition.id).peekable();
+    let mut waiting = choose_some(first, &entry, conditions)?
+        .into_iter()
+        .map(|partition| partition.id)
+        .peekable();
     // Its snapshot would keep every replaced file on disk to the end.
     first.snapshot.stop_reading()?;
     while waiting.peek().is_some() {

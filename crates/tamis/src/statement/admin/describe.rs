@@ -23,9 +23,9 @@ fn fact(name: &str, value: impl ToString) -> Row {
 fn contents(
     context: &QueryContext,
     entry: &TableEntry,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<(Vec<Partition>, Vec<DataFile>)> {
-    let partitions = choose_some(context, entry, tests)?;
+    let partitions = choose_some(context, entry, conditions)?;
     let mut files = Vec::new();
     for partition in &partitions {
         files.extend(context.snapshot.files(partition)?.into_iter().map(|entry| entry.file));
@@ -37,10 +37,10 @@ fn contents(
 pub(crate) fn table(
     context: &QueryContext,
     name: &Name,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
     in_full: bool,
 ) -> Result<Option<ResultSet>> {
-    let entry = context.relation(&context.whole_name(name))?;
+    let entry = context.relation(&context.qualify(name))?;
     let table = &entry.table;
     let column = |column: &Column| {
         [
@@ -61,8 +61,8 @@ pub(crate) fn table(
                 fact("View Text", view.query.replace('\n', " ")),
             ],
         ));
-    } else if in_full || !tests.is_empty() {
-        sections.push(("# Storage Information", storage(context, &entry, tests)?));
+    } else if in_full || !conditions.is_empty() {
+        sections.push(("# Storage Information", storage(context, &entry, conditions)?));
     }
     let mut rows: Vec<_> = table.all_columns().map(column).collect();
     for (title, lines) in sections.into_iter().filter(|(_, lines)| !lines.is_empty()) {
@@ -103,14 +103,14 @@ fn definition(table: &Table) -> Vec<Row> {
 fn storage(
     context: &QueryContext,
     entry: &TableEntry,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<Vec<Row>> {
     let table = &entry.table;
-    let (partitions, files) = contents(context, entry, tests)?;
+    let (partitions, files) = contents(context, entry, conditions)?;
     let view = context.snapshot.warehouse().join(table.name.directory());
     let view = table.s3_location.as_ref().map_or(view, Into::into);
     let location = match &partitions[..] {
-        [only] if !tests.is_empty() => {
+        [only] if !conditions.is_empty() => {
             only.location.as_ref().map_or(view.join(&only.name), Into::into)
         }
         _ => table.location.as_ref().map_or(view, Into::into),
@@ -158,11 +158,11 @@ fn storage(
 pub(crate) fn buckets(
     context: &QueryContext,
     name: &Name,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
     let entry = context.table(name)?;
     let table = &entry.table;
-    let (_, files) = contents(context, &entry, tests)?;
+    let (_, files) = contents(context, &entry, conditions)?;
     let mut layouts = Vec::new();
     let mut sums = HashMap::<_, [u64; 3]>::new();
     for file in &files {
@@ -183,8 +183,8 @@ pub(crate) fn buckets(
         let count = spec.as_ref().map(|(_, count)| *count);
         listed.extend((0..count.unwrap_or(1)).map(|bucket| (spec.clone(), count.map(|_| bucket))));
     }
-    let sum = |at: usize| -> ArrayRef {
-        let sums = listed.iter().map(|key| sums.get(key).map_or(0, |sums| sums[at] as i64));
+    let sum = |position: usize| -> ArrayRef {
+        let sums = listed.iter().map(|key| sums.get(key).map_or(0, |sums| sums[position] as i64));
         Arc::new(sums.collect::<Int64Array>())
     };
     let layouts: StringArray =

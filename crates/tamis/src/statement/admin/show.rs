@@ -16,14 +16,14 @@ use crate::statement::result_set::ResultSet;
 use crate::statement::write::partition_clause::choose;
 
 pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet>> {
-    let relation = |name| context.relation(&context.whole_name(name)).map(|entry| entry.table);
+    let relation = |name| context.relation(&context.qualify(name)).map(|entry| entry.table);
     match &what {
         Show::Table { table, partition, in_full } => {
             describe::table(context, table, partition, *in_full)
         }
-        Show::Buckets(table, tests) => describe::buckets(context, table, tests),
+        Show::Buckets(table, conditions) => describe::buckets(context, table, conditions),
         Show::Indexes(table) => indexes::show(context, &context.table(table)?),
-        Show::Statistics(table, tests) => analyze::show(context, table, tests),
+        Show::Statistics(table, conditions) => analyze::show(context, table, conditions),
         Show::CreateTable(table) => {
             let statement = tamis_sql::create_statement(&relation(table)?);
             listed("createtab_stmt", statement.split('\n'), None)
@@ -44,7 +44,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
                 .collect();
             ResultSet::of_text(["prpt_name", "prpt_value"], rows)
         }
-        Show::Partitions(table, tests) => {
+        Show::Partitions(table, conditions) => {
             let entry = context.table(table)?;
             if entry.table.partition_columns.is_empty() {
                 return Err(EngineError::invalid(format!(
@@ -54,7 +54,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             }
             listed(
                 "partition",
-                choose(context, &entry, tests)?.into_iter().map(|partition| partition.name),
+                choose(context, &entry, conditions)?.into_iter().map(|partition| partition.name),
                 None,
             )
         }

@@ -28,7 +28,7 @@ pub(crate) fn run(context: &QueryContext, name: &Name, change: Alteration) -> Re
             | Alteration::ChangeColumn { column_type: None, .. }
     );
     let entry = if suits_views {
-        context.relation(&context.whole_name(name))?
+        context.relation(&context.qualify(name))?
     } else {
         context.table(name)?
     };

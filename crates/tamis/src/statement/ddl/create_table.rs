@@ -44,7 +44,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
                     location,
                     s3_location,
                     view: None,
-                    ..context.relation(&context.whole_name(other))?.table
+                    ..context.relation(&context.qualify(other))?.table
                 }
             }
             None => define(context, create, true)?,
@@ -62,16 +62,17 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
     if create.columns.is_empty() {
         create.columns = columns_of(&binder.plan(&query)?)?;
         names = Some(create.columns.iter().map(|column| column.name.clone()).collect());
-        for level in &create.partitioned_by {
-            let declared = create.columns.iter_mut().find(|column| column.name == level.name);
+        for partition_column in &create.partitioned_by {
+            let declared =
+                create.columns.iter_mut().find(|column| column.name == partition_column.name);
             let declared = declared.ok_or_else(|| {
                 EngineError::invalid(format!(
                     "the query has no column {} to partition by",
-                    level.name
+                    partition_column.name
                 ))
             })?;
             declared.column_type =
-                level.column_type.clone().unwrap_or(declared.column_type.clone());
+                partition_column.column_type.clone().unwrap_or(declared.column_type.clone());
         }
     }
     let table = define(context, create, names.is_none())?;
@@ -149,7 +150,7 @@ fn bare(context: &QueryContext, create: &CreateTable) -> Table {
         lifecycle: create.lifecycle.map(|days| Lifecycle { days, is_enabled: true }),
         location: create.location.clone().filter(|location| !is_managed(location)),
         s3_location: create.location.clone().filter(is_managed),
-        ..Table::new(context.whole_name(&create.table), Vec::new())
+        ..Table::new(context.qualify(&create.table), Vec::new())
     }
 }
 
@@ -166,7 +167,7 @@ fn define(context: &QueryContext, create: CreateTable, is_listed: bool) -> Resul
     check_defaults(context, &table.columns)?;
     for PartitionColumn { name, column_type, comment } in create.partitioned_by {
         let listed = table.columns.iter().position(|column| column.name == name);
-        let listed = listed.map(|at| table.columns.remove(at));
+        let listed = listed.map(|position| table.columns.remove(position));
         let column_type = match (
             column_type,
             listed.as_ref().map(|column| column.column_type.clone()),
@@ -250,7 +251,7 @@ pub(crate) fn layout(table: &Table, clustering: Option<Clustering>) -> Result<La
         return Ok(Layout::default());
     };
     let position = |name: &String| match table.column(name)? {
-        (at, _) if at < table.columns.len() => Ok(at),
+        (position, _) if position < table.columns.len() => Ok(position),
         _ => Err(EngineError::invalid(format!(
             "{name} is a partition column, so it cannot cluster or sort"
         ))),
@@ -272,7 +273,8 @@ pub(crate) fn layout(table: &Table, clustering: Option<Clustering>) -> Result<La
             sorted_by,
         });
     };
-    let types = columns.iter().map(|&at| table.columns[at].column_type.clone()).collect();
+    let types =
+        columns.iter().map(|&position| table.columns[position].column_type.clone()).collect();
     Ok(Layout {
         buckets: Some(BucketSpec { columns, types, hash: table.hash()?, count: buckets }),
         ranges: None,

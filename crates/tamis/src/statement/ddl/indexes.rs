@@ -50,11 +50,11 @@ pub(crate) async fn run(
                 format!("table {} has no index {name}{near}", table.name),
             ));
         }
-        (IndexChange::Drop { .. }, Some(at)) => {
-            table.indexes.remove(at);
+        (IndexChange::Drop { .. }, Some(position)) => {
+            table.indexes.remove(position);
             return context.commit(&[Change::Alter(&table)]);
         }
-        (IndexChange::Rebuild, Some(at)) => table.indexes[at].clone(),
+        (IndexChange::Rebuild, Some(position)) => table.indexes[position].clone(),
     };
     let mut files = Vec::new();
     for partition in context.snapshot.partitions(&entry)? {
@@ -77,15 +77,15 @@ fn define(table: &Table, name: String, listed: &[String]) -> Result<Index> {
     check_name("index", &name)?;
     let mut columns = Vec::new();
     for column in listed {
-        let (at, definition) = table.column(column)?;
-        let why = if at >= table.columns.len() {
+        let (position, definition) = table.column(column)?;
+        let why = if position >= table.columns.len() {
             "it is a partition column, which needs no index"
         } else if definition.column_type.scalar().is_none() {
             "it is an array, a map or a struct"
-        } else if columns.contains(&at) {
+        } else if columns.contains(&position) {
             "it is listed twice"
         } else {
-            columns.push(at);
+            columns.push(position);
             continue;
         };
         return Err(tamis_model::Error::invalid(format!(
@@ -220,7 +220,7 @@ async fn write_run(
     Ok(Some(NewRun {
         index: index.name.clone(),
         path,
-        bytes: run.location.bytes,
+        bytes: run.meta.bytes,
         bits: run.bits,
         files,
     }))

@@ -66,7 +66,7 @@ pub(crate) fn drop(
     is_view: bool,
     if_exists: bool,
 ) -> Result<()> {
-    let name = context.whole_name(name);
+    let name = context.qualify(name);
     if if_exists && context.snapshot.table(&name)?.is_none() {
         return Ok(());
     }

@@ -12,7 +12,9 @@ use super::external::{self, Directory};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::statement::admin::compact;
-use crate::statement::write::partition_clause::{choose, choose_some, none_chosen, one};
+use crate::statement::write::partition_clause::{
+    choose, choose_some, none_chosen, single_partition,
+};
 
 pub(crate) async fn run(
     context: &Arc<QueryContext>,
@@ -27,8 +29,8 @@ pub(crate) async fn run(
         }
         PartitionChange::Drop { choices, if_exists } => {
             let mut chosen = BTreeMap::new();
-            for tests in &choices {
-                let matching = choose(context, &entry, tests)?;
+            for conditions in &choices {
+                let matching = choose(context, &entry, conditions)?;
                 if matching.is_empty() && !if_exists {
                     return Err(none_chosen(table));
                 }
@@ -41,15 +43,15 @@ pub(crate) async fn run(
                     .collect::<Vec<_>>(),
             )
         }
-        PartitionChange::Compact(tests) => compact::run(context, name, &tests).await,
-        PartitionChange::Touch(tests) => {
-            let chosen = choose_some(context, &entry, &tests)?;
+        PartitionChange::Compact(conditions) => compact::run(context, name, &conditions).await,
+        PartitionChange::Touch(conditions) => {
+            let chosen = choose_some(context, &entry, &conditions)?;
             context.commit(
                 &chosen.iter().map(|partition| Change::Touch(table, partition)).collect::<Vec<_>>(),
             )
         }
-        PartitionChange::EnableLifecycle(tests, is_enabled) => {
-            let chosen = choose_some(context, &entry, &tests)?;
+        PartitionChange::EnableLifecycle(conditions, is_enabled) => {
+            let chosen = choose_some(context, &entry, &conditions)?;
             context.commit(
                 &chosen
                     .iter()
@@ -58,8 +60,8 @@ pub(crate) async fn run(
             )
         }
         PartitionChange::Rename { from, to } => {
-            let from = one(context, table, &from)?;
-            let to = one(context, table, &to)?;
+            let from = single_partition(context, table, &from)?;
+            let to = single_partition(context, table, &to)?;
             let all = context.snapshot.partitions(&entry)?;
             if all.iter().any(|partition| partition.values == to) {
                 return Err(exists(&entry, &to)?);
@@ -80,7 +82,7 @@ pub(crate) async fn run(
 pub(crate) fn truncate(
     context: &QueryContext,
     name: &Name,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<()> {
     let entry = context.table(name)?;
     let table = &entry.table;
@@ -89,13 +91,14 @@ pub(crate) fn truncate(
             format!("table {} is external, and Tamis never changes its files", table.name);
         return Err(EngineError::new(ErrorKind::Unsupported, message));
     }
-    let emptied = choose_some(context, &entry, tests)?.into_iter().map(|partition| NewPartition {
-        name: partition.name,
-        values: partition.values,
-        location: None,
-        replaces: Replaces::All,
-        files: Vec::new(),
-    });
+    let emptied =
+        choose_some(context, &entry, conditions)?.into_iter().map(|partition| NewPartition {
+            name: partition.name,
+            values: partition.values,
+            location: None,
+            replaces: Replaces::All,
+            files: Vec::new(),
+        });
     context.commit(&[Change::Write(Write {
         table,
         partitions: emptied.collect(),
@@ -125,7 +128,7 @@ async fn add(
         .collect();
     let mut new = Vec::new();
     for (clause, location) in listed {
-        let values = one(context, table, &clause)?;
+        let values = single_partition(context, table, &clause)?;
         if location.is_some() && !table.is_external() {
             let message = format!(
                 "only an external table's partition has a LOCATION; to bring files into {}, use LOAD DATA",

@@ -26,8 +26,9 @@ impl InsertBranch {
         let table = context.table(&insert.table)?.table;
         let mut binder = Binder::of(context, &insert.query)?;
         binder.shared = source;
-        let fixed = partition_clause::fixed(context, &table, &insert.partition)?;
-        let mut target = WriteTarget::new(table, fixed, insert.columns)?;
+        let static_partition =
+            partition_clause::static_partition(context, &table, &insert.partition)?;
+        let mut target = WriteTarget::new(table, static_partition, insert.columns)?;
         target.overwrite = insert.overwrite;
         Ok(Self {
             rows: target.plan(context, &mut binder, &insert.query)?,
@@ -55,7 +56,8 @@ pub(crate) async fn run_several(
     let branches = all.branches.into_iter().map(branch);
     let branches = branches.collect::<Result<Vec<_>>>()?;
     let readers: Vec<_> = branches.iter().map(|branch| branch.rows.clone()).collect();
-    let reads = adaptive::hold(context, &source, &readers, &binder.hints(), mode).await?.reads;
+    let reads =
+        adaptive::materialize(context, &source, &readers, &binder.hints(), mode).await?.reads;
     write(context, branches, reads, mode).await
 }
 

@@ -47,18 +47,18 @@ pub(crate) async fn run(context: &Arc<QueryContext>, merge: Merge, mode: Mode) -
     let mut binder = Binder::of(context, &merge.rows)?;
     binder
         .sources
-        .insert(tamis_sql::TARGET.into(), Arc::new(BaseRelation::with_places(entry.clone())));
+        .insert(tamis_sql::TARGET.into(), Arc::new(BaseRelation::with_row_ids(entry.clone())));
     let changes = SharedRows::new(binder.over_source(&merge.rows, |rows, bind| {
         changes(context, &entry.table, &merge, rows, bind)
     })?);
-    let found = adaptive::hold(context, &changes, &[], &binder.hints(), mode).await?;
+    let found = adaptive::materialize(context, &changes, &[], &binder.hints(), mode).await?;
     let plans = vec![(format!("Change: {}", entry.table.name), found.plan)];
     let Some(changed) = changes.rows().filter(|rows| rows.rows() > 0) else {
         return Ok(plans);
     };
 
-    let (survivors, mut replaced) = survivors(context, &entry, changed, &mut target)?;
-    let source = Arc::new(BaseRelation::surviving(entry.clone(), survivors));
+    let (surviving_rows, mut replaced) = surviving_rows(context, &entry, changed, &mut target)?;
+    let source = Arc::new(BaseRelation::surviving(entry.clone(), surviving_rows));
     let mut rows = Plan::table(source);
     if merge.clauses.iter().any(|clause| !matches!(clause.action, MergeAction::Delete)) {
         let changed = changes.reader();
@@ -132,9 +132,10 @@ fn changes(
     outputs.add(ROW_NUMBER, row.typed());
     let writes = new_rows.iter().map(|(test, _)| test.clone()).fold(lit(false), Expr::or);
     outputs.add("writes", TypedExpr::boolean(writes));
-    for (at, column) in table.all_columns().enumerate().filter(|_| !new_rows.is_empty()) {
-        let value =
-            first_of(new_rows.iter().map(|(test, values)| (test.clone(), values[at].clone())));
+    for (position, column) in table.all_columns().enumerate().filter(|_| !new_rows.is_empty()) {
+        let value = first_of(
+            new_rows.iter().map(|(test, values)| (test.clone(), values[position].clone())),
+        );
         outputs.add(&column.name, TypedExpr::new(value, column.column_type.arrow()));
     }
     let mut chosen = NewColumns::default();
@@ -168,8 +169,8 @@ fn assigned(
                     "table {name} takes {wanted} columns here, its partition columns last, but VALUES has {found}"
                 )));
             }
-            for (listed, (at, value)) in positions.into_iter().zip(values).enumerate() {
-                if all[at].replace(bind(value, rows)?).is_some() {
+            for (listed, (position, value)) in positions.into_iter().zip(values).enumerate() {
+                if all[position].replace(bind(value, rows)?).is_some() {
                     return Err(EngineError::invalid(format!(
                         "column {} is given twice",
                         columns[listed]
@@ -184,7 +185,7 @@ fn assigned(
 type Replaced = BTreeMap<tamis_model::partition::PartitionValues, Vec<i64>>;
 
 /// What is left of the files that hold changed rows, and those files by partition.
-fn survivors(
+fn surviving_rows(
     context: &QueryContext,
     entry: &TableEntry,
     changed: &MaterializedRows,
@@ -193,8 +194,9 @@ fn survivors(
     let mut masks: HashMap<i64, (i64, BooleanBufferBuilder)> = HashMap::new();
     for batch in changed.batches() {
         let batch = batch?;
-        let [files, rows] = [0, 1].map(|at| batch.column(at).as_primitive::<Int64Type>());
-        for (at, (file, row)) in files.iter().zip(rows).enumerate() {
+        let [files, rows] =
+            [0, 1].map(|position| batch.column(position).as_primitive::<Int64Type>());
+        for (position, (file, row)) in files.iter().zip(rows).enumerate() {
             let Some((file, row)) = file.zip(row) else {
                 continue;
             };
@@ -216,7 +218,7 @@ fn survivors(
                     ),
                 ));
             } else if !mask.get_bit(row as usize) {
-                return Err(matched_twice(&entry.table, &batch.slice(at, 1))?);
+                return Err(matched_twice(&entry.table, &batch.slice(position, 1))?);
             }
             mask.set_bit(row as usize, false);
         }

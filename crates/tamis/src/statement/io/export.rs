@@ -35,7 +35,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
     let column = |output: &Attribute| {
         Column::new(output.name().into(), output.column_type().unwrap_or(ScalarType::String.into()))
     };
-    let name = context.whole_name(&Name { database: None, table: "exported".into() });
+    let name = context.qualify(&Name { database: None, table: "exported".into() });
     let mut table = Table::new(name, rows.columns.iter().map(column).collect());
     let mut path = Path::new(local_path(&export.path)?).to_path_buf();
     let mut records = None;
@@ -66,12 +66,12 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
             .columns
             .iter_mut()
             .enumerate()
-            .for_each(|(at, column)| column.name = format!("_c{at}"));
+            .for_each(|(position, column)| column.name = format!("_c{position}"));
     }
     named.validate()?;
 
     let rows = WriteTarget::new(named.clone(), Vec::new(), Vec::new())?.fill(context, rows)?;
-    let outgoing = OutputFile::new(context, &path)?;
+    let output_file = OutputFile::new(context, &path)?;
     let planned = adaptive::plan(context, rows, &binder.hints(), Mode::Run).await?;
     let schema = named.stored_schema();
     let recorder = Arc::clone(&context.recorder);
@@ -82,14 +82,14 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
     });
     match records {
         Some(writer) => {
-            write_records(&writer, &named, rows.boxed(), &outgoing.draft(), &path).await?
+            write_records(&writer, &named, rows.boxed(), &output_file.draft(), &path).await?
         }
-        None => write_table_file(context, &named, rows.boxed(), &outgoing.draft()).await?,
+        None => write_table_file(context, &named, rows.boxed(), &output_file.draft()).await?,
     }
-    outgoing.publish(context)?;
+    output_file.publish(context)?;
     match (export.to, path.parent()) {
         (ExportTarget::Directory(_), Some(directory)) => {
-            clear_others(context, &outgoing, directory, &path)
+            clear_others(context, &output_file, directory, &path)
         }
         _ => Ok(()),
     }
@@ -134,7 +134,7 @@ async fn write_table_file(
 /// Hive empties the directory. Here only an earlier export of a directory leaves it.
 fn clear_others(
     context: &QueryContext,
-    outgoing: &OutputFile,
+    output_file: &OutputFile,
     directory: &Path,
     new: &Path,
 ) -> Result<()> {
@@ -142,7 +142,7 @@ fn clear_others(
     let mut others = listing.directories;
     for path in listing.files.into_iter().map(|file| file.path).filter(|path| path != new) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if name.starts_with(FIRST_FILE) && outgoing.is_ours(&name) {
+        if name.starts_with(FIRST_FILE) && output_file.is_ours(&name) {
             fs::remove_file(&path).map_err(Error::io("remove", &path)).map_err(EngineError::from)?
         } else {
             others.push(path)

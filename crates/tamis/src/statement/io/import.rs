@@ -23,13 +23,12 @@ use crate::statement::write::{commit, partition_clause};
 
 pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<()> {
     let table = context.table(&import.table)?.table;
-    let fixed = partition_clause::fixed(context, &table, &import.partition)?;
+    let static_partition = partition_clause::static_partition(context, &table, &import.partition)?;
     let is_listed = !import.columns.is_empty();
-    let mut target = WriteTarget::new(table, fixed, import.columns)?;
+    let mut target = WriteTarget::new(table, static_partition, import.columns)?;
     target.overwrite = import.overwrite;
-    let locations = load::files(context, &import.path)?;
-    let options =
-        FileOptions::new(&locations[0].path, &import.options, Purpose::Load, context.zone)?;
+    let metas = load::files(context, &import.path)?;
+    let options = FileOptions::new(&metas[0].path, &import.options, Purpose::Load, context.zone)?;
     let list = options
         .bad_rows
         .as_deref()
@@ -39,21 +38,25 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
 
     let (rows, mut bad_rows);
     if let FileFormat::Parquet | FileFormat::Orc = options.format {
-        let source = files::open_files(&import.path, locations, &options, &context.recorder)?;
+        let source = files::open_files(&import.path, metas, &options, &context.recorder)?;
         let names: Vec<_> =
             source.schema.fields().iter().map(|field| field.name().clone()).collect();
         let positions = matching.of(context, &import.path, &names)?;
         let file = Plan::table(Arc::new(source));
-        let columns = positions.into_iter().flatten().map(|at| file.columns[at].clone()).collect();
+        let columns = positions
+            .into_iter()
+            .flatten()
+            .map(|position| file.columns[position].clone())
+            .collect();
         rows = file.select(columns);
         bad_rows = Vec::new();
     } else {
-        let counts = Arc::<ReadMetrics>::default();
+        let metrics = Arc::<ReadMetrics>::default();
         let mut files = Vec::new();
         bad_rows = Vec::new();
-        for location in locations {
-            let shown = location.shown.display().to_string();
-            let mut file = RecordFile::survey(location, &options, Purpose::Load, &counts)?;
+        for meta in metas {
+            let shown = meta.shown.display().to_string();
+            let mut file = RecordFile::infer_schema(meta, &options, Purpose::Load, &metrics)?;
             let positions = matching.of(context, &shown, &file.names)?;
             file.loading = target.filled.iter().cloned().zip(positions).collect();
             file.warnings.extend((file.rows == 0).then(|| "it has no rows".into()));
@@ -63,7 +66,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
             bad_rows.push(Arc::clone(&file.bad_rows));
             files.push(file);
         }
-        let source = files::records_to_load(&import.path, files, &target.filled, counts);
+        let source = files::records_to_load(&import.path, files, &target.filled, metrics);
         rows = Plan::table(Arc::new(source));
     }
 
@@ -127,7 +130,10 @@ impl ColumnMatcher<'_> {
                     loose(written) == loose(name) && wanted().all(|other| other != written)
                 }
             };
-            match (0..names.len()).filter(|&at| is_match(&names[at])).collect::<Vec<_>>()[..] {
+            match (0..names.len())
+                .filter(|&position| is_match(&names[position]))
+                .collect::<Vec<_>>()[..]
+            {
                 [only] => positions.push(Some(only)),
                 [] if self.options.format == FileFormat::Json => positions.push(None),
                 [] => {
@@ -154,12 +160,15 @@ impl ColumnMatcher<'_> {
         names: &[String],
     ) -> Result<Vec<Option<usize>>> {
         let positions = self.positions(names).map_err(|error| error.within(file))?;
-        let absent =
-            self.columns.iter().zip(&positions).filter(|(_, at)| at.is_none() && !names.is_empty());
+        let absent = self
+            .columns
+            .iter()
+            .zip(&positions)
+            .filter(|(_, position)| position.is_none() && !names.is_empty());
         let absent: Vec<_> = absent.map(|(column, _)| column.name.as_str()).collect();
         // A data frame's index is saved as a first column with no name.
-        let is_extra = |(at, name): &(usize, &String)| {
-            !self.is_listed && !positions.contains(&Some(*at)) && *name != "_c0"
+        let is_extra = |(position, name): &(usize, &String)| {
+            !self.is_listed && !positions.contains(&Some(*position)) && *name != "_c0"
         };
         let extra: Vec<_> =
             names.iter().enumerate().filter(is_extra).map(|(_, name)| name.as_str()).collect();

@@ -17,8 +17,8 @@ use crate::statement::write::target::WriteTarget;
 pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
     let table = context.table(&load.table)?.table;
     let format = table.format.clone();
-    let fixed = partition_clause::fixed(context, &table, &load.partition)?;
-    let mut target = WriteTarget::new(table, fixed, Vec::new())?;
+    let static_partition = partition_clause::static_partition(context, &table, &load.partition)?;
+    let mut target = WriteTarget::new(table, static_partition, Vec::new())?;
     target.overwrite = load.overwrite;
     let files = files(context, &load.path)?;
     if !load.is_local && is_on_s3(&files[0].path) {

@@ -35,71 +35,89 @@ fn constant(context: &QueryContext, written: &ast::Expr) -> Result<TypedExpr> {
     Ok(TypedExpr::literal(if is_null { ScalarValue::Null } else { value }))
 }
 
-fn value(context: &QueryContext, written: &ast::Expr, level: &Column) -> Result<ScalarValue> {
-    let value = context.constant(&fitted(context, constant(context, written)?, level)?.expr)?;
+fn value(
+    context: &QueryContext,
+    written: &ast::Expr,
+    partition_column: &Column,
+) -> Result<ScalarValue> {
+    let value =
+        context.constant(&fitted(context, constant(context, written)?, partition_column)?.expr)?;
     Ok(ScalarValue::try_from_array(&canonical(&value.to_array()?), 0)?)
 }
 
 fn mismatch<'a>(table: &Table, named: impl Iterator<Item = &'a str>) -> EngineError {
-    let levels: Vec<_> = table.partition_columns.iter().map(|level| level.name.as_str()).collect();
-    EngineError::invalid(if levels.is_empty() {
+    let partition_columns: Vec<_> = table
+        .partition_columns
+        .iter()
+        .map(|partition_column| partition_column.name.as_str())
+        .collect();
+    EngineError::invalid(if partition_columns.is_empty() {
         format!("table {} is not partitioned; leave out PARTITION", table.name)
     } else {
         format!(
             "PARTITION ({}) does not match table {}, which is partitioned by ({})",
             named.collect::<Vec<_>>().join(", "),
             table.name,
-            levels.join(", ")
+            partition_columns.join(", ")
         )
     })
 }
 
-pub(crate) fn fixed(
+pub(crate) fn static_partition(
     context: &QueryContext,
     table: &Table,
     clause: &PartitionClause,
 ) -> Result<StaticPartition> {
-    let levels = &table.partition_columns;
-    let position = |(name, _): &(String, _)| levels.iter().position(|level| level.name == *name);
+    let partition_columns = &table.partition_columns;
+    let position = |(name, _): &(String, _)| {
+        partition_columns.iter().position(|partition_column| partition_column.name == *name)
+    };
     // Dynamic values are taken by position, so their order must be the table's.
     let in_order = clause.iter().filter(|(_, value)| value.is_none()).map(position).is_sorted();
     let mut named: Vec<_> = clause.iter().map(position).collect();
     named.sort_unstable();
-    if !(clause.is_empty() || (in_order && named.into_iter().eq((0..levels.len()).map(Some)))) {
+    if !(clause.is_empty()
+        || (in_order && named.into_iter().eq((0..partition_columns.len()).map(Some))))
+    {
         return Err(mismatch(table, clause.iter().map(|(name, _)| name.as_str())));
     }
-    let mut fixed = Vec::new();
-    for level in levels {
-        if let Some((name, Some(written))) = clause.iter().find(|(name, _)| *name == level.name) {
-            let value = value(context, written, level)?;
+    let mut static_partition = Vec::new();
+    for partition_column in partition_columns {
+        if let Some((name, Some(written))) =
+            clause.iter().find(|(name, _)| *name == partition_column.name)
+        {
+            let value = value(context, written, partition_column)?;
             // Most often a scheduler's variable that was left blank.
             if value.try_as_str() == Some(Some("")) {
                 return Err(EngineError::invalid(format!(
                     "partition column {name} is given an empty value"
                 )));
             }
-            fixed.push((name.clone(), value));
+            static_partition.push((name.clone(), value));
         }
     }
-    Ok(fixed)
+    Ok(static_partition)
 }
 
 /// `None` if some partition column has no value.
-pub(crate) fn values(table: &Table, fixed: &StaticPartition) -> Result<Option<PartitionValues>> {
+pub(crate) fn values(
+    table: &Table,
+    static_partition: &StaticPartition,
+) -> Result<Option<PartitionValues>> {
     let text = |(_, value): &(String, ScalarValue)| Ok(to_text(&value.to_array()?)?);
-    let texts = fixed.iter().map(text).collect::<Result<Vec<_>>>()?;
+    let texts = static_partition.iter().map(text).collect::<Result<Vec<_>>>()?;
     let values =
         PartitionValues::new(texts.iter().map(|text| text.is_valid(0).then(|| text.value(0))));
-    Ok((fixed.len() == table.partition_columns.len()).then_some(values))
+    Ok((static_partition.len() == table.partition_columns.len()).then_some(values))
 }
 
 /// For a clause that must name one partition.
-pub(crate) fn one(
+pub(crate) fn single_partition(
     context: &QueryContext,
     table: &Table,
     clause: &PartitionClause,
 ) -> Result<PartitionValues> {
-    values(table, &fixed(context, table, clause)?)?.ok_or_else(|| {
+    values(table, &static_partition(context, table, clause)?)?.ok_or_else(|| {
         EngineError::invalid("PARTITION must give a value for each partition column here")
     })
 }
@@ -108,32 +126,43 @@ pub(crate) fn one(
 pub(crate) fn choose(
     context: &QueryContext,
     entry: &TableEntry,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<Vec<Partition>> {
     let table = &entry.table;
     let all = context.snapshot.partitions(entry)?;
-    let levels = BaseRelation::table(entry.clone())
+    let partition_columns = BaseRelation::table(entry.clone())
         .partition_batch(all.iter().map(|partition| &partition.values))?;
-    let mut all_tests = lit(true);
-    for test in tests {
-        let level = table.partition_columns.iter().find(|level| level.name == test.column);
-        let level = level.ok_or_else(|| mismatch(table, tests.iter().map(|test| &*test.column)))?;
-        all_tests = all_tests.and(predicate(context, test, level)?);
+    let mut all_conditions = lit(true);
+    for condition in conditions {
+        let partition_column = table
+            .partition_columns
+            .iter()
+            .find(|partition_column| partition_column.name == condition.column);
+        let partition_column = partition_column.ok_or_else(|| {
+            mismatch(table, conditions.iter().map(|condition| &*condition.column))
+        })?;
+        all_conditions = all_conditions.and(predicate(context, condition, partition_column)?);
     }
-    let verdicts = context.compile_plain(&[all_tests], levels.schema_ref())?.of(&levels)?;
+    let verdicts = context
+        .compile_plain(&[all_conditions], partition_columns.schema_ref())?
+        .of(&partition_columns)?;
     let judged = all.into_iter().zip(verdicts[0].as_boolean());
     Ok(judged.filter_map(|(partition, passes)| passes?.then_some(partition)).collect())
 }
 
 /// The test as WHERE would make it: text beside a number is compared as a number.
-fn predicate(context: &QueryContext, test: &PartitionCondition, level: &Column) -> Result<Expr> {
+fn predicate(
+    context: &QueryContext,
+    condition: &PartitionCondition,
+    partition_column: &Column,
+) -> Result<Expr> {
     let column = TypedExpr {
-        declared: Some(level.column_type.clone()),
-        ..TypedExpr::new(ident(&level.name), level.column_type.arrow())
+        declared: Some(partition_column.column_type.clone()),
+        ..TypedExpr::new(ident(&partition_column.name), partition_column.column_type.arrow())
     };
-    let given = constant(context, &test.value)?;
+    let given = constant(context, &condition.value)?;
     let is_null = given.expr.as_literal().is_some_and(ScalarValue::is_null);
-    let op = match test.op {
+    let op = match condition.op {
         BinaryOperator::Eq if is_null => return Ok(column.expr.is_null()),
         BinaryOperator::NotEq if is_null => return Ok(column.expr.is_not_null()),
         BinaryOperator::Eq => Operator::Eq,
@@ -144,11 +173,11 @@ fn predicate(context: &QueryContext, test: &PartitionCondition, level: &Column) 
         _ => Operator::GtEq,
     };
     // Text that is no value of the column's type would choose nothing, in silence.
-    if given.data_type.is_string() && !level.column_type.is_text() {
+    if given.data_type.is_string() && !partition_column.column_type.is_text() {
         let compared = compare(column.clone(), op, given.clone(), context.zone)?.expr;
         if matches!(&compared, Expr::BinaryExpr(sides) if sides.right.as_literal().is_some_and(ScalarValue::is_null))
         {
-            fitted(context, given.clone(), level)?;
+            fitted(context, given.clone(), partition_column)?;
         }
     }
     Ok(compare(column, op, given, context.zone)?.expr)
@@ -158,10 +187,10 @@ fn predicate(context: &QueryContext, test: &PartitionCondition, level: &Column) 
 pub(crate) fn choose_some(
     context: &QueryContext,
     entry: &TableEntry,
-    tests: &[PartitionCondition],
+    conditions: &[PartitionCondition],
 ) -> Result<Vec<Partition>> {
-    match choose(context, entry, tests)? {
-        none if none.is_empty() && !tests.is_empty() => Err(none_chosen(&entry.table)),
+    match choose(context, entry, conditions)? {
+        none if none.is_empty() && !conditions.is_empty() => Err(none_chosen(&entry.table)),
         some => Ok(some),
     }
 }

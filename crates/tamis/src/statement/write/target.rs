@@ -25,7 +25,7 @@ use crate::logical::{Attribute, NewColumns, Plan};
 /// Where a query's rows go.
 pub(crate) struct WriteTarget {
     pub table: Table,
-    fixed: StaticPartition,
+    static_partition: StaticPartition,
     /// The table's column for each of the query's.
     pub filled: Vec<Column>,
     pub overwrite: bool,
@@ -37,7 +37,11 @@ pub(crate) struct WriteTarget {
 
 impl WriteTarget {
     /// `listed` is the statement's column list, if it has one.
-    pub fn new(table: Table, fixed: StaticPartition, listed: Vec<String>) -> Result<Self> {
+    pub fn new(
+        table: Table,
+        static_partition: StaticPartition,
+        listed: Vec<String>,
+    ) -> Result<Self> {
         if table.is_external() {
             return Err(EngineError::new(
                 ErrorKind::Unsupported,
@@ -48,7 +52,8 @@ impl WriteTarget {
                 ),
             ));
         }
-        let is_open = |column: &&Column| fixed.iter().all(|(name, _)| *name != column.name);
+        let is_open =
+            |column: &&Column| static_partition.iter().all(|(name, _)| *name != column.name);
         let mut filled: Vec<Column> = Vec::new();
         for name in &listed {
             let (_, column) = table.column(name)?;
@@ -58,9 +63,19 @@ impl WriteTarget {
             filled.push(column.clone());
         }
         let unlisted = table.columns.iter().filter(|_| listed.is_empty());
-        let levels = table.partition_columns.iter().filter(|level| !listed.contains(&level.name));
-        filled.extend(unlisted.chain(levels.filter(is_open)).cloned());
-        Ok(Self { table, fixed, filled, overwrite: false, create: None, emptied: Vec::new() })
+        let partition_columns = table
+            .partition_columns
+            .iter()
+            .filter(|partition_column| !listed.contains(&partition_column.name));
+        filled.extend(unlisted.chain(partition_columns.filter(is_open)).cloned());
+        Ok(Self {
+            table,
+            static_partition,
+            filled,
+            overwrite: false,
+            create: None,
+            emptied: Vec::new(),
+        })
     }
 
     /// If all of a partition's files are being replaced, gives it those that a first write would.
@@ -76,7 +91,7 @@ impl WriteTarget {
     }
 
     fn is_static(&self) -> bool {
-        self.fixed.len() == self.table.partition_columns.len()
+        self.static_partition.len() == self.table.partition_columns.len()
     }
 
     fn check_width(&self, found: usize, what: &str) -> Result<()> {
@@ -118,8 +133,9 @@ impl WriteTarget {
             let value = match self.filled.iter().position(|filled| filled == column) {
                 Some(position) => rows.columns[position].typed(),
                 None => {
-                    let fixed = self.fixed.iter().find(|(name, _)| *name == column.name);
-                    fixed.map_or_else(
+                    let static_partition =
+                        self.static_partition.iter().find(|(name, _)| *name == column.name);
+                    static_partition.map_or_else(
                         || left_out(column),
                         |(_, value)| TypedExpr::literal(value.clone()),
                     )
@@ -142,8 +158,8 @@ impl WriteTarget {
         binder: &Binder,
         values: &ast::Values,
     ) -> Result<Plan> {
-        let row = |(at, row): (usize, &ast::Parens<Vec<ast::Expr>>)| {
-            self.check_width(row.content.len(), &format!("row {} of VALUES", at + 1))?;
+        let row = |(position, row): (usize, &ast::Parens<Vec<ast::Expr>>)| {
+            self.check_width(row.content.len(), &format!("row {} of VALUES", position + 1))?;
             let cells = row.content.iter().zip(&self.filled);
             cells
                 .map(|(cell, column)| Ok(fitted(context, binder.constant(cell)?, column)?.expr))
@@ -184,7 +200,7 @@ impl WriteTarget {
         context: &QueryContext,
         rows: Arc<dyn ExecutionPlan>,
     ) -> Result<PendingWrite> {
-        let partition = partition_clause::values(&self.table, &self.fixed)?;
+        let partition = partition_clause::values(&self.table, &self.static_partition)?;
         partition
             .iter()
             .try_for_each(|values| values.name(&self.table.partition_columns).map(drop))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tamis_catalog::NewFile;
 use tamis_model::{BucketHash, BucketSpec, DataFile, Layout, Table};
 use tamis_storage::directory::named_bucket;
-use tamis_storage::{FileMeta, FileReader, FileSchema, ObservedLayout, WrittenBy, survey};
+use tamis_storage::{FileMeta, FileReader, FileSchema, ObservedLayout, WrittenBy, observe_layout};
 
 use crate::context::QueryContext;
 use crate::error::Result;
@@ -14,18 +14,18 @@ use crate::exec::each_in_parallel;
 use crate::metrics::ScanLog;
 
 struct ObservedFile {
-    location: FileMeta,
-    survey: ObservedLayout,
+    meta: FileMeta,
+    observed: ObservedLayout,
 }
 
 impl ObservedFile {
     fn named_bucket(&self) -> Option<u32> {
-        named_bucket(self.location.path.file_name()?.to_str()?)
+        named_bucket(self.meta.path.file_name()?.to_str()?)
     }
 
     /// The bucket that all its rows are in under `hash`, unless its name claims another.
     fn bucket(&self, hash: BucketHash) -> Option<u32> {
-        let (_, bucket) = self.survey.buckets.iter().find(|(tried, _)| *tried == hash)?;
+        let (_, bucket) = self.observed.buckets.iter().find(|(tried, _)| *tried == hash)?;
         bucket.filter(|&bucket| self.named_bucket().is_none_or(|named| named == bucket))
     }
 }
@@ -47,7 +47,7 @@ pub(super) async fn verify(
         files,
     )
     .await?;
-    let filled = || files.iter().filter(|file| file.survey.rows > 0);
+    let filled = || files.iter().filter(|file| file.observed.rows > 0);
     if let Some(spec) = table.layout.buckets.as_mut().filter(|_| is_first && !is_declared) {
         let fits = |hash| filled().filter(|file| file.bucket(hash).is_some()).count();
         let best = BucketHash::ALL.into_iter().max_by_key(|&hash| (fits(hash), hash == spec.hash));
@@ -58,9 +58,9 @@ pub(super) async fn verify(
     let mut misplaced = Vec::new();
     let mut unsorted = Vec::new();
     for file in &files {
-        let ObservedFile { location, survey } = file;
+        let ObservedFile { meta, observed } = file;
         let placed = table.layout.buckets.as_ref().and_then(|spec| {
-            if !verifies || survey.rows == 0 {
+            if !verifies || observed.rows == 0 {
                 return Some((
                     spec.clone(),
                     file.named_bucket().filter(|&bucket| bucket < spec.count)?,
@@ -71,23 +71,24 @@ pub(super) async fn verify(
             let under = |hash| Some((BucketSpec { hash, ..spec.clone() }, file.bucket(hash)?));
             [spec.hash].into_iter().chain(others).find_map(under)
         });
-        let is_misplaced = placed.is_none() && table.layout.buckets.is_some() && survey.rows > 0;
+        let is_misplaced = placed.is_none() && table.layout.buckets.is_some() && observed.rows > 0;
         misplaced.extend(is_misplaced.then_some(file));
-        unsorted.extend((!survey.is_sorted).then_some(file));
+        unsorted.extend((!observed.is_sorted).then_some(file));
         let (buckets, bucket) = placed.unzip();
-        let sorted_by = if survey.is_sorted { table.layout.sorted_by.clone() } else { Vec::new() };
+        let sorted_by =
+            if observed.is_sorted { table.layout.sorted_by.clone() } else { Vec::new() };
         let file = DataFile {
-            path: location.path.display().to_string(),
+            path: meta.path.display().to_string(),
             layout: Arc::new(Layout { buckets, ranges: None, sorted_by }),
             bucket,
             columns: table.columns.len(),
-            rows: survey.rows,
-            bytes: location.bytes,
+            rows: observed.rows,
+            bytes: meta.bytes,
             pages: 0,
-            modified: location.modified,
+            modified: meta.modified,
             checksums: None,
         };
-        entries.push(NewFile { file, bounds: survey.bounds.clone() });
+        entries.push(NewFile { file, bounds: observed.bounds.clone() });
     }
 
     let warn = |failed: &[&ObservedFile], what: &str| {
@@ -97,7 +98,7 @@ pub(super) async fn verify(
                 table.name,
                 failed.len(),
                 filled().count(),
-                first.location.shown.display()
+                first.meta.shown.display()
             ));
         }
     };
@@ -131,30 +132,30 @@ async fn read(
     let mut totals = ScanLog { table: table.name.to_string(), ..ScanLog::default() };
     totals.files.total = files.len() as u64;
     totals.bytes.total = files.iter().map(|file| file.bytes).sum();
-    let counts = context.recorder.add_scan(totals, Arc::default());
-    let shape = FileSchema {
+    let metrics = context.recorder.add_scan(totals, Arc::default());
+    let file_schema = FileSchema {
         columns: table.columns.clone(),
         format: table.format.clone(),
         writer: WrittenBy::Others,
     };
-    let shared = Arc::new((Arc::new(shape), table.stored_schema(), layout, counts));
-    let work = move |(number, location): (usize, FileMeta)| {
+    let shared = Arc::new((Arc::new(file_schema), table.stored_schema(), layout, metrics));
+    let work = move |(number, meta): (usize, FileMeta)| {
         let shared = Arc::clone(&shared);
         async move {
-            let (shape, schema, layout, counts) = &*shared;
-            counts.cancel.check()?;
-            counts.opened(None, None, number);
-            let survey = survey(
-                &FileReader::of_table(location.clone(), shape),
+            let (file_schema, schema, layout, metrics) = &*shared;
+            metrics.cancel.check()?;
+            metrics.opened(None, None, number);
+            let observed = observe_layout(
+                &FileReader::of_table(meta.clone(), file_schema),
                 schema,
                 layout,
-                &counts.read,
+                &metrics.read,
             )?;
-            Ok((number, ObservedFile { location, survey }))
+            Ok((number, ObservedFile { meta, observed }))
         }
     };
     let numbered = files.into_iter().enumerate().rev().collect();
-    let mut surveyed = each_in_parallel(numbered, context.resources.threads, work).await?;
-    surveyed.sort_by_key(|(number, _)| *number);
-    Ok(surveyed.into_iter().map(|(_, file)| file).collect())
+    let mut observed_files = each_in_parallel(numbered, context.resources.threads, work).await?;
+    observed_files.sort_by_key(|(number, _)| *number);
+    Ok(observed_files.into_iter().map(|(_, file)| file).collect())
 }

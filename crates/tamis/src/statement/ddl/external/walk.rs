@@ -28,14 +28,14 @@ pub(super) fn partitions(context: &QueryContext, table: &Table) -> Result<Vec<Di
         known: None,
     }];
     let mut skipped = Vec::new();
-    for level in &table.partition_columns {
+    for partition_column in &table.partition_columns {
         for parent in std::mem::take(&mut found) {
             let listing = list(Path::new(&parent.path))?;
             let strays = listing.files.into_iter().filter(|file| file.bytes > 0);
-            skipped.extend(strays.map(|file| (file.path, level)));
+            skipped.extend(strays.map(|file| (file.path, partition_column)));
             for path in listing.directories {
-                let Some(value) = value(name_of(&path), level) else {
-                    skipped.push((path, level));
+                let Some(value) = value(name_of(&path), partition_column) else {
+                    skipped.push((path, partition_column));
                     continue;
                 };
                 found.push(Directory {
@@ -64,15 +64,17 @@ pub(super) fn partitions(context: &QueryContext, table: &Table) -> Result<Vec<Di
 }
 
 /// The value that a directory's name gives a partition column, as the text of its type.
-fn value(directory: &str, level: &Column) -> Option<PartitionValues> {
-    let (_, text) = parse_level(directory).filter(|(column, _)| *column == level.name)?;
+fn value(directory: &str, partition_column: &Column) -> Option<PartitionValues> {
+    let (_, text) =
+        parse_level(directory).filter(|(column, _)| *column == partition_column.name)?;
     if text.is_empty() || text == DEFAULT_PARTITION {
         return Some(PartitionValues::new([None]));
     }
     let text: ArrayRef = Arc::new(StringViewArray::from(vec![text]));
-    let text =
-        to_text(&convert::canonical(&convert::fit(&text, level.column_type.scalar()?).ok()?))
-            .ok()?;
+    let text = to_text(&convert::canonical(
+        &convert::fit(&text, partition_column.column_type.scalar()?).ok()?,
+    ))
+    .ok()?;
     text.is_valid(0).then(|| PartitionValues::new([Some(text.value(0))]))
 }
 
