@@ -7,7 +7,6 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use crate::json::quoted;
 use crate::{Error, Result, TIMESTAMP};
 
 /// The text of each value. NULL stays NULL, and bytes that are not UTF-8 become `\xNN`.
@@ -146,4 +145,8 @@ where
         let text = format!("{value:e}");
         out.write_str(&text.replace('e', if text.contains('.') { "E" } else { ".0E" }))
     }
+}
+
+pub(crate) fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
 }

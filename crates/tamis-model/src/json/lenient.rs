@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::quoted;
+use crate::text::quoted;
 
 const SPACES: [char; 4] = [' ', '\t', '\n', '\r'];
 

@@ -13,15 +13,11 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::convert::{self, nested};
-use crate::text::to_text;
+use crate::text::{quoted, to_text};
 use crate::zone::Tz;
 use crate::{ColumnType, Error, Result};
 
 pub use self::lenient::{compact, items, member, members, plain, take_value};
-
-pub fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
-}
 
 /// The JSON of each value. JSON has no NaN or infinity, so those are strings.
 pub fn write(column: &dyn Array) -> Result<Vec<String>> {

@@ -9,8 +9,8 @@ use tamis_model::Error;
 
 use super::Binder;
 use super::aggregate::grouping_id;
-use super::query::SortKey;
 use super::scope::{Scope, folded};
+use super::sort::SortKey;
 use super::window::{has_window, nested, set_keys};
 use crate::error::Result;
 

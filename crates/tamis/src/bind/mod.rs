@@ -21,6 +21,7 @@ mod sample;
 mod scope;
 mod select;
 mod set_operation;
+mod sort;
 mod subquery;
 mod view;
 mod window;

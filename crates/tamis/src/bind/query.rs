@@ -1,9 +1,7 @@
 //! A whole query: WITH, its body, ORDER BY and LIMIT.
 
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::SortExpr;
 use sqlparser::ast::{self, LimitClause, OrderByExpr, OrderByKind, SetExpr};
-use tamis_functions::TypedExpr;
 use tamis_model::{Error, ScalarType};
 
 use super::Binder;
@@ -11,38 +9,9 @@ use super::aggregate::check_row_expr;
 use super::cte::Ctes;
 use super::literal::position;
 use super::scope::{Enclosing, Relation, Scope, SelectColumn};
+use super::sort::{SortKey, sort};
 use crate::error::{EngineError, Result};
-use crate::logical::{NewColumns, Operator, Plan};
-
-/// A key of ORDER BY, before it has a column.
-#[derive(Clone)]
-pub(super) struct SortKey {
-    pub value: TypedExpr,
-    pub ascends: bool,
-    pub nulls_first: bool,
-}
-
-impl SortKey {
-    /// NULL is the lowest value, unless the key says where it goes.
-    pub fn new(value: TypedExpr, written: &OrderByExpr) -> Result<Self> {
-        if written.with_fill.is_some() {
-            return Err(Error::unsupported("WITH FILL is not supported").into());
-        }
-        let ascends = written.options.asc.unwrap_or(true);
-        Ok(Self { value, ascends, nulls_first: written.options.nulls_first.unwrap_or(ascends) })
-    }
-}
-
-/// Sorts by the keys. A constant among them orders nothing.
-pub(super) fn sort(input: Plan, keys: Vec<SortKey>) -> Result<Plan> {
-    let mut computed = NewColumns::default();
-    let mut order = Vec::new();
-    for key in keys.into_iter().filter(|key| key.value.expr.as_literal().is_none()) {
-        let column = computed.sort_key_for(key.value, &input)?;
-        order.push(SortExpr::new(column.expr(), key.ascends, key.nulls_first));
-    }
-    Ok(if order.is_empty() { input } else { computed.over(input).below(Operator::Sort(order)) })
-}
+use crate::logical::{Operator, Plan};
 
 impl Binder<'_> {
     pub(super) fn query(&self, query: &ast::Query, around: Enclosing) -> Result<Relation> {

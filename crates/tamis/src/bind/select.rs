@@ -19,8 +19,8 @@ use tamis_model::Error;
 
 use super::Binder;
 use super::aggregate::{Aggregation, is_aggregate_of};
-use super::query::{SortKey, sort};
 use super::scope::{Enclosing, NamedColumn, Relation, Scope, SelectColumn, folded};
+use super::sort::{SortKey, sort};
 use super::window::{Windows, has_window};
 use crate::error::{EngineError, Result};
 use crate::logical::{NewColumns, Plan, exprs};

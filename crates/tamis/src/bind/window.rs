@@ -11,8 +11,8 @@ use tamis_functions::TypedExpr;
 use tamis_model::{Error, ScalarType, TIMESTAMP, convert, type_name};
 
 use super::Binder;
-use super::query::SortKey;
 use super::scope::{Scope, folded};
+use super::sort::SortKey;
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::logical::{Attribute, NewColumns, Operator, Plan, exprs};
 

@@ -3,7 +3,7 @@
 pub(crate) mod analyze;
 pub(crate) mod backup;
 pub(crate) mod check;
-pub(crate) mod compact;
+
 pub(crate) mod describe;
 pub(crate) mod show;
 pub(crate) mod vacuum;

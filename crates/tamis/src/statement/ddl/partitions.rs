@@ -8,10 +8,10 @@ use tamis_model::ErrorKind;
 use tamis_model::partition::PartitionValues;
 use tamis_sql::{Name, PartitionChange, PartitionClause, PartitionCondition};
 
+use super::compact;
 use super::external::{self, Directory};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
-use crate::statement::admin::compact;
 use crate::statement::write::partition_clause::{
     choose, choose_some, none_chosen, single_partition,
 };

@@ -7,12 +7,11 @@ use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
 use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
 
-use super::upload;
+use super::{index_runs, upload};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::metrics::WriteLog;
 use crate::scan::PartitionPredicate;
-use crate::statement::ddl::indexes;
 
 /// With fewer rows than this, or than this for each bucket, uneven buckets are chance, and harmless.
 const ROWS_TO_JUDGE: u64 = 1000;
@@ -40,7 +39,7 @@ pub(crate) async fn commit(
     let mut runs = Vec::new();
     for write in &all {
         let files: Vec<_> = write.partitions.values().flatten().map(|new| &new.file).collect();
-        runs.push(indexes::cover(context, &write.table, &files).await?);
+        runs.push(index_runs::cover(context, &write.table, &files).await?);
     }
     let new_files = all.iter_mut().map(|write| (&write.table, &mut write.partitions));
     upload::run(context, new_files, runs.iter_mut().flatten())?;

@@ -1,6 +1,7 @@
 //! What every statement that writes rows shares: its target, and its commit.
 
 pub(crate) mod commit;
+pub(crate) mod index_runs;
 pub(crate) mod partition_clause;
 pub(crate) mod target;
 pub(crate) mod upload;

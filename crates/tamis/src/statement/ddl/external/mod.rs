@@ -19,6 +19,7 @@ use tamis_storage::directory::is_directory;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::statement::result_set::ResultSet;
+use crate::statement::write::index_runs;
 
 /// A partition's directory, or that of a table that has no partitions.
 pub(crate) struct Directory {
@@ -106,7 +107,7 @@ pub(crate) async fn register(
         .flat_map(|partition| &partition.files)
         .map(|new_file| &new_file.file)
         .collect();
-    let runs = super::indexes::cover(context, table, &new).await?;
+    let runs = index_runs::cover(context, table, &new).await?;
     let touched: HashSet<_> = partitions.iter().map(|partition| partition.values.clone()).collect();
     let would_read =
         |changed: &[PartitionValues]| changed.iter().any(|values| touched.contains(values));

@@ -1,0 +1,143 @@
+//! Keeps key indexes up to date: each write adds a run, and merges those that have piled up.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tamis_catalog::{CoveredFile, FileIds, NewRun, RunEntry};
+use tamis_model::{DataFile, Index, Table};
+use tamis_storage::index::{Entries, Entry};
+
+use crate::context::QueryContext;
+use crate::error::Result;
+use crate::exec::{IndexBuilder, damaged_index, run_of};
+use crate::source::TableFiles;
+
+/// When this many runs are of about one size, they become one. So a row is rewritten once each
+/// time that the table grows this many times over, and a lookup probes a few runs of each size.
+const RUNS_TO_MERGE: u64 = 4;
+
+/// Smaller runs count as this size.
+const LEAST_ROWS: u64 = 4096;
+
+/// A run for each of a table's indexes, to commit with its new files.
+pub(crate) async fn cover(
+    context: &QueryContext,
+    table: &Table,
+    new: &[&DataFile],
+) -> Result<Vec<NewRun>> {
+    let mut runs = Vec::new();
+    for index in table.indexes.iter().filter(|_| new.iter().any(|file| file.rows > 0)) {
+        let mut missed = Vec::new();
+        let mut older = Vec::new();
+        if let Some(entry) =
+            context.snapshot.table(&table.name)?.filter(|found| found.table.owner == table.owner)
+        {
+            // An external file may have changed since, and is then among the new ones.
+            missed = if table.is_external() {
+                missed
+            } else {
+                context.snapshot.uncovered(&entry, &index.name)?
+            };
+            older = to_merge(
+                context.snapshot.runs(&entry, &index.name)?,
+                new.iter().map(|file| file.rows).sum(),
+            );
+        }
+        runs.extend(write_run(context, table, index, new, missed, &older).await?);
+    }
+    Ok(runs)
+}
+
+/// The runs that a new one of `rows` takes in: those that are mostly dead, and those of its size.
+fn to_merge(runs: Vec<RunEntry>, rows: u64) -> Vec<RunEntry> {
+    let size = |rows: u64| rows.max(LEAST_ROWS).ilog(RUNS_TO_MERGE);
+    let (mut chosen, mut others): (Vec<_>, Vec<_>) =
+        runs.into_iter().partition(|run| 2 * run.live_rows < run.rows);
+    loop {
+        let merged_size = size(rows + chosen.iter().map(|run| run.live_rows).sum::<u64>());
+        if (others.iter().filter(|run| size(run.live_rows) == merged_size).count() as u64)
+            < RUNS_TO_MERGE - 1
+        {
+            return chosen;
+        }
+        chosen.extend(others.extract_if(.., |run| size(run.live_rows) == merged_size));
+    }
+}
+
+/// Covers files that are `new`, files that are `committed`, and those of `older` runs.
+pub(crate) async fn write_run(
+    context: &QueryContext,
+    table: &Table,
+    index: &Index,
+    new: &[&DataFile],
+    committed: Vec<FileIds>,
+    older: &[RunEntry],
+) -> Result<Option<NewRun>> {
+    let snapshot = &context.snapshot;
+    let warehouse = context.snapshot.warehouse();
+    let mut opener = TableFiles::new(table, warehouse);
+    let mut readers = Vec::new();
+    let mut files = Vec::new();
+    let mut rows = 0;
+    for file in new.iter().filter(|file| file.rows > 0) {
+        readers.push(opener.reader(file, "", None)?);
+        files.push(CoveredFile::New(file.path.clone()));
+        rows += file.rows;
+    }
+    for ids in committed {
+        let both = snapshot.file(ids.file)?.zip(snapshot.partition(ids.partition)?);
+        if let Some((entry, partition)) = both.filter(|(entry, _)| entry.file.rows > 0) {
+            readers.push(opener.reader(&entry.file, &partition.name, Some(&entry.name))?);
+            files.push(CoveredFile::Id(entry.id));
+            rows += entry.file.rows;
+        }
+    }
+    let mut sources: Vec<Entries> = Vec::new();
+    for run in older {
+        // For each of the run's numbers, the file's new one, if it is still there.
+        let mut numbers: Vec<Option<u32>> = Vec::new();
+        for (number, ids) in snapshot.covered(run, None)? {
+            numbers.resize(numbers.len().max(number as usize + 1), None);
+            // Two partitions of an external table may be one directory. The second is left to be read.
+            if numbers[number as usize].is_none() {
+                numbers[number as usize] = Some(files.len() as u32);
+                files.push(CoveredFile::Id(ids.file));
+            }
+        }
+        let table = table.clone();
+        let index = index.clone();
+        sources.push(Box::new(run_of(warehouse, run).entries().filter_map(
+            move |entry| match entry {
+                Ok(entry) => {
+                    Some(Ok(Entry { file: (*numbers.get(entry.file as usize)?)?, ..entry }))
+                }
+                Err(error) => Some(Err(damaged_index(&table, &index, error))),
+            },
+        )));
+        rows += run.live_rows;
+    }
+    if files.is_empty() {
+        return Ok(None);
+    }
+    let path = format!(
+        "{}/{}.index",
+        snapshot.new_files_directory()?,
+        context.files_begun.fetch_add(1, Relaxed)
+    );
+    let indexer = IndexBuilder {
+        schema: table.stored_schema(),
+        columns: index.columns.clone(),
+        resources: context.resources,
+        path: warehouse.join(&path),
+        _snapshot: Arc::clone(snapshot),
+        cancel: Arc::clone(&context.recorder.cancel),
+    };
+    let run = indexer.write(readers, sources, rows).await?;
+    Ok(Some(NewRun {
+        index: index.name.clone(),
+        path,
+        bytes: run.meta.bytes,
+        bits: run.bits,
+        files,
+    }))
+}
