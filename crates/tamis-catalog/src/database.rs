@@ -34,7 +34,11 @@ impl CatalogError {
                 _ => ErrorKind::Unavailable,
             },
         };
-        Error::new(kind, format!("catalog {}: {self}", path(warehouse).display()))
+        let context = format!("catalog {}", path(warehouse).display());
+        match self {
+            Self::Sqlite(cause) => Error::wrap(kind, context, cause),
+            other => Error::wrap(kind, context, other),
+        }
     }
 }
 

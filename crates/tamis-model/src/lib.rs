@@ -25,7 +25,7 @@ pub mod zone;
 
 pub use bucket::{BucketHash, BucketSpec};
 pub use column::Column;
-pub use error::{Error, ErrorKind, ErrorLocation, Result, suggestion};
+pub use error::{BoxedError, Error, ErrorKind, ErrorLocation, Result, suggestion};
 pub use format::{Codec, Delimited, Format};
 pub use memory::{compact, consolidate, used_bytes};
 pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};

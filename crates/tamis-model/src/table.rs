@@ -319,7 +319,7 @@ impl Table {
             )));
         }
         if let Some(Err(error)) = self.format.delimited().map(|text| text.validate(&self.columns)) {
-            return refuse(error.message);
+            return refuse(error.to_string());
         }
         if let Some((_, Some(count))) = self.layout.clustering()
             && !(1..=MAX_BUCKETS).contains(&count)

@@ -13,15 +13,17 @@ use arrow::ipc::writer::StreamWriter;
 use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::error::ErrorKind;
 use crate::{Error, Result, consolidate};
 
 pub fn to_bytes(value: &impl Serialize) -> Result<Vec<u8>> {
-    rmp_serde::to_vec(value).map_err(|cause| Error::internal(format!("cannot send it: {cause}")))
+    rmp_serde::to_vec(value)
+        .map_err(|cause| Error::wrap(ErrorKind::Internal, "cannot send it", cause))
 }
 
 pub fn from_bytes<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     rmp_serde::from_slice(bytes).map_err(|cause| {
-        Error::internal(format!("a message is unreadable; run one build of Tamis: {cause}"))
+        Error::wrap(ErrorKind::Internal, "a message is unreadable; run one build of Tamis", cause)
     })
 }
 

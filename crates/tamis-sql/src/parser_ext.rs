@@ -115,13 +115,14 @@ impl ParserExt for Parser<'_> {
     fn fault(&self, message: String) -> ParseError {
         let position = self.peek_token_ref().span.start;
         let line = if position.line == 0 { u64::MAX } else { position.line };
-        ParseError(Error::invalid(message).blaming(ErrorLocation::At(line, position.column)))
+        ParseError(Error::invalid(message).at(ErrorLocation::At(line, position.column)))
     }
 
     fn unsupported_after(&self, words: &str) -> ParseError {
         let next = self.peek_token().to_string().to_uppercase();
-        let ParseError(error) = self.fault(format!("{words} {next} is not supported"));
-        ParseError(Error { kind: tamis_model::ErrorKind::Unsupported, ..error })
+        let ParseError(mut error) = self.fault(format!("{words} {next} is not supported"));
+        error.kind = tamis_model::ErrorKind::Unsupported;
+        ParseError(error)
     }
 
     fn if_not_exists(&mut self) -> bool {

@@ -136,7 +136,7 @@ pub fn substitute(
                 let message =
                     format!("${{{name}}} is not set; give it with --hivevar NAME=VALUE{near}");
                 let (line, column) = source.place_of(position);
-                Error::invalid(message).blaming(ErrorLocation::At(line, column))
+                Error::invalid(message).at(ErrorLocation::At(line, column))
             })?);
             copied = position + name.len() + 3;
         }

@@ -189,7 +189,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         return Err(Error::invalid(format!(
             "{excess}; split the statement, or use an IN list or a table of values"
         ))
-        .blaming(ErrorLocation::At(span.start.line, span.start.column)));
+        .at(ErrorLocation::At(span.start.line, span.start.column)));
     }
     Ok(())
 }
@@ -203,5 +203,5 @@ pub(crate) fn syntax_error(message: String) -> Error {
     // With no place, it is about the end of the statement.
     let (line, column) = place.unwrap_or((u64::MAX, u64::MAX));
     Error::invalid(format!("syntax error: {}", what.replace("found EOF", "found nothing")))
-        .blaming(ErrorLocation::At(line, column))
+        .at(ErrorLocation::At(line, column))
 }

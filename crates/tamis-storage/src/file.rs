@@ -5,11 +5,11 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
-use tamis_model::{Error, Result, is_on_s3};
+use tamis_model::{BoxedError, Error, Result, is_on_s3};
 
 use crate::checksums::{Checksums, PageTable};
 use crate::disk::DiskFile;
@@ -26,24 +26,8 @@ thread_local! {
     static PAGES: RefCell<Vec<u8>> = RefCell::default();
 }
 
-/// Another crate's errors, and ours, before a file's name is put on them.
-pub(crate) type DecodeError = Box<dyn std::error::Error + Send + Sync>;
-
-/// Runs a step of reading, and names the file in whatever goes wrong. The Parquet and ORC crates
-/// panic on some damaged input, so that is caught too.
-pub(crate) fn naming<T>(
-    meta: &FileMeta,
-    step: impl FnOnce() -> Result<T, DecodeError>,
-) -> Result<T> {
-    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(step)) {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(fault)) => Err(match fault.downcast::<Error>() {
-            Ok(known) => known.within(meta.shown.display()),
-            Err(cause) => meta.damaged(cause),
-        }),
-        Err(_) => Err(meta.damaged("it is damaged, or is in another format")),
-    }
-}
+/// A decoder's error or one of ours, before the file's name is put on it.
+pub(crate) type DecodeError = BoxedError;
 
 #[derive(Debug)]
 enum Source {
@@ -57,6 +41,9 @@ pub(crate) struct OpenFile {
     checksums: Option<Arc<Checksums>>,
     pub meta: FileMeta,
     pub metrics: Arc<ReadMetrics>,
+    /// The first read that failed. Decoders pass on only the text of an error, so the error
+    /// itself is kept here.
+    failed_read: OnceLock<Error>,
 }
 
 impl OpenFile {
@@ -79,13 +66,48 @@ impl OpenFile {
             meta.check_same(now.len(), modified(&now))?;
             Source::Disk(DiskFile::new(file))
         };
-        let file =
-            Self { source, checksums: None, meta: meta.clone(), metrics: Arc::clone(metrics) };
+        let file = Self {
+            source,
+            checksums: None,
+            meta: meta.clone(),
+            metrics: Arc::clone(metrics),
+            failed_read: OnceLock::new(),
+        };
         if let Some(root) = meta.checksums.as_ref().filter(|_| known.is_none()) {
             let loaded = Checksums::load(root, meta.bytes, &|range| file.fetch(&[], range));
-            *known = Some(Arc::new(loaded.map_err(|cause| meta.damaged(cause))?));
+            *known = Some(Arc::new(loaded.map_err(|cause| file.error(cause))?));
         }
         Ok(Self { checksums: known.clone(), ..file })
+    }
+
+    /// Runs a step of decoding, and names the file in whatever goes wrong.
+    ///
+    /// The Parquet and ORC crates panic on some damaged input, so in another writer's file a panic
+    /// is damage. In ours, every byte has passed its checksum, so it is a fault in Tamis.
+    pub fn decode<T>(&self, step: impl FnOnce() -> Result<T, DecodeError>) -> Result<T> {
+        match std::panic::catch_unwind(std::panic::AssertUnwindSafe(step)) {
+            Ok(decoded) => decoded.map_err(|cause| self.error(cause)),
+            Err(_) if self.checksums.is_some() => Err(self.error(Error::internal(
+                "internal error, please report it: a decoder panicked on sound bytes",
+            ))),
+            Err(_) => Err(self.error("it is damaged, or is in another format")),
+        }
+    }
+
+    /// What to report when decoding has failed with `cause`: the failed read behind it, if any.
+    pub fn error(&self, cause: impl Into<DecodeError>) -> Error {
+        if let Some(failed_read) = self.failed_read.get() {
+            return failed_read.clone();
+        }
+        match cause.into().downcast::<Error>() {
+            Ok(ours) => ours.within(self.meta.shown.display()),
+            Err(cause) => self.meta.damaged(cause),
+        }
+    }
+
+    /// Keeps a store's error for [`Self::error`], and gives it in the form that decoders take.
+    fn fail(&self, error: Error) -> io::Error {
+        io::Error::other(self.failed_read.get_or_init(|| error).clone())
     }
 
     fn is_on_s3(&self) -> bool {
@@ -193,7 +215,7 @@ impl OpenFile {
     /// Tests every byte that has a checksum.
     pub fn check_whole(self: &Arc<Self>) -> Result<()> {
         let mut all = self.stream(0..self.checksums.as_deref().map_or(0, Checksums::end));
-        io::copy(&mut all, &mut io::sink()).map(drop).map_err(|cause| self.meta.damaged(cause))
+        io::copy(&mut all, &mut io::sink()).map(drop).map_err(|cause| self.error(cause))
     }
 
     pub fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
@@ -217,7 +239,9 @@ impl OpenFile {
         let start = segments.range.start;
         let kept = &known[..start.saturating_sub(range.start) as usize];
         let mut bytes = self.fetch(kept, segments.range.clone())?;
-        segments.check(&bytes[kept.len()..])?;
+        segments
+            .check(&bytes[kept.len()..])
+            .map_err(|cause| self.fail(self.meta.damaged(cause)))?;
         bytes.advance(range.start.saturating_sub(start) as usize);
         Ok(bytes)
     }
@@ -247,7 +271,7 @@ impl OpenFile {
             Source::S3(object) => {
                 let bytes = object.read(range, &self.meta, &self.metrics);
                 // A copy, so that a page that is kept does not keep the whole of its request.
-                Ok([before, &bytes.map_err(io::Error::other)?].concat().into())
+                Ok([before, &bytes.map_err(|error| self.fail(error))?].concat().into())
             }
         }
     }

@@ -1,13 +1,12 @@
 //! Where a file is, and how to tell that it is still the one that was planned for.
 
-use std::fmt::Display;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tamis_model::{Error, ErrorKind, Result, is_on_s3};
+use tamis_model::{BoxedError, Error, ErrorKind, Result, is_on_s3};
 
 use crate::s3;
 
@@ -58,7 +57,7 @@ impl FileMeta {
             Some(then) if (then, self.bytes) != (modified, bytes) => {
                 Err(self.damaged("it changed while the statement ran; run it again"))
             }
-            None if self.bytes != bytes => Err(self.damaged(format_args!(
+            None if self.bytes != bytes => Err(self.damaged(format!(
                 "it has {bytes} bytes where {} were expected, so it was changed or cut short; \
                  restore it or write it again",
                 self.bytes
@@ -67,14 +66,8 @@ impl FileMeta {
         }
     }
 
-    /// The error for a read that failed. Decoders pass on only the text of a cause, so an error of
-    /// our own that has been through one is known by its words.
-    pub(crate) fn damaged(&self, cause: impl Display) -> Error {
-        let head = format!("cannot read {}: ", self.shown.display());
-        let cause = cause.to_string();
-        let kind =
-            if cause.contains(s3::FAILED) { ErrorKind::Unavailable } else { ErrorKind::Corrupt };
-        let inner = cause.split_once(&head).or(cause.rsplit_once("External: "));
-        Error::new(kind, head + inner.map_or(&cause, |(_, rest)| rest))
+    /// The error for a file whose bytes are not what they should be.
+    pub(crate) fn damaged(&self, cause: impl Into<BoxedError>) -> Error {
+        Error::wrap(ErrorKind::Corrupt, format_args!("cannot read {}", self.shown.display()), cause)
     }
 }

@@ -18,7 +18,7 @@ use orc_rust::stripe::StripeMetadata;
 use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
 use tamis_model::Result;
 
-use crate::file::{DecodeError, OpenFile, naming};
+use crate::file::{DecodeError, OpenFile};
 use crate::matching::{self, FileColumn, MatchedRequest};
 use crate::request::chain;
 use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, Split};
@@ -52,7 +52,7 @@ fn open(file: &Arc<OpenFile>) -> Result<Builder, DecodeError> {
 }
 
 pub(crate) fn describe(file: &Arc<OpenFile>) -> Result<(Schema, u64)> {
-    naming(&file.meta, || {
+    file.decode(|| {
         let builder = open(file)?;
         Ok((
             matching::schema_of(builder.schema().fields()),
@@ -67,7 +67,7 @@ pub(crate) fn read(
     file_schema: Option<&FileSchema>,
     whole: ReadRequest,
 ) -> Result<BatchIterator> {
-    let (reader, builder) = naming(&file.meta, || {
+    let (reader, builder) = file.decode(|| {
         let builder = open(&file)?;
         let fields = builder.schema().fields().clone();
         let matched = matching::match_columns(&file, &fields, file_schema, &whole)?;
@@ -81,7 +81,7 @@ pub(crate) fn read(
     let batches = split.chunks(stripes.len()).map(move |index| {
         let stripe = &stripes[index];
         file.metrics.rows_settled.fetch_add(stripe.number_of_rows(), Relaxed);
-        naming(&file.meta, || {
+        file.decode(|| {
             if reader.may_match(stripe)? {
                 reader.read(first.take().map_or_else(|| open(&file), Ok)?, stripe)
             } else {
@@ -172,7 +172,7 @@ impl StripeReader {
                 Some(batch) => Ok(Some(reader.narrow(&roots, &batch)?)),
                 None => Ok(None),
             };
-            naming(&reader.file.meta, next).transpose()
+            reader.file.decode(next).transpose()
         })))
     }
 

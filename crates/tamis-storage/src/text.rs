@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use memchr::{memchr2, memchr2_iter, memrchr2};
-use tamis_model::{Codec, Delimited, Error, Result};
+use tamis_model::{Codec, Delimited, Error, ErrorKind, Result};
 
 use crate::codec::{self, MAX_PIECE_BYTES};
 use crate::delimited::{BLOCK_BYTES, BlockPosition, Encoder, RowBlock, Span};
@@ -52,14 +52,12 @@ pub(crate) fn blocks(
             held: VecDeque::new(),
         })
     };
-    let mut lines = open().map_err(|cause| file.meta.damaged(cause))?;
-    let meta = file.meta.clone();
+    let mut lines = open().map_err(|cause| file.error(cause))?;
+    let file = Arc::clone(file);
     Ok(std::iter::from_fn(move || {
         let block = lines.next_block().map_err(|cause| match (lines.source.take(), lines.next) {
-            (_, BlockPosition::Line(line)) => {
-                meta.damaged(format_args!("from line {line}: {cause}"))
-            }
-            _ => meta.damaged(cause),
+            (_, BlockPosition::Line(line)) => file.error(format!("from line {line}: {cause}")),
+            _ => file.error(cause),
         });
         block.transpose()
     }))
@@ -225,7 +223,8 @@ impl TextEncoder {
             return Ok(text);
         };
         let mut packed = Vec::new();
-        codec::compress(codec, &text, &mut packed).map_err(|e| Error::internal(e.to_string()))?;
+        codec::compress(codec, &text, &mut packed)
+            .map_err(|e| Error::wrap(ErrorKind::Internal, "cannot compress rows", e))?;
         Ok(packed)
     }
 }

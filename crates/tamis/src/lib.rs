@@ -61,6 +61,8 @@ mod resources;
 
 mod roots;
 
+mod library_text;
+
 mod error;
 
 mod cancel;

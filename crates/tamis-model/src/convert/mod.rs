@@ -159,9 +159,8 @@ pub fn fit_in(array: &ArrayRef, to: ScalarType, zone: Tz) -> Result<ArrayRef> {
     };
     let value = to_text(&array.slice(row, 1))?;
     let shown: String = value.value(0).chars().take(200).collect();
-    Err(Error::invalid(format!(
-        "the value '{shown}' does not fit {to}; correct it, or CAST it if the loss is meant"
-    )))
+    Err(Error::invalid(format!("the value '{shown}' does not fit {to}"))
+        .with_remedy("correct it, or CAST it if the loss is meant"))
 }
 
 /// As [`cast`], for a type that may be nested.

@@ -119,31 +119,30 @@ impl Run {
         mut wanted: impl FnMut(u64) -> bool,
         mut each: impl FnMut(Entry),
     ) -> Result<bool> {
-        let damaged = |cause: &dyn std::fmt::Display| self.meta.damaged(cause);
         let table = self.meta.bytes.saturating_sub(8 * ((1 << self.bits) + 1));
         let offsets = file
             .read(table + 8 * blocks.start..table + 8 * (blocks.end + 1))
-            .map_err(|cause| damaged(&cause))?;
+            .map_err(|cause| file.error(cause))?;
         let offsets: Vec<_> =
             offsets.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes)).collect();
         let first = offsets[0];
         let end = offsets[offsets.len() - 1];
         if !offsets.is_sorted() || end > table {
-            return Err(damaged(&"its offsets are out of order"));
+            return Err(file.error("its offsets are out of order"));
         } else if end - first > most_bytes {
             return Ok(false);
         }
-        let bytes = file.read(first..end).map_err(|cause| damaged(&cause))?;
+        let bytes = file.read(first..end).map_err(|cause| file.error(cause))?;
         for (number, ends) in blocks.zip(offsets.windows(2)).filter(|(number, _)| wanted(*number)) {
             let block =
                 bytes[(ends[0] - first) as usize..(ends[1] - first) as usize].split_last_chunk();
             let block = block.filter(|(entries, sum)| checksum(number, entries) == **sum);
-            let (mut rest, _) =
-                block.ok_or_else(|| damaged(&format_args!("block {number} fails its checksum")))?;
+            let (mut rest, _) = block
+                .ok_or_else(|| self.meta.damaged(format!("block {number} fails its checksum")))?;
             let mut hash = number << (HASH_BITS - self.bits);
             while !rest.is_empty() {
                 let [Some(gap), Some(file), Some(row)] = [(); 3].map(|()| take(&mut rest)) else {
-                    return Err(damaged(&format_args!("block {number} ends early")));
+                    return Err(self.meta.damaged(format!("block {number} ends early")));
                 };
                 hash = hash.wrapping_add(gap);
                 each(Entry { hash, file: file as u32, row: row as u32 });

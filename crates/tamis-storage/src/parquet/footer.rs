@@ -12,7 +12,7 @@ use parquet::file::metadata::{
 };
 use tamis_model::{Error, Result, TIMESTAMP};
 
-use crate::file::{DecodeError, OpenFile, naming};
+use crate::file::{DecodeError, OpenFile};
 use crate::matching;
 
 /// A file to read. The threads that share it read its footer once.
@@ -40,7 +40,7 @@ impl ParquetFile {
         if let Some(footer) = &*known {
             return Ok(Arc::clone(footer));
         }
-        let footer = naming(&file.meta, || Footer::read(file))?;
+        let footer = file.decode(|| Footer::read(file))?;
         Ok(Arc::clone(known.insert(Arc::new(footer))))
     }
 

@@ -26,7 +26,6 @@ use super::encodings::{self, DELTA_BINARY_PACKED, Header, PLAIN, RLE_DICTIONARY}
 use crate::checksums::PageTable;
 use crate::file::{DecodeError, OpenFile};
 
-const UNREADABLE: &str = "a page does not decode";
 /// In [`Picked::sources`], marks a place among the values that are not the dictionary's.
 const INLINE: u32 = 1 << 31;
 const NULL: u32 = u32::MAX;
@@ -129,7 +128,7 @@ impl PageGatherer {
         UNPACKED.with_borrow_mut(|unpacked| {
             self.file.read_pages(&self.table, &self.pages, |page, bytes| {
                 let mut body = bytes;
-                let header = Header::read(&mut body).ok_or(UNREADABLE)?;
+                let header = Header::read(&mut body).ok_or_else(undecodable)?;
                 if self.is_packed {
                     unpacked.resize(unpacked.len().max(header.unpacked_bytes), 0);
                     let length = lz4_flex::block::decompress_into(body, unpacked)?;
@@ -146,7 +145,7 @@ impl PageGatherer {
                     picked.places.extend(wanted.iter().map(|row| row - held.start));
                     self.add_page(&header, body, &mut picked, rest.len())
                 };
-                Ok(added.ok_or(UNREADABLE)?)
+                Ok(added.ok_or_else(undecodable)?)
             })
         })?;
         self.finish(picked)
@@ -315,4 +314,9 @@ impl Values {
         }
         Some(())
     }
+}
+
+/// The page has passed its checksum, so it is as Tamis wrote it.
+fn undecodable() -> tamis_model::Error {
+    tamis_model::Error::internal("internal error, please report it: a sound page does not decode")
 }

@@ -13,7 +13,7 @@ use tamis_model::Result;
 use super::ParquetFile;
 use super::column::{Column, Pages};
 use super::footer::Footer;
-use crate::file::{DecodeError, OpenFile, naming};
+use crate::file::{DecodeError, OpenFile};
 use crate::matching::{self, MatchedRequest};
 use crate::request::chain;
 use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, Split};
@@ -28,7 +28,7 @@ pub(crate) fn read(
     whole: ReadRequest,
 ) -> Result<BatchIterator> {
     let footer = parquet.footer(&file)?;
-    let (reader, may_match) = naming(&file.meta, || {
+    let (reader, may_match) = file.decode(|| {
         let MatchedRequest { columns, request } =
             matching::match_columns(&file, &footer.fields, file_schema, &whole)?;
         let open = |(position, found)| Ok((position, Column::new(&file, &footer, found)?));
@@ -54,7 +54,7 @@ pub(crate) fn read(
         let group = reader.footer.metadata.row_group(index);
         reader.file.metrics.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
         if may_match.value(index) {
-            naming(&reader.file.meta, || reader.read_group(group, first_rows[index]))
+            reader.file.decode(|| reader.read_group(group, first_rows[index]))
         } else {
             reader.file.metrics.rows_skipped.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
             Ok(Box::new(std::iter::empty()) as BatchIterator)
@@ -178,7 +178,7 @@ impl GroupReader {
         let request = Arc::clone(&self.request);
         let count = selector.count;
         Ok(Box::new((0..count).step_by(batch_rows).map(move |start| {
-            naming(&file.meta, || {
+            file.decode(|| {
                 let rows = batch_rows.min(count - start);
                 let columns = arrays.iter_mut().map(|column| next(column, rows));
                 Ok(request.batch(columns.collect::<Result<_, _>>()?, rows)?)

@@ -91,10 +91,10 @@ impl ParquetWriter {
 
 fn failed(path: &Path, cause: ParquetError) -> Error {
     let cause = match cause {
-        ParquetError::External(inner) => inner.to_string(),
-        other => other.to_string(),
+        ParquetError::External(inner) => inner,
+        other => other.into(),
     };
-    Error::new(ErrorKind::Unavailable, format!("cannot write {}: {cause}", path.display()))
+    Error::wrap(ErrorKind::Unavailable, format_args!("cannot write {}", path.display()), cause)
 }
 
 /// Parquet numbers the scalars inside nested columns too.
@@ -112,7 +112,8 @@ fn properties(
     let sorted_by = &layout.sorted_by;
     let key_columns = layout.key_columns();
     let parquet = ArrowSchemaConverter::new().convert(sample.schema_ref());
-    let parquet = parquet.map_err(|cause| Error::internal(cause.to_string()))?;
+    let parquet = parquet
+        .map_err(|cause| Error::wrap(ErrorKind::Internal, "Parquet has no such columns", cause))?;
     let by_layout = if sorted_by.is_empty() { UNSORTED_PAGE_ROWS } else { SORTED_PAGE_ROWS };
     let cuts_wide_pages = page_rows.is_none() && !sorted_by.is_empty();
     let page_rows = page_rows.unwrap_or(by_layout);

@@ -220,7 +220,10 @@ impl RecordFile {
         let mut row = ByteRecord::new();
         let mut columns = Vec::new();
         let mut totals = None;
-        while rows.read_byte_record(&mut row).map_err(|cause| Error::invalid(cause.to_string()))? {
+        while rows
+            .read_byte_record(&mut row)
+            .map_err(|cause| Error::invalid(cause.to_string()).with_source(cause))?
+        {
             let end = start + rows.position().byte();
             let range = start + row.position().map_or(0, |position| position.byte())
                 ..end.min(self.meta.bytes);
@@ -318,8 +321,9 @@ impl RecordFile {
                 ) {
                     Ok(members) => members,
                     Err(cause) => {
-                        let cause = cause.to_string();
-                        let cause = cause.split(" at line ").next().unwrap_or_default();
+                        // Its place would be within the one object.
+                        let place = format!(" at line {} column {}", cause.line(), cause.column());
+                        let cause = cause.to_string().replace(&place, "");
                         return self.skip(row, format!("this is not a JSON object: {cause}"));
                     }
                 };

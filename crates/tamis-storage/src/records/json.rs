@@ -24,7 +24,7 @@ pub(super) fn objects(
     is_lines: bool,
     mut each: impl FnMut(Range<u64>, &[u8]) -> Result<()>,
 ) -> Result<bool> {
-    let unreadable = |cause: std::io::Error| Error::invalid(cause.to_string());
+    let unreadable = |cause: std::io::Error| Error::invalid(cause.to_string()).with_source(cause);
     let mut object = Vec::new();
     let mut end = start;
     let mut hand_over = |object: &mut Vec<u8>, end: u64| {

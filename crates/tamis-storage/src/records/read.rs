@@ -10,13 +10,14 @@ use arrow::array::{
 };
 use arrow::compute::{filter, nullif};
 use csv::ByteRecord;
-use tamis_model::{ColumnType, Error, Result, ScalarType, convert, json};
+use tamis_model::{
+    BoxedError, Column, ColumnType, Error, ErrorKind, Result, ScalarType, convert, json,
+};
 
 use super::infer_schema::{Framing, folded};
 use super::{RecordFile, is_blank, normalize, reader};
 use crate::file::OpenFile;
 use crate::{BatchIterator, ReadRequest, Split};
-use tamis_model::Column;
 
 pub(crate) fn read(
     records: Arc<RecordFile>,
@@ -39,8 +40,8 @@ struct ProjectedColumn {
     texts: StringViewBuilder,
 }
 
-fn changed(cause: impl std::fmt::Display) -> Error {
-    Error::invalid(format!("it changed while being read: {cause}"))
+fn changed(cause: impl Into<BoxedError>) -> Error {
+    Error::wrap(ErrorKind::Invalid, "it changed while being read", cause)
 }
 
 fn read_chunk(
@@ -175,7 +176,7 @@ fn convert_column(
                     rows.start..rows.start + rows.len() / 2,
                 ]),
                 Err(error) => {
-                    let why = error.message.split("; correct it").next().unwrap_or_default();
+                    let why = error.message;
                     let help = if to.is_text() {
                         ""
                     } else {

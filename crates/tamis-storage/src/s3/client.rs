@@ -12,8 +12,6 @@ use object_store::path::Path as Key;
 use tamis_model::{Error, ErrorKind, Result};
 use tokio::runtime::{Builder, Runtime};
 
-/// In the message of every request that failed.
-pub(crate) const FAILED: &str = "the request to S3 failed";
 const RETRIES: usize = 6;
 const LONGEST_RETRYING: Duration = Duration::from_secs(120);
 const SECRETS: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
@@ -42,7 +40,8 @@ impl Address {
         let url = url.to_string_lossy();
         let rest = url.trim_start_matches("s3://");
         let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
-        let key = Key::parse(key).map_err(|cause| Error::invalid(format!("'{url}': {cause}")))?;
+        let key = Key::parse(key)
+            .map_err(|cause| Error::wrap(ErrorKind::Invalid, format_args!("'{url}'"), cause))?;
         let mut stores = STORES.lock().unwrap_or_else(PoisonError::into_inner);
         let store = match stores.get(bucket) {
             Some(store) => store.clone(),
@@ -62,7 +61,8 @@ impl Address {
             let url = self.url_of(&self.key);
             let head = format!("cannot {action} {}", url.display());
             if let object_store::Error::NotFound { .. } = cause {
-                return Error::new(ErrorKind::NotFound, format!("{head}: it does not exist"));
+                return Error::new(ErrorKind::NotFound, format!("{head}: it does not exist"))
+                    .with_source(cause);
             }
             let deepest = std::iter::successors(Some(&cause as &dyn std::error::Error), |error| {
                 error.source()
@@ -71,13 +71,16 @@ impl Address {
             let root = deepest.last().map(ToString::to_string);
             text.extend(root.filter(|root| !text.contains(root)).map(|root| format!(": {root}")));
             // A server that refuses a signature quotes the request, token and all.
+            let mut has_secret = false;
             for secret in SECRETS.iter().flat_map(env::var).filter(|value| !value.is_empty()) {
+                has_secret |= text.contains(&secret);
                 text = text.replace(&secret, "***");
             }
             let message = format!(
-                "{head}: {FAILED}; check AWS_ENDPOINT_URL, AWS_REGION and the keys, or try again: {text}"
+                "{head}: the request to S3 failed; check AWS_ENDPOINT_URL, AWS_REGION and the keys, or try again: {text}"
             );
-            Error::new(ErrorKind::Unavailable, message)
+            let error = Error::new(ErrorKind::Unavailable, message);
+            if has_secret { error } else { error.with_source(cause) }
         }
     }
 }
@@ -112,5 +115,7 @@ fn connect(bucket: &str) -> Result<AmazonS3> {
     if env::var_os("AWS_ALLOW_HTTP").is_none() {
         builder = builder.with_allow_http(true);
     }
-    builder.build().map_err(|cause| Error::invalid(format!("check the AWS_* variables: {cause}")))
+    builder
+        .build()
+        .map_err(|cause| Error::wrap(ErrorKind::Invalid, "check the AWS_* variables", cause))
 }

@@ -12,7 +12,6 @@ use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 use tamis_model::{Error, Result, fail_point};
 use twox_hash::XxHash64;
 
-pub(crate) use self::client::FAILED;
 use self::client::{Address, wait};
 pub(crate) use self::object::Object;
 use crate::FileMeta;

@@ -18,12 +18,12 @@ pub(crate) fn blocks(
     file: &Arc<OpenFile>,
     split: Split,
 ) -> Result<impl Iterator<Item = Result<RowBlock>> + Send + use<>> {
-    let meta = file.meta.clone();
+    let source = Arc::clone(file);
     let damaged = move |position: u64, cause: io::Error| match cause.kind() {
         io::ErrorKind::UnexpectedEof => {
-            meta.damaged(format_args!("it is cut short after byte {position}"))
+            source.error(format!("it is cut short after byte {position}"))
         }
-        _ => meta.damaged(format_args!("after byte {position}: {cause}")),
+        _ => source.error(format!("after byte {position}: {cause}")),
     };
     let mut records = RecordReader::open(file, split).map_err(|cause| damaged(0, cause))?;
     Ok(std::iter::from_fn(move || {

@@ -273,7 +273,7 @@ impl<'a> Scope<'a> {
             format!("; the columns here are {}", known.join(", "))
         };
         let message = format!("column {} does not exist{help}", parts.join("."));
-        Error::invalid(message).blaming(ErrorLocation::Named(parts.to_vec())).into()
+        Error::invalid(message).at(ErrorLocation::Named(parts.to_vec())).into()
     }
 }
 
@@ -296,5 +296,5 @@ fn ambiguous(parts: &[String]) -> EngineError {
         _ => "give the tables, or their columns, names of their own",
     };
     let message = format!("column {} is ambiguous; {remedy}", parts.join("."));
-    Error::invalid(message).blaming(ErrorLocation::Named(parts.to_vec())).into()
+    Error::invalid(message).at(ErrorLocation::Named(parts.to_vec())).into()
 }

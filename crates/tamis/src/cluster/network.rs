@@ -27,6 +27,7 @@ use tower::ServiceExt;
 use url::Url;
 
 use crate::error::{DataFusionResult, EngineError, Result};
+use crate::library_text::{ConnectionFault, with_causes};
 
 /// A worker that says nothing for this long is taken for dead.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -83,19 +84,6 @@ pub(super) fn read_pem(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
-/// An error and its causes. Those of a connection say little without them.
-pub(super) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut causes: Vec<_> = std::iter::successors(Some(error), |cause| cause.source())
-        .map(|cause| {
-            cause
-                .downcast_ref()
-                .map_or_else(|| cause.to_string(), |status: &Status| status.message().into())
-        })
-        .collect();
-    causes.dedup();
-    causes.join(": ")
-}
-
 #[derive(Clone, Debug)]
 pub(super) struct Network {
     token: HeaderValue,
@@ -117,7 +105,7 @@ impl Network {
             ));
         }
         let token = format!("Bearer {}", BASE64_STANDARD.encode(&access.token));
-        let mut token = HeaderValue::try_from(token).map_err(EngineError::internal)?;
+        let mut token = HeaderValue::try_from(token).map_err(EngineError::unexpected)?;
         token.set_sensitive(true);
         let trust = |pem| ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem));
         Ok(Self {
@@ -203,14 +191,15 @@ impl Network {
                 let cause = std::error::Error::source(&error).unwrap_or(&error);
                 let code = cause.downcast_ref().map(Status::code);
                 let why = with_causes(cause);
+                let fault = ConnectionFault::of(cause);
                 return Err(match code {
                     Some(Code::Unauthenticated) => refused(
                         "refuses the cluster token; set TAMIS_CLUSTER_TOKEN to the same secret everywhere".into(),
                     ),
-                    _ if why.contains("certificate") || why.contains("corrupt message") => {
+                    _ if fault == Some(ConnectionFault::NotTrusted) => {
                         refused(format!("is not trusted; check its --tls-cert, and --tls-ca here: {why}"))
                     }
-                    _ if self.tls.is_none() && !why.contains("tcp connect") => {
+                    _ if self.tls.is_none() && fault != Some(ConnectionFault::NotReached) => {
                         silent(format!("{why}; if it uses TLS, give --tls-ca"))
                     }
                     _ => silent(why),

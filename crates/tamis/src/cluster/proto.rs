@@ -44,7 +44,7 @@ pub(super) fn decode_expr(
     schema: &Schema,
     task: &TaskContext,
 ) -> Result<Arc<dyn PhysicalExpr>> {
-    let node = PhysicalExprNode::decode(&sent.0[..]).map_err(EngineError::internal)?;
+    let node = PhysicalExprNode::decode(&sent.0[..]).map_err(EngineError::unexpected)?;
     Ok(parse_physical_expr(&node, task, schema, &Codec(Vec::new()))?)
 }
 

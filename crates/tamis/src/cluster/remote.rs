@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::{replace_children_if_necessary, reset_plan_states};
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
@@ -21,7 +22,6 @@ use tamis_model::Error;
 use tamis_model::partition::PartitionValues;
 use tamis_storage::BufferedBatch;
 
-use super::network::with_causes;
 use super::proto::Plan;
 use super::report::{TaskReport, body, is_shuffle};
 use super::sendable;
@@ -29,11 +29,13 @@ use super::staging::StagedAttempt;
 use super::task::decode_error;
 use super::worker_set::WorkerSet;
 use super::write::{WriteExec, WriteRequest, take_files};
-use crate::error::{DataFusionResult, EngineError, ErrorKind, Result, ours};
+use crate::error::{DataFusionResult, EngineError, ErrorKind, Result};
 use crate::exec::leaf::{self, childless};
 use crate::exec::{
-    BarrierExec, EachBucketExec, MetricTotals, OperatorMetrics, ScanExec, TableWriter,
+    BarrierExec, ConsolidateExec, EachBucketExec, MaterializedExec, MetricTotals, OperatorMetrics,
+    ScanExec, TableWriter,
 };
+use crate::library_text::{ConnectionFault, with_causes};
 use crate::metrics::{CoordinatorLog, StageLog, WorkerLog};
 
 /// Workers that keep restarting do not hold a statement for ever.
@@ -202,7 +204,9 @@ impl RemoteExec {
             drop(staged);
             if let Some(failure) = decode_error(&error) {
                 return Err(failure);
-            } else if ours(&error).is_some() || !workers.has_lost_any(&members).await? {
+            } else if tamis_model::Error::find_in(&error).is_some()
+                || !workers.has_lost_any(&members).await?
+            {
                 return Err(unexplained(error));
             }
             workers.recorder.log().retries += 1;
@@ -277,15 +281,18 @@ impl RemoteExec {
 
 /// Whether the operator does more than hand rows on.
 fn does_work(operator: &Plan) -> bool {
-    let passes_on = ["Scan", "Kept", "Barrier", "Consolidate", "Repartition", "Coalesce"];
-    !passes_on.iter().any(|prefix| operator.name().starts_with(prefix))
+    !(operator.is::<ScanExec>()
+        || operator.is::<MaterializedExec>()
+        || operator.is::<BarrierExec>()
+        || operator.is::<ConsolidateExec>()
+        || operator.is::<RepartitionExec>()
+        || operator.is::<CoalescePartitionsExec>())
 }
 
 /// For a failure after which every worker still answers.
 fn unexplained(error: datafusion::common::DataFusionError) -> EngineError {
     let text = with_causes(&error);
-    if ["tcp connect", "transport error", "h2 protocol"].iter().any(|phrase| text.contains(phrase))
-    {
+    if ConnectionFault::of(&error).is_some() {
         EngineError::new(
             ErrorKind::Unavailable,
             format!(
@@ -293,6 +300,7 @@ fn unexplained(error: datafusion::common::DataFusionError) -> EngineError {
                  at the addresses in --workers: {text}"
             ),
         )
+        .with_source(error)
     } else {
         error.into()
     }

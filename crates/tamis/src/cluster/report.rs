@@ -8,6 +8,7 @@ use datafusion_distributed::{BroadcastExec, NetworkBoundaryExt};
 use serde::{Deserialize, Serialize};
 
 use crate::exec::{EachBucketExec, MetricTotals, OperatorMetrics, ScanExec};
+use crate::library_text::network_bytes;
 use crate::metrics::ScanMetricsMessage;
 
 /// One entry for each of [`operators`].
@@ -61,12 +62,9 @@ impl TaskReport {
     pub fn of(body: &Arc<dyn ExecutionPlan>, rows: usize, is_on_worker: bool) -> Self {
         let report = |(operator, within): (&dyn ExecutionPlan, Option<&EachBucketExec>)| {
             let scan = operator.downcast_ref::<ScanExec>().filter(|_| is_on_worker);
-            let received = operator.as_network_boundary().map(|boundary| {
-                let bytes = operator
-                    .metrics()
-                    .and_then(|all| all.sum(|metric| metric.value().name() == "bytes_transferred"));
-                (boundary.input_stage().num(), bytes.map_or(0, |value| value.as_usize() as u64))
-            });
+            let received = operator
+                .as_network_boundary()
+                .map(|boundary| (boundary.input_stage().num(), network_bytes(operator)));
             OperatorReport {
                 metrics: match within {
                     Some(each) if is_on_worker => each.totals.of(operator),

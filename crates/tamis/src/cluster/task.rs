@@ -47,7 +47,7 @@ pub(super) fn decode_error(error: &DataFusionError) -> Option<EngineError> {
 /// Errors that are not our own, such as those of the network, are left as they are.
 fn encode_error(error: DataFusionError, worker: &str) -> DataFusionError {
     let is_about_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
-    if !is_about_memory && crate::error::ours(&error).is_none() {
+    if !is_about_memory && tamis_model::Error::find_in(&error).is_none() {
         return error;
     }
     let error = EngineError::from(error).public();

@@ -19,12 +19,13 @@ use tonic::transport::{Identity, Server, ServerTlsConfig};
 
 use super::network::{
     self, CONNECTION_WINDOW, ClusterAccess, Network, PING_INTERVAL, STREAM_WINDOW, WorkerInfo,
-    read_pem, with_causes,
+    read_pem,
 };
 use super::task::TaskCodec;
 use crate::error::EngineError;
 use crate::error::public::Result;
 use crate::exec::{OperatorPool, configure};
+use crate::library_text::with_causes;
 use crate::resources::Resources;
 use crate::roots::Roots;
 
@@ -109,7 +110,7 @@ impl Worker {
             Roots::new(&options.roots, None)?
         };
         let listener = bind(listen, &options)?;
-        let address = listener.local_addr().map_err(EngineError::internal)?;
+        let address = listener.local_addr().map_err(EngineError::unexpected)?;
 
         let [compute, serving] = [resources.runtime(true)?, resources.runtime(true)?];
         let codec = TaskCodec(Some((Arc::new(roots), compute.handle().clone())));
@@ -132,7 +133,7 @@ impl Worker {
         };
         let service = datafusion_distributed::Worker::from_session_builder(session)
             .with_runtime_env(environment)
-            .with_version(serde_json::to_string(&info).map_err(EngineError::internal)?)
+            .with_version(serde_json::to_string(&info).map_err(EngineError::unexpected)?)
             .into_worker_server();
         let service = InterceptedService::new(service, move |call| network.admit(call));
 
@@ -140,7 +141,7 @@ impl Worker {
         let incoming = {
             let _inside = serving.enter();
             TcpIncoming::from(
-                tokio::net::TcpListener::from_std(listener).map_err(EngineError::internal)?,
+                tokio::net::TcpListener::from_std(listener).map_err(EngineError::unexpected)?,
             )
         };
         let served = serving.spawn(async move {
@@ -155,7 +156,11 @@ impl Worker {
 
 fn bind(listen: &str, options: &WorkerOptions) -> Result<TcpListener, EngineError> {
     let failed = |cause: std::io::Error| {
-        EngineError::new(ErrorKind::Unavailable, format!("cannot listen on '{listen}': {cause}"))
+        EngineError::from(tamis_model::Error::wrap(
+            ErrorKind::Unavailable,
+            format_args!("cannot listen on '{listen}'"),
+            cause,
+        ))
     };
     let addresses: Vec<_> =
         std::net::ToSocketAddrs::to_socket_addrs(listen).map_err(failed)?.collect();

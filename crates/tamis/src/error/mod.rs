@@ -1,18 +1,17 @@
-//! The public error, and the translation of DataFusion's.
+//! The engine's errors, and the translation of DataFusion's into them.
 
 pub(crate) mod public;
 
-use std::error::Error as StdError;
 use std::fmt;
 
 use arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
-use tamis_model::TableName;
+use tamis_model::{BoxedError, TableName};
 
 pub use tamis_model::ErrorKind;
 
-/// The error inside this crate. It is apart from [`Error`] so that the conversions, which name
-/// other crates' types, are not API.
+/// The error inside this crate. It is apart from [`public::Error`] so that its conversions, which
+/// name other crates' types, are not API.
 #[derive(Debug)]
 pub(crate) struct EngineError(tamis_model::Error);
 
@@ -35,6 +34,16 @@ impl EngineError {
         Self::new(ErrorKind::Internal, format!("internal error, please report it: {message}"))
     }
 
+    /// An internal error: a call failed that should not be able to.
+    pub fn unexpected(cause: impl Into<BoxedError>) -> Self {
+        let cause = cause.into();
+        Self::internal(&cause).with_source(cause)
+    }
+
+    pub fn with_source(self, source: impl Into<BoxedError>) -> Self {
+        Self(self.0.with_source(source))
+    }
+
     pub fn no_threads(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unavailable, format!("cannot start threads: {cause}"))
     }
@@ -43,9 +52,9 @@ impl EngineError {
         self.0.kind
     }
 
-    /// Adds a remedy, if the failure is of this kind.
-    pub fn with_help(self, kind: ErrorKind, help: &str) -> Self {
-        if self.0.kind == kind { Self::new(kind, format!("{}; {help}", self.0)) } else { self }
+    /// Gives a remedy, if the error is of this kind.
+    pub fn with_remedy(self, kind: ErrorKind, remedy: &str) -> Self {
+        if self.0.kind == kind { Self(self.0.with_remedy(remedy)) } else { self }
     }
 
     /// Says where it happened.
@@ -83,19 +92,12 @@ impl From<tokio::task::JoinError> for EngineError {
     }
 }
 
-/// Our own error, if that is what DataFusion's carries.
-pub(crate) fn ours(error: &DataFusionError) -> Option<&tamis_model::Error> {
-    let first: &dyn StdError = error;
-    std::iter::successors(Some(first), |&cause| cause.source())
-        .find_map(|cause| cause.downcast_ref())
-}
-
 impl From<DataFusionError> for EngineError {
     fn from(error: DataFusionError) -> Self {
-        if let Some(ours) = ours(&error) {
+        if let Some(ours) = tamis_model::Error::find_in(&error) {
             return Self(ours.clone());
         }
-        match error.find_root() {
+        let translated = match error.find_root() {
             DataFusionError::NotImplemented(what) => Self::new(ErrorKind::Unsupported, what),
             DataFusionError::ResourcesExhausted(what) => Self::new(
                 ErrorKind::Unavailable,
@@ -110,6 +112,7 @@ impl From<DataFusionError> for EngineError {
                 Self::internal(root.message().lines().next().unwrap_or_default())
             }
             root => Self::invalid(root.message()),
-        }
+        };
+        translated.with_source(error)
     }
 }

@@ -12,8 +12,14 @@ use super::EngineError;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure. A statement that fails has changed no table.
+///
+/// Its message is whole. Its [`source`](StdError::source) is the error of the operating system or of
+/// a library behind it, for callers that want to look further than [`Self::kind`].
 #[derive(Clone, Debug)]
-pub struct Error(Box<(tamis_model::Error, Option<Place>)>);
+pub struct Error {
+    inner: tamis_model::Error,
+    place: Option<Box<Place>>,
+}
 
 /// Where in its script a statement is wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,32 +38,37 @@ pub struct Place {
 impl Error {
     /// What kind of failure it is, and so what to do about it.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0.kind
+        self.inner.kind
     }
 
     /// `None` if it is about the statement as a whole.
     pub fn place(&self) -> Option<&Place> {
-        self.0.1.as_ref()
+        self.place.as_deref()
     }
 }
 
-impl StdError for Error {}
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.inner.source()
+    }
+}
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.0.fmt(f)
+        self.inner.fmt(f)
     }
 }
 
 impl EngineError {
+    /// The error as callers of the crate get it.
     pub fn public(self) -> Error {
-        Error(Box::new((self.0, None)))
+        Error { inner: self.0, place: None }
     }
 
     /// As [`Self::public`], with the place of whatever it blames in `source`.
     pub fn located(self, source: &StatementText) -> Error {
         let end = source.place_of(source.text.len());
-        let found = match &self.0.location {
+        let found = match self.0.location() {
             Some(ErrorLocation::At(line, column)) => Some(end.min((*line, *column))),
             Some(ErrorLocation::Named(name)) => tamis_sql::first_use(source, name),
             None => None,
@@ -73,6 +84,6 @@ impl EngineError {
                 after: text.chars().skip(skipped).collect(),
             })
         });
-        Error(Box::new((self.0, place)))
+        Error { inner: self.0, place: place.map(Box::new) }
     }
 }

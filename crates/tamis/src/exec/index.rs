@@ -26,12 +26,10 @@ pub(crate) fn damaged_index(table: &Table, index: &Index, error: Error) -> Error
     }
     let table = &table.name;
     let index = &index.name;
-    Error::new(
-        ErrorKind::Corrupt,
-        format!(
-            "index {index} of table {table} is damaged; run ALTER INDEX {index} ON {table} REBUILD: {error}"
-        ),
-    )
+    let context = format!(
+        "index {index} of table {table} is damaged; run ALTER INDEX {index} ON {table} REBUILD"
+    );
+    Error::wrap(ErrorKind::Corrupt, context, error)
 }
 
 pub(crate) struct IndexBuilder {

@@ -14,6 +14,7 @@ use datafusion::prelude::SessionConfig;
 use tamis_storage::BATCH_ROWS;
 
 use crate::error::{DataFusionResult, EngineError};
+use crate::library_text::MemoryUser;
 use crate::resources::Resources;
 
 /// Sets what operators look up while they run.
@@ -51,7 +52,7 @@ pub(crate) struct OperatorPool {
 }
 
 fn is_merge(consumer: &MemoryConsumer) -> bool {
-    consumer.name().starts_with("ExternalSorterMerge")
+    MemoryUser::of(consumer) == MemoryUser::SortMerge
 }
 
 impl OperatorPool {
@@ -111,12 +112,15 @@ impl MemoryPool for OperatorPool {
             return self.fair.try_grow(reservation, bytes);
         }
         let share = self.size / self.merges.load(Relaxed).max(1);
-        let most = match is_merge(consumer) {
-            true if reservation.size().saturating_add(bytes) <= share => usize::MAX,
-            true => self.size / 4,
-            false if bytes == 0 => usize::MAX,
-            false if consumer.name().starts_with("SMJStream") => self.size / 2,
-            false => self.size,
+        let user = MemoryUser::of(consumer);
+        let most = match user {
+            MemoryUser::SortMerge if reservation.size().saturating_add(bytes) <= share => {
+                usize::MAX
+            }
+            MemoryUser::SortMerge => self.size / 4,
+            _ if bytes == 0 => usize::MAX,
+            MemoryUser::MergeJoin => self.size / 2,
+            _ => self.size,
         };
         let within = |held: usize| held.checked_add(bytes).filter(|&total| total <= most);
         self.held_by(consumer).fetch_update(Relaxed, Relaxed, within).map_err(|_| {
@@ -124,7 +128,7 @@ impl MemoryPool for OperatorPool {
                 "{} cannot spill, and has outgrown {self}",
                 consumer.name()
             );
-            if consumer.name().starts_with("NestedLoopJoin") {
+            if user == MemoryUser::NestedLoopJoin {
                 EngineError::from(refusal).into()
             } else {
                 refusal

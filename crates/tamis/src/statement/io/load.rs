@@ -39,7 +39,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
             format.name(),
             load.table.table
         );
-        failure.with_help(ErrorKind::Corrupt, &help)
+        failure.with_remedy(ErrorKind::Corrupt, &help)
     })?;
 
     for file in files.iter().filter(|_| !load.is_local) {
