@@ -9,7 +9,7 @@ use std::path::Path;
 
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, Error, ErrorKind, Result, Table, TableName, is_on_s3};
+use tamis_model::{Bounds, Error, ErrorKind, Result, Table, TableName, Uri};
 
 use crate::database::{self, CatalogError, step};
 use crate::{
@@ -328,7 +328,7 @@ impl Commit<'_> {
                     table,
                     name,
                     serde_json::to_string(&values.0)?,
-                    location,
+                    location.as_ref().map(Uri::to_string),
                     self.number,
                     self.time,
                     lead(write.table, values),
@@ -339,7 +339,7 @@ impl Commit<'_> {
                 self.execute("DELETE FROM statistics WHERE partition_id = ?1", [partition])?;
             }
             self.remove_files(write.table, partition, replaces)?;
-            self.add_files(write.table, partition, location.as_deref(), files)?;
+            self.add_files(write.table, partition, location.as_ref(), files)?;
             partitions::summarise(self.connection, write.table, partition)?;
             indexes::enrol(self.connection, table, write.table, Some(partition))?;
             self.mark_stale(write.table, partition)?;
@@ -351,7 +351,7 @@ impl Commit<'_> {
         &self,
         table: &Table,
         partition: i64,
-        location: Option<&str>,
+        location: Option<&Uri>,
         files: &[NewFile],
     ) -> Result<(), CatalogError> {
         let taken = self.rows("SELECT name FROM files WHERE partition_id = ?1", [partition])?;
@@ -359,10 +359,12 @@ impl Commit<'_> {
         for (ordinal, NewFile { file, bounds }) in (0..).zip(files) {
             let name = match location {
                 Some(directory) => file
-                    .path
-                    .strip_prefix(directory)
-                    .map(|file_name| file_name.trim_start_matches('/').into()),
-                None if is_on_s3(&file.path) => file.path.rsplit('/').next().map(String::from),
+                    .uri
+                    .path()
+                    .strip_prefix(directory.path())
+                    .ok()
+                    .map(|name| name.display().to_string()),
+                None if file.uri.as_local().is_none() => Some(file.uri.file_name().into()),
                 None => hive_layout::names(file, ordinal).find(|name| taken.insert(name.clone())),
             };
             let layout = self.id(
@@ -378,7 +380,7 @@ impl Commit<'_> {
                 params![
                     partition,
                     name,
-                    file.path,
+                    file.uri.to_string(),
                     table.format.name(),
                     layout,
                     file.bucket,

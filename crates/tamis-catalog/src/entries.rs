@@ -1,7 +1,7 @@
 //! What the catalog lists, and the changes that can be made to it.
 
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, Table, TableName};
+use tamis_model::{Bounds, DataFile, Table, TableName, Uri};
 
 #[derive(Clone, Debug)]
 pub struct Database {
@@ -25,7 +25,7 @@ pub struct Partition {
     pub name: String,
     pub values: PartitionValues,
     /// The absolute directory of an external table's partition.
-    pub location: Option<String>,
+    pub location: Option<Uri>,
     /// When it was last written or touched, in seconds since 1970.
     pub changed_time: i64,
     /// Whether its table's lifecycle passes it over.
@@ -120,7 +120,7 @@ pub struct Write<'a> {
 pub struct NewPartition {
     pub name: String,
     pub values: PartitionValues,
-    pub location: Option<String>,
+    pub location: Option<Uri>,
     pub replaces: Replaces,
     pub files: Vec<NewFile>,
 }

@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
-use tamis_model::{BucketHash, Codec, DataFile, Error, Result, TableName, is_on_s3};
+use tamis_model::{BucketHash, Codec, DataFile, Error, Result, TableName, Uri};
 
 use crate::STORE;
 use crate::database::{self, CatalogError, step};
@@ -33,7 +33,7 @@ fn stem(is_sparks: bool, number: u32, copy: u32) -> String {
 /// The names that a file may take, best first. `ordinal` numbers one that is in no bucket.
 pub(crate) fn names(file: &DataFile, ordinal: u32) -> impl Iterator<Item = String> {
     let is_sparks = file.layout.buckets.as_ref().is_some_and(|spec| spec.hash == BucketHash::Spark);
-    let extension = file.path.rfind('.').map_or("", |dot| &file.path[dot..]);
+    let extension = file.uri.file_name().rfind('.').map_or("", |dot| &file.uri.file_name()[dot..]);
     (0..).map(move |copy| stem(is_sparks, file.bucket.unwrap_or(ordinal), copy) + extension)
 }
 
@@ -142,7 +142,7 @@ impl<'a> Directory<'a> {
             current.query_map([&table.database, &table.table, partition], |row| row.try_into())?
         {
             let (name, path): (String, String) = file?;
-            if is_on_s3(&path) {
+            if Uri::from_stored(&path).as_local().is_none() {
                 urls += &(path + "\n");
             } else {
                 drop(links.insert(name, warehouse.join(path)))

@@ -8,7 +8,7 @@
 //! over, so appends still never conflict.
 
 use rusqlite::Connection;
-use tamis_model::{Result, Table};
+use tamis_model::{Result, Table, Uri};
 
 use crate::database::CatalogError;
 use crate::{Snapshot, TableEntry};
@@ -17,7 +17,7 @@ use crate::{Snapshot, TableEntry};
 pub struct RunEntry {
     pub id: i64,
     /// Relative to the warehouse.
-    pub path: String,
+    pub uri: Uri,
     pub bytes: u64,
     pub bits: u32,
     /// The rows of the files that it was made for, and of those that it still covers.
@@ -27,7 +27,7 @@ pub struct RunEntry {
 
 pub struct NewRun {
     pub index: String,
-    pub path: String,
+    pub uri: Uri,
     pub bytes: u64,
     pub bits: u32,
     /// In the order of their numbers in the run.
@@ -37,7 +37,7 @@ pub struct NewRun {
 pub enum CoveredFile {
     Id(i64),
     /// The path of a file that the same commit has added.
-    New(String),
+    New(Uri),
 }
 
 /// A file, and the id of its partition.
@@ -58,7 +58,7 @@ impl Snapshot {
                 let count = |at| row.get(at).map(i64::unsigned_abs);
                 Ok(RunEntry {
                     id: row.get(0)?,
-                    path: row.get(1)?,
+                    uri: Uri::from_stored(&row.get::<_, String>(1)?),
                     bytes: count(2)?,
                     bits: row.get(3)?,
                     rows: count(4)?,
@@ -140,7 +140,7 @@ pub(crate) fn add_run(
 ) -> Result<(), CatalogError> {
     connection.execute(
         "INSERT INTO index_runs (table_id, index_name, path, byte_count, bits) VALUES (?1, ?2, ?3, ?4, ?5)",
-        (table, &run.index, &run.path, run.bytes.cast_signed(), run.bits),
+        (table, &run.index, run.uri.to_string(), run.bytes.cast_signed(), run.bits),
     )?;
     let id = connection.last_insert_rowid();
     let cover = "UPDATE indexed_files SET run_id = ?1, number = ?2 WHERE index_name = ?3 AND";
@@ -152,7 +152,9 @@ pub(crate) fn add_run(
     for (number, file) in (0u32..).zip(&run.files) {
         match file {
             CoveredFile::Id(file) => by_id.execute((id, number, &run.index, file))?,
-            CoveredFile::New(path) => by_path.execute((id, number, &run.index, path, table))?,
+            CoveredFile::New(path) => {
+                by_path.execute((id, number, &run.index, path.to_string(), table))?
+            }
         };
     }
     connection.execute("UPDATE index_runs SET row_count = live_rows WHERE id = ?1", [id])?;

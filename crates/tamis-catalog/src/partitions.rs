@@ -6,7 +6,7 @@
 use rusqlite::types::Value;
 use rusqlite::{Connection, OptionalExtension, Params};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, Result, Table};
+use tamis_model::{Bounds, Result, Table, Uri};
 
 use crate::database::CatalogError;
 use crate::{Partition, PartitionSizes, Snapshot, TableEntry};
@@ -80,7 +80,7 @@ impl Snapshot {
                     id: row.get(0)?,
                     name: row.get(1)?,
                     values: PartitionValues(serde_json::from_str(&row.get::<_, String>(2)?)?),
-                    location: row.get(3)?,
+                    location: row.get::<_, Option<String>>(3)?.as_deref().map(Uri::from_stored),
                     changed_time: row.get(4)?,
                     is_exempt: row.get(5)?,
                     sizes: PartitionSizes {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rusqlite::{Connection, Params};
-use tamis_model::{DEFAULT_DATABASE, DataFile, Error, Layout, Result, TableName};
+use tamis_model::{DEFAULT_DATABASE, DataFile, Error, Layout, Result, TableName, Uri};
 
 use crate::database::{self, CatalogError};
 use crate::lease::Lease;
@@ -170,7 +170,7 @@ impl Snapshot {
                     id: row.get(0)?,
                     name: row.get(1)?,
                     file: DataFile {
-                        path: row.get(2)?,
+                        uri: Uri::from_stored(&row.get::<_, String>(2)?),
                         layout,
                         bucket: row.get(5)?,
                         rows: count(6)?,
@@ -245,11 +245,11 @@ impl Snapshot {
 
     /// Makes the directory for this statement's new files, and gives it relative to the warehouse.
     /// Files there that no commit names are removed when the statement ends.
-    pub fn new_files_directory(&self) -> Result<String> {
+    pub fn new_files_directory(&self) -> Result<Uri> {
         let relative = self.writable()?.lease.data_directory();
         let directory = self.warehouse.join(&relative);
         fs::create_dir_all(&directory).map_err(Error::io("create", &directory))?;
-        Ok(relative)
+        Ok(Uri::from_stored(&relative))
     }
 
     /// Applies all the changes or none. New files must have been synced. This ends the snapshot.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use tamis_model::{
     BucketSpec, Column, Delimited, Format, Index, Layout, Lifecycle, RangeBuckets, Result, SortKey,
-    Table, TableName, View,
+    Table, TableName, Uri, View,
 };
 
 use crate::database::CatalogError;
@@ -115,8 +115,8 @@ pub(crate) fn write_table(table: &Table) -> Result<String, CatalogError> {
         partition_columns: table.partition_columns.iter().map(store).collect(),
         layout: StoredLayout::from(&table.layout),
         format: table.format.clone().into(),
-        location: table.location.clone(),
-        s3_location: table.s3_location.clone(),
+        location: table.location.as_ref().map(Uri::to_string),
+        s3_location: table.s3_location.as_ref().map(Uri::to_string),
         comment: table.comment.clone(),
         properties: table.properties.clone(),
         indexes: table
@@ -164,8 +164,8 @@ pub(crate) fn read_table(
         partition_columns: stored.partition_columns.into_iter().map(load).collect::<Result<_>>()?,
         layout: stored.layout.try_into()?,
         format: stored.format.into(),
-        location: stored.location,
-        s3_location: stored.s3_location,
+        location: stored.location.as_deref().map(Uri::from_stored),
+        s3_location: stored.s3_location.as_deref().map(Uri::from_stored),
         comment: stored.comment,
         properties: stored.properties,
         indexes: stored

@@ -13,7 +13,7 @@ use crate::{Snapshot, gc};
 
 impl Snapshot {
     pub fn note_uploads<'a>(&self, urls: impl Iterator<Item = &'a str>) -> Result<()> {
-        let directory = self.warehouse().join(self.new_files_directory()?);
+        let directory = self.warehouse().join(self.new_files_directory()?.path());
         let note = directory.join(gc::UPLOADS);
         let lines = urls.flat_map(|url| [url, "\n"]);
         let write = || {

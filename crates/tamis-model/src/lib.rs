@@ -19,6 +19,7 @@ mod table;
 pub mod text;
 mod time_pattern;
 mod types;
+mod uri;
 pub mod vint;
 pub mod wire;
 pub mod zone;
@@ -32,7 +33,9 @@ pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
 pub use order::sort_order;
 pub use table::{
     BUCKETING_VERSION, Bounds, DataFile, Index, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS,
-    RangeBuckets, SortKey, Table, VERIFY_LAYOUT, View, is_on_s3,
+    RangeBuckets, SortKey, Table, VERIFY_LAYOUT, View,
 };
 pub use time_pattern::TimePattern;
 pub use types::{ColumnType, ScalarType, TIMESTAMP, UNTYPED, type_name};
+
+pub use uri::{Scheme, Uri};

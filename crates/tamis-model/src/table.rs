@@ -1,13 +1,13 @@
 //! What a table is, and what is known of each of its files.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use crate::column::Column;
+use crate::uri::Uri;
 use crate::{
     BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType, TableName, check_name,
     convert, suggestion,
@@ -71,9 +71,9 @@ pub struct Table {
     pub indexes: Vec<Index>,
     pub format: Format,
     /// The absolute directory of an external table, whose files are somebody else's.
-    pub location: Option<String>,
+    pub location: Option<Uri>,
     /// The URL under which a managed table keeps its files, if they are on S3.
-    pub s3_location: Option<String>,
+    pub s3_location: Option<Uri>,
     pub comment: Option<String>,
     pub properties: BTreeMap<String, String>,
 }
@@ -99,7 +99,7 @@ pub struct Lifecycle {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataFile {
     /// Relative to the warehouse, or absolute in an external table, or a URL on S3.
-    pub path: String,
+    pub uri: Uri,
     pub layout: Arc<Layout>,
     /// Set exactly when the layout has buckets or ranges.
     pub bucket: Option<u32>,
@@ -114,16 +114,6 @@ pub struct DataFile {
     pub modified: Option<i64>,
     /// The root of a managed file's checksums, which only storage looks into.
     pub checksums: Option<Arc<[u8]>>,
-}
-
-pub fn is_on_s3(path: impl AsRef<Path>) -> bool {
-    path.as_ref().as_os_str().as_encoded_bytes().starts_with(b"s3://")
-}
-
-impl DataFile {
-    pub fn path_in(&self, warehouse: &Path) -> PathBuf {
-        if is_on_s3(&self.path) { PathBuf::from(&self.path) } else { warehouse.join(&self.path) }
-    }
 }
 
 /// The text of two values between which all of a column's non-NULL values lie.

@@ -137,7 +137,8 @@ pub fn create_statement(table: &Table) -> String {
             .location
             .iter()
             .chain(&table.s3_location)
-            .map(|path| format!("LOCATION {}", string(path))),
+            .map(ToString::to_string)
+            .map(|path| format!("LOCATION {}", string(&path))),
     );
     lines.extend(properties_clause(&properties));
     lines.extend(table.lifecycle.map(|lifecycle| format!("LIFECYCLE {}", lifecycle.days)));

@@ -1,24 +1,22 @@
-//! Positioned reads that are counted and checked. Nothing is mapped, so the count is every byte
-//! touched, and no decoder sees a byte of a managed file before its checksum has passed.
+//! An open file, whose reads are counted and checked. No decoder sees a byte of a managed file
+//! before its checksum has passed.
 
 use std::cell::RefCell;
-use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
-use tamis_model::{BoxedError, Error, Result, is_on_s3};
+use tamis_model::{BoxedError, Error, Result};
 
 use crate::checksums::{Checksums, PageTable};
-use crate::disk::DiskFile;
-use crate::file_meta::modified;
-use crate::{FileMeta, ReadMetrics, s3};
+use crate::store::{self, RangeReader};
+use crate::{FileMeta, ReadMetrics};
 
 /// The most that one read fetches beyond need: small enough to be decoded from the CPU's cache.
 const READ_AHEAD: u64 = 256 << 10;
-const READ_AHEAD_ON_S3: u64 = 4 << 20;
+const REMOTE_READ_AHEAD: u64 = 4 << 20;
 /// A gap this small between pages takes less time to copy than another read takes to start.
 const NEAR_BYTES: u64 = 4 << 10;
 
@@ -29,15 +27,11 @@ thread_local! {
 /// A decoder's error or one of ours, before the file's name is put on it.
 pub(crate) type DecodeError = BoxedError;
 
-#[derive(Debug)]
-enum Source {
-    Disk(DiskFile),
-    S3(Box<s3::Object>),
-}
-
+/// A file that is being read, in whatever store.
 #[derive(Debug)]
 pub(crate) struct OpenFile {
-    source: Source,
+    source: Box<dyn RangeReader>,
+    is_remote: bool,
     checksums: Option<Arc<Checksums>>,
     pub meta: FileMeta,
     pub metrics: Arc<ReadMetrics>,
@@ -57,17 +51,10 @@ impl OpenFile {
         metrics: &Arc<ReadMetrics>,
         known: &mut Option<Arc<Checksums>>,
     ) -> Result<Self> {
-        let source = if is_on_s3(&meta.path) {
-            Source::S3(Box::new(s3::Object::new(meta)?))
-        } else {
-            let failed = Error::io("open", &meta.shown);
-            let file = File::open(&meta.path).map_err(&failed)?;
-            let now = file.metadata().map_err(&failed)?;
-            meta.check_same(now.len(), modified(&now))?;
-            Source::Disk(DiskFile::new(file))
-        };
+        let store = store::of(&meta.uri);
         let file = Self {
-            source,
+            source: store.open(meta)?,
+            is_remote: store.is_remote(),
             checksums: None,
             meta: meta.clone(),
             metrics: Arc::clone(metrics),
@@ -100,7 +87,7 @@ impl OpenFile {
             return failed_read.clone();
         }
         match cause.into().downcast::<Error>() {
-            Ok(ours) => ours.within(self.meta.shown.display()),
+            Ok(ours) => ours.within(&self.meta.shown),
             Err(cause) => self.meta.damaged(cause),
         }
     }
@@ -110,30 +97,19 @@ impl OpenFile {
         io::Error::other(self.failed_read.get_or_init(|| error).clone())
     }
 
-    fn is_on_s3(&self) -> bool {
-        matches!(self.source, Source::S3(_))
-    }
-
     /// Whether it pays to say what will be read.
     pub fn is_slow(&self) -> bool {
-        match &self.source {
-            Source::Disk(file) => file.is_cold(),
-            Source::S3(_) => true,
-        }
+        self.source.is_slow()
     }
 
     /// How much is worth fetching at once, of bytes that will all be wanted.
     pub fn read_ahead(&self) -> u64 {
-        if self.is_on_s3() { READ_AHEAD_ON_S3 } else { READ_AHEAD }
+        if self.is_remote { REMOTE_READ_AHEAD } else { READ_AHEAD }
     }
 
     /// Says that these bytes will soon be read, so that a slow store can fetch many at once.
     pub fn prefetch(&self, range: Range<u64>) {
-        let range = range.start..range.end.min(self.meta.bytes);
-        match &self.source {
-            Source::Disk(file) => file.prefetch(range),
-            Source::S3(object) => object.prefetch(range),
-        }
+        self.source.prefetch(range.start..range.end.min(self.meta.bytes));
     }
 
     /// As [`Self::prefetch`], for the page table of the chunk that starts at `offset`. Says whether
@@ -174,20 +150,10 @@ impl OpenFile {
         PAGES.with_borrow_mut(|buffer| {
             for (range, pages) in runs(table, pages) {
                 self.check_within(&range)?;
-                let far;
                 let length = (range.end - range.start) as usize;
-                let bytes = match &self.source {
-                    Source::Disk(file) => {
-                        buffer.resize(buffer.len().max(length), 0);
-                        file.read_exact_at(&mut buffer[..length], range.start)?;
-                        self.metrics.bytes.fetch_add(length as u64, Relaxed);
-                        &buffer[..length]
-                    }
-                    Source::S3(_) => {
-                        far = self.fetch(&[], range.clone())?;
-                        &far[..]
-                    }
-                };
+                buffer.resize(buffer.len().max(length), 0);
+                let bytes = &mut buffer[..length];
+                self.read_unchecked(bytes, range.start)?;
                 for &page in pages {
                     let Range { start, end } = table.bytes(page);
                     let overlap =
@@ -200,11 +166,9 @@ impl OpenFile {
         })
     }
 
-    /// Lets go of all that was expected.
+    /// Frees whatever was prefetched.
     pub fn drop_prefetched(&self) {
-        if let Source::S3(object) = &self.source {
-            object.drop_prefetched();
-        }
+        self.source.drop_prefetched();
     }
 
     /// The bytes of `range`, in order.
@@ -258,22 +222,18 @@ impl OpenFile {
     /// `before`, and then the bytes of `range`, unchecked.
     fn fetch(&self, before: &[u8], range: Range<u64>) -> io::Result<Bytes> {
         self.check_within(&range)?;
-        match &self.source {
-            _ if range.is_empty() => Ok(Bytes::copy_from_slice(before)),
-            Source::Disk(file) => {
-                let mut buffer = vec![0; before.len() + (range.end - range.start) as usize];
-                let (head, rest) = buffer.split_at_mut(before.len());
-                head.copy_from_slice(before);
-                file.read_exact_at(rest, range.start)?;
-                self.metrics.bytes.fetch_add(rest.len() as u64, Relaxed);
-                Ok(buffer.into())
-            }
-            Source::S3(object) => {
-                let bytes = object.read(range, &self.meta, &self.metrics);
-                // A copy, so that a page that is kept does not keep the whole of its request.
-                Ok([before, &bytes.map_err(|error| self.fail(error))?].concat().into())
-            }
+        let mut buffer = vec![0; before.len() + (range.end - range.start) as usize];
+        let (head, rest) = buffer.split_at_mut(before.len());
+        head.copy_from_slice(before);
+        self.read_unchecked(rest, range.start)?;
+        Ok(buffer.into())
+    }
+
+    fn read_unchecked(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        if buffer.is_empty() {
+            return Ok(());
         }
+        self.source.read_at(buffer, offset, &self.metrics).map_err(|error| self.fail(error))
     }
 }
 
@@ -296,6 +256,7 @@ fn runs<'a>(
     })
 }
 
+/// Reads a range of an [`OpenFile`] from its start to its end.
 pub(crate) struct Stream {
     file: Arc<OpenFile>,
     /// What has yet to be given, and its first bytes.
@@ -314,9 +275,8 @@ impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let Range { start, end } = self.range;
         let mut count = (buffer.len() as u64).min(end - start) as usize;
-        if let (Source::Disk(file), None) = (&self.file.source, &self.file.checksums) {
-            file.read_exact_at(&mut buffer[..count], start)?;
-            self.file.metrics.bytes.fetch_add(count as u64, Relaxed);
+        if !self.file.is_remote && self.file.checksums.is_none() {
+            self.file.read_unchecked(&mut buffer[..count], start)?;
         } else {
             if self.ready.is_empty() {
                 // Reads grow as the stream goes on, since some stop after a header.

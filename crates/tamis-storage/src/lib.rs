@@ -1,5 +1,8 @@
-//! Reads and writes data files. The keyed read, which fetches only the pages that hold a
-//! filter's keys, is in `parquet`.
+//! Reads and writes data files.
+//!
+//! A [`FileReader`] or a [`FileWriter`] knows a file's format, and reaches its bytes through a
+//! [`store::Store`]. The keyed read, which fetches only the pages that hold a filter's keys, is in
+//! `parquet`.
 //!
 //! This crate knows nothing of SQL or the catalog. It is internal; the `tamis` crate is the API.
 
@@ -8,7 +11,7 @@ mod checksums;
 mod codec;
 mod delimited;
 pub mod directory;
-mod disk;
+
 mod file;
 mod file_meta;
 pub mod index;
@@ -19,11 +22,12 @@ mod parquet;
 mod reader;
 pub mod records;
 mod request;
-pub mod s3;
+
 mod schema;
 mod sequence;
 mod sort;
 mod spill;
+pub mod store;
 mod text;
 mod verify_layout;
 mod writer;

@@ -122,7 +122,7 @@ pub(crate) fn match_columns(
     let bounded = request.candidates.iter().map(|(position, _)| *position);
     for position in request.columns_read().into_iter().chain(bounded) {
         let wanted = request.schema.field(position);
-        let shown = file.meta.shown.display();
+        let shown = &file.meta.shown;
         let name = wanted.name().clone();
         let Some(root) = root_of(position) else {
             if writer != Some(WrittenBy::Others) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
-use tamis_model::{Error, Format, Result, is_on_s3};
+use tamis_model::{Format, Result};
 
 use crate::checksums::Checksums;
 use crate::file::OpenFile;
@@ -78,14 +78,11 @@ impl FileReader {
     /// CSV and JSON cannot be, since they are read as the survey of the whole file found them.
     pub fn can_be_sent(&self) -> bool {
         !self.is_records()
-            && [&self.meta.path, &self.meta.shown].iter().all(|path| path.to_str().is_some())
+            && [&self.meta.uri, &self.meta.shown].iter().all(|uri| uri.path().to_str().is_some())
     }
 
     pub fn sent(&self) -> Result<(ReaderMessage, Option<&Arc<FileSchema>>)> {
-        let mut meta = self.meta.clone();
-        if !is_on_s3(&meta.path) {
-            meta.path = std::path::absolute(&meta.path).map_err(Error::io("find", &meta.shown))?;
-        }
+        let meta = FileMeta { uri: self.meta.uri.absolute()?, ..self.meta.clone() };
         Ok((
             ReaderMessage { meta, is_orc: matches!(self.kind, FormatReader::Orc) },
             self.file_schema.as_ref(),
@@ -130,7 +127,7 @@ impl FileReader {
     /// Whether it can be read in more than one [`Split`].
     pub fn can_split(&self) -> bool {
         match self.file_schema.as_ref().map(|file_schema| &file_schema.format) {
-            Some(Format::Text(text_options)) => text::can_split(&self.meta.path, text_options),
+            Some(Format::Text(text_options)) => text::can_split(&self.meta.uri, text_options),
             _ => true,
         }
     }

@@ -4,11 +4,10 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Read};
-use std::path::Path;
 use std::sync::Arc;
 
 use memchr::{memchr2, memchr2_iter, memrchr2};
-use tamis_model::{Codec, Delimited, Error, ErrorKind, Result};
+use tamis_model::{Codec, Delimited, Error, ErrorKind, Result, Uri};
 
 use crate::codec::{self, MAX_PIECE_BYTES};
 use crate::delimited::{BLOCK_BYTES, BlockPosition, Encoder, RowBlock, Span};
@@ -16,13 +15,13 @@ use crate::file::OpenFile;
 use crate::{FileSchema, Split, WrittenBy};
 
 /// As in Hadoop, the name says how a text file is compressed.
-fn codec_of(path: &Path) -> Option<Codec> {
-    let name = path.as_os_str().as_encoded_bytes();
+fn codec_of(file: &Uri) -> Option<Codec> {
+    let name = file.path().as_os_str().as_encoded_bytes();
     Codec::ALL.into_iter().find(|codec| name.ends_with(codec.extension().as_bytes()))
 }
 
-pub(crate) fn can_split(path: &Path, text_options: &Delimited) -> bool {
-    codec_of(path).is_none() && text_options.header_lines <= 1 && text_options.footer_lines == 0
+pub(crate) fn can_split(file: &Uri, text_options: &Delimited) -> bool {
+    codec_of(file).is_none() && text_options.header_lines <= 1 && text_options.footer_lines == 0
 }
 
 pub(crate) fn blocks(
@@ -35,7 +34,7 @@ pub(crate) fn blocks(
         let share = split.bytes(file.meta.bytes);
         let range = line_start(file, share.start)?..line_start(file, share.end)?;
         let is_first = split.index == 0;
-        let source: Box<dyn Read + Send> = match codec_of(&file.meta.path) {
+        let source: Box<dyn Read + Send> = match codec_of(&file.meta.uri) {
             Some(codec) if !range.is_empty() => codec::decompress(
                 codec,
                 BufReader::with_capacity(1 << 16, file.stream(range.clone())),

@@ -2,19 +2,18 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use tamis_model::fail_point::step;
-use tamis_model::{Codec, Error, Format, Result, Table};
+use tamis_model::{Codec, Format, Result, Table, Uri};
 
 use crate::bounds::{KeyBounds, WrittenFile};
 use crate::checksums;
 use crate::delimited::Encoder;
 use crate::parquet::ParquetWriter;
 use crate::sequence::SequenceEncoder;
+use crate::store::{self, Access};
 use crate::text::TextEncoder;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -46,7 +45,7 @@ enum FormatWriter {
 }
 
 struct DelimitedWriter {
-    path: PathBuf,
+    uri: Uri,
     file: File,
     container: Container,
     bounds: KeyBounds,
@@ -60,19 +59,18 @@ enum Container {
 }
 
 impl FileWriter {
-    /// Creates the file, read-only. Encodings are chosen from `sample`, which is not written.
+    /// Creates the file. Encodings are chosen from `sample`, which is not written.
     pub fn create(
-        path: PathBuf,
+        uri: Uri,
+        access: Access,
         table: &Table,
         options: WriteOptions,
         sample: &RecordBatch,
     ) -> Result<Self> {
-        let file = step("create a file").and_then(|()| {
-            File::options().read(true).write(true).create_new(true).mode(0o444).open(&path)
-        });
-        let file = file.map_err(Error::io("create", &path))?;
+        step("create a file").map_err(uri.io_error("create"))?;
+        let file = store::of(&uri).create(&uri, access)?;
         let Some(text_options) = table.format.delimited().cloned() else {
-            let writer = ParquetWriter::new(file, path, &table.layout, options.page_rows, sample)?;
+            let writer = ParquetWriter::new(file, uri, &table.layout, options.page_rows, sample)?;
             return Ok(Self(FormatWriter::Parquet(Box::new(writer))));
         };
         let is_lines = matches!(table.format, Format::Text(_));
@@ -85,7 +83,7 @@ impl FileWriter {
             (sequence.header(), Container::Sequence(sequence))
         };
         let bounds = KeyBounds::new(&table.layout);
-        let mut writer = DelimitedWriter { path, file, container, bounds, rows: 0, bytes: 0 };
+        let mut writer = DelimitedWriter { uri, file, container, bounds, rows: 0, bytes: 0 };
         writer.put(&header)?;
         Ok(Self(FormatWriter::Delimited(Box::new(writer))))
     }
@@ -118,7 +116,7 @@ impl DelimitedWriter {
         self.bytes += bytes.len() as u64;
         step("write rows")
             .and_then(|()| self.file.write_all(bytes))
-            .map_err(Error::io("write", &self.path))
+            .map_err(self.uri.io_error("write"))
     }
 
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -128,7 +126,7 @@ impl DelimitedWriter {
             Container::Text(text) => text.lines(text.rows.rows(batch)?.iter())?,
             Container::Sequence(sequence) => {
                 let rows = sequence.rows.rows(batch)?;
-                sequence.records(&rows).map_err(Error::io("write", &self.path))?
+                sequence.records(&rows).map_err(self.uri.io_error("write"))?
             }
         };
         self.put(&bytes)
@@ -141,10 +139,10 @@ impl DelimitedWriter {
         };
         self.put(&footer)?;
         let checksums = checksums::of_blocks(&self.file, self.bytes);
-        let checksums = checksums.map_err(Error::io("read back", &self.path))?;
+        let checksums = checksums.map_err(self.uri.io_error("read back"))?;
         step("sync a file")
             .and_then(|()| self.file.sync_all())
-            .map_err(Error::io("sync", &self.path))?;
+            .map_err(self.uri.io_error("sync"))?;
         Ok(WrittenFile {
             rows: self.rows,
             bytes: self.bytes,

@@ -137,7 +137,7 @@ impl QueryContext {
 
     fn admitted(&self, entry: TableEntry) -> Result<TableEntry> {
         let mut places = entry.table.location.iter().chain(&entry.table.s3_location);
-        places.try_for_each(|place| self.engine.roots.admit_written(place)).map(|()| entry)
+        places.try_for_each(|place| self.engine.roots.admit(place)).map(|()| entry)
     }
 
     pub fn commit(&self, changes: &[Change]) -> Result<()> {

@@ -1,7 +1,6 @@
 //! What a session gives each of its statements, besides its settings.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
@@ -9,8 +8,9 @@ use arrow::datatypes::{Field, Schema};
 use datafusion::datasource::MemTable;
 use parking_lot::Mutex;
 use tamis_model::convert::nested::{self, MemberMatching};
+use tamis_model::convert::{self};
 use tamis_model::zone::Tz;
-use tamis_model::{ColumnType, convert};
+use tamis_model::{ColumnType, Uri};
 use tamis_storage::{BATCH_ROWS, FileReader};
 
 use crate::cluster::Cluster;
@@ -77,7 +77,7 @@ pub(crate) fn frame(rows: &mut dyn RecordBatchReader, zone: Tz) -> Result<MemTab
 pub(crate) struct FooterCache {
     most_bytes: u64,
     /// With a guess at the memory that they take.
-    readers: Mutex<(HashMap<PathBuf, Arc<FileReader>>, u64)>,
+    readers: Mutex<(HashMap<Uri, Arc<FileReader>>, u64)>,
 }
 
 impl FooterCache {
@@ -92,20 +92,20 @@ impl FooterCache {
         if new.meta().checksums.is_none() || weight(&new) > self.most_bytes {
             return new;
         } else if let Some(kept) =
-            readers.get(&new.meta().path).filter(|cached| cached.is_like(&new))
+            readers.get(&new.meta().uri).filter(|cached| cached.is_like(&new))
         {
             return Arc::clone(kept);
         }
         let kept = Arc::new(new.with_cached_footer());
         *bytes += weight(&kept);
-        *bytes -= readers.remove(&kept.meta().path).map_or(0, |removed| weight(&removed));
+        *bytes -= readers.remove(&kept.meta().uri).map_or(0, |removed| weight(&removed));
         // A hash table's order is as good as chance, which a scan of too many files cannot defeat.
         while *bytes > self.most_bytes
             && let Some((_, gone)) = readers.extract_if(|_, _| true).next()
         {
             *bytes -= weight(&gone);
         }
-        readers.insert(kept.meta().path.clone(), Arc::clone(&kept));
+        readers.insert(kept.meta().uri.clone(), Arc::clone(&kept));
         kept
     }
 }

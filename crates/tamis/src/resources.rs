@@ -51,8 +51,8 @@ impl Resources {
         (self.memory / 4).max((self.memory / 2).saturating_sub(1 << 30))
     }
 
-    /// Files that a scan on S3 reads side by side. Each mostly waits, and may hold a row group.
-    pub fn streams_on_s3(self) -> usize {
+    /// Files that a scan of a remote store reads side by side. Each mostly waits, and may hold a row group.
+    pub fn remote_streams(self) -> usize {
         (self.memory / (256 << 20)).min(16).max(self.threads)
     }
 

@@ -2,55 +2,52 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use tamis_model::{Error, ErrorKind, is_on_s3};
+use tamis_model::{Error, ErrorKind, Uri};
 
 use crate::error::{EngineError, Result};
 
-/// By default, anywhere.
+/// The directories that SQL may reach. By default, it may reach any.
 #[derive(Debug, Default)]
-pub(crate) struct Roots(Option<Vec<PathBuf>>);
+pub(crate) struct Roots(Option<Vec<Uri>>);
 
 /// With the links followed in as much of it as exists. `None` if the rest could climb out.
-fn real(path: &Path) -> Option<PathBuf> {
-    if is_on_s3(path) {
-        return Some(path.into());
-    }
+fn without_links(uri: &Uri) -> Option<Uri> {
+    let Some(path) = uri.as_local() else {
+        return Some(uri.clone());
+    };
     let path = std::path::absolute(path).ok()?;
-    let (start, rest) = (path.ancestors()).find_map(|ancestor| {
+    let (existing, rest) = path.ancestors().find_map(|ancestor| {
         Some((ancestor.canonicalize().ok()?, path.strip_prefix(ancestor).ok()?))
     })?;
-    rest.components().all(|step| step != Component::ParentDir).then(|| start.join(rest))
+    rest.components().all(|step| step != Component::ParentDir).then(|| existing.join(rest).into())
 }
 
 impl Roots {
-    /// Each is a directory that exists, or a prefix on S3. A warehouse need not exist yet.
+    /// Each is a directory that exists, or a prefix in a remote store. A warehouse need not exist yet.
     pub fn new(given: &[PathBuf], warehouse: Option<&Path>) -> Result<Self> {
-        let resolve = |root: &PathBuf| match tamis_storage::s3::url(&root.to_string_lossy())? {
-            Some(url) => Ok(url.into()),
-            None => Ok(root.canonicalize().map_err(Error::io("use the root", root))?),
+        let resolve = |root: &PathBuf| match Uri::parse_remote(&root.to_string_lossy())? {
+            Some(remote) => Ok(remote),
+            None => Ok(root.canonicalize().map_err(Error::io("use the root", root))?.into()),
         };
-        let all = given.iter().map(resolve).chain(warehouse.and_then(real).map(Ok));
-        Ok(Self(Some(all.collect::<Result<_>>()?)))
+        let warehouse = warehouse.and_then(|path| without_links(&path.into()));
+        Ok(Self(Some(given.iter().map(resolve).chain(warehouse.map(Ok)).collect::<Result<_>>()?)))
     }
 
-    /// The answer is the same whether or not anything is there.
-    pub fn admit(&self, path: &Path) -> Result<()> {
+    /// Refuses a file or a pattern that is outside them, whether or not anything is there.
+    pub fn admit(&self, uri: &Uri) -> Result<()> {
         let Some(roots) = &self.0 else {
             return Ok(());
         };
-        if real(path).is_some_and(|real| roots.iter().any(|root| real.starts_with(root))) {
+        if without_links(uri).is_some_and(|real| roots.iter().any(|root| real.starts_with(root))) {
             return Ok(());
         }
-        let message =
-            format!("{} is outside the roots; only a --root at start can allow it", path.display());
+        let message = format!("{uri} is outside the roots; only a --root at start can allow it");
         Err(EngineError::new(ErrorKind::Forbidden, message))
     }
 
-    /// For a path or a pattern as SQL has it.
-    pub fn admit_written(&self, written: &str) -> Result<()> {
-        match self.0 {
-            Some(_) => self.admit(Path::new(&tamis_storage::directory::readable_path(written)?)),
-            None => Ok(()),
-        }
+    /// Reads a path or a pattern as SQL has it, and admits it.
+    pub fn parse(&self, written: &str) -> Result<Uri> {
+        let uri = Uri::parse(written)?;
+        self.admit(&uri).map(|()| uri)
     }
 }

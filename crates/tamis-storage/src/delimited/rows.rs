@@ -157,7 +157,7 @@ impl BlockDecoder<'_> {
     }
 
     fn placed(&self, span: Span, what: &str) -> String {
-        format!("{}, {}: {what}", self.file.meta.shown.display(), self.block.place_of(span))
+        format!("{}, {}: {what}", self.file.meta.shown, self.block.place_of(span))
     }
 
     fn report(&self, anomaly: Anomaly, count: usize, span: Span, what: String) -> Result<()> {

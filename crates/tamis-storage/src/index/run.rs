@@ -12,18 +12,16 @@
 //! small reads. A wrong offset fails the checksum as a wrong entry does, so no damage can hide a
 //! row. Parquet would give neither.
 
-use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use tamis_model::fail_point::step;
-use tamis_model::{Error, Result};
+use tamis_model::{Error, Result, Uri};
 
 use super::{Entries, Entry, HASH_BITS};
 use crate::file::OpenFile;
+use crate::store::{self, Access};
 use crate::{FileMeta, ReadMetrics};
 
 const ENTRIES_IN_A_BLOCK: u64 = 48;
@@ -66,11 +64,11 @@ fn take(bytes: &mut &[u8]) -> Option<u64> {
 
 impl Run {
     /// `count` is about how many entries there are. The file is not synced unless `is_kept`.
-    pub fn write(path: PathBuf, count: u64, entries: Entries, is_kept: bool) -> Result<Self> {
-        let failed = Error::io("write", &path);
+    pub fn write(uri: Uri, count: u64, entries: Entries, is_kept: bool) -> Result<Self> {
+        let failed = uri.io_error("write");
         let bits = (count / ENTRIES_IN_A_BLOCK).next_power_of_two().ilog2();
-        let file = File::options().write(true).create_new(true).mode(0o444).open(&path);
-        let mut out = BufWriter::with_capacity(1 << 18, file.map_err(&failed)?);
+        let file = store::of(&uri).create(&uri, Access::ReadOnly)?;
+        let mut out = BufWriter::with_capacity(1 << 18, file);
         let mut entries = entries.peekable();
         let mut offsets = Vec::new();
         let mut block = Vec::new();
@@ -102,7 +100,7 @@ impl Run {
             step("sync an index").and_then(|()| out.get_ref().sync_all()).map_err(&failed)?;
         }
         let bytes = end + offsets.len() as u64;
-        Ok(Self { meta: FileMeta::plain(path.clone(), bytes), bits })
+        Ok(Self { meta: FileMeta::plain(uri.clone(), bytes), bits })
     }
 
     fn block_of(&self, hash: u64) -> u64 {

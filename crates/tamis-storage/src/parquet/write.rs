@@ -1,7 +1,6 @@
 //! Writes one data file, shaped for the keyed read.
 
 use std::fs::File;
-use std::path::{Path, PathBuf};
 
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
@@ -14,7 +13,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 use tamis_model::fail_point::step;
 use tamis_model::key_filter::KeyRange;
-use tamis_model::{Bounds, Error, ErrorKind, Layout, Result};
+use tamis_model::{Bounds, Error, ErrorKind, Layout, Result, Uri};
 
 use super::column_encoding::ColumnEncoding;
 use crate::bounds::{WrittenFile, as_text, has_bounds};
@@ -34,7 +33,7 @@ const BYTES_IN_ROW_GROUP: usize = 32 << 20;
 const DICTIONARY_BYTES_PER_PAGE_ROW: usize = 32;
 
 pub(crate) struct ParquetWriter {
-    path: PathBuf,
+    uri: Uri,
     schema: SchemaRef,
     writer: ArrowWriter<File>,
 }
@@ -43,7 +42,7 @@ impl ParquetWriter {
     /// Encodings are chosen from `sample`.
     pub fn new(
         file: File,
-        path: PathBuf,
+        uri: Uri,
         layout: &Layout,
         page_rows: Option<usize>,
         sample: &RecordBatch,
@@ -53,15 +52,15 @@ impl ParquetWriter {
             .with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(file, sample.schema(), options);
         Ok(Self {
-            writer: writer.map_err(|cause| failed(&path, cause))?,
+            writer: writer.map_err(|cause| failed(&uri, cause))?,
             schema: sample.schema(),
-            path,
+            uri,
         })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        step("write rows").map_err(Error::io("write", &self.path))?;
-        self.writer.write(batch).map_err(|cause| failed(&self.path, cause))
+        step("write rows").map_err(self.uri.io_error("write"))?;
+        self.writer.write(batch).map_err(|cause| failed(&self.uri, cause))
     }
 
     pub fn bytes_written(&self) -> u64 {
@@ -69,14 +68,12 @@ impl ParquetWriter {
     }
 
     pub fn finish(mut self) -> Result<WrittenFile> {
-        let metadata = self.writer.finish().map_err(|cause| failed(&self.path, cause))?;
+        let metadata = self.writer.finish().map_err(|cause| failed(&self.uri, cause))?;
         let file = self.writer.inner();
         let added = step("add checksums")
             .and_then(|()| checksums::add_to_parquet(file, self.bytes_written(), &metadata));
-        let (checksums, bytes) = added.map_err(Error::io("write", &self.path))?;
-        step("sync a file")
-            .and_then(|()| file.sync_all())
-            .map_err(Error::io("sync", &self.path))?;
+        let (checksums, bytes) = added.map_err(self.uri.io_error("write"))?;
+        step("sync a file").and_then(|()| file.sync_all()).map_err(self.uri.io_error("sync"))?;
         let chunks = metadata.offset_index().into_iter().flatten().flatten();
         let positions = 0..self.schema.fields().len();
         Ok(WrittenFile {
@@ -89,12 +86,12 @@ impl ParquetWriter {
     }
 }
 
-fn failed(path: &Path, cause: ParquetError) -> Error {
+fn failed(uri: &Uri, cause: ParquetError) -> Error {
     let cause = match cause {
         ParquetError::External(inner) => inner,
         other => other.into(),
     };
-    Error::wrap(ErrorKind::Unavailable, format_args!("cannot write {}", path.display()), cause)
+    Error::wrap(ErrorKind::Unavailable, format_args!("cannot write {uri}"), cause)
 }
 
 /// Parquet numbers the scalars inside nested columns too.

@@ -1,14 +1,14 @@
 //! Rows that cannot be read: the error for the first, or a list of them all.
 
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tamis_model::{Error, Result};
 
 use super::write::as_text_cell;
 use crate::FileMeta;
+use crate::file::{OpenFile, Stream};
 
 /// So many are not accidents, and their list would be as large as the file.
 const MAX_BAD_ROWS: usize = 100_000;
@@ -25,7 +25,7 @@ pub struct BadRows {
 
 /// Goes forward through a file, counting lines.
 struct LineCounter {
-    file: BufReader<File>,
+    file: BufReader<Stream>,
     offset: u64,
     line: u64,
 }
@@ -57,7 +57,12 @@ impl BadRows {
     }
 
     fn lines(&self) -> std::io::Result<LineCounter> {
-        Ok(LineCounter { file: BufReader::new(File::open(&self.meta.path)?), offset: 0, line: 1 })
+        let file = OpenFile::open(&self.meta, &Arc::default()).map_err(std::io::Error::other)?;
+        Ok(LineCounter {
+            file: BufReader::new(Arc::new(file).stream(0..self.meta.bytes)),
+            offset: 0,
+            line: 1,
+        })
     }
 
     fn listed(&self) -> Option<MutexGuard<'_, Vec<BadRow>>> {
@@ -105,7 +110,7 @@ pub fn write_bad_rows<'a>(
         count += rows.len();
         for (row, why) in rows {
             let (line, text) = lines.row(&row)?;
-            let cells = [file.meta.shown.display().to_string(), line.to_string(), why, text];
+            let cells = [file.meta.shown.to_string(), line.to_string(), why, text];
             out.write_record(cells.iter().map(|cell| as_text_cell(cell).into_owned()))?;
         }
     }

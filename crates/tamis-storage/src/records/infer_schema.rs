@@ -2,15 +2,13 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use csv::{ByteRecord, StringRecord};
 use encoding_rs::UTF_8;
-use tamis_model::{Error, Result, is_on_s3};
+use tamis_model::{Column, Error, Result};
 use tempfile::TempPath;
 
 use super::bad_rows::BadRows;
@@ -20,8 +18,7 @@ use super::{
     BYTE_ORDER_MARK, FileFormat, FileOptions, Purpose, ValueKind, header, is_blank, json, reader,
 };
 use crate::file::OpenFile;
-use crate::{BATCH_ROWS, FileMeta, ReadMetrics};
-use tamis_model::Column;
+use crate::{BATCH_ROWS, FileMeta, ReadMetrics, store};
 
 /// How much of the file's start may hold the title and the header.
 const HEAD_BYTES: u64 = 1 << 20;
@@ -80,7 +77,7 @@ fn local_copy_in_utf8(
     meta: FileMeta,
     options: &FileOptions,
 ) -> Result<(FileMeta, Option<TempPath>)> {
-    if options.encoding == UTF_8 && !is_on_s3(&meta.path) {
+    if options.encoding == UTF_8 && !store::of(&meta.uri).is_remote() {
         return Ok((meta, None));
     }
     let bytes = Arc::new(OpenFile::open(&meta, &Arc::default())?).stream(0..meta.bytes);
@@ -90,7 +87,7 @@ fn local_copy_in_utf8(
     } else {
         Box::new(decoder.encoding(Some(options.encoding)).bom_override(true).build(bytes))
     };
-    let failed = Error::io("copy", &meta.shown);
+    let failed = meta.shown.io_error("copy");
     let mut copy = tempfile::NamedTempFile::new().map_err(&failed)?;
     let bytes = std::io::copy(&mut text, &mut copy).map_err(&failed)?;
     let here = FileMeta { shown: meta.shown.clone(), ..FileMeta::plain(copy.path().into(), bytes) };
@@ -105,10 +102,11 @@ impl RecordFile {
         metrics: &Arc<ReadMetrics>,
     ) -> Result<Self> {
         let shown = original.shown.clone();
-        let unreadable = Error::io("read", &shown);
-        let named = |error: Error| error.within(shown.display());
+        let unreadable = shown.io_error("read");
+        let named = |error: Error| error.within(&shown);
         let (meta, copy) = local_copy_in_utf8(original, options)?;
-        let head = OpenFile::open(&meta, metrics)?.read(0..meta.bytes.min(HEAD_BYTES));
+        let file = Arc::new(OpenFile::open(&meta, metrics)?);
+        let head = file.read(0..meta.bytes.min(HEAD_BYTES));
         let head = head.map_err(&unreadable)?;
         if head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff") {
             return Err(named(Error::invalid(
@@ -130,10 +128,7 @@ impl RecordFile {
                 found.has_title,
             )
         };
-        let mut file = File::open(&meta.path).map_err(&unreadable)?;
-        file.seek(SeekFrom::Start(head.len() as u64)).map_err(&unreadable)?;
-        let rest = meta.bytes - head.len() as u64;
-        metrics.bytes.fetch_add(rest, Relaxed);
+        let rest = file.stream(head.len() as u64..meta.bytes);
 
         let mut records = Self {
             bad_rows: Arc::new(BadRows::new(&meta, options.bad_rows.is_some())),
@@ -151,7 +146,7 @@ impl RecordFile {
             rows: 0,
             warnings: Vec::new(),
         };
-        let body = head[start as usize..].chain(file.take(rest));
+        let body = head[start as usize..].chain(rest);
         let columns = match framing {
             Framing::Csv { separator, .. } => records.check_rows(body, start, separator),
             Framing::Json { is_lines } => records.check_objects(body, start, is_lines),

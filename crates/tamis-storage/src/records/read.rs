@@ -27,8 +27,7 @@ pub(crate) fn read(
 ) -> BatchIterator {
     Box::new(split.chunks(records.chunk_offsets.len() - 1).map(move |index| {
         let range = records.chunk_offsets[index]..records.chunk_offsets[index + 1];
-        read_chunk(&records, &file, range, &request)
-            .map_err(|e| e.within(records.meta.shown.display()))
+        read_chunk(&records, &file, range, &request).map_err(|e| e.within(&records.meta.shown))
     }))
 }
 

@@ -188,7 +188,7 @@ impl FilesMessage {
                 sent.reader,
                 sent.file_schema.map(|position| &self.file_schemas[position]),
             );
-            roots.admit(&reader.meta().path)?;
+            roots.admit(&reader.meta().uri)?;
             let mut file = ScanFile {
                 partition: sent.partition,
                 bucket: sent.bucket,

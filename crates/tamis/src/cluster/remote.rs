@@ -18,8 +18,8 @@ use datafusion_distributed::NetworkBoundaryExt;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tamis_catalog::NewFile;
-use tamis_model::Error;
 use tamis_model::partition::PartitionValues;
+use tamis_model::Uri;
 use tamis_storage::BufferedBatch;
 
 use super::proto::Plan;
@@ -164,11 +164,11 @@ impl RemoteExec {
     pub async fn write(
         &self,
         writer: &TableWriter,
-        directory: &std::path::Path,
+        directory: &Uri,
     ) -> Result<Vec<(PartitionValues, NewFile)>> {
-        let directory = directory.join(format!("workers-{}", uuid::Uuid::new_v4().simple()));
-        let directory = std::path::absolute(&directory).map_err(Error::io("find", &directory))?;
-        std::fs::create_dir(&directory).map_err(Error::io("create", &directory))?;
+        let directory =
+            directory.join(&format!("workers-{}", uuid::Uuid::new_v4().simple())).absolute()?;
+        std::fs::create_dir(directory.path()).map_err(directory.io_error("create"))?;
         let request = WriteRequest { to: writer.to.clone(), directory };
         let rows = Arc::clone(&self.source);
         let source =

@@ -5,7 +5,6 @@
 //! coordinator takes just those that the try which succeeded names, so no row is written twice.
 
 use std::fmt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,8 +24,8 @@ use serde::{Deserialize, Serialize};
 use tamis_catalog::NewFile;
 use tamis_functions::InBucket;
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, wire};
-use tamis_storage::SpillBuffer;
+use tamis_model::{Bounds, DataFile, Uri, wire};
+use tamis_storage::{SpillBuffer, store};
 
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::{TableWriter, WriteDestination, leaf};
@@ -36,10 +35,10 @@ use crate::resources::Resources;
 pub(super) struct WriteRequest {
     pub to: WriteDestination,
     /// Absolute.
-    pub directory: PathBuf,
+    pub directory: Uri,
 }
 
-/// What one task wrote. The path of each file is its name in the order's directory.
+/// What one task wrote. The path of each file is its name in the request's directory.
 #[derive(Serialize, Deserialize)]
 struct WriteReceipt {
     files: Vec<(PartitionValues, DataFile, Vec<Option<Bounds>>)>,
@@ -105,7 +104,7 @@ async fn write(
     let begun = AtomicUsize::new(0);
     let new_file = move |_: &str| {
         let name = format!("{unique}-{}", begun.fetch_add(1, Relaxed));
-        Ok((request.directory.join(&name), name))
+        Ok((request.directory.join(&name), Uri::from_stored(&name)))
     };
     let writer = Arc::new(TableWriter {
         layout: Arc::new(request.to.table.layout.clone()),
@@ -135,10 +134,10 @@ pub(super) fn take_files(
         let receipt: WriteReceipt = wire::from_bytes(receipt)?;
         writer.recorder.spilled_on_workers.fetch_add(receipt.spilled_bytes, Relaxed);
         for (values, mut file, bounds) in receipt.files {
-            let to;
-            let from = request.directory.join(&file.path);
-            (to, file.path) = (writer.new_file)(request.to.extension())?;
-            std::fs::rename(&from, to).map_err(tamis_model::Error::io("take", &from))?;
+            let from = request.directory.join(file.uri.file_name());
+            let (to, stored_uri) = (writer.new_file)(request.to.extension())?;
+            store::put(&[(from, to)])?;
+            file.uri = stored_uri;
             taken.push((values, NewFile { file, bounds }));
         }
     }

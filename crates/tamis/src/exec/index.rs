@@ -1,12 +1,12 @@
 //! Makes a run of a key index from data files and older runs.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use tamis_catalog::{RunEntry, Snapshot};
-use tamis_model::{Error, ErrorKind, Index, Table};
+use tamis_model::{Error, ErrorKind, Index, Table, Uri};
 use tamis_storage::index::{Entries, Entry, Run, hashes, merged};
 use tamis_storage::{FileMeta, FileReader, ReadRequest, Split};
 
@@ -16,7 +16,7 @@ use crate::error::{EngineError, Result};
 use crate::resources::Resources;
 
 pub(crate) fn run_of(warehouse: &Path, entry: &RunEntry) -> Run {
-    Run { meta: FileMeta::plain(warehouse.join(&entry.path), entry.bytes), bits: entry.bits }
+    Run { meta: FileMeta::plain(entry.uri.resolve(warehouse), entry.bytes), bits: entry.bits }
 }
 
 /// Names the index whose run could not be read, and the remedy.
@@ -37,9 +37,9 @@ pub(crate) struct IndexBuilder {
     pub schema: SchemaRef,
     pub columns: Vec<usize>,
     pub resources: Resources,
-    /// The run's path. Entries that do not fit in memory wait in runs beside it.
-    pub path: PathBuf,
-    /// Keeps the lease that `path` is under until the last thread has stopped.
+    /// Where the run goes. Entries that do not fit in memory wait in runs beside it.
+    pub uri: Uri,
+    /// Keeps the lease that `uri` is under until the last thread has stopped.
     pub _snapshot: Arc<Snapshot>,
     pub cancel: Arc<Cancel>,
 }
@@ -64,10 +64,13 @@ impl IndexBuilder {
                 let mut entries = Vec::new();
                 while let Some((number, file)) = { queue.lock().next() } {
                     indexer.read(number, &file, &mut entries, &mut |full| {
-                        let path =
-                            indexer.path.with_extension(format!("{thread}-{}", sorted.len()));
+                        let extension = format!("{thread}-{}", sorted.len());
+                        let beside = Uri::new(
+                            indexer.uri.scheme(),
+                            indexer.uri.path().with_extension(extension),
+                        );
                         sorted.push(
-                            Run::write(path, full.len() as u64, in_order(full), false)?.entries(),
+                            Run::write(beside, full.len() as u64, in_order(full), false)?.entries(),
                         );
                         Ok(())
                     })?;
@@ -79,7 +82,7 @@ impl IndexBuilder {
         };
         let sources = in_parallel(threads.take(indexer.resources.threads).map(thread)).await?;
         Ok(Run::write(
-            indexer.path.clone(),
+            indexer.uri.clone(),
             rows,
             merged(sources.into_iter().flatten().chain(older).collect())?,
             true,

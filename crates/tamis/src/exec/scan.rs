@@ -18,7 +18,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use tamis_model::key_filter::Candidates;
 use tamis_model::{BucketSpec, Layout};
-use tamis_storage::{BatchIterator, FileReader, ReadRequest, RowFilter, Split};
+use tamis_storage::{BatchIterator, FileReader, ReadRequest, RowFilter, Split, store};
 
 use super::leaf::{self, BYTES_FOR_A_THREAD, childless};
 use super::runtime_filter::{FilterConsumer, RuntimeFilter};
@@ -67,8 +67,8 @@ impl ScanFile {
         Some((layout.buckets.as_ref()?, *bucket))
     }
 
-    pub fn is_on_s3(&self) -> bool {
-        tamis_model::is_on_s3(&self.reader.meta().path)
+    pub fn is_remote(&self) -> bool {
+        store::of(&self.reader.meta().uri).is_remote()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -218,8 +218,8 @@ impl ScanConfig {
         let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
         let mut shares = vec![(0, Vec::new()); threads];
         for file in files {
-            // On S3 each part costs a request for the footer, so only a whole share is too much.
-            let parts_of_a_share = if file.is_on_s3() { 1 } else { 4 };
+            // In a remote store each split costs a request for the footer, so only a whole share is too much.
+            let parts_of_a_share = if file.is_remote() { 1 } else { 4 };
             let is_large = file.bytes()
                 > BYTES_FOR_A_THREAD.max(total / (parts_of_a_share * threads as u64))
                 && self.can_split(&file);

@@ -32,7 +32,7 @@ impl TempFileFactory for Spill {
             None => DiskManagerMode::OsTmpDirectory,
             Some(_) => {
                 let directory = snapshot.new_files_directory().map_err(EngineError::from)?;
-                DiskManagerMode::Directories(vec![snapshot.warehouse().join(directory)])
+                DiskManagerMode::Directories(vec![snapshot.warehouse().join(directory.path())])
             }
         };
         // The disk is the only limit.

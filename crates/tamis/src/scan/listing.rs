@@ -102,7 +102,7 @@ impl Scan {
                 let reader =
                     readers.reader(&entry.file, &self.chosen[partition].name, Some(&entry.name))?;
                 if table.is_external() {
-                    context.engine.roots.admit(&reader.meta().path)?;
+                    context.engine.roots.admit(&reader.meta().uri)?;
                 }
                 let reader = match &context.engine.footers {
                     Some(footers) => footers.keep(reader),

@@ -158,8 +158,8 @@ impl Scan {
     }
 
     pub fn among_threads(&self, resources: crate::resources::Resources) -> FileGroups {
-        let is_far = self.files.first().is_some_and(|(file, _)| file.is_on_s3());
-        let threads = if is_far { resources.streams_on_s3() } else { resources.threads };
+        let is_far = self.files.first().is_some_and(|(file, _)| file.is_remote());
+        let threads = if is_far { resources.remote_streams() } else { resources.threads };
         FileGroups::AmongThreads(self.files.iter().map(|(file, _)| file.clone()).collect(), threads)
     }
 

@@ -27,17 +27,15 @@ pub(crate) fn open(
     recorder: &JobRecorder,
 ) -> Result<BaseRelation> {
     let path = &reference.path;
-    roots.admit_written(path)?;
-    let found = expand_glob(path)?;
-    found.files.iter().try_for_each(|file| roots.admit(&file.path))?;
+    let found = expand_glob(&roots.parse(path)?)?;
+    found.files.iter().try_for_each(|file| roots.admit(&file.uri))?;
     if let Some(directory) = found.directories.first() {
-        let shown = directory.display();
         return Err(EngineError::invalid(format!(
-            "{shown} is a directory, not a regular file; name its files, as in '{shown}/*.parquet'"
+            "{directory} is a directory, not a regular file; name its files, as in '{directory}/*.parquet'"
         )));
     }
     let metas = found.files;
-    let options = FileOptions::new(&metas[0].path, &reference.options, Purpose::Query, zone);
+    let options = FileOptions::new(metas[0].uri.path(), &reference.options, Purpose::Query, zone);
     open_files(
         path,
         metas,
@@ -139,7 +137,7 @@ fn open_records(
     let mut columns = Vec::new();
     let mut files = Vec::new();
     for meta in metas {
-        let shown = meta.shown.display().to_string();
+        let shown = meta.shown.to_string();
         let file = RecordFile::infer_schema(meta, options, Purpose::Query, metrics)?;
         file.warnings.iter().for_each(|warning| recorder.warn(format!("{shown}: {warning}")));
         if files.is_empty() {

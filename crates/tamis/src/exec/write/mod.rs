@@ -11,7 +11,6 @@ mod ranges;
 mod scatter;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,7 +27,8 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use tamis_catalog::NewFile;
 use tamis_model::partition::PartitionValues;
-use tamis_model::{DataFile, Layout, RangeBuckets, SortKey, Table};
+use tamis_model::{DataFile, Layout, RangeBuckets, SortKey, Table, Uri};
+use tamis_storage::store::Access;
 use tamis_storage::{BufferedBatch, FileWriter, SpillBuffer, WriteOptions};
 
 use self::ranges::RangeBoundaries;
@@ -47,8 +47,8 @@ type Group = (PartitionValues, Option<u32>);
 type Pending = (Group, Arc<Layout>, Vec<BufferedBatch>);
 type Rows = BoxStream<'static, Result<RecordBatch>>;
 
-/// Takes a new file's extension. Gives where to make it, and its path for the catalog.
-type NameFile = dyn Fn(&str) -> Result<(PathBuf, String)> + Send + Sync;
+/// Takes a new file's extension. Gives where to make it, and its name in the catalog.
+type NameFile = dyn Fn(&str) -> Result<(Uri, Uri)> + Send + Sync;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct WriteDestination {
@@ -301,9 +301,15 @@ impl TableWriter {
         while let Some(first) =
             rows.try_next().await?.or(empty.clone().filter(|_| files.is_empty()))
         {
-            let (full_path, path) = (self.new_file)(self.to.extension())?;
+            let (full_uri, uri) = (self.new_file)(self.to.extension())?;
             let first = relabel(first)?;
-            let mut file = FileWriter::create(full_path, &self.to.table, self.to.options, &first)?;
+            let mut file = FileWriter::create(
+                full_uri,
+                Access::ReadOnly,
+                &self.to.table,
+                self.to.options,
+                &first,
+            )?;
             file.write(&first)?;
             while (bucket.is_some() || file.bytes_written() < UNCLUSTERED_FILE_BYTES)
                 && let Some(batch) = rows.try_next().await?
@@ -313,7 +319,7 @@ impl TableWriter {
             }
             let written = file.finish()?;
             let file = DataFile {
-                path,
+                uri,
                 layout: Arc::clone(&layout),
                 bucket,
                 columns: self.to.table.columns.len(),

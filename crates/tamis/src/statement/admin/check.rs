@@ -140,7 +140,7 @@ fn check_file(
         (!observed.is_sorted, "is not in the order of its SORTED BY"),
     ];
     if let Some((_, what)) = fault.into_iter().find(|(is_so, _)| *is_so) {
-        let shown = reader.meta().shown.display();
+        let shown = &reader.meta().shown;
         return Err(EngineError::new(ErrorKind::Corrupt, format!("{shown} {what}")));
     }
 

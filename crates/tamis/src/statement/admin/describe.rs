@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 use tamis_catalog::{Partition, TableEntry};
-use tamis_model::{Column, DataFile, Layout, Table};
+use tamis_model::{Column, DataFile, Layout, Table, Uri};
 use tamis_sql::{Name, PartitionCondition};
 
 use crate::context::QueryContext;
@@ -107,19 +107,17 @@ fn storage(
 ) -> Result<Vec<Row>> {
     let table = &entry.table;
     let (partitions, files) = contents(context, entry, conditions)?;
-    let view = context.snapshot.warehouse().join(table.name.directory());
-    let view = table.s3_location.as_ref().map_or(view, Into::into);
+    let in_warehouse = Uri::from(context.snapshot.warehouse().join(table.name.directory()));
+    let directory = table.location.clone().or(table.s3_location.clone()).unwrap_or(in_warehouse);
     let location = match &partitions[..] {
         [only] if !conditions.is_empty() => {
-            only.location.as_ref().map_or(view.join(&only.name), Into::into)
+            only.location.clone().unwrap_or(directory.join(&only.name))
         }
-        _ => table.location.as_ref().map_or(view, Into::into),
+        _ => directory,
     };
-    let whole = std::path::absolute(&location).ok().filter(|_| !tamis_model::is_on_s3(&location));
-    let location = whole.unwrap_or(location);
     let mut facts = vec![
         fact("Table Type", if table.is_external() { "EXTERNAL_TABLE" } else { "MANAGED_TABLE" }),
-        fact("Location", location.display()),
+        fact("Location", location.absolute().unwrap_or(location)),
         fact("Format", table.format.name()),
     ];
     // A temporary table has no directory.

@@ -2,7 +2,9 @@
 //! S3. Nothing else ever does either.
 
 use tamis_catalog::{Change, Partition, PartitionSizes, TableEntry};
+use tamis_model::Uri;
 use tamis_sql::Name;
+use tamis_storage::store;
 
 use crate::bind::information_schema::{batch_of, cell};
 use crate::context::QueryContext;
@@ -104,7 +106,7 @@ fn clear_s3(context: &QueryContext, prefix: &str, dry_run: bool) -> Result<()> {
     if urls.is_empty() {
         return Ok(());
     } else if !dry_run {
-        tamis_storage::s3::remove(&urls)?;
+        store::remove(&urls.iter().map(|url| Uri::from_stored(url)).collect::<Vec<_>>())?;
         context.snapshot.forget_on_s3(&urls)?;
     }
     let verb = if dry_run { "would remove" } else { "removed" };

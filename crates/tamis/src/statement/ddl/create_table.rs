@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tamis_model::{
     BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, Lifecycle,
-    PAGE_ROWS, RangeBuckets, SortKey, Table, TableName, VERIFY_LAYOUT, suggestion,
+    PAGE_ROWS, RangeBuckets, SortKey, Table, TableName, Uri, VERIFY_LAYOUT, suggestion,
 };
 use tamis_sql::{Clustering, CreateTable, PartitionColumn};
 use tamis_storage::directory::is_directory;
@@ -31,12 +31,12 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
         let message = format!("table {name} already exists; DROP it first, or say IF NOT EXISTS");
         return if if_not_exists { Ok(()) } else { Err(EngineError::invalid(message)) };
     }
-    create.location = location(context, &name, &create)?;
+    let location = location(context, &name, &create)?;
     let Some(query) = create.query.take() else {
         let table = match &create.like {
             Some(other) => {
                 let Table { name, owner, lifecycle, location, s3_location, .. } =
-                    bare(context, &create);
+                    bare(context, &create, location);
                 Table {
                     name,
                     owner,
@@ -47,7 +47,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
                     ..context.relation(&context.qualify(other))?.table
                 }
             }
-            None => define(context, create, true)?,
+            None => define(context, create, location, true)?,
         };
         table.validate()?;
         if table.is_external() {
@@ -75,7 +75,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
                 partition_column.column_type.clone().unwrap_or(declared.column_type.clone());
         }
     }
-    let table = define(context, create, names.is_none())?;
+    let table = define(context, create, location, names.is_none())?;
     table.validate()?;
     let mut target = WriteTarget::new(table, Vec::new(), names.unwrap_or_default())?;
     target.create = Some(if_not_exists);
@@ -87,18 +87,14 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
 ///
 /// Hive prints a LOCATION for every table. Where that is not here, a table that does not say
 /// EXTERNAL is most likely a pasted definition, so it is made in the warehouse.
-fn location(
-    context: &QueryContext,
-    name: &TableName,
-    create: &CreateTable,
-) -> Result<Option<String>> {
+fn location(context: &QueryContext, name: &TableName, create: &CreateTable) -> Result<Option<Uri>> {
     let Some(written) = &create.location else {
         let message = format!("external table {name} needs the LOCATION of its files");
         return if create.is_external { Err(EngineError::invalid(message)) } else { Ok(None) };
     };
-    if let Some(url) = tamis_storage::s3::url(written)?.filter(|_| !create.is_external) {
-        context.engine.roots.admit_written(&url)?;
-        if is_directory(std::path::Path::new(&url))? {
+    if let Some(url) = Uri::parse_remote(written)?.filter(|_| !create.is_external) {
+        context.engine.roots.admit(&url)?;
+        if is_directory(&url)? {
             context.recorder.warn(format!(
                 "{url} holds files, which are no part of table {name}; to read them, say CREATE EXTERNAL TABLE"
             ));
@@ -116,7 +112,7 @@ fn location(
     if create.is_external {
         return Ok(path);
     }
-    let path = path.filter(|path| std::path::Path::new(path).exists());
+    let path = path.filter(|path| path.path().exists());
     context.recorder.warn(match path {
         Some(_) => format!("table {name} has a LOCATION, so it is external: it is read in place"),
         None => format!("LOCATION '{written}' is not on this machine, so table {name} is made empty, in the warehouse"),
@@ -143,20 +139,25 @@ pub(crate) fn columns_of(query: &Plan) -> Result<Vec<Column>> {
 }
 
 /// A table with the name and the lifetime that the statement gives it, and no columns.
-fn bare(context: &QueryContext, create: &CreateTable) -> Table {
-    let is_managed = |location: &String| !create.is_external && tamis_model::is_on_s3(location);
+fn bare(context: &QueryContext, create: &CreateTable, location: Option<Uri>) -> Table {
+    let is_managed = |location: &Uri| !create.is_external && location.as_local().is_none();
     Table {
         owner: create.is_temporary.then(|| context.snapshot.owner().into()),
         lifecycle: create.lifecycle.map(|days| Lifecycle { days, is_enabled: true }),
-        location: create.location.clone().filter(|location| !is_managed(location)),
-        s3_location: create.location.clone().filter(is_managed),
+        location: location.clone().filter(|location| !is_managed(location)),
+        s3_location: location.clone().filter(is_managed),
         ..Table::new(context.qualify(&create.table), Vec::new())
     }
 }
 
 /// `is_listed` says that the user wrote the columns out, and so may have written one twice.
-fn define(context: &QueryContext, create: CreateTable, is_listed: bool) -> Result<Table> {
-    let bare = bare(context, &create);
+fn define(
+    context: &QueryContext,
+    create: CreateTable,
+    location: Option<Uri>,
+    is_listed: bool,
+) -> Result<Table> {
+    let bare = bare(context, &create, location);
     let mut table = Table {
         columns: create.columns,
         format: create.format,

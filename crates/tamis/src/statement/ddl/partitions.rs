@@ -143,9 +143,9 @@ async fn add(
     }
     if let Some(root) = &table.location {
         let directory = |(name, values, location): (String, _, Option<String>)| {
-            let path =
+            let uri =
                 external::absolute(context, &location.unwrap_or_else(|| format!("{root}/{name}")))?;
-            Ok(Directory { name, values, path, known: None })
+            Ok(Directory { name, values, uri, known: None })
         };
         let directories = new.into_iter().map(directory).collect::<Result<_>>()?;
         return external::register(context, table.clone(), directories, None, &[]).await;

@@ -1,8 +1,7 @@
 //! COPY ... TO, and INSERT OVERWRITE DIRECTORY. Each writes one file, in the query's order.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,17 +9,17 @@ use arrow::array::RecordBatch;
 use datafusion::physical_plan::execute_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
-use tamis_model::{Column, Error, Format, ScalarType, Table};
+use tamis_model::{Column, Error, Format, ScalarType, Table, Uri};
 use tamis_sql::{Export, ExportTarget, Name};
-use tamis_storage::FileWriter;
-use tamis_storage::directory::{self, local_path};
 use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordWriter};
+use tamis_storage::store::{self, Access};
+use tamis_storage::{FileWriter, directory};
 
 use super::output_file::OutputFile;
 use crate::adaptive::{self, Mode};
 use crate::bind::Binder;
 use crate::context::QueryContext;
-use crate::error::{EngineError, Result};
+use crate::error::Result;
 use crate::logical::Attribute;
 use crate::statement::write::target::WriteTarget;
 
@@ -37,7 +36,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
     };
     let name = context.qualify(&Name { database: None, table: "exported".into() });
     let mut table = Table::new(name, rows.columns.iter().map(column).collect());
-    let mut path = Path::new(local_path(&export.path)?).to_path_buf();
+    let mut path = Uri::parse_local(&export.path)?.to_path_buf();
     let mut records = None;
     match &export.to {
         ExportTarget::Directory(format) => {
@@ -82,9 +81,9 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
     });
     match records {
         Some(writer) => {
-            write_records(&writer, &named, rows.boxed(), &output_file.draft(), &path).await?
+            write_records(&writer, &named, rows.boxed(), output_file.create_draft()?, &path).await?
         }
-        None => write_table_file(context, &named, rows.boxed(), &output_file.draft()).await?,
+        None => write_table_file(context, &named, rows.boxed(), output_file.draft()).await?,
     }
     output_file.publish(context)?;
     match (export.to, path.parent()) {
@@ -99,11 +98,11 @@ async fn write_records(
     writer: &RecordWriter,
     table: &Table,
     mut rows: Rows,
-    draft: &Path,
+    mut file: File,
     shown: &Path,
 ) -> Result<()> {
     let failed = |cause| Error::io("write", shown)(cause);
-    let mut file = File::create_new(draft).map_err(failed)?;
+
     file.write_all(&writer.header(&table.schema())?).map_err(failed)?;
     while let Some(batch) = rows.try_next().await? {
         file.write_all(&writer.rows(&batch)?).map_err(failed)?;
@@ -115,20 +114,22 @@ async fn write_table_file(
     context: &QueryContext,
     table: &Table,
     mut rows: Rows,
-    draft: &Path,
+    draft: Uri,
 ) -> Result<()> {
     let first = rows.try_next().await?.unwrap_or_else(|| RecordBatch::new_empty(table.schema()));
-    let mut file =
-        FileWriter::create(draft.into(), table, context.settings.write_options(table)?, &first)?;
+    let mut file = FileWriter::create(
+        draft,
+        Access::Writable,
+        table,
+        context.settings.write_options(table)?,
+        &first,
+    )?;
     file.write(&first)?;
     while let Some(batch) = rows.try_next().await? {
         file.write(&batch)?;
     }
     file.finish()?;
-    // A table's files are read-only, but this one is the user's.
-    let mode = fs::metadata(draft).map_err(Error::io("open", draft))?.permissions().mode();
-    Ok(fs::set_permissions(draft, fs::Permissions::from_mode(mode | 0o200))
-        .map_err(Error::io("write", draft))?)
+    Ok(())
 }
 
 /// Hive empties the directory. Here only an earlier export of a directory leaves it.
@@ -138,21 +139,20 @@ fn clear_others(
     directory: &Path,
     new: &Path,
 ) -> Result<()> {
-    let listing = directory::list(directory)?;
+    let listing = directory::list(&directory.into())?;
     let mut others = listing.directories;
-    for path in listing.files.into_iter().map(|file| file.path).filter(|path| path != new) {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if name.starts_with(FIRST_FILE) && output_file.is_ours(&name) {
-            fs::remove_file(&path).map_err(Error::io("remove", &path)).map_err(EngineError::from)?
+    for file in listing.files.into_iter().map(|file| file.uri).filter(|file| file.path() != new) {
+        if file.file_name().starts_with(FIRST_FILE) && output_file.is_ours(file.file_name()) {
+            store::remove(&[file])?;
         } else {
-            others.push(path)
+            others.push(file);
         }
     }
     if let Some(first) = others.first() {
         context.recorder.warn(format!(
             "{} also holds other files, such as {}, which are left there",
             directory.display(),
-            first.display()
+            first
         ));
     }
     Ok(())

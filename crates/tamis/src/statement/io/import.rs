@@ -1,14 +1,12 @@
 //! COPY ... FROM. A file's text goes straight to its table's types, with no guess in between.
 
-use std::fs::File;
 use std::io::BufWriter;
 use std::path::Path;
 use std::sync::Arc;
 
-use tamis_model::{Column, Error, suggestion};
+use tamis_model::{Column, Error, Uri, suggestion};
 use tamis_sql::Import;
 use tamis_storage::ReadMetrics;
-use tamis_storage::directory::local_path;
 use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordFile, write_bad_rows};
 
 use super::load;
@@ -28,11 +26,12 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
     let mut target = WriteTarget::new(table, static_partition, import.columns)?;
     target.overwrite = import.overwrite;
     let metas = load::files(context, &import.path)?;
-    let options = FileOptions::new(&metas[0].path, &import.options, Purpose::Load, context.zone)?;
+    let options =
+        FileOptions::new(metas[0].uri.path(), &import.options, Purpose::Load, context.zone)?;
     let list = options
         .bad_rows
         .as_deref()
-        .map(|path| OutputFile::new(context, Path::new(local_path(path)?)))
+        .map(|path| OutputFile::new(context, Uri::parse_local(path)?))
         .transpose()?;
     let matching = ColumnMatcher { columns: &target.filled, is_listed, options: &options };
 
@@ -55,7 +54,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
         let mut files = Vec::new();
         bad_rows = Vec::new();
         for meta in metas {
-            let shown = meta.shown.display().to_string();
+            let shown = meta.shown.to_string();
             let mut file = RecordFile::infer_schema(meta, &options, Purpose::Load, &metrics)?;
             let positions = matching.of(context, &shown, &file.names)?;
             file.loading = target.filled.iter().cloned().zip(positions).collect();
@@ -74,13 +73,9 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
     let planned = adaptive::plan(context, target.fill(context, rows)?, &[], Mode::Run).await?;
     let files = target.write_files(context, Arc::clone(&planned.plan)).await?;
     if let Some((list, path)) = list.zip(options.bad_rows.as_ref()) {
-        let write = || {
-            write_bad_rows(
-                bad_rows.iter().map(|row| &**row),
-                BufWriter::new(File::create_new(list.draft())?),
-            )
-        };
-        let count = write().map_err(Error::io("write", Path::new(path)))?;
+        let draft = BufWriter::new(list.create_draft()?);
+        let count = write_bad_rows(bad_rows.iter().map(|rows| &**rows), draft)
+            .map_err(Error::io("write", Path::new(path)))?;
         list.publish(context)?;
         let is_empty = files.partitions.values().flatten().all(|new| new.file.rows == 0);
         if count > 0 && is_empty {

@@ -1,16 +1,17 @@
 //! LOAD DATA. Hive only moves the files. Here their rows are read, checked and bucketed.
 
-use crate::source::files::to_load;
 use std::sync::Arc;
 
-use tamis_model::{Error, ErrorKind, is_on_s3};
+use tamis_model::ErrorKind;
 use tamis_sql::Load;
-use tamis_storage::{FileMeta, directory};
+use tamis_storage::directory::{self, ChangeDetector};
+use tamis_storage::{FileMeta, store};
 
 use crate::adaptive::{self, Mode};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::Plan;
+use crate::source::files::to_load;
 use crate::statement::write::partition_clause;
 use crate::statement::write::target::WriteTarget;
 
@@ -21,7 +22,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
     let mut target = WriteTarget::new(table, static_partition, Vec::new())?;
     target.overwrite = load.overwrite;
     let files = files(context, &load.path)?;
-    if !load.is_local && is_on_s3(&files[0].path) {
+    if !load.is_local && store::of(&files[0].uri).is_remote() {
         return Err(EngineError::new(
             ErrorKind::Unsupported,
             "LOAD DATA would remove its files from S3, which Tamis never does; write LOAD DATA LOCAL to copy them",
@@ -43,15 +44,13 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
     })?;
 
     for file in files.iter().filter(|_| !load.is_local) {
-        let why = if file.is_unchanged() {
-            std::fs::remove_file(&file.path).err().map(|cause| cause.to_string())
+        let why = if ChangeDetector::default().is_unchanged(file)? {
+            store::remove(std::slice::from_ref(&file.uri)).err().map(|cause| cause.to_string())
         } else {
             Some("it has changed since it was read".into())
         };
         if let Some(why) = why {
-            context
-                .recorder
-                .warn(format!("{} was loaded, but not removed: {why}", file.shown.display()));
+            context.recorder.warn(format!("{} was loaded, but not removed: {why}", file.shown));
         }
     }
     Ok(())
@@ -60,23 +59,21 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
 /// A file, the files in a directory, or those of each match of a glob.
 pub(crate) fn files(context: &QueryContext, written: &str) -> Result<Vec<FileMeta>> {
     let roots = &context.engine.roots;
-    roots.admit_written(written)?;
-    let directory::Listing { mut files, directories } = directory::expand_glob(written)?;
-    files.retain(|file| {
-        file.path.as_os_str() == written || !file.path.file_name().is_some_and(directory::is_hidden)
-    });
+    let pattern = roots.parse(written)?;
+    let store::Listing { mut files, directories } = directory::expand_glob(&pattern)?;
+    files.retain(|file| file.uri == pattern || !store::is_hidden(&file.uri));
     for path in directories {
         roots.admit(&path)?;
         let listing = directory::list(&path)?;
         if let Some(inner) = listing.directories.first() {
             return Err(EngineError::invalid(format!(
                 "{} is a directory, and LOAD DATA reads none inside another; load each on its own",
-                inner.display()
+                inner
             )));
         }
         files.extend(listing.files);
     }
-    files.iter().try_for_each(|file| roots.admit(&file.path))?;
+    files.iter().try_for_each(|file| roots.admit(&file.uri))?;
     if files.is_empty() {
         Err(EngineError::new(ErrorKind::NotFound, format!("'{written}' has no files to load")))
     } else {
@@ -86,11 +83,11 @@ pub(crate) fn files(context: &QueryContext, written: &str) -> Result<Vec<FileMet
 
 /// Removing one of the warehouse's own files would damage a table, or its view.
 fn check_outside(context: &QueryContext, file: &FileMeta) -> Result<()> {
-    let real = file.path.canonicalize().map_err(Error::io("open", &file.path))?;
+    let real = file.uri.path().canonicalize().map_err(file.uri.io_error("open"))?;
     if super::output_file::is_warehouses_own(context, &real)? {
         Err(EngineError::invalid(format!(
             "{} is the warehouse's own, so it cannot be moved; write LOAD DATA LOCAL to copy it",
-            file.shown.display()
+            file.shown
         )))
     } else {
         Ok(())

@@ -3,11 +3,12 @@
 //! The catalog notes the size and time of each. A file that does not match a note is somebody
 //! else's, or has been edited since, and is never replaced or removed.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use tamis_catalog::{Change, ExportedFile, Snapshot};
-use tamis_model::{DEFAULT_DATABASE, Error, TableName};
-use tamis_storage::FileMeta;
+use tamis_model::{DEFAULT_DATABASE, Error, TableName, Uri};
+use tamis_storage::store::{self, Access};
 use tempfile::TempDir;
 
 use crate::context::QueryContext;
@@ -36,7 +37,7 @@ pub(crate) fn is_warehouses_own(context: &QueryContext, path: &Path) -> Result<b
 /// Refuses a path that is, or would be made, among the warehouse's own files, or that is
 /// outside the roots.
 pub(crate) fn check_outside(context: &QueryContext, path: &Path) -> Result<()> {
-    context.engine.roots.admit(path)?;
+    context.engine.roots.admit(&path.into())?;
     let path = std::path::absolute(path).map_err(Error::io("find", path))?;
     let real = |ancestor: &Path| {
         Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?))
@@ -59,8 +60,9 @@ pub(crate) struct OutputFile {
     noted: Vec<ExportedFile>,
 }
 
-fn as_it_is(path: &Path, name: &str) -> Option<ExportedFile> {
-    let file = FileMeta::of(path.into()).ok().filter(|_| !path.is_symlink())?;
+fn current_state(path: &Path, name: &str) -> Option<ExportedFile> {
+    let uri = Uri::from(path);
+    let file = store::of(&uri).head(&uri).ok().filter(|_| !path.is_symlink())?;
     Some(ExportedFile { name: name.into(), bytes: file.bytes, modified: file.modified? })
 }
 
@@ -90,12 +92,18 @@ impl OutputFile {
     }
 
     /// Where to write it. Nothing is there yet.
-    pub fn draft(&self) -> PathBuf {
-        self.draft.path().join("draft")
+    pub fn draft(&self) -> Uri {
+        self.draft.path().join("draft").into()
+    }
+
+    /// Makes the draft, for a writer of plain bytes.
+    pub fn create_draft(&self) -> Result<File> {
+        let draft = self.draft();
+        Ok(store::of(&draft).create(&draft, Access::Writable)?)
     }
 
     pub fn is_ours(&self, name: &str) -> bool {
-        as_it_is(&self.directory.join(name), name).is_some_and(|now| self.noted.contains(&now))
+        current_state(&self.directory.join(name), name).is_some_and(|now| self.noted.contains(&now))
     }
 
     fn check_free(&self) -> Result<()> {
@@ -113,11 +121,11 @@ impl OutputFile {
     pub fn publish(&self, context: &QueryContext) -> Result<()> {
         let draft = self.draft();
         let path = self.directory.join(&self.name);
-        let new = as_it_is(&draft, &self.name)
+        let new = current_state(draft.path(), &self.name)
             .ok_or_else(|| EngineError::internal("an export has no file"))?;
         self.check_free()?;
         let is_gone = |noted_file: &&ExportedFile| {
-            as_it_is(&self.directory.join(&noted_file.name), &noted_file.name).as_ref()
+            current_state(&self.directory.join(&noted_file.name), &noted_file.name).as_ref()
                 != Some(noted_file)
         };
         let gone: Vec<_> = self.noted.iter().filter(is_gone).cloned().collect();
@@ -126,6 +134,6 @@ impl OutputFile {
         let warnings = Snapshot::for_writing(context.snapshot.warehouse())?
             .commit(&[note], context.now.timestamp())?;
         warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
-        Ok(std::fs::rename(draft, &path).map_err(Error::io("write", &path))?)
+        Ok(store::put(&[(draft, path.into())])?)
     }
 }

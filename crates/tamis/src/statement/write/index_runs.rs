@@ -81,7 +81,7 @@ pub(crate) async fn write_run(
     let mut rows = 0;
     for file in new.iter().filter(|file| file.rows > 0) {
         readers.push(opener.reader(file, "", None)?);
-        files.push(CoveredFile::New(file.path.clone()));
+        files.push(CoveredFile::New(file.uri.clone()));
         rows += file.rows;
     }
     for ids in committed {
@@ -119,23 +119,21 @@ pub(crate) async fn write_run(
     if files.is_empty() {
         return Ok(None);
     }
-    let path = format!(
-        "{}/{}.index",
-        snapshot.new_files_directory()?,
-        context.files_begun.fetch_add(1, Relaxed)
-    );
+    let uri = snapshot
+        .new_files_directory()?
+        .join(&format!("{}.index", context.files_begun.fetch_add(1, Relaxed)));
     let indexer = IndexBuilder {
         schema: table.stored_schema(),
         columns: index.columns.clone(),
         resources: context.resources,
-        path: warehouse.join(&path),
+        uri: uri.resolve(warehouse),
         _snapshot: Arc::clone(snapshot),
         cancel: Arc::clone(&context.recorder.cancel),
     };
     let run = indexer.write(readers, sources, rows).await?;
     Ok(Some(NewRun {
         index: index.name.clone(),
-        path,
+        uri,
         bytes: run.meta.bytes,
         bits: run.bits,
         files,

@@ -209,8 +209,8 @@ impl WriteTarget {
         let new_file = move |extension: &str| {
             let directory = snapshot.new_files_directory()?;
             let number = begun.fetch_add(1, Relaxed);
-            let path = format!("{directory}/{number}{extension}");
-            Ok((snapshot.warehouse().join(&path), path))
+            let uri = directory.join(&format!("{number}{extension}"));
+            Ok((uri.resolve(snapshot.warehouse()), uri))
         };
         let writer = Arc::new(TableWriter {
             to: WriteDestination {
@@ -232,7 +232,7 @@ impl WriteTarget {
             match rows.downcast_ref::<RemoteExec>().filter(|_| self.table.s3_location.is_none()) {
                 Some(remote) => {
                     let directory = context.snapshot.new_files_directory()?;
-                    remote.write(&writer, &context.snapshot.warehouse().join(directory)).await?
+                    remote.write(&writer, &directory.resolve(context.snapshot.warehouse())).await?
                 }
                 None => writer.write_rows(rows).await?,
             };

@@ -1,4 +1,4 @@
-//! Sends the new files of tables on S3 there, just before their commit.
+//! Sends the new files of tables in a remote store there, just before their commit.
 //!
 //! They are written and indexed on this machine first, as any table's are. The copies here are in
 //! no commit, so they go when the statement ends.
@@ -6,47 +6,56 @@
 use std::collections::{BTreeMap, HashMap};
 
 use tamis_catalog::{CoveredFile, NewFile, NewRun};
-use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
+use tamis_model::{Table, Uri};
+use tamis_storage::store;
 
 use crate::context::QueryContext;
 use crate::error::Result;
 
-/// Leaves the files, and the runs that cover them, with their URLs for paths.
+/// Uploads the files, and gives them their remote names, in the runs that cover them too.
 pub(crate) fn run<'a>(
     context: &QueryContext,
-    all: impl Iterator<Item = (&'a Table, &'a mut BTreeMap<PartitionValues, Vec<NewFile>>)>,
+    writes: impl Iterator<Item = (&'a Table, &'a mut BTreeMap<PartitionValues, Vec<NewFile>>)>,
     runs: impl Iterator<Item = &'a mut NewRun>,
 ) -> Result<()> {
-    let mut urls = HashMap::new();
-    for (table, partitions) in all {
+    let mut remote_names = HashMap::new();
+    for (table, partitions) in writes {
         let Some(root) = &table.s3_location else {
             continue;
         };
         for (values, files) in partitions {
-            let directory = format!("{root}/{}", values.name(&table.partition_columns)?);
-            for file in files.iter_mut().map(|new| &mut new.file) {
-                // The lease and the number make a name that no other write has.
-                let last_parts: Vec<_> = file.path.rsplit('/').take(2).collect();
-                let directory = directory.trim_end_matches('/');
+            let directory = root.join(&values.name(&table.partition_columns)?);
+            for NewFile { file, .. } in files {
+                // The lease's directory and the file's number make a name that no other write has.
+                let lease = file
+                    .uri
+                    .parent()
+                    .map(|lease| lease.file_name().to_string())
+                    .unwrap_or_default();
                 let bucket = file.bucket.unwrap_or(0);
-                let url = format!("{directory}/{bucket:06}_0_{}-{}", last_parts[1], last_parts[0]);
-                urls.insert(std::mem::replace(&mut file.path, url.clone()), url);
+                let remote =
+                    directory.join(&format!("{bucket:06}_0_{lease}-{}", file.uri.file_name()));
+                remote_names.insert(std::mem::replace(&mut file.uri, remote.clone()), remote);
             }
         }
     }
-    if urls.is_empty() {
+    if remote_names.is_empty() {
         return Ok(());
     }
     for covered in runs.flat_map(|run| &mut run.files) {
-        if let CoveredFile::New(path) = covered
-            && let Some(url) = urls.get(path)
+        if let CoveredFile::New(uri) = covered
+            && let Some(remote) = remote_names.get(uri)
         {
-            path.clone_from(url);
+            uri.clone_from(remote);
         }
     }
-    context.snapshot.note_uploads(urls.values().map(String::as_str))?;
+    let urls: Vec<_> = remote_names.values().map(Uri::to_string).collect();
+    context.snapshot.note_uploads(urls.iter().map(String::as_str))?;
     let warehouse = context.snapshot.warehouse();
-    let files: Vec<_> = urls.into_iter().map(|(path, url)| (warehouse.join(path), url)).collect();
-    Ok(tamis_storage::s3::upload(&files)?)
+    let files: Vec<_> = remote_names
+        .into_iter()
+        .map(|(local, remote)| (local.resolve(warehouse), remote))
+        .collect();
+    Ok(store::put(&files)?)
 }

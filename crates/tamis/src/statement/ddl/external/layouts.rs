@@ -20,7 +20,7 @@ struct ObservedFile {
 
 impl ObservedFile {
     fn named_bucket(&self) -> Option<u32> {
-        named_bucket(self.meta.path.file_name()?.to_str()?)
+        named_bucket(self.meta.uri.file_name())
     }
 
     /// The bucket that all its rows are in under `hash`, unless its name claims another.
@@ -78,7 +78,7 @@ pub(super) async fn verify(
         let sorted_by =
             if observed.is_sorted { table.layout.sorted_by.clone() } else { Vec::new() };
         let file = DataFile {
-            path: meta.path.display().to_string(),
+            uri: meta.uri.clone(),
             layout: Arc::new(Layout { buckets, ranges: None, sorted_by }),
             bucket,
             columns: table.columns.len(),
@@ -98,7 +98,7 @@ pub(super) async fn verify(
                 table.name,
                 failed.len(),
                 filled().count(),
-                first.meta.shown.display()
+                first.meta.shown
             ));
         }
     };

@@ -7,12 +7,12 @@ mod layouts;
 mod walk;
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tamis_catalog::{Change, FileEntry, NewPartition, Partition, Replaces, Write};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Error, Table, TableName};
+use tamis_model::{Table, TableName, Uri};
 use tamis_storage::FileMeta;
 use tamis_storage::directory::is_directory;
 
@@ -25,28 +25,25 @@ use crate::statement::write::index_runs;
 pub(crate) struct Directory {
     pub name: String,
     pub values: PartitionValues,
-    pub path: String,
+    pub uri: Uri,
     /// What the catalog has of it. `None` if it is new there.
     pub known: Option<Vec<FileEntry>>,
 }
 
 /// A LOCATION as it is stored: absolute, so that it does not depend on the current directory.
-pub(crate) fn absolute(context: &QueryContext, written: &str) -> Result<String> {
-    context.engine.roots.admit_written(written)?;
-    if let Some(url) = tamis_storage::s3::url(written)? {
-        return Ok(url);
-    }
-    let path = Path::new(tamis_storage::directory::local_path(written)?);
-    let whole = std::path::absolute(path).map_err(Error::io("find", path))?;
-    if whole.is_file() {
+pub(crate) fn absolute(context: &QueryContext, written: &str) -> Result<Uri> {
+    let uri = context.engine.roots.parse(written)?.absolute()?;
+    let Some(path) = uri.as_local() else {
+        return Ok(uri);
+    };
+    if path.is_file() {
         return Err(EngineError::invalid(format!(
             "LOCATION '{written}' is a file; give its directory, or read it with FROM '{written}'"
         )));
+    } else if path.to_str().is_none() {
+        return Err(EngineError::invalid(format!("the full path of '{written}' is not UTF-8")));
     }
-    let tidy: std::path::PathBuf = whole.components().collect();
-    tidy.into_os_string()
-        .into_string()
-        .map_err(|_| EngineError::invalid(format!("the full path of '{written}' is not UTF-8")))
+    Ok(path.components().collect::<PathBuf>().into())
 }
 
 /// As in Hive, a partitioned table starts with no partitions.
@@ -83,11 +80,11 @@ pub(crate) async fn register(
     for directory in directories {
         let (new, gone) = changes(context, &directory)?;
         if directory.known.is_none() || !new.is_empty() || !gone.is_empty() {
-            let Directory { name, values, path, .. } = directory;
+            let Directory { name, values, uri, .. } = directory;
             partitions.push(NewPartition {
                 name,
                 values,
-                location: Some(path),
+                location: Some(uri),
                 replaces: Replaces::Files(gone),
                 files: Vec::new(),
             });
@@ -144,14 +141,13 @@ pub(crate) fn has_files(context: &QueryContext, table: &TableName) -> Result<boo
 /// The files that are new or changed, and the ids of those that are changed or gone.
 fn changes(context: &QueryContext, directory: &Directory) -> Result<(Vec<FileMeta>, Vec<i64>)> {
     let known = directory.known.iter().flatten();
-    let mut known: HashMap<_, _> =
-        known.map(|entry| (Path::new(&entry.file.path), entry)).collect();
+    let mut known: HashMap<_, _> = known.map(|entry| (&entry.file.uri, entry)).collect();
     let mut new = Vec::new();
-    for now in walk::files(context, Path::new(&directory.path))? {
+    for now in walk::files(context, &directory.uri)? {
         let is_same =
             |then: &&FileEntry| (then.file.bytes, then.file.modified) == (now.bytes, now.modified);
-        if known.get(now.path.as_path()).is_some_and(is_same) {
-            known.remove(now.path.as_path());
+        if known.get(&now.uri).is_some_and(is_same) {
+            known.remove(&now.uri);
         } else {
             new.push(now);
         }
@@ -180,27 +176,29 @@ pub(crate) async fn repair(
     }
     let known = context.snapshot.partitions(&entry)?;
     // A partition that was renamed, or added with a LOCATION, is not found again under another name.
-    let taken: HashSet<_> = known
-        .iter()
-        .flat_map(|partition| partition.location.iter().chain([&partition.name]))
-        .collect();
+    let known_names: HashSet<_> = known.iter().map(|partition| &partition.name).collect();
+    let known_locations: HashSet<_> =
+        known.iter().flat_map(|partition| &partition.location).collect();
     let mut new = walk::partitions(context, &entry.table)?;
     new.retain(|directory| {
-        add && !taken.contains(&directory.path) && !taken.contains(&directory.name)
+        add && !known_locations.contains(&directory.uri) && !known_names.contains(&directory.name)
     });
 
     let mut directories = Vec::new();
     let mut gone = Vec::new();
     for partition in known {
-        let path = partition.location.clone().unwrap_or_default();
-        if (drop || only_report) && !partition.name.is_empty() && !is_directory(Path::new(&path))? {
+        let uri = partition
+            .location
+            .clone()
+            .ok_or_else(|| EngineError::internal("an external partition has no location"))?;
+        if (drop || only_report) && !partition.name.is_empty() && !is_directory(&uri)? {
             gone.push(partition);
         } else {
             let known = Some(context.snapshot.files(&partition)?);
             directories.push(Directory {
                 name: partition.name,
                 values: partition.values,
-                path,
+                uri,
                 known,
             });
         }

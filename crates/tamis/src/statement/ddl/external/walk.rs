@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, StringViewArray};
 use tamis_model::partition::{DEFAULT_PARTITION, PartitionValues, parse_level};
 use tamis_model::text::to_text;
-use tamis_model::{Column, ErrorKind, Table, convert};
+use tamis_model::{Column, ErrorKind, Table, Uri, convert};
 use tamis_storage::FileMeta;
 use tamis_storage::directory::{is_directory, list};
 
@@ -14,40 +14,39 @@ use super::Directory;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
-}
-
 /// The directories below the table's that have a level for each partition column.
 pub(super) fn partitions(context: &QueryContext, table: &Table) -> Result<Vec<Directory>> {
-    let path = table.location.clone().unwrap_or_default();
+    let uri = table
+        .location
+        .clone()
+        .ok_or_else(|| EngineError::internal("an external table has no location"))?;
     let mut found = vec![Directory {
         name: String::new(),
         values: PartitionValues::default(),
-        path,
+        uri,
         known: None,
     }];
     let mut skipped = Vec::new();
     for partition_column in &table.partition_columns {
         for parent in std::mem::take(&mut found) {
-            let listing = list(Path::new(&parent.path))?;
+            let listing = list(&parent.uri)?;
             let strays = listing.files.into_iter().filter(|file| file.bytes > 0);
-            skipped.extend(strays.map(|file| (file.path, partition_column)));
-            for path in listing.directories {
-                let Some(value) = value(name_of(&path), partition_column) else {
-                    skipped.push((path, partition_column));
+            skipped.extend(strays.map(|file| (file.uri, partition_column)));
+            for uri in listing.directories {
+                let Some(value) = value(uri.file_name(), partition_column) else {
+                    skipped.push((uri, partition_column));
                     continue;
                 };
                 found.push(Directory {
-                    name: Path::new(&parent.name).join(name_of(&path)).display().to_string(),
+                    name: Path::new(&parent.name).join(uri.file_name()).display().to_string(),
                     values: PartitionValues([&parent.values.0[..], &value.0].concat()),
-                    path: path.display().to_string(),
+                    uri,
                     known: None,
                 });
             }
         }
     }
-    if let Some((path, Column { name, column_type, .. })) = skipped.first() {
+    if let Some((uri, Column { name, column_type, .. })) = skipped.first() {
         let more = if skipped.len() > 1 {
             format!(" and {} more", skipped.len() - 1)
         } else {
@@ -56,8 +55,7 @@ pub(super) fn partitions(context: &QueryContext, table: &Table) -> Result<Vec<Di
         context.recorder.warn(format!(
             "table {}: skipped {}{more}, where a directory named {name}=<{column_type}> was \
              expected; to read a directory, use ALTER TABLE ... ADD PARTITION ... LOCATION",
-            table.name,
-            path.display()
+            table.name, uri
         ));
     }
     Ok(found)
@@ -79,17 +77,17 @@ fn value(directory: &str, partition_column: &Column) -> Option<PartitionValues> 
 }
 
 /// The data files of one partition.
-pub(super) fn files(context: &QueryContext, directory: &Path) -> Result<Vec<FileMeta>> {
+pub(super) fn files(context: &QueryContext, directory: &Uri) -> Result<Vec<FileMeta>> {
     let mut listing = list(directory)?;
     if listing.files.is_empty() && !is_directory(directory)? {
         context.recorder.warn(format!(
             "{} does not exist, so it has no rows; when it does, run MSCK REPAIR TABLE",
-            directory.display()
+            directory
         ));
     }
     let mut skipped = Vec::new();
     for inner in listing.directories {
-        let name = name_of(&inner);
+        let name = inner.file_name();
         if name.starts_with("HIVE_UNION_SUBDIR_") {
             listing.files.extend(list(&inner)?.files);
         } else if ["base_", "delta_", "delete_delta_"].iter().any(|prefix| name.starts_with(prefix))
@@ -99,7 +97,7 @@ pub(super) fn files(context: &QueryContext, directory: &Path) -> Result<Vec<File
                 format!(
                     "{} is part of a transactional Hive table, which Tamis cannot read; have Hive copy \
                  it to a table that is not transactional",
-                    inner.display()
+                    inner
                 ),
             ));
         } else {
@@ -110,7 +108,7 @@ pub(super) fn files(context: &QueryContext, directory: &Path) -> Result<Vec<File
         context.recorder.warn(format!(
             "directories such as {} are not read; if they are partitions, the table needs them in \
              PARTITIONED BY",
-            first.display()
+            first
         ));
     }
     Ok(listing.files)

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
 use object_store::RetryConfig;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path as Key;
-use tamis_model::{Error, ErrorKind, Result};
+use tamis_model::{Error, ErrorKind, Result, Scheme, Uri};
 use tokio::runtime::{Builder, Runtime};
 
 const RETRIES: usize = 6;
@@ -17,7 +16,7 @@ const LONGEST_RETRYING: Duration = Duration::from_secs(120);
 const SECRETS: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
 
 /// Runs requests to their end. Meanwhile the caller's own runtime carries on with other work.
-pub(super) fn wait<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
+pub(super) fn block_on_requests<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
     // Connections have a thread to themselves, so that busy scans cannot time them out.
     static RUNTIME: LazyLock<std::io::Result<Runtime>> =
         LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build());
@@ -27,6 +26,7 @@ pub(super) fn wait<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::task::block_in_place(|| runtime.block_on(requests))
 }
 
+/// A key, and the connection to its bucket.
 #[derive(Debug)]
 pub(super) struct Address {
     pub store: AmazonS3,
@@ -35,31 +35,30 @@ pub(super) struct Address {
 }
 
 impl Address {
-    pub fn of(url: &Path) -> Result<Self> {
+    pub fn of(uri: &Uri) -> Result<Self> {
         static STORES: Mutex<BTreeMap<String, AmazonS3>> = Mutex::new(BTreeMap::new());
-        let url = url.to_string_lossy();
-        let rest = url.trim_start_matches("s3://");
-        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        let rest = uri.path().to_string_lossy();
+        let (bucket, key) = rest.split_once('/').unwrap_or((&rest, ""));
         let key = Key::parse(key)
-            .map_err(|cause| Error::wrap(ErrorKind::Invalid, format_args!("'{url}'"), cause))?;
+            .map_err(|cause| Error::wrap(ErrorKind::Invalid, format_args!("'{uri}'"), cause))?;
         let mut stores = STORES.lock().unwrap_or_else(PoisonError::into_inner);
         let store = match stores.get(bucket) {
             Some(store) => store.clone(),
-            None => connect(bucket).map_err(|error| error.within(&url))?,
+            None => connect(bucket).map_err(|error| error.within(uri))?,
         };
         stores.entry(bucket.into()).or_insert_with(|| store.clone());
         Ok(Self { store, bucket: bucket.into(), key })
     }
 
-    pub fn url_of(&self, key: &Key) -> PathBuf {
-        format!("s3://{}/{key}", self.bucket).into()
+    pub fn uri_of(&self, key: &Key) -> Uri {
+        Uri::new(Scheme::S3, format!("{}/{key}", self.bucket))
     }
 
     /// For `map_err`, as [`Error::io`].
     pub fn failed(&self, action: &str) -> impl Fn(object_store::Error) -> Error {
         move |cause| {
-            let url = self.url_of(&self.key);
-            let head = format!("cannot {action} {}", url.display());
+            let uri = self.uri_of(&self.key);
+            let head = format!("cannot {action} {uri}");
             if let object_store::Error::NotFound { .. } = cause {
                 return Error::new(ErrorKind::NotFound, format!("{head}: it does not exist"))
                     .with_source(cause);

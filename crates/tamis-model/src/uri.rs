@@ -1,0 +1,203 @@
+//! Where a file or a directory is.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// The kind of store that a [`Uri`] points into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Scheme {
+    /// This machine's file system.
+    File,
+    S3,
+}
+
+/// A path on this machine, or `s3://bucket/key`.
+///
+/// It is shown and stored in just that way. In the catalog, a relative path starts at the warehouse.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Uri {
+    scheme: Scheme,
+    /// On S3, the bucket and then the key.
+    path: PathBuf,
+}
+
+impl Uri {
+    /// Reads what a user wrote: a path, a `file:` URL or a URL on S3.
+    pub fn parse(written: &str) -> Result<Self> {
+        match Self::parse_remote(written)? {
+            Some(remote) => Ok(remote),
+            None => Self::parse_local(written).map(Self::from),
+        }
+    }
+
+    /// As [`Self::parse`], for a place that must be on this machine.
+    pub fn parse_local(written: &str) -> Result<&Path> {
+        let path =
+            written.strip_prefix("file://").or(written.strip_prefix("file:")).unwrap_or(written);
+        if path.is_empty() {
+            Err(Error::invalid("the path is empty"))
+        } else if path.contains("://") || (path != written && !path.starts_with('/')) {
+            Err(Error::unsupported(format!(
+                "'{written}' is not on this machine; Tamis also reads s3:// paths, and keeps tables \
+                 there, but other files must be copied or mounted here"
+            )))
+        } else {
+            Ok(Path::new(path))
+        }
+    }
+
+    /// `None` unless `written` names a remote store. Hadoop's `s3a:` and `s3n:` mean `s3:`.
+    pub fn parse_remote(written: &str) -> Result<Option<Self>> {
+        let Some(rest) =
+            ["s3://", "s3a://", "s3n://"].iter().find_map(|scheme| written.strip_prefix(scheme))
+        else {
+            return Ok(None);
+        };
+        let bucket = rest.split('/').next().unwrap_or_default();
+        if rest
+            .split_once('@')
+            .is_some_and(|(user, _)| bucket.contains([':', '@']) && !user.is_empty())
+        {
+            return Err(Error::invalid(
+                "an S3 path cannot hold keys; put them in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            ));
+        }
+        let is_allowed =
+            |character: char| character.is_ascii_alphanumeric() || "._-".contains(character);
+        if !bucket.starts_with(char::is_alphanumeric) || !bucket.chars().all(is_allowed) {
+            return Err(Error::invalid(format!("'{written}' has no bucket's name after s3://")));
+        }
+        Ok(Some(Self::new(Scheme::S3, rest.trim_end_matches('/'))))
+    }
+
+    /// Undoes `to_string`.
+    pub fn from_stored(text: &str) -> Self {
+        match text.strip_prefix("s3://") {
+            Some(rest) => Self::new(Scheme::S3, rest),
+            None => Self::new(Scheme::File, text),
+        }
+    }
+
+    pub fn new(scheme: Scheme, path: impl Into<PathBuf>) -> Self {
+        Self { scheme, path: path.into() }
+    }
+
+    pub fn scheme(&self) -> Scheme {
+        self.scheme
+    }
+
+    /// All that follows the scheme.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Its path, if it is on this machine.
+    pub fn as_local(&self) -> Option<&Path> {
+        (self.scheme == Scheme::File).then_some(&self.path)
+    }
+
+    /// Its last part. Empty if it has none, or if that is not UTF-8.
+    pub fn file_name(&self) -> &str {
+        self.path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        self.path.parent().map(|parent| Self::new(self.scheme, parent))
+    }
+
+    /// What lies at `relative` below it. An empty `relative` is the directory itself.
+    pub fn join(&self, relative: &str) -> Self {
+        if relative.is_empty() {
+            self.clone()
+        } else {
+            Self::new(self.scheme, self.path.join(relative))
+        }
+    }
+
+    /// Whether it is `directory`, or lies below it.
+    pub fn starts_with(&self, directory: &Self) -> bool {
+        self.scheme == directory.scheme && self.path.starts_with(&directory.path)
+    }
+
+    /// With a relative path taken to start at `base`.
+    pub fn resolve(&self, base: &Path) -> Self {
+        self.as_local().map_or_else(|| self.clone(), |path| base.join(path).into())
+    }
+
+    /// With a relative path taken to start at the current directory.
+    pub fn absolute(&self) -> Result<Self> {
+        match self.as_local() {
+            Some(path) => Ok(std::path::absolute(path).map_err(self.io_error("find"))?.into()),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// For `map_err`, as [`Error::io`].
+    pub fn io_error<'a>(&'a self, action: &'a str) -> impl Fn(std::io::Error) -> Error + 'a {
+        move |cause| Error::from_io(format_args!("cannot {action} {self}"), cause)
+    }
+}
+
+impl From<PathBuf> for Uri {
+    fn from(path: PathBuf) -> Self {
+        Self::new(Scheme::File, path)
+    }
+}
+
+impl From<&Path> for Uri {
+    fn from(path: &Path) -> Self {
+        Self::new(Scheme::File, path)
+    }
+}
+
+impl fmt::Display for Uri {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.scheme {
+            Scheme::File => self.path.display().fmt(f),
+            Scheme::S3 => write!(f, "s3://{}", self.path.display()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_spelling_has_one_stored_form() {
+        for (written, stored) in [
+            ("data/t", "data/t"),
+            ("file:///data/t", "/data/t"),
+            ("file:/data/t", "/data/t"),
+            ("s3a://books/t/", "s3://books/t"),
+            ("s3n://books", "s3://books"),
+        ] {
+            let uri = Uri::parse(written).unwrap();
+            assert_eq!(uri.to_string(), stored);
+            assert_eq!(Uri::from_stored(stored), uri);
+        }
+        for refused in ["", "hdfs://name/t", "file:t", "s3://", "s3://key:secret@books/t"] {
+            assert!(Uri::parse(refused).is_err(), "{refused}");
+        }
+    }
+
+    #[test]
+    fn a_directory_holds_only_what_is_below_it_in_its_own_store() {
+        let directory = Uri::from_stored("s3://books/t");
+        assert!(directory.join("ds=1/file").starts_with(&directory));
+        assert!(!Uri::from_stored("s3://books/t2/file").starts_with(&directory));
+        assert!(!Uri::from_stored("books/t/file").starts_with(&directory));
+    }
+
+    #[test]
+    fn only_a_relative_local_path_starts_at_the_base() {
+        let resolved = |text| Uri::from_stored(text).resolve(Path::new("/warehouse")).to_string();
+        assert_eq!(resolved("_store/1"), "/warehouse/_store/1");
+        assert_eq!(resolved("/other/1"), "/other/1");
+        assert_eq!(resolved("s3://books/1"), "s3://books/1");
+    }
+}

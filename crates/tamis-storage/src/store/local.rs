@@ -1,0 +1,160 @@
+//! This machine's file system.
+//!
+//! Files are read with `pread` and never mapped, so that every byte is counted.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tamis_model::{Error, ErrorKind, Result, Uri};
+
+use super::{Access, Listing, RangeReader, Store, is_hidden, parse_pattern};
+use crate::file_meta::FileMeta;
+use crate::metrics::ReadMetrics;
+
+/// A read from the page cache takes far less than this, and a nanosecond for each byte.
+const SLOW_READ: Duration = Duration::from_micros(60);
+
+/// The store of every plain path.
+pub(super) struct LocalStore;
+
+/// In nanoseconds since 1970.
+fn modified(file: &Metadata) -> i64 {
+    file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec())
+}
+
+impl LocalStore {
+    fn sort_out(&self, uris: impl IntoIterator<Item = Uri>) -> Result<Listing> {
+        let mut listing = Listing::default();
+        for uri in uris {
+            if uri.path().is_dir() {
+                listing.directories.push(uri);
+            } else {
+                listing.files.push(self.head(&uri)?);
+            }
+        }
+        Ok(listing)
+    }
+}
+
+impl Store for LocalStore {
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    fn head(&self, file: &Uri) -> Result<FileMeta> {
+        let found = file.path().metadata().map_err(file.io_error("open"))?;
+        if !found.is_file() {
+            return Err(Error::invalid(format!("{file} is not a regular file")));
+        }
+        Ok(FileMeta {
+            modified: Some(modified(&found)),
+            ..FileMeta::plain(file.clone(), found.len())
+        })
+    }
+
+    fn list(&self, directory: &Uri) -> Result<Listing> {
+        let entries = match directory.path().read_dir() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Listing::default()),
+            entries => entries.map_err(directory.io_error("list"))?,
+        };
+        let uris = entries.map(|entry| Ok(Uri::from(entry?.path())));
+        let mut uris = uris.collect::<Result<Vec<_>, _>>().map_err(directory.io_error("list"))?;
+        uris.retain(|uri| !is_hidden(uri));
+        if let Some(path) = uris.iter().map(Uri::path).find(|path| path.to_str().is_none()) {
+            return Err(Error::invalid(format!("the name of {path:?} is not UTF-8; rename it")));
+        }
+        self.sort_out(uris)
+    }
+
+    fn is_directory(&self, uri: &Uri) -> Result<bool> {
+        Ok(uri.path().is_dir())
+    }
+
+    fn glob(&self, pattern: &Uri) -> Result<Listing> {
+        // A name may hold `*` or `[` itself.
+        if pattern.path().exists() {
+            return self.sort_out([pattern.clone()]);
+        }
+        let matches = glob::glob(parse_pattern(pattern)?.as_str());
+        let matches = matches
+            .map_err(|cause| Error::wrap(ErrorKind::Invalid, format_args!("'{pattern}'"), cause))?;
+        let paths = matches.collect::<Result<Vec<_>, _>>().map_err(|cause| {
+            Error::new(ErrorKind::Unavailable, cause.to_string()).with_source(cause)
+        })?;
+        self.sort_out(paths.into_iter().map(Uri::from))
+    }
+
+    fn open(&self, meta: &FileMeta) -> Result<Box<dyn RangeReader>> {
+        let file = File::open(meta.uri.path()).map_err(meta.shown.io_error("open"))?;
+        let now = file.metadata().map_err(meta.shown.io_error("open"))?;
+        meta.check_same(now.len(), modified(&now))?;
+        Ok(Box::new(LocalFile { file, shown: meta.shown.clone(), is_cold: false.into() }))
+    }
+
+    fn create(&self, file: &Uri, access: Access) -> Result<File> {
+        let mode = if access == Access::ReadOnly { 0o444 } else { 0o666 };
+        let created =
+            File::options().read(true).write(true).create_new(true).mode(mode).open(file.path());
+        created.map_err(file.io_error("create"))
+    }
+
+    fn put(&self, files: &[(Uri, Uri)]) -> Result<()> {
+        files.iter().try_for_each(|(from, to)| {
+            fs::rename(from.path(), to.path())
+                .map_err(|cause| Error::from_io(format_args!("cannot move {from} to {to}"), cause))
+        })
+    }
+
+    fn remove(&self, files: &[Uri]) -> Result<()> {
+        files.iter().try_for_each(|file| match fs::remove_file(file.path()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed.map_err(file.io_error("remove")),
+        })
+    }
+}
+
+/// An open file on this machine.
+///
+/// A lookup's reads are small, and come one after another. From the page cache that is the quickest
+/// way, but from a disk each would wait its turn. So once a read has been slow, the system is told
+/// of those that are to come, and fetches them side by side.
+#[derive(Debug)]
+struct LocalFile {
+    file: File,
+    shown: Uri,
+    is_cold: AtomicBool,
+}
+
+impl RangeReader for LocalFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64, metrics: &ReadMetrics) -> Result<()> {
+        let start = Instant::now();
+        self.file.read_exact_at(buffer, offset).map_err(|cause| {
+            Error::wrap(ErrorKind::Corrupt, format_args!("cannot read {}", self.shown), cause)
+        })?;
+        if start.elapsed() > SLOW_READ + Duration::from_nanos(buffer.len() as u64) {
+            self.is_cold.store(true, Relaxed);
+        }
+        metrics.bytes.fetch_add(buffer.len() as u64, Relaxed);
+        Ok(())
+    }
+
+    fn is_slow(&self) -> bool {
+        self.is_cold.load(Relaxed)
+    }
+
+    fn prefetch(&self, range: Range<u64>) {
+        let length = NonZeroU64::new(range.end.saturating_sub(range.start));
+        if self.is_slow() && length.is_some() {
+            // It is only advice.
+            #[cfg(target_os = "linux")]
+            let _ =
+                rustix::fs::fadvise(&self.file, range.start, length, rustix::fs::Advice::WillNeed);
+        }
+    }
+}

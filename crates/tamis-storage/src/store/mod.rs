@@ -1,0 +1,122 @@
+//! Where bytes are kept. Every data file, index run and export goes through a [`Store`].
+//!
+//! To add a store, give [`Scheme`] a variant and [`Uri`] its spelling, implement [`Store`] and
+//! [`RangeReader`], and name the implementation in [`of`].
+
+mod local;
+mod s3;
+
+use std::fmt::Debug;
+use std::fs::File;
+use std::ops::Range;
+
+use tamis_model::{Error, ErrorKind, Result, Scheme, Uri};
+
+use crate::file_meta::FileMeta;
+use crate::metrics::ReadMetrics;
+
+/// A place that holds files: a disk, or an object store. Every call blocks.
+pub trait Store: Send + Sync {
+    /// Whether each request crosses a network, so that few large ones, side by side, are quickest.
+    fn is_remote(&self) -> bool;
+
+    /// A file, as it is now.
+    fn head(&self, file: &Uri) -> Result<FileMeta>;
+
+    /// What a directory holds, in any order and without [hidden](is_hidden) names. A missing
+    /// directory is empty.
+    fn list(&self, directory: &Uri) -> Result<Listing>;
+
+    /// In an object store, a directory exists while it holds something.
+    fn is_directory(&self, uri: &Uri) -> Result<bool>;
+
+    /// The files and directories that a path or a pattern names.
+    fn glob(&self, pattern: &Uri) -> Result<Listing>;
+
+    /// Opens a file for reading. This or a later read fails if it is no longer as `file` has it.
+    fn open(&self, file: &FileMeta) -> Result<Box<dyn RangeReader>>;
+
+    /// Makes a new file, to be written in place and read back. A store that cannot do that takes
+    /// finished files through [`Self::put`].
+    fn create(&self, file: &Uri, _: Access) -> Result<File> {
+        Err(Error::unsupported(format!("{file} cannot be written in place")))
+    }
+
+    /// Gives each finished file on this machine a name in this store. It appears there whole, or
+    /// not at all. The original may be gone afterwards.
+    fn put(&self, files: &[(Uri, Uri)]) -> Result<()>;
+
+    /// A file that is already gone counts as removed.
+    fn remove(&self, files: &[Uri]) -> Result<()>;
+}
+
+/// An open file in a [`Store`].
+pub trait RangeReader: Debug + Send + Sync {
+    /// Fills `buffer` with the bytes from `offset` on, and counts what that took.
+    fn read_at(&self, buffer: &mut [u8], offset: u64, metrics: &ReadMetrics) -> Result<()>;
+
+    /// Whether reads wait long enough for [`Self::prefetch`] to pay.
+    fn is_slow(&self) -> bool;
+
+    /// Says that these bytes will soon be read, so that many can be fetched side by side.
+    fn prefetch(&self, range: Range<u64>);
+
+    /// Frees whatever was prefetched.
+    fn drop_prefetched(&self) {}
+}
+
+/// What may be done to a new file once its writer has closed it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It is the warehouse's, and never changes.
+    ReadOnly,
+    /// It is the user's.
+    Writable,
+}
+
+/// What a directory holds, or what a pattern names.
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub files: Vec<FileMeta>,
+    pub directories: Vec<Uri>,
+}
+
+impl Listing {
+    /// In order of name.
+    pub fn sorted(mut self) -> Self {
+        self.files.sort_by(|a, b| a.uri.cmp(&b.uri));
+        self.directories.sort();
+        self
+    }
+}
+
+/// The store that `uri` points into.
+pub fn of(uri: &Uri) -> &'static dyn Store {
+    match uri.scheme() {
+        Scheme::File => &local::LocalStore,
+        Scheme::S3 => &s3::S3Store,
+    }
+}
+
+/// [`Store::put`], wherever each file is going.
+pub fn put(files: &[(Uri, Uri)]) -> Result<()> {
+    let mut batches = files.chunk_by(|(_, a), (_, b)| a.scheme() == b.scheme());
+    batches.try_for_each(|batch| of(&batch[0].1).put(batch))
+}
+
+/// [`Store::remove`], wherever each file is.
+pub fn remove(files: &[Uri]) -> Result<()> {
+    let mut batches = files.chunk_by(|a, b| a.scheme() == b.scheme());
+    batches.try_for_each(|batch| of(&batch[0]).remove(batch))
+}
+
+/// As in Hive, a name that starts with `_` or `.` is not data.
+pub fn is_hidden(uri: &Uri) -> bool {
+    let name = uri.path().file_name().unwrap_or_default();
+    matches!(name.as_encoded_bytes(), [b'_' | b'.', ..])
+}
+
+fn parse_pattern(pattern: &Uri) -> Result<glob::Pattern> {
+    glob::Pattern::new(&pattern.path().to_string_lossy())
+        .map_err(|cause| Error::wrap(ErrorKind::Invalid, format_args!("'{pattern}'"), cause))
+}
