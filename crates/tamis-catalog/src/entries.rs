@@ -1,26 +1,41 @@
-//! What the catalog lists, and the changes that can be made to it.
+//! What the catalog lists.
+
+use std::sync::Arc;
 
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, Table, TableName, Uri};
+use tamis_model::{DataFile, Table, Uri};
 
+/// A partition's id. Ids are never used again.
+pub type PartitionId = i64;
+
+/// A data file's id. Ids are never used again.
+pub type FileId = i64;
+
+/// The least and the greatest value as text, both included. `None` leaves that end open.
+pub type ValueRange = [Option<String>; 2];
+
+/// A namespace of tables and views.
 #[derive(Clone, Debug)]
 pub struct Database {
     pub name: String,
     pub comment: Option<String>,
 }
 
+/// A table's or a view's definition, with what the catalog keeps beside it.
 #[derive(Clone, Debug)]
 pub struct TableEntry {
     pub id: i64,
     /// In seconds since 1970.
     pub created_time: i64,
     pub partition_count: u64,
-    pub table: Table,
+    pub table: Arc<Table>,
 }
 
-#[derive(Clone, Debug)]
+/// The rows of a table that share their partition columns' values. A table with no such columns has
+/// one, with an empty name, once it has been written.
+#[derive(Clone, Debug, Default)]
 pub struct Partition {
-    pub id: i64,
+    pub id: PartitionId,
     /// Such as `dt=20240818`. An external table may have two with the same values: `n=7`, `n=07`.
     pub name: String,
     pub values: PartitionValues,
@@ -33,7 +48,14 @@ pub struct Partition {
     pub sizes: PartitionSizes,
 }
 
-/// What a partition holds.
+impl Partition {
+    /// The id of each, in order.
+    pub fn ids(partitions: &[Self]) -> Vec<PartitionId> {
+        partitions.iter().map(|partition| partition.id).collect()
+    }
+}
+
+/// Sums over a partition's files.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PartitionSizes {
     pub files: u64,
@@ -42,6 +64,16 @@ pub struct PartitionSizes {
     pub pages: u64,
     /// Those of each layout that its files have.
     pub buckets: u64,
+}
+
+/// A data file that has been committed.
+#[derive(Clone, Debug)]
+pub struct FileEntry {
+    pub id: FileId,
+    pub partition: PartitionId,
+    /// The file's name in its partition's directory.
+    pub name: String,
+    pub file: DataFile,
 }
 
 /// What ANALYZE TABLE found in one column of a partition.
@@ -54,6 +86,26 @@ pub struct ColumnStatistics {
     pub max: Option<String>,
 }
 
+/// One file of a key index. It never changes, and is retired once every file that it covers is gone.
+#[derive(Clone, Debug)]
+pub struct RunEntry {
+    pub id: i64,
+    pub uri: Uri,
+    pub bytes: u64,
+    /// How many bits of a hash choose its block.
+    pub bits: u32,
+    /// The rows of the files that it was made for, and of those that it still covers.
+    pub rows: u64,
+    pub live_rows: u64,
+}
+
+/// A data file, as an index knows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IndexedFile {
+    pub file: FileId,
+    pub partition: PartitionId,
+}
+
 /// A file outside the warehouse, as an export left it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExportedFile {
@@ -61,79 +113,4 @@ pub struct ExportedFile {
     pub bytes: u64,
     /// In nanoseconds since 1970.
     pub modified: i64,
-}
-
-#[derive(Clone, Debug)]
-pub struct FileEntry {
-    pub id: i64,
-    /// The file's name in its partition's directory.
-    pub name: String,
-    pub file: DataFile,
-}
-
-pub enum Change<'a> {
-    CreateDatabase {
-        database: &'a Database,
-        if_not_exists: bool,
-    },
-    /// It must have no tables left.
-    DropDatabase(&'a str),
-    Create {
-        table: &'a Table,
-        if_not_exists: bool,
-    },
-    /// Gives an existing table this definition. Its files stay as they are.
-    Alter(&'a Table),
-    Rename(&'a Table, &'a TableName),
-    Drop(&'a Table),
-    /// As `Drop`, of a table that must have no partition left.
-    DropUnwritten(&'a Table),
-    Write(Write<'a>),
-    /// After any write that adds the run's files.
-    Index(&'a Table, &'a crate::NewRun),
-    /// Has the view of a partition made again.
-    Show(&'a Table, &'a Partition),
-    DropPartition(&'a Table, &'a Partition),
-    RenamePartition(&'a Table, &'a Partition, &'a PartitionValues),
-    /// Starts a partition's lifecycle again.
-    Touch(&'a Table, &'a Partition),
-    Exempt(&'a Table, &'a Partition, bool),
-    Statistics(&'a Table, &'a Partition, Vec<ColumnStatistics>),
-    /// Notes a file that is about to be put in a directory, and forgets those that have left it.
-    Export {
-        directory: &'a str,
-        new: &'a ExportedFile,
-        gone: &'a [ExportedFile],
-    },
-}
-
-pub struct Write<'a> {
-    pub table: &'a Table,
-    pub partitions: Vec<NewPartition>,
-    /// Whether the rows stay as they were, so that no lifecycle starts again.
-    pub is_compaction: bool,
-    /// Says whether the statement would have read any of these partitions of its own target.
-    pub would_read: &'a dyn Fn(&[PartitionValues]) -> bool,
-}
-
-/// Files for a partition, which is made if there is none of that name.
-pub struct NewPartition {
-    pub name: String,
-    pub values: PartitionValues,
-    pub location: Option<Uri>,
-    pub replaces: Replaces,
-    pub files: Vec<NewFile>,
-}
-
-/// The files that leave a partition as new ones come.
-pub enum Replaces {
-    All,
-    /// By id.
-    Files(Vec<i64>),
-}
-
-pub struct NewFile {
-    pub file: DataFile,
-    /// One for each column.
-    pub bounds: Vec<Option<Bounds>>,
 }

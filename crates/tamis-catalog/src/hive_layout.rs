@@ -1,22 +1,18 @@
 //! The Hive-style directories that other engines read.
 //!
-//! They hold hard links to the current files, and nothing else: DuckDB reads hidden names too.
-//! A commit records which directories it made stale, in its own transaction, and [`refresh`]
-//! works through that list. So the next write finishes whatever a crash left undone. The view
-//! is not atomic for outside readers. For a table on S3, it is a list of URLs in each directory.
+//! They hold hard links to the current files, and nothing else: DuckDB reads hidden names too. For
+//! a table in a remote store, each holds a list of URLs instead. Tamis itself reads nothing from
+//! them, and they do not change atomically.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rusqlite::Connection;
 use tamis_model::{BucketHash, Codec, DataFile, Error, Result, TableName, Uri};
 
-use crate::STORE;
-use crate::database::{self, CatalogError, step};
-use crate::lease::{names_in, remove_file};
+use crate::warehouse_files::{STORE, names_in, remove_file, step, sync_directory};
 
 const FILE_LIST: &str = "tamis_files.txt";
 
@@ -51,54 +47,13 @@ fn is_ours(name: &str) -> bool {
         }
 }
 
-/// Refuses to make a table where somebody else's files are.
-pub(crate) fn check_vacant(
-    warehouse: &Path,
-    connection: &Connection,
-    table: &TableName,
-) -> Result<(), CatalogError> {
-    let directory = warehouse.join(table.directory());
-    let mut stale = connection
-        .prepare("SELECT 1 FROM stale_directories WHERE database = ?1 AND table_name = ?2")?;
-    if stale.exists([&table.database, &table.table])? || names_in(&directory)?.is_empty() {
-        return Ok(());
-    }
-    Err(CatalogError::Known(Error::invalid(format!(
-        "cannot create table {table}: {} holds files that are not this warehouse's; move them, \
-         or choose another name",
-        directory.display()
-    ))))
-}
-
-pub(crate) fn refresh(warehouse: &Path, connection: &Connection) -> Result<(), CatalogError> {
-    let _alone = database::lock(warehouse)?;
-    let stale: Vec<(i64, String, String, String)> = connection
-        .prepare(
-            "SELECT id, database, table_name, partition_name FROM stale_directories ORDER BY id",
-        )?
-        .query_map([], |row| row.try_into())?
-        .collect::<Result<_, _>>()?;
-    let Some((last, ..)) = stale.last() else {
-        return Ok(());
-    };
-    let directories: BTreeSet<_> =
-        stale.iter().map(|(_, database, table, part)| [database, table, part]).collect();
-    for [database, table, partition] in directories {
-        let table = TableName { database: database.clone(), table: table.clone() };
-        Directory::read(warehouse, connection, &table, partition)?.make()?;
-    }
-    step("mark the view as current", warehouse)?;
-    connection.execute("DELETE FROM stale_directories WHERE id <= ?1", [last])?;
-    Ok(())
-}
-
 /// What one partition's directory should hold.
-pub(crate) struct Directory<'a> {
+pub(crate) struct PartitionDirectory<'a> {
     warehouse: &'a Path,
     relative: PathBuf,
     /// From a name to a path in the store.
     links: HashMap<String, PathBuf>,
-    /// A line for each file on S3.
+    /// A line for each file in a remote store.
     urls: String,
 }
 
@@ -122,36 +77,27 @@ fn has_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {
     }
 }
 
-impl<'a> Directory<'a> {
-    pub fn read(
+impl<'a> PartitionDirectory<'a> {
+    /// `files` has the name and the stored URI of each of the partition's files, in order of name.
+    pub fn new(
         warehouse: &'a Path,
-        connection: &Connection,
         table: &TableName,
         partition: &str,
-    ) -> Result<Self, CatalogError> {
-        let mut current = connection.prepare_cached(
-            "SELECT f.name, f.path FROM tables t
-             JOIN partitions p ON p.table_id = t.id JOIN files f ON f.partition_id = p.id
-             WHERE t.database = ?1 AND t.name = ?2 AND t.owner = '' AND p.name = ?3
-                   AND p.location IS NULL
-             ORDER BY f.name",
-        )?;
+        files: Vec<(String, Uri)>,
+    ) -> Self {
         let mut links = HashMap::new();
         let mut urls = String::new();
-        for file in
-            current.query_map([&table.database, &table.table, partition], |row| row.try_into())?
-        {
-            let (name, path): (String, String) = file?;
-            if Uri::from_stored(&path).as_local().is_none() {
-                urls += &(path + "\n");
-            } else {
-                drop(links.insert(name, warehouse.join(path)))
+        for (name, uri) in files {
+            match uri.as_local() {
+                Some(path) => _ = links.insert(name, warehouse.join(path)),
+                None => urls += &format!("{uri}\n"),
             }
         }
-        Ok(Self { warehouse, relative: table.directory().join(partition), links, urls })
+        Self { warehouse, relative: table.directory().join(partition), links, urls }
     }
 
-    fn make(self) -> Result<()> {
+    /// Brings the directory on disk into line.
+    pub fn make(self) -> Result<()> {
         let Self { warehouse, relative, mut links, urls } = self;
         let directory = warehouse.join(&relative);
         let is_empty = links.is_empty() && urls.is_empty();
@@ -187,7 +133,7 @@ impl<'a> Directory<'a> {
             let written = fs::write(&draft, urls).and_then(|()| File::open(&draft)?.sync_all());
             written.and_then(|()| fs::rename(&draft, &list)).map_err(Error::io("write", &list))?;
         }
-        database::sync_directory(&directory)
+        sync_directory(&directory)
     }
 
     /// Each path that would give another engine wrong rows.
@@ -222,6 +168,7 @@ impl<'a> Directory<'a> {
     }
 }
 
+/// What is wrong with one path in the Hive layout.
 #[derive(Clone, Copy, Debug)]
 pub enum HiveLayoutFault {
     /// It is missing, has other bytes, or is no longer the table's.

@@ -1,40 +1,34 @@
-//! The warehouse on disk: which tables exist, and which files hold their rows.
+//! The warehouse's metadata: which tables exist, and which files hold their rows.
 //!
 //! ```text
-//! DIR/t/dt=20240818/000003_0.parquet    the view: hard links, for other engines
-//! DIR/_store/catalog.sqlite             the truth
+//! DIR/t/dt=20240818/000003_0.parquet    the Hive layout: hard links, for other engines
+//! DIR/_store/catalog.sqlite             the catalog, which alone says what a table holds
 //! DIR/_store/data/LEASE/7.parquet       data files, which never change
 //! DIR/_store/leases/LEASE               one locked file for each running statement
 //! ```
 //!
-//! A statement takes a [`Snapshot`], plans from it alone, writes any new files under the
-//! snapshot's lease, and makes them visible with one [`Snapshot::commit`].
+//! A statement begins a [`Transaction`] in the [`Catalog`], and plans from that snapshot alone. It
+//! writes any new files under the transaction's [`Lease`], and makes them visible by committing a
+//! list of [`Change`]s.
 //!
 //! This crate never looks inside a data file. It is internal; the `tamis` crate is the API.
 
-mod audit;
-mod backup;
-mod commit;
-mod database;
+mod backend;
+mod catalog;
+mod change;
 mod entries;
-mod gc;
 mod hive_layout;
-mod indexes;
-mod lease;
-mod owner;
-mod partitions;
-mod snapshot;
 mod stored;
-mod uploads;
+mod warehouse_files;
 
+pub use backend::open;
+pub use catalog::{Catalog, FileName, Lease, Transaction};
+pub use change::{
+    Change, CoveredFile, NewFile, NewPartition, NewRun, PartitionUpdate, ReadSet, Replaces, Write,
+};
 pub use entries::{
-    Change, ColumnStatistics, Database, ExportedFile, FileEntry, NewFile, NewPartition, Partition,
-    PartitionSizes, Replaces, TableEntry, Write,
+    ColumnStatistics, Database, ExportedFile, FileEntry, FileId, IndexedFile, Partition,
+    PartitionId, PartitionSizes, RunEntry, TableEntry, ValueRange,
 };
 pub use hive_layout::HiveLayoutFault;
-pub use indexes::{CoveredFile, FileIds, NewRun, RunEntry};
-pub use owner::TemporaryOwner;
-pub use snapshot::Snapshot;
-
-/// The directory in a warehouse that holds everything but the view.
-pub const STORE: &str = "_store";
+pub use warehouse_files::STORE;

@@ -1,6 +1,7 @@
 //! The JSON in the catalog. It has types of its own, so that renaming a field in memory cannot
 //! change what is on disk.
 
+use serde::de;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -9,8 +10,7 @@ use tamis_model::{
     Table, TableName, Uri, View,
 };
 
-use crate::database::CatalogError;
-
+/// A [`Table`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredTable {
     columns: Vec<StoredColumn>,
@@ -26,18 +26,21 @@ struct StoredTable {
     lifecycle: Option<StoredLifecycle>,
 }
 
+/// A [`Index`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredIndex {
     name: String,
     columns: Vec<usize>,
 }
 
+/// [`RangeBuckets`] as they are stored.
 #[derive(Serialize, Deserialize)]
 struct StoredRanges {
     columns: Vec<usize>,
     count: Option<u32>,
 }
 
+/// A [`View`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredView {
     query: String,
@@ -45,12 +48,14 @@ struct StoredView {
     outputs: Vec<String>,
 }
 
+/// A [`Lifecycle`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredLifecycle {
     days: u32,
     is_enabled: bool,
 }
 
+/// A [`Column`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredColumn {
     name: String,
@@ -61,6 +66,7 @@ struct StoredColumn {
     default: Option<String>,
 }
 
+/// A [`Layout`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredLayout {
     buckets: Option<StoredBuckets>,
@@ -68,6 +74,7 @@ struct StoredLayout {
     sorted_by: Vec<StoredSortKey>,
 }
 
+/// A [`BucketSpec`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredBuckets {
     columns: Vec<usize>,
@@ -77,6 +84,7 @@ struct StoredBuckets {
     count: u32,
 }
 
+/// A [`Format`] as it is stored.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum StoredFormat {
@@ -86,6 +94,7 @@ enum StoredFormat {
     Sequencefile(StoredDelimited),
 }
 
+/// A [`Delimited`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredDelimited {
     separators: [u8; 8],
@@ -96,13 +105,14 @@ struct StoredDelimited {
     last_column_takes_rest: bool,
 }
 
+/// A [`SortKey`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredSortKey {
     column: usize,
     descending: bool,
 }
 
-pub(crate) fn write_table(table: &Table) -> Result<String, CatalogError> {
+pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
     let store = |column: &Column| StoredColumn {
         name: column.name.clone(),
         column_type: column.column_type.to_string(),
@@ -110,7 +120,7 @@ pub(crate) fn write_table(table: &Table) -> Result<String, CatalogError> {
         is_required: column.is_required,
         default: column.default.clone(),
     };
-    Ok(serde_json::to_string(&StoredTable {
+    serde_json::to_string(&StoredTable {
         columns: table.columns.iter().map(store).collect(),
         partition_columns: table.partition_columns.iter().map(store).collect(),
         layout: StoredLayout::from(&table.layout),
@@ -132,14 +142,10 @@ pub(crate) fn write_table(table: &Table) -> Result<String, CatalogError> {
         }),
         lifecycle: (table.lifecycle)
             .map(|Lifecycle { days, is_enabled }| StoredLifecycle { days, is_enabled }),
-    })?)
+    })
 }
 
-pub(crate) fn read_table(
-    name: TableName,
-    owner: String,
-    json: &str,
-) -> Result<Table, CatalogError> {
+pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> serde_json::Result<Table> {
     let stored: StoredTable = serde_json::from_str(json)?;
     let load = |column: StoredColumn| {
         Ok(Column {
@@ -160,9 +166,19 @@ pub(crate) fn read_table(
         }),
         lifecycle: (stored.lifecycle)
             .map(|StoredLifecycle { days, is_enabled }| Lifecycle { days, is_enabled }),
-        columns: stored.columns.into_iter().map(load).collect::<Result<_>>()?,
-        partition_columns: stored.partition_columns.into_iter().map(load).collect::<Result<_>>()?,
-        layout: stored.layout.try_into()?,
+        columns: stored
+            .columns
+            .into_iter()
+            .map(load)
+            .collect::<Result<_>>()
+            .map_err(de::Error::custom)?,
+        partition_columns: stored
+            .partition_columns
+            .into_iter()
+            .map(load)
+            .collect::<Result<_>>()
+            .map_err(de::Error::custom)?,
+        layout: stored.layout.try_into().map_err(de::Error::custom)?,
         format: stored.format.into(),
         location: stored.location.as_deref().map(Uri::from_stored),
         s3_location: stored.s3_location.as_deref().map(Uri::from_stored),
@@ -176,12 +192,12 @@ pub(crate) fn read_table(
     })
 }
 
-pub(crate) fn write_layout(layout: &Layout) -> Result<String, CatalogError> {
-    Ok(serde_json::to_string(&StoredLayout::from(layout))?)
+pub(crate) fn write_layout(layout: &Layout) -> serde_json::Result<String> {
+    serde_json::to_string(&StoredLayout::from(layout))
 }
 
-pub(crate) fn read_layout(json: &str) -> Result<Layout, CatalogError> {
-    Ok(serde_json::from_str::<StoredLayout>(json)?.try_into()?)
+pub(crate) fn read_layout(json: &str) -> serde_json::Result<Layout> {
+    serde_json::from_str::<StoredLayout>(json)?.try_into().map_err(de::Error::custom)
 }
 
 impl From<&Layout> for StoredLayout {

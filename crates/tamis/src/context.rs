@@ -1,17 +1,15 @@
 //! What one statement plans and runs with.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use arrow::array::timezone::Tz;
-use arrow::datatypes::{Schema, SchemaRef};
 use chrono::{DateTime, Utc};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::ScalarValue;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::Expr;
 use datafusion::prelude::SessionConfig;
-use tamis_catalog::{Change, Database, Snapshot, TableEntry};
+use tamis_catalog::{Change, Database, Lease, TableEntry, Transaction};
 use tamis_functions::Environment;
 use tamis_model::TableName;
 use tamis_sql::Name;
@@ -23,13 +21,15 @@ use super::logical::exprs;
 use super::names;
 use crate::cluster::WorkerSet;
 use crate::error::{EngineError, Result};
-use crate::exec::{KeyExprs, OperatorPool, configure, spill_under};
+use crate::exec::{OperatorPool, configure, spill_under};
 use crate::metrics::JobRecorder;
 use crate::resources::Resources;
 use crate::settings::Settings;
 
 pub(crate) struct QueryContext {
-    pub snapshot: Arc<Snapshot>,
+    pub transaction: Arc<dyn Transaction>,
+    /// The owner of the session's temporary tables, once it has made one.
+    pub session_lease: Option<Arc<dyn Lease>>,
     pub settings: Settings,
     pub resources: Resources,
     pub engine: Engine,
@@ -42,27 +42,26 @@ pub(crate) struct QueryContext {
     /// When the statement began.
     pub now: DateTime<Utc>,
     pub zone: Tz,
-    /// Numbers the statement's new files.
-    pub files_begun: Arc<AtomicUsize>,
 }
 
 impl QueryContext {
     pub fn new(
-        snapshot: Snapshot,
+        session_lease: Option<Arc<dyn Lease>>,
         settings: Settings,
         engine: Engine,
         recorder: Arc<JobRecorder>,
     ) -> Result<Self> {
-        let spill_directory = snapshot.spill_directory().unwrap_or_else(std::env::temp_dir);
-        let snapshot = Arc::new(snapshot);
+        let transaction = engine.catalog.begin(session_lease.as_ref())?;
+        let spill_directory =
+            transaction.lease().map_or_else(std::env::temp_dir, |lease| lease.scratch_directory());
         let resources = engine.resources;
-        let mut state = datafusion_state(resources, &snapshot)?;
+        let mut state = datafusion_state(resources, transaction.lease())?;
         let (now, zone) = settings.now()?;
         if let Some(rows) = settings.batch_rows {
             *state.config_mut() = state.config().clone().with_batch_size(rows);
         }
         Ok(Self {
-            snapshot,
+            transaction,
             settings,
             resources,
             engine,
@@ -73,15 +72,18 @@ impl QueryContext {
             state,
             now,
             zone,
-            files_begun: Arc::default(),
+            session_lease,
         })
     }
 
     /// For the same statement, on the warehouse as it is now.
     pub fn renewed(&self) -> Result<Self> {
-        let mut snapshot = Snapshot::for_reading(self.snapshot.warehouse())?;
-        snapshot.show_temporary_tables(self.snapshot.owner());
-        Self::new(snapshot, self.settings.clone(), self.engine.clone(), Arc::clone(&self.recorder))
+        Self::new(
+            self.session_lease.clone(),
+            self.settings.clone(),
+            self.engine.clone(),
+            Arc::clone(&self.recorder),
+        )
     }
 
     /// The workers for a phase whose scans have files of this size, if it is to have any.
@@ -123,16 +125,16 @@ impl QueryContext {
     }
 
     pub fn database(&self, name: &str) -> Result<Database> {
-        Ok(names::database(&self.snapshot, name)?)
+        Ok(names::database(&*self.transaction, name)?)
     }
 
     /// A table or a view.
     pub fn relation(&self, name: &TableName) -> Result<TableEntry> {
-        self.admitted(names::relation(&self.snapshot, name)?)
+        self.admitted(names::relation(&*self.transaction, name)?)
     }
 
     pub fn table(&self, written: &Name) -> Result<TableEntry> {
-        self.admitted(names::table(&self.snapshot, &self.qualify(written))?)
+        self.admitted(names::table(&*self.transaction, &self.qualify(written))?)
     }
 
     fn admitted(&self, entry: TableEntry) -> Result<TableEntry> {
@@ -140,19 +142,24 @@ impl QueryContext {
         places.try_for_each(|place| self.engine.roots.admit(place)).map(|()| entry)
     }
 
+    /// The lease under which its new files are written.
+    pub fn lease(&self) -> Result<Arc<dyn Lease>> {
+        self.transaction.lease().ok_or_else(|| EngineError::internal("the warehouse was not made"))
+    }
+
     pub fn commit(&self, changes: &[Change]) -> Result<()> {
         self.recorder.cancel.check()?;
-        let warnings = self.snapshot.commit(changes, self.now.timestamp())?;
+        let warnings = self.transaction.commit(changes, self.now.timestamp())?;
         warnings.into_iter().for_each(|warning| self.recorder.warn(warning));
         Ok(())
     }
 
     /// For the functions of a query whose names are looked for in `database`.
     pub(crate) fn environment(&self, database: &str) -> Environment {
-        let snapshot = Arc::clone(&self.snapshot);
+        let transaction = Arc::clone(&self.transaction);
         let current_database = database.to_string();
         let latest_partition = Arc::new(move |table: &str| {
-            names::latest_partition(&snapshot, &current_database, table)
+            names::latest_partition(&*transaction, &current_database, table)
         });
         Environment {
             now: self.now,
@@ -171,24 +178,10 @@ impl QueryContext {
         }
         Ok(tamis_functions::evaluate(expr)?)
     }
-
-    /// Makes expressions ready to evaluate on batches of `schema`.
-    pub fn compile(&self, exprs: &[Expr], schema: &DFSchema) -> Result<KeyExprs> {
-        let compile = |expr| tamis_functions::compile(expr, schema);
-        Ok(KeyExprs {
-            schema: Arc::clone(schema.inner()),
-            exprs: exprs.iter().map(compile).collect::<Result<_, _>>()?,
-        })
-    }
-
-    /// As [`Self::compile`], for expressions over columns with no qualifier.
-    pub fn compile_plain(&self, exprs: &[Expr], schema: &SchemaRef) -> Result<KeyExprs> {
-        self.compile(exprs, &DFSchema::try_from(Schema::clone(schema))?)
-    }
 }
 
 /// What DataFusion's operators run with. It plans nothing, so it has no rules and no functions.
-fn datafusion_state(resources: Resources, snapshot: &Arc<Snapshot>) -> Result<SessionState> {
+fn datafusion_state(resources: Resources, lease: Option<Arc<dyn Lease>>) -> Result<SessionState> {
     let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
     configure(&mut config, resources);
     // DataFusion's own dynamic filters skip nothing past 20 keys, and have lost rows.
@@ -198,7 +191,7 @@ fn datafusion_state(resources: Resources, snapshot: &Arc<Snapshot>) -> Result<Se
     options.enable_topk_dynamic_filter_pushdown = false;
     options.enable_aggregate_dynamic_filter_pushdown = false;
 
-    let spilling = RuntimeEnvBuilder::new().with_disk_manager_builder(spill_under(snapshot));
+    let spilling = RuntimeEnvBuilder::new().with_disk_manager_builder(spill_under(lease));
     Ok(SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(OperatorPool::runtime(resources.operator_memory(), spilling)?)

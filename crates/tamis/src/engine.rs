@@ -7,6 +7,7 @@ use arrow::array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow::datatypes::{Field, Schema};
 use datafusion::datasource::MemTable;
 use parking_lot::Mutex;
+use tamis_catalog::Catalog;
 use tamis_model::convert::nested::{self, MemberMatching};
 use tamis_model::convert::{self};
 use tamis_model::zone::Tz;
@@ -20,6 +21,7 @@ use crate::roots::Roots;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Engine {
+    pub catalog: Arc<dyn Catalog>,
     pub resources: Resources,
     pub cluster: Option<Arc<Cluster>>,
     pub roots: Arc<Roots>,

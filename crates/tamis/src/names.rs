@@ -1,10 +1,10 @@
 //! Finds tables and databases by name, and says what was probably meant when there is none.
 
-use tamis_catalog::{Database, Snapshot, TableEntry};
+use tamis_catalog::{Database, TableEntry, Transaction};
 use tamis_model::{Error, ErrorKind, INFORMATION_SCHEMA, Result, TableName, convert, suggestion};
 
-pub(crate) fn database(snapshot: &Snapshot, name: &str) -> Result<Database> {
-    let all = snapshot.databases()?;
+pub(crate) fn database(transaction: &dyn Transaction, name: &str) -> Result<Database> {
+    let all = transaction.databases()?;
     all.iter().find(|database| database.name == name).cloned().ok_or_else(|| {
         if name == INFORMATION_SCHEMA {
             return Error::invalid(format!("{name} can only be read, with SELECT"));
@@ -18,26 +18,27 @@ pub(crate) fn database(snapshot: &Snapshot, name: &str) -> Result<Database> {
 }
 
 /// A table or a view.
-pub(crate) fn relation(snapshot: &Snapshot, name: &TableName) -> Result<TableEntry> {
-    if let Some(entry) = snapshot.table(name)? {
+pub(crate) fn relation(transaction: &dyn Transaction, name: &TableName) -> Result<TableEntry> {
+    if let Some(entry) = transaction.table(name)? {
         return Ok(entry);
     }
-    database(snapshot, &name.database)?;
-    let others = snapshot.tables(&name.database)?;
+    database(transaction, &name.database)?;
+    let others = transaction.tables(&name.database)?;
     let mut help = match suggestion(&name.table, others.iter().map(|entry| &entry.table.name.table))
     {
         _ if others.is_empty() => {
             format!(
                 "; database {} of the warehouse {} has no tables",
                 name.database,
-                snapshot.warehouse().display()
+                transaction.warehouse().display()
             )
         }
         near if near.is_empty() => "; SHOW TABLES lists those that do".into(),
         near => near,
     };
-    for other in snapshot.databases()? {
-        if snapshot.table(&TableName { database: other.name.clone(), ..name.clone() })?.is_some() {
+    for other in transaction.databases()? {
+        if transaction.table(&TableName { database: other.name.clone(), ..name.clone() })?.is_some()
+        {
             help = format!("; did you mean {}.{}?", other.name, name.table);
         }
     }
@@ -45,8 +46,8 @@ pub(crate) fn relation(snapshot: &Snapshot, name: &TableName) -> Result<TableEnt
         .about(&name.table))
 }
 
-pub(crate) fn table(snapshot: &Snapshot, name: &TableName) -> Result<TableEntry> {
-    let entry = relation(snapshot, name)?;
+pub(crate) fn table(transaction: &dyn Transaction, name: &TableName) -> Result<TableEntry> {
+    let entry = relation(transaction, name)?;
     match entry.table.view {
         None => Ok(entry),
         Some(_) => {
@@ -58,18 +59,18 @@ pub(crate) fn table(snapshot: &Snapshot, name: &TableName) -> Result<TableEntry>
 
 /// `max_pt`. Values are compared in their column's type.
 pub(crate) fn latest_partition(
-    snapshot: &Snapshot,
+    transaction: &dyn Transaction,
     database: &str,
     written: &str,
 ) -> Result<String> {
     let written = written.trim().replace('`', "").to_lowercase();
     let (database, unqualified) = written.split_once('.').unwrap_or((database, &written));
     let name = TableName { database: database.into(), table: unqualified.into() };
-    let entry = table(snapshot, &name)?;
+    let entry = table(transaction, &name)?;
     let Some(partition_column) = entry.table.partition_columns.first() else {
         return Err(Error::invalid(format!("max_pt: table {name} is not partitioned")));
     };
-    let partitions = snapshot.last_partitions(&entry)?;
+    let partitions = transaction.last_partitions(&entry)?;
     let texts: arrow::array::StringViewArray =
         partitions.iter().map(|partition| partition.values.0[0].as_deref()).collect();
     let values =

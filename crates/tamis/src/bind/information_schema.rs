@@ -41,11 +41,11 @@ pub(crate) fn batch_of(columns: &str, rows: &[Cells]) -> Result<RecordBatch> {
 
 pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableProvider>> {
     type Lister = fn(&QueryContext, &TableEntry) -> Result<Vec<Cells>>;
-    let databases = context.snapshot.databases()?;
+    let databases = context.transaction.databases()?;
     let of_each_table = |columns: &str, list: Lister| {
         let mut rows = Vec::new();
         for database in &databases {
-            for entry in context.snapshot.tables(&database.name)? {
+            for entry in context.transaction.tables(&database.name)? {
                 let start = [cell(CATALOG), cell(&database.name), cell(&entry.table.name.table)];
                 rows.extend(
                     list(context, &entry)?.into_iter().map(|cells| [&start[..], &cells].concat()),
@@ -135,5 +135,5 @@ fn partitions(context: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> 
             cell(partition.changed_time),
         ])
     };
-    context.snapshot.partitions(entry)?.into_iter().map(row).collect()
+    context.transaction.partitions(entry)?.into_iter().map(row).collect()
 }

@@ -114,7 +114,7 @@ impl Binder<'_> {
 fn table_of(plan: &Plan) -> Option<&Table> {
     match &plan.operator {
         Operator::Table { source, .. } if plan.columns == plan.defines => {
-            source.entry().map(|entry| &entry.table)
+            source.entry().map(|entry| &*entry.table)
         }
         Operator::Alias(_) => table_of(&plan.inputs[0]),
         _ => None,

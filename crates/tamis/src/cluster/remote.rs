@@ -18,8 +18,8 @@ use datafusion_distributed::NetworkBoundaryExt;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tamis_catalog::NewFile;
-use tamis_model::partition::PartitionValues;
 use tamis_model::Uri;
+use tamis_model::partition::PartitionValues;
 use tamis_storage::BufferedBatch;
 
 use super::proto::Plan;

@@ -21,7 +21,7 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
 };
 use serde::{Deserialize, Serialize};
-use tamis_catalog::NewFile;
+use tamis_catalog::{FileName, NewFile};
 use tamis_functions::InBucket;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Bounds, DataFile, Uri, wire};
@@ -104,7 +104,7 @@ async fn write(
     let begun = AtomicUsize::new(0);
     let new_file = move |_: &str| {
         let name = format!("{unique}-{}", begun.fetch_add(1, Relaxed));
-        Ok((request.directory.join(&name), Uri::from_stored(&name)))
+        Ok(FileName { full: request.directory.join(&name), stored: Uri::from_stored(&name) })
     };
     let writer = Arc::new(TableWriter {
         layout: Arc::new(request.to.table.layout.clone()),
@@ -135,9 +135,9 @@ pub(super) fn take_files(
         writer.recorder.spilled_on_workers.fetch_add(receipt.spilled_bytes, Relaxed);
         for (values, mut file, bounds) in receipt.files {
             let from = request.directory.join(file.uri.file_name());
-            let (to, stored_uri) = (writer.new_file)(request.to.extension())?;
-            store::put(&[(from, to)])?;
-            file.uri = stored_uri;
+            let name = (writer.new_file)(request.to.extension())?;
+            store::put(&[(from, name.full)])?;
+            file.uri = name.stored;
             taken.push((values, NewFile { file, bounds }));
         }
     }

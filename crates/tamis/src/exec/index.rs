@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
-use tamis_catalog::{RunEntry, Snapshot};
+use tamis_catalog::{Lease, RunEntry};
 use tamis_model::{Error, ErrorKind, Index, Table, Uri};
 use tamis_storage::index::{Entries, Entry, Run, hashes, merged};
 use tamis_storage::{FileMeta, FileReader, ReadRequest, Split};
@@ -40,7 +40,7 @@ pub(crate) struct IndexBuilder {
     /// Where the run goes. Entries that do not fit in memory wait in runs beside it.
     pub uri: Uri,
     /// Keeps the lease that `uri` is under until the last thread has stopped.
-    pub _snapshot: Arc<Snapshot>,
+    pub _lease: Arc<dyn Lease>,
     pub cancel: Arc<Cancel>,
 }
 

@@ -1,11 +1,14 @@
 //! A filter at work on a scan's rows.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::PhysicalExpr;
 use tamis_model::key_filter::KeyFilter;
 use tamis_storage::RowFilter;
@@ -26,6 +29,20 @@ pub(crate) struct KeyExprs {
 }
 
 impl KeyExprs {
+    /// Makes expressions ready to evaluate on batches of `schema`.
+    pub fn compile(exprs: &[Expr], schema: &DFSchema) -> Result<Self> {
+        let compile = |expr| tamis_functions::compile(expr, schema);
+        Ok(Self {
+            schema: Arc::clone(schema.inner()),
+            exprs: exprs.iter().map(compile).collect::<Result<_, _>>()?,
+        })
+    }
+
+    /// As [`Self::compile`], for expressions over columns with no qualifier.
+    pub fn compile_plain(exprs: &[Expr], schema: &SchemaRef) -> Result<Self> {
+        Self::compile(exprs, &DFSchema::try_from(Schema::clone(schema))?)
+    }
+
     pub fn of(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let evaluate = |expr: &Arc<dyn PhysicalExpr>| {
             Ok(expr.evaluate(batch)?.into_array(batch.num_rows())?)

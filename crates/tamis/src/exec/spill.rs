@@ -6,33 +6,35 @@ use std::sync::Arc;
 use datafusion::execution::disk_manager::{DiskManager, DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::{SpillFile, TempFileFactory};
 use parking_lot::Mutex;
-use tamis_catalog::Snapshot;
+use tamis_catalog::Lease;
 
 use crate::error::{DataFusionResult, EngineError};
 
-struct Spill {
+/// Makes DataFusion's spill files.
+struct SpillFiles {
     /// Made at the first spill, since it creates its directory at once.
     files: Mutex<Option<Arc<DiskManager>>>,
-    snapshot: Arc<Snapshot>,
+    /// With none, they go to the system's temporary directory.
+    lease: Option<Arc<dyn Lease>>,
 }
 
-pub(crate) fn spill_under(snapshot: &Arc<Snapshot>) -> DiskManagerBuilder {
-    let spill = Spill { files: Mutex::default(), snapshot: Arc::clone(snapshot) };
+pub(crate) fn spill_under(lease: Option<Arc<dyn Lease>>) -> DiskManagerBuilder {
+    let spill = SpillFiles { files: Mutex::default(), lease };
     DiskManager::builder().with_temp_file_factory(Arc::new(spill))
 }
 
-impl TempFileFactory for Spill {
+impl TempFileFactory for SpillFiles {
     fn create_temp_file(&self, description: &str) -> DataFusionResult<Arc<dyn SpillFile>> {
         let mut files = self.files.lock();
-        let snapshot = &self.snapshot;
+
         if let Some(files) = &*files {
             return files.create_tmp_file(description);
         }
-        let mode = match snapshot.spill_directory() {
+        let mode = match &self.lease {
             None => DiskManagerMode::OsTmpDirectory,
-            Some(_) => {
-                let directory = snapshot.new_files_directory().map_err(EngineError::from)?;
-                DiskManagerMode::Directories(vec![snapshot.warehouse().join(directory.path())])
+            Some(lease) => {
+                let directory = lease.files_directory().map_err(EngineError::from)?;
+                DiskManagerMode::Directories(vec![directory.path().into()])
             }
         };
         // The disk is the only limit.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::ArrayRef;
-use tamis_catalog::{RunEntry, TableEntry};
+use tamis_catalog::{FileId, PartitionId, RunEntry, TableEntry};
 use tamis_model::Index;
 use tamis_model::key_filter::KeyFilter;
 use tamis_storage::ReadMetrics;
@@ -25,7 +25,7 @@ const PAGE_ROWS: u64 = 256;
 const ROWS_FOR_A_MATCH: u64 = 16;
 
 /// For each file that may match: its partition, and its rows that do, if the index covers it.
-type Found = BTreeMap<i64, (i64, Option<Vec<u32>>)>;
+type FoundRows = BTreeMap<FileId, (PartitionId, Option<Vec<u32>>)>;
 
 impl Scan {
     /// Uses the index that covers most of the filter's key, if any would pay. Gives the rows found.
@@ -57,7 +57,7 @@ impl Scan {
         let Some((index, key)) = usable.max_by_key(|(index, _)| index.columns.len()) else {
             return Ok(None);
         };
-        let runs = context.snapshot.runs(entry, &index.name)?;
+        let runs = context.transaction.index_runs(entry, &index.name)?;
         let is_forced = context.settings.force_filters;
         let probing = runs.len() as u64 * (OPENING_A_FILE + filter.keys() * PROBING_A_RUN);
         if !is_forced && probing >= self.cost_without_index(entry, stored, filter.keys()) {
@@ -113,19 +113,15 @@ impl Scan {
         files * OPENING_A_FILE + rows
     }
 
-    fn keep_found(&mut self, context: &QueryContext, mut found: Found) -> Result<()> {
-        let unlisted: HashMap<_, _> = std::mem::take(&mut self.unlisted)
-            .into_iter()
-            .map(|position| (self.chosen[position].id, position))
+    fn keep_found(&mut self, context: &QueryContext, mut found: FoundRows) -> Result<()> {
+        let unlisted: HashMap<_, _> = self.unlisted_ids().into_iter().zip(0..).collect();
+        let mut wanted: Vec<(usize, FileId)> = found
+            .iter()
+            .filter_map(|(file, (partition, _))| Some((*unlisted.get(partition)?, *file)))
             .collect();
-        let mut entries = Vec::new();
-        for (&file, (partition, _)) in &found {
-            if let Some(&position) = unlisted.get(partition) {
-                entries.extend(context.snapshot.file(file)?.map(|entry| (position, entry)));
-            }
-        }
-        entries.sort_by_key(|(position, _)| *position);
-        self.add_files(context, entries)?;
+        wanted.sort_unstable();
+        let ids: Vec<_> = wanted.into_iter().map(|(_, file)| file).collect();
+        self.add_files(context, context.transaction.files_by_id(&ids)?)?;
         self.files.retain_mut(|(file, _)| match found.remove(&file.id) {
             Some((_, Some(mut rows))) => {
                 rows.sort_unstable();
@@ -151,15 +147,15 @@ fn find(
     key: &[ArrayRef],
     mut most: usize,
     metrics: &Arc<ReadMetrics>,
-) -> Result<Option<Found>> {
+) -> Result<Option<FoundRows>> {
     let mut wanted: Vec<_> = hashes(key)?.into_iter().flatten().collect();
     wanted.sort_unstable();
     wanted.dedup();
-    let uncovered = context.snapshot.uncovered(entry, &index.name)?;
-    let mut found: Found =
+    let uncovered = context.transaction.uncovered_files(entry, &index.name)?;
+    let mut found: FoundRows =
         uncovered.into_iter().map(|ids| (ids.file, (ids.partition, None))).collect();
     for run in runs {
-        let entries = run_of(context.snapshot.warehouse(), run).find(&wanted, most, metrics);
+        let entries = run_of(context.transaction.warehouse(), run).find(&wanted, most, metrics);
         let Some(mut entries) =
             entries.map_err(|error| damaged_index(&entry.table, index, error))?
         else {
@@ -167,13 +163,14 @@ fn find(
         };
         most -= entries.len();
         entries.sort_unstable_by_key(|entry| entry.file);
-        for of_file in entries.chunk_by(|a, b| a.file == b.file) {
-            for (_, ids) in context.snapshot.covered(run, Some(of_file[0].file))? {
-                found.insert(
-                    ids.file,
-                    (ids.partition, Some(of_file.iter().map(|entry| entry.row).collect())),
-                );
-            }
+        let by_number: HashMap<_, _> = entries
+            .chunk_by(|a, b| a.file == b.file)
+            .map(|of_file| (of_file[0].file, of_file))
+            .collect();
+        let numbers: Vec<_> = by_number.keys().copied().collect();
+        for (number, ids) in context.transaction.covered_files(run, Some(&numbers))? {
+            let rows = by_number[&number].iter().map(|entry| entry.row).collect();
+            found.insert(ids.file, (ids.partition, Some(rows)));
         }
     }
     Ok(Some(found))

@@ -3,7 +3,7 @@
 //! A filter that is still to come may rule out a whole partition, by its value, its bounds or an
 //! index. Then its files are never read from the catalog at all.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 use tamis_catalog::{FileEntry, Partition, TableEntry};
 use tamis_model::Format;
@@ -25,19 +25,15 @@ impl Scan {
     ) -> Result<()> {
         let table = &entry.table;
         let test = self.partition_predicate();
-        let snapshot = &context.snapshot;
+        let transaction = &context.transaction;
         let all = match &self.source.only_partitions {
-            Some(ids) => {
-                let all = BTreeSet::from_iter(ids).into_iter().map(|&id| snapshot.partition(id));
-                all.filter_map(Result::transpose).collect::<Result<_, _>>()?
-            }
+            Some(ids) => transaction.partitions_by_id(&Vec::from_iter(ids.iter().copied()))?,
             None => match self.first_partition_column_ranges()? {
-                Some(ranges) => snapshot.partitions_between(entry, &ranges)?,
-                None => snapshot.partitions(entry)?,
+                Some(ranges) => transaction.partitions_between(entry, &ranges)?,
+                None => transaction.partitions(entry)?,
             },
         };
         let kept = test.keep(
-            context,
             &self
                 .source
                 .partition_batch(all.iter().map(|partition: &Partition| &partition.values))?,
@@ -75,30 +71,25 @@ impl Scan {
 
     /// Lists every file that is left, and applies the filters that were waiting for that.
     pub fn list(&mut self, context: &QueryContext) -> Result<()> {
-        let mut found = Vec::new();
-        for position in std::mem::take(&mut self.unlisted) {
-            found.extend(
-                context
-                    .snapshot
-                    .files(&self.chosen[position])?
-                    .into_iter()
-                    .map(|entry| (position, entry)),
-            );
-        }
-        self.add_files(context, found)
+        let entries = context.transaction.files(&self.unlisted_ids())?;
+        self.add_files(context, entries)
     }
 
-    /// Each file comes after the number of its partition.
+    /// Takes these files in place of all the partitions that are unlisted.
     pub(super) fn add_files(
         &mut self,
         context: &QueryContext,
-        found: Vec<(usize, FileEntry)>,
+        entries: Vec<FileEntry>,
     ) -> Result<()> {
         let source = std::sync::Arc::clone(&self.source);
+        let unlisted = std::mem::take(&mut self.unlisted).into_iter();
+        let positions: HashMap<_, _> =
+            unlisted.map(|position| (self.chosen[position].id, position)).collect();
         if let Some(TableEntry { table, .. }) = source.entry() {
-            let mut readers = TableFiles::new(table, context.snapshot.warehouse());
+            let mut readers = TableFiles::new(table, context.transaction.warehouse());
             let mut buckets = HashMap::new();
-            for (partition, entry) in found {
+            for entry in entries {
+                let partition = positions[&entry.partition];
                 let reader =
                     readers.reader(&entry.file, &self.chosen[partition].name, Some(&entry.name))?;
                 if table.is_external() {

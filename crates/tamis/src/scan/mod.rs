@@ -18,13 +18,15 @@ use arrow::buffer::BooleanBuffer;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
 use tamis_catalog::{FileEntry, Partition};
-use tamis_model::Table;
+use tamis_model::TableName;
 use tamis_model::key_filter::KeyFilter;
 use tamis_model::partition::PartitionValues;
 
 use super::context::QueryContext;
 use crate::error::Result;
-use crate::exec::{FileGroups, FilterConsumer, RuntimeFilter, ScanConfig, ScanExec, ScanFile};
+use crate::exec::{
+    FileGroups, FilterConsumer, KeyExprs, RuntimeFilter, ScanConfig, ScanExec, ScanFile,
+};
 use crate::metrics::{ScanLog, ScanMetrics};
 use crate::source::{BaseRelation, RelationFiles};
 
@@ -59,26 +61,21 @@ pub(crate) struct PartitionPredicate {
 }
 
 impl PartitionPredicate {
-    /// Whether it is a test on `table` that passes any of these partitions.
-    pub fn keeps_any(
-        &self,
-        context: &QueryContext,
-        table: &Table,
-        partitions: &[PartitionValues],
-    ) -> Result<bool> {
-        if !matches!(&self.source.place, RelationFiles::Table(entry) if entry.table.name == table.name)
-        {
-            return Ok(false);
-        }
-        Ok(self.keep(context, &self.source.partition_batch(partitions.iter())?)?.count_set_bits()
-            > 0)
+    /// Whether it is a predicate on `table`.
+    pub fn is_on(&self, table: &TableName) -> bool {
+        self.source.entry().is_some_and(|entry| entry.table.name == *table)
     }
 
-    fn keep(&self, context: &QueryContext, partitions: &RecordBatch) -> Result<BooleanBuffer> {
+    /// Whether any of these partitions passes.
+    pub fn keeps_any(&self, partitions: &[PartitionValues]) -> Result<bool> {
+        Ok(self.keep(&self.source.partition_batch(partitions.iter())?)?.count_set_bits() > 0)
+    }
+
+    fn keep(&self, partitions: &RecordBatch) -> Result<BooleanBuffer> {
         let mut kept = BooleanBuffer::new_set(partitions.num_rows());
         // One expression, so that a predicate is not run on values that an earlier one excludes.
         let all: Vec<_> = self.predicates.iter().cloned().reduce(Expr::and).into_iter().collect();
-        for verdicts in context.compile_plain(&all, partitions.schema_ref())?.of(partitions)? {
+        for verdicts in KeyExprs::compile_plain(&all, partitions.schema_ref())?.of(partitions)? {
             kept = match verdicts.as_boolean_opt() {
                 Some(verdicts) => verdicts.iter().map(|verdict| verdict == Some(true)).collect(),
                 None => BooleanBuffer::new_unset(kept.len()),

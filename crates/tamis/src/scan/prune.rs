@@ -6,14 +6,14 @@ use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
 use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::logical_expr::Expr;
-use tamis_catalog::TableEntry;
+use tamis_catalog::{ColumnStatistics, PartitionId, TableEntry};
 use tamis_model::key_filter::KeyFilter;
 use tamis_model::{Bounds, ScalarType, convert};
 
 use super::Scan;
 use crate::context::QueryContext;
 use crate::error::Result;
-use crate::exec::{FileKeys, RuntimeFilter};
+use crate::exec::{FileKeys, KeyExprs, RuntimeFilter};
 use crate::source::BaseRelation;
 
 const FEW_FILES: u64 = 256;
@@ -47,13 +47,8 @@ pub(super) fn plain_column(source: &BaseRelation, key: &Expr) -> Option<usize> {
 
 impl Scan {
     /// `keys` read only partition columns. Each is evaluated on each partition's values.
-    pub fn bind_to_partitions(
-        &mut self,
-        context: &QueryContext,
-        keys: &[Expr],
-        filter: &KeyFilter,
-    ) -> Result<()> {
-        let keys = context.compile_plain(keys, self.partitions.schema_ref())?;
+    pub fn bind_to_partitions(&mut self, keys: &[Expr], filter: &KeyFilter) -> Result<()> {
+        let keys = KeyExprs::compile_plain(keys, self.partitions.schema_ref())?;
         // If a key fails here, it is for the query itself to say so, should it reach that row.
         if let Ok(values) = keys.of(&self.partitions) {
             let kept = filter.keep(&values)?;
@@ -96,7 +91,7 @@ impl Scan {
             (self.estimated_rows * share.min(left)).min(found.map_or(f64::MAX, |rows| rows as f64));
 
         let columns = self.source.positions(keys);
-        let keys = context.compile_plain(keys, &Arc::new(self.source.schema.project(&columns)?))?;
+        let keys = KeyExprs::compile_plain(keys, &Arc::new(self.source.schema.project(&columns)?))?;
         let runtime_filter = Arc::new(RuntimeFilter::new(columns, stored, keys, filter));
         self.runtime_filters.push(Arc::clone(&runtime_filter));
         Ok(runtime_filter)
@@ -114,7 +109,7 @@ impl Scan {
             let Some(position) = position.filter(|_| self.unlisted.len() > 1) else {
                 continue;
             };
-            let bounds = context.snapshot.partition_bounds(&self.unlisted_ids(), position)?;
+            let bounds = context.transaction.partition_bounds(&self.unlisted_ids(), position)?;
             if let Some([mins, maxs]) = self.typed(&bounds, position)? {
                 let kept = filter.candidates(key)?.overlap(&mins, &maxs)?;
                 self.unlisted =
@@ -124,7 +119,7 @@ impl Scan {
         Ok(())
     }
 
-    fn unlisted_ids(&self) -> Vec<i64> {
+    pub(super) fn unlisted_ids(&self) -> Vec<i64> {
         self.unlisted.iter().map(|&position| self.chosen[position].id).collect()
     }
 
@@ -172,9 +167,9 @@ impl Scan {
     /// The least and greatest value of a column in each file, and then in each unlisted partition.
     fn bounds(&self, context: &QueryContext, position: usize) -> Result<Option<[ArrayRef; 2]>> {
         let mut bounds = context
-            .snapshot
-            .bounds(&Vec::from_iter(self.entries().map(|entry| entry.id)), position)?;
-        bounds.extend(context.snapshot.partition_bounds(&self.unlisted_ids(), position)?);
+            .transaction
+            .file_bounds(&Vec::from_iter(self.entries().map(|entry| entry.id)), position)?;
+        bounds.extend(context.transaction.partition_bounds(&self.unlisted_ids(), position)?);
         self.typed(&bounds, position)
     }
 
@@ -210,19 +205,15 @@ impl Scan {
 
     /// The sum of what ANALYZE TABLE counted, if it has been to every partition.
     fn analyzed_distinct(&self, context: &QueryContext, position: usize) -> Result<Option<f64>> {
-        let mut sum = None;
-        for partition in self.chosen.iter().map(|partition| partition.id) {
-            match context
-                .snapshot
-                .statistics(partition)?
-                .iter()
-                .find(|statistics| statistics.position == position)
-            {
-                Some(statistics) => *sum.get_or_insert(0.0) += statistics.distinct as f64,
-                None => return Ok(None),
-            }
-        }
-        Ok(sum)
+        let ids: Vec<_> = self.chosen.iter().map(|partition| partition.id).collect();
+        let sum = |ids: &[PartitionId]| -> Result<Option<f64>> {
+            let distinct = |columns: Vec<ColumnStatistics>| {
+                Some(columns.iter().find(|column| column.position == position)?.distinct as f64)
+            };
+            Ok(context.transaction.statistics(ids)?.into_iter().map(distinct).sum())
+        };
+        // Most tables were never analyzed, and their first partition says so.
+        if ids.is_empty() || sum(&ids[..1])?.is_none() { Ok(None) } else { sum(&ids) }
     }
 
     /// The least and greatest value of a column of numbers or times, roughly.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatchReader, StringViewArray};
 use arrow::datatypes::SchemaRef;
-use tamis_catalog::{Snapshot, TemporaryOwner};
+use tamis_catalog::Lease;
 use tamis_sql::{Statement as Parsed, StatementText};
 use tokio::runtime::Runtime;
 
@@ -65,12 +65,11 @@ pub struct Session {
 /// A statement works on a copy, which takes the session's place if it succeeds.
 #[derive(Clone, Debug)]
 struct SessionState {
-    warehouse: PathBuf,
     settings: Settings,
     engine: Engine,
     is_read_only: bool,
     /// Set once it has made a temporary table.
-    owner: Option<Arc<TemporaryOwner>>,
+    owner: Option<Arc<dyn Lease>>,
 }
 
 impl Session {
@@ -88,9 +87,9 @@ impl Session {
         Ok(Self {
             runtime: Arc::new(resources.runtime(cluster.is_some())?),
             state: SessionState {
-                warehouse: warehouse.into(),
                 settings: Settings::default(),
                 engine: Engine {
+                    catalog: tamis_catalog::open(warehouse),
                     resources,
                     cluster: cluster.map(Arc::new),
                     roots: Arc::new(roots.unwrap_or_default()),
@@ -246,20 +245,18 @@ impl SessionState {
         if self.is_read_only && statement::writes(&parsed) {
             return Err(EngineError::new(ErrorKind::Forbidden, "this session is read-only"));
         }
-        let mut snapshot = if statement::creates_warehouse(&parsed) {
-            Snapshot::for_writing(&self.warehouse)?
-        } else {
-            Snapshot::for_reading(&self.warehouse)?
-        };
+        if statement::creates_warehouse(&parsed) {
+            self.engine.catalog.create()?;
+        }
         if self.owner.is_none()
             && matches!(&parsed, Parsed::CreateTable(create) if create.is_temporary)
         {
-            self.owner = Some(Arc::new(TemporaryOwner::new(&self.warehouse)?));
+            self.owner = Some(self.engine.catalog.open_session()?);
         }
-        self.owner.iter().for_each(|owner| snapshot.show_temporary_tables(owner.name()));
+
         let settings = self.settings.clone();
         let engine = self.engine.clone();
-        let context = Arc::new(QueryContext::new(snapshot, settings, engine, recorder)?);
+        let context = Arc::new(QueryContext::new(self.owner.clone(), settings, engine, recorder)?);
         let answer = match parsed {
             Parsed::Use(name) => {
                 let is_built_in = name == tamis_model::INFORMATION_SCHEMA;

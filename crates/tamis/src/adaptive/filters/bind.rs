@@ -13,7 +13,7 @@ use tamis_model::key_filter::{FilterBudget, KeyFilter, KeyFilterBuilder, KeyRang
 use super::candidates::KeyCondition;
 use crate::context::QueryContext;
 use crate::error::Result;
-use crate::exec::FilterConsumer;
+use crate::exec::{FilterConsumer, KeyExprs};
 use crate::logical::{Materialized, exprs};
 use crate::metrics::FilterLog;
 use crate::scan::{Scan, stored_column};
@@ -61,7 +61,7 @@ pub(super) fn bind(
         }
         log.bytes += filter.bytes() as u64;
         if on_partitions(&group[0]) {
-            scan.bind_to_partitions(context, &keys, &filter)?
+            scan.bind_to_partitions(&keys, &filter)?
         } else {
             runtime_filters.push(scan.bind_to_rows(context, &keys, Arc::new(filter), false)?)
         }
@@ -128,7 +128,7 @@ impl Producer<'_> {
             KeyFilterBuilder::new(types.iter().cloned().zip(null_safe).collect(), rows, budget);
 
         let exprs: Vec<_> = conditions.iter().map(|condition| condition.producer.clone()).collect();
-        let produce = self.context.compile(&exprs, self.schema)?;
+        let produce = KeyExprs::compile(&exprs, self.schema)?;
         let is_not_in = conditions.iter().any(|condition| condition.is_not_in);
         for batch in self.materialized.rows.batches() {
             let key = produce.of(&batch?)?;
@@ -147,8 +147,7 @@ impl Producer<'_> {
 
     /// Only the loosest of the producer's values is a safe bound.
     fn range(&self, condition: &KeyCondition) -> Result<(Vec<Expr>, KeyFilter)> {
-        let produce =
-            self.context.compile(std::slice::from_ref(&condition.producer), self.schema)?;
+        let produce = KeyExprs::compile(std::slice::from_ref(&condition.producer), self.schema)?;
         let mut seen = KeyRange::default();
         let mut count = 0;
         for batch in self.materialized.rows.batches() {

@@ -25,9 +25,9 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_pa
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
-use tamis_catalog::NewFile;
+use tamis_catalog::{FileName, NewFile};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{DataFile, Layout, RangeBuckets, SortKey, Table, Uri};
+use tamis_model::{DataFile, Layout, RangeBuckets, SortKey, Table};
 use tamis_storage::store::Access;
 use tamis_storage::{BufferedBatch, FileWriter, SpillBuffer, WriteOptions};
 
@@ -47,12 +47,12 @@ type Group = (PartitionValues, Option<u32>);
 type Pending = (Group, Arc<Layout>, Vec<BufferedBatch>);
 type Rows = BoxStream<'static, Result<RecordBatch>>;
 
-/// Takes a new file's extension. Gives where to make it, and its name in the catalog.
-type NameFile = dyn Fn(&str) -> Result<(Uri, Uri)> + Send + Sync;
+/// Names a new file, given its extension.
+type NameFile = dyn Fn(&str) -> Result<FileName> + Send + Sync;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct WriteDestination {
-    pub table: Table,
+    pub table: Arc<Table>,
     /// The partition, if the statement names all of it. If not, rows end with its columns.
     pub partition: Option<PartitionValues>,
     pub options: WriteOptions,
@@ -301,10 +301,10 @@ impl TableWriter {
         while let Some(first) =
             rows.try_next().await?.or(empty.clone().filter(|_| files.is_empty()))
         {
-            let (full_uri, uri) = (self.new_file)(self.to.extension())?;
+            let name = (self.new_file)(self.to.extension())?;
             let first = relabel(first)?;
             let mut file = FileWriter::create(
-                full_uri,
+                name.full,
                 Access::ReadOnly,
                 &self.to.table,
                 self.to.options,
@@ -319,7 +319,7 @@ impl TableWriter {
             }
             let written = file.finish()?;
             let file = DataFile {
-                uri,
+                uri: name.stored,
                 layout: Arc::clone(&layout),
                 bucket,
                 columns: self.to.table.columns.len(),

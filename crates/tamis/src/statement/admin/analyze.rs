@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::physical_plan::collect;
-use tamis_catalog::{Change, ColumnStatistics};
+use tamis_catalog::{ColumnStatistics, Partition, PartitionUpdate};
 use tamis_functions::TypedExpr;
 use tamis_model::partition::PartitionValues;
 use tamis_model::text::to_text;
@@ -95,7 +95,7 @@ pub(crate) async fn run(
         }
     }
     let changes = partitions.iter().filter_map(|partition| {
-        Some(Change::Statistics(table, partition, found.remove(&partition.values)?))
+        Some(PartitionUpdate::SetStatistics(found.remove(&partition.values)?).of(table, partition))
     });
     context.commit(&changes.collect::<Vec<_>>())
 }
@@ -107,10 +107,11 @@ pub(crate) fn show(
 ) -> Result<Option<ResultSet>> {
     let entry = context.table(name)?;
     let mut rows = Vec::new();
-    for partition in choose_some(context, &entry, conditions)? {
-        for ColumnStatistics { position, nulls, distinct, min, max } in
-            context.snapshot.statistics(partition.id)?
-        {
+    let partitions = choose_some(context, &entry, conditions)?;
+    for (partition, columns) in
+        partitions.iter().zip(context.transaction.statistics(&Partition::ids(&partitions))?)
+    {
+        for ColumnStatistics { position, nulls, distinct, min, max } in columns {
             let partition = cell(&partition.name).filter(|name| !name.is_empty());
             let column = entry.table.columns.get(position);
             rows.push(vec![

@@ -9,5 +9,5 @@ use crate::statement::io::output_file::check_outside;
 pub(crate) fn run(context: &QueryContext, written: &str) -> Result<()> {
     let to = Uri::parse_local(written)?;
     check_outside(context, to)?;
-    Ok(context.snapshot.back_up(to, &|| context.recorder.cancel.check())?)
+    Ok(context.transaction.back_up(to, &|| context.recorder.cancel.check())?)
 }

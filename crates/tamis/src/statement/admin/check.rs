@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use tamis_catalog::{FileEntry, HiveLayoutFault, TableEntry};
+use tamis_catalog::{FileEntry, HiveLayoutFault, Partition, TableEntry};
 use tamis_model::{Error, ErrorKind, Table};
 use tamis_sql::{Name, PartitionCondition};
 use tamis_storage::index::hashes;
@@ -52,21 +52,23 @@ pub(crate) async fn run(
     conditions: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
     let entry = context.table(name)?;
-    let snapshot = &context.snapshot;
-    let table = Arc::new(entry.table.clone());
+    let transaction = &context.transaction;
+    let table = Arc::clone(&entry.table);
     let partitions = choose_some(context, &entry, conditions)?;
-    let mut faults = snapshot.catalog_faults()?;
+    let mut faults = context.engine.catalog.integrity_faults()?;
     let mut files = Vec::new();
-    let mut readers = TableFiles::new(&table, snapshot.warehouse());
+    let mut readers = TableFiles::new(&table, transaction.warehouse());
     let mut totals = ScanLog::default();
     for partition in &partitions {
         totals.files.total += partition.sizes.files;
         totals.rows.total += partition.sizes.rows;
         totals.bytes.total += partition.sizes.bytes;
-        for file in snapshot.files(partition)? {
-            let reader = readers.reader(&file.file, &partition.name, Some(&file.name));
-            files.extend(found(reader, &mut faults)?.map(|reader| (file, reader)));
-        }
+    }
+    let names: HashMap<_, _> =
+        partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
+    for file in transaction.files(&Partition::ids(&partitions))? {
+        let reader = readers.reader(&file.file, names[&file.partition], Some(&file.name));
+        files.extend(found(reader, &mut faults)?.map(|reader| (file, reader)));
     }
     let sizes = [totals.files, totals.rows, totals.bytes].map(|share| cell(share.total));
     totals.table = table.name.to_string();
@@ -92,7 +94,7 @@ pub(crate) async fn run(
     }
     if table.is_shown() {
         let names: Vec<_> = partitions.iter().map(|partition| partition.name.as_str()).collect();
-        let view = snapshot.view_faults(&table.name, &names)?.into_iter();
+        let view = context.engine.catalog.hive_layout_faults(&table.name, &names)?.into_iter();
         faults.extend(view.map(|(path, what)| {
             let path = path.display();
             let name = &table.name;
@@ -170,16 +172,16 @@ fn check_index(
     position: usize,
     digests: &HashMap<i64, Digests>,
 ) -> Result<()> {
-    let snapshot = &context.snapshot;
+    let transaction = &context.transaction;
     let index = &entry.table.indexes[position];
     let damaged = |error| EngineError::from(damaged_index(&entry.table, index, error));
-    for run in snapshot.runs(entry, &index.name)? {
+    for run in transaction.index_runs(entry, &index.name)? {
         context.recorder.cancel.check()?;
-        let mut covered = snapshot.covered(&run, None)?;
+        let mut covered = transaction.covered_files(&run, None)?;
         covered.retain(|(_, ids)| digests.contains_key(&ids.file));
         let mut sums = HashMap::<u32, u64>::new();
         for found in
-            run_of(snapshot.warehouse(), &run).entries().take_while(|_| !covered.is_empty())
+            run_of(transaction.warehouse(), &run).entries().take_while(|_| !covered.is_empty())
         {
             let found = found.map_err(damaged)?;
             add(sums.entry(found.file).or_default(), found.hash, found.row);

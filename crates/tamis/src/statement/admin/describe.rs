@@ -26,11 +26,8 @@ fn contents(
     conditions: &[PartitionCondition],
 ) -> Result<(Vec<Partition>, Vec<DataFile>)> {
     let partitions = choose_some(context, entry, conditions)?;
-    let mut files = Vec::new();
-    for partition in &partitions {
-        files.extend(context.snapshot.files(partition)?.into_iter().map(|entry| entry.file));
-    }
-    Ok((partitions, files))
+    let entries = context.transaction.files(&Partition::ids(&partitions))?;
+    Ok((partitions, entries.into_iter().map(|entry| entry.file).collect()))
 }
 
 /// The columns, and then sections in Hive's manner. `in_full`, or a partition, adds the storage.
@@ -107,7 +104,7 @@ fn storage(
 ) -> Result<Vec<Row>> {
     let table = &entry.table;
     let (partitions, files) = contents(context, entry, conditions)?;
-    let in_warehouse = Uri::from(context.snapshot.warehouse().join(table.name.directory()));
+    let in_warehouse = Uri::from(context.transaction.warehouse().join(table.name.directory()));
     let directory = table.location.clone().or(table.s3_location.clone()).unwrap_or(in_warehouse);
     let location = match &partitions[..] {
         [only] if !conditions.is_empty() => {

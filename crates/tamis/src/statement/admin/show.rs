@@ -25,7 +25,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
         Show::Indexes(table) => indexes::show(context, &context.table(table)?),
         Show::Statistics(table, conditions) => analyze::show(context, table, conditions),
         Show::CreateTable(table) => {
-            let statement = tamis_sql::create_statement(&relation(table)?);
+            let statement = tamis_sql::create_statement(&*relation(table)?);
             listed("createtab_stmt", statement.split('\n'), None)
         }
         Show::Columns(table) => {
@@ -35,9 +35,10 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             let table = relation(table)?;
             let all = table
                 .comment
+                .clone()
                 .map(|text| (COMMENT.into(), text))
                 .into_iter()
-                .chain(table.properties);
+                .chain(table.properties.clone());
             let rows: Vec<_> = all
                 .filter(|(name, _)| key.as_ref().is_none_or(|key| key == name))
                 .map(Into::into)
@@ -63,17 +64,17 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             if database == INFORMATION_SCHEMA {
                 return listed("tab_name", information_schema::TABLES, pattern.as_deref());
             }
-            let all = context.snapshot.tables(&context.database(database)?.name)?.into_iter();
+            let all = context.transaction.tables(&context.database(database)?.name)?.into_iter();
             let mut names: Vec<_> = all
                 .filter(|entry| !only_views || entry.table.view.is_some())
-                .map(|entry| entry.table.name.table)
+                .map(|entry| entry.table.name.table.clone())
                 .collect();
             names.dedup();
             listed("tab_name", names, pattern.as_deref())
         }
         Show::Databases { pattern } => listed(
             "database_name",
-            context.snapshot.databases()?.into_iter().map(|database| database.name),
+            context.transaction.databases()?.into_iter().map(|database| database.name),
             pattern.as_deref(),
         ),
         Show::Database(name) => {

@@ -1,7 +1,9 @@
 //! VACUUM, which drops what has outlived its table's LIFECYCLE, and removes replaced files from
 //! S3. Nothing else ever does either.
 
-use tamis_catalog::{Change, Partition, PartitionSizes, TableEntry};
+use std::sync::Arc;
+
+use tamis_catalog::{Change, Partition, PartitionSizes, PartitionUpdate, TableEntry};
 use tamis_model::Uri;
 use tamis_sql::Name;
 use tamis_storage::store;
@@ -28,11 +30,18 @@ pub(crate) fn run(
 ) -> Result<Option<ResultSet>> {
     let entries = match table {
         Some(name) => vec![context.table(name)?],
-        None => context.snapshot.tables(&context.database(&context.settings.database)?.name)?,
+        None => context.transaction.tables(&context.database(&context.settings.database)?.name)?,
     };
-    let on_s3 = match table {
-        Some(_) => entries[0].table.s3_location.as_ref().map(|url| format!("{url}/")),
-        None => Some(String::new()),
+    // With no table, files are removed wherever they are.
+    let remote_root = table.map(|_| entries[0].table.s3_location.clone());
+    let is_in_scope = |file: &Uri| {
+        remote_root
+            .as_ref()
+            .is_none_or(|root| root.as_ref().is_some_and(|root| file.starts_with(root)))
+    };
+    let clear_remote = || match remote_root {
+        Some(None) => Ok(()),
+        _ => remove_unreferenced(context, &is_in_scope, dry_run),
     };
     let mut expired = Vec::new();
     for entry in entries {
@@ -41,7 +50,7 @@ pub(crate) fn run(
         };
         let is_old =
             |time: i64| context.now.timestamp() - time >= i64::from(lifecycle.days) * DAY_SECONDS;
-        let mut partitions = context.snapshot.partitions(&entry)?;
+        let mut partitions = context.transaction.partitions(&entry)?;
         let was_written = !partitions.is_empty();
         partitions.retain(|partition| !partition.is_exempt && is_old(partition.changed_time));
         let is_whole = entry.table.partition_columns.is_empty()
@@ -63,16 +72,16 @@ pub(crate) fn run(
         };
         for partition in partitions {
             rows.push(row(&partition.name, partition.changed_time, partition.sizes));
-            changes.push(Change::DropPartition(&entry.table, partition));
+            changes.push(PartitionUpdate::Drop.of(&entry.table, partition));
         }
         rows.extend(
             (*is_whole && partitions.is_empty())
                 .then(|| row("", entry.created_time, PartitionSizes::default())),
         );
-        changes.extend(is_whole.then_some(Change::DropUnwritten(&entry.table)));
+        changes.extend(is_whole.then(|| Change::DropEmptyTable(Arc::clone(&entry.table))));
     }
     if dry_run {
-        on_s3.iter().try_for_each(|prefix| clear_s3(context, prefix, true))?;
+        clear_remote()?;
         return Ok(Some(ResultSet::of_batch(batch_of(
             "table, partition, changed timestamp, rows bigint, bytes bigint",
             &rows,
@@ -97,20 +106,26 @@ pub(crate) fn run(
             }
         }
     }
-    on_s3.iter().try_for_each(|prefix| clear_s3(context, prefix, false))?;
+    clear_remote()?;
     Ok(None)
 }
 
-fn clear_s3(context: &QueryContext, prefix: &str, dry_run: bool) -> Result<()> {
-    let urls = context.snapshot.unseen_on_s3(prefix)?;
-    if urls.is_empty() {
+/// Removes the files in remote stores that no table has any more.
+fn remove_unreferenced(
+    context: &QueryContext,
+    is_in_scope: &dyn Fn(&Uri) -> bool,
+    dry_run: bool,
+) -> Result<()> {
+    let mut files = context.transaction.unreferenced_remote_files()?;
+    files.retain(is_in_scope);
+    if files.is_empty() {
         return Ok(());
     } else if !dry_run {
-        store::remove(&urls.iter().map(|url| Uri::from_stored(url)).collect::<Vec<_>>())?;
-        context.snapshot.forget_on_s3(&urls)?;
+        store::remove(&files)?;
+        context.engine.catalog.forget_remote_files(&files)?;
     }
     let verb = if dry_run { "would remove" } else { "removed" };
-    let count = urls.len();
+    let count = files.len();
     context
         .recorder
         .warn(format!("VACUUM {verb} {count} of the files on S3, which no table has any more"));

@@ -2,6 +2,7 @@
 //! has must still read as it did.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use tamis_catalog::{Change, TableEntry};
 use tamis_model::{
@@ -32,9 +33,9 @@ pub(crate) fn run(context: &QueryContext, name: &Name, change: Alteration) -> Re
     } else {
         context.table(name)?
     };
-    let mut table = entry.table.clone();
+    let mut table = Table::clone(&entry.table);
     match change {
-        Alteration::Rename(to) => return rename(context, table, to),
+        Alteration::Rename(to) => return rename(context, entry.table, to),
         Alteration::Cluster(clustering) => table.layout = layout(&table, clustering)?,
         Alteration::AddColumns { columns, if_not_exists } => {
             add_columns(context, &mut table, columns, if_not_exists)?
@@ -77,17 +78,17 @@ pub(crate) fn run(context: &QueryContext, name: &Name, change: Alteration) -> Re
         },
     }
     table.validate()?;
-    context.commit(&[Change::Alter(&table)])
+    context.commit(&[Change::AlterTable(Arc::new(table))])
 }
 
 /// A new name with no database is in the one in use, as in Hive.
-fn rename(context: &QueryContext, table: Table, to: Name) -> Result<()> {
+fn rename(context: &QueryContext, table: Arc<Table>, to: Name) -> Result<()> {
     let to = context.new_name(&to)?;
-    if context.snapshot.table(&to)?.is_some() {
+    if context.transaction.table(&to)?.is_some() {
         return Err(EngineError::invalid(format!("table {to} already exists; DROP it first")));
     }
     tamis_model::check_name("table", &to.table)?;
-    context.commit(&[Change::Rename(&table, &to)])
+    context.commit(&[Change::RenameTable(table, to)])
 }
 
 fn add_columns(

@@ -37,7 +37,7 @@ pub(crate) async fn run(
         .map(|partition| partition.id)
         .peekable();
     // Its snapshot would keep every replaced file on disk to the end.
-    first.snapshot.stop_reading()?;
+    first.transaction.release()?;
     while waiting.peek().is_some() {
         let context = Arc::new(first.renewed()?);
         let entry = context.table(name)?;
@@ -50,10 +50,10 @@ pub(crate) async fn run(
             && rows.len() < FILES_IN_A_COMMIT
             && let Some(id) = waiting.next()
         {
-            let Some(partition) = context.snapshot.partition(id)? else {
+            let Some(partition) = context.transaction.partitions_by_id(&[id])?.pop() else {
                 continue;
             };
-            let files = context.snapshot.files(&partition)?;
+            let files = context.transaction.files(&[id])?;
             for file in to_rewrite(&entry.table, &files) {
                 partitions.insert(id);
                 rows.insert(file.id, None);

@@ -24,7 +24,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
     let if_not_exists = create.if_not_exists;
     // A temporary table may hide another.
     if context
-        .snapshot
+        .transaction
         .table(&name)?
         .is_some_and(|existing| !create.is_temporary || existing.table.owner.is_some())
     {
@@ -44,7 +44,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
                     location,
                     s3_location,
                     view: None,
-                    ..context.relation(&context.qualify(other))?.table
+                    ..Table::clone(&context.relation(&context.qualify(other))?.table)
                 }
             }
             None => define(context, create, location, true)?,
@@ -53,7 +53,10 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
         if table.is_external() {
             return external::create(context, table, if_not_exists).await;
         }
-        return context.commit(&[tamis_catalog::Change::Create { table: &table, if_not_exists }]);
+        return context.commit(&[tamis_catalog::Change::CreateTable {
+            table: Arc::new(table),
+            if_not_exists,
+        }]);
     };
 
     // With a list of columns, the query fills them by position. Without, it gives their names.
@@ -77,7 +80,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
     }
     let table = define(context, create, location, names.is_none())?;
     table.validate()?;
-    let mut target = WriteTarget::new(table, Vec::new(), names.unwrap_or_default())?;
+    let mut target = WriteTarget::new(Arc::new(table), Vec::new(), names.unwrap_or_default())?;
     target.create = Some(if_not_exists);
     let logical = target.plan(context, &mut binder, &query)?;
     target.write(context, adaptive::plan(context, logical, &binder.hints(), Mode::Run).await?).await
@@ -142,7 +145,11 @@ pub(crate) fn columns_of(query: &Plan) -> Result<Vec<Column>> {
 fn bare(context: &QueryContext, create: &CreateTable, location: Option<Uri>) -> Table {
     let is_managed = |location: &Uri| !create.is_external && location.as_local().is_none();
     Table {
-        owner: create.is_temporary.then(|| context.snapshot.owner().into()),
+        owner: context
+            .session_lease
+            .as_ref()
+            .filter(|_| create.is_temporary)
+            .map(|lease| lease.name().into()),
         lifecycle: create.lifecycle.map(|days| Lifecycle { days, is_enabled: true }),
         location: location.clone().filter(|location| !is_managed(location)),
         s3_location: location.clone().filter(is_managed),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tamis_catalog::{Change, FileIds, RunEntry, TableEntry};
+use tamis_catalog::{Change, Partition, RunEntry, TableEntry};
 use tamis_model::{ErrorKind, Index, Table, check_name, suggestion};
 use tamis_sql::{IndexChange, Name};
 
@@ -19,7 +19,7 @@ pub(crate) async fn run(
     change: IndexChange,
 ) -> Result<()> {
     let entry = context.table(table)?;
-    let mut table = entry.table.clone();
+    let mut table = Table::clone(&entry.table);
     let known = table.indexes.iter().position(|index| index.name == name);
     let index = match (change, known) {
         (IndexChange::Create { if_not_exists: true, .. }, Some(_))
@@ -43,24 +43,17 @@ pub(crate) async fn run(
         }
         (IndexChange::Drop { .. }, Some(position)) => {
             table.indexes.remove(position);
-            return context.commit(&[Change::Alter(&table)]);
+            return context.commit(&[Change::AlterTable(Arc::new(table))]);
         }
         (IndexChange::Rebuild, Some(position)) => table.indexes[position].clone(),
     };
-    let mut files = Vec::new();
-    for partition in context.snapshot.partitions(&entry)? {
-        files.extend(
-            context
-                .snapshot
-                .files(&partition)?
-                .into_iter()
-                .map(|listed| FileIds { file: listed.id, partition: partition.id }),
-        );
-    }
+    let partitions = context.transaction.partitions(&entry)?;
+    let files = context.transaction.files(&Partition::ids(&partitions))?;
     let run = write_run(context, &table, &index, &[], files, &[]).await?;
-    let alter = known.is_none().then_some(Change::Alter(&table));
+    let table = Arc::new(table);
+    let alter = known.is_none().then(|| Change::AlterTable(Arc::clone(&table)));
     context.commit(&Vec::from_iter(
-        alter.into_iter().chain(run.iter().map(|run| Change::Index(&table, run))),
+        alter.into_iter().chain(run.map(|run| Change::AddIndexRun(table, run))),
     ))
 }
 
@@ -96,10 +89,10 @@ fn define(table: &Table, name: String, listed: &[String]) -> Result<Index> {
 
 pub(crate) fn show(context: &QueryContext, entry: &TableEntry) -> Result<Option<ResultSet>> {
     let row = |index: &Index| {
-        let runs = context.snapshot.runs(entry, &index.name)?;
+        let runs = context.transaction.index_runs(entry, &index.name)?;
         let names = entry.table.names_at(&index.columns);
         let sum = |figure: fn(&RunEntry) -> u64| cell(runs.iter().map(figure).sum::<u64>());
-        let uncovered = context.snapshot.uncovered(entry, &index.name)?.len();
+        let uncovered = context.transaction.uncovered_files(entry, &index.name)?.len();
         Ok(vec![
             cell(&index.name),
             cell(names),

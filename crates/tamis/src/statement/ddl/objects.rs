@@ -1,5 +1,7 @@
 //! Makes and drops views and databases, and drops tables.
 
+use std::sync::Arc;
+
 use tamis_catalog::{Change, Database};
 use tamis_model::{DEFAULT_DATABASE, INFORMATION_SCHEMA, Table, View, check_name};
 use tamis_sql::{CreateView, Name};
@@ -14,9 +16,9 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
     let old = if create.must_exist {
         Some(context.relation(&name)?)
     } else {
-        context.snapshot.table(&name)?
+        context.transaction.table(&name)?
     };
-    let old = old.map(|entry| entry.table);
+    let old = old.map(|entry| Arc::unwrap_or_clone(entry.table));
     match &old {
         Some(_) if create.if_not_exists => return Ok(()),
         Some(Table { view: None, .. }) => {
@@ -53,10 +55,11 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
     };
     view.validate()?;
     let if_not_exists = create.if_not_exists;
+    let table = Arc::new(view);
     context.commit(&[if old.is_some() {
-        Change::Alter(&view)
+        Change::AlterTable(table)
     } else {
-        Change::Create { table: &view, if_not_exists }
+        Change::CreateTable { table, if_not_exists }
     }])
 }
 
@@ -67,14 +70,14 @@ pub(crate) fn drop(
     if_exists: bool,
 ) -> Result<()> {
     let name = context.qualify(name);
-    if if_exists && context.snapshot.table(&name)?.is_none() {
+    if if_exists && context.transaction.table(&name)?.is_none() {
         return Ok(());
     }
     let table = context.relation(&name)?.table;
     match (table.view.is_some(), is_view) {
         (true, false) => Err(EngineError::invalid(format!("{name} is a view; write DROP VIEW"))),
         (false, true) => Err(EngineError::invalid(format!("{name} is a table; write DROP TABLE"))),
-        _ => context.commit(&[Change::Drop(&table)]),
+        _ => context.commit(&[Change::DropTable(table)]),
     }
 }
 
@@ -86,10 +89,10 @@ pub(crate) fn create_database(
 ) -> Result<()> {
     check_name("database", &name)?;
     if name != INFORMATION_SCHEMA
-        && context.snapshot.databases()?.iter().all(|database| database.name != name)
+        && context.transaction.databases()?.iter().all(|database| database.name != name)
     {
         return context.commit(&[Change::CreateDatabase {
-            database: &Database { name, comment },
+            database: Database { name, comment },
             if_not_exists,
         }]);
     }
@@ -108,17 +111,17 @@ pub(crate) fn drop_database(
             "the database default cannot be dropped; drop its tables",
         ));
     } else if if_exists
-        && context.snapshot.databases()?.iter().all(|database| database.name != name)
+        && context.transaction.databases()?.iter().all(|database| database.name != name)
     {
         return Ok(());
     }
-    let tables = context.snapshot.tables(&context.database(name)?.name)?;
+    let tables = context.transaction.tables(&context.database(name)?.name)?;
     if let Some(first) = tables.first().filter(|_| !cascade) {
         let first = &first.table.name;
         return Err(EngineError::invalid(format!(
             "database {name} still has tables, such as {first}; drop them, or say CASCADE"
         )));
     }
-    let drops = tables.iter().map(|entry| Change::Drop(&entry.table));
-    context.commit(&drops.chain([Change::DropDatabase(name)]).collect::<Vec<_>>())
+    let drops = tables.iter().map(|entry| Change::DropTable(Arc::clone(&entry.table)));
+    context.commit(&drops.chain([Change::DropDatabase(name.into())]).collect::<Vec<_>>())
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use tamis_catalog::{Change, NewPartition, Replaces, TableEntry, Write};
-use tamis_model::ErrorKind;
+use tamis_catalog::{Change, NewPartition, PartitionUpdate, Replaces, TableEntry, Write};
 use tamis_model::partition::PartitionValues;
+use tamis_model::{ErrorKind, Table};
 use tamis_sql::{Name, PartitionChange, PartitionClause, PartitionCondition};
 
 use super::compact;
@@ -39,7 +39,7 @@ pub(crate) async fn run(
             context.commit(
                 &chosen
                     .values()
-                    .map(|partition| Change::DropPartition(table, partition))
+                    .map(|partition| PartitionUpdate::Drop.of(table, partition))
                     .collect::<Vec<_>>(),
             )
         }
@@ -47,7 +47,10 @@ pub(crate) async fn run(
         PartitionChange::Touch(conditions) => {
             let chosen = choose_some(context, &entry, &conditions)?;
             context.commit(
-                &chosen.iter().map(|partition| Change::Touch(table, partition)).collect::<Vec<_>>(),
+                &chosen
+                    .iter()
+                    .map(|partition| PartitionUpdate::Touch.of(table, partition))
+                    .collect::<Vec<_>>(),
             )
         }
         PartitionChange::EnableLifecycle(conditions, is_enabled) => {
@@ -55,20 +58,20 @@ pub(crate) async fn run(
             context.commit(
                 &chosen
                     .iter()
-                    .map(|partition| Change::Exempt(table, partition, !is_enabled))
+                    .map(|partition| PartitionUpdate::SetExempt(!is_enabled).of(table, partition))
                     .collect::<Vec<_>>(),
             )
         }
         PartitionChange::Rename { from, to } => {
             let from = single_partition(context, table, &from)?;
             let to = single_partition(context, table, &to)?;
-            let all = context.snapshot.partitions(&entry)?;
+            let all = context.transaction.partitions(&entry)?;
             if all.iter().any(|partition| partition.values == to) {
                 return Err(exists(&entry, &to)?);
             }
             match all.iter().filter(|partition| partition.values == from).collect::<Vec<_>>()[..] {
                 [] => Err(none_chosen(table)),
-                [only] => context.commit(&[Change::RenamePartition(table, only, &to)]),
+                [only] => context.commit(&[PartitionUpdate::Rename(to).of(table, only)]),
                 [first, second, ..] => Err(EngineError::invalid(format!(
                     "the directories {} and {} are both that partition; merge them first",
                     first.name, second.name
@@ -100,10 +103,10 @@ pub(crate) fn truncate(
             files: Vec::new(),
         });
     context.commit(&[Change::Write(Write {
-        table,
+        table: Arc::clone(table),
         partitions: emptied.collect(),
         is_compaction: false,
-        would_read: &|_| false,
+        reads: None,
     })])
 }
 
@@ -121,7 +124,7 @@ async fn add(
 ) -> Result<()> {
     let table = &entry.table;
     let mut taken: HashSet<_> = context
-        .snapshot
+        .transaction
         .partitions(&entry)?
         .into_iter()
         .map(|partition| partition.values)
@@ -148,7 +151,7 @@ async fn add(
             Ok(Directory { name, values, uri, known: None })
         };
         let directories = new.into_iter().map(directory).collect::<Result<_>>()?;
-        return external::register(context, table.clone(), directories, None, &[]).await;
+        return external::register(context, Table::clone(table), directories, None, &[]).await;
     }
     let empty = |(name, values, _)| NewPartition {
         name,
@@ -159,9 +162,9 @@ async fn add(
     };
     let partitions = new.into_iter().map(empty).collect();
     context.commit(&[Change::Write(Write {
-        table,
+        table: Arc::clone(table),
         partitions,
         is_compaction: false,
-        would_read: &|_| false,
+        reads: None,
     })])
 }

@@ -5,14 +5,15 @@
 //! again without those rows, and what is left is written with the new rows as any INSERT is. So a
 //! row may move to another bucket or partition, and no expression is evaluated twice.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanBufferBuilder};
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::logical_expr::{Case, Expr, lit};
-use tamis_catalog::TableEntry;
+use tamis_catalog::{FileEntry, FileId, TableEntry};
 use tamis_functions::TypedExpr;
+use tamis_model::partition::PartitionValues;
 use tamis_model::{Column, Table};
 use tamis_sql::{Assignments, Merge, MergeAction, MergeMatch};
 
@@ -182,7 +183,8 @@ fn assigned(
     Ok(all)
 }
 
-type Replaced = BTreeMap<tamis_model::partition::PartitionValues, Vec<i64>>;
+/// The files that a change rewrites, by partition.
+type Replaced = BTreeMap<PartitionValues, Vec<FileId>>;
 
 /// What is left of the files that hold changed rows, and those files by partition.
 fn surviving_rows(
@@ -191,7 +193,17 @@ fn surviving_rows(
     changed: &MaterializedRows,
     target: &mut WriteTarget,
 ) -> Result<(SurvivingRows, Replaced)> {
-    let mut masks: HashMap<i64, (i64, BooleanBufferBuilder)> = HashMap::new();
+    let mut ids = BTreeSet::new();
+    for batch in changed.batches() {
+        ids.extend(batch?.column(0).as_primitive::<Int64Type>().iter().flatten());
+    }
+    let touched = context.transaction.files_by_id(&Vec::from_iter(ids))?;
+    let all_rows = |entry: &FileEntry| {
+        let mut mask = BooleanBufferBuilder::new(entry.file.rows as usize);
+        mask.append_n(entry.file.rows as usize, true);
+        (entry.id, mask)
+    };
+    let mut masks: HashMap<_, _> = touched.iter().map(all_rows).collect();
     for batch in changed.batches() {
         let batch = batch?;
         let [files, rows] =
@@ -200,15 +212,9 @@ fn surviving_rows(
             let Some((file, row)) = file.zip(row) else {
                 continue;
             };
-            let (_, mask) = match masks.entry(file) {
-                std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
-                std::collections::hash_map::Entry::Vacant(slot) => {
-                    let (partition, rows) = context.snapshot.partition_and_rows(file)?;
-                    let mut mask = BooleanBufferBuilder::new(rows as usize);
-                    mask.append_n(rows as usize, true);
-                    slot.insert((partition, mask))
-                }
-            };
+            let mask = masks
+                .get_mut(&file)
+                .ok_or_else(|| EngineError::internal("a changed row has no file"))?;
             if row as usize >= mask.len() {
                 return Err(EngineError::new(
                     tamis_model::ErrorKind::Corrupt,
@@ -224,24 +230,20 @@ fn surviving_rows(
         }
     }
 
-    let partitions: HashSet<_> = masks.values().map(|(partition, _)| *partition).collect();
+    let partitions: HashSet<_> = touched.iter().map(|file| file.partition).collect();
+    let listed =
+        context.transaction.partitions_by_id(&Vec::from_iter(partitions.iter().copied()))?;
+    let values: HashMap<_, _> =
+        listed.into_iter().map(|partition| (partition.id, partition.values)).collect();
     let mut replaced = Replaced::new();
-    for partition in partitions.iter().filter_map(|&id| context.snapshot.partition(id).transpose())
-    {
-        let partition = partition?;
-        for file in context
-            .snapshot
-            .files(&partition)?
-            .into_iter()
-            .filter(|listed| masks.contains_key(&listed.id))
-        {
-            replaced.entry(partition.values.clone()).or_default().push(file.id);
-            if file.file.layout.buckets == entry.table.layout.buckets {
-                target.emptied.push((partition.values.clone(), file.file.bucket));
-            }
+    for file in &touched {
+        let values = &values[&file.partition];
+        replaced.entry(values.clone()).or_default().push(file.id);
+        if file.file.layout.buckets == entry.table.layout.buckets {
+            target.emptied.push((values.clone(), file.file.bucket));
         }
     }
-    let rows = masks.into_iter().map(|(file, (_, mut mask))| (file, Some(mask.finish()))).collect();
+    let rows = masks.into_iter().map(|(file, mut mask)| (file, Some(mask.finish()))).collect();
     Ok((SurvivingRows { partitions, rows }, replaced))
 }
 

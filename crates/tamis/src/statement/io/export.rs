@@ -69,7 +69,8 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
     }
     named.validate()?;
 
-    let rows = WriteTarget::new(named.clone(), Vec::new(), Vec::new())?.fill(context, rows)?;
+    let rows =
+        WriteTarget::new(Arc::new(named.clone()), Vec::new(), Vec::new())?.fill(context, rows)?;
     let output_file = OutputFile::new(context, &path)?;
     let planned = adaptive::plan(context, rows, &binder.hints(), Mode::Run).await?;
     let schema = named.stored_schema();

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use tamis_catalog::{Change, ExportedFile, Snapshot};
+use tamis_catalog::{Change, ExportedFile};
 use tamis_model::{DEFAULT_DATABASE, Error, TableName, Uri};
 use tamis_storage::store::{self, Access};
 use tempfile::TempDir;
@@ -16,7 +16,7 @@ use crate::error::{EngineError, Result};
 
 /// Whether a path, with no links left in it, is among the warehouse's own files or their view.
 pub(crate) fn is_warehouses_own(context: &QueryContext, path: &Path) -> Result<bool> {
-    let warehouse = context.snapshot.warehouse().canonicalize().ok();
+    let warehouse = context.transaction.warehouse().canonicalize().ok();
     let first = warehouse
         .and_then(|root| path.strip_prefix(root).ok())
         .and_then(|relative| relative.iter().next()?.to_str());
@@ -24,12 +24,12 @@ pub(crate) fn is_warehouses_own(context: &QueryContext, path: &Path) -> Result<b
         return Ok(false);
     };
     let is_database = context
-        .snapshot
+        .transaction
         .databases()?
         .iter()
         .any(|database| first.strip_suffix(".db") == Some(&database.name));
     let table = context
-        .snapshot
+        .transaction
         .table(&TableName { database: DEFAULT_DATABASE.into(), table: first.into() })?;
     Ok(first == tamis_catalog::STORE || is_database || table.is_some())
 }
@@ -86,7 +86,7 @@ impl OutputFile {
             .prefix(".tamis")
             .tempdir_in(&directory)
             .map_err(Error::io("write in", &directory))?;
-        let noted = context.snapshot.exported(&directory.to_string_lossy())?;
+        let noted = context.transaction.exported_files(&directory.to_string_lossy())?;
         let output = Self { directory, name: name.into(), draft, noted };
         output.check_free().map(|()| output)
     }
@@ -129,10 +129,11 @@ impl OutputFile {
                 != Some(noted_file)
         };
         let gone: Vec<_> = self.noted.iter().filter(is_gone).cloned().collect();
-        let note =
-            Change::Export { directory: &self.directory.to_string_lossy(), new: &new, gone: &gone };
-        let warnings = Snapshot::for_writing(context.snapshot.warehouse())?
-            .commit(&[note], context.now.timestamp())?;
+        let note = Change::Export { directory: self.directory.to_string_lossy().into(), new, gone };
+        // An export may be the first thing that a warehouse sees.
+        let catalog = &context.engine.catalog;
+        catalog.create()?;
+        let warnings = catalog.begin(None)?.commit(&[note], context.now.timestamp())?;
         warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
         Ok(store::put(&[(draft, path.into())])?)
     }

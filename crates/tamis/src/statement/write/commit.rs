@@ -1,9 +1,10 @@
 //! New files, and the commit that puts them in their tables.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
+use tamis_catalog::{Change, NewFile, NewPartition, ReadSet, Replaces, Write};
 use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
 
@@ -17,8 +18,9 @@ use crate::scan::PartitionPredicate;
 const ROWS_TO_JUDGE: u64 = 1000;
 const ROWS_TO_JUDGE_A_BUCKET: u64 = 20;
 
+/// One table's new files, written and waiting for their commit.
 pub(crate) struct PendingWrite {
-    pub table: Table,
+    pub table: Arc<Table>,
     pub partitions: BTreeMap<PartitionValues, Vec<NewFile>>,
     pub overwrite: bool,
     /// The ids of the files that the new ones were made from.
@@ -29,7 +31,16 @@ pub(crate) struct PendingWrite {
     pub create: Option<bool>,
 }
 
-/// `reads` are the partitions that the statement may have read.
+/// What a statement read of the table that it writes: a predicate for each scan.
+struct ScannedPartitions(Vec<PartitionPredicate>);
+
+impl ReadSet for ScannedPartitions {
+    fn overlaps(&self, changed: &[PartitionValues]) -> bool {
+        self.0.iter().any(|predicate| predicate.keeps_any(changed).unwrap_or(true))
+    }
+}
+
+/// Commits the files, and the index runs that cover them. `reads` are the partitions that the statement may have read.
 pub(crate) async fn commit(
     context: &QueryContext,
     mut all: Vec<PendingWrite>,
@@ -78,27 +89,28 @@ pub(crate) async fn commit(
         partitions.push(new.collect::<Result<Vec<_>>>()?);
     }
 
-    let tests = all.iter().map(|write| {
-        // If it cannot be told, a conflict is the safe answer.
-        move |changed: &[PartitionValues]| {
-            reads.iter().any(|test| test.keeps_any(context, &write.table, changed).unwrap_or(true))
-        }
-    });
-    let tests = tests.collect::<Vec<_>>();
     let mut changes = Vec::new();
-    for ((PendingWrite { table, create, is_compaction, .. }, partitions), would_read) in
-        all.iter().zip(partitions).zip(&tests)
+    for (PendingWrite { table, create, is_compaction, .. }, partitions) in
+        all.iter().zip(partitions)
     {
-        changes.extend(create.map(|if_not_exists| Change::Create { table, if_not_exists }));
+        changes.extend(
+            create.map(|if_not_exists| Change::CreateTable {
+                table: Arc::clone(table),
+                if_not_exists,
+            }),
+        );
+        let scans =
+            reads.iter().filter(|predicate| predicate.is_on(&table.name)).cloned().collect();
         changes.push(Change::Write(Write {
-            table,
+            table: Arc::clone(table),
             partitions,
             is_compaction: *is_compaction,
-            would_read,
+            reads: Some(Arc::new(ScannedPartitions(scans))),
         }));
     }
-    for (write, runs) in all.iter().zip(&runs) {
-        changes.extend(runs.iter().map(|run| Change::Index(&write.table, run)));
+    for (write, runs) in all.iter().zip(runs) {
+        changes
+            .extend(runs.into_iter().map(|run| Change::AddIndexRun(Arc::clone(&write.table), run)));
     }
     context.commit(&changes)?;
     warnings.into_iter().for_each(|warning| context.recorder.warn(warning));

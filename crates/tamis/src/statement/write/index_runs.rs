@@ -1,9 +1,9 @@
 //! Keeps key indexes up to date: each write adds a run, and merges those that have piled up.
 
+use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use tamis_catalog::{CoveredFile, FileIds, NewRun, RunEntry};
+use tamis_catalog::{CoveredFile, FileEntry, NewRun, RunEntry};
 use tamis_model::{DataFile, Index, Table};
 use tamis_storage::index::{Entries, Entry};
 
@@ -30,16 +30,17 @@ pub(crate) async fn cover(
         let mut missed = Vec::new();
         let mut older = Vec::new();
         if let Some(entry) =
-            context.snapshot.table(&table.name)?.filter(|found| found.table.owner == table.owner)
+            context.transaction.table(&table.name)?.filter(|found| found.table.owner == table.owner)
         {
             // An external file may have changed since, and is then among the new ones.
-            missed = if table.is_external() {
-                missed
-            } else {
-                context.snapshot.uncovered(&entry, &index.name)?
-            };
+            if !table.is_external() {
+                let uncovered = context.transaction.uncovered_files(&entry, &index.name)?;
+                missed = context
+                    .transaction
+                    .files_by_id(&Vec::from_iter(uncovered.iter().map(|ids| ids.file)))?;
+            }
             older = to_merge(
-                context.snapshot.runs(&entry, &index.name)?,
+                context.transaction.index_runs(&entry, &index.name)?,
                 new.iter().map(|file| file.rows).sum(),
             );
         }
@@ -70,11 +71,11 @@ pub(crate) async fn write_run(
     table: &Table,
     index: &Index,
     new: &[&DataFile],
-    committed: Vec<FileIds>,
+    committed: Vec<FileEntry>,
     older: &[RunEntry],
 ) -> Result<Option<NewRun>> {
-    let snapshot = &context.snapshot;
-    let warehouse = context.snapshot.warehouse();
+    let transaction = &context.transaction;
+    let warehouse = context.transaction.warehouse();
     let mut opener = TableFiles::new(table, warehouse);
     let mut readers = Vec::new();
     let mut files = Vec::new();
@@ -84,19 +85,24 @@ pub(crate) async fn write_run(
         files.push(CoveredFile::New(file.uri.clone()));
         rows += file.rows;
     }
-    for ids in committed {
-        let both = snapshot.file(ids.file)?.zip(snapshot.partition(ids.partition)?);
-        if let Some((entry, partition)) = both.filter(|(entry, _)| entry.file.rows > 0) {
-            readers.push(opener.reader(&entry.file, &partition.name, Some(&entry.name))?);
-            files.push(CoveredFile::Id(entry.id));
-            rows += entry.file.rows;
-        }
+    let partitions = transaction
+        .partitions_by_id(&Vec::from_iter(committed.iter().map(|entry| entry.partition)))?;
+    let partition_names: HashMap<_, _> =
+        partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
+    for entry in committed.iter().filter(|entry| entry.file.rows > 0) {
+        readers.push(opener.reader(
+            &entry.file,
+            partition_names[&entry.partition],
+            Some(&entry.name),
+        )?);
+        files.push(CoveredFile::Id(entry.id));
+        rows += entry.file.rows;
     }
     let mut sources: Vec<Entries> = Vec::new();
     for run in older {
         // For each of the run's numbers, the file's new one, if it is still there.
         let mut numbers: Vec<Option<u32>> = Vec::new();
-        for (number, ids) in snapshot.covered(run, None)? {
+        for (number, ids) in transaction.covered_files(run, None)? {
             numbers.resize(numbers.len().max(number as usize + 1), None);
             // Two partitions of an external table may be one directory. The second is left to be read.
             if numbers[number as usize].is_none() {
@@ -119,21 +125,20 @@ pub(crate) async fn write_run(
     if files.is_empty() {
         return Ok(None);
     }
-    let uri = snapshot
-        .new_files_directory()?
-        .join(&format!("{}.index", context.files_begun.fetch_add(1, Relaxed)));
+    let lease = context.lease()?;
+    let name = lease.name_file(".index")?;
     let indexer = IndexBuilder {
         schema: table.stored_schema(),
         columns: index.columns.clone(),
         resources: context.resources,
-        uri: uri.resolve(warehouse),
-        _snapshot: Arc::clone(snapshot),
+        uri: name.full,
+        _lease: lease,
         cancel: Arc::clone(&context.recorder.cancel),
     };
     let run = indexer.write(readers, sources, rows).await?;
     Ok(Some(NewRun {
         index: index.name.clone(),
-        uri,
+        uri: name.stored,
         bytes: run.meta.bytes,
         bits: run.bits,
         files,

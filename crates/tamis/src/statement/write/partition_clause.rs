@@ -15,6 +15,7 @@ use tamis_sql::{PartitionClause, PartitionCondition};
 use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
+use crate::exec::KeyExprs;
 use crate::source::BaseRelation;
 
 /// The partition columns that a clause gives a value, in the table's order, each with it.
@@ -129,7 +130,7 @@ pub(crate) fn choose(
     conditions: &[PartitionCondition],
 ) -> Result<Vec<Partition>> {
     let table = &entry.table;
-    let all = context.snapshot.partitions(entry)?;
+    let all = context.transaction.partitions(entry)?;
     let partition_columns = BaseRelation::table(entry.clone())
         .partition_batch(all.iter().map(|partition| &partition.values))?;
     let mut all_conditions = lit(true);
@@ -143,8 +144,7 @@ pub(crate) fn choose(
         })?;
         all_conditions = all_conditions.and(predicate(context, condition, partition_column)?);
     }
-    let verdicts = context
-        .compile_plain(&[all_conditions], partition_columns.schema_ref())?
+    let verdicts = KeyExprs::compile_plain(&[all_conditions], partition_columns.schema_ref())?
         .of(&partition_columns)?;
     let judged = all.into_iter().zip(verdicts[0].as_boolean());
     Ok(judged.filter_map(|(partition, passes)| passes?.then_some(partition)).collect())

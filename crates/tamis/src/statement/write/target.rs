@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::common::ScalarValue;
 use datafusion::physical_plan::ExecutionPlan;
@@ -24,7 +23,7 @@ use crate::logical::{Attribute, NewColumns, Plan};
 
 /// Where a query's rows go.
 pub(crate) struct WriteTarget {
-    pub table: Table,
+    pub table: Arc<Table>,
     static_partition: StaticPartition,
     /// The table's column for each of the query's.
     pub filled: Vec<Column>,
@@ -38,7 +37,7 @@ pub(crate) struct WriteTarget {
 impl WriteTarget {
     /// `listed` is the statement's column list, if it has one.
     pub fn new(
-        table: Table,
+        table: Arc<Table>,
         static_partition: StaticPartition,
         listed: Vec<String>,
     ) -> Result<Self> {
@@ -179,8 +178,10 @@ impl WriteTarget {
             return Ok(None);
         }
         let mut filled = BTreeSet::new();
-        if let Some(entry) = context.snapshot.table(&self.table.name)?.filter(|_| !self.overwrite) {
-            for partition in context.snapshot.partitions(&entry)? {
+        if let Some(entry) =
+            context.transaction.table(&self.table.name)?.filter(|_| !self.overwrite)
+        {
+            for partition in context.transaction.partitions(&entry)? {
                 if partition.sizes.files > 0 {
                     filled.insert(partition.values);
                 }
@@ -204,14 +205,8 @@ impl WriteTarget {
         partition
             .iter()
             .try_for_each(|values| values.name(&self.table.partition_columns).map(drop))?;
-        let snapshot = Arc::clone(&context.snapshot);
-        let begun = Arc::clone(&context.files_begun);
-        let new_file = move |extension: &str| {
-            let directory = snapshot.new_files_directory()?;
-            let number = begun.fetch_add(1, Relaxed);
-            let uri = directory.join(&format!("{number}{extension}"));
-            Ok((uri.resolve(snapshot.warehouse()), uri))
-        };
+        let lease = context.lease()?;
+        let new_file = move |extension: &str| Ok(lease.name_file(extension)?);
         let writer = Arc::new(TableWriter {
             to: WriteDestination {
                 table: self.table.clone(),
@@ -230,10 +225,7 @@ impl WriteTarget {
         // A table on S3 is written by way of the warehouse's disk, which workers need not see.
         let files =
             match rows.downcast_ref::<RemoteExec>().filter(|_| self.table.s3_location.is_none()) {
-                Some(remote) => {
-                    let directory = context.snapshot.new_files_directory()?;
-                    remote.write(&writer, &directory.resolve(context.snapshot.warehouse())).await?
-                }
+                Some(remote) => remote.write(&writer, &context.lease()?.files_directory()?).await?,
                 None => writer.write_rows(rows).await?,
             };
         let partitions = writer.complete(files).await?;

@@ -4,10 +4,11 @@
 //! no commit, so they go when the statement ends.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use tamis_catalog::{CoveredFile, NewFile, NewRun};
+use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Table, Uri};
 use tamis_storage::store;
 
 use crate::context::QueryContext;
@@ -16,7 +17,7 @@ use crate::error::Result;
 /// Uploads the files, and gives them their remote names, in the runs that cover them too.
 pub(crate) fn run<'a>(
     context: &QueryContext,
-    writes: impl Iterator<Item = (&'a Table, &'a mut BTreeMap<PartitionValues, Vec<NewFile>>)>,
+    writes: impl Iterator<Item = (&'a Arc<Table>, &'a mut BTreeMap<PartitionValues, Vec<NewFile>>)>,
     runs: impl Iterator<Item = &'a mut NewRun>,
 ) -> Result<()> {
     let mut remote_names = HashMap::new();
@@ -50,9 +51,8 @@ pub(crate) fn run<'a>(
             uri.clone_from(remote);
         }
     }
-    let urls: Vec<_> = remote_names.values().map(Uri::to_string).collect();
-    context.snapshot.note_uploads(urls.iter().map(String::as_str))?;
-    let warehouse = context.snapshot.warehouse();
+    context.lease()?.note_uploads(&Vec::from_iter(remote_names.values().cloned()))?;
+    let warehouse = context.transaction.warehouse();
     let files: Vec<_> = remote_names
         .into_iter()
         .map(|(local, remote)| (local.resolve(warehouse), remote))

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tamis_catalog::{Change, FileEntry, NewPartition, Partition, Replaces, Write};
+use tamis_catalog::{Change, FileEntry, NewPartition, Partition, PartitionUpdate, Replaces, Write};
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Table, TableName, Uri};
 use tamis_storage::FileMeta;
@@ -98,38 +98,38 @@ pub(crate) async fn register(
         partition.files.extend(files.by_ref().take(count));
     }
 
-    let table = &table;
+    let table = Arc::new(table);
     let new: Vec<_> = partitions
         .iter()
         .flat_map(|partition| &partition.files)
         .map(|new_file| &new_file.file)
         .collect();
-    let runs = index_runs::cover(context, table, &new).await?;
+    let runs = index_runs::cover(context, &table, &new).await?;
     let touched: HashSet<_> = partitions.iter().map(|partition| partition.values.clone()).collect();
-    let would_read =
-        |changed: &[PartitionValues]| changed.iter().any(|values| touched.contains(values));
     let mut all: Vec<_> =
-        dropped.iter().map(|partition| Change::DropPartition(table, partition)).collect();
+        dropped.iter().map(|partition| PartitionUpdate::Drop.of(&table, partition)).collect();
     match create {
-        Some(if_not_exists) => all.push(Change::Create { table, if_not_exists }),
-        None if table.layout != before => all.push(Change::Alter(table)),
+        Some(if_not_exists) => {
+            all.push(Change::CreateTable { table: Arc::clone(&table), if_not_exists })
+        }
+        None if table.layout != before => all.push(Change::AlterTable(Arc::clone(&table))),
         None => {}
     }
     if !partitions.is_empty() {
         all.push(Change::Write(Write {
-            table,
+            table: Arc::clone(&table),
             partitions,
             is_compaction: false,
-            would_read: &would_read,
+            reads: Some(Arc::new(touched)),
         }));
-        all.extend(runs.iter().map(|run| Change::Index(table, run)));
+        all.extend(runs.into_iter().map(|run| Change::AddIndexRun(Arc::clone(&table), run)));
     }
     if all.is_empty() { Ok(()) } else { context.commit(&all) }
 }
 
 pub(crate) fn has_files(context: &QueryContext, table: &TableName) -> Result<bool> {
-    if let Some(entry) = context.snapshot.table(table)? {
-        for partition in context.snapshot.partitions(&entry)? {
+    if let Some(entry) = context.transaction.table(table)? {
+        for partition in context.transaction.partitions(&entry)? {
             if partition.sizes.files > 0 {
                 return Ok(true);
             }
@@ -169,12 +169,14 @@ pub(crate) async fn repair(
         context.recorder.warn(format!(
             "table {name} is not external, so only its directory view is repaired; to add files, use LOAD DATA"));
         let partitions =
-            if only_report { Vec::new() } else { context.snapshot.partitions(&entry)? };
-        let shown: Vec<_> =
-            partitions.iter().map(|partition| Change::Show(&entry.table, partition)).collect();
+            if only_report { Vec::new() } else { context.transaction.partitions(&entry)? };
+        let shown: Vec<_> = partitions
+            .iter()
+            .map(|partition| PartitionUpdate::RefreshDirectory.of(&entry.table, partition))
+            .collect();
         return context.commit(&shown).map(|()| None);
     }
-    let known = context.snapshot.partitions(&entry)?;
+    let known = context.transaction.partitions(&entry)?;
     // A partition that was renamed, or added with a LOCATION, is not found again under another name.
     let known_names: HashSet<_> = known.iter().map(|partition| &partition.name).collect();
     let known_locations: HashSet<_> =
@@ -184,6 +186,10 @@ pub(crate) async fn repair(
         add && !known_locations.contains(&directory.uri) && !known_names.contains(&directory.name)
     });
 
+    let mut known_files = HashMap::<_, Vec<_>>::new();
+    for file in context.transaction.files(&Partition::ids(&known))? {
+        known_files.entry(file.partition).or_default().push(file);
+    }
     let mut directories = Vec::new();
     let mut gone = Vec::new();
     for partition in known {
@@ -194,7 +200,7 @@ pub(crate) async fn repair(
         if (drop || only_report) && !partition.name.is_empty() && !is_directory(&uri)? {
             gone.push(partition);
         } else {
-            let known = Some(context.snapshot.files(&partition)?);
+            let known = Some(known_files.remove(&partition.id).unwrap_or_default());
             directories.push(Directory {
                 name: partition.name,
                 values: partition.values,
@@ -205,7 +211,9 @@ pub(crate) async fn repair(
     }
     if !only_report {
         directories.extend(new);
-        return register(context, entry.table, directories, None, &gone).await.map(|()| None);
+        return register(context, Table::clone(&entry.table), directories, None, &gone)
+            .await
+            .map(|()| None);
     }
     let mut rows: Vec<_> =
         new.into_iter().map(|directory| [directory.name, "not registered".into()]).collect();

@@ -1,8 +1,8 @@
-//! A running statement's claim on the warehouse.
+//! The file behind a lease.
 //!
-//! A lease is a file that its statement keeps locked. The operating system drops the lock when
-//! the process ends, however it ends, so a lease that can be locked is dead. The file holds the
-//! number of the commit that the statement reads, and is empty until that is known.
+//! Its statement keeps it locked. The operating system drops the lock when the process ends,
+//! however it ends, so a file that can be locked is a dead lease's. It holds the number of the
+//! commit that the statement reads, and is empty until that is known.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Read};
@@ -11,24 +11,25 @@ use std::path::{Path, PathBuf};
 
 use tamis_model::{Error, Result};
 
-use crate::STORE;
+use crate::warehouse_files::{STORE, names_in, remove_file};
 
+/// A locked file in the directory of leases.
 #[derive(Debug)]
-pub(crate) struct Lease {
+pub(super) struct LockFile {
     pub name: String,
     path: PathBuf,
     file: File,
 }
 
-/// What the leases other than one's own allow.
-pub(crate) struct LeaseScan {
+/// What the other leases allow a clean-up to remove.
+pub(super) struct LeaseScan {
     /// The oldest commit that a live statement may be reading.
     pub oldest_read: i64,
     /// Leases whose statements are gone, now locked by us.
-    pub dead: Vec<Lease>,
+    pub dead: Vec<LockFile>,
 }
 
-impl Lease {
+impl LockFile {
     pub fn take(warehouse: &Path) -> Result<Self> {
         let directory = leases(warehouse);
         fs::create_dir_all(&directory).map_err(Error::io("create", &directory))?;
@@ -44,7 +45,7 @@ impl Lease {
         }
     }
 
-    /// A later number must not be shorter.
+    /// Says which commit the lease reads. A later number must not be shorter.
     pub fn record(&self, commit: i64) -> Result<()> {
         let text = commit.to_string();
         self.file.write_all_at(text.as_bytes(), 0).map_err(Error::io("write", &self.path))
@@ -60,7 +61,7 @@ impl Lease {
         remove_file(&self.path)
     }
 
-    pub fn scan_leases(&self, warehouse: &Path) -> Result<LeaseScan> {
+    pub fn scan_others(&self, warehouse: &Path) -> Result<LeaseScan> {
         let directory = leases(warehouse);
         let mut oldest_read = i64::MAX;
         let mut dead = Vec::new();
@@ -86,22 +87,4 @@ impl Lease {
 
 fn leases(warehouse: &Path) -> PathBuf {
     warehouse.join(STORE).join("leases")
-}
-
-/// A directory that does not exist is empty.
-pub(crate) fn names_in(directory: &Path) -> Result<Vec<String>> {
-    let entries = match fs::read_dir(directory) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.map_err(Error::io("list", directory))?,
-    };
-    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    names.collect::<Result<_, _>>().map_err(Error::io("list", directory))
-}
-
-/// A file that is already gone counts as removed.
-pub(crate) fn remove_file(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        removed => removed.map_err(Error::io("remove", path)),
-    }
 }

@@ -3,52 +3,74 @@
 use std::fs;
 use std::path::Path;
 
-use rusqlite::{Connection, Transaction, TransactionBehavior};
-use tamis_model::Error;
+use rusqlite::{Connection, TransactionBehavior};
+use tamis_model::{Error, Uri};
 
-use crate::database::{CatalogError, step};
-use crate::lease::{Lease, names_in, remove_file};
+use super::error::CatalogError;
+use super::lock_file::LockFile;
+use crate::warehouse_files::{names_in, remove_file, step};
 
 /// The file in a lease's directory that has a line for each URL that its statement may upload.
-pub(crate) const UPLOADS: &str = "uploads";
+pub(super) const UPLOADS: &str = "uploads";
 
-/// The retired paths that match a glob, each with the commit that retired it.
-pub(crate) fn retired(
-    connection: &Connection,
-    like: &str,
-) -> Result<Vec<(String, i64)>, CatalogError> {
-    let sql = format!("SELECT path, retired_at FROM retired_files WHERE path GLOB '{like}'");
-    Ok(connection.prepare(&sql)?.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?)
+/// The retired files whose stored URIs match a glob, each with the commit that retired it.
+fn retired(connection: &Connection, pattern: &str) -> Result<Vec<(Uri, i64)>, CatalogError> {
+    let mut query =
+        connection.prepare("SELECT path, retired_at FROM retired_files WHERE path GLOB ?1")?;
+    let files = query.query_map([pattern], |row| {
+        Ok((Uri::from_stored(&row.get::<_, String>(0)?), row.get(1)?))
+    })?;
+    Ok(files.collect::<Result<_, _>>()?)
 }
 
-pub(crate) fn forget(connection: &Connection, paths: &[String]) -> Result<(), CatalogError> {
-    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
-    for path in paths {
-        connection.prepare_cached("DELETE FROM retired_files WHERE path = ?1")?.execute([path])?;
+/// The retired files in remote stores that no other lease sees.
+pub(super) fn unreferenced_remote_files(
+    warehouse: &Path,
+    connection: &Connection,
+    own_lease: &LockFile,
+) -> Result<Vec<Uri>, CatalogError> {
+    run(warehouse, connection, own_lease)?;
+    let retired = retired(connection, "*://*")?;
+    let oldest_read = own_lease.scan_others(warehouse)?.oldest_read;
+    Ok(retired
+        .into_iter()
+        .filter(|(_, retired_at)| *retired_at <= oldest_read)
+        .map(|(uri, _)| uri)
+        .collect())
+}
+
+pub(super) fn forget(connection: &Connection, files: &[Uri]) -> Result<(), CatalogError> {
+    let transaction =
+        rusqlite::Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    for file in files {
+        connection
+            .prepare_cached("DELETE FROM retired_files WHERE path = ?1")?
+            .execute([file.to_string()])?;
     }
     Ok(transaction.commit()?)
 }
 
-/// `own` is the caller's lease, which must have finished reading.
-pub(crate) fn run(
+/// Clears up after dead leases, and removes the retired files on this machine that no lease sees.
+/// `own_lease` is the caller's, which must have finished reading.
+pub(super) fn run(
     warehouse: &Path,
     connection: &Connection,
-    own_lease: &Lease,
+    own_lease: &LockFile,
 ) -> Result<(), CatalogError> {
     // Retired files are listed before leases are. A lease taken in between reads a later commit.
     let retired = retired(connection, "_store/*")?;
-    let scan_leases = own_lease.scan_leases(warehouse)?;
-    for lease in &scan_leases.dead {
+    let others = own_lease.scan_others(warehouse)?;
+    for lease in &others.dead {
         drop_temporary_tables(warehouse, connection, lease)?;
         abandon(warehouse, connection, lease)?;
     }
 
-    let unseen = retired.into_iter().filter(|(_, at)| *at <= scan_leases.oldest_read);
-    let unseen: Vec<_> = unseen.map(|(path, _)| path).collect();
+    let unseen = retired.into_iter().filter(|(_, retired_at)| *retired_at <= others.oldest_read);
+    let unseen: Vec<_> = unseen.map(|(file, _)| file).collect();
     if unseen.is_empty() {
         return Ok(());
     }
-    unseen.iter().try_for_each(|path| remove_data_file(&warehouse.join(path)))?;
+    unseen.iter().try_for_each(|file| remove_data_file(&warehouse.join(file.path())))?;
     step("forget removed files", warehouse)?;
     forget(connection, &unseen)
 }
@@ -62,10 +84,10 @@ fn remove_data_file(path: &Path) -> Result<(), CatalogError> {
 }
 
 /// Nobody but the lease's session could see them, so their files go at once.
-pub(crate) fn drop_temporary_tables(
+pub(super) fn drop_temporary_tables(
     warehouse: &Path,
     connection: &Connection,
-    lease: &Lease,
+    lease: &LockFile,
 ) -> Result<(), CatalogError> {
     let mut files = connection.prepare(
         "SELECT f.path FROM tables t
@@ -82,10 +104,10 @@ pub(crate) fn drop_temporary_tables(
 /// Ends a lease, and removes the files written under it that no commit named.
 ///
 /// The catalog decides, because a writer may die after its commit as well as before.
-pub(crate) fn abandon(
+pub(super) fn abandon(
     warehouse: &Path,
     connection: &Connection,
-    lease: &Lease,
+    lease: &LockFile,
 ) -> Result<(), CatalogError> {
     let directory = lease.data_directory();
     let is_named = |path: &str| {
@@ -106,7 +128,7 @@ pub(crate) fn abandon(
         if name == UPLOADS {
             let note = fs::read(&path).map_err(Error::io("read", &path))?;
             let transaction =
-                Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+                rusqlite::Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
             // A line with no end was cut short, before any upload began.
             for line in String::from_utf8_lossy(&note).split_inclusive('\n') {
                 if let Some(url) = line.strip_suffix('\n')

@@ -7,36 +7,32 @@ use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
 use tamis_model::{Error, Result, fail_point};
 
-use crate::database::{self, CatalogError, sync_directory};
-use crate::lease::names_in;
-use crate::{STORE, Snapshot, hive_layout, indexes};
+use super::error::{CatalogError, catalog_path};
+use super::{connection, indexes, stale_directories};
+use crate::warehouse_files::{STORE, names_in, sync_directory};
 
-impl Snapshot {
-    /// `go_on` is asked before each file. The catalog comes last, so a backup that has one is
-    /// whole, and one that fails leaves nothing.
-    pub fn back_up(&self, to: &Path, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
-        let store = to.join(STORE);
-        self.writable().map_err(|_| {
-            Error::invalid(format!("there is no warehouse at {}", self.warehouse().display()))
-        })?;
-        if !names_in(to)?.is_empty() {
-            let to = to.display();
-            return Err(Error::invalid(format!("{to} is not empty; back up to a new directory")));
-        }
-        fs::create_dir_all(to)
-            .and_then(|()| fs::create_dir(&store))
-            .map_err(Error::io("create", to))?;
-        let copied = self.read(|from| {
-            copy(self.warehouse(), from, to, go_on).map_err(|fault| fault.named(to).into())
-        });
-        if copied.is_err() {
-            let _ = fs::remove_dir_all(&store);
-        }
-        copied?;
-        database::open(to)
-            .and_then(|copy| hive_layout::refresh(to, &copy))
-            .map_err(|fault| fault.named(to))
+/// `from` is inside the snapshot's transaction. The catalog comes last, so a backup that has one is
+/// whole.
+pub(super) fn run(
+    warehouse: &Path,
+    from: &Connection,
+    to: &Path,
+    go_on: &dyn Fn() -> Result<()>,
+) -> Result<()> {
+    let store = to.join(STORE);
+    if !names_in(to)?.is_empty() {
+        let to = to.display();
+        return Err(Error::invalid(format!("{to} is not empty; back up to a new directory")));
     }
+    fs::create_dir_all(to)
+        .and_then(|()| fs::create_dir(&store))
+        .map_err(Error::io("create", to))?;
+    if let Err(error) = copy(warehouse, from, to, go_on) {
+        let _ = fs::remove_dir_all(&store);
+        return Err(error.in_warehouse(to));
+    }
+    let refreshed = connection::open(to).and_then(|copy| stale_directories::refresh(to, &copy));
+    refreshed.map_err(|error| error.in_warehouse(to))
 }
 
 fn copy(
@@ -83,6 +79,6 @@ fn copy(
     }
     names_in(&data)?.iter().try_for_each(|name| sync_directory(&data.join(name)))?;
     sync_directory(&data)?;
-    fs::rename(&draft, database::path(to)).map_err(Error::io("create", &draft))?;
+    fs::rename(&draft, catalog_path(to)).map_err(Error::io("create", &draft))?;
     Ok([&to.join(STORE), to].into_iter().try_for_each(sync_directory)?)
 }

@@ -4,77 +4,58 @@
 //! relied on still holds. Appends rely on the table's definition alone, and so never conflict
 //! with each other. A write that read its own target also relies on the partitions it could see.
 
-use std::collections::HashSet;
+mod write;
+
 use std::path::Path;
 
-use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, Error, ErrorKind, Result, Table, TableName, Uri};
+use tamis_model::{Error, ErrorKind, Result, Table, TableName};
 
-use crate::database::{self, CatalogError, step};
-use crate::{
-    Change, ColumnStatistics, ExportedFile, NewFile, NewPartition, Partition, Replaces, Write,
-    hive_layout, indexes, partitions, stored,
-};
+use super::connection::latest_commit;
+use super::error::CatalogError;
+use super::{indexes, partitions, stale_directories};
+use crate::change::{Change, PartitionUpdate, Replaces};
+use crate::entries::{ColumnStatistics, Database, ExportedFile, Partition};
+use crate::stored;
+use crate::warehouse_files::step;
 
 /// `base` is the commit that the statement's snapshot read.
-pub(crate) fn apply(
+pub(super) fn apply(
     warehouse: &Path,
     connection: &Connection,
     base: i64,
     time: i64,
     changes: &[Change],
 ) -> Result<(), CatalogError> {
-    let transaction = Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
-    let number = database::latest_commit(connection)? + 1;
+    let transaction =
+        rusqlite::Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    let number = latest_commit(connection)? + 1;
     let commit = Commit { connection, base, number, time };
     for change in changes {
         step("apply a change", warehouse)?;
         match change {
             Change::CreateDatabase { database, if_not_exists } => {
-                let sql = "INSERT OR IGNORE INTO databases VALUES (?1, ?2)";
-                if connection.execute(sql, (&database.name, &database.comment))? == 0
-                    && !if_not_exists
-                {
-                    return Err(conflict_over(
-                        format_args!("database {}", database.name),
-                        "was created",
-                    ));
-                }
+                commit.create_database(database, *if_not_exists)?
             }
             Change::DropDatabase(name) => commit.drop_database(name)?,
-            Change::Create { table, if_not_exists } => match commit.find(table, &table.name)? {
-                None => commit.create(warehouse, table)?,
-                Some(_) if *if_not_exists => return Ok(()),
-                Some(_) => return Err(conflict(&table.name, "was created")),
-            },
-            Change::Alter(table) => commit.alter(table)?,
-            Change::Rename(table, to) => commit.rename(warehouse, table, to)?,
-            Change::Drop(table) => commit.drop_table(table)?,
-            Change::DropUnwritten(table) => {
-                let sql = "SELECT id FROM partitions WHERE table_id = ?1";
-                if !commit.rows::<i64>(sql, [commit.unchanged(table)?])?.is_empty() {
-                    return Err(conflict(&table.name, "was written"));
+            Change::CreateTable { table, if_not_exists } => {
+                match commit.find(table, &table.name)? {
+                    None => commit.create(warehouse, table)?,
+                    Some(_) if *if_not_exists => return Ok(()),
+                    Some(_) => return Err(conflict(&table.name, "was created")),
                 }
-                commit.drop_table(table)?;
             }
-            Change::Show(table, partition) => commit.mark_stale(table, partition.id)?,
-            Change::DropPartition(table, partition) => commit.drop_partition(table, partition)?,
-            Change::RenamePartition(table, from, to) => commit.rename_partition(table, from, to)?,
+            Change::AlterTable(table) => commit.alter(table)?,
+            Change::RenameTable(table, to) => commit.rename(warehouse, table, to)?,
+            Change::DropTable(table) => commit.drop_table(table)?,
+            Change::DropEmptyTable(table) => commit.drop_empty_table(table)?,
             Change::Write(write) => commit.write(write)?,
-            Change::Index(table, run) => {
+            Change::AddIndexRun(table, run) => {
                 indexes::add_run(connection, commit.unchanged(table)?, run)?
             }
-            Change::Touch(table, partition) => commit.execute(
-                "UPDATE partitions SET changed_at = ?2, changed_time = ?3 WHERE id = ?1",
-                (commit.unchanged_partition(table, partition)?, number, time),
-            )?,
-            Change::Exempt(table, partition, is_exempt) => commit.execute(
-                "UPDATE partitions SET changed_at = ?2, is_exempt = ?3 WHERE id = ?1",
-                (commit.unchanged_partition(table, partition)?, number, is_exempt),
-            )?,
-            Change::Statistics(table, partition, columns) => {
-                commit.statistics(table, partition, columns)?
+            Change::UpdatePartition { table, partition, update } => {
+                commit.update_partition(table, partition, update)?
             }
             Change::Export { directory, new, gone } => commit.export(directory, new, gone)?,
         }
@@ -103,8 +84,10 @@ fn conflict_over(thing: std::fmt::Arguments, what: &str) -> CatalogError {
     ))
 }
 
+/// A write transaction, in which changes are applied one by one.
 struct Commit<'a> {
     connection: &'a Connection,
+    /// The commit that the statement read, and the one being made.
     base: i64,
     number: i64,
     time: i64,
@@ -156,6 +139,19 @@ impl Commit<'_> {
         })
     }
 
+    fn create_database(
+        &self,
+        database: &Database,
+        if_not_exists: bool,
+    ) -> Result<(), CatalogError> {
+        let sql = "INSERT OR IGNORE INTO databases VALUES (?1, ?2)";
+        if self.connection.execute(sql, (&database.name, &database.comment))? == 0 && !if_not_exists
+        {
+            return Err(conflict_over(format_args!("database {}", database.name), "was created"));
+        }
+        Ok(())
+    }
+
     fn drop_database(&self, name: &str) -> Result<(), CatalogError> {
         if let Some(table) = self.rows("SELECT name FROM tables WHERE database = ?1", [name])?.pop()
         {
@@ -175,7 +171,7 @@ impl Commit<'_> {
             return Err(conflict_over(format_args!("database {}", name.database), "was dropped"));
         }
         if table.is_shown() {
-            hive_layout::check_vacant(warehouse, self.connection, name)
+            stale_directories::check_vacant(warehouse, self.connection, name)
         } else {
             Ok(())
         }
@@ -251,7 +247,7 @@ impl Commit<'_> {
         let id = self.unchanged(table)?;
         let sql = "UPDATE tables SET definition = ?2, defined_at = ?3 WHERE id = ?1";
         self.execute(sql, (id, stored::write_table(table)?, self.number))?;
-        indexes::enrol(self.connection, id, table, None)
+        indexes::register_files(self.connection, id, table, None)
     }
 
     fn drop_table(&self, table: &Table) -> Result<(), CatalogError> {
@@ -261,6 +257,36 @@ impl Commit<'_> {
             self.mark_stale(table, partition)?;
         }
         self.execute("DELETE FROM tables WHERE id = ?1", [id])
+    }
+
+    fn drop_empty_table(&self, table: &Table) -> Result<(), CatalogError> {
+        let sql = "SELECT id FROM partitions WHERE table_id = ?1";
+        if !self.rows::<i64>(sql, [self.unchanged(table)?])?.is_empty() {
+            return Err(conflict(&table.name, "was written"));
+        }
+        self.drop_table(table)
+    }
+
+    fn update_partition(
+        &self,
+        table: &Table,
+        partition: &Partition,
+        update: &PartitionUpdate,
+    ) -> Result<(), CatalogError> {
+        match update {
+            PartitionUpdate::Drop => self.drop_partition(table, partition),
+            PartitionUpdate::Rename(to) => self.rename_partition(table, partition, to),
+            PartitionUpdate::Touch => self.execute(
+                "UPDATE partitions SET changed_at = ?2, changed_time = ?3 WHERE id = ?1",
+                (self.unchanged_partition(table, partition)?, self.number, self.time),
+            ),
+            PartitionUpdate::SetExempt(is_exempt) => self.execute(
+                "UPDATE partitions SET changed_at = ?2, is_exempt = ?3 WHERE id = ?1",
+                (self.unchanged_partition(table, partition)?, self.number, is_exempt),
+            ),
+            PartitionUpdate::SetStatistics(columns) => self.statistics(table, partition, columns),
+            PartitionUpdate::RefreshDirectory => self.mark_stale(table, partition.id),
+        }
     }
 
     /// Records that a partition is leaving its name, and gives its id.
@@ -298,138 +324,6 @@ impl Commit<'_> {
         } else {
             self.mark_stale(table, id)
         }
-    }
-
-    fn write(&self, write: &Write) -> Result<(), CatalogError> {
-        let name = &write.table.name;
-        let table = self.unchanged(write.table)?;
-        if self.number > self.base + 1 {
-            // An earlier write of this commit has checked the partitions that it changed.
-            let sql = "SELECT part_values FROM partitions
-                       WHERE table_id = ?1 AND changed_at > ?2 AND changed_at < ?3
-                       UNION SELECT part_values FROM dropped_partitions
-                       WHERE table_id = ?1 AND changed_at > ?2";
-            let changed = self.rows::<String>(sql, (table, self.base, self.number))?;
-            let changed =
-                changed.iter().map(|json| serde_json::from_str(json).map(PartitionValues));
-            let changed: Vec<_> = changed.collect::<Result<_, _>>()?;
-            if !changed.is_empty() && (write.would_read)(&changed) {
-                return Err(conflict(name, "had rows that this statement reads changed"));
-            }
-        }
-        for NewPartition { name, values, location, replaces, files } in &write.partitions {
-            let partition = self.id(
-                "INSERT INTO partitions
-                     (table_id, name, part_values, location, changed_at, changed_time, lead)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
-                 ON CONFLICT DO UPDATE SET changed_at = ?5, changed_time = iif(?8, changed_time, ?6)
-                 RETURNING id",
-                params![
-                    table,
-                    name,
-                    serde_json::to_string(&values.0)?,
-                    location.as_ref().map(Uri::to_string),
-                    self.number,
-                    self.time,
-                    lead(write.table, values),
-                    write.is_compaction
-                ],
-            )?;
-            if !write.is_compaction {
-                self.execute("DELETE FROM statistics WHERE partition_id = ?1", [partition])?;
-            }
-            self.remove_files(write.table, partition, replaces)?;
-            self.add_files(write.table, partition, location.as_ref(), files)?;
-            partitions::summarise(self.connection, write.table, partition)?;
-            indexes::enrol(self.connection, table, write.table, Some(partition))?;
-            self.mark_stale(write.table, partition)?;
-        }
-        Ok(())
-    }
-
-    fn add_files(
-        &self,
-        table: &Table,
-        partition: i64,
-        location: Option<&Uri>,
-        files: &[NewFile],
-    ) -> Result<(), CatalogError> {
-        let taken = self.rows("SELECT name FROM files WHERE partition_id = ?1", [partition])?;
-        let mut taken: HashSet<String> = taken.into_iter().collect();
-        for (ordinal, NewFile { file, bounds }) in (0..).zip(files) {
-            let name = match location {
-                Some(directory) => file
-                    .uri
-                    .path()
-                    .strip_prefix(directory.path())
-                    .ok()
-                    .map(|name| name.display().to_string()),
-                None if file.uri.as_local().is_none() => Some(file.uri.file_name().into()),
-                None => hive_layout::names(file, ordinal).find(|name| taken.insert(name.clone())),
-            };
-            let layout = self.id(
-                "INSERT INTO layouts (definition) VALUES (?1)
-                 ON CONFLICT DO UPDATE SET definition = ?1 RETURNING id",
-                [stored::write_layout(&file.layout)?],
-            )?;
-            let [rows, bytes, pages] = [file.rows, file.bytes, file.pages].map(u64::cast_signed);
-            let id = self.id(
-                "INSERT INTO files (partition_id, name, path, format, layout_id, bucket, row_count,
-                                    byte_count, page_count, modified, column_count, checksums)
-                 VALUES (?1, ?2, ?3, lower(?4), ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) RETURNING id",
-                params![
-                    partition,
-                    name,
-                    file.uri.to_string(),
-                    table.format.name(),
-                    layout,
-                    file.bucket,
-                    rows,
-                    bytes,
-                    pages,
-                    file.modified,
-                    file.columns as i64,
-                    file.checksums.as_deref()
-                ],
-            )?;
-            for (position, bounds) in (0i64..).zip(bounds) {
-                if let Some(Bounds { min, max }) = bounds {
-                    let sql = "INSERT INTO bounds VALUES (?1, ?2, ?3, ?4)";
-                    self.execute(sql, (id, position, min, max))?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// An external table's files are only forgotten.
-    fn remove_files(
-        &self,
-        table: &Table,
-        partition: i64,
-        which: &Replaces,
-    ) -> Result<(), CatalogError> {
-        let ids = match which {
-            Replaces::All => {
-                &self.rows("SELECT id FROM files WHERE partition_id = ?1", [partition])?
-            }
-            Replaces::Files(ids) => ids,
-        };
-        for id in ids {
-            if !table.is_external() {
-                let sql =
-                    "INSERT OR IGNORE INTO retired_files SELECT path, ?2 FROM files WHERE id = ?1";
-                self.execute(sql, (id, self.number))?;
-            }
-            let sql = "DELETE FROM files WHERE id = ?1 AND partition_id = ?2 RETURNING id";
-            if self.rows::<i64>(sql, (id, partition))?.is_empty() {
-                return Err(conflict(
-                    &table.name,
-                    "had a file that this statement rewrites replaced",
-                ));
-            }
-        }
-        Ok(())
     }
 
     fn mark_stale(&self, table: &Table, partition: i64) -> Result<(), CatalogError> {

@@ -1,0 +1,68 @@
+//! Opens the SQLite file, or makes it.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags};
+use tamis_model::{Error, Result};
+
+use super::error::{CatalogError, catalog_path};
+use super::migrations::{self, MIGRATIONS};
+use crate::warehouse_files::{STORE, lock, step, sync_directory};
+
+/// How long a commit waits for others' commits.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+/// Opens a catalog that exists, and brings an older format up to date.
+pub(super) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(catalog_path(warehouse), flags)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    connection.busy_timeout(LONGEST_WAIT)?;
+
+    connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
+    migrations::upgrade(&connection, MIGRATIONS, warehouse)?;
+    Ok(connection)
+}
+
+/// Makes an empty warehouse, unless there is one.
+///
+/// The catalog is built under another name and then renamed, so that nobody opens half of one.
+pub(super) fn create(warehouse: &Path) -> Result<(), CatalogError> {
+    let store = warehouse.join(STORE);
+    let catalog = catalog_path(warehouse);
+    if catalog.exists() {
+        return Ok(());
+    }
+    fs::create_dir_all(&store).map_err(Error::io("create", &store))?;
+    let _alone = lock(warehouse)?;
+    if catalog.exists() {
+        return Ok(());
+    }
+    // One that is there is a killed process's. SQLite drops the journal of a file that is gone.
+    let draft = store.join("catalog.draft");
+    let _ = fs::remove_file(&draft);
+    let connection = Connection::open(&draft)?;
+    migrations::apply(&connection, MIGRATIONS)?;
+    connection.execute_batch("PRAGMA journal_mode = WAL")?;
+    connection.close().map_err(|(_, error)| error)?;
+    step("name the catalog", warehouse)?;
+    fs::rename(&draft, &catalog).map_err(Error::io("create", &catalog))?;
+    sync_directory(&store)?;
+    Ok(sync_directory(warehouse)?)
+}
+
+/// Ends a snapshot's transaction, if it has not ended.
+pub(super) fn end_reading(connection: &Connection) -> rusqlite::Result<()> {
+    if connection.is_autocommit() { Ok(()) } else { connection.execute_batch("COMMIT") }
+}
+
+pub(super) fn latest_commit(connection: &Connection) -> rusqlite::Result<i64> {
+    connection.query_row("SELECT commit_number FROM clock", [], |row| row.get(0))
+}
+
+/// A list of numbers as the one parameter that `json_each` makes rows of.
+pub(super) fn json_list<T: serde::Serialize>(numbers: &[T]) -> Result<String, CatalogError> {
+    Ok(serde_json::to_string(numbers)?)
+}

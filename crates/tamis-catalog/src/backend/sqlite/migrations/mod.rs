@@ -1,0 +1,110 @@
+//! The catalog's formats, and the way from each to the next.
+//!
+//! Format `n` is what the first `n` migrations make, so a new catalog and an upgraded one cannot
+//! differ. A released migration never changes: add another, with a warehouse of the new format under
+//! `crates/tamis/tests/formats`.
+//!
+//! An upgrade is one write transaction, which also sets SQLite's `user_version`. So a process that
+//! is killed leaves the old format whole, and of two that race, the second finds nothing to do.
+
+use std::path::Path;
+
+use rusqlite::{Connection, TransactionBehavior};
+use tamis_model::{Error, Result};
+
+use super::error::CatalogError;
+
+/// Takes a catalog from the format before its own.
+pub(super) type Migration = fn(&Connection) -> Result<(), CatalogError>;
+
+pub(super) const MIGRATIONS: &[Migration] =
+    &[|catalog| Ok(catalog.execute_batch(include_str!("1.sql"))?)];
+
+fn version(catalog: &Connection) -> rusqlite::Result<i64> {
+    catalog.query_row("PRAGMA user_version", [], |row| row.get(0))
+}
+
+/// Brings an existing catalog to the latest format. One in a later format is refused untouched.
+pub(super) fn upgrade(
+    catalog: &Connection,
+    migrations: &[Migration],
+    warehouse: &Path,
+) -> Result<(), CatalogError> {
+    let latest = migrations.len() as i64;
+    let mut found = version(catalog)?;
+    if (1..latest).contains(&found) {
+        found = apply(catalog, migrations)?;
+    }
+    if found == latest {
+        return Ok(());
+    }
+    Err(CatalogError::Known(Error::unsupported(format!(
+        "warehouse {} has format version {found}, and this Tamis reads version {latest}; install \
+         the Tamis that wrote it, or a later one",
+        warehouse.display()
+    ))))
+}
+
+/// Runs the migrations that the catalog has not had, all or none, and gives its version.
+pub(super) fn apply(catalog: &Connection, migrations: &[Migration]) -> Result<i64, CatalogError> {
+    let transaction =
+        rusqlite::Transaction::new_unchecked(catalog, TransactionBehavior::Immediate)?;
+    // Read under the lock, since another process may have had it first.
+    let mut reached = version(catalog)?;
+    for migration in migrations.iter().skip(reached as usize) {
+        migration(catalog)?;
+        reached += 1;
+        catalog.pragma_update(None, "user_version", reached)?;
+    }
+    transaction.commit()?;
+    Ok(reached)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: Migration =
+        |catalog| Ok(catalog.execute_batch("CREATE TABLE t (n); INSERT INTO t VALUES (1)")?);
+    const DOUBLE: Migration = |catalog| Ok(catalog.execute_batch("UPDATE t SET n = 2 * n")?);
+    const FAIL: Migration = |catalog| Ok(catalog.execute_batch("DROP TABLE missing")?);
+
+    fn state(catalog: &Connection) -> (i64, i64) {
+        (
+            version(catalog).unwrap(),
+            catalog.query_row("SELECT n FROM t", [], |row| row.get(0)).unwrap(),
+        )
+    }
+
+    #[test]
+    fn an_upgrade_that_stops_half_way_leaves_the_old_format() {
+        let catalog = Connection::open_in_memory().unwrap();
+        apply(&catalog, &[FIRST]).unwrap();
+        assert!(upgrade(&catalog, &[FIRST, DOUBLE, FAIL], Path::new("w")).is_err());
+        assert_eq!(state(&catalog), (1, 1));
+        upgrade(&catalog, &[FIRST, DOUBLE, DOUBLE], Path::new("w")).unwrap();
+        assert_eq!(state(&catalog), (3, 4));
+    }
+
+    #[test]
+    fn racing_upgrades_run_each_migration_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let connect = || Connection::open(folder.path().join("catalog")).unwrap();
+        apply(&connect(), &[FIRST]).unwrap();
+        std::thread::scope(|scope| {
+            for _ in 0..8 {
+                scope.spawn(|| upgrade(&connect(), &[FIRST, DOUBLE], folder.path()).unwrap());
+            }
+        });
+        assert_eq!(state(&connect()), (2, 2));
+    }
+
+    #[test]
+    fn a_later_format_and_a_foreign_database_are_refused() {
+        let catalog = Connection::open_in_memory().unwrap();
+        let refusal = |catalog| upgrade(catalog, &[FIRST], Path::new("w")).unwrap_err().to_string();
+        assert!(refusal(&catalog).contains("format version 0"));
+        apply(&catalog, &[FIRST, DOUBLE]).unwrap();
+        assert!(refusal(&catalog).contains("format version 2, and this Tamis reads version 1"));
+    }
+}

@@ -1,0 +1,139 @@
+//! The changes that a commit can make. They own their data, so they can wait for a later commit.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use tamis_model::partition::PartitionValues;
+use tamis_model::{Bounds, DataFile, Table, TableName, Uri};
+
+use crate::entries::{ColumnStatistics, Database, ExportedFile, FileId, Partition};
+
+/// One step of a commit. A change to a table relies on its definition being as the snapshot had
+/// it, or as an earlier step made it.
+#[derive(Clone)]
+pub enum Change {
+    CreateDatabase {
+        database: Database,
+        if_not_exists: bool,
+    },
+    /// It must have no tables left.
+    DropDatabase(String),
+    /// If another statement has made the table meanwhile, `if_not_exists` drops the whole commit.
+    CreateTable {
+        table: Arc<Table>,
+        if_not_exists: bool,
+    },
+    /// Gives an existing table this definition. Its files stay as they are.
+    AlterTable(Arc<Table>),
+    RenameTable(Arc<Table>, TableName),
+    DropTable(Arc<Table>),
+    /// As `DropTable`, of a table that must have no partition left.
+    DropEmptyTable(Arc<Table>),
+    Write(Write),
+    /// It comes after any write that adds the run's files.
+    AddIndexRun(Arc<Table>, NewRun),
+    UpdatePartition {
+        table: Arc<Table>,
+        partition: Partition,
+        update: PartitionUpdate,
+    },
+    /// Notes a file that is about to be put in a directory, and forgets those that have left it.
+    Export {
+        directory: String,
+        new: ExportedFile,
+        gone: Vec<ExportedFile>,
+    },
+}
+
+/// What becomes of one partition. All but the last rely on its being as the snapshot had it.
+#[derive(Clone, Debug)]
+pub enum PartitionUpdate {
+    Drop,
+    Rename(PartitionValues),
+    /// Starts its lifecycle again.
+    Touch,
+    /// Whether its table's lifecycle is to pass it over.
+    SetExempt(bool),
+    SetStatistics(Vec<ColumnStatistics>),
+    /// Has its directory in the Hive layout made again.
+    RefreshDirectory,
+}
+
+impl PartitionUpdate {
+    /// The change that makes this update to `partition`.
+    pub fn of(self, table: &Arc<Table>, partition: &Partition) -> Change {
+        Change::UpdatePartition {
+            table: Arc::clone(table),
+            partition: partition.clone(),
+            update: self,
+        }
+    }
+}
+
+/// Files that join a table's partitions, and those that leave them.
+#[derive(Clone)]
+pub struct Write {
+    pub table: Arc<Table>,
+    pub partitions: Vec<NewPartition>,
+    /// Whether the rows stay as they were, so that no lifecycle starts again.
+    pub is_compaction: bool,
+    /// What the statement read of this same table. Writes with none never conflict with each other.
+    pub reads: Option<Arc<dyn ReadSet>>,
+}
+
+/// The partitions of a table that a statement's result depends on, including any not made yet.
+pub trait ReadSet: Send + Sync {
+    /// Whether any of `changed` is among them. When in doubt, it must say yes.
+    fn overlaps(&self, changed: &[PartitionValues]) -> bool;
+}
+
+impl ReadSet for HashSet<PartitionValues> {
+    fn overlaps(&self, changed: &[PartitionValues]) -> bool {
+        changed.iter().any(|values| self.contains(values))
+    }
+}
+
+/// Files for a partition, which is made if there is none of that name.
+#[derive(Clone, Debug)]
+pub struct NewPartition {
+    pub name: String,
+    pub values: PartitionValues,
+    pub location: Option<Uri>,
+    pub replaces: Replaces,
+    pub files: Vec<NewFile>,
+}
+
+/// The files that leave a partition as new ones come.
+#[derive(Clone, Debug)]
+pub enum Replaces {
+    All,
+    /// It is a conflict if one of them has left already.
+    Files(Vec<FileId>),
+}
+
+/// A data file that is ready to commit.
+#[derive(Clone, Debug)]
+pub struct NewFile {
+    pub file: DataFile,
+    /// One for each column.
+    pub bounds: Vec<Option<Bounds>>,
+}
+
+/// A run of a key index that is ready to commit.
+#[derive(Clone, Debug)]
+pub struct NewRun {
+    pub index: String,
+    pub uri: Uri,
+    pub bytes: u64,
+    pub bits: u32,
+    /// In the order of their numbers in the run.
+    pub files: Vec<CoveredFile>,
+}
+
+/// A data file whose rows a [`NewRun`] has.
+#[derive(Clone, Debug)]
+pub enum CoveredFile {
+    Id(FileId),
+    /// One that the same commit has added.
+    New(Uri),
+}

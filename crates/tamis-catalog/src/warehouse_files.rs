@@ -1,0 +1,46 @@
+//! Small operations on the warehouse's own directory, whatever the back end.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::Path;
+
+use tamis_model::{Error, Result};
+
+/// The directory in a warehouse that holds everything but the Hive layout.
+pub const STORE: &str = "_store";
+
+/// A directory that does not exist is empty.
+pub(crate) fn names_in(directory: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(directory) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.map_err(Error::io("list", directory))?,
+    };
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    names.collect::<Result<_, _>>().map_err(Error::io("list", directory))
+}
+
+/// A file that is already gone counts as removed.
+pub(crate) fn remove_file(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.map_err(Error::io("remove", path)),
+    }
+}
+
+/// Waits for the lock that guards what no transaction does: making the catalog, and changing the Hive layout.
+pub(crate) fn lock(warehouse: &Path) -> Result<File> {
+    let path = warehouse.join(STORE).join("lock");
+    let file = File::create(&path).map_err(Error::io("create", &path))?;
+    file.lock().map_err(Error::io("lock", &path))?;
+    Ok(file)
+}
+
+/// A fail point in the work on `path`.
+pub(crate) fn step(name: &str, path: &Path) -> Result<()> {
+    tamis_model::fail_point::step(name).map_err(Error::io("write", path))
+}
+
+pub(crate) fn sync_directory(path: &Path) -> Result<()> {
+    step("sync a directory", path)?;
+    File::open(path).and_then(|directory| directory.sync_all()).map_err(Error::io("sync", path))
+}
