@@ -1,13 +1,12 @@
 //! The JSON in the catalog. It has types of its own, so that renaming a field in memory cannot
 //! change what is on disk.
 
-use serde::de;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de};
 use tamis_model::{
     BucketSpec, Column, Delimited, Format, Index, Layout, Lifecycle, RangeBuckets, Result, SortKey,
-    Table, TableName, Uri, View,
+    Table, TableKind, TableName, Uri, View,
 };
 
 /// A [`Table`] as it is stored.
@@ -125,8 +124,8 @@ pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
         partition_columns: table.partition_columns.iter().map(store).collect(),
         layout: StoredLayout::from(&table.layout),
         format: table.format.clone().into(),
-        location: table.location.as_ref().map(Uri::to_string),
-        s3_location: table.s3_location.as_ref().map(Uri::to_string),
+        location: table.kind.external_location().map(Uri::to_string),
+        s3_location: table.kind.remote_location().map(Uri::to_string),
         comment: table.comment.clone(),
         properties: table.properties.clone(),
         indexes: table
@@ -135,7 +134,7 @@ pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
             .cloned()
             .map(|Index { name, columns }| StoredIndex { name, columns })
             .collect(),
-        view: (table.view.clone()).map(|View { query, database, outputs }| StoredView {
+        view: table.kind.as_view().cloned().map(|View { query, database, outputs }| StoredView {
             query,
             database,
             outputs,
@@ -156,14 +155,22 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> serde_js
             default: column.default,
         })
     };
+    let owner = Some(owner).filter(|owner| !owner.is_empty());
+    let kind = match (stored.view, stored.location, owner) {
+        (Some(StoredView { query, database, outputs }), ..) => {
+            TableKind::View(View { query, database, outputs })
+        }
+        (None, Some(location), owner) => {
+            TableKind::External { location: Uri::from_stored(&location), owner }
+        }
+        (None, None, Some(owner)) => TableKind::Temporary { owner },
+        (None, None, None) => TableKind::Managed {
+            remote_location: stored.s3_location.as_deref().map(Uri::from_stored),
+        },
+    };
     Ok(Table {
         name,
-        owner: Some(owner).filter(|owner| !owner.is_empty()),
-        view: (stored.view).map(|StoredView { query, database, outputs }| View {
-            query,
-            database,
-            outputs,
-        }),
+        kind,
         lifecycle: (stored.lifecycle)
             .map(|StoredLifecycle { days, is_enabled }| Lifecycle { days, is_enabled }),
         columns: stored
@@ -180,8 +187,7 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> serde_js
             .map_err(de::Error::custom)?,
         layout: stored.layout.try_into().map_err(de::Error::custom)?,
         format: stored.format.into(),
-        location: stored.location.as_deref().map(Uri::from_stored),
-        s3_location: stored.s3_location.as_deref().map(Uri::from_stored),
+
         comment: stored.comment,
         properties: stored.properties,
         indexes: stored

@@ -16,6 +16,7 @@ mod number;
 mod order;
 pub mod partition;
 mod table;
+mod table_kind;
 pub mod text;
 mod time_pattern;
 mod types;
@@ -33,9 +34,9 @@ pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
 pub use order::sort_order;
 pub use table::{
     BUCKETING_VERSION, Bounds, DataFile, Index, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS,
-    RangeBuckets, SortKey, Table, VERIFY_LAYOUT, View,
+    RangeBuckets, SortKey, Table, VERIFY_LAYOUT,
 };
+pub use table_kind::{TableKind, View};
 pub use time_pattern::TimePattern;
 pub use types::{ColumnType, ScalarType, TIMESTAMP, UNTYPED, type_name};
-
 pub use uri::{Scheme, Uri};

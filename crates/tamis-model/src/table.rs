@@ -7,6 +7,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use crate::column::Column;
+use crate::table_kind::TableKind;
 use crate::uri::Uri;
 use crate::{
     BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType, TableName, check_name,
@@ -49,20 +50,18 @@ pub struct RangeBuckets {
     pub count: Option<u32>,
 }
 
-/// A key index.
+/// The definition of a key index.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Index {
     pub name: String,
     pub columns: Vec<usize>,
 }
 
+/// The definition of a table or a view.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Table {
     pub name: TableName,
-    /// For a temporary table, the lease of the session that made it.
-    pub owner: Option<String>,
-    /// Set if it has no files, and stands for a query.
-    pub view: Option<View>,
+    pub kind: TableKind,
     pub lifecycle: Option<Lifecycle>,
     /// The columns that files hold.
     pub columns: Vec<Column>,
@@ -70,22 +69,9 @@ pub struct Table {
     pub layout: Layout,
     pub indexes: Vec<Index>,
     pub format: Format,
-    /// The absolute directory of an external table, whose files are somebody else's.
-    pub location: Option<Uri>,
-    /// The URL under which a managed table keeps its files, if they are on S3.
-    pub s3_location: Option<Uri>,
+
     pub comment: Option<String>,
     pub properties: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct View {
-    /// As it was written, with its variables filled in.
-    pub query: String,
-    /// The database that was in use then.
-    pub database: String,
-    /// What the query then called each of the view's columns.
-    pub outputs: Vec<String>,
 }
 
 /// How long after its last change VACUUM may drop a partition.
@@ -162,16 +148,14 @@ impl Table {
     pub fn new(name: TableName, columns: Vec<Column>) -> Self {
         Self {
             name,
-            owner: None,
-            view: None,
+            kind: TableKind::Managed { remote_location: None },
             lifecycle: None,
             columns,
             partition_columns: Vec::new(),
             layout: Layout::default(),
             indexes: Vec::new(),
             format: Format::default(),
-            location: None,
-            s3_location: None,
+
             comment: None,
             properties: BTreeMap::new(),
         }
@@ -194,11 +178,6 @@ impl Table {
             .join(", ")
     }
 
-    /// Whether other engines see its files in the warehouse's directories.
-    pub fn is_shown(&self) -> bool {
-        !self.is_external() && self.owner.is_none() && self.view.is_none()
-    }
-
     /// The columns of `SELECT *`: partition columns come last.
     pub fn all_columns(&self) -> impl Iterator<Item = &Column> {
         self.columns.iter().chain(&self.partition_columns)
@@ -214,10 +193,6 @@ impl Table {
         Arc::new(Schema::new(&self.schema().fields()[..self.columns.len()]))
     }
 
-    pub fn is_external(&self) -> bool {
-        self.location.is_some()
-    }
-
     /// The hash that its definition names, if it names one.
     pub fn declared_hash(&self) -> Result<Option<BucketHash>> {
         self.properties.get(BUCKETING_VERSION).map(|text| text.parse()).transpose()
@@ -226,7 +201,10 @@ impl Table {
     /// The hash of its buckets and its samples. To Hive, a table that names none has version 1,
     /// and a new one is given version 2.
     pub fn hash(&self) -> Result<BucketHash> {
-        let by_default = if self.is_external() { BucketHash::Hive1 } else { BucketHash::Hive2 };
+        let by_default = match self.kind {
+            TableKind::External { .. } => BucketHash::Hive1,
+            _ => BucketHash::Hive2,
+        };
         let in_use = self.layout.buckets.as_ref().map(|spec| spec.hash);
         Ok(self.declared_hash()?.or(in_use).unwrap_or(by_default))
     }
@@ -289,19 +267,17 @@ impl Table {
             return refuse(format!("it cannot be sorted by {name}, which is {column_type}"));
         }
         if self.layout.ranges.as_ref().is_some_and(|ranges| {
-            self.is_external() || ranges.columns.iter().any(|&position| is_nested(position))
+            !self.kind.owns_files() || ranges.columns.iter().any(|&position| is_nested(position))
         }) {
             return refuse("only a managed table can be RANGE CLUSTERED, and not by an array, a map or a struct".into());
         }
-        if self.s3_location.is_some() && self.owner.is_some() {
-            return refuse("a temporary table stays on this machine; leave out LOCATION".into());
-        }
-        if self.lifecycle.is_some() && self.is_external() {
+
+        if self.lifecycle.is_some() && !self.kind.owns_files() {
             return refuse(
                 "Tamis never removes an external table's files; leave out LIFECYCLE".into(),
             );
         }
-        if self.format == Format::Orc && !self.is_external() {
+        if self.format == Format::Orc && self.kind.owns_files() {
             return Err(Error::unsupported(format!(
                 "table {}: Tamis reads ORC, but does not write it; use STORED AS PARQUET, or \
                  CREATE EXTERNAL TABLE with the LOCATION of existing files",

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tamis_model::{BUCKETING_VERSION, Column, DEFAULT_DATABASE, Delimited, Format, Table};
+use tamis_model::{
+    BUCKETING_VERSION, Column, DEFAULT_DATABASE, Delimited, Format, Table, TableKind,
+};
 
 use crate::format::{
     ESCAPE, FIELDS, FOOTER_LINES, HEADER_LINES, ITEMS, KEYS, NULL_TEXT, TAKES_REST,
@@ -86,14 +88,14 @@ pub fn create_statement(table: &Table) -> String {
     if table.name.database != DEFAULT_DATABASE {
         whole = format!("{}.{whole}", name(&table.name.database));
     }
-    if let Some(view) = &table.view {
-        return view_statement(table, &whole, &view.query);
-    }
-    let temporary = if table.owner.is_some() { "TEMPORARY " } else { "" };
-    let head = format!(
-        "CREATE {temporary}{}TABLE {whole}",
-        if table.is_external() { "EXTERNAL " } else { "" }
-    );
+    let kind = match &table.kind {
+        TableKind::View(view) => return view_statement(table, &whole, &view.query),
+        TableKind::Managed { .. } => "",
+        TableKind::Temporary { .. } => "TEMPORARY ",
+        TableKind::External { owner: None, .. } => "EXTERNAL ",
+        TableKind::External { owner: Some(_), .. } => "TEMPORARY EXTERNAL ",
+    };
+    let head = format!("CREATE {kind}TABLE {whole}");
     let mut lines = vec![list(&head, table.columns.iter().map(column))];
     lines.extend(table.comment.iter().map(|text| format!("COMMENT {}", string(text))));
     if !table.partition_columns.is_empty() {
@@ -132,14 +134,7 @@ pub fn create_statement(table: &Table) -> String {
             .extend(spelling.last_column_takes_rest.then(|| (TAKES_REST.into(), "true".into())));
     }
     lines.push(format!("STORED AS {}", table.format.name()));
-    lines.extend(
-        table
-            .location
-            .iter()
-            .chain(&table.s3_location)
-            .map(ToString::to_string)
-            .map(|path| format!("LOCATION {}", string(&path))),
-    );
+    lines.extend(table.kind.location().map(|uri| format!("LOCATION {}", string(&uri.to_string()))));
     lines.extend(properties_clause(&properties));
     lines.extend(table.lifecycle.map(|lifecycle| format!("LIFECYCLE {}", lifecycle.days)));
     lines.join("\n")

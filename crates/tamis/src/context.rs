@@ -138,8 +138,12 @@ impl QueryContext {
     }
 
     fn admitted(&self, entry: TableEntry) -> Result<TableEntry> {
-        let mut places = entry.table.location.iter().chain(&entry.table.s3_location);
-        places.try_for_each(|place| self.engine.roots.admit(place)).map(|()| entry)
+        entry
+            .table
+            .kind
+            .location()
+            .map_or(Ok(()), |uri| self.engine.roots.admit(uri))
+            .map(|()| entry)
     }
 
     /// The lease under which its new files are written.

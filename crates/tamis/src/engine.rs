@@ -88,7 +88,7 @@ impl FooterCache {
     }
 
     /// The reader that is kept for the same file, or else one like `new`, which is kept from now on.
-    pub fn keep(&self, new: Arc<FileReader>) -> Arc<FileReader> {
+    pub fn share(&self, new: Arc<FileReader>) -> Arc<FileReader> {
         let weight = |reader: &FileReader| reader.meta().bytes / 128 + (16 << 10);
         let (readers, bytes) = &mut *self.readers.lock();
         if new.meta().checksums.is_none() || weight(&new) > self.most_bytes {

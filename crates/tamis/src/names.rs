@@ -48,7 +48,7 @@ pub(crate) fn relation(transaction: &dyn Transaction, name: &TableName) -> Resul
 
 pub(crate) fn table(transaction: &dyn Transaction, name: &TableName) -> Result<TableEntry> {
     let entry = relation(transaction, name)?;
-    match entry.table.view {
+    match entry.table.kind.as_view() {
         None => Ok(entry),
         Some(_) => {
             Err(Error::invalid(format!("{name} is a view, and this needs a table"))

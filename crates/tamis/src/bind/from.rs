@@ -116,7 +116,7 @@ impl Binder<'_> {
             let entry = self
                 .context
                 .relation(&TableName { database: database.into(), table: table.into() })?;
-            match &entry.table.view {
+            match entry.table.kind.as_view() {
                 Some(view) => {
                     let name = &entry.table.name;
                     let rows =

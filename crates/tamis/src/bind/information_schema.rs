@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
 use tamis_catalog::TableEntry;
-use tamis_model::{ErrorKind, ScalarType, Table, convert};
+use tamis_model::{ErrorKind, ScalarType, Table, TableKind, convert};
 
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
@@ -65,7 +65,7 @@ pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableP
             "table_type, table_comment, format, lifecycle int, create_time timestamp",
             |_, entry| {
                 let table = &entry.table;
-                let format = cell(table.format.name()).filter(|_| table.view.is_none());
+                let format = cell(table.format.name()).filter(|_| table.kind.as_view().is_none());
                 let days = table.lifecycle.and_then(|lifecycle| cell(lifecycle.days));
                 Ok(vec![vec![
                     cell(table_type(table)),
@@ -77,7 +77,7 @@ pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableP
             },
         ),
         "views" => of_each_table("view_definition", |_, entry| {
-            Ok(entry.table.view.iter().map(|view| vec![cell(&view.query)]).collect())
+            Ok(entry.table.kind.as_view().iter().map(|view| vec![cell(&view.query)]).collect())
         }),
         "columns" => of_each_table(
             "column_name, ordinal_position int, data_type, is_nullable, column_default, is_partition_key boolean, column_comment",
@@ -98,11 +98,13 @@ pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableP
 }
 
 fn table_type(table: &Table) -> &'static str {
-    match table {
-        Table { view: Some(_), .. } => "VIEW",
-        Table { owner: Some(_), .. } => "LOCAL TEMPORARY",
-        Table { location: Some(_), .. } => "EXTERNAL TABLE",
-        _ => "BASE TABLE",
+    match table.kind {
+        TableKind::View(_) => "VIEW",
+        TableKind::Temporary { .. } | TableKind::External { owner: Some(_), .. } => {
+            "LOCAL TEMPORARY"
+        }
+        TableKind::External { .. } => "EXTERNAL TABLE",
+        TableKind::Managed { .. } => "BASE TABLE",
     }
 }
 

@@ -43,7 +43,7 @@ use self::view::ParsedView;
 use super::context::QueryContext;
 use super::logical::{Attribute, NewColumns, Operator, Plan};
 use crate::error::{EngineError, Result};
-use crate::source::{BaseRelation, files};
+use crate::source::{BaseRelation, in_place};
 
 pub(crate) use self::scope::Relation;
 
@@ -106,7 +106,7 @@ impl<'a> Binder<'a> {
         query.notices.iter().for_each(|notice| recorder.warn(notice.clone()));
         self.statement.hints.lock().extend(query.hints.iter().cloned());
         let open = |file: &tamis_sql::FileReference| {
-            let source = files::open(file, &engine.roots, self.environment.zone, recorder)?;
+            let source = in_place::open(file, &engine.roots, self.environment.zone, recorder)?;
             Ok((file.name.clone(), Arc::new(source)))
         };
         query.files.iter().map(open).collect()
@@ -138,7 +138,8 @@ impl<'a> Binder<'a> {
         for file in self.sources.values_mut() {
             let as_text = plan.columns.iter().zip(types).filter(|(_, to)| to.is_text());
             let positions = as_text.filter_map(|(column, _)| position_in(file, &plan, column));
-            if let Some(retyped) = files::with_text_columns(file, &positions.collect::<Vec<_>>()) {
+            if let Some(retyped) = in_place::with_text_columns(file, &positions.collect::<Vec<_>>())
+            {
                 *file = Arc::new(retyped);
                 is_retyped = true;
             }

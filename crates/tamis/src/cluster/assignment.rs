@@ -115,21 +115,23 @@ pub(super) struct FilesMessage {
     shares: BTreeMap<u32, Vec<(usize, Split)>>,
 }
 
+/// A [`ScanFile`] on its way to a worker. Its schema and its layout are positions in lists.
 #[derive(Serialize, Deserialize)]
 struct FileMessage {
     reader: ReaderMessage,
     file_schema: Option<usize>,
-    placed: Option<(usize, u32)>,
+    layout: usize,
+    bucket: Option<u32>,
     number: usize,
     partition: usize,
-    bucket: Option<usize>,
+    bucket_number: Option<usize>,
     rows: u64,
     id: i64,
     only_rows: Option<Batch>,
     found_rows: Option<Arc<[u32]>>,
 }
 
-fn place_among<T: PartialEq>(known: &mut Vec<Arc<T>>, item: &Arc<T>) -> usize {
+fn intern<T: PartialEq>(known: &mut Vec<Arc<T>>, item: &Arc<T>) -> usize {
     known.iter().position(|other| Arc::ptr_eq(other, item) || other == item).unwrap_or_else(|| {
         known.push(Arc::clone(item));
         known.len() - 1
@@ -155,12 +157,12 @@ impl FilesMessage {
         for file in &files {
             let (reader, file_schema) = file.reader.sent()?;
             let bits = |rows| Batch::of_columns(&[Arc::new(BooleanArray::new(rows, None))]);
-            let placed = file.placed.as_ref();
+
             sent.files.push(FileMessage {
                 reader,
-                file_schema: file_schema.map(|schema| place_among(&mut sent.file_schemas, schema)),
-                placed: placed
-                    .map(|(layout, bucket)| (place_among(&mut sent.layouts, layout), *bucket)),
+                file_schema: file_schema.map(|schema| intern(&mut sent.file_schemas, schema)),
+                layout: intern(&mut sent.layouts, &file.layout),
+                bucket_number: file.bucket_number,
                 number: file.number,
                 partition: file.partition,
                 bucket: file.bucket,
@@ -192,15 +194,17 @@ impl FilesMessage {
             let mut file = ScanFile {
                 partition: sent.partition,
                 bucket: sent.bucket,
-                placed: sent
-                    .placed
-                    .map(|(position, bucket)| (Arc::clone(&self.layouts[position]), bucket)),
+                layout: Arc::clone(&self.layouts[sent.layout]),
+                bucket_number: sent.bucket_number,
                 id: sent.id,
                 only_rows: sent
                     .only_rows
                     .map(|mask| mask.0.column(0).as_boolean().values().clone()),
                 found_rows: sent.found_rows,
-                ..ScanFile::new(Arc::new(reader), sent.number, sent.rows)
+                reader: Arc::new(reader),
+                number: sent.number,
+                rows: sent.rows,
+                candidates: Vec::new(),
             };
             keys.iter_mut().try_for_each(|key| key.give(&mut file).map(drop))?;
             files.push(Arc::new(file));

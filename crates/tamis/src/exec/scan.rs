@@ -16,6 +16,7 @@ use datafusion::physical_expr::LexOrdering;
 use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
+use tamis_catalog::FileId;
 use tamis_model::key_filter::Candidates;
 use tamis_model::{BucketSpec, Layout};
 use tamis_storage::{BatchIterator, FileReader, ReadRequest, RowFilter, Split, store};
@@ -25,20 +26,23 @@ use super::runtime_filter::{FilterConsumer, RuntimeFilter};
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::metrics::ScanMetrics;
 
+/// A file that a scan is to read, with all that planning learned of it.
 #[derive(Clone, Debug)]
 pub(crate) struct ScanFile {
     pub reader: Arc<FileReader>,
-    /// Numbers within the scan. `partition` is also the row of the partition's values.
+    /// Its id in its source.
+    pub id: FileId,
+    /// Numbers that tell the scan's files, partitions and buckets apart. `partition` is also the row
+    /// of the partition's values.
     pub number: usize,
     pub partition: usize,
-    pub bucket: Option<usize>,
-    /// Its layout, and its bucket there.
-    pub placed: Option<(Arc<Layout>, u32)>,
+    pub bucket_number: Option<usize>,
+    /// What its rows keep to, and its bucket in that.
+    pub layout: Arc<Layout>,
+    pub bucket: Option<u32>,
     pub rows: u64,
     /// What wanted rows may hold in this file: its own bucket's keys, and no others.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
-    /// Its id in the catalog, if it is there.
-    pub id: i64,
     /// If only some of its rows are to be read, a bit for each row.
     pub only_rows: Option<BooleanBuffer>,
     /// The places of the only rows that may match, if an index has given them.
@@ -46,25 +50,9 @@ pub(crate) struct ScanFile {
 }
 
 impl ScanFile {
-    pub fn new(reader: Arc<FileReader>, number: usize, rows: u64) -> Self {
-        Self {
-            reader,
-            number,
-            partition: 0,
-            bucket: None,
-            placed: None,
-            rows,
-            candidates: Vec::new(),
-            id: 0,
-            only_rows: None,
-            found_rows: None,
-        }
-    }
-
     /// Its bucket, if a hash put its rows there.
     pub fn hash_bucket(&self) -> Option<(&BucketSpec, u32)> {
-        let (layout, bucket) = self.placed.as_ref()?;
-        Some((layout.buckets.as_ref()?, *bucket))
+        self.layout.buckets.as_ref().zip(self.bucket)
     }
 
     pub fn is_remote(&self) -> bool {
@@ -242,7 +230,7 @@ impl ScanConfig {
     }
 
     fn open(&self, file: &ScanFile, split: Split) -> Result<BatchIterator> {
-        self.metrics.opened(Some(file.partition), file.bucket, file.number);
+        self.metrics.opened(Some(file.partition), file.bucket_number, file.number);
         let is_stored = |column: &usize| *column < self.stored.fields().len();
         let request = ReadRequest {
             schema: Arc::clone(&self.stored),

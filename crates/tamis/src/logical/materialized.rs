@@ -83,7 +83,7 @@ impl Label {
     pub fn of(plan: &Plan) -> Self {
         let mut label = match (&plan.operator, &plan.inputs[..]) {
             (Operator::Materialized(materialized), _) => materialized.label.clone(),
-            (Operator::Scan(scan), _) => Self::named(&scan.lock().source.name),
+            (Operator::Scan(scan), _) => Self::named(&scan.lock().relation.name),
             (Operator::EachBucket { logical, .. }, _) => Self::of(logical),
             (_, [only]) => Self::of(only),
             _ => Self::named("subquery"),

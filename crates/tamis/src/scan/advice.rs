@@ -21,7 +21,7 @@ impl Scan {
     pub(super) fn bucket_bytes(&self) -> Vec<u64> {
         let mut count = 0;
         let mut bytes = BTreeMap::new();
-        for (file, _) in &self.files {
+        for file in &self.files {
             if let Some((spec, bucket)) = file.hash_bucket() {
                 count = count.max(spec.count);
                 *bytes.entry(bucket).or_default() += file.bytes();
@@ -45,20 +45,22 @@ impl Scan {
         else {
             return advice("No join's keys, and no = or IN, reached it.", None);
         };
-        let names: Vec<_> =
-            key.iter().map(|&position| quoted(self.source.schema.field(position).name())).collect();
+        let names: Vec<_> = key
+            .iter()
+            .map(|&position| quoted(self.relation.schema.field(position).name()))
+            .collect();
         let names = names.join(", ");
         if key.is_empty() {
             let reason = "Its key is an expression, or text compared with a number, so only rows \
                           can be tested. Give both sides the column's own type.";
             return advice(reason, None);
         }
-        let partitions = self.files.iter().map(|(file, _)| file.partition).collect::<HashSet<_>>();
+        let partitions = self.files.iter().map(|file| file.partition).collect::<HashSet<_>>();
         let buckets =
             (self.bytes() / partitions.len().max(1) as u64 / BUCKET_BYTES).next_power_of_two();
         let clustered = format!("CLUSTERED BY ({names}) INTO {} BUCKETS", buckets.clamp(4, 1024));
-        let Some(table) = self.source.entry().map(|entry| &entry.table) else {
-            let path = self.source.name.replace('\\', "\\\\").replace('\'', "\\'");
+        let Some(table) = self.relation.entry().map(|entry| &entry.table) else {
+            let path = self.relation.name.replace('\\', "\\\\").replace('\'', "\\'");
             let statement = format!("CREATE TABLE clustered {clustered} AS SELECT * FROM '{path}'");
             return advice("Files that are read in place have no buckets.", Some(statement));
         };
@@ -69,26 +71,26 @@ impl Scan {
         if table.format != Format::Parquet && is_cluster_key {
             let statement = format!("CREATE TABLE clustered {clustered} AS SELECT * FROM {name}");
             advice("Only Parquet can skip within a bucket.", Some(statement))
-        } else if is_cluster_key && !table.is_external() && self.needs_compacting(table) {
+        } else if is_cluster_key && table.kind.owns_files() && self.needs_compacting(table) {
             advice(
                 "Its buckets are in many files, or in files from before it was clustered.",
                 Some(compact),
             )
         } else if is_cluster_key || table.indexes.iter().any(|index| covers(&index.columns)) {
             advice("Its layout suits the key, but the keys are in most of its pages.", None)
-        } else if table.layout.clustering().is_none() && !table.is_external() {
+        } else if table.layout.clustering().is_none() && table.kind.owns_files() {
             let statements = format!("ALTER TABLE {name} {clustered};\n{compact}");
             advice(&format!("It is not clustered on {names}."), Some(statements))
         } else {
-            let index = quoted(&format!("by_{}", self.source.schema.field(key[0]).name()));
+            let index = quoted(&format!("by_{}", self.relation.schema.field(key[0]).name()));
             let statement = format!("CREATE INDEX {index} ON {name} ({names})");
             advice(&format!("It is neither clustered nor indexed on {names}."), Some(statement))
         }
     }
 
     fn needs_compacting(&self, table: &Table) -> bool {
-        let buckets: HashSet<_> = self.files.iter().map(|(file, _)| file.bucket).collect();
+        let buckets: HashSet<_> = self.files.iter().map(|file| file.bucket_number).collect();
         self.files.len() > MANY_FILES_IN_A_BUCKET * buckets.len()
-            || self.entries().any(|entry| entry.file.layout.sorted_by != table.layout.sorted_by)
+            || self.files.iter().any(|file| file.layout.sorted_by != table.layout.sorted_by)
     }
 }

@@ -8,7 +8,6 @@ use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
-use tamis_catalog::FileEntry;
 use tamis_functions::InBucket;
 use tamis_model::{BucketSpec, SortKey};
 
@@ -19,11 +18,6 @@ use crate::exec::FileGroups;
 
 /// Sorted files are merged with all of them open. Past this, sorting their rows again is cheaper.
 const MAX_FILES_TO_MERGE: usize = 64;
-
-fn bucket_of(entry: Option<&FileEntry>) -> Option<(&BucketSpec, u32)> {
-    let file = &entry?.file;
-    file.layout.buckets.as_ref().zip(file.bucket)
-}
 
 fn greatest_common_divisor(a: u32, b: u32) -> u32 {
     if b == 0 { a } else { greatest_common_divisor(b, a % b) }
@@ -36,13 +30,13 @@ impl Scan {
         for (sample, key) in predicates.iter().flat_map(split_conjunction).filter_map(InBucket::of)
         {
             self.list(context)?;
-            let position = |key: &Expr| self.source.schema.index_of(&key.try_as_col()?.name).ok();
+            let position = |key: &Expr| self.relation.schema.index_of(&key.try_as_col()?.name).ok();
             let Some(columns) = key.iter().map(position).collect() else {
                 continue;
             };
             let sampled = BucketSpec { columns, ..sample.spec.clone() };
-            self.files.retain(|(_, entry)| {
-                bucket_of(entry.as_ref()).is_none_or(|(spec, bucket)| {
+            self.files.retain(|file| {
+                file.hash_bucket().is_none_or(|(spec, bucket)| {
                     let common = greatest_common_divisor(spec.count, sampled.count);
                     (&spec.columns, &spec.types, spec.hash)
                         != (&sampled.columns, &sampled.types, sampled.hash)
@@ -55,7 +49,7 @@ impl Scan {
 
     /// A layout that holds for all its files, with the key as positions in the scan's output.
     pub fn buckets(&self) -> Option<BucketSpec> {
-        let specs = self.files.iter().map(|(_, entry)| Some(bucket_of(entry.as_ref())?.0));
+        let specs = self.files.iter().map(|file| Some(file.hash_bucket()?.0));
         let specs: Vec<_> = specs.collect::<Option<_>>()?;
         let least = *specs.iter().min_by_key(|spec| spec.count)?;
         let agrees = |spec: &&BucketSpec| {
@@ -70,15 +64,15 @@ impl Scan {
 
     /// The bucket and the bytes of each file.
     pub fn loads(&self) -> impl Iterator<Item = (u32, u64)> {
-        self.entries().filter_map(|entry| Some((entry.file.bucket?, entry.file.bytes)))
+        self.files.iter().filter_map(|file| Some((file.bucket?, file.bytes())))
     }
 
     /// `count` must divide that of [`Self::buckets`]. An order that comes free is always kept, and
     /// with `wants_order`, so is one that takes a merge of several files.
     pub fn by_bucket(&self, count: u32, wants_order: bool) -> FileGroups {
         let mut buckets: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for (file, entry) in &self.files {
-            let bucket = bucket_of(entry.as_ref()).map_or(0, |(_, bucket)| bucket % count);
+        for file in &self.files {
+            let bucket = file.hash_bucket().map_or(0, |(_, bucket)| bucket % count);
             buckets.entry(bucket).or_default().push(Arc::new(file.clone()));
         }
         let most = if wants_order { MAX_FILES_TO_MERGE } else { 1 };
@@ -89,17 +83,17 @@ impl Scan {
     /// The order that the rows of every file come in. It ends before a float, where equal values
     /// need not be neighbours.
     fn order(&self) -> Option<LexOrdering> {
-        let first = &self.entries().next()?.file.layout.sorted_by;
-        let level = |(position, key): (usize, &SortKey)| {
-            let field = self.source.schema.field(key.column);
+        let first = &self.files.first()?.layout.sorted_by;
+        let sort_expr = |(position, key): (usize, &SortKey)| {
+            let field = self.relation.schema.field(key.column);
             let column = Column::new(field.name(), self.output_position(key.column)?);
             let is_shared =
-                self.entries().all(|entry| entry.file.layout.sorted_by.get(position) == Some(key));
+                self.files.iter().all(|file| file.layout.sorted_by.get(position) == Some(key));
             let options = SortOptions::new(key.descending, !key.descending);
             (is_shared && !field.data_type().is_floating())
                 .then(|| PhysicalSortExpr::new(Arc::new(column), options))
         };
-        LexOrdering::new(first.iter().enumerate().map_while(level))
+        LexOrdering::new(first.iter().enumerate().map_while(sort_expr))
     }
 
     fn output_position(&self, column: usize) -> Option<usize> {

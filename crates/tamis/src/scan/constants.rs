@@ -26,7 +26,7 @@ const OTHER_PREDICATE_SHARE: f64 = 0.25;
 impl Scan {
     /// Ranges, as text, outside which the first partition column passes no constant predicate.
     pub(super) fn first_partition_column_ranges(&self) -> Result<Option<Vec<[Option<String>; 2]>>> {
-        let source = &self.source;
+        let relation = &self.relation;
         let mut ends = [None, None];
         let text = |end: Option<ArrayRef>| {
             end.map(|bound| Ok::<_, tamis_model::Error>(to_text(&bound)?.value(0).to_string()))
@@ -34,7 +34,7 @@ impl Scan {
         };
         for predicate in self.partition_predicate().predicates.iter().flat_map(split_conjunction) {
             if let Some((_, values)) =
-                listed(source, predicate).filter(|(position, _)| *position == source.stored)
+                listed(relation, predicate).filter(|(position, _)| *position == relation.stored)
             {
                 return Ok(Some(
                     to_text(&values)?
@@ -44,11 +44,11 @@ impl Scan {
                         .collect(),
                 ));
             } else if let Some((_, range)) =
-                prefixed(source, predicate).filter(|(position, _)| *position == source.stored)
+                prefixed(relation, predicate).filter(|(position, _)| *position == relation.stored)
             {
                 ends = [text(range.low)?, text(range.high)?];
             } else if let Some((_, op, end)) =
-                compared(source, predicate).filter(|(position, ..)| *position == source.stored)
+                compared(relation, predicate).filter(|(position, ..)| *position == relation.stored)
             {
                 ends[usize::from(matches!(op, Operator::Lt | Operator::LtEq))] = text(Some(end))?;
             }
@@ -57,20 +57,20 @@ impl Scan {
     }
 
     pub(super) fn bind_constants(&mut self, context: &QueryContext) -> Result<()> {
-        let source = Arc::clone(&self.source);
+        let relation = Arc::clone(&self.relation);
         let mut lists: Vec<(usize, ArrayRef)> = Vec::new();
         let mut ranges: BTreeMap<usize, KeyRange> = BTreeMap::new();
         for predicate in self.predicates.iter().flat_map(split_conjunction) {
             if let Some(list) =
-                listed(&source, predicate).filter(|(position, _)| *position < source.stored)
+                listed(&relation, predicate).filter(|(position, _)| *position < relation.stored)
             {
                 lists.push(list);
             } else if let Some((position, range)) =
-                prefixed(&source, predicate).filter(|(position, _)| *position < source.stored)
+                prefixed(&relation, predicate).filter(|(position, _)| *position < relation.stored)
             {
                 ranges.insert(position, range);
             } else if let Some((position, op, end)) =
-                compared(&source, predicate).filter(|(position, ..)| *position < source.stored)
+                compared(&relation, predicate).filter(|(position, ..)| *position < relation.stored)
             {
                 let range = ranges.entry(position).or_default();
                 *(if matches!(op, Operator::Gt | Operator::GtEq) {
@@ -78,13 +78,13 @@ impl Scan {
                 } else {
                     &mut range.high
                 }) = Some(end);
-            } else if !source.reads_only_partitions(predicate) {
+            } else if !relation.reads_only_partitions(predicate) {
                 self.estimated_rows *= OTHER_PREDICATE_SHARE;
             }
         }
 
         let column = |position: usize| {
-            Expr::Column(Column::new_unqualified(source.schema.field(position).name()))
+            Expr::Column(Column::new_unqualified(relation.schema.field(position).name()))
         };
         let tuples =
             lists.iter().try_fold(1usize, |count, (_, values)| count.checked_mul(values.len()));
@@ -107,7 +107,7 @@ impl Scan {
 }
 
 /// `c = 1`, `c IN (1, 2)`, or those joined by OR: the column, and the values in its type.
-fn listed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, ArrayRef)> {
+fn listed(relation: &BaseRelation, predicate: &Expr) -> Option<(usize, ArrayRef)> {
     let mut key = None;
     let mut values = Vec::new();
     for choice in split_binary(predicate, Operator::Or) {
@@ -127,14 +127,14 @@ fn listed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, ArrayRef)> 
             return None;
         }
     }
-    let position = plain_column(source, key?)?;
+    let position = plain_column(relation, key?)?;
     let values = ScalarValue::iter_to_array(values.into_iter().cloned()).ok()?;
-    let (values, is_exact) = exactly(&values, source.schema.field(position).data_type()).ok()?;
+    let (values, is_exact) = exactly(&values, relation.schema.field(position).data_type()).ok()?;
     Some((position, filter(&values, &is_exact).ok()?))
 }
 
 /// `c LIKE 'abc%'`: the column, and a range that holds all that starts so.
-fn prefixed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, KeyRange)> {
+fn prefixed(relation: &BaseRelation, predicate: &Expr) -> Option<(usize, KeyRange)> {
     let Expr::Like(Like {
         negated: false,
         case_insensitive: false,
@@ -145,8 +145,8 @@ fn prefixed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, KeyRange)
     else {
         return None;
     };
-    let position = plain_column(source, expr)
-        .filter(|&position| source.schema.field(position).data_type().is_string())?;
+    let position = plain_column(relation, expr)
+        .filter(|&position| relation.schema.field(position).data_type().is_string())?;
     let prefix = pattern.as_literal()?.try_as_str()??.split(['%', '_', '\\']).next()?;
     let mut chars = prefix.chars();
     let next = char::from_u32(u32::from(chars.next_back()?) + 1)?;
@@ -162,12 +162,12 @@ fn prefixed(source: &BaseRelation, predicate: &Expr) -> Option<(usize, KeyRange)
 }
 
 /// `c < 1` and the like, where the literal is a value of the column's type.
-fn compared(source: &BaseRelation, predicate: &Expr) -> Option<(usize, Operator, ArrayRef)> {
+fn compared(relation: &BaseRelation, predicate: &Expr) -> Option<(usize, Operator, ArrayRef)> {
     use Operator::{Gt, GtEq, Lt, LtEq};
     let (key, op, value) =
         against_literal(predicate).filter(|(_, op, _)| matches!(op, Lt | LtEq | Gt | GtEq))?;
-    let position = plain_column(source, key)?;
-    let stored = source.schema.field(position).data_type();
+    let position = plain_column(relation, key)?;
+    let stored = relation.schema.field(position).data_type();
     let (end, is_exact) = exactly(&value.to_array().ok()?, stored).ok()?;
     (is_exact.value(0) && end.is_valid(0) && !stored.is_floating()).then_some((position, op, end))
 }

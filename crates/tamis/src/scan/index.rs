@@ -14,7 +14,7 @@ use tamis_storage::index::hashes;
 use super::Scan;
 use crate::context::QueryContext;
 use crate::error::Result;
-use crate::exec::{damaged_index, run_of};
+use crate::exec::{ScanFile, damaged_index, run_of};
 use crate::metrics::{IndexLog, Share};
 
 /// Rough costs, in that of testing one row's key.
@@ -35,9 +35,9 @@ impl Scan {
         stored: &[Option<usize>],
         filter: &KeyFilter,
     ) -> Result<Option<u64>> {
-        let source = Arc::clone(&self.source);
+        let relation = Arc::clone(&self.relation);
         let Some((entry, keys)) =
-            source.entry().zip(filter.exact_keys()).filter(|_| self.rows() > 0)
+            relation.entry().zip(filter.exact_keys()).filter(|_| self.rows() > 0)
         else {
             return Ok(None);
         };
@@ -76,9 +76,8 @@ impl Scan {
         let rows = self.rows();
         let is_applied = found.is_some();
         found.map_or(Ok(()), |found| self.keep_found(context, found))?;
-        let left = |(file, _): &(crate::exec::ScanFile, _)| {
-            file.found_rows.as_ref().map_or(file.rows, |rows| rows.len() as u64)
-        };
+        let left =
+            |file: &ScanFile| file.found_rows.as_ref().map_or(file.rows, |rows| rows.len() as u64);
         let left = if is_applied { self.files.iter().map(left).sum() } else { rows };
         self.metrics.add_index(IndexLog {
             name: index.name.clone(),
@@ -121,8 +120,8 @@ impl Scan {
             .collect();
         wanted.sort_unstable();
         let ids: Vec<_> = wanted.into_iter().map(|(_, file)| file).collect();
-        self.add_files(context, context.transaction.files_by_id(&ids)?)?;
-        self.files.retain_mut(|(file, _)| match found.remove(&file.id) {
+        self.list_only(context, Some(&ids))?;
+        self.files.retain_mut(|file| match found.remove(&file.id) {
             Some((_, Some(mut rows))) => {
                 rows.sort_unstable();
                 rows.retain(|row| {

@@ -1,129 +1,118 @@
 //! Finds a scan's partitions at once, and their files as late as it can.
 //!
 //! A filter that is still to come may rule out a whole partition, by its value, its bounds or an
-//! index. Then its files are never read from the catalog at all.
+//! index. Then its files are never listed at all.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use tamis_catalog::{FileEntry, Partition, TableEntry};
-use tamis_model::Format;
+use tamis_catalog::{FileId, Partition, PartitionSizes};
 
 use super::Scan;
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::exec::ScanFile;
-use crate::metrics::ScanLog;
-use crate::source::TableFiles;
+use crate::metrics::{ScanLog, Share};
+use crate::source::{PartitionChoice, SourceFile};
 
 impl Scan {
-    /// Keeps those that constant predicates leave, and counts what they hold.
-    pub(super) fn choose_partitions(
-        &mut self,
-        context: &QueryContext,
-        entry: &TableEntry,
-        totals: &mut ScanLog,
-    ) -> Result<()> {
-        let table = &entry.table;
-        let test = self.partition_predicate();
-        let transaction = &context.transaction;
-        let all = match &self.source.only_partitions {
-            Some(ids) => transaction.partitions_by_id(&Vec::from_iter(ids.iter().copied()))?,
-            None => match self.first_partition_column_ranges()? {
-                Some(ranges) => transaction.partitions_between(entry, &ranges)?,
-                None => transaction.partitions(entry)?,
-            },
+    /// Keeps the partitions that constant predicates leave, and gives the totals of what they hold.
+    pub(super) fn choose_partitions(&mut self, context: &QueryContext) -> Result<ScanLog> {
+        let relation = Arc::clone(&self.relation);
+        let choice = match &relation.only_partitions {
+            Some(ids) => PartitionChoice::Ids(ids.iter().copied().collect()),
+            None => self
+                .first_partition_column_ranges()?
+                .map_or(PartitionChoice::All, PartitionChoice::FirstValueIn),
         };
-        let kept = test.keep(
-            &self
-                .source
-                .partition_batch(all.iter().map(|partition: &Partition| &partition.values))?,
-        )?;
-        self.chosen = all
+        let values = |partitions: &[Partition]| {
+            relation.partition_batch(partitions.iter().map(|partition| &partition.values))
+        };
+        let candidates = relation.source.partitions(context, &choice)?;
+        let passes = self.partition_predicate().keep(&values(&candidates)?)?;
+        self.partitions = candidates
             .into_iter()
-            .zip(&kept)
-            .filter_map(|(partition, is_kept)| is_kept.then_some(partition))
+            .zip(&passes)
+            .filter_map(|(partition, passes)| passes.then_some(partition))
             .collect();
-        self.partitions =
-            self.source.partition_batch(self.chosen.iter().map(|partition| &partition.values))?;
-        self.unlisted = (0..self.chosen.len()).collect();
-
-        let sum = |figure: fn(&Partition) -> u64| self.chosen.iter().map(figure).sum();
-        totals.partitions.total = entry.partition_count;
-        totals.buckets.total = sum(|partition| partition.sizes.buckets);
-        totals.files.total = sum(|partition| partition.sizes.files);
-        totals.rows.total = sum(|partition| partition.sizes.rows);
-        totals.bytes.total = sum(|partition| partition.sizes.bytes);
-        if table.format == Format::Parquet && !table.is_external() {
-            totals.pages.get_or_insert_default().total = sum(|partition| partition.sizes.pages);
-        }
-        // Even a file that will be skipped is checked: it would be skipped for what it held.
-        if table.is_external() {
+        self.partition_values = values(&self.partitions)?;
+        self.unlisted = (0..self.partitions.len()).collect();
+        if !relation.source.can_defer_listing() {
             self.list(context)?;
         }
-        Ok(())
+
+        let total = |size: fn(&PartitionSizes) -> u64| Share {
+            read: 0,
+            total: self.partitions.iter().map(|partition| size(&partition.sizes)).sum(),
+        };
+        Ok(ScanLog {
+            table: relation.name.clone(),
+            partitions: Share { read: 0, total: relation.source.partition_count() },
+            buckets: total(|sizes| sizes.buckets),
+            files: total(|sizes| sizes.files),
+            pages: relation.source.counts_pages().then(|| total(|sizes| sizes.pages)),
+            rows: total(|sizes| sizes.rows),
+            bytes: total(|sizes| sizes.bytes),
+            ..ScanLog::default()
+        })
     }
 
     /// The files that are left, listed or not.
     pub(super) fn file_count(&self) -> u64 {
-        self.files.len() as u64
-            + self.unlisted.iter().map(|&position| self.chosen[position].sizes.files).sum::<u64>()
+        let unlisted = self.unlisted.iter().map(|&position| self.partitions[position].sizes.files);
+        self.files.len() as u64 + unlisted.sum::<u64>()
     }
 
     /// Lists every file that is left, and applies the filters that were waiting for that.
     pub fn list(&mut self, context: &QueryContext) -> Result<()> {
-        let entries = context.transaction.files(&self.unlisted_ids())?;
-        self.add_files(context, entries)
+        self.list_only(context, None)
     }
 
-    /// Takes these files in place of all the partitions that are unlisted.
-    pub(super) fn add_files(
+    /// As [`Self::list`]. With `only`, the unlisted partitions' other files are ruled out.
+    pub(super) fn list_only(
         &mut self,
         context: &QueryContext,
-        entries: Vec<FileEntry>,
+        only: Option<&[FileId]>,
     ) -> Result<()> {
-        let source = std::sync::Arc::clone(&self.source);
-        let unlisted = std::mem::take(&mut self.unlisted).into_iter();
+        let unlisted = std::mem::take(&mut self.unlisted);
+        let partitions: Vec<_> =
+            unlisted.iter().map(|&position| &self.partitions[position]).collect();
         let positions: HashMap<_, _> =
-            unlisted.map(|position| (self.chosen[position].id, position)).collect();
-        if let Some(TableEntry { table, .. }) = source.entry() {
-            let mut readers = TableFiles::new(table, context.transaction.warehouse());
-            let mut buckets = HashMap::new();
-            for entry in entries {
-                let partition = positions[&entry.partition];
-                let reader =
-                    readers.reader(&entry.file, &self.chosen[partition].name, Some(&entry.name))?;
-                if table.is_external() {
-                    context.engine.roots.admit(&reader.meta().uri)?;
-                }
-                let reader = match &context.engine.footers {
-                    Some(footers) => footers.keep(reader),
-                    None => reader,
-                };
-                let only_rows = match source.only_rows.as_ref().map(|all| all.get(&entry.id)) {
-                    Some(None) => continue,
-                    Some(Some(Some(rows))) if rows.count_set_bits() == 0 => continue,
-                    other => other.flatten().cloned().flatten(),
-                };
-                // Buckets are counted in each partition, and once for each layout in it.
-                let layout = &entry.file.layout;
-                let next = buckets.len();
-                let bucket = entry.file.bucket.map(|number| {
-                    *buckets
-                        .entry((partition, layout.buckets.clone(), layout.ranges.clone(), number))
-                        .or_insert(next)
-                });
-                let file = ScanFile {
-                    partition,
-                    bucket,
-                    placed: entry.file.bucket.map(|number| (std::sync::Arc::clone(layout), number)),
-                    id: entry.id,
-                    only_rows,
-                    ..ScanFile::new(reader, self.files.len(), entry.file.rows)
-                };
-                self.files.extend((file.rows > 0).then_some((file, Some(entry))));
-            }
+            partitions.iter().map(|partition| partition.id).zip(unlisted).collect();
+        let files = if partitions.is_empty() {
+            Vec::new()
+        } else {
+            self.relation.source.files(context, &partitions, only)?
+        };
+        let mut bucket_numbers = HashMap::new();
+        for SourceFile { id, partition, reader, rows, layout, bucket } in files {
+            let only_rows = match self.relation.only_rows.as_ref().map(|wanted| wanted.get(&id)) {
+                Some(None) => continue,
+                Some(Some(Some(rows))) if rows.count_set_bits() == 0 => continue,
+                wanted => wanted.flatten().cloned().flatten(),
+            };
+            let partition = positions[&partition];
+            // Buckets are counted in each partition, and once for each layout in it.
+            let next_number = bucket_numbers.len();
+            let bucket_number = bucket.map(|bucket| {
+                let key = (partition, layout.buckets.clone(), layout.ranges.clone(), bucket);
+                *bucket_numbers.entry(key).or_insert(next_number)
+            });
+            self.files.push(ScanFile {
+                reader,
+                id,
+                number: self.files.len(),
+                partition,
+                bucket_number,
+                layout,
+                bucket,
+                rows,
+                candidates: Vec::new(),
+                only_rows,
+                found_rows: None,
+            });
         }
-        for (stored, filter) in std::mem::take(&mut self.waiting) {
+        for (stored, filter) in std::mem::take(&mut self.pending_filters) {
             self.prune_listed(context, &stored, &filter)?;
         }
         Ok(())

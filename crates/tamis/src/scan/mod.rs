@@ -11,13 +11,14 @@ mod index;
 mod listing;
 mod prune;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use tamis_catalog::{FileEntry, Partition};
+use tamis_catalog::Partition;
 use tamis_model::TableName;
 use tamis_model::key_filter::KeyFilter;
 use tamis_model::partition::PartitionValues;
@@ -27,25 +28,30 @@ use crate::error::Result;
 use crate::exec::{
     FileGroups, FilterConsumer, KeyExprs, RuntimeFilter, ScanConfig, ScanExec, ScanFile,
 };
-use crate::metrics::{ScanLog, ScanMetrics};
-use crate::source::{BaseRelation, RelationFiles};
+use crate::metrics::ScanMetrics;
+use crate::resources::Resources;
+use crate::source::BaseRelation;
 
 pub(crate) use self::prune::stored_column;
 
-#[derive(Debug)]
+/// One reference to a table, and what is left of it to read.
+#[derive(Clone, Debug)]
 pub(crate) struct Scan {
-    pub source: Arc<BaseRelation>,
+    pub relation: Arc<BaseRelation>,
+    /// The positions of the relation's columns that it gives.
     projection: Vec<usize>,
+    /// Its constant predicates, over columns with no qualifier.
     predicates: Vec<Expr>,
-    /// The values of the partitions that constant predicates left, a row for each.
-    partitions: RecordBatch,
-    chosen: Vec<Partition>,
-    /// The positions of those that are still to be read, and whose files are not in `files` yet.
+    /// The partitions that constant predicates left, and a row of values for each.
+    partitions: Vec<Partition>,
+    partition_values: RecordBatch,
+    /// The positions of the partitions that are still to be read, and whose files are not listed yet.
     unlisted: Vec<usize>,
     /// Filters that have yet to prune files, each with the column of each of its keys.
-    waiting: Vec<(Vec<Option<usize>>, Arc<KeyFilter>)>,
-    /// Files read in place have no entry in the catalog.
-    files: Vec<(ScanFile, Option<FileEntry>)>,
+    pending_filters: Vec<(Vec<Option<usize>>, Arc<KeyFilter>)>,
+    /// The files that have been listed, and are still to be read.
+    files: Vec<ScanFile>,
+    /// The filters that test its rows, whether they came from a join or from a constant.
     runtime_filters: Vec<Arc<RuntimeFilter>>,
     pub consumers: Vec<FilterConsumer>,
     metrics: Arc<ScanMetrics>,
@@ -56,26 +62,29 @@ pub(crate) struct Scan {
 /// The constant predicates on a table's partition columns.
 #[derive(Clone, Debug)]
 pub(crate) struct PartitionPredicate {
-    source: Arc<BaseRelation>,
+    relation: Arc<BaseRelation>,
     predicates: Vec<Expr>,
 }
 
 impl PartitionPredicate {
     /// Whether it is a predicate on `table`.
     pub fn is_on(&self, table: &TableName) -> bool {
-        self.source.entry().is_some_and(|entry| entry.table.name == *table)
+        self.relation.entry().is_some_and(|entry| entry.table.name == *table)
     }
 
     /// Whether any of these partitions passes.
-    pub fn keeps_any(&self, partitions: &[PartitionValues]) -> Result<bool> {
-        Ok(self.keep(&self.source.partition_batch(partitions.iter())?)?.count_set_bits() > 0)
+    pub fn keeps_any(&self, partition_values: &[PartitionValues]) -> Result<bool> {
+        Ok(self.keep(&self.relation.partition_batch(partition_values.iter())?)?.count_set_bits()
+            > 0)
     }
 
-    fn keep(&self, partitions: &RecordBatch) -> Result<BooleanBuffer> {
-        let mut kept = BooleanBuffer::new_set(partitions.num_rows());
+    fn keep(&self, partition_values: &RecordBatch) -> Result<BooleanBuffer> {
+        let mut kept = BooleanBuffer::new_set(partition_values.num_rows());
         // One expression, so that a predicate is not run on values that an earlier one excludes.
         let all: Vec<_> = self.predicates.iter().cloned().reduce(Expr::and).into_iter().collect();
-        for verdicts in KeyExprs::compile_plain(&all, partitions.schema_ref())?.of(partitions)? {
+        for verdicts in
+            KeyExprs::compile_plain(&all, partition_values.schema_ref())?.of(partition_values)?
+        {
             kept = match verdicts.as_boolean_opt() {
                 Some(verdicts) => verdicts.iter().map(|verdict| verdict == Some(true)).collect(),
                 None => BooleanBuffer::new_unset(kept.len()),
@@ -89,7 +98,7 @@ impl Scan {
     /// `projection` has the positions of the source's columns to give.
     pub fn new(
         context: &QueryContext,
-        source: Arc<BaseRelation>,
+        relation: Arc<BaseRelation>,
         projection: Vec<usize>,
         predicates: Vec<Expr>,
     ) -> Result<Self> {
@@ -97,74 +106,59 @@ impl Scan {
         let mut scan = Self {
             projection,
             predicates,
-            partitions: source.partition_batch([&Default::default()].into_iter())?,
-            chosen: Vec::new(),
+            partition_values: relation.partition_batch([&Default::default()].into_iter())?,
+            partitions: Vec::new(),
             unlisted: Vec::new(),
-            waiting: Vec::new(),
+            pending_filters: Vec::new(),
             files: Vec::new(),
             runtime_filters: Vec::new(),
             consumers: Vec::new(),
             metrics: Arc::default(),
             estimated_rows: 0.0,
-            source: Arc::clone(&source),
+            relation: Arc::clone(&relation),
         };
-        let mut totals = ScanLog { table: source.name.clone(), ..ScanLog::default() };
-        let read = match &source.place {
-            RelationFiles::Table(entry) => {
-                scan.choose_partitions(context, entry, &mut totals)?;
-                Arc::default()
-            }
-            RelationFiles::Files(files, read) => {
-                scan.files = files.iter().map(|file| (file.clone(), None)).collect();
-                totals.partitions.total = 1;
-                totals.files.total = files.len() as u64;
-                totals.rows.total = scan.rows();
-                totals.bytes.total = files.iter().map(ScanFile::bytes).sum();
-                Arc::new(read.take())
-            }
-        };
+        let totals = scan.choose_partitions(context)?;
         scan.keep_sampled_buckets(context)?;
         scan.estimated_rows = scan.rows() as f64;
-        scan.metrics = context.recorder.add_scan(totals, read);
+        scan.metrics = context.recorder.add_scan(totals, Arc::new(relation.source.take_metrics()));
         scan.bind_constants(context)?;
         Ok(scan)
     }
 
+    /// The partitions that it may read, whichever exist now.
     pub fn partition_predicate(&self) -> PartitionPredicate {
         let predicates =
-            self.predicates.iter().filter(|test| self.source.reads_only_partitions(test));
+            self.predicates.iter().filter(|test| self.relation.reads_only_partitions(test));
         PartitionPredicate {
-            source: Arc::clone(&self.source),
+            relation: Arc::clone(&self.relation),
             predicates: predicates.cloned().collect(),
         }
     }
 
-    fn entries(&self) -> impl Iterator<Item = &FileEntry> {
-        self.files.iter().filter_map(|(_, entry)| entry.as_ref())
-    }
-
     /// The rows of the files that are left.
     pub fn rows(&self) -> u64 {
-        let unlisted = self.unlisted.iter().map(|&position| self.chosen[position].sizes.rows);
-        self.files.iter().map(|(file, _)| file.rows).chain(unlisted).sum()
+        let unlisted = self.unlisted.iter().map(|&position| self.partitions[position].sizes.rows);
+        self.files.iter().map(|file| file.rows).chain(unlisted).sum()
     }
 
     /// The size of the files that are listed.
     pub fn bytes(&self) -> u64 {
-        self.files.iter().map(|(file, _)| file.bytes()).sum()
+        self.files.iter().map(|file| file.bytes()).sum()
     }
 
-    pub fn among_threads(&self, resources: crate::resources::Resources) -> FileGroups {
-        let is_far = self.files.first().is_some_and(|(file, _)| file.is_remote());
-        let threads = if is_far { resources.remote_streams() } else { resources.threads };
-        FileGroups::AmongThreads(self.files.iter().map(|(file, _)| file.clone()).collect(), threads)
+    /// Its files, for any thread to read.
+    pub fn among_threads(&self, resources: Resources) -> FileGroups {
+        let is_remote = self.files.first().is_some_and(|file| file.is_remote());
+        let threads = if is_remote { resources.remote_streams() } else { resources.threads };
+        FileGroups::AmongThreads(self.files.clone(), threads)
     }
 
+    /// The operator that reads what is left. Its files must have been listed.
     pub fn to_exec(&self, file_groups: FileGroups) -> Result<ScanExec> {
-        let schema = &self.source.schema;
+        let schema = &self.relation.schema;
         let config = ScanConfig {
-            stored: Arc::new(schema.project(&(0..self.source.stored).collect::<Vec<_>>())?),
-            partitions: self.partitions.clone(),
+            stored: Arc::new(schema.project(&(0..self.relation.stored).collect::<Vec<_>>())?),
+            partitions: self.partition_values.clone(),
             projection: self.projection.clone(),
             output: Arc::new(schema.project(&self.projection)?),
             runtime_filters: self.runtime_filters.clone(),
@@ -172,7 +166,7 @@ impl Scan {
         };
         let names: Vec<_> =
             config.output.fields().iter().map(|field| field.name().as_str()).collect();
-        let mut description = format!("{}, columns=[{}]", self.source.name, names.join(", "));
+        let mut description = format!("{}, columns=[{}]", self.relation.name, names.join(", "));
         if let Some(all) = self.predicates.iter().cloned().reduce(Expr::and) {
             description += &format!(", where {}", all.human_display());
         }
@@ -185,8 +179,7 @@ impl Scan {
                 .filter(|index| index.applied)
                 .map(|index| format!(", by index {}", index.name)),
         );
-        let partitions: std::collections::HashSet<_> =
-            self.files.iter().map(|(file, _)| file.partition).collect();
+        let partitions: HashSet<_> = self.files.iter().map(|file| file.partition).collect();
         description += &format!(
             ", to read: {} of {} partitions, {} of {} files",
             partitions.len(),

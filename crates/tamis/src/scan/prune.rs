@@ -21,39 +21,39 @@ const FEW_FILES: u64 = 256;
 /// The stored column that `key` is, or widens. Keys converted exactly to that column's type can
 /// be hashed and compared as it was written. Under any other expression, such as text read as a
 /// number, many stored values may give one key, so only rows can be tested.
-pub(crate) fn stored_column(source: &BaseRelation, key: &Expr) -> Option<usize> {
-    plain_column(source, key).filter(|position| *position < source.stored)
+pub(crate) fn stored_column(relation: &BaseRelation, key: &Expr) -> Option<usize> {
+    plain_column(relation, key).filter(|position| *position < relation.stored)
 }
 
 /// As [`stored_column`], or a partition column.
-pub(super) fn plain_column(source: &BaseRelation, key: &Expr) -> Option<usize> {
-    fn widened(source: &BaseRelation, key: &Expr) -> Option<(usize, DataType)> {
+pub(super) fn plain_column(relation: &BaseRelation, key: &Expr) -> Option<usize> {
+    fn widened(relation: &BaseRelation, key: &Expr) -> Option<(usize, DataType)> {
         let (inner, to) = match key {
             Expr::Column(column) => {
-                let position = source.schema.index_of(&column.name).ok()?;
-                return Some((position, source.schema.field(position).data_type().clone()));
+                let position = relation.schema.index_of(&column.name).ok()?;
+                return Some((position, relation.schema.field(position).data_type().clone()));
             }
             Expr::Cast(cast) => (&cast.expr, cast.field.data_type()),
             Expr::TryCast(cast) => (&cast.expr, cast.field.data_type()),
             _ => return None,
         };
-        let (position, from) = widened(source, inner)?;
+        let (position, from) = widened(relation, inner)?;
         convert::is_widening(&from, to).then(|| (position, to.clone()))
     }
-    let (position, _) = widened(source, key)?;
-    let is_scalar = ScalarType::holding(source.schema.field(position).data_type()).is_some();
+    let (position, _) = widened(relation, key)?;
+    let is_scalar = ScalarType::holding(relation.schema.field(position).data_type()).is_some();
     is_scalar.then_some(position)
 }
 
 impl Scan {
     /// `keys` read only partition columns. Each is evaluated on each partition's values.
     pub fn bind_to_partitions(&mut self, keys: &[Expr], filter: &KeyFilter) -> Result<()> {
-        let keys = KeyExprs::compile_plain(keys, self.partitions.schema_ref())?;
+        let keys = KeyExprs::compile_plain(keys, self.partition_values.schema_ref())?;
         // If a key fails here, it is for the query itself to say so, should it reach that row.
-        if let Ok(values) = keys.of(&self.partitions) {
+        if let Ok(values) = keys.of(&self.partition_values) {
             let kept = filter.keep(&values)?;
             let before = self.rows();
-            self.files.retain(|(file, _)| kept.value(file.partition));
+            self.files.retain(|file| kept.value(file.partition));
             self.unlisted.retain(|&position| kept.value(position));
             self.estimated_rows *= self.rows() as f64 / before.max(1) as f64;
         }
@@ -69,7 +69,7 @@ impl Scan {
         filter: Arc<KeyFilter>,
         is_constant: bool,
     ) -> Result<Arc<RuntimeFilter>> {
-        let position = |key: &Expr| self.source.schema.index_of(&key.try_as_col()?.name).ok();
+        let position = |key: &Expr| self.relation.schema.index_of(&key.try_as_col()?.name).ok();
         let stored: Vec<_> = keys.iter().map(position).collect();
         let before = self.rows();
         let share = self.share_passing(context, &stored, &filter)?;
@@ -77,7 +77,7 @@ impl Scan {
             (self.files, self.unlisted) = Default::default();
         }
         self.prune_unlisted(context, &stored, &filter)?;
-        self.waiting.push((stored.clone(), Arc::clone(&filter)));
+        self.pending_filters.push((stored.clone(), Arc::clone(&filter)));
         // Bounds come before an index, unless so many files would have to be listed for them.
         if self.file_count() <= FEW_FILES {
             self.list(context)?;
@@ -90,8 +90,9 @@ impl Scan {
         self.estimated_rows =
             (self.estimated_rows * share.min(left)).min(found.map_or(f64::MAX, |rows| rows as f64));
 
-        let columns = self.source.positions(keys);
-        let keys = KeyExprs::compile_plain(keys, &Arc::new(self.source.schema.project(&columns)?))?;
+        let columns = self.relation.positions(keys);
+        let keys =
+            KeyExprs::compile_plain(keys, &Arc::new(self.relation.schema.project(&columns)?))?;
         let runtime_filter = Arc::new(RuntimeFilter::new(columns, stored, keys, filter));
         self.runtime_filters.push(Arc::clone(&runtime_filter));
         Ok(runtime_filter)
@@ -109,7 +110,8 @@ impl Scan {
             let Some(position) = position.filter(|_| self.unlisted.len() > 1) else {
                 continue;
             };
-            let bounds = context.transaction.partition_bounds(&self.unlisted_ids(), position)?;
+            let bounds =
+                self.relation.source.partition_bounds(context, &self.unlisted_ids(), position)?;
             if let Some([mins, maxs]) = self.typed(&bounds, position)? {
                 let kept = filter.candidates(key)?.overlap(&mins, &maxs)?;
                 self.unlisted =
@@ -120,7 +122,7 @@ impl Scan {
     }
 
     pub(super) fn unlisted_ids(&self) -> Vec<i64> {
-        self.unlisted.iter().map(|&position| self.chosen[position].id).collect()
+        self.unlisted.iter().map(|&position| self.partitions[position].id).collect()
     }
 
     pub(super) fn prune_listed(
@@ -136,9 +138,9 @@ impl Scan {
     /// Drops the files of buckets that have no key, and gives every other file its candidates.
     fn prune_buckets(&mut self, stored: &[Option<usize>], filter: &KeyFilter) -> Result<()> {
         let mut keys = FileKeys::new(stored, filter);
-        for (mut file, entry) in std::mem::take(&mut self.files) {
+        for mut file in std::mem::take(&mut self.files) {
             if keys.give(&mut file)? {
-                self.files.push((file, entry));
+                self.files.push(file);
             }
         }
         Ok(())
@@ -150,7 +152,7 @@ impl Scan {
             return Ok(());
         };
         let mut kept = Vec::with_capacity(self.files.len());
-        for (index, (file, _)) in self.files.iter().enumerate() {
+        for (index, file) in self.files.iter().enumerate() {
             let mut of_column = file.candidates.iter().filter(|(column, _)| *column == position);
             kept.push(match of_column.next_back() {
                 Some((_, newest)) => {
@@ -166,17 +168,23 @@ impl Scan {
 
     /// The least and greatest value of a column in each file, and then in each unlisted partition.
     fn bounds(&self, context: &QueryContext, position: usize) -> Result<Option<[ArrayRef; 2]>> {
-        let mut bounds = context
-            .transaction
-            .file_bounds(&Vec::from_iter(self.entries().map(|entry| entry.id)), position)?;
-        bounds.extend(context.transaction.partition_bounds(&self.unlisted_ids(), position)?);
+        let mut bounds = self.relation.source.file_bounds(
+            context,
+            &Vec::from_iter(self.files.iter().map(|file| file.id)),
+            position,
+        )?;
+        bounds.extend(self.relation.source.partition_bounds(
+            context,
+            &self.unlisted_ids(),
+            position,
+        )?);
         self.typed(&bounds, position)
     }
 
     /// Bounds in their column's type, NULL where unknown. `None` for files read in place.
     fn typed(&self, bounds: &[Option<Bounds>], position: usize) -> Result<Option<[ArrayRef; 2]>> {
         let Some(column_type) =
-            self.source.declared_type(position).and_then(|declared| declared.scalar())
+            self.relation.declared_type(position).and_then(|declared| declared.scalar())
         else {
             return Ok(None);
         };
@@ -194,7 +202,7 @@ impl Scan {
     /// At most how many distinct values a column has: its rows, or the span of its integers.
     pub fn most_distinct(&self, context: &QueryContext, position: usize) -> Result<f64> {
         let rows = self.rows() as f64;
-        let data_type = self.source.schema.field(position).data_type();
+        let data_type = self.relation.schema.field(position).data_type();
         if let Some(distinct) = self.analyzed_distinct(context, position)? {
             return Ok(distinct.min(rows).max(1.0));
         }
@@ -205,12 +213,12 @@ impl Scan {
 
     /// The sum of what ANALYZE TABLE counted, if it has been to every partition.
     fn analyzed_distinct(&self, context: &QueryContext, position: usize) -> Result<Option<f64>> {
-        let ids: Vec<_> = self.chosen.iter().map(|partition| partition.id).collect();
+        let ids: Vec<_> = self.partitions.iter().map(|partition| partition.id).collect();
         let sum = |ids: &[PartitionId]| -> Result<Option<f64>> {
             let distinct = |columns: Vec<ColumnStatistics>| {
                 Some(columns.iter().find(|column| column.position == position)?.distinct as f64)
             };
-            Ok(context.transaction.statistics(ids)?.into_iter().map(distinct).sum())
+            Ok(self.relation.source.statistics(context, ids)?.into_iter().map(distinct).sum())
         };
         // Most tables were never analyzed, and their first partition says so.
         if ids.is_empty() || sum(&ids[..1])?.is_none() { Ok(None) } else { sum(&ids) }
@@ -251,13 +259,14 @@ impl Scan {
         let mut distinct: f64 = 1.0;
         for &position in stored.iter().flatten() {
             let most = self.most_distinct(context, position)?;
-            let is_cluster_key = self.source.entry().is_some_and(|TableEntry { table, .. }| {
-                let is_indexed =
-                    table.indexes.iter().any(|index| index.columns.contains(&position));
-                is_indexed
-                    || table.layout.clustering().is_some_and(|(key, _)| key.contains(&position))
-            });
-            let is_text = self.source.schema.field(position).data_type().is_string();
+            let is_cluster_key =
+                self.relation.entry().is_some_and(|TableEntry { table, .. }| {
+                    let is_indexed =
+                        table.indexes.iter().any(|index| index.columns.contains(&position));
+                    is_indexed
+                        || table.layout.clustering().is_some_and(|(key, _)| key.contains(&position))
+                });
+            let is_text = self.relation.schema.field(position).data_type().is_string();
             // Text that nobody clustered by or indexed is as likely a status as an id.
             let is_guess =
                 is_text && !is_cluster_key && self.analyzed_distinct(context, position)?.is_none();

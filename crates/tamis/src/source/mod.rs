@@ -1,8 +1,15 @@
-//! What a query reads: tables, and files that are no table's.
+//! Where a scan's partitions, files and bounds come from.
+//!
+//! A [`TableSource`] answers for one kind of table, and the scan prunes them all alike. There is one
+//! for the catalog's tables, managed or external, and one for files that are read in place. To add a
+//! kind, implement the trait, and give the binder a [`BaseRelation`] over it.
 
-pub(crate) mod files;
+mod catalog_table;
+pub(crate) mod in_place;
 mod relation;
 mod table_files;
+mod table_source;
 
-pub(crate) use relation::{BaseRelation, FILE_ID, ROW_NUMBER, RelationFiles, SurvivingRows};
+pub(crate) use relation::{BaseRelation, FILE_ID, ROW_NUMBER, SurvivingRows};
 pub(crate) use table_files::TableFiles;
+pub(crate) use table_source::{PartitionChoice, SourceFile};

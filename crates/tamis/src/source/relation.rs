@@ -7,42 +7,37 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::logical_expr::Expr;
-use tamis_catalog::TableEntry;
+use tamis_catalog::{FileId, PartitionId, TableEntry};
 use tamis_model::partition::PartitionValues;
 use tamis_model::{ColumnType, ScalarType, convert};
-use tamis_storage::ReadMetrics;
 
+use super::catalog_table::CatalogTable;
+use super::table_source::TableSource;
 use crate::error::Result;
-use crate::exec::ScanFile;
 
 /// The columns that say where a row is: its file in the catalog, and its place in that file.
 pub(crate) const FILE_ID: &str = "#file";
 pub(crate) const ROW_NUMBER: &str = "#row";
 
+/// What a plan's leaf reads: a source, and the columns that it has.
 #[derive(Debug)]
 pub(crate) struct BaseRelation {
     pub name: String,
     /// The stored columns, then the partition columns, and then perhaps [`FILE_ID`] and [`ROW_NUMBER`].
     pub schema: SchemaRef,
+    /// How many of those its files hold.
     pub stored: usize,
-    pub place: RelationFiles,
+    pub source: Arc<dyn TableSource>,
     /// The ids of the only partitions to read, if Tamis has chosen them.
-    pub only_partitions: Option<HashSet<i64>>,
+    pub only_partitions: Option<HashSet<PartitionId>>,
     /// The only files to read, by id, and which rows of each, if not all.
-    pub only_rows: Option<HashMap<i64, Option<BooleanBuffer>>>,
+    pub only_rows: Option<HashMap<FileId, Option<BooleanBuffer>>>,
 }
 
 /// What a change leaves of the files that it touches.
 pub(crate) struct SurvivingRows {
-    pub partitions: HashSet<i64>,
-    pub rows: HashMap<i64, Option<BooleanBuffer>>,
-}
-
-#[derive(Debug)]
-pub(crate) enum RelationFiles {
-    Table(Box<TableEntry>),
-    /// With what was read to learn their columns.
-    Files(Vec<ScanFile>, Arc<ReadMetrics>),
+    pub partitions: HashSet<PartitionId>,
+    pub rows: HashMap<FileId, Option<BooleanBuffer>>,
 }
 
 impl BaseRelation {
@@ -51,24 +46,25 @@ impl BaseRelation {
             name: entry.table.name.to_string(),
             schema: entry.table.schema(),
             stored: entry.table.columns.len(),
-            place: RelationFiles::Table(Box::new(entry)),
+            source: Arc::new(CatalogTable(entry)),
             only_partitions: None,
             only_rows: None,
         }
     }
 
-    pub fn files(name: &str, schema: SchemaRef, place: RelationFiles) -> Self {
+    /// A source that has no partition columns.
+    pub fn unpartitioned(name: &str, schema: SchemaRef, source: Arc<dyn TableSource>) -> Self {
         Self {
             name: name.into(),
             stored: schema.fields().len(),
             schema,
-            place,
+            source,
             only_partitions: None,
             only_rows: None,
         }
     }
 
-    pub fn of_partitions(entry: TableEntry, partitions: HashSet<i64>) -> Self {
+    pub fn of_partitions(entry: TableEntry, partitions: HashSet<PartitionId>) -> Self {
         Self { only_partitions: Some(partitions), ..Self::table(entry) }
     }
 
@@ -90,29 +86,17 @@ impl BaseRelation {
     }
 
     pub fn entry(&self) -> Option<&TableEntry> {
-        match &self.place {
-            RelationFiles::Table(entry) => Some(entry),
-            RelationFiles::Files(..) => None,
-        }
+        self.source.entry()
     }
 
     /// The positions of the partition columns.
     fn partition_columns(&self) -> std::ops::Range<usize> {
-        match &self.place {
-            RelationFiles::Table(entry) => {
-                self.stored..self.stored + entry.table.partition_columns.len()
-            }
-            RelationFiles::Files(..) => self.stored..self.stored,
-        }
+        self.stored
+            ..self.stored + self.entry().map_or(0, |entry| entry.table.partition_columns.len())
     }
 
     pub fn declared_type(&self, position: usize) -> Option<ColumnType> {
-        match &self.place {
-            RelationFiles::Table(entry) => {
-                entry.table.all_columns().nth(position).map(|column| column.column_type.clone())
-            }
-            RelationFiles::Files(..) => None,
-        }
+        self.entry()?.table.all_columns().nth(position).map(|column| column.column_type.clone())
     }
 
     /// The positions of the columns that `exprs` read, in order.

@@ -10,6 +10,7 @@ use tamis_storage::{FileMeta, FileReader, FileSchema, WrittenBy};
 
 use crate::error::{EngineError, Result};
 
+/// Makes a reader for each of one table's files. An external file that has changed is refused.
 pub(crate) struct TableFiles<'a> {
     table: &'a Table,
     warehouse: &'a Path,
@@ -32,7 +33,8 @@ impl<'a> TableFiles<'a> {
     ) -> Result<Arc<FileReader>> {
         let table = self.table;
         let uri = file.uri.resolve(self.warehouse);
-        let shown = match name.filter(|_| table.is_shown() && uri.as_local().is_some()) {
+        let shown = match name.filter(|_| table.kind.has_hive_layout() && uri.as_local().is_some())
+        {
             Some(name) => {
                 self.warehouse.join(table.name.directory()).join(partition).join(name).into()
             }
@@ -45,7 +47,7 @@ impl<'a> TableFiles<'a> {
             modified: file.modified,
             checksums: file.checksums.clone(),
         };
-        if table.is_external() && !self.changes.is_unchanged(&meta)? {
+        if !table.kind.owns_files() && !self.changes.is_unchanged(&meta)? {
             let shown = &meta.shown;
             let name = &table.name;
             let message = format!(
@@ -53,13 +55,13 @@ impl<'a> TableFiles<'a> {
             );
             return Err(EngineError::new(ErrorKind::Conflict, message));
         }
-        let (held, writer) = if table.is_external() {
-            (usize::MAX, WrittenBy::Others)
-        } else {
+        let (stored_columns, writer) = if table.kind.owns_files() {
             (file.columns, WrittenBy::Tamis)
+        } else {
+            (usize::MAX, WrittenBy::Others)
         };
-        let file_schema = self.file_schemas.entry(held).or_insert_with(|| {
-            let columns = table.columns.iter().take(held).cloned().collect();
+        let file_schema = self.file_schemas.entry(stored_columns).or_insert_with(|| {
+            let columns = table.columns.iter().take(stored_columns).cloned().collect();
             Arc::new(FileSchema { columns, format: table.format.clone(), writer })
         });
         Ok(Arc::new(FileReader::of_table(meta, file_schema)))

@@ -29,7 +29,7 @@ pub(super) fn bind(
     conditions: &[KeyCondition],
     log: &mut FilterLog,
 ) -> Result<()> {
-    let source = Arc::clone(&scan.source);
+    let source = Arc::clone(&scan.relation);
     let is_equality = |condition: &&KeyCondition| {
         matches!(condition.op, Operator::Eq | Operator::IsNotDistinctFrom)
     };

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, Operator};
 use tamis_model::ScalarType;
 
 use super::trace::{self, Purpose};
+use crate::error::Result;
 use crate::logical::{self, Join, Path, Plan, exprs};
 
 /// The search grows with the cube of the joins, so past this it is not begun.
@@ -202,7 +203,7 @@ fn scan_key(node: &Plan, key: &Expr, prune_partitions: bool) -> Result<Expr, &'s
             _ => "the key does not come from a table's columns alone",
         });
     };
-    let source = &scan.lock().source;
+    let source = &scan.lock().relation;
     let key = datafusion::logical_expr::expr_rewriter::unnormalize_col(key.clone());
     match source.reads_only_partitions(&key) {
         true if prune_partitions => Ok(key),

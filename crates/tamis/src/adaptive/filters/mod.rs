@@ -129,7 +129,8 @@ impl<'a> FilterPlanner<'a> {
             return Ok(false);
         };
         let keys = || candidate.conditions.iter().map(|condition| &condition.consumer);
-        if keys().any(|key| scan.source.reads_only_partitions(key)) && rows <= SMALL_PRODUCER_ROWS {
+        if keys().any(|key| scan.relation.reads_only_partitions(key)) && rows <= SMALL_PRODUCER_ROWS
+        {
             return Ok(scan.rows() > 0);
         }
         if rows * 2.0 > scan.estimated_rows || scan.rows() == 0 {
@@ -141,7 +142,7 @@ impl<'a> FilterPlanner<'a> {
         // A producer that has most of the values there are would pass most rows.
         let mut distinct = 1.0;
         for key in keys() {
-            distinct *= match stored_column(&scan.source, key) {
+            distinct *= match stored_column(&scan.relation, key) {
                 Some(position) => scan.most_distinct(self.context, position)?,
                 None => scan.rows() as f64,
             };

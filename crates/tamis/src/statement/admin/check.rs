@@ -92,7 +92,7 @@ pub(crate) async fn run(
     for position in 0..table.indexes.len() {
         found(check_index(context, &entry, position, &digests), &mut faults)?;
     }
-    if table.is_shown() {
+    if table.kind.has_hive_layout() {
         let names: Vec<_> = partitions.iter().map(|partition| partition.name.as_str()).collect();
         let view = context.engine.catalog.hive_layout_faults(&table.name, &names)?.into_iter();
         faults.extend(view.map(|(path, what)| {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 use tamis_catalog::{Partition, TableEntry};
-use tamis_model::{Column, DataFile, Layout, Table, Uri};
+use tamis_model::{Column, DataFile, Layout, Table, TableKind, Uri};
 use tamis_sql::{Name, PartitionCondition};
 
 use crate::context::QueryContext;
@@ -50,7 +50,7 @@ pub(crate) fn table(
         ("# Partition Information", table.partition_columns.iter().map(column).collect()),
         ("# Table Information", definition(table)),
     ];
-    if let Some(view) = table.view.as_ref().filter(|_| in_full) {
+    if let Some(view) = table.kind.as_view().filter(|_| in_full) {
         sections.push((
             "# View Information",
             vec![
@@ -105,7 +105,7 @@ fn storage(
     let table = &entry.table;
     let (partitions, files) = contents(context, entry, conditions)?;
     let in_warehouse = Uri::from(context.transaction.warehouse().join(table.name.directory()));
-    let directory = table.location.clone().or(table.s3_location.clone()).unwrap_or(in_warehouse);
+    let directory = table.kind.location().cloned().unwrap_or(in_warehouse);
     let location = match &partitions[..] {
         [only] if !conditions.is_empty() => {
             only.location.clone().unwrap_or(directory.join(&only.name))
@@ -113,12 +113,17 @@ fn storage(
         _ => directory,
     };
     let mut facts = vec![
-        fact("Table Type", if table.is_external() { "EXTERNAL_TABLE" } else { "MANAGED_TABLE" }),
+        fact(
+            "Table Type",
+            if table.kind.owns_files() { "MANAGED_TABLE" } else { "EXTERNAL_TABLE" },
+        ),
         fact("Location", location.absolute().unwrap_or(location)),
         fact("Format", table.format.name()),
     ];
     // A temporary table has no directory.
-    facts.retain(|[name, ..]| name != "Location" || table.owner.is_none() || table.is_external());
+    facts.retain(|[name, ..]| {
+        name != "Location" || !matches!(table.kind, TableKind::Temporary { .. })
+    });
     if let Some(spelling) = table.format.delimited() {
         let used = spelling.separators_for(&table.columns).unwrap_or_default();
         let shown = used.iter().map(|byte| format!("'{}'", byte.escape_ascii()));

@@ -66,7 +66,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             }
             let all = context.transaction.tables(&context.database(database)?.name)?.into_iter();
             let mut names: Vec<_> = all
-                .filter(|entry| !only_views || entry.table.view.is_some())
+                .filter(|entry| !only_views || entry.table.kind.as_view().is_some())
                 .map(|entry| entry.table.name.table.clone())
                 .collect();
             names.dedup();

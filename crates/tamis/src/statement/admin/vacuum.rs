@@ -33,7 +33,7 @@ pub(crate) fn run(
         None => context.transaction.tables(&context.database(&context.settings.database)?.name)?,
     };
     // With no table, files are removed wherever they are.
-    let remote_root = table.map(|_| entries[0].table.s3_location.clone());
+    let remote_root = table.map(|_| entries[0].table.kind.remote_location().cloned());
     let is_in_scope = |file: &Uri| {
         remote_root
             .as_ref()

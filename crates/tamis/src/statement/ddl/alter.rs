@@ -142,7 +142,10 @@ fn change_column(
     let to = &new.column_type;
     let why = if at >= table.columns.len() && (new.name != old.name || to != from) {
         "it names the table's directories, so only its comment can change".into()
-    } else if new.name != old.name && table.is_external() && table.format.delimited().is_none() {
+    } else if new.name != old.name
+        && table.kind.external_location().is_some()
+        && table.format.delimited().is_none()
+    {
         "an external table's columns are found in its files by name, so it cannot be renamed".into()
     } else if !widens(from, to, table.format.delimited().is_some()) {
         format!(

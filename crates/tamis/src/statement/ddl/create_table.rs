@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tamis_model::{
     BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, Lifecycle,
-    PAGE_ROWS, RangeBuckets, SortKey, Table, TableName, Uri, VERIFY_LAYOUT, suggestion,
+    PAGE_ROWS, RangeBuckets, SortKey, Table, TableKind, TableName, Uri, VERIFY_LAYOUT, suggestion,
 };
 use tamis_sql::{Clustering, CreateTable, PartitionColumn};
 use tamis_storage::directory::is_directory;
@@ -26,31 +26,24 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
     if context
         .transaction
         .table(&name)?
-        .is_some_and(|existing| !create.is_temporary || existing.table.owner.is_some())
+        .is_some_and(|existing| !create.is_temporary || existing.table.kind.owner().is_some())
     {
         let message = format!("table {name} already exists; DROP it first, or say IF NOT EXISTS");
         return if if_not_exists { Ok(()) } else { Err(EngineError::invalid(message)) };
     }
-    let location = location(context, &name, &create)?;
+    let kind = kind(context, &name, &create)?;
     let Some(query) = create.query.take() else {
         let table = match &create.like {
-            Some(other) => {
-                let Table { name, owner, lifecycle, location, s3_location, .. } =
-                    bare(context, &create, location);
-                Table {
-                    name,
-                    owner,
-                    lifecycle,
-                    location,
-                    s3_location,
-                    view: None,
-                    ..Table::clone(&context.relation(&context.qualify(other))?.table)
-                }
-            }
-            None => define(context, create, location, true)?,
+            Some(other) => Table {
+                name,
+                kind,
+                lifecycle: lifecycle(&create),
+                ..Table::clone(&context.relation(&context.qualify(other))?.table)
+            },
+            None => define(context, create, kind, true)?,
         };
         table.validate()?;
-        if table.is_external() {
+        if !table.kind.owns_files() {
             return external::create(context, table, if_not_exists).await;
         }
         return context.commit(&[tamis_catalog::Change::CreateTable {
@@ -78,12 +71,29 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
                 partition_column.column_type.clone().unwrap_or(declared.column_type.clone());
         }
     }
-    let table = define(context, create, location, names.is_none())?;
+    let table = define(context, create, kind, names.is_none())?;
     table.validate()?;
     let mut target = WriteTarget::new(Arc::new(table), Vec::new(), names.unwrap_or_default())?;
     target.create = Some(if_not_exists);
     let logical = target.plan(context, &mut binder, &query)?;
     target.write(context, adaptive::plan(context, logical, &binder.hints(), Mode::Run).await?).await
+}
+
+fn kind(context: &QueryContext, name: &TableName, create: &CreateTable) -> Result<TableKind> {
+    let session = context.session_lease.as_ref().filter(|_| create.is_temporary);
+    let owner = session.map(|lease| lease.name().to_string());
+    Ok(match (location(context, name, create)?, owner) {
+        (Some(location), owner) if create.is_external || location.as_local().is_some() => {
+            TableKind::External { location, owner }
+        }
+        (remote_location, None) => TableKind::Managed { remote_location },
+        (None, Some(owner)) => TableKind::Temporary { owner },
+        (Some(_), Some(_)) => {
+            return Err(EngineError::invalid(format!(
+                "table {name}: a temporary table stays on this machine; leave out LOCATION"
+            )));
+        }
+    })
 }
 
 /// The directory to read in place, if the table is external, or the URL of a managed table on S3.
@@ -141,35 +151,23 @@ pub(crate) fn columns_of(query: &Plan) -> Result<Vec<Column>> {
     query.columns.iter().map(column).collect()
 }
 
-/// A table with the name and the lifetime that the statement gives it, and no columns.
-fn bare(context: &QueryContext, create: &CreateTable, location: Option<Uri>) -> Table {
-    let is_managed = |location: &Uri| !create.is_external && location.as_local().is_none();
-    Table {
-        owner: context
-            .session_lease
-            .as_ref()
-            .filter(|_| create.is_temporary)
-            .map(|lease| lease.name().into()),
-        lifecycle: create.lifecycle.map(|days| Lifecycle { days, is_enabled: true }),
-        location: location.clone().filter(|location| !is_managed(location)),
-        s3_location: location.clone().filter(is_managed),
-        ..Table::new(context.qualify(&create.table), Vec::new())
-    }
+fn lifecycle(create: &CreateTable) -> Option<Lifecycle> {
+    create.lifecycle.map(|days| Lifecycle { days, is_enabled: true })
 }
 
 /// `is_listed` says that the user wrote the columns out, and so may have written one twice.
 fn define(
     context: &QueryContext,
     create: CreateTable,
-    location: Option<Uri>,
+    kind: TableKind,
     is_listed: bool,
 ) -> Result<Table> {
-    let bare = bare(context, &create, location);
     let mut table = Table {
-        columns: create.columns,
+        kind,
+        lifecycle: lifecycle(&create),
         format: create.format,
         properties: create.properties,
-        ..bare
+        ..Table::new(context.qualify(&create.table), create.columns)
     };
     table.comment = create.comment.or(table.properties.remove(tamis_sql::COMMENT));
     check_defaults(context, &table.columns)?;
@@ -201,7 +199,7 @@ fn define(
         table.partition_columns.push(Column { comment, ..Column::new(name, column_type) });
     }
     // An external table's hash is left undeclared, for its files to settle.
-    if create.is_sparks && !table.is_external() {
+    if create.is_sparks && table.kind.owns_files() {
         table.properties.entry(BUCKETING_VERSION.into()).or_insert(BucketHash::Spark.to_string());
     }
     table.layout = layout(&table, create.clustering)?;
@@ -229,8 +227,11 @@ pub(crate) fn check_properties(
     }
     // Every table is transactional.
     let mut ours = vec![BUCKETING_VERSION, "transactional"];
-    ours.extend(table.is_external().then_some(VERIFY_LAYOUT));
-    ours.extend((!table.is_external() && table.format == Format::Parquet).then_some(PAGE_ROWS));
+    match table.kind {
+        TableKind::External { .. } => ours.push(VERIFY_LAYOUT),
+        _ if table.format == Format::Parquet => ours.push(PAGE_ROWS),
+        _ => {}
+    }
     let idle: Vec<_> =
         properties.keys().map(String::as_str).filter(|key| !ours.contains(key)).collect();
     let known = [PAGE_ROWS, VERIFY_LAYOUT];
@@ -272,7 +273,7 @@ pub(crate) fn layout(table: &Table, clustering: Option<Clustering>) -> Result<La
     // Tamis sorts by the cluster key unasked. Other engines do not.
     if !is_order_given {
         let is_scalar = |key: &SortKey| table.columns[key.column].column_type.scalar().is_some();
-        sorted_by.retain(|key| is_scalar(key) && !table.is_external());
+        sorted_by.retain(|key| is_scalar(key) && table.kind.owns_files());
     }
     let Some(buckets) = buckets.filter(|_| !is_by_range) else {
         return Ok(Layout {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tamis_catalog::{Change, Database};
-use tamis_model::{DEFAULT_DATABASE, INFORMATION_SCHEMA, Table, View, check_name};
+use tamis_model::{DEFAULT_DATABASE, INFORMATION_SCHEMA, Table, TableKind, View, check_name};
 use tamis_sql::{CreateView, Name};
 
 use super::create_table::columns_of;
@@ -21,7 +21,7 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
     let old = old.map(|entry| Arc::unwrap_or_clone(entry.table));
     match &old {
         Some(_) if create.if_not_exists => return Ok(()),
-        Some(Table { view: None, .. }) => {
+        Some(old) if old.kind.as_view().is_none() => {
             return Err(EngineError::invalid(format!(
                 "{name} is already a table; choose another name"
             )));
@@ -47,8 +47,11 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
     for (column, listed) in view.columns.iter_mut().zip(create.columns) {
         (column.name, column.comment) = listed;
     }
-    view.view =
-        Some(View { query: create.text, database: context.settings.database.clone(), outputs });
+    view.kind = TableKind::View(View {
+        query: create.text,
+        database: context.settings.database.clone(),
+        outputs,
+    });
     (view.comment, view.properties) = match old.clone().filter(|_| create.must_exist) {
         Some(old) => (old.comment, old.properties),
         None => (create.comment, create.properties),
@@ -74,7 +77,7 @@ pub(crate) fn drop(
         return Ok(());
     }
     let table = context.relation(&name)?.table;
-    match (table.view.is_some(), is_view) {
+    match (table.kind.as_view().is_some(), is_view) {
         (true, false) => Err(EngineError::invalid(format!("{name} is a view; write DROP VIEW"))),
         (false, true) => Err(EngineError::invalid(format!("{name} is a table; write DROP TABLE"))),
         _ => context.commit(&[Change::DropTable(table)]),

@@ -89,7 +89,7 @@ pub(crate) fn truncate(
 ) -> Result<()> {
     let entry = context.table(name)?;
     let table = &entry.table;
-    if table.is_external() {
+    if !table.kind.owns_files() {
         let message =
             format!("table {} is external, and Tamis never changes its files", table.name);
         return Err(EngineError::new(ErrorKind::Unsupported, message));
@@ -132,7 +132,7 @@ async fn add(
     let mut new = Vec::new();
     for (clause, location) in listed {
         let values = single_partition(context, table, &clause)?;
-        if location.is_some() && !table.is_external() {
+        if location.is_some() && table.kind.owns_files() {
             let message = format!(
                 "only an external table's partition has a LOCATION; to bring files into {}, use LOAD DATA",
                 table.name
@@ -144,7 +144,7 @@ async fn add(
             return Err(exists(&entry, &values)?);
         }
     }
-    if let Some(root) = &table.location {
+    if let Some(root) = table.kind.external_location() {
         let directory = |(name, values, location): (String, _, Option<String>)| {
             let uri =
                 external::absolute(context, &location.unwrap_or_else(|| format!("{root}/{name}")))?;

@@ -15,7 +15,7 @@ use crate::adaptive::{self, Mode};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::Plan;
-use crate::source::files;
+use crate::source::in_place;
 use crate::statement::write::target::WriteTarget;
 use crate::statement::write::{commit, partition_clause};
 
@@ -37,7 +37,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
 
     let (rows, mut bad_rows);
     if let FileFormat::Parquet | FileFormat::Orc = options.format {
-        let source = files::open_files(&import.path, metas, &options, &context.recorder)?;
+        let source = in_place::open_files(&import.path, metas, &options, &context.recorder)?;
         let names: Vec<_> =
             source.schema.fields().iter().map(|field| field.name().clone()).collect();
         let positions = matching.of(context, &import.path, &names)?;
@@ -65,7 +65,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
             bad_rows.push(Arc::clone(&file.bad_rows));
             files.push(file);
         }
-        let source = files::records_to_load(&import.path, files, &target.filled, metrics);
+        let source = in_place::records_to_load(&import.path, files, &target.filled, metrics);
         rows = Plan::table(Arc::new(source));
     }
 

@@ -11,7 +11,7 @@ use crate::adaptive::{self, Mode};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::Plan;
-use crate::source::files::to_load;
+use crate::source::in_place::to_load;
 use crate::statement::write::partition_clause;
 use crate::statement::write::target::WriteTarget;
 

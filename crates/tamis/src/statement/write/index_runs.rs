@@ -29,11 +29,13 @@ pub(crate) async fn cover(
     for index in table.indexes.iter().filter(|_| new.iter().any(|file| file.rows > 0)) {
         let mut missed = Vec::new();
         let mut older = Vec::new();
-        if let Some(entry) =
-            context.transaction.table(&table.name)?.filter(|found| found.table.owner == table.owner)
+        if let Some(entry) = context
+            .transaction
+            .table(&table.name)?
+            .filter(|found| found.table.kind.owner() == table.kind.owner())
         {
             // An external file may have changed since, and is then among the new ones.
-            if !table.is_external() {
+            if table.kind.owns_files() {
                 let uncovered = context.transaction.uncovered_files(&entry, &index.name)?;
                 missed = context
                     .transaction

@@ -41,7 +41,7 @@ impl WriteTarget {
         static_partition: StaticPartition,
         listed: Vec<String>,
     ) -> Result<Self> {
-        if table.is_external() {
+        if !table.kind.owns_files() {
             return Err(EngineError::new(
                 ErrorKind::Unsupported,
                 format!(
@@ -223,11 +223,13 @@ impl WriteTarget {
             recorder: Arc::clone(&context.recorder),
         });
         // A table on S3 is written by way of the warehouse's disk, which workers need not see.
-        let files =
-            match rows.downcast_ref::<RemoteExec>().filter(|_| self.table.s3_location.is_none()) {
-                Some(remote) => remote.write(&writer, &context.lease()?.files_directory()?).await?,
-                None => writer.write_rows(rows).await?,
-            };
+        let files = match rows
+            .downcast_ref::<RemoteExec>()
+            .filter(|_| self.table.kind.remote_location().is_none())
+        {
+            Some(remote) => remote.write(&writer, &context.lease()?.files_directory()?).await?,
+            None => writer.write_rows(rows).await?,
+        };
         let partitions = writer.complete(files).await?;
         let Self { table, overwrite, create, .. } = self;
         Ok(PendingWrite {

@@ -22,7 +22,7 @@ pub(crate) fn run<'a>(
 ) -> Result<()> {
     let mut remote_names = HashMap::new();
     for (table, partitions) in writes {
-        let Some(root) = &table.s3_location else {
+        let Some(root) = table.kind.remote_location() else {
             continue;
         };
         for (values, files) in partitions {

@@ -115,7 +115,7 @@ impl Commit<'_> {
     /// What has `name` among the tables of `table`'s owner.
     fn find(&self, table: &Table, name: &TableName) -> Result<Option<i64>, CatalogError> {
         let sql = "SELECT id FROM tables WHERE database = ?1 AND name = ?2 AND owner = ?3";
-        let owner = table.owner.as_deref().unwrap_or_default();
+        let owner = table.kind.owner().unwrap_or_default();
         Ok(self.rows(sql, (&name.database, &name.table, owner))?.pop())
     }
 
@@ -170,7 +170,7 @@ impl Commit<'_> {
         {
             return Err(conflict_over(format_args!("database {}", name.database), "was dropped"));
         }
-        if table.is_shown() {
+        if table.kind.has_hive_layout() {
             stale_directories::check_vacant(warehouse, self.connection, name)
         } else {
             Ok(())
@@ -180,7 +180,7 @@ impl Commit<'_> {
     fn create(&self, warehouse: &Path, table: &Table) -> Result<(), CatalogError> {
         self.check_room(warehouse, table, &table.name)?;
         let name = &table.name;
-        let owner = table.owner.as_deref().unwrap_or_default();
+        let owner = table.kind.owner().unwrap_or_default();
         self.execute(
             "INSERT INTO tables (database, name, owner, definition, defined_at, created_time)
              VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
@@ -327,7 +327,7 @@ impl Commit<'_> {
     }
 
     fn mark_stale(&self, table: &Table, partition: i64) -> Result<(), CatalogError> {
-        if !table.is_shown() {
+        if !table.kind.has_hive_layout() {
             return Ok(());
         }
         self.execute(

@@ -129,7 +129,7 @@ impl Commit<'_> {
             Replaces::Files(ids) => ids,
         };
         for id in ids {
-            if !table.is_external() {
+            if table.kind.owns_files() {
                 let sql =
                     "INSERT OR IGNORE INTO retired_files SELECT path, ?2 FROM files WHERE id = ?1";
                 self.execute(sql, (id, self.number))?;

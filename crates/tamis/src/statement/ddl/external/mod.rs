@@ -164,7 +164,7 @@ pub(crate) async fn repair(
     drop: bool,
 ) -> Result<Option<ResultSet>> {
     let entry = context.table(name)?;
-    if !entry.table.is_external() {
+    if entry.table.kind.owns_files() {
         let name = &entry.table.name;
         context.recorder.warn(format!(
             "table {name} is not external, so only its directory view is repaired; to add files, use LOAD DATA"));

@@ -17,8 +17,9 @@ use crate::error::{EngineError, Result};
 /// The directories below the table's that have a level for each partition column.
 pub(super) fn partitions(context: &QueryContext, table: &Table) -> Result<Vec<Directory>> {
     let uri = table
-        .location
-        .clone()
+        .kind
+        .external_location()
+        .cloned()
         .ok_or_else(|| EngineError::internal("an external table has no location"))?;
     let mut found = vec![Directory {
         name: String::new(),

@@ -5,20 +5,63 @@ use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, Field, Schema};
+use tamis_catalog::{FileId, Partition, PartitionSizes};
 use tamis_model::{Column, Format};
 use tamis_sql::FileReference;
 use tamis_storage::directory::expand_glob;
 use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordFile};
 use tamis_storage::{FileMeta, FileReader, FileSchema, ReadMetrics, WrittenBy};
 
-use super::relation::{BaseRelation, RelationFiles};
+use super::relation::BaseRelation;
+use super::table_source::{PartitionChoice, SourceFile, TableSource};
+use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
-use crate::exec::ScanFile;
 use crate::metrics::JobRecorder;
 use crate::roots::Roots;
 
 /// The schema, and each file's reader and rows.
-type Opened = (Schema, Vec<(FileReader, u64)>);
+type OpenedFiles = (Schema, Vec<(FileReader, u64)>);
+
+/// Files that a statement names, as one partition of which nothing else is known.
+#[derive(Debug)]
+struct InPlaceFiles {
+    files: Vec<SourceFile>,
+    /// What was read to learn their columns.
+    metrics: Arc<ReadMetrics>,
+}
+
+impl TableSource for InPlaceFiles {
+    fn partition_count(&self) -> u64 {
+        1
+    }
+
+    fn partitions(&self, _: &QueryContext, _: &PartitionChoice) -> Result<Vec<Partition>> {
+        let sizes = PartitionSizes {
+            files: self.files.len() as u64,
+            rows: self.files.iter().map(|file| file.rows).sum(),
+            bytes: self.files.iter().map(|file| file.reader.meta().bytes).sum(),
+            ..PartitionSizes::default()
+        };
+        Ok(vec![Partition { sizes, ..Partition::default() }])
+    }
+
+    fn files(
+        &self,
+        _: &QueryContext,
+        _: &[&Partition],
+        _: Option<&[FileId]>,
+    ) -> Result<Vec<SourceFile>> {
+        Ok(self.files.clone())
+    }
+
+    fn has_inferred_types(&self) -> bool {
+        self.files.first().is_some_and(|file| file.reader.is_records())
+    }
+
+    fn take_metrics(&self) -> ReadMetrics {
+        self.metrics.take()
+    }
+}
 
 pub(crate) fn open(
     reference: &FileReference,
@@ -67,7 +110,7 @@ pub(crate) fn open_files(
         )));
     }
 
-    Ok(source(path, (schema, files), metrics))
+    Ok(relation(path, (schema, files), metrics))
 }
 
 /// Files in a table's format, which must hold exactly `columns`. Their rows are not counted.
@@ -84,10 +127,10 @@ pub(crate) fn to_load(
     });
     let filled = metas.iter().filter(|meta| meta.bytes > 0);
     let files = filled.map(|meta| (FileReader::of_table(meta.clone(), &file_schema), 0));
-    source(name, (schema_of(columns), files.collect()), Arc::default())
+    relation(name, (schema_of(columns), files.collect()), Arc::default())
 }
 
-/// Surveyed files that have been told where `columns` are.
+/// CSV or JSON files that have been told where `columns` are.
 pub(crate) fn records_to_load(
     name: &str,
     files: Vec<RecordFile>,
@@ -95,7 +138,7 @@ pub(crate) fn records_to_load(
     metrics: Arc<ReadMetrics>,
 ) -> BaseRelation {
     let files = files.into_iter().map(|file| (file.rows, FileReader::records(file)));
-    source(
+    relation(
         name,
         (schema_of(columns), files.map(|(rows, reader)| (reader, rows)).collect()),
         metrics,
@@ -107,17 +150,25 @@ fn schema_of(columns: &[Column]) -> Schema {
     Schema::new(columns.iter().map(field).collect::<Vec<_>>())
 }
 
-fn source(name: &str, (schema, files): Opened, metrics: Arc<ReadMetrics>) -> BaseRelation {
-    let file = |(number, (reader, rows))| ScanFile::new(Arc::new(reader), number, rows);
-    let files = files.into_iter().enumerate().map(file).collect();
-    BaseRelation::files(name, Arc::new(schema), RelationFiles::Files(files, metrics))
+fn relation(name: &str, (schema, files): OpenedFiles, metrics: Arc<ReadMetrics>) -> BaseRelation {
+    let layout = Arc::default();
+    let file = |(id, (reader, rows))| SourceFile {
+        id,
+        partition: 0,
+        reader: Arc::new(reader),
+        rows,
+        layout: Arc::clone(&layout),
+        bucket: None,
+    };
+    let files = (0..).zip(files).map(file).collect();
+    BaseRelation::unpartitioned(name, Arc::new(schema), Arc::new(InPlaceFiles { files, metrics }))
 }
 
 /// The first file gives the columns.
 fn open_typed(
     metas: Vec<FileMeta>,
     open: impl Fn(FileMeta) -> tamis_model::Result<(FileReader, Schema, u64)>,
-) -> Result<Opened> {
+) -> Result<OpenedFiles> {
     let mut first = None;
     let mut files = Vec::new();
     for meta in metas {
@@ -133,7 +184,7 @@ fn open_records(
     options: &FileOptions,
     metrics: &Arc<ReadMetrics>,
     recorder: &JobRecorder,
-) -> Result<Opened> {
+) -> Result<OpenedFiles> {
     let mut columns = Vec::new();
     let mut files = Vec::new();
     for meta in metas {
@@ -172,14 +223,10 @@ fn open_records(
 
 /// The same CSV or JSON files with some columns left as the text that they hold.
 pub(crate) fn with_text_columns(
-    source: &BaseRelation,
+    relation: &BaseRelation,
     positions: &[usize],
 ) -> Option<BaseRelation> {
-    let RelationFiles::Files(files, metrics) = &source.place else {
-        return None;
-    };
-    let is_records = files.first()?.reader.is_records();
-    let fields = source.schema.fields().iter().enumerate().map(|(position, field)| {
+    let fields = relation.schema.fields().iter().enumerate().map(|(position, field)| {
         if positions.contains(&position) {
             Field::new(field.name(), DataType::Utf8View, true)
         } else {
@@ -187,7 +234,6 @@ pub(crate) fn with_text_columns(
         }
     });
     let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
-    let place = RelationFiles::Files(files.clone(), Arc::clone(metrics));
-    (is_records && schema != source.schema)
-        .then(|| BaseRelation::files(&source.name, schema, place))
+    (relation.source.has_inferred_types() && schema != relation.schema)
+        .then(|| BaseRelation::unpartitioned(&relation.name, schema, Arc::clone(&relation.source)))
 }

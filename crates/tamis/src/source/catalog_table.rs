@@ -1,0 +1,117 @@
+//! A table of the warehouse's own catalog, as a source.
+
+use std::collections::HashMap;
+
+use tamis_catalog::{ColumnStatistics, FileId, Partition, PartitionId, TableEntry};
+use tamis_model::{Bounds, DataFile, Format};
+
+use super::table_files::TableFiles;
+use super::table_source::{PartitionChoice, SourceFile, TableSource};
+use crate::context::QueryContext;
+use crate::error::Result;
+
+/// A managed, temporary or external table. The catalog has the files of each.
+#[derive(Debug)]
+pub(super) struct CatalogTable(pub TableEntry);
+
+impl TableSource for CatalogTable {
+    fn entry(&self) -> Option<&TableEntry> {
+        Some(&self.0)
+    }
+
+    fn partition_count(&self) -> u64 {
+        self.0.partition_count
+    }
+
+    fn partitions(
+        &self,
+        context: &QueryContext,
+        choice: &PartitionChoice,
+    ) -> Result<Vec<Partition>> {
+        let transaction = &context.transaction;
+        Ok(match choice {
+            PartitionChoice::All => transaction.partitions(&self.0)?,
+            PartitionChoice::Ids(ids) => transaction.partitions_by_id(ids)?,
+            PartitionChoice::FirstValueIn(ranges) => {
+                transaction.partitions_between(&self.0, ranges)?
+            }
+        })
+    }
+
+    fn files(
+        &self,
+        context: &QueryContext,
+        partitions: &[&Partition],
+        only: Option<&[FileId]>,
+    ) -> Result<Vec<SourceFile>> {
+        let table = &self.0.table;
+        let entries = match only {
+            Some(files) => context.transaction.files_by_id(files)?,
+            None => context
+                .transaction
+                .files(&Vec::from_iter(partitions.iter().map(|partition| partition.id)))?,
+        };
+        let names: HashMap<_, _> =
+            partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
+        let mut readers = TableFiles::new(table, context.transaction.warehouse());
+        let mut files = Vec::new();
+        for entry in entries {
+            let mut reader =
+                readers.reader(&entry.file, names[&entry.partition], Some(&entry.name))?;
+            if !table.kind.owns_files() {
+                context.engine.roots.admit(&reader.meta().uri)?;
+            }
+            if entry.file.rows > 0 {
+                if let Some(footers) = &context.engine.footers {
+                    reader = footers.share(reader);
+                }
+                let DataFile { rows, layout, bucket, .. } = entry.file;
+                files.push(SourceFile {
+                    id: entry.id,
+                    partition: entry.partition,
+                    reader,
+                    rows,
+                    layout,
+                    bucket,
+                });
+            }
+        }
+        Ok(files)
+    }
+
+    /// An external file is checked for changes even if it will be skipped, since it would be skipped
+    /// for what it used to hold.
+    fn can_defer_listing(&self) -> bool {
+        self.0.table.kind.owns_files()
+    }
+
+    fn counts_pages(&self) -> bool {
+        self.0.table.kind.owns_files() && self.0.table.format == Format::Parquet
+    }
+
+    fn partition_bounds(
+        &self,
+        context: &QueryContext,
+        partitions: &[PartitionId],
+        position: usize,
+    ) -> Result<Vec<Option<Bounds>>> {
+        Ok(context.transaction.partition_bounds(partitions, position)?)
+    }
+
+    fn file_bounds(
+        &self,
+        context: &QueryContext,
+        files: &[FileId],
+        position: usize,
+    ) -> Result<Vec<Option<Bounds>>> {
+        Ok(context.transaction.file_bounds(files, position)?)
+    }
+
+    fn statistics(
+        &self,
+        context: &QueryContext,
+        partitions: &[PartitionId],
+    ) -> Result<Vec<Vec<ColumnStatistics>>> {
+        Ok(context.transaction.statistics(partitions)?)
+    }
+}
