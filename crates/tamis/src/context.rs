@@ -1,149 +1,92 @@
-//! What one statement plans and runs with.
+//! One run of one statement.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::array::timezone::Tz;
-use chrono::{DateTime, Utc};
-use datafusion::common::ScalarValue;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
-use datafusion::logical_expr::Expr;
-use datafusion::prelude::SessionConfig;
-use tamis_catalog::{Change, Database, Lease, TableEntry, Transaction};
-use tamis_functions::Environment;
-use tamis_model::TableName;
-use tamis_sql::Name;
-use tamis_storage::{BATCH_ROWS, SpillBuffer};
+use tamis_catalog::{Change, Lease, Transaction};
 use tokio::sync::OnceCell;
+use tokio_util::sync::CancellationToken;
 
-use super::engine::Engine;
-use super::logical::exprs;
-use super::names;
+use crate::cancel;
 use crate::cluster::WorkerSet;
+use crate::engine::Engine;
 use crate::error::{EngineError, Result};
-use crate::exec::{OperatorPool, configure, spill_under};
+use crate::exec::ExecEnvironment;
 use crate::metrics::JobRecorder;
-use crate::resources::Resources;
-use crate::settings::Settings;
+use crate::names::{Namespace, SessionTables};
+use crate::settings::{Clock, Settings};
 
+/// What a statement runs with, from its snapshot to its commit.
 pub(crate) struct QueryContext {
-    pub transaction: Arc<dyn Transaction>,
-    /// The owner of the session's temporary tables, once it has made one.
-    pub session_lease: Option<Arc<dyn Lease>>,
+    pub engine: Arc<Engine>,
     pub settings: Settings,
-    pub resources: Resources,
-    pub engine: Engine,
-    /// Gathered for the first phase that needs it.
-    workers: OnceCell<Option<Arc<WorkerSet>>>,
+    pub clock: Clock,
+    pub transaction: Arc<dyn Transaction>,
+    pub names: Namespace,
+    pub exec: ExecEnvironment,
     pub recorder: Arc<JobRecorder>,
-    pub spill_buffer: Arc<SpillBuffer>,
-    pub state: SessionState,
-    pub task: Arc<TaskContext>,
-    /// When the statement began.
-    pub now: DateTime<Utc>,
-    pub zone: Tz,
+    pub cancel: CancellationToken,
+    /// Gathered for the first phase that needs them.
+    workers: OnceCell<Option<Arc<WorkerSet>>>,
+    has_committed: AtomicBool,
 }
 
 impl QueryContext {
+    /// Takes a snapshot of the warehouse.
     pub fn new(
-        session_lease: Option<Arc<dyn Lease>>,
+        engine: Arc<Engine>,
         settings: Settings,
-        engine: Engine,
+        session: SessionTables,
         recorder: Arc<JobRecorder>,
+        cancel: CancellationToken,
     ) -> Result<Self> {
-        let transaction = engine.catalog.begin(session_lease.as_ref())?;
-        let spill_directory =
-            transaction.lease().map_or_else(std::env::temp_dir, |lease| lease.scratch_directory());
-        let resources = engine.resources;
-        let mut state = datafusion_state(resources, transaction.lease())?;
-        let (now, zone) = settings.now()?;
-        if let Some(rows) = settings.batch_rows {
-            *state.config_mut() = state.config().clone().with_batch_size(rows);
-        }
+        let transaction = engine.catalog.begin(session.lease.as_ref())?;
+        let names = Namespace {
+            transaction: Arc::clone(&transaction),
+            current_database: settings.database.clone(),
+            session,
+            roots: Arc::clone(&engine.roots),
+        };
         Ok(Self {
-            transaction,
-            settings,
-            resources,
+            exec: ExecEnvironment::new(engine.resources, transaction.lease(), settings.batch_rows)?,
+            clock: settings.clock()?,
             engine,
-            workers: OnceCell::new(),
+            settings,
+            transaction,
+            names,
             recorder,
-            spill_buffer: SpillBuffer::new(resources.buffer_memory(), spill_directory),
-            task: state.task_ctx(),
-            state,
-            now,
-            zone,
-            session_lease,
+            cancel,
+            workers: OnceCell::new(),
+            has_committed: AtomicBool::new(false),
         })
     }
 
     /// For the same statement, on the warehouse as it is now.
     pub fn renewed(&self) -> Result<Self> {
         Self::new(
-            self.session_lease.clone(),
+            Arc::clone(&self.engine),
             self.settings.clone(),
-            self.engine.clone(),
+            self.names.session.clone(),
             Arc::clone(&self.recorder),
+            self.cancel.clone(),
         )
     }
 
     /// The workers for a phase whose scans have files of this size, if it is to have any.
     pub async fn workers(&self, bytes: u64) -> Result<Option<Arc<WorkerSet>>> {
-        let Some(cluster) = self
-            .engine
-            .cluster
-            .as_ref()
-            .filter(|_| bytes >= self.settings.cluster_min_bytes.max(1))
-        else {
+        let is_large = bytes >= self.settings.cluster_min_bytes.max(1);
+        let Some(cluster) = self.engine.cluster.as_ref().filter(|_| is_large) else {
             return Ok(None);
         };
-        let gather =
-            || WorkerSet::gather(cluster, self.resources, &self.recorder, &self.spill_buffer);
+        let gather = || {
+            WorkerSet::gather(
+                cluster,
+                self.engine.resources,
+                &self.recorder,
+                &self.exec.spill_buffer,
+            )
+        };
         self.workers.get_or_try_init(gather).await.cloned()
-    }
-
-    /// As `task`, for a phase whose inputs give about this many rows.
-    ///
-    /// A lookup's rows would fill just a few large batches, each in memory that the process has yet
-    /// to touch. Small ones use the same memory again, and are printed while the next is read.
-    pub fn task_for(&self, input_rows: f64) -> Arc<TaskContext> {
-        if input_rows > (8 * BATCH_ROWS) as f64 || self.settings.batch_rows.is_some() {
-            return Arc::clone(&self.task);
-        }
-        let small = self.task.session_config().clone().with_batch_size(BATCH_ROWS / 16);
-        Arc::new(TaskContext::from(&self.state).with_session_config(small))
-    }
-
-    pub fn qualify(&self, written: &Name) -> TableName {
-        let database = written.database.as_ref().unwrap_or(&self.settings.database);
-        TableName { database: database.clone(), table: written.table.clone() }
-    }
-
-    /// As [`Self::qualify`], in a database that must exist.
-    pub fn new_name(&self, written: &Name) -> Result<TableName> {
-        let name = self.qualify(written);
-        self.database(&name.database).map(|_| name)
-    }
-
-    pub fn database(&self, name: &str) -> Result<Database> {
-        Ok(names::database(&*self.transaction, name)?)
-    }
-
-    /// A table or a view.
-    pub fn relation(&self, name: &TableName) -> Result<TableEntry> {
-        self.admitted(names::relation(&*self.transaction, name)?)
-    }
-
-    pub fn table(&self, written: &Name) -> Result<TableEntry> {
-        self.admitted(names::table(&*self.transaction, &self.qualify(written))?)
-    }
-
-    fn admitted(&self, entry: TableEntry) -> Result<TableEntry> {
-        entry
-            .table
-            .kind
-            .location()
-            .map_or(Ok(()), |uri| self.engine.roots.admit(uri))
-            .map(|()| entry)
     }
 
     /// The lease under which its new files are written.
@@ -152,55 +95,15 @@ impl QueryContext {
     }
 
     pub fn commit(&self, changes: &[Change]) -> Result<()> {
-        self.recorder.cancel.check()?;
-        let warnings = self.transaction.commit(changes, self.now.timestamp())?;
+        cancel::check(&self.cancel)?;
+        let warnings = self.transaction.commit(changes, self.clock.now.timestamp())?;
+        self.has_committed.store(true, Ordering::Relaxed);
         warnings.into_iter().for_each(|warning| self.recorder.warn(warning));
         Ok(())
     }
 
-    /// For the functions of a query whose names are looked for in `database`.
-    pub(crate) fn environment(&self, database: &str) -> Environment {
-        let transaction = Arc::clone(&self.transaction);
-        let current_database = database.to_string();
-        let latest_partition = Arc::new(move |table: &str| {
-            names::latest_partition(&*transaction, &current_database, table)
-        });
-        Environment {
-            now: self.now,
-            zone: self.zone,
-            database: self.settings.database.clone(),
-            latest_partition,
-        }
+    /// Once it has, it can no longer be cancelled.
+    pub fn has_committed(&self) -> bool {
+        self.has_committed.load(Ordering::Relaxed)
     }
-
-    /// The value of an expression that reads no column.
-    pub fn constant(&self, expr: &Expr) -> Result<ScalarValue> {
-        if exprs::has_subquery(expr) {
-            return Err(EngineError::invalid(
-                "a subquery cannot stand for a constant here; write its value",
-            ));
-        }
-        Ok(tamis_functions::evaluate(expr)?)
-    }
-}
-
-/// What DataFusion's operators run with. It plans nothing, so it has no rules and no functions.
-fn datafusion_state(resources: Resources, lease: Option<Arc<dyn Lease>>) -> Result<SessionState> {
-    let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
-    configure(&mut config, resources);
-    // DataFusion's own dynamic filters skip nothing past 20 keys, and have lost rows.
-    let options = &mut config.options_mut().optimizer;
-    options.enable_dynamic_filter_pushdown = false;
-    options.enable_join_dynamic_filter_pushdown = false;
-    options.enable_topk_dynamic_filter_pushdown = false;
-    options.enable_aggregate_dynamic_filter_pushdown = false;
-
-    let spilling = RuntimeEnvBuilder::new().with_disk_manager_builder(spill_under(lease));
-    Ok(SessionStateBuilder::new()
-        .with_config(config)
-        .with_runtime_env(OperatorPool::runtime(resources.operator_memory(), spilling)?)
-        .with_analyzer_rules(Vec::new())
-        .with_optimizer_rules(Vec::new())
-        .with_physical_optimizer_rules(Vec::new())
-        .build())
 }

@@ -49,6 +49,8 @@ mod engine;
 
 mod names;
 
+mod frame;
+
 mod cluster;
 
 mod exec;

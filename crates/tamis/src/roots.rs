@@ -1,10 +1,9 @@
 //! The places that a worker, or a server's client, may read and write.
 
 use std::path::{Component, Path, PathBuf};
+use tamis_model::Result;
 
 use tamis_model::{Error, ErrorKind, Uri};
-
-use crate::error::{EngineError, Result};
 
 /// The directories that SQL may reach. By default, it may reach any.
 #[derive(Debug, Default)]
@@ -42,7 +41,7 @@ impl Roots {
             return Ok(());
         }
         let message = format!("{uri} is outside the roots; only a --root at start can allow it");
-        Err(EngineError::new(ErrorKind::Forbidden, message))
+        Err(Error::new(ErrorKind::Forbidden, message))
     }
 
     /// Reads a path or a pattern as SQL has it, and admits it.

@@ -70,6 +70,14 @@ pub(crate) struct Settings {
     variables: BTreeMap<String, String>,
 }
 
+/// The present, as one statement sees it from start to end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clock {
+    pub now: DateTime<Utc>,
+    /// The session's zone, in which instants are shown.
+    pub zone: Tz,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -212,10 +220,10 @@ impl Settings {
     }
 
     /// The present, and the zone in which to show it.
-    pub fn now(&self) -> Result<(DateTime<Utc>, Tz)> {
+    pub fn clock(&self) -> Result<Clock> {
         let zone = tamis_functions::zone(&self.time_zone)?;
         let fixed = self.clock.and_then(|time| tamis_functions::universal(zone, time));
-        Ok((fixed.map_or_else(Utc::now, |time| time.and_utc()), zone))
+        Ok(Clock { now: fixed.map_or_else(Utc::now, |time| time.and_utc()), zone })
     }
 
     pub fn variable_names(&self) -> Vec<&str> {

@@ -104,9 +104,9 @@ async fn collect(
     Ok(Arc::new(match mode {
         Mode::Run => {
             MaterializedRows::collect(
-                physical.streams(&context.task)?,
+                physical.streams(&context.exec.task)?,
                 schema,
-                &context.spill_buffer,
+                &context.exec.spill_buffer,
             )
             .await?
         }
@@ -132,9 +132,9 @@ impl AdaptiveDriver<'_> {
         }
         // The plain mode reads every partition, but the guard is about how the query was written.
         if !settings.allow_full_scan {
-            refuse_full_scans(&optimize::logical(self.context, logical.clone(), true)?)?;
+            refuse_full_scans(&optimize::logical(logical.clone(), true, &self.context.cancel)?)?;
         }
-        let mut logical = optimize::logical(self.context, logical, settings.optimizer)?;
+        let mut logical = optimize::logical(logical, settings.optimizer, &self.context.cancel)?;
         for shared in shared::read_by(&logical) {
             if shared.held.get().is_none() {
                 let (source, _) = Box::pin(self.plan(shared.source.clone())).await?;
@@ -227,7 +227,7 @@ impl AdaptiveDriver<'_> {
     async fn only_value(&self, logical: Plan) -> Result<ScalarValue> {
         let mut value = ScalarValue::try_from(&logical.columns[0].data_type)?;
         let (plan, _) = Box::pin(self.plan(logical)).await?;
-        let mut batches = execute_stream(plan, Arc::clone(&self.context.task))?;
+        let mut batches = execute_stream(plan, Arc::clone(&self.context.exec.task))?;
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             rows += batch.num_rows();

@@ -33,7 +33,7 @@ pub(crate) fn needed(
     }
     let mut demand = Demand::default();
     for reader in readers {
-        demand.add(shared, &optimize::logical(context, reader.clone(), true)?)?;
+        demand.add(shared, &optimize::logical(reader.clone(), true, &context.cancel)?)?;
     }
     // What every reader asks of one column is a test of its own, so that it can prune.
     let of_each = source.columns.iter().filter_map(|column| {

@@ -1,11 +1,11 @@
 //! The relations in FROM: tables, views, files, subqueries and LATERAL VIEWs.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
 use datafusion::common::ScalarValue;
-use datafusion::execution::SessionStateDefaults;
+use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::lit;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinOperator, ObjectName, TableFactor};
 use tamis_functions::TypedExpr;
@@ -14,7 +14,7 @@ use tamis_model::{Error, INFORMATION_SCHEMA, TableName};
 use super::scope::{Enclosing, NamedColumn, Relation, Scope, folded};
 use super::{Binder, information_schema};
 use crate::error::{EngineError, Result};
-use crate::logical::{Attribute, NewColumns, Operator, Plan};
+use crate::logical::{Attribute, NewColumns, Operator, Plan, exprs};
 use crate::source::BaseRelation;
 
 fn name_parts(name: &ObjectName) -> Vec<String> {
@@ -103,7 +103,7 @@ impl Binder<'_> {
                 return Ok(scan(Arc::clone(source)));
             } else if let Some(rows) = self.cte(table, enclosing)? {
                 return Ok(rows);
-            } else if let Some(frame) = self.context.engine.frames.get(table)
+            } else if let Some(frame) = self.context.names.session.frames.get(table)
                 && self.within.is_empty()
             {
                 return Ok(provided(table, Arc::clone(frame) as _));
@@ -111,10 +111,11 @@ impl Binder<'_> {
         }
         let database = database.unwrap_or(&self.database);
         let rows = if database == INFORMATION_SCHEMA {
-            provided(table, information_schema::table(self.context, table)?)
+            provided(table, information_schema::table(&*self.context.names.transaction, table)?)
         } else {
             let entry = self
                 .context
+                .names
                 .relation(&TableName { database: database.into(), table: table.into() })?;
             match entry.table.kind.as_view() {
                 Some(view) => {
@@ -130,13 +131,16 @@ impl Binder<'_> {
     }
 
     fn table_function(&self, name: &str, arguments: &ast::TableFunctionArgs) -> Result<Relation> {
+        // DataFusion asks for a session, and its table functions take nothing from it.
+        static SESSION: LazyLock<SessionState> =
+            LazyLock::new(|| SessionStateBuilder::new().build());
         let known = SessionStateDefaults::default_table_functions();
         let function = known.iter().find(|function| function.name() == name).ok_or_else(|| {
             let message =
                 format!("there is no table function {name}; a generator goes in a LATERAL VIEW");
             Error::invalid(message).about(name)
         })?;
-        let value = |written| match self.context.constant(&self.constant(written)?.expr)? {
+        let value = |written| match exprs::constant(&self.constant(written)?.expr)? {
             integer if integer.data_type().is_integer() => {
                 Ok(lit(integer.cast_to(&DataType::Int64)?))
             }
@@ -144,8 +148,8 @@ impl Binder<'_> {
         };
         let values =
             plain_arguments(name, arguments)?.into_iter().map(value).collect::<Result<Vec<_>>>()?;
-        let provider = function
-            .create_table_provider_with_args(TableFunctionArgs::new(&values, &self.context.state));
+        let provider =
+            function.create_table_provider_with_args(TableFunctionArgs::new(&values, &*SESSION));
         let provider = provider.map_err(|_| {
             Error::invalid(format!(
                 "write {name}([start,] end [, step]), with integers and a step that is not 0"

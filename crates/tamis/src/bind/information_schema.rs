@@ -5,10 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
-use tamis_catalog::TableEntry;
+use tamis_catalog::{TableEntry, Transaction};
 use tamis_model::{ErrorKind, ScalarType, Table, TableKind, convert};
 
-use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 
 pub(crate) const TABLES: [&str; 5] = ["columns", "partitions", "schemata", "tables", "views"];
@@ -39,16 +38,18 @@ pub(crate) fn batch_of(columns: &str, rows: &[Cells]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
 }
 
-pub(crate) fn table(context: &QueryContext, name: &str) -> Result<Arc<dyn TableProvider>> {
-    type Lister = fn(&QueryContext, &TableEntry) -> Result<Vec<Cells>>;
-    let databases = context.transaction.databases()?;
+pub(crate) fn table(transaction: &dyn Transaction, name: &str) -> Result<Arc<dyn TableProvider>> {
+    type Lister = fn(&dyn Transaction, &TableEntry) -> Result<Vec<Cells>>;
+    let databases = transaction.databases()?;
     let of_each_table = |columns: &str, list: Lister| {
         let mut rows = Vec::new();
         for database in &databases {
-            for entry in context.transaction.tables(&database.name)? {
+            for entry in transaction.tables(&database.name)? {
                 let start = [cell(CATALOG), cell(&database.name), cell(&entry.table.name.table)];
                 rows.extend(
-                    list(context, &entry)?.into_iter().map(|cells| [&start[..], &cells].concat()),
+                    list(transaction, &entry)?
+                        .into_iter()
+                        .map(|cells| [&start[..], &cells].concat()),
                 );
             }
         }
@@ -108,7 +109,7 @@ fn table_type(table: &Table) -> &'static str {
     }
 }
 
-fn columns(_: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> {
+fn columns(_: &dyn Transaction, entry: &TableEntry) -> Result<Vec<Cells>> {
     let row = |(position, column): (usize, &tamis_model::Column)| {
         let is_nullable = if column.is_required { "NO" } else { "YES" };
         let is_partition_column = position >= entry.table.columns.len();
@@ -125,7 +126,7 @@ fn columns(_: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> {
     Ok(entry.table.all_columns().enumerate().map(row).collect())
 }
 
-fn partitions(context: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> {
+fn partitions(transaction: &dyn Transaction, entry: &TableEntry) -> Result<Vec<Cells>> {
     let row = |partition: tamis_catalog::Partition| {
         let sizes = partition.sizes;
         let name = Some(partition.name).filter(|name| !name.is_empty());
@@ -137,5 +138,5 @@ fn partitions(context: &QueryContext, entry: &TableEntry) -> Result<Vec<Cells>> 
             cell(partition.changed_time),
         ])
     };
-    context.transaction.partitions(entry)?.into_iter().map(row).collect()
+    transaction.partitions(entry)?.into_iter().map(row).collect()
 }

@@ -35,21 +35,35 @@ use sqlparser::ast;
 use tamis_functions::{Environment, TypedExpr};
 use tamis_model::{ColumnType, TableName};
 use tamis_sql::{Hint, Query};
+use tokio_util::sync::CancellationToken;
 
 use self::budget::Budget;
 use self::cte::Ctes;
 use self::scope::{Enclosing, Scope};
 use self::view::ParsedView;
-use super::context::QueryContext;
 use super::logical::{Attribute, NewColumns, Operator, Plan};
 use crate::error::{EngineError, Result};
+use crate::metrics::Warnings;
+use crate::names::Namespace;
+use crate::settings::Clock;
 use crate::source::{BaseRelation, in_place};
 
 pub(crate) use self::scope::Relation;
 
+/// All that binding depends on. With it, the binder can read the catalog and files, and can neither
+/// run a query nor change a table.
+#[derive(Clone, Copy)]
+pub(crate) struct BindContext<'a> {
+    pub names: &'a Namespace,
+    pub clock: Clock,
+    /// Where it reports what does not stop it, such as a hint that it cannot read.
+    pub warnings: &'a Warnings,
+    pub cancel: &'a CancellationToken,
+}
+
 /// Binds the query of one statement, or of one view.
 pub(crate) struct Binder<'a> {
-    context: &'a QueryContext,
+    context: BindContext<'a>,
     /// Where a name with no database is looked for.
     database: String,
     environment: Environment,
@@ -75,19 +89,29 @@ pub(crate) type BindExpr<'a> = &'a dyn Fn(&ast::Expr, &Relation) -> Result<Typed
 
 impl<'a> Binder<'a> {
     /// For a statement that has constants, and no query.
-    pub fn new(context: &'a QueryContext) -> Self {
-        Self::in_database(context, &context.settings.database, Arc::default())
+    pub fn new(context: BindContext<'a>) -> Self {
+        Self::in_database(context, &context.names.current_database, Arc::default())
     }
 
     fn in_database(
-        context: &'a QueryContext,
+        context: BindContext<'a>,
         database: &str,
         statement: Arc<StatementState>,
     ) -> Self {
+        let names = context.names.clone();
+        let default_database = database.to_string();
+        let environment = Environment {
+            now: context.clock.now,
+            zone: context.clock.zone,
+            database: names.current_database.clone(),
+            latest_partition: Arc::new(move |table| {
+                names.latest_partition(&default_database, table)
+            }),
+        };
         Self {
             context,
             database: database.into(),
-            environment: context.environment(database),
+            environment,
             sources: HashMap::new(),
             shared: None,
             within: Vec::new(),
@@ -95,18 +119,19 @@ impl<'a> Binder<'a> {
         }
     }
 
-    pub fn of(context: &'a QueryContext, query: &Query) -> Result<Self> {
+    /// For a statement that has `query`, whose files are opened to learn their columns.
+    pub fn of(context: BindContext<'a>, query: &Query) -> Result<Self> {
         let binder = Self::new(context);
         Ok(Self { sources: binder.open(query)?, ..binder })
     }
 
     /// Takes a query's notices and hints, and opens its files.
     fn open(&self, query: &Query) -> Result<HashMap<String, Arc<BaseRelation>>> {
-        let QueryContext { recorder, engine, .. } = self.context;
-        query.notices.iter().for_each(|notice| recorder.warn(notice.clone()));
+        let BindContext { names, clock, warnings, .. } = self.context;
+        query.notices.iter().for_each(|notice| warnings.add(notice.clone()));
         self.statement.hints.lock().extend(query.hints.iter().cloned());
         let open = |file: &tamis_sql::FileReference| {
-            let source = in_place::open(file, &engine.roots, self.environment.zone, recorder)?;
+            let source = in_place::open(file, &names.roots, clock.zone, warnings)?;
             Ok((file.name.clone(), Arc::new(source)))
         };
         query.files.iter().map(open).collect()

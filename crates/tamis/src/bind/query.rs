@@ -10,12 +10,13 @@ use super::cte::Ctes;
 use super::literal::position;
 use super::scope::{Enclosing, Relation, Scope, SelectColumn};
 use super::sort::{SortKey, sort};
+use crate::cancel;
 use crate::error::{EngineError, Result};
-use crate::logical::{Operator, Plan};
+use crate::logical::{Operator, Plan, exprs};
 
 impl Binder<'_> {
     pub(super) fn query(&self, query: &ast::Query, around: Enclosing) -> Result<Relation> {
-        self.context.recorder.cancel.check()?;
+        cancel::check(self.context.cancel)?;
         let ctes = Ctes::new(query.with.as_ref(), around)?;
         let order_by = match query.order_by.as_ref().map(|order| &order.kind) {
             Some(OrderByKind::Expressions(keys)) => &keys[..],
@@ -104,7 +105,7 @@ impl Binder<'_> {
             || EngineError::invalid(format!("{clause} takes a whole number from 0, not {written}"));
         let count =
             self.constant(written)?.fit(ScalarType::BigInt, clause.into(), self.environment.zone);
-        match self.context.constant(&count.map_err(|_| refusal())?.expr)? {
+        match exprs::constant(&count.map_err(|_| refusal())?.expr)? {
             ScalarValue::Int64(Some(count)) => usize::try_from(count).map_err(|_| refusal()),
             _ => Err(refusal()),
         }

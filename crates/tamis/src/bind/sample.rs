@@ -11,7 +11,7 @@ use tamis_model::{BucketHash, BucketSpec, Error, Table, type_name};
 use super::Binder;
 use super::scope::{Enclosing, Relation, Scope};
 use crate::error::{EngineError, Result};
-use crate::logical::{Operator, Plan};
+use crate::logical::{Operator, Plan, exprs};
 
 impl Binder<'_> {
     pub(super) fn sample(&self, rows: Relation, sample: &TableSampleKind) -> Result<Relation> {
@@ -25,7 +25,7 @@ impl Binder<'_> {
                 Operator::Filter(vec![self.in_bucket(&rows, bucket)?])
             }
             (None, Some((unit, amount))) if is_plain => {
-                let amount = self.context.constant(&self.constant(amount)?.expr)?;
+                let amount = exprs::constant(&self.constant(amount)?.expr)?;
                 match (unit, amount.cast_to(&DataType::Float64)) {
                     (TableSampleUnit::Rows, Ok(ScalarValue::Float64(Some(count @ 0.0..))))
                         if count.fract() == 0.0 =>

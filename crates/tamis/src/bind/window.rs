@@ -138,8 +138,7 @@ impl Binder<'_> {
 
     /// A number counts days over a DATE, and seconds over a time.
     fn range_offsets(&self, written: &[&ast::Expr], key: &mut SortKey) -> Result<Vec<ScalarValue>> {
-        let offsets =
-            written.iter().map(|offset| self.context.constant(&self.constant(offset)?.expr));
+        let offsets = written.iter().map(|offset| exprs::constant(&self.constant(offset)?.expr));
         let offsets = offsets.collect::<Result<Vec<_>>>()?;
         let types: Vec<_> = offsets.iter().map(ScalarValue::data_type).collect();
         let all = |test: fn(&DataType) -> bool| types.iter().all(test);

@@ -13,19 +13,18 @@ use serde::{Deserialize, Serialize};
 use tamis_model::key_filter::KeyFilterMessage;
 use tamis_model::wire::{Batch, Blob};
 use tamis_storage::SpillBuffer;
+use tokio_util::sync::CancellationToken;
 
 use super::assignment::{self, BucketKeys, FilesMessage, TaskAssignment};
 use super::proto::{
     BoundaryMessage, Plan, decode_expr, decode_operator, encode_expr, encode_operator,
 };
 use super::write::{WriteExec, WriteRequest};
-use crate::cancel::Cancel;
 use crate::error::{EngineError, Result};
 use crate::exec::{
     Barrier, BarrierExec, ConsolidateExec, EachBucketExec, KeyExprs, MaterializedExec,
     MaterializedRows, RuntimeFilter, ScanConfig, ScanExec, ScanWork, leaf,
 };
-use crate::metrics::ScanMetrics;
 use crate::roots::Roots;
 
 #[derive(Serialize, Deserialize)]
@@ -195,7 +194,12 @@ impl TaskEncoder {
 }
 
 impl PlanMessage {
-    pub fn receive(self, task: &TaskContext, roots: &Roots, cancel: &Arc<Cancel>) -> Result<Plan> {
+    pub fn receive(
+        self,
+        task: &TaskContext,
+        roots: &Roots,
+        cancel: &CancellationToken,
+    ) -> Result<Plan> {
         let mut stack: Vec<Plan> = Vec::new();
         let short = || EngineError::internal("a task's plan is incomplete");
         for node in self.0 {
@@ -250,7 +254,12 @@ impl PlanMessage {
 }
 
 impl ScanMessage {
-    fn receive(self, task: &TaskContext, roots: &Roots, cancel: &Arc<Cancel>) -> Result<ScanExec> {
+    fn receive(
+        self,
+        task: &TaskContext,
+        roots: &Roots,
+        cancel: &CancellationToken,
+    ) -> Result<ScanExec> {
         let runtime_filter = |sent: FilterMessage| {
             let schema = sent.schema.0.schema();
             let exprs = sent.keys.iter().map(|key| decode_expr(key, &schema, task));
@@ -285,7 +294,8 @@ impl ScanMessage {
             projection: self.projection,
             output,
             runtime_filters,
-            metrics: Arc::new(ScanMetrics::of_task(cancel)),
+            metrics: Arc::default(),
+            cancel: cancel.clone(),
         };
         Ok(ScanExec::of_work(config, work, order))
     }

@@ -21,11 +21,11 @@ use tamis_model::{Error, ErrorKind, wire};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::codec::PlanMessage;
 use super::proto::Plan;
 use super::report::TaskReport;
-use crate::cancel::Cancel;
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::leaf::childless;
 use crate::roots::Roots;
@@ -88,7 +88,7 @@ struct Running {
     /// As the coordinator calls it.
     worker: String,
     compute: Handle,
-    cancel: Arc<Cancel>,
+    cancel: CancellationToken,
     progress: Mutex<Progress>,
 }
 
@@ -123,7 +123,7 @@ impl Drop for Partition {
         let mut progress = self.running.progress.lock();
         progress.partitions_left = progress.partitions_left.saturating_sub(1);
         if let (0, Ok(plan)) = (progress.partitions_left, &progress.plan) {
-            self.running.cancel.ask();
+            self.running.cancel.cancel();
             progress.plan = Err(TaskReport::of(plan, progress.rows, true));
         }
     }
@@ -228,7 +228,7 @@ impl PhysicalExtensionCodec for TaskCodec {
             self.0.as_ref().ok_or_else(|| EngineError::internal("this is no worker"))?;
         let (worker, sent): (String, PlanMessage) =
             wire::from_bytes(bytes).map_err(|error: Error| EngineError::from(error))?;
-        let cancel = Arc::default();
+        let cancel = CancellationToken::new();
         // Building a large filter takes a while, during which pings must still be answered.
         let received = tokio::task::block_in_place(|| sent.receive(task, roots, &cancel));
         let plan = received.map_err(|failure| encode_error(failure.into(), &worker))?;

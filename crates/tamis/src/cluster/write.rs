@@ -26,6 +26,7 @@ use tamis_functions::InBucket;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Bounds, DataFile, Uri, wire};
 use tamis_storage::{SpillBuffer, store};
+use tokio_util::sync::CancellationToken;
 
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::{TableWriter, WriteDestination, leaf};
@@ -115,6 +116,7 @@ async fn write(
         task,
         resources,
         recorder: Arc::default(),
+        cancel: CancellationToken::new(),
     });
     let files = writer.write_rows(rows).await?.into_iter();
     Ok(WriteReceipt {

@@ -9,9 +9,10 @@ use tamis_catalog::{Lease, RunEntry};
 use tamis_model::{Error, ErrorKind, Index, Table, Uri};
 use tamis_storage::index::{Entries, Entry, Run, hashes, merged};
 use tamis_storage::{FileMeta, FileReader, ReadRequest, Split};
+use tokio_util::sync::CancellationToken;
 
 use super::in_parallel;
-use crate::cancel::Cancel;
+use crate::cancel;
 use crate::error::{EngineError, Result};
 use crate::resources::Resources;
 
@@ -41,7 +42,7 @@ pub(crate) struct IndexBuilder {
     pub uri: Uri,
     /// Keeps the lease that `uri` is under until the last thread has stopped.
     pub _lease: Arc<dyn Lease>,
-    pub cancel: Arc<Cancel>,
+    pub cancel: CancellationToken,
 }
 
 impl IndexBuilder {
@@ -100,7 +101,7 @@ impl IndexBuilder {
         let request = ReadRequest::all(Arc::clone(&self.schema), self.columns.clone());
         let mut next = 0u64;
         for batch in file.read(Split::WHOLE, request, &Arc::default())? {
-            self.cancel.check()?;
+            cancel::check(&self.cancel)?;
             for hash in hashes(batch?.columns())? {
                 let row = u32::try_from(next).map_err(|_| {
                     EngineError::invalid(

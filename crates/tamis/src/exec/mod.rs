@@ -3,6 +3,7 @@
 mod barrier;
 mod consolidate;
 mod each_bucket;
+mod environment;
 mod file_keys;
 mod index;
 pub(crate) mod leaf;
@@ -23,6 +24,7 @@ use tokio::task::JoinSet;
 pub(crate) use self::barrier::{Barrier, BarrierExec};
 pub(crate) use self::consolidate::{ConsolidateExec, ConsolidateStrings};
 pub(crate) use self::each_bucket::EachBucketExec;
+pub(crate) use self::environment::ExecEnvironment;
 pub(crate) use self::file_keys::FileKeys;
 pub(crate) use self::index::{IndexBuilder, damaged_index, run_of};
 pub(crate) use self::materialized::{BucketedBatches, MaterializedExec, MaterializedRows};
@@ -30,7 +32,7 @@ pub(crate) use self::operator_metrics::{MetricTotals, OperatorMetrics};
 pub(crate) use self::pool::{OperatorPool, configure};
 pub(crate) use self::runtime_filter::{FilterConsumer, KeyExprs, RuntimeFilter};
 pub(crate) use self::scan::{FileGroups, ScanConfig, ScanExec, ScanFile, ScanWork, Splits};
-pub(crate) use self::spill::spill_under;
+
 pub(crate) use self::write::{TableWriter, WriteDestination};
 use crate::error::Result;
 

@@ -20,9 +20,11 @@ use tamis_catalog::FileId;
 use tamis_model::key_filter::Candidates;
 use tamis_model::{BucketSpec, Layout};
 use tamis_storage::{BatchIterator, FileReader, ReadRequest, RowFilter, Split, store};
+use tokio_util::sync::CancellationToken;
 
 use super::leaf::{self, BYTES_FOR_A_THREAD, childless};
 use super::runtime_filter::{FilterConsumer, RuntimeFilter};
+use crate::cancel;
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::metrics::ScanMetrics;
 
@@ -75,6 +77,7 @@ pub(crate) struct ScanConfig {
     pub output: SchemaRef,
     pub runtime_filters: Vec<Arc<RuntimeFilter>>,
     pub metrics: Arc<ScanMetrics>,
+    pub cancel: CancellationToken,
 }
 
 #[derive(Clone, Debug)]
@@ -295,7 +298,7 @@ struct ScanCursor {
 impl ScanCursor {
     fn advance(&mut self) -> Result<Option<RecordBatch>> {
         while !self.small.has_completed_batch() {
-            self.config.metrics.cancel.check()?;
+            cancel::check(&self.config.cancel)?;
             if let Some((batches, file)) = &mut self.current
                 && let Some(batch) = batches.next()
             {

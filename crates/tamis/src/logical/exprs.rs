@@ -9,7 +9,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, Operator, binary
 
 use super::attribute::{Attribute, shown_qualifier};
 use super::subquery::{Subquery, SubqueryKind};
-use crate::error::DataFusionResult;
+use crate::error::{DataFusionResult, EngineError, Result};
 
 pub fn columns(attributes: &[Attribute]) -> Vec<Expr> {
     attributes.iter().map(Attribute::expr).collect()
@@ -220,4 +220,14 @@ pub fn is_read_by(kind: &SubqueryKind, column: &Attribute) -> bool {
             comparisons.iter().any(|comparison| reads_any(comparison, std::slice::from_ref(column)))
         }
     }
+}
+
+/// The value of an expression that reads no column.
+pub fn constant(expr: &Expr) -> Result<ScalarValue> {
+    if has_subquery(expr) {
+        return Err(EngineError::invalid(
+            "a subquery cannot stand for a constant here; write its value",
+        ));
+    }
+    Ok(tamis_functions::evaluate(expr)?)
 }

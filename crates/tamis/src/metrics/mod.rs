@@ -2,11 +2,13 @@
 
 mod recorder;
 mod secrets;
+mod warnings;
 
 use serde::Serialize;
 
 pub(crate) use self::recorder::{JobRecorder, ScanMetrics, ScanMetricsMessage};
 pub(crate) use self::secrets::is_secret;
+pub(crate) use self::warnings::Warnings;
 
 /// The record of one statement. It serialises to a line of `--job-log`.
 #[derive(Clone, Debug, Default, Serialize)]

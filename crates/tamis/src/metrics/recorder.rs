@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use datafusion::physical_plan::joins::{
     CrossJoinExec, HashJoinExec, NestedLoopJoinExec, PartitionMode, SortMergeJoinExec,
@@ -13,11 +14,13 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tamis_storage::ReadMetrics;
 
+use super::warnings::Warnings;
 use super::{Advice, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, secrets};
-use crate::cancel::Cancel;
 
 const ROWS_FOR_ADVICE: u64 = 100_000;
 
+/// Gathers one statement's log from all its threads. It is only written to: no decision is taken
+/// from it.
 #[derive(Debug, Default)]
 pub(crate) struct JobRecorder {
     log: Mutex<JobLog>,
@@ -30,7 +33,7 @@ pub(crate) struct JobRecorder {
     pub rows_to_write: AtomicU64,
     pub rows_written: AtomicU64,
     pub spilled_on_workers: AtomicU64,
-    pub cancel: Arc<Cancel>,
+    pub warnings: Warnings,
 }
 
 #[derive(Debug, Default)]
@@ -45,8 +48,6 @@ pub(crate) struct ScanMetrics {
     /// The rows of the files that are left to open after pruning.
     pub rows_planned: AtomicU64,
     pub rows_passed: AtomicU64,
-    /// Its statement's.
-    pub cancel: Arc<Cancel>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -71,10 +72,6 @@ impl ScanMetricsMessage {
 }
 
 impl ScanMetrics {
-    pub fn of_task(cancel: &Arc<Cancel>) -> Self {
-        Self { cancel: Arc::clone(cancel), ..Self::default() }
-    }
-
     pub fn to_message(&self) -> ScanMetricsMessage {
         let opened = self.opened.lock().clone();
         let read = Arc::clone(&self.read);
@@ -139,19 +136,11 @@ impl JobRecorder {
     }
 
     pub fn warn(&self, warning: String) {
-        let warnings = &mut self.log().warnings;
-        if !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
+        self.warnings.add(warning);
     }
 
     pub fn add_scan(&self, totals: ScanLog, read: Arc<ReadMetrics>) -> Arc<ScanMetrics> {
-        let metrics = Arc::new(ScanMetrics {
-            totals,
-            read,
-            cancel: Arc::clone(&self.cancel),
-            ..ScanMetrics::default()
-        });
+        let metrics = Arc::new(ScanMetrics { totals, read, ..ScanMetrics::default() });
         self.scans.lock().push(Arc::clone(&metrics));
         metrics
     }
@@ -191,6 +180,7 @@ impl JobRecorder {
         }
         let mut log = self.log().clone();
         log.sql = secrets::hidden(&log.sql);
+        log.warnings = self.warnings.to_vec();
         log.scans = self.scans.lock().iter().map(|scan| scan.log()).collect();
         for (plan, by_bucket) in std::mem::take(&mut *self.plans.lock()) {
             let mut pending = vec![&plan];

@@ -17,13 +17,16 @@ mod unseen_sorts;
 
 use std::sync::Arc;
 
+use datafusion::common::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
+use tokio_util::sync::CancellationToken;
 
-use super::context::QueryContext;
 use super::logical::Plan;
+use crate::cancel;
 use crate::error::{DataFusionResult, Result};
 use crate::exec::ConsolidateStrings;
+use crate::settings::Settings;
 
 /// When a logical rule runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,8 +74,8 @@ pub(crate) enum Shortcut {
 
 impl Shortcut {
     /// The plain mode takes none.
-    pub fn is_allowed(self, context: &QueryContext) -> bool {
-        context.settings.optimizer
+    pub fn is_allowed(self, settings: &Settings) -> bool {
+        settings.optimizer
     }
 }
 
@@ -80,11 +83,11 @@ impl Shortcut {
 const PHYSICAL_RULES: [&dyn PhysicalOptimizerRule; 1] = [&ConsolidateStrings];
 
 /// Runs the logical rules or, with `for_speed` false, just those that every plan needs.
-pub(crate) fn logical(context: &QueryContext, mut plan: Plan, for_speed: bool) -> Result<Plan> {
+pub(crate) fn logical(mut plan: Plan, for_speed: bool, cancel: &CancellationToken) -> Result<Plan> {
     let columns = plan.columns.clone();
     for (rule, need) in LOGICAL_RULES {
         if for_speed || need == Need::Always {
-            context.recorder.cancel.check()?;
+            cancel::check(cancel)?;
             plan = rule(plan)?.select(columns.clone());
         }
     }
@@ -92,9 +95,8 @@ pub(crate) fn logical(context: &QueryContext, mut plan: Plan, for_speed: bool) -
 }
 
 pub(crate) fn physical(
-    context: &QueryContext,
     plan: Arc<dyn ExecutionPlan>,
+    options: &ConfigOptions,
 ) -> DataFusionResult<Arc<dyn ExecutionPlan>> {
-    let options = context.state.config_options();
     PHYSICAL_RULES.iter().try_fold(plan, |plan, rule| rule.optimize(plan, options))
 }

@@ -49,7 +49,8 @@ impl Physical {
             bytes += scan.bytes();
         }
         let workers = context.workers(bytes).await?;
-        let resources = workers.as_ref().map_or(context.resources, |workers| workers.resources);
+        let resources =
+            workers.as_ref().map_or(context.engine.resources, |workers| workers.resources);
         let threads = resources.threads;
         let planner = Planner {
             context,
@@ -59,7 +60,7 @@ impl Physical {
             wants_order: false,
         };
         let share = async |plan| match &workers {
-            Some(workers) => RemoteExec::distribute(plan, workers, &context.task).await,
+            Some(workers) => RemoteExec::distribute(plan, workers, &context.exec.task).await,
             None => Ok(plan),
         };
         let fragments = context
@@ -124,11 +125,14 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     fn may(&self, shortcut: Shortcut) -> bool {
-        shortcut.is_allowed(self.context)
+        shortcut.is_allowed(&self.context.settings)
     }
 
     fn finished(&self, logical: &Plan) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(optimize::physical(self.context, self.plan(logical, None)?.into_exec()?)?)
+        Ok(optimize::physical(
+            self.plan(logical, None)?.into_exec()?,
+            self.context.exec.state.config_options(),
+        )?)
     }
 
     fn each_bucket(

@@ -112,10 +112,11 @@ impl Planner<'_> {
     }
 
     fn scan(&self, scan: &Scan, columns: &[Attribute]) -> Result<Rows> {
-        let mut exec = scan.to_exec(match self.buckets {
+        let file_groups = match self.buckets {
             Some(count) => scan.by_bucket(count, self.wants_order),
             None => scan.among_threads(self.resources),
-        })?;
+        };
+        let mut exec = scan.to_exec(file_groups, &self.context.cancel)?;
         if self.is_for_workers {
             exec = exec.with_partitions(self.resources.threads);
         }
@@ -156,7 +157,7 @@ impl Planner<'_> {
             };
             let arrays = (0..columns.len()).map(array).collect::<DataFusionResult<_>>()?;
             let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-            batches.push(self.context.spill_buffer.put(RecordBatch::try_new_with_options(
+            batches.push(self.context.exec.spill_buffer.put(RecordBatch::try_new_with_options(
                 Arc::clone(&schema),
                 arrays,
                 &options,
@@ -173,7 +174,8 @@ impl Planner<'_> {
 
     /// A provider's rows are in memory or computed, so its scan has nothing to wait for.
     fn provided(&self, provider: &dyn TableProvider) -> Result<Exec> {
-        let scan = tokio::task::unconstrained(provider.scan(&self.context.state, None, &[], None));
+        let scan =
+            tokio::task::unconstrained(provider.scan(&self.context.exec.state, None, &[], None));
         Ok(scan
             .now_or_never()
             .ok_or_else(|| EngineError::internal("rows in memory are locked"))??)

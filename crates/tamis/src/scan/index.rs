@@ -69,7 +69,7 @@ impl Scan {
         } else {
             (self.rows() / ROWS_FOR_A_MATCH).max(4 * filter.keys())
         };
-        let most = most.min(context.resources.filter_memory() as u64 / 32) as usize;
+        let most = most.min(context.engine.resources.filter_memory() as u64 / 32) as usize;
         let metrics = Arc::<ReadMetrics>::default();
         let found = find(context, entry, index, &runs, &key, most, &metrics)?;
         let files = self.file_count();

@@ -22,6 +22,7 @@ use tamis_catalog::Partition;
 use tamis_model::TableName;
 use tamis_model::key_filter::KeyFilter;
 use tamis_model::partition::PartitionValues;
+use tokio_util::sync::CancellationToken;
 
 use super::context::QueryContext;
 use crate::error::Result;
@@ -154,7 +155,7 @@ impl Scan {
     }
 
     /// The operator that reads what is left. Its files must have been listed.
-    pub fn to_exec(&self, file_groups: FileGroups) -> Result<ScanExec> {
+    pub fn to_exec(&self, file_groups: FileGroups, cancel: &CancellationToken) -> Result<ScanExec> {
         let schema = &self.relation.schema;
         let config = ScanConfig {
             stored: Arc::new(schema.project(&(0..self.relation.stored).collect::<Vec<_>>())?),
@@ -163,6 +164,7 @@ impl Scan {
             output: Arc::new(schema.project(&self.projection)?),
             runtime_filters: self.runtime_filters.clone(),
             metrics: Arc::clone(&self.metrics),
+            cancel: cancel.clone(),
         };
         let names: Vec<_> =
             config.output.fields().iter().map(|field| field.name().as_str()).collect();

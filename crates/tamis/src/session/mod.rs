@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatchReader, StringViewArray};
 use arrow::datatypes::SchemaRef;
-use tamis_catalog::Lease;
 use tamis_sql::{Statement as Parsed, StatementText};
 use tokio::runtime::Runtime;
+use tokio_util::sync::CancellationToken;
 
 use self::rows::Job;
 use crate::cluster::{Cluster, ClusterAccess};
@@ -19,7 +19,9 @@ use crate::context::QueryContext;
 use crate::engine::{self, Engine, FooterCache};
 use crate::error::public::Result;
 use crate::error::{EngineError, ErrorKind};
+use crate::frame;
 use crate::metrics::{JobLog, JobRecorder};
+use crate::names::SessionTables;
 use crate::resources::Resources;
 use crate::roots::Roots;
 use crate::settings::Settings;
@@ -65,11 +67,10 @@ pub struct Session {
 /// A statement works on a copy, which takes the session's place if it succeeds.
 #[derive(Clone, Debug)]
 struct SessionState {
+    engine: Arc<Engine>,
     settings: Settings,
-    engine: Engine,
+    tables: SessionTables,
     is_read_only: bool,
-    /// Set once it has made a temporary table.
-    owner: Option<Arc<dyn Lease>>,
 }
 
 impl Session {
@@ -84,20 +85,21 @@ impl Session {
         let cluster = workers.map(|all| Cluster::new(all, &options.access)).transpose()?;
         let roots =
             options.roots.as_ref().map(|all| Roots::new(all, Some(warehouse))).transpose()?;
+        let runtime = Arc::new(resources.runtime(cluster.is_some())?);
+        let engine = Engine {
+            catalog: tamis_catalog::open(warehouse),
+            resources,
+            cluster: cluster.map(Arc::new),
+            roots: Arc::new(roots.unwrap_or_default()),
+            footers: options.cache_footers.then(|| FooterCache::new(resources)),
+        };
         Ok(Self {
-            runtime: Arc::new(resources.runtime(cluster.is_some())?),
+            runtime,
             state: SessionState {
+                engine: Arc::new(engine),
                 settings: Settings::default(),
-                engine: Engine {
-                    catalog: tamis_catalog::open(warehouse),
-                    resources,
-                    cluster: cluster.map(Arc::new),
-                    roots: Arc::new(roots.unwrap_or_default()),
-                    footers: options.cache_footers.then(|| Arc::new(FooterCache::new(resources))),
-                    frames: Default::default(),
-                },
+                tables: SessionTables::default(),
                 is_read_only: options.read_only,
-                owner: None,
             },
             watcher: Watcher::default(),
             logs_plans: options.log_plans,
@@ -107,8 +109,10 @@ impl Session {
     /// Another session, which starts with this one's settings and shares its threads and footers.
     /// Temporary tables are not shared.
     pub fn fork(&self) -> Self {
+        let mut state = self.state.clone();
+        state.tables.lease = None;
         Self {
-            state: SessionState { owner: None, ..self.state.clone() },
+            state,
             watcher: Watcher::default(),
             logs_plans: self.logs_plans,
             runtime: Arc::clone(&self.runtime),
@@ -127,19 +131,16 @@ impl Session {
 
     /// Lets this session's queries read these rows as the table `name`, in place of any other.
     pub fn register(&mut self, name: &str, mut rows: impl RecordBatchReader) -> Result<()> {
-        let frame = self
-            .state
-            .settings
-            .now()
-            .and_then(|(_, zone)| engine::frame(&mut rows, zone))
-            .map_err(EngineError::public)?;
-        self.state.engine.frames.insert(name.to_lowercase(), Arc::new(frame));
+        let table =
+            self.state.settings.clock().and_then(|clock| frame::to_table(&mut rows, clock.zone));
+        let table = Arc::new(table.map_err(EngineError::public)?);
+        Arc::make_mut(&mut self.state.tables.frames).insert(name.to_lowercase(), table);
         Ok(())
     }
 
     /// Undoes [`Self::register`]. Says whether there was anything to undo.
     pub fn unregister(&mut self, name: &str) -> bool {
-        self.state.engine.frames.remove(&name.to_lowercase()).is_some()
+        Arc::make_mut(&mut self.state.tables.frames).remove(&name.to_lowercase()).is_some()
     }
 
     /// Runs a statement. A write has committed when this returns. A query runs on as its rows
@@ -205,14 +206,16 @@ impl Session {
         let mut state = self.state.clone();
         let source = source.clone();
         let recorder = Arc::clone(&job.recorder);
+        let cancel = job.cancel.clone();
         let mut work = self.runtime.spawn(async move {
-            let done = state.run(tamis_sql::parse(&source)?, recorder, only_columns).await?;
+            let done =
+                state.run(tamis_sql::parse(&source)?, recorder, cancel, only_columns).await?;
             Ok::<_, EngineError>((state, done))
         });
         let ended = self.runtime.block_on(async {
             tokio::select! {
                 ended = &mut work => return ended,
-                () = job.recorder.cancel.asked() => work.abort(),
+                () = job.cancel.cancelled() => work.abort(),
             }
             work.await
         });
@@ -227,6 +230,7 @@ impl SessionState {
         &mut self,
         parsed: Parsed,
         recorder: Arc<JobRecorder>,
+        cancel: CancellationToken,
         only_columns: bool,
     ) -> Result<(Option<Arc<QueryContext>>, Option<ResultSet>), EngineError> {
         match &parsed {
@@ -248,20 +252,24 @@ impl SessionState {
         if statement::creates_warehouse(&parsed) {
             self.engine.catalog.create()?;
         }
-        if self.owner.is_none()
+        if self.tables.lease.is_none()
             && matches!(&parsed, Parsed::CreateTable(create) if create.is_temporary)
         {
-            self.owner = Some(self.engine.catalog.open_session()?);
+            self.tables.lease = Some(self.engine.catalog.open_session()?);
         }
 
-        let settings = self.settings.clone();
-        let engine = self.engine.clone();
-        let context = Arc::new(QueryContext::new(self.owner.clone(), settings, engine, recorder)?);
+        let context = Arc::new(QueryContext::new(
+            Arc::clone(&self.engine),
+            self.settings.clone(),
+            self.tables.clone(),
+            recorder,
+            cancel,
+        )?);
         let answer = match parsed {
             Parsed::Use(name) => {
                 let is_built_in = name == tamis_model::INFORMATION_SCHEMA;
                 self.settings.database =
-                    if is_built_in { name } else { context.database(&name)?.name };
+                    if is_built_in { name } else { context.names.database(&name)?.name };
                 None
             }
             Parsed::Query(query) if only_columns => {

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use crate::cancel::cancelled;
 use crate::context::QueryContext;
@@ -26,20 +27,20 @@ pub struct Watcher(Arc<Mutex<Jobs>>);
 
 #[derive(Debug, Default)]
 struct Jobs {
-    running: Vec<Arc<JobRecorder>>,
+    running: Vec<(Arc<JobRecorder>, CancellationToken)>,
     last: Option<Arc<JobLog>>,
 }
 
 impl Watcher {
     /// That of the latest to start. `None` between statements.
     pub fn progress(&self) -> Option<Progress> {
-        self.0.lock().running.last().map(|recorder| recorder.progress())
+        self.0.lock().running.last().map(|(recorder, _)| recorder.progress())
     }
 
     /// Ends each running statement soon, with [`Cancelled`](crate::ErrorKind::Cancelled), unless it
     /// has committed. Between statements it does nothing.
     pub fn cancel(&self) {
-        self.0.lock().running.iter().for_each(|recorder| recorder.cancel.ask());
+        self.0.lock().running.iter().for_each(|(_, token)| token.cancel());
     }
 
     pub(super) fn last_job(&self) -> Option<Arc<JobLog>> {
@@ -49,6 +50,7 @@ impl Watcher {
 
 pub(super) struct Job {
     pub recorder: Arc<JobRecorder>,
+    pub cancel: CancellationToken,
     /// Holds the snapshot, and so keeps its files in place until the last row has been read.
     pub context: Option<Arc<QueryContext>>,
     watcher: Watcher,
@@ -61,10 +63,11 @@ impl Job {
     pub fn begin(sql: &str, watcher: Watcher, logs_plans: bool) -> Self {
         let recorder = Arc::new(JobRecorder::default());
         recorder.log().sql = sql.into();
-        watcher.0.lock().running.push(Arc::clone(&recorder));
+        let cancel = CancellationToken::new();
+        watcher.0.lock().running.push((Arc::clone(&recorder), cancel.clone()));
         let started = Instant::now();
         let cpu = ProcessTime::try_now().ok();
-        Self { recorder, context: None, watcher, logs_plans, started, cpu }
+        Self { recorder, cancel, context: None, watcher, logs_plans, started, cpu }
     }
 
     pub fn end(self, error: Option<&Error>) -> Arc<JobLog> {
@@ -78,7 +81,7 @@ impl Job {
             ..self.recorder.finish()
         });
         let mut jobs = self.watcher.0.lock();
-        jobs.running.retain(|running| !Arc::ptr_eq(running, &self.recorder));
+        jobs.running.retain(|(running, _)| !Arc::ptr_eq(running, &self.recorder));
         jobs.last = Some(Arc::clone(&log));
         log
     }
@@ -103,12 +106,12 @@ impl Rows {
         let pump = answer.map(|ResultSet { mut batches, .. }| {
             let (sender, receiver) = mpsc::channel(2);
             // A write's answer is there already, and must not be lost once it has committed.
-            let has_committed = !job.recorder.log().writes.is_empty();
-            let cancel = Arc::clone(&job.recorder.cancel);
+            let has_committed = job.context.as_ref().is_some_and(|context| context.has_committed());
+            let cancel = job.cancel.clone();
             let pump = runtime.spawn(async move {
                 while let Some(batch) = tokio::select! {
                     biased;
-                    () = cancel.asked(), if !has_committed => Some(Err(cancelled().into())),
+                    () = cancel.cancelled(), if !has_committed => Some(Err(cancelled().into())),
                     batch = batches.next() => batch,
                 } {
                     let is_empty = batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0);

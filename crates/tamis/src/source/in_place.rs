@@ -16,7 +16,7 @@ use super::relation::BaseRelation;
 use super::table_source::{PartitionChoice, SourceFile, TableSource};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
-use crate::metrics::JobRecorder;
+use crate::metrics::Warnings;
 use crate::roots::Roots;
 
 /// The schema, and each file's reader and rows.
@@ -67,7 +67,7 @@ pub(crate) fn open(
     reference: &FileReference,
     roots: &Roots,
     zone: Tz,
-    recorder: &JobRecorder,
+    warnings: &Warnings,
 ) -> Result<BaseRelation> {
     let path = &reference.path;
     let found = expand_glob(&roots.parse(path)?)?;
@@ -83,7 +83,7 @@ pub(crate) fn open(
         path,
         metas,
         &options.map_err(|error| error.within(format_args!("'{path}'")))?,
-        recorder,
+        warnings,
     )
 }
 
@@ -91,13 +91,13 @@ pub(crate) fn open_files(
     path: &str,
     metas: Vec<FileMeta>,
     options: &FileOptions,
-    recorder: &JobRecorder,
+    warnings: &Warnings,
 ) -> Result<BaseRelation> {
     let metrics = Arc::default();
     let (schema, files) = match options.format {
         FileFormat::Parquet => open_typed(metas, |file| FileReader::parquet(file, &metrics))?,
         FileFormat::Orc => open_typed(metas, |file| FileReader::orc(file, &metrics))?,
-        _ => open_records(metas, options, &metrics, recorder)?,
+        _ => open_records(metas, options, &metrics, warnings)?,
     };
     if schema.fields().is_empty() {
         return Err(EngineError::invalid(format!("'{path}' has no rows, and so no columns")));
@@ -183,14 +183,14 @@ fn open_records(
     metas: Vec<FileMeta>,
     options: &FileOptions,
     metrics: &Arc<ReadMetrics>,
-    recorder: &JobRecorder,
+    warnings: &Warnings,
 ) -> Result<OpenedFiles> {
     let mut columns = Vec::new();
     let mut files = Vec::new();
     for meta in metas {
         let shown = meta.shown.to_string();
         let file = RecordFile::infer_schema(meta, options, Purpose::Query, metrics)?;
-        file.warnings.iter().for_each(|warning| recorder.warn(format!("{shown}: {warning}")));
+        file.warnings.iter().for_each(|warning| warnings.add(format!("{shown}: {warning}")));
         if files.is_empty() {
             columns = file.names.iter().cloned().zip(file.kinds.iter().copied()).collect();
         }

@@ -1,6 +1,7 @@
 //! What each kind of statement does.
 
 mod admin;
+mod binding;
 mod ddl;
 mod dml;
 mod io;

@@ -120,7 +120,7 @@ impl Producer<'_> {
         let null_safe =
             conditions.iter().map(|condition| condition.op == Operator::IsNotDistinctFrom);
         let budget = FilterBudget {
-            bytes: self.context.resources.filter_memory(),
+            bytes: self.context.engine.resources.filter_memory(),
             exact_keys: self.context.settings.max_exact_keys.unwrap_or(usize::MAX),
         };
         let rows = self.materialized.rows.rows() as u64;

@@ -30,10 +30,12 @@ use tamis_model::partition::PartitionValues;
 use tamis_model::{DataFile, Layout, RangeBuckets, SortKey, Table};
 use tamis_storage::store::Access;
 use tamis_storage::{BufferedBatch, FileWriter, SpillBuffer, WriteOptions};
+use tokio_util::sync::CancellationToken;
 
 use self::ranges::RangeBoundaries;
 use self::scatter::RowPartitioner;
 use super::{MaterializedExec, MaterializedRows, OperatorPool, each_in_parallel, in_parallel};
+use crate::cancel;
 use crate::error::{EngineError, Result};
 use crate::metrics::JobRecorder;
 use crate::resources::Resources;
@@ -78,6 +80,7 @@ pub(crate) struct TableWriter {
     pub task: Arc<TaskContext>,
     pub resources: Resources,
     pub recorder: Arc<JobRecorder>,
+    pub cancel: CancellationToken,
 }
 
 impl TableWriter {
@@ -291,7 +294,7 @@ impl TableWriter {
         let schema = self.to.table.stored_schema();
         let mut rows = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
         let relabel = |batch: RecordBatch| {
-            self.recorder.cancel.check()?;
+            cancel::check(&self.cancel)?;
             self.recorder.rows_written.fetch_add(batch.num_rows() as u64, Relaxed);
             RecordBatch::try_new(Arc::clone(&schema), batch.columns().to_vec())
                 .map_err(EngineError::from)

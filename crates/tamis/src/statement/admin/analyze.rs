@@ -27,7 +27,7 @@ pub(crate) async fn run(
     conditions: &[PartitionCondition],
     columns: Option<Vec<String>>,
 ) -> Result<()> {
-    let entry = context.table(name)?;
+    let entry = context.names.table(name)?;
     let table = &entry.table;
     let partitions = choose_some(context, &entry, conditions)?;
     let Some(listed) = columns else {
@@ -56,7 +56,7 @@ pub(crate) async fn run(
     );
     let scan = Plan::table(Arc::new(source));
     let partition_columns = scan.columns[table.columns.len()..].to_vec();
-    let binder = Binder::new(context);
+    let binder = Binder::new(context.for_binder());
     let mut figures = vec![binder.plain_call("count", vec![TypedExpr::literal(1i64)])?];
     for position in &positions {
         for name in ["count", "approx_distinct", "min", "max"] {
@@ -72,7 +72,7 @@ pub(crate) async fn run(
     .await?;
 
     let mut found = HashMap::new();
-    for batch in collect(planned.plan, Arc::clone(&context.task)).await? {
+    for batch in collect(planned.plan, Arc::clone(&context.exec.task)).await? {
         let texts =
             batch.columns().iter().map(|column| to_text(column)).collect::<Result<Vec<_>, _>>()?;
         for row in 0..batch.num_rows() {
@@ -105,7 +105,7 @@ pub(crate) fn show(
     name: &Name,
     conditions: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
-    let entry = context.table(name)?;
+    let entry = context.names.table(name)?;
     let mut rows = Vec::new();
     let partitions = choose_some(context, &entry, conditions)?;
     for (partition, columns) in

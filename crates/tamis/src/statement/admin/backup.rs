@@ -2,6 +2,7 @@
 
 use tamis_model::Uri;
 
+use crate::cancel;
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::statement::io::output_file::check_outside;
@@ -9,5 +10,5 @@ use crate::statement::io::output_file::check_outside;
 pub(crate) fn run(context: &QueryContext, written: &str) -> Result<()> {
     let to = Uri::parse_local(written)?;
     check_outside(context, to)?;
-    Ok(context.transaction.back_up(to, &|| context.recorder.cancel.check())?)
+    Ok(context.transaction.back_up(to, &|| cancel::check(&context.cancel))?)
 }

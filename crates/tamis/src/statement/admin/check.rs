@@ -11,6 +11,7 @@ use tamis_storage::index::hashes;
 use tamis_storage::{FileReader, ReadMetrics, ReadRequest, Split, observe_layout};
 
 use crate::bind::information_schema::{batch_of, cell};
+use crate::cancel;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::exec::{damaged_index, each_in_parallel, run_of};
@@ -51,7 +52,7 @@ pub(crate) async fn run(
     name: &Name,
     conditions: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
-    let entry = context.table(name)?;
+    let entry = context.names.table(name)?;
     let transaction = &context.transaction;
     let table = Arc::clone(&entry.table);
     let partitions = choose_some(context, &entry, conditions)?;
@@ -74,16 +75,18 @@ pub(crate) async fn run(
     totals.table = table.name.to_string();
     let metrics = context.recorder.add_scan(totals, Arc::default());
     let shared = Arc::clone(&table);
+    let cancel = context.cancel.clone();
     let work = move |(file, reader): (FileEntry, Arc<FileReader>)| {
         let metrics = Arc::clone(&metrics);
         let table = Arc::clone(&shared);
+        let cancel = cancel.clone();
         async move {
-            metrics.cancel.check()?;
+            cancel::check(&cancel)?;
             metrics.opened(None, None, file.id as usize);
             Ok((file.id, check_file(&table, &file, &reader, &metrics.read)))
         }
     };
-    let mut checked = each_in_parallel(files, context.resources.threads, work).await?;
+    let mut checked = each_in_parallel(files, context.engine.resources.threads, work).await?;
     checked.sort_by_key(|(id, _)| *id);
     let mut digests = HashMap::new();
     for (id, outcome) in checked {
@@ -176,7 +179,7 @@ fn check_index(
     let index = &entry.table.indexes[position];
     let damaged = |error| EngineError::from(damaged_index(&entry.table, index, error));
     for run in transaction.index_runs(entry, &index.name)? {
-        context.recorder.cancel.check()?;
+        cancel::check(&context.cancel)?;
         let mut covered = transaction.covered_files(&run, None)?;
         covered.retain(|(_, ids)| digests.contains_key(&ids.file));
         let mut sums = HashMap::<u32, u64>::new();

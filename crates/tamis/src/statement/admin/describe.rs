@@ -37,7 +37,7 @@ pub(crate) fn table(
     conditions: &[PartitionCondition],
     in_full: bool,
 ) -> Result<Option<ResultSet>> {
-    let entry = context.relation(&context.qualify(name))?;
+    let entry = context.names.relation(&context.names.qualify(name))?;
     let table = &entry.table;
     let column = |column: &Column| {
         [
@@ -160,7 +160,7 @@ pub(crate) fn buckets(
     name: &Name,
     conditions: &[PartitionCondition],
 ) -> Result<Option<ResultSet>> {
-    let entry = context.table(name)?;
+    let entry = context.names.table(name)?;
     let table = &entry.table;
     let (_, files) = contents(context, &entry, conditions)?;
     let mut layouts = Vec::new();

@@ -16,13 +16,14 @@ use crate::statement::result_set::ResultSet;
 use crate::statement::write::partition_clause::choose;
 
 pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet>> {
-    let relation = |name| context.relation(&context.qualify(name)).map(|entry| entry.table);
+    let relation =
+        |name| context.names.relation(&context.names.qualify(name)).map(|entry| entry.table);
     match &what {
         Show::Table { table, partition, in_full } => {
             describe::table(context, table, partition, *in_full)
         }
         Show::Buckets(table, conditions) => describe::buckets(context, table, conditions),
-        Show::Indexes(table) => indexes::show(context, &context.table(table)?),
+        Show::Indexes(table) => indexes::show(context, &context.names.table(table)?),
         Show::Statistics(table, conditions) => analyze::show(context, table, conditions),
         Show::CreateTable(table) => {
             let statement = tamis_sql::create_statement(&*relation(table)?);
@@ -46,7 +47,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             ResultSet::of_text(["prpt_name", "prpt_value"], rows)
         }
         Show::Partitions(table, conditions) => {
-            let entry = context.table(table)?;
+            let entry = context.names.table(table)?;
             if entry.table.partition_columns.is_empty() {
                 return Err(EngineError::invalid(format!(
                     "table {} is not partitioned",
@@ -64,7 +65,8 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             if database == INFORMATION_SCHEMA {
                 return listed("tab_name", information_schema::TABLES, pattern.as_deref());
             }
-            let all = context.transaction.tables(&context.database(database)?.name)?.into_iter();
+            let all =
+                context.transaction.tables(&context.names.database(database)?.name)?.into_iter();
             let mut names: Vec<_> = all
                 .filter(|entry| !only_views || entry.table.kind.as_view().is_some())
                 .map(|entry| entry.table.name.table.clone())
@@ -78,7 +80,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             pattern.as_deref(),
         ),
         Show::Database(name) => {
-            let database = context.database(name)?;
+            let database = context.names.database(name)?;
             ResultSet::of_text(
                 ["db_name", "comment"],
                 vec![[database.name, database.comment.unwrap_or_default()]],

@@ -29,8 +29,10 @@ pub(crate) fn run(
     dry_run: bool,
 ) -> Result<Option<ResultSet>> {
     let entries = match table {
-        Some(name) => vec![context.table(name)?],
-        None => context.transaction.tables(&context.database(&context.settings.database)?.name)?,
+        Some(name) => vec![context.names.table(name)?],
+        None => {
+            context.transaction.tables(&context.names.database(&context.settings.database)?.name)?
+        }
     };
     // With no table, files are removed wherever they are.
     let remote_root = table.map(|_| entries[0].table.kind.remote_location().cloned());
@@ -48,8 +50,9 @@ pub(crate) fn run(
         let Some(lifecycle) = entry.table.lifecycle.filter(|lifecycle| lifecycle.is_enabled) else {
             continue;
         };
-        let is_old =
-            |time: i64| context.now.timestamp() - time >= i64::from(lifecycle.days) * DAY_SECONDS;
+        let is_old = |time: i64| {
+            context.clock.now.timestamp() - time >= i64::from(lifecycle.days) * DAY_SECONDS
+        };
         let mut partitions = context.transaction.partitions(&entry)?;
         let was_written = !partitions.is_empty();
         partitions.retain(|partition| !partition.is_exempt && is_old(partition.changed_time));

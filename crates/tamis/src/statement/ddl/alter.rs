@@ -29,9 +29,9 @@ pub(crate) fn run(context: &QueryContext, name: &Name, change: Alteration) -> Re
             | Alteration::ChangeColumn { column_type: None, .. }
     );
     let entry = if suits_views {
-        context.relation(&context.qualify(name))?
+        context.names.relation(&context.names.qualify(name))?
     } else {
-        context.table(name)?
+        context.names.table(name)?
     };
     let mut table = Table::clone(&entry.table);
     match change {
@@ -83,7 +83,7 @@ pub(crate) fn run(context: &QueryContext, name: &Name, change: Alteration) -> Re
 
 /// A new name with no database is in the one in use, as in Hive.
 fn rename(context: &QueryContext, table: Arc<Table>, to: Name) -> Result<()> {
-    let to = context.new_name(&to)?;
+    let to = context.names.new_name(&to)?;
     if context.transaction.table(&to)?.is_some() {
         return Err(EngineError::invalid(format!("table {to} already exists; DROP it first")));
     }

@@ -30,7 +30,7 @@ pub(crate) async fn run(
     name: &Name,
     conditions: &[PartitionCondition],
 ) -> Result<()> {
-    let entry = first.table(name)?;
+    let entry = first.names.table(name)?;
     WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
     let mut waiting = choose_some(first, &entry, conditions)?
         .into_iter()
@@ -40,7 +40,7 @@ pub(crate) async fn run(
     first.transaction.release()?;
     while waiting.peek().is_some() {
         let context = Arc::new(first.renewed()?);
-        let entry = context.table(name)?;
+        let entry = context.names.table(name)?;
         let mut target = WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
         let mut partitions = HashSet::new();
         let mut rows = HashMap::new();

@@ -20,7 +20,7 @@ use crate::statement::write::partition_clause::fitted;
 use crate::statement::write::target::{WriteTarget, left_out};
 
 pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) -> Result<()> {
-    let name = context.new_name(&create.table)?;
+    let name = context.names.new_name(&create.table)?;
     let if_not_exists = create.if_not_exists;
     // A temporary table may hide another.
     if context
@@ -38,7 +38,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
                 name,
                 kind,
                 lifecycle: lifecycle(&create),
-                ..Table::clone(&context.relation(&context.qualify(other))?.table)
+                ..Table::clone(&context.names.relation(&context.names.qualify(other))?.table)
             },
             None => define(context, create, kind, true)?,
         };
@@ -53,7 +53,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
     };
 
     // With a list of columns, the query fills them by position. Without, it gives their names.
-    let mut binder = Binder::of(context, &query)?;
+    let mut binder = Binder::of(context.for_binder(), &query)?;
     let mut names = None;
     if create.columns.is_empty() {
         create.columns = columns_of(&binder.plan(&query)?)?;
@@ -80,7 +80,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
 }
 
 fn kind(context: &QueryContext, name: &TableName, create: &CreateTable) -> Result<TableKind> {
-    let session = context.session_lease.as_ref().filter(|_| create.is_temporary);
+    let session = context.names.session.lease.as_ref().filter(|_| create.is_temporary);
     let owner = session.map(|lease| lease.name().to_string());
     Ok(match (location(context, name, create)?, owner) {
         (Some(location), owner) if create.is_external || location.as_local().is_some() => {
@@ -167,7 +167,7 @@ fn define(
         lifecycle: lifecycle(&create),
         format: create.format,
         properties: create.properties,
-        ..Table::new(context.qualify(&create.table), create.columns)
+        ..Table::new(context.names.qualify(&create.table), create.columns)
     };
     table.comment = create.comment.or(table.properties.remove(tamis_sql::COMMENT));
     check_defaults(context, &table.columns)?;

@@ -18,7 +18,7 @@ pub(crate) async fn run(
     name: String,
     change: IndexChange,
 ) -> Result<()> {
-    let entry = context.table(table)?;
+    let entry = context.names.table(table)?;
     let mut table = Table::clone(&entry.table);
     let known = table.indexes.iter().position(|index| index.name == name);
     let index = match (change, known) {

@@ -12,9 +12,9 @@ use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 
 pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<()> {
-    let name = context.new_name(&create.view)?;
+    let name = context.names.new_name(&create.view)?;
     let old = if create.must_exist {
-        Some(context.relation(&name)?)
+        Some(context.names.relation(&name)?)
     } else {
         context.transaction.table(&name)?
     };
@@ -33,7 +33,7 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
         }
         _ => {}
     }
-    let rows = Binder::of(context, &create.query)?.plan_view(&name, &create.query)?;
+    let rows = Binder::of(context.for_binder(), &create.query)?.plan_view(&name, &create.query)?;
     let mut view = Table::new(name, columns_of(&rows)?);
     let outputs: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
     if !create.columns.is_empty() && create.columns.len() != outputs.len() {
@@ -72,11 +72,11 @@ pub(crate) fn drop(
     is_view: bool,
     if_exists: bool,
 ) -> Result<()> {
-    let name = context.qualify(name);
+    let name = context.names.qualify(name);
     if if_exists && context.transaction.table(&name)?.is_none() {
         return Ok(());
     }
-    let table = context.relation(&name)?.table;
+    let table = context.names.relation(&name)?.table;
     match (table.kind.as_view().is_some(), is_view) {
         (true, false) => Err(EngineError::invalid(format!("{name} is a view; write DROP VIEW"))),
         (false, true) => Err(EngineError::invalid(format!("{name} is a table; write DROP TABLE"))),
@@ -118,7 +118,7 @@ pub(crate) fn drop_database(
     {
         return Ok(());
     }
-    let tables = context.transaction.tables(&context.database(name)?.name)?;
+    let tables = context.transaction.tables(&context.names.database(name)?.name)?;
     if let Some(first) = tables.first().filter(|_| !cascade) {
         let first = &first.table.name;
         return Err(EngineError::invalid(format!(

@@ -21,7 +21,7 @@ pub(crate) async fn run(
     name: &Name,
     change: PartitionChange,
 ) -> Result<()> {
-    let entry = context.table(name)?;
+    let entry = context.names.table(name)?;
     let table = &entry.table;
     match change {
         PartitionChange::Add { partitions, if_not_exists } => {
@@ -87,7 +87,7 @@ pub(crate) fn truncate(
     name: &Name,
     conditions: &[PartitionCondition],
 ) -> Result<()> {
-    let entry = context.table(name)?;
+    let entry = context.names.table(name)?;
     let table = &entry.table;
     if !table.kind.owns_files() {
         let message =

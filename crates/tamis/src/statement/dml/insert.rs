@@ -23,8 +23,8 @@ struct InsertBranch {
 
 impl InsertBranch {
     fn new(context: &QueryContext, insert: Insert, source: Option<Relation>) -> Result<Self> {
-        let table = context.table(&insert.table)?.table;
-        let mut binder = Binder::of(context, &insert.query)?;
+        let table = context.names.table(&insert.table)?.table;
+        let mut binder = Binder::of(context.for_binder(), &insert.query)?;
         binder.shared = source;
         let static_partition =
             partition_clause::static_partition(context, &table, &insert.partition)?;
@@ -48,7 +48,7 @@ pub(crate) async fn run_several(
     all: MultiInsert,
     mode: Mode,
 ) -> Result<Plans> {
-    let binder = Binder::of(context, &all.source)?;
+    let binder = Binder::of(context.for_binder(), &all.source)?;
     let names = binder.over_source(&all.source, |rows, _| Ok(rows))?;
     let source = SharedRows::new(names.plan.clone());
     let branch =

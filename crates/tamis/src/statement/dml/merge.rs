@@ -43,9 +43,9 @@ fn first_of(branches: impl Iterator<Item = (Expr, Expr)>) -> Expr {
 }
 
 pub(crate) async fn run(context: &Arc<QueryContext>, merge: Merge, mode: Mode) -> Result<Plans> {
-    let entry = context.table(&merge.table)?;
+    let entry = context.names.table(&merge.table)?;
     let mut target = WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
-    let mut binder = Binder::of(context, &merge.rows)?;
+    let mut binder = Binder::of(context.for_binder(), &merge.rows)?;
     binder
         .sources
         .insert(tamis_sql::TARGET.into(), Arc::new(BaseRelation::with_row_ids(entry.clone())));

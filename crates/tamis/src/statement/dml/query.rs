@@ -21,7 +21,7 @@ async fn last_phase(
     query: Query,
     mode: Mode,
 ) -> Result<(Schema, PlannedQuery)> {
-    let binder = Binder::of(context, &query)?;
+    let binder = Binder::of(context.for_binder(), &query)?;
     let logical = binder.plan(&query)?;
     let fields = logical.columns.iter();
     let fields: Vec<_> = fields
@@ -47,7 +47,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, query: Query) -> Result<Res
         last_phase(context, query, Mode::Run).await?;
     let schema = Arc::new(schema);
     let result = Arc::clone(&schema);
-    let batches = execute_stream(plan, context.task_for(input_rows))?.map(move |batch| {
+    let batches = execute_stream(plan, context.exec.task_for(input_rows))?.map(move |batch| {
         let batch = batch?;
         let strictly = CastOptions { safe: false, ..CastOptions::default() };
         let columns = batch.columns().iter().zip(result.fields());
@@ -77,7 +77,7 @@ pub(crate) async fn discard(
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let (_, PlannedQuery { plan, .. }) = last_phase(context, query, mode).await?;
     if mode == Mode::Run {
-        let mut batches = execute_stream(Arc::clone(&plan), Arc::clone(&context.task))?;
+        let mut batches = execute_stream(Arc::clone(&plan), Arc::clone(&context.exec.task))?;
         while batches.try_next().await?.is_some() {}
     }
     Ok(plan)

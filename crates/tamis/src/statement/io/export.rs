@@ -29,12 +29,12 @@ const FIRST_FILE: &str = "000000_0";
 type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<()> {
-    let binder = Binder::of(context, &export.query)?;
+    let binder = Binder::of(context.for_binder(), &export.query)?;
     let rows = binder.plan(&export.query)?;
     let column = |output: &Attribute| {
         Column::new(output.name().into(), output.column_type().unwrap_or(ScalarType::String.into()))
     };
-    let name = context.qualify(&Name { database: None, table: "exported".into() });
+    let name = context.names.qualify(&Name { database: None, table: "exported".into() });
     let mut table = Table::new(name, rows.columns.iter().map(column).collect());
     let mut path = Uri::parse_local(&export.path)?.to_path_buf();
     let mut records = None;
@@ -46,7 +46,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
             );
         }
         ExportTarget::File(given) => {
-            match FileOptions::new(&path, given, Purpose::Export, context.zone)? {
+            match FileOptions::new(&path, given, Purpose::Export, context.clock.zone)? {
                 FileOptions { format: FileFormat::Parquet, .. } => {}
                 FileOptions { format: FileFormat::Orc, .. } => table.format = Format::Orc,
                 options => records = Some(RecordWriter::new(options)?),
@@ -75,7 +75,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
     let planned = adaptive::plan(context, rows, &binder.hints(), Mode::Run).await?;
     let schema = named.stored_schema();
     let recorder = Arc::clone(&context.recorder);
-    let rows = execute_stream(planned.plan, Arc::clone(&context.task))?.map(move |batch| {
+    let rows = execute_stream(planned.plan, Arc::clone(&context.exec.task))?.map(move |batch| {
         let batch = RecordBatch::try_new(Arc::clone(&schema), batch?.columns().to_vec())?;
         recorder.log().rows += batch.num_rows() as u64;
         Ok(batch)

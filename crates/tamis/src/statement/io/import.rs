@@ -20,14 +20,14 @@ use crate::statement::write::target::WriteTarget;
 use crate::statement::write::{commit, partition_clause};
 
 pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<()> {
-    let table = context.table(&import.table)?.table;
+    let table = context.names.table(&import.table)?.table;
     let static_partition = partition_clause::static_partition(context, &table, &import.partition)?;
     let is_listed = !import.columns.is_empty();
     let mut target = WriteTarget::new(table, static_partition, import.columns)?;
     target.overwrite = import.overwrite;
     let metas = load::files(context, &import.path)?;
     let options =
-        FileOptions::new(metas[0].uri.path(), &import.options, Purpose::Load, context.zone)?;
+        FileOptions::new(metas[0].uri.path(), &import.options, Purpose::Load, context.clock.zone)?;
     let list = options
         .bad_rows
         .as_deref()
@@ -37,7 +37,8 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
 
     let (rows, mut bad_rows);
     if let FileFormat::Parquet | FileFormat::Orc = options.format {
-        let source = in_place::open_files(&import.path, metas, &options, &context.recorder)?;
+        let source =
+            in_place::open_files(&import.path, metas, &options, &context.recorder.warnings)?;
         let names: Vec<_> =
             source.schema.fields().iter().map(|field| field.name().clone()).collect();
         let positions = matching.of(context, &import.path, &names)?;

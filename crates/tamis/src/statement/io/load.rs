@@ -16,7 +16,7 @@ use crate::statement::write::partition_clause;
 use crate::statement::write::target::WriteTarget;
 
 pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
-    let table = context.table(&load.table)?.table;
+    let table = context.names.table(&load.table)?.table;
     let format = table.format.clone();
     let static_partition = partition_clause::static_partition(context, &table, &load.partition)?;
     let mut target = WriteTarget::new(table, static_partition, Vec::new())?;

@@ -133,7 +133,7 @@ impl OutputFile {
         // An export may be the first thing that a warehouse sees.
         let catalog = &context.engine.catalog;
         catalog.create()?;
-        let warnings = catalog.begin(None)?.commit(&[note], context.now.timestamp())?;
+        let warnings = catalog.begin(None)?.commit(&[note], context.clock.now.timestamp())?;
         warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
         Ok(store::put(&[(draft, path.into())])?)
     }

@@ -70,7 +70,7 @@ pub(crate) async fn commit(
             files: files().count() as u64,
             bytes: files().map(|file| file.bytes).sum(),
             rewritten_files: write.replaced.values().map(|ids| ids.len() as u64).sum(),
-            spilled_bytes: context.spill_buffer.spilled_bytes()
+            spilled_bytes: context.exec.spill_buffer.spilled_bytes()
                 + context.recorder.spilled_on_workers.load(Relaxed),
         });
         // A rewrite has only the buckets that it touched.

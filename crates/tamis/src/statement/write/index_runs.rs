@@ -1,7 +1,6 @@
 //! Keeps key indexes up to date: each write adds a run, and merges those that have piled up.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use tamis_catalog::{CoveredFile, FileEntry, NewRun, RunEntry};
 use tamis_model::{DataFile, Index, Table};
@@ -132,10 +131,10 @@ pub(crate) async fn write_run(
     let indexer = IndexBuilder {
         schema: table.stored_schema(),
         columns: index.columns.clone(),
-        resources: context.resources,
+        resources: context.engine.resources,
         uri: name.full,
         _lease: lease,
-        cancel: Arc::clone(&context.recorder.cancel),
+        cancel: context.cancel.clone(),
     };
     let run = indexer.write(readers, sources, rows).await?;
     Ok(Some(NewRun {

@@ -16,6 +16,7 @@ use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::exec::KeyExprs;
+use crate::logical::exprs;
 use crate::source::BaseRelation;
 
 /// The partition columns that a clause gives a value, in the table's order, each with it.
@@ -26,12 +27,16 @@ pub(crate) fn fitted(
     value: TypedExpr,
     column: &Column,
 ) -> Result<TypedExpr> {
-    Ok(value.fit(column.column_type.clone(), format!("column {}", column.name), context.zone)?)
+    Ok(value.fit(
+        column.column_type.clone(),
+        format!("column {}", column.name),
+        context.clock.zone,
+    )?)
 }
 
 /// Hive's name for NULL's partition is NULL, whatever the column's type.
 fn constant(context: &QueryContext, written: &ast::Expr) -> Result<TypedExpr> {
-    let value = context.constant(&Binder::new(context).constant(written)?.expr)?;
+    let value = exprs::constant(&Binder::new(context.for_binder()).constant(written)?.expr)?;
     let is_null = value.try_as_str() == Some(Some(DEFAULT_PARTITION));
     Ok(TypedExpr::literal(if is_null { ScalarValue::Null } else { value }))
 }
@@ -42,7 +47,7 @@ fn value(
     partition_column: &Column,
 ) -> Result<ScalarValue> {
     let value =
-        context.constant(&fitted(context, constant(context, written)?, partition_column)?.expr)?;
+        exprs::constant(&fitted(context, constant(context, written)?, partition_column)?.expr)?;
     Ok(ScalarValue::try_from_array(&canonical(&value.to_array()?), 0)?)
 }
 
@@ -174,13 +179,13 @@ fn predicate(
     };
     // Text that is no value of the column's type would choose nothing, in silence.
     if given.data_type.is_string() && !partition_column.column_type.is_text() {
-        let compared = compare(column.clone(), op, given.clone(), context.zone)?.expr;
+        let compared = compare(column.clone(), op, given.clone(), context.clock.zone)?.expr;
         if matches!(&compared, Expr::BinaryExpr(sides) if sides.right.as_literal().is_some_and(ScalarValue::is_null))
         {
             fitted(context, given.clone(), partition_column)?;
         }
     }
-    Ok(compare(column, op, given, context.zone)?.expr)
+    Ok(compare(column, op, given, context.clock.zone)?.expr)
 }
 
 /// As [`choose`], where tests that pass none are a mistake.

@@ -217,10 +217,11 @@ impl WriteTarget {
             layout: Arc::new(self.table.layout.clone()),
             pad_except: self.pad_except(context)?,
             new_file: Box::new(new_file),
-            spill_buffer: Arc::clone(&context.spill_buffer),
-            task: Arc::clone(&context.task),
-            resources: context.resources,
+            spill_buffer: Arc::clone(&context.exec.spill_buffer),
+            task: Arc::clone(&context.exec.task),
+            resources: context.engine.resources,
             recorder: Arc::clone(&context.recorder),
+            cancel: context.cancel.clone(),
         });
         // A table on S3 is written by way of the warehouse's disk, which workers need not see.
         let files = match rows

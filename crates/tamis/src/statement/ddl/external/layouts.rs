@@ -8,6 +8,7 @@ use tamis_model::{BucketHash, BucketSpec, DataFile, Layout, Table};
 use tamis_storage::directory::named_bucket;
 use tamis_storage::{FileMeta, FileReader, FileSchema, ObservedLayout, WrittenBy, observe_layout};
 
+use crate::cancel;
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::exec::each_in_parallel;
@@ -138,12 +139,18 @@ async fn read(
         format: table.format.clone(),
         writer: WrittenBy::Others,
     };
-    let shared = Arc::new((Arc::new(file_schema), table.stored_schema(), layout, metrics));
+    let shared = Arc::new((
+        Arc::new(file_schema),
+        table.stored_schema(),
+        layout,
+        metrics,
+        context.cancel.clone(),
+    ));
     let work = move |(number, meta): (usize, FileMeta)| {
         let shared = Arc::clone(&shared);
         async move {
-            let (file_schema, schema, layout, metrics) = &*shared;
-            metrics.cancel.check()?;
+            let (file_schema, schema, layout, metrics, cancel) = &*shared;
+            cancel::check(cancel)?;
             metrics.opened(None, None, number);
             let observed = observe_layout(
                 &FileReader::of_table(meta.clone(), file_schema),
@@ -155,7 +162,8 @@ async fn read(
         }
     };
     let numbered = files.into_iter().enumerate().rev().collect();
-    let mut observed_files = each_in_parallel(numbered, context.resources.threads, work).await?;
+    let mut observed_files =
+        each_in_parallel(numbered, context.engine.resources.threads, work).await?;
     observed_files.sort_by_key(|(number, _)| *number);
     Ok(observed_files.into_iter().map(|(_, file)| file).collect())
 }

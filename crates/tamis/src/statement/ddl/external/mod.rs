@@ -163,7 +163,7 @@ pub(crate) async fn repair(
     add: bool,
     drop: bool,
 ) -> Result<Option<ResultSet>> {
-    let entry = context.table(name)?;
+    let entry = context.names.table(name)?;
     if entry.table.kind.owns_files() {
         let name = &entry.table.name;
         context.recorder.warn(format!(

@@ -1,0 +1,15 @@
+//! Gives the binder the part of a statement's context that it may use.
+
+use crate::bind::BindContext;
+use crate::context::QueryContext;
+
+impl QueryContext {
+    pub(super) fn for_binder(&self) -> BindContext<'_> {
+        BindContext {
+            names: &self.names,
+            clock: self.clock,
+            warnings: &self.recorder.warnings,
+            cancel: &self.cancel,
+        }
+    }
+}
