@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
+use tamis_model::markers;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema};
@@ -149,7 +150,9 @@ fn one_row(arguments: &[Result<ScalarValue, DataType>]) -> Result<Batch> {
     for (position, argument) in arguments.iter().enumerate() {
         let (name, column) = match argument {
             Ok(literal) => (String::new(), literal.to_array()?),
-            Err(data_type) => (format!("#{position}"), arrow::array::new_null_array(data_type, 1)),
+            Err(data_type) => {
+                (markers::stand_in(position), arrow::array::new_null_array(data_type, 1))
+            }
         };
         fields.push(Field::new(name, column.data_type().clone(), true));
         columns.push(column);

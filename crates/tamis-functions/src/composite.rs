@@ -5,6 +5,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use tamis_model::markers;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -56,8 +57,8 @@ pub(crate) fn plan_again(origin: &Origin) -> Result<(Vec<Expr>, DFSchema)> {
         match argument {
             Ok(literal) => arguments.push(lit(literal.clone())),
             Err(data_type) => {
-                arguments.push(Expr::Column(Column::from_name(format!("#{position}"))));
-                fields.push(Field::new(format!("#{position}"), data_type.clone(), true));
+                arguments.push(Expr::Column(Column::from_name(markers::stand_in(position))));
+                fields.push(Field::new(markers::stand_in(position), data_type.clone(), true));
             }
         }
     }

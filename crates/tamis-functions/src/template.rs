@@ -6,6 +6,7 @@
 //! template that would copy an argument can be told before it does.
 
 use std::collections::HashMap;
+use tamis_model::markers;
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, Field, Schema};
@@ -52,7 +53,7 @@ impl Template {
             return argument.expr;
         }
         self.arguments.push(argument);
-        Expr::Column(Column::new_unqualified(format!("#{}", self.arguments.len() - 1)))
+        Expr::Column(Column::new_unqualified(markers::stand_in(self.arguments.len() - 1)))
     }
 
     /// The stand-ins' types.
@@ -64,7 +65,7 @@ impl Template {
                 .filter_map(|declared| serde_json::to_string(declared).ok());
             let metadata: HashMap<_, _> =
                 declared.map(|name| (DECLARED_TYPE.into(), name)).collect();
-            Field::new(format!("#{position}"), argument.data_type.clone(), true)
+            Field::new(markers::stand_in(position), argument.data_type.clone(), true)
                 .with_metadata(metadata)
         });
         DFSchema::try_from(Schema::new(fields.collect::<Vec<_>>()))
@@ -137,7 +138,7 @@ pub(crate) fn typed(expr: Expr, schema: &DFSchema) -> Result<TypedExpr> {
 }
 
 fn stand_in_position(expr: &Expr) -> Option<usize> {
-    expr.try_as_col()?.name.strip_prefix('#')?.parse().ok()
+    markers::stand_in_position(&expr.try_as_col()?.name)
 }
 
 /// Gives each node of a template the types that it runs on, from the leaves up.

@@ -10,6 +10,7 @@ pub mod fail_point;
 mod format;
 pub mod json;
 pub mod key_filter;
+pub mod markers;
 mod memory;
 mod name;
 mod number;

@@ -4,11 +4,12 @@ use sqlparser::ast::{SetExpr, With};
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
+use tamis_model::markers::SOURCE;
 use tamis_model::{Error, Format};
 
 use crate::format::FormatClauses;
 use crate::parser_ext::{ParseResult, ParserExt, unsupported};
-use crate::query::{self, SOURCE};
+use crate::query;
 use crate::tokens::parser_of;
 use crate::{
     Export, ExportTarget, Insert, MultiInsert, Name, PartitionClause, Query, Statement, partitions,

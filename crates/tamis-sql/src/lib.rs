@@ -31,10 +31,7 @@ pub use alter::COMMENT;
 pub use ddl::create_statement;
 pub use format::respell;
 pub use parse::{parse, parse_view};
-pub use query::{
-    FileReference, GENERATOR_ALIAS, Hint, HintedRelation, IS_SOURCE, ONE_ROW, Query, SOURCE,
-    TARGET, is_lateral_view, is_marker,
-};
+pub use query::{FileReference, Hint, HintedRelation, Query, is_lateral_view};
 pub use script::{
     StatementText, ends_with_semicolon, misplaced_hints, placeholders, split, substitute,
 };

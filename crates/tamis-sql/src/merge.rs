@@ -5,9 +5,10 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::Error;
+use tamis_model::markers::{IS_SOURCE, TARGET};
 
 use crate::parser_ext::{ParseResult, ParserExt};
-use crate::query::{self, IS_SOURCE, TARGET, build};
+use crate::query::{self, build};
 use crate::{Assignments, Merge, MergeAction, MergeClause, MergeMatch, Name, Statement};
 
 struct Target {

@@ -169,7 +169,7 @@ pub enum Alteration {
 pub struct MultiInsert {
     /// All the columns of the source, with the hints of every branch.
     pub source: Query,
-    /// Each reads the table [`SOURCE`](crate::SOURCE).
+    /// Each reads the table [`SOURCE`](tamis_model::markers::SOURCE).
     pub branches: Vec<Insert>,
 }
 
@@ -178,7 +178,7 @@ pub struct Merge {
     pub table: Name,
     /// What the statement calls its table.
     pub alias: String,
-    /// All the columns of the table [`TARGET`](crate::TARGET), joined to the source if there is one.
+    /// All the columns of the table [`TARGET`](tamis_model::markers::TARGET), joined to the source if there is one.
     pub rows: Query,
     /// The first that applies to a row is taken.
     pub clauses: Vec<MergeClause>,
@@ -195,7 +195,7 @@ pub struct MergeClause {
 pub enum MergeMatch {
     Both,
     OnlySource,
-    /// The source then has the column [`IS_SOURCE`](crate::IS_SOURCE), which is NULL in these rows.
+    /// The source then has the column [`IS_SOURCE`](tamis_model::markers::IS_SOURCE), which is NULL in these rows.
     OnlyTarget,
 }
 

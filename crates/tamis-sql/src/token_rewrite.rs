@@ -9,15 +9,15 @@
 //! | `TABLESAMPLE (... ON a, b)` | `TABLESAMPLE (... ON (a, b))` |
 //! | `d + 2 months`, `d - ('2') days` | `d + INTERVAL 2 months` |
 //! | `MINUS` | `EXCEPT` |
-//! | `array(1, 2)`, `user` | a call and a name, and not a subquery and a function |
+//! | `array(1, 2)` | a call, and not a subquery |
+//! | `user`, `sample` | names, and not keywords |
 
 use std::collections::VecDeque;
+use tamis_model::markers::{self, DISTRIBUTE, SORT};
 
 use sqlparser::keywords::Keyword as K;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
 
-pub(crate) const DISTRIBUTE: &str = "#distribute";
-pub(crate) const SORT: &str = "#sort";
 #[rustfmt::skip]
 const TIME_UNITS: [K; 14] = [
     K::YEAR, K::YEARS, K::MONTH, K::MONTHS, K::WEEK, K::WEEKS, K::DAY, K::DAYS,
@@ -94,8 +94,10 @@ impl TokenRewriter {
         let mut tokens = tokens.filter(|token| !matches!(token, Token::Whitespace(_))).peekable();
         let is_parenthesized = tokens.next_if_eq(&&Token::LParen).is_some();
         tokens.next_if(|token| is_parenthesized && **token == Token::Minus);
-        matches!(tokens.next(), Some(Token::Number(..) | Token::SingleQuotedString(_)))
-            && (!is_parenthesized || tokens.next() == Some(&Token::RParen))
+        matches!(
+            tokens.next(),
+            Some(Token::Number(..) | Token::SingleQuotedString(_) | Token::Placeholder(_))
+        ) && (!is_parenthesized || tokens.next() == Some(&Token::RParen))
             && tokens.next().is_some_and(|unit| TIME_UNITS.contains(&keyword(unit)))
     }
 
@@ -126,6 +128,7 @@ impl TokenRewriter {
             (K::ARRAY, Token::Word(word)) if is_called => word.keyword = K::NoKeyword,
             (K::MINUS, Token::Word(word)) => word.keyword = K::EXCEPT,
             (K::USER, Token::Word(word)) => word.keyword = K::NoKeyword,
+            (K::SAMPLE, Token::Word(word)) if !is_called => word.keyword = K::NoKeyword,
             (K::TABLESAMPLE, _) if is_called => self.next = OpenClause::Sample,
             (K::ON, _) if here == OpenClause::Sample => {
                 self.set(OpenClause::SampleOn);
@@ -163,7 +166,7 @@ impl TokenRewriter {
     fn generated_columns(&mut self, span: Span) {
         let is_word = |token: &Token| matches!(token, Token::Word(_));
         let alias = self.take(|token| is_word(token) && keyword(token) != K::AS);
-        let unnamed = Token::make_word(&format!("#view{}", self.done.len()), Some('`'));
+        let unnamed = Token::make_word(&markers::unnamed_view(self.done.len()), Some('`'));
         self.put(span, [Token::make_keyword("AS"), alias.map_or(unnamed, |written| written.token)]);
         if self.takes(K::AS)
             && let Some(first) = self.take(is_word)

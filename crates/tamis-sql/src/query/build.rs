@@ -6,6 +6,7 @@ use sqlparser::ast::{
     TableFactor, Value,
 };
 use sqlparser::parser::Parser;
+use tamis_model::markers;
 use tamis_model::{Error, Result};
 
 use crate::Name;
@@ -48,7 +49,7 @@ pub(crate) fn derived(subquery: Box<Query>, alias: Option<TableAlias>) -> TableF
 
 /// One row, for a SELECT that has no FROM.
 pub(crate) fn one_row() -> Result<TableFactor> {
-    parsed(&format!("(SELECT true `{}`)", super::ONE_ROW), |parser| parser.parse_table_factor())
+    parsed(&format!("(SELECT true `{}`)", markers::ONE_ROW), |parser| parser.parse_table_factor())
 }
 
 pub(crate) fn named(written: &Name) -> Result<TableFactor> {

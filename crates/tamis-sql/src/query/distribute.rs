@@ -2,9 +2,10 @@
 
 use sqlparser::ast::{Expr, OrderByExpr, OrderByKind, Query, SetExpr};
 
-use crate::token_rewrite::{DISTRIBUTE, SORT};
+use tamis_model::markers::{DISTRIBUTE, SORT};
 
-/// Takes the keys that `phrases` put in ORDER BY for a DISTRIBUTE BY back out. Says if it had any.
+/// Takes the keys of a DISTRIBUTE BY back out of ORDER BY, where they were parsed. Says whether
+/// there were any.
 pub(super) fn rewrite_order(query: &mut Query) -> bool {
     let Some(OrderByKind::Expressions(keys)) = query.order_by.as_mut().map(|order| &mut order.kind)
     else {

@@ -1,6 +1,7 @@
 //! Finds `FROM 'path'` and `FROM 'path' (option => value, ...)`.
 
 use std::path::Path;
+use tamis_model::markers;
 
 use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableFactor, Value};
 use tamis_model::{Error, Result};
@@ -29,7 +30,7 @@ pub(super) fn extract(table: &mut TableFactor, files: &mut Vec<FileReference>) -
 
     let options = args.take().into_iter().flat_map(|list| list.args).map(option);
     let file = FileReference {
-        name: format!("#file{}", super::unique_number()),
+        name: markers::file_table(super::unique_number()),
         options: options.collect::<Result<_>>()?,
         path,
     };

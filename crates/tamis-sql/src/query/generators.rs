@@ -1,6 +1,6 @@
 //! LATERAL VIEW, and a generator among a SELECT's columns, which is short for one.
 //!
-//! `phrases` has made each LATERAL VIEW a join, `CROSS APPLY f(x) alias (columns)`. A generator among
+//! [`token_rewrite`](crate::token_rewrite) has made each LATERAL VIEW a join, `CROSS APPLY f(x) alias (columns)`. A generator among
 //! the columns becomes such a join here.
 
 use sqlparser::ast::{
@@ -8,14 +8,13 @@ use sqlparser::ast::{
     SelectItemQualifiedWildcardKind, TableAliasColumnDef, TableFactor, TableFunctionArgs,
     TableWithJoins, WildcardAdditionalOptions,
 };
+use tamis_model::markers::GENERATOR_ALIAS;
 use tamis_model::{Error, Result};
 
 use super::build;
 
 const GENERATORS: [&str; 7] =
     ["explode", "explode_outer", "posexplode", "posexplode_outer", "json_tuple", "inline", "stack"];
-/// The alias of a generator that stood among the columns. A `*` leaves its columns out.
-pub const GENERATOR_ALIAS: &str = "#generated";
 
 pub fn is_lateral_view(join: &Join) -> bool {
     matches!(join.join_operator, JoinOperator::CrossApply | JoinOperator::OuterApply)

@@ -1,19 +1,18 @@
 //! Reads hints, and marks the relations that they name.
 //!
 //! An alias means something only in its own SELECT. So each named relation gets a second, unique
-//! alias inside its own: `t1` becomes `` (SELECT * FROM ... `#hint0`) t1 ``. Every optimizer rule
-//! sees through an alias and keeps it, so the marker is still there in the optimized plan.
+//! alias inside its own: `t1` becomes `` (SELECT * FROM ... `#hint0 t1`) t1 ``. Every
+//! optimizer rule sees through an alias and keeps it, so the marker is still there in the optimized plan.
 
 use sqlparser::ast::{Ident, Select, TableFactor, TableWithJoins};
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::Result;
+use tamis_model::markers::HintMarker;
 
 use super::{build, is_lateral_view};
 use crate::dialect::TamisDialect;
 use crate::parser_ext::{ParseResult, ParserExt};
-
-const MARKER_PREFIX: &str = "#hint";
 
 #[derive(Clone, Debug)]
 pub enum Hint {
@@ -29,11 +28,11 @@ pub enum Hint {
 pub struct HintedRelation {
     pub alias: String,
     /// `None` if the SELECT has no such alias.
-    pub marker: Option<String>,
+    pub marker: Option<HintMarker>,
 }
 
 impl HintedRelation {
-    pub fn is_among(&self, markers: &[String]) -> bool {
+    pub fn is_among(&self, markers: &[HintMarker]) -> bool {
         self.marker.as_ref().is_some_and(|marker| markers.contains(marker))
     }
 
@@ -41,10 +40,6 @@ impl HintedRelation {
     pub fn unknown(&self) -> Option<String> {
         self.marker.is_none().then(|| format!("its SELECT has no table or alias {}", self.alias))
     }
-}
-
-pub fn is_marker(alias: &str) -> bool {
-    alias.starts_with(MARKER_PREFIX)
 }
 
 #[derive(Default)]
@@ -155,19 +150,17 @@ impl HintResolver {
         for &position in self.scopes.iter().flatten() {
             let relation = &mut self.relations[position];
             if relation.marker.is_none() && relation.alias == name {
-                relation.marker = Some(
-                    marker
-                        .get_or_insert(format!("{MARKER_PREFIX}{}", super::unique_number()))
-                        .clone(),
-                );
+                relation.marker =
+                    Some(*marker.get_or_insert_with(|| HintMarker(super::unique_number())));
             }
         }
         let Some(marker) = marker else {
             return Ok(());
         };
 
-        let alias =
-            written_alias.replace(build::alias(&marker)).or_else(|| Some(build::alias(&name)));
+        let alias = written_alias
+            .replace(build::alias(&marker.to_alias(&name)))
+            .or_else(|| Some(build::alias(&name)));
         let marked = std::mem::replace(table, build::one_row()?);
         *table = build::derived(build::select_all(marked, |_| {})?, alias);
         Ok(())

@@ -20,19 +20,10 @@ use sqlparser::tokenizer::Token;
 use tamis_model::{Error, Result};
 
 pub use self::files::FileReference;
-pub use self::generators::{GENERATOR_ALIAS, is_lateral_view};
-pub use self::hints::{Hint, HintedRelation, is_marker};
+pub use self::generators::is_lateral_view;
+pub use self::hints::{Hint, HintedRelation};
 
 use crate::parser_ext::{ParseResult, ParserExt};
-
-/// The table that stands for the FROM clause of several INSERTs. No real table can have these names.
-pub const SOURCE: &str = "#source";
-/// The table that a MERGE changes.
-pub const TARGET: &str = "#target";
-/// A column that is true in every row of a MERGE's source.
-pub const IS_SOURCE: &str = "#is_source";
-/// The only column of the row that a generator with no FROM starts from.
-pub const ONE_ROW: &str = "#one";
 
 #[derive(Debug)]
 pub struct Query {

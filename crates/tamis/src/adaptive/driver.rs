@@ -1,26 +1,27 @@
 //! Runs a query's early phases, and plans its last.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
-use parking_lot::Mutex;
 use tamis_sql::Hint;
 
 use super::filters::{BoundFilters, FilterPlanner};
-use super::shared;
+use super::phase::Phase;
+use super::scalars::{self, ScalarValues};
+use super::shared::{self, SharedResult};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::exec::MaterializedRows;
-use crate::logical::{
-    Label, Materialized, Operator, Plan, SharedResult, SharedRows, Subquery, SubqueryKind,
-    estimate, schema_of,
-};
+use crate::logical::{Label, Materialized, Operator, Plan, SharedRows, estimate, schema_of};
+use crate::metrics::FilterLog;
 use crate::optimize;
-use crate::physical::{JoinSelector, Physical};
+use crate::physical::JoinSelector;
 use crate::scan::{PartitionPredicate, Scan};
 
+/// Whether a driver runs the early phases, or only plans them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
     Run,
@@ -28,6 +29,7 @@ pub(crate) enum Mode {
     Explain,
 }
 
+/// A query whose early phases have run.
 pub(crate) struct PlannedQuery {
     /// The last phase, which has yet to run.
     pub plan: Arc<dyn ExecutionPlan>,
@@ -37,197 +39,197 @@ pub(crate) struct PlannedQuery {
     pub reads: Vec<PartitionPredicate>,
 }
 
-pub(crate) async fn plan(
-    context: &Arc<QueryContext>,
-    logical: Plan,
-    hints: &[Hint],
+/// Takes one statement's queries from bound plans to operators, and runs what must run on the way.
+///
+/// What those runs give is held here, and never in a bound plan, which can therefore be run again.
+pub(crate) struct AdaptiveDriver<'a> {
+    context: &'a Arc<QueryContext>,
     mode: Mode,
-) -> Result<PlannedQuery> {
-    let phases = AdaptiveDriver {
-        context,
-        mode,
-        joins: JoinSelector::new(context, hints),
-        filters: FilterPlanner::new(context, hints),
-        reads: Mutex::default(),
-    };
-    let (plan, input_rows) = phases.plan(logical).await?;
-    context.recorder.add_whole_plan(&plan);
-    phases.filters.finish();
-    phases.joins.finish();
-    Ok(PlannedQuery { plan, input_rows, reads: phases.reads.into_inner() })
+    /// The results of the [`SharedRows`] that have run, by their numbers.
+    shared: HashMap<u64, SharedResult>,
+    /// The statement's filters so far. They go to the job log when the driver is dropped.
+    filters: Vec<FilterLog>,
 }
 
-/// Runs the source of `shared`, and keeps what `readers` need of it. With no readers, that is all.
-pub(crate) async fn materialize(
-    context: &Arc<QueryContext>,
-    shared: &SharedRows,
-    readers: &[Plan],
-    hints: &[Hint],
-    mode: Mode,
-) -> Result<PlannedQuery> {
-    let needed = shared::needed(context, shared, readers)?;
-    let planned = plan(context, needed.clone(), hints, mode).await?;
-    run_shared(context, shared, &needed, Arc::clone(&planned.plan), mode).await?;
-    Ok(planned)
+impl<'a> AdaptiveDriver<'a> {
+    pub fn new(context: &'a Arc<QueryContext>, mode: Mode) -> Self {
+        Self { context, mode, shared: HashMap::new(), filters: Vec::new() }
+    }
+
+    /// Runs the query's scalar subqueries, shared rows and filter producers, and plans the rest.
+    pub async fn run_early_phases(
+        &mut self,
+        logical: Plan,
+        hints: &[Hint],
+    ) -> Result<PlannedQuery> {
+        let context = self.context;
+        let mut run = QueryRun {
+            context,
+            mode: self.mode,
+            joins: JoinSelector::new(&context.settings, hints),
+            filters: FilterPlanner::new(context, hints, &mut self.filters),
+            shared: &mut self.shared,
+            scalars: ScalarValues::new(),
+            reads: Vec::new(),
+        };
+        let (last, input_rows) = run.up_to_last_phase(logical).await?;
+        context.recorder.add_whole_plan(&last.plan);
+        for warning in run.filters.declined_hints().chain(run.joins.declined_hints()) {
+            context.recorder.warn(warning);
+        }
+        Ok(PlannedQuery { plan: last.plan, input_rows, reads: run.reads })
+    }
+
+    /// Runs the source of `shared`, and holds what `readers` need of it. With no readers, that is all.
+    pub async fn materialize(
+        &mut self,
+        shared: &SharedRows,
+        readers: &[Plan],
+        hints: &[Hint],
+    ) -> Result<(PlannedQuery, Arc<MaterializedRows>)> {
+        let needed = shared::needed(self.context, shared, readers)?;
+        let planned = self.run_early_phases(needed.clone(), hints).await?;
+        let last = Phase { plan: Arc::clone(&planned.plan), distribution: None };
+        let rows = collect(self.context, &last, &needed, self.mode).await?;
+        let result = SharedResult::new(shared, &needed, Arc::clone(&rows), last.plan);
+        self.shared.insert(shared.number, result);
+        Ok((planned, rows))
+    }
 }
 
-/// `source` gives the columns of `needed`, which are some of those of the shared rows.
-async fn run_shared(
-    context: &QueryContext,
-    shared: &SharedRows,
-    needed: &Plan,
-    source: Arc<dyn ExecutionPlan>,
-    mode: Mode,
-) -> Result<()> {
-    let physical = Physical { plan: source, distribution: None };
-    let rows = collect(context, &physical, needed, mode).await?;
-    let all = shared.source.columns.iter().enumerate();
-    let positions =
-        all.filter(|(_, column)| needed.columns.contains(column)).map(|(position, _)| position);
-    let has_run = mode == Mode::Run;
-    shared.held.get_or_init(|| SharedResult {
-        rows,
-        source: physical.plan,
-        positions: positions.collect(),
-        has_run,
-    });
-    Ok(())
+/// A statement that fails or is cancelled logs its filters too.
+impl Drop for AdaptiveDriver<'_> {
+    fn drop(&mut self) {
+        self.context.recorder.log().filters.append(&mut self.filters);
+    }
 }
 
+/// Runs a phase to its end. `logical` is what it was planned from.
 async fn collect(
     context: &QueryContext,
-    physical: &Physical,
+    phase: &Phase,
     logical: &Plan,
     mode: Mode,
 ) -> Result<Arc<MaterializedRows>> {
     let schema = Arc::clone(schema_of(&logical.columns)?.inner());
+    let exec = &context.exec;
     Ok(Arc::new(match mode {
         Mode::Run => {
-            MaterializedRows::collect(
-                physical.streams(&context.exec.task)?,
-                schema,
-                &context.exec.spill_buffer,
-            )
-            .await?
+            MaterializedRows::collect(phase.streams(&exec.task)?, schema, &exec.spill_buffer)
+                .await?
         }
         Mode::Explain => MaterializedRows::new(schema, Vec::new()),
     }))
 }
 
-/// The phases of one statement.
-struct AdaptiveDriver<'a> {
+/// One query of a statement, with its subqueries, as it goes through its phases.
+struct QueryRun<'a> {
     context: &'a Arc<QueryContext>,
     mode: Mode,
     joins: JoinSelector<'a>,
     filters: FilterPlanner<'a>,
-    reads: Mutex<Vec<PartitionPredicate>>,
+    shared: &'a mut HashMap<u64, SharedResult>,
+    scalars: ScalarValues,
+    reads: Vec<PartitionPredicate>,
 }
 
-impl AdaptiveDriver<'_> {
-    /// Also gives [`PlannedQuery::input_rows`].
-    async fn plan(&self, logical: Plan) -> Result<(Arc<dyn ExecutionPlan>, f64)> {
-        let settings = &self.context.settings;
+impl QueryRun<'_> {
+    /// Gives the last phase, and [`PlannedQuery::input_rows`].
+    async fn up_to_last_phase(&mut self, mut logical: Plan) -> Result<(Phase, f64)> {
+        let QueryContext { settings, cancel, .. } = &**self.context;
         if self.mode == Mode::Run {
-            self.run_scalar_subqueries(&logical).await?;
+            self.inline_scalar_subqueries(&mut logical).await?;
         }
         // The plain mode reads every partition, but the guard is about how the query was written.
         if !settings.allow_full_scan {
-            refuse_full_scans(&optimize::logical(logical.clone(), true, &self.context.cancel)?)?;
+            refuse_full_scans(&optimize::logical(logical.clone(), true, cancel)?)?;
         }
-        let mut logical = optimize::logical(logical, settings.optimizer, &self.context.cancel)?;
+        let mut logical = optimize::logical(logical, settings.optimizer, cancel)?;
         for shared in shared::read_by(&logical) {
-            if shared.held.get().is_none() {
-                let (source, _) = Box::pin(self.plan(shared.source.clone())).await?;
-                run_shared(self.context, &shared, &shared.source, source, self.mode).await?;
-            }
+            self.run_shared(&shared).await?;
         }
         logical.for_each_mut(&mut |node| self.open(node))?;
 
         let mut bound = BoundFilters::default();
-        while let Some(path) = self.filters.advance(&logical, &mut bound)? {
-            let materialized = self.keep(logical.at(&path)).await?;
-            *logical.at_mut(&path) = materialized;
+        while let Some(path) = self.filters.advance(&mut logical, &mut bound)? {
+            self.run_producer(logical.at_mut(&path)).await?;
         }
         let input_rows = estimate::input_rows(&logical);
-        Ok((Physical::of(self.context, &self.joins, logical, false).await?.plan, input_rows))
+        Ok((Phase::plan(self.context, &mut self.joins, &mut logical, false).await?, input_rows))
     }
 
-    /// Makes a table a scan, and shared rows kept ones.
-    fn open(&self, node: &mut Plan) -> Result<()> {
+    /// Does nothing if the rows are held already.
+    async fn run_shared(&mut self, shared: &SharedRows) -> Result<()> {
+        if !self.shared.contains_key(&shared.number) {
+            let (last, _) = Box::pin(self.up_to_last_phase(shared.source.clone())).await?;
+            let rows = collect(self.context, &last, &shared.source, self.mode).await?;
+            let result = SharedResult::new(shared, &shared.source, rows, last.plan);
+            self.shared.insert(shared.number, result);
+        }
+        Ok(())
+    }
+
+    /// Turns a table into a scan, and a reader of shared rows into those rows.
+    fn open(&mut self, node: &mut Plan) -> Result<()> {
         match &node.operator {
             Operator::Table { source, predicates } => {
-                let positions = node
-                    .columns
-                    .iter()
-                    .filter_map(|column| node.defines.iter().position(|defined| defined == column));
-                let scan = Scan::new(
-                    self.context,
-                    Arc::clone(source),
-                    positions.collect(),
-                    predicates.clone(),
-                )?;
-                self.reads.lock().push(scan.partition_predicate());
-                *node = Plan::new(
-                    Operator::Scan(Arc::new(Mutex::new(scan))),
-                    Vec::new(),
-                    node.columns.clone(),
-                );
+                let position = |column| node.defines.iter().position(|defined| defined == column);
+                let projection = node.columns.iter().filter_map(position).collect();
+                let scan =
+                    Scan::new(self.context, Arc::clone(source), projection, predicates.clone())?;
+                self.reads.push(scan.partition_predicate());
+                *node = Plan::new(Operator::Scan(Arc::new(scan)), Vec::new(), node.columns.clone());
             }
-            Operator::SharedRows { rows, .. } => *node = shared::reader_of(rows, node)?,
+            Operator::SharedRows { rows, .. } => {
+                let result = self.shared.get(&rows.number);
+                let result = result
+                    .ok_or_else(|| EngineError::internal("shared rows were read too early"))?;
+                *node = result.in_place_of(node, self.mode == Mode::Run);
+            }
             _ => {}
         }
         Ok(())
     }
 
-    async fn keep(&self, producer: &Plan) -> Result<Plan> {
-        let physical = Physical::of(self.context, &self.joins, producer.clone(), true).await?;
+    /// Runs a filter's producer as a phase, and puts its rows in its place.
+    async fn run_producer(&mut self, producer: &mut Plan) -> Result<()> {
+        let phase = Phase::plan(self.context, &mut self.joins, producer, true).await?;
         let materialized = Materialized {
-            rows: collect(self.context, &physical, producer, self.mode).await?,
-            source: physical.plan,
-            distribution: physical.distribution,
+            rows: collect(self.context, &phase, producer, self.mode).await?,
+            source: phase.plan,
+            distribution: phase.distribution,
             label: Label::of(producer),
             estimated_rows: estimate::rows(producer, false),
             has_run: self.mode == Mode::Run,
             has_join: producer.has_join(),
-            filters: Mutex::default(),
+            filters: Vec::new(),
         };
-        Ok(Plan::new(
-            Operator::Materialized(Arc::new(materialized)),
-            Vec::new(),
-            producer.columns.clone(),
-        ))
-    }
-
-    /// Runs each scalar subquery that stands alone, so that its value can take its place. Then
-    /// `dt = (SELECT max(dt) ...)` prunes as any constant does.
-    async fn run_scalar_subqueries(&self, logical: &Plan) -> Result<()> {
-        let mut pending = vec![logical];
-        while let Some(plan) = pending.pop() {
-            let subqueries: Vec<_> =
-                plan.nodes().flat_map(|node| Subquery::all_in(&node.operator)).collect();
-            for subquery in subqueries.into_iter().filter(|subquery| subquery.value.get().is_none())
-            {
-                match &subquery.kind {
-                    SubqueryKind::Scalar(column)
-                        if subquery.parameters.is_empty() && !subquery.plan.reads_work_table() =>
-                    {
-                        let value = self
-                            .only_value(subquery.plan.clone().select(vec![column.clone()]))
-                            .await?;
-                        subquery.value.get_or_init(|| value);
-                    }
-                    _ => pending.push(&subquery.plan),
-                }
-            }
-        }
+        let columns = producer.columns.clone();
+        *producer = Plan::new(Operator::Materialized(Arc::new(materialized)), Vec::new(), columns);
         Ok(())
     }
 
+    /// Runs each uncorrelated scalar subquery, and puts its value in its place. Then
+    /// `dt = (SELECT max(dt) ...)` prunes as any constant does.
+    async fn inline_scalar_subqueries(&mut self, logical: &mut Plan) -> Result<()> {
+        let uncorrelated = scalars::uncorrelated(logical, &mut HashSet::new());
+        if uncorrelated.is_empty() {
+            return Ok(());
+        }
+        for (number, subquery) in uncorrelated {
+            if !self.scalars.contains_key(&number) {
+                let value = self.only_value(subquery).await?;
+                self.scalars.insert(number, value);
+            }
+        }
+        Ok(scalars::inline(logical, &self.scalars, &mut HashMap::new())?)
+    }
+
     /// The value in the plan's one column and only row. NULL if it has no row.
-    async fn only_value(&self, logical: Plan) -> Result<ScalarValue> {
+    async fn only_value(&mut self, logical: Plan) -> Result<ScalarValue> {
         let mut value = ScalarValue::try_from(&logical.columns[0].data_type)?;
-        let (plan, _) = Box::pin(self.plan(logical)).await?;
-        let mut batches = execute_stream(plan, Arc::clone(&self.context.exec.task))?;
+        let (last, _) = Box::pin(self.up_to_last_phase(logical)).await?;
+        let mut batches = execute_stream(last.plan, Arc::clone(&self.context.exec.task))?;
         let mut rows = 0;
         while let Some(batch) = batches.try_next().await? {
             rows += batch.num_rows();

@@ -4,6 +4,8 @@
 
 mod driver;
 mod filters;
+mod phase;
+mod scalars;
 mod shared;
 
-pub(crate) use driver::{Mode, PlannedQuery, materialize, plan};
+pub(crate) use driver::{AdaptiveDriver, Mode, PlannedQuery};

@@ -1,13 +1,14 @@
-//! What the readers of [`SharedRows`] rows need of them, and get.
+//! What the readers of [`SharedRows`] need of them, and get.
 
+use crate::exec::MaterializedRows;
+use datafusion::physical_plan::ExecutionPlan;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, Operator as Op};
-use parking_lot::Mutex;
 
 use crate::context::QueryContext;
-use crate::error::{EngineError, Result};
+use crate::error::Result;
 use crate::logical::{Label, Materialized, Operator, Plan, SharedRows, estimate, exprs};
 use crate::optimize;
 
@@ -91,23 +92,43 @@ impl Demand {
     }
 }
 
-/// What takes the place of `reader`, once the rows are held.
-pub(crate) fn reader_of(shared: &SharedRows, reader: &Plan) -> Result<Plan> {
-    let held = shared
-        .held
-        .get()
-        .ok_or_else(|| EngineError::internal("shared rows were read too early"))?;
-    let materialized = Materialized {
-        estimated_rows: if held.has_run { held.rows.rows() as f64 } else { estimate::UNKNOWN_ROWS },
-        rows: Arc::clone(&held.rows),
-        source: Arc::clone(&held.source),
-        label: Label::named("shared"),
-        has_run: held.has_run,
-        has_join: false,
-        distribution: None,
-        filters: Mutex::default(),
-    };
-    let defines = held.positions.iter().map(|position| reader.defines[*position].clone()).collect();
-    Ok(Plan::new(Operator::Materialized(Arc::new(materialized)), Vec::new(), defines)
-        .select(reader.columns.clone()))
+/// The rows of a [`SharedRows`], once its source has run.
+pub(super) struct SharedResult {
+    rows: Arc<MaterializedRows>,
+    /// The operators that gave them.
+    source: Arc<dyn ExecutionPlan>,
+    /// The place of each of their columns among the source's. Those that nobody reads are left out.
+    positions: Vec<usize>,
+}
+
+impl SharedResult {
+    /// `rows` have the columns of `needed`, which are some of those of `shared`.
+    pub fn new(
+        shared: &SharedRows,
+        needed: &Plan,
+        rows: Arc<MaterializedRows>,
+        source: Arc<dyn ExecutionPlan>,
+    ) -> Self {
+        let columns = &shared.source.columns;
+        let is_needed = |position: &usize| needed.columns.contains(&columns[*position]);
+        Self { rows, source, positions: (0..columns.len()).filter(is_needed).collect() }
+    }
+
+    /// A leaf that gives what `reader` asks for. `has_run` is false under plain EXPLAIN.
+    pub fn in_place_of(&self, reader: &Plan, has_run: bool) -> Plan {
+        let materialized = Materialized {
+            estimated_rows: if has_run { self.rows.rows() as f64 } else { estimate::UNKNOWN_ROWS },
+            rows: Arc::clone(&self.rows),
+            source: Arc::clone(&self.source),
+            label: Label::named("shared"),
+            has_run,
+            has_join: false,
+            distribution: None,
+            filters: Vec::new(),
+        };
+        let defines =
+            self.positions.iter().map(|position| reader.defines[*position].clone()).collect();
+        Plan::new(Operator::Materialized(Arc::new(materialized)), Vec::new(), defines)
+            .select(reader.columns.clone())
+    }
 }

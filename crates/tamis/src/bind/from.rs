@@ -11,10 +11,10 @@ use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinOperator, ObjectNam
 use tamis_functions::TypedExpr;
 use tamis_model::{Error, INFORMATION_SCHEMA, TableName};
 
-use super::scope::{Enclosing, NamedColumn, Relation, Scope, folded};
+use super::scope::{Enclosing, NamedColumn, Relation, Scope, folded, read_alias};
 use super::{Binder, information_schema};
 use crate::error::{EngineError, Result};
-use crate::logical::{Attribute, NewColumns, Operator, Plan, exprs};
+use crate::logical::{Alias, Attribute, NewColumns, Operator, Plan, exprs};
 use crate::source::BaseRelation;
 
 fn name_parts(name: &ObjectName) -> Vec<String> {
@@ -51,7 +51,7 @@ impl Binder<'_> {
                 (self.table_function(&name_parts(name).join("."), arguments)?, alias)
             }
             TableFactor::Table { name, alias, .. } => {
-                let shown = alias.as_ref().map(|alias| folded(&alias.name));
+                let shown = alias.as_ref().map(|alias| read_alias(alias).0);
                 (self.named_relation(&name_parts(name), shown, enclosing)?, alias)
             }
             TableFactor::Derived { lateral: false, subquery, alias, .. } => {
@@ -97,7 +97,9 @@ impl Binder<'_> {
         };
         let scan = |source| Relation::of(Plan::table_as(source, alias.as_deref().unwrap_or(table)));
         if database.is_none() {
-            if let Some(shared) = self.shared.as_ref().filter(|_| table == tamis_sql::SOURCE) {
+            if let Some(shared) =
+                self.shared.as_ref().filter(|_| table == tamis_model::markers::SOURCE)
+            {
                 return Ok(shared.clone());
             } else if let Some(source) = self.sources.get(table) {
                 return Ok(scan(Arc::clone(source)));
@@ -122,7 +124,10 @@ impl Binder<'_> {
                     let name = &entry.table.name;
                     let rows =
                         self.view(&entry.table, view).map_err(|failure| failure.in_view(name))?;
-                    Relation { plan: rows.plan.below(Operator::Alias(table.into())), ..rows }
+                    Relation {
+                        plan: rows.plan.below(Operator::Alias(Alias::Name(table.into()))),
+                        ..rows
+                    }
                 }
                 None => scan(Arc::new(BaseRelation::table(entry))),
             }

@@ -69,7 +69,7 @@ pub(crate) struct Binder<'a> {
     environment: Environment,
     /// The files that it reads, and whatever else has a name of our own in the tree.
     pub sources: HashMap<String, Arc<BaseRelation>>,
-    /// What [`tamis_sql::SOURCE`] stands for.
+    /// What [`tamis_model::markers::SOURCE`] stands for.
     pub shared: Option<Relation>,
     /// The views that it is inside.
     within: Vec<TableName>,

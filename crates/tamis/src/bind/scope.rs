@@ -1,6 +1,7 @@
 //! What the names in an expression can mean.
 
 use std::collections::{HashMap, HashSet};
+use tamis_model::markers::{HintMarker, is_marker};
 
 use datafusion::logical_expr::Expr;
 use sqlparser::ast::{Ident, NamedWindowDefinition, TableAlias};
@@ -9,11 +10,20 @@ use tamis_model::{Error, ErrorLocation, suggestion};
 
 use super::cte::Ctes;
 use crate::error::{EngineError, Result};
-use crate::logical::{Attribute, NewColumns, Operator, Plan, unique_number};
+use crate::logical::{Alias, Attribute, NewColumns, Operator, Plan, unique_number};
 
 /// Names ignore case.
 pub(super) fn folded(name: &Ident) -> String {
     name.value.to_lowercase()
+}
+
+/// The name that an alias gives, and how a plan records it.
+pub(super) fn read_alias(alias: &TableAlias) -> (String, Alias) {
+    let written = folded(&alias.name);
+    match HintMarker::from_alias(&written) {
+        Some((marker, name)) => (name.into(), Alias::Hinted(marker)),
+        None => (written.clone(), Alias::Name(written)),
+    }
 }
 
 /// Rows, and the names of those of their columns that a query can see.
@@ -62,7 +72,7 @@ impl NamedColumn {
 
     pub fn full_name(&self) -> String {
         match &self.table {
-            Some(table) if !table.starts_with('#') => format!("{table}.{}", self.name),
+            Some(table) if !is_marker(table) => format!("{table}.{}", self.name),
             _ => self.name.clone(),
         }
     }
@@ -126,7 +136,7 @@ impl Relation {
 
     /// `relation AS alias [(column, ...)]`. A second column called `id` becomes `id:1`.
     pub(super) fn aliased(self, alias: &TableAlias) -> Result<Self> {
-        let name = folded(&alias.name);
+        let (name, label) = read_alias(alias);
         let mut aliased = self.qualified(None, &name);
         let given = alias.columns.len();
         let needed = aliased.columns.len();
@@ -152,7 +162,7 @@ impl Relation {
                 column.name = format!("{}:{count}", column.name);
             }
         }
-        Ok(Self { plan: renamed.over(aliased.plan).below(Operator::Alias(name)), ..aliased })
+        Ok(Self { plan: renamed.over(aliased.plan).below(Operator::Alias(label)), ..aliased })
     }
 }
 
@@ -263,7 +273,7 @@ impl<'a> Scope<'a> {
 
     pub fn unknown(&self, parts: &[String]) -> EngineError {
         let name = parts.last().map_or("", String::as_str);
-        let visible = || self.columns.iter().filter(|column| !column.name.starts_with('#'));
+        let visible = || self.columns.iter().filter(|column| !is_marker(&column.name));
         let near = suggestion(name, visible().map(|column| &column.name));
         let known: Vec<_> = visible().take(20).map(NamedColumn::full_name).collect();
         let has_namesake = visible().any(|column| column.name == name);

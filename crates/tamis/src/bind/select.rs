@@ -8,6 +8,7 @@
 //! clause is replaced by the column of the operator that computes it.
 
 use std::collections::HashSet;
+use tamis_model::markers;
 
 use datafusion::logical_expr::{Expr, Operator as Op};
 use sqlparser::ast::{
@@ -241,8 +242,8 @@ fn star<'a>(item: &SelectItem, scope: &Scope<'a>) -> Result<Option<Vec<&'a Named
         return Err(Error::unsupported(format!("{item} is not supported")).into());
     };
     let is_hidden = |column: &NamedColumn| {
-        let is_generated = column.table.as_deref() == Some(tamis_sql::GENERATOR_ALIAS);
-        column.name == tamis_sql::ONE_ROW || (qualifiers.is_empty() && is_generated)
+        let is_generated = column.table.as_deref() == Some(markers::GENERATOR_ALIAS);
+        column.name == markers::ONE_ROW || (qualifiers.is_empty() && is_generated)
     };
     let shown = |column: &&NamedColumn| column.is_under(&qualifiers) && !is_hidden(column);
     let mut columns: Vec<_> = scope.columns.iter().filter(shown).collect();

@@ -3,6 +3,7 @@
 use datafusion_distributed::NetworkBoundary;
 use std::fmt;
 use std::sync::Arc;
+use tamis_model::markers;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -189,7 +190,7 @@ fn shuffle_by_columns(plan: Plan) -> DataFusionResult<Plan> {
             .enumerate()
             .map(|(position, field)| column(position, field.name()))
             .collect();
-        let names = (0..keys.len()).map(|position| format!("#key{position}"));
+        let names = (0..keys.len()).map(markers::shuffle_key);
         let by = names
             .clone()
             .enumerate()

@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use tamis_model::markers;
 
 use arrow::array::{AsArray, RecordBatch, UInt32Array};
 use arrow::compute::partition;
@@ -59,8 +60,9 @@ impl EachBucketExec {
     /// row takes its bucket's number across the network.
     pub fn with_partitions(mut self, partitions: usize, numbers_buckets: bool) -> Self {
         let mut fields = self.template.schema().fields().to_vec();
-        fields
-            .extend(numbers_buckets.then(|| Field::new("#bucket", DataType::UInt32, false).into()));
+        fields.extend(
+            numbers_buckets.then(|| Field::new(markers::BUCKET, DataType::UInt32, false).into()),
+        );
         self.shares.resize(partitions, Vec::new());
         Self {
             properties: leaf::properties(Arc::new(Schema::new(fields)), partitions, None),

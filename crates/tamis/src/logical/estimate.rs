@@ -16,7 +16,7 @@ pub(crate) fn rows(plan: &Plan, learned: bool) -> f64 {
     let inputs: Vec<_> = plan.inputs.iter().map(|input| rows(input, learned)).collect();
     let most = inputs.iter().copied().reduce(f64::max).unwrap_or(UNKNOWN_ROWS);
     match &plan.operator {
-        Operator::Scan(scan) => scan.lock().estimated_rows,
+        Operator::Scan(scan) => scan.estimated_rows,
         Operator::Materialized(materialized) if learned && materialized.has_run => {
             materialized.rows.rows() as f64
         }

@@ -1,17 +1,17 @@
 //! Rows that one phase gives and later ones read.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use tamis_model::markers::HintMarker;
 
 use datafusion::common::Column;
 use datafusion::physical_plan::ExecutionPlan;
-use parking_lot::Mutex;
 use tamis_model::BucketSpec;
 
-use super::{Attribute, Operator, Plan};
+use super::{Alias, Attribute, Operator, Plan, unique_number};
 use crate::exec::MaterializedRows;
 
 /// A part of the plan that has run as a phase of its own. Under plain EXPLAIN it has no rows.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Materialized {
     pub rows: Arc<MaterializedRows>,
     pub source: Arc<dyn ExecutionPlan>,
@@ -23,7 +23,7 @@ pub(crate) struct Materialized {
     /// Set if its rows were kept by bucket.
     pub distribution: Option<Distribution>,
     /// The numbers of the filters that it feeds.
-    pub filters: Mutex<Vec<usize>>,
+    pub filters: Vec<usize>,
 }
 
 /// What decides the bucket that each row of a node comes out in.
@@ -39,23 +39,13 @@ pub(crate) struct Distribution {
 #[derive(Debug)]
 pub(crate) struct SharedRows {
     pub(crate) source: Plan,
-    pub(crate) held: OnceLock<SharedResult>,
-}
-
-/// The rows of a [`SharedRows`], once its source has run.
-#[derive(Debug)]
-pub(crate) struct SharedResult {
-    pub rows: Arc<MaterializedRows>,
-    pub source: Arc<dyn ExecutionPlan>,
-    /// The place of each of their columns among the source's. Those that nobody reads are left out.
-    pub positions: Vec<usize>,
-    /// False under plain EXPLAIN.
-    pub has_run: bool,
+    /// No other has the same.
+    pub(crate) number: u64,
 }
 
 impl SharedRows {
     pub fn new(source: Plan) -> Arc<Self> {
-        Arc::new(Self { source, held: OnceLock::new() })
+        Arc::new(Self { source, number: unique_number() })
     }
 
     /// A plan that reads the rows, with a new column for each of the source's.
@@ -63,19 +53,14 @@ impl SharedRows {
         let operator = Operator::SharedRows { rows: Arc::clone(self), predicates: Vec::new() };
         Plan::new(operator, Vec::new(), Attribute::renew(&self.source.columns))
     }
-
-    /// The rows, once they have been held.
-    pub fn rows(&self) -> Option<&MaterializedRows> {
-        self.held.get().map(|held| &*held.rows)
-    }
 }
 
 /// What a join's input is called.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Label {
     pub name: String,
-    /// Those of the hinted relations that it consists of.
-    pub markers: Vec<String>,
+    /// The hinted relations that it consists of.
+    pub markers: Vec<HintMarker>,
 }
 
 impl Label {
@@ -83,16 +68,14 @@ impl Label {
     pub fn of(plan: &Plan) -> Self {
         let mut label = match (&plan.operator, &plan.inputs[..]) {
             (Operator::Materialized(materialized), _) => materialized.label.clone(),
-            (Operator::Scan(scan), _) => Self::named(&scan.lock().relation.name),
+            (Operator::Scan(scan), _) => Self::named(&scan.relation.name),
             (Operator::EachBucket { logical, .. }, _) => Self::of(logical),
             (_, [only]) => Self::of(only),
             _ => Self::named("subquery"),
         };
         match &plan.operator {
-            Operator::Alias(marker) if tamis_sql::is_marker(marker) => {
-                label.markers.push(marker.clone());
-            }
-            Operator::Alias(alias) => label.name.clone_from(alias),
+            Operator::Alias(Alias::Hinted(marker)) => label.markers.push(*marker),
+            Operator::Alias(Alias::Name(name)) => label.name.clone_from(name),
             _ => {}
         }
         label

@@ -15,12 +15,12 @@ mod subquery;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use tamis_model::markers::HintMarker;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::{Column, JoinType};
 use datafusion::logical_expr::{Expr, SortExpr};
 use datafusion::physical_plan::ExecutionPlan;
-use parking_lot::Mutex;
 
 use super::scan::Scan;
 use crate::error::DataFusionResult;
@@ -28,7 +28,7 @@ use crate::source::BaseRelation;
 
 pub(crate) use self::attribute::{Attribute, NewColumns, schema_of, unique_number};
 pub(crate) use self::join::{Join, JoinChoice, Strategy};
-pub(crate) use self::materialized::{Distribution, Label, Materialized, SharedResult, SharedRows};
+pub(crate) use self::materialized::{Distribution, Label, Materialized, SharedRows};
 pub(crate) use self::subquery::{Subquery, SubqueryKind};
 
 /// An operator and its inputs.
@@ -66,7 +66,7 @@ pub(crate) enum Operator {
     /// An expression for each column that it defines.
     Compute(Vec<Expr>),
     /// Names its input, for hints and the job log.
-    Alias(String),
+    Alias(Alias),
     Join(Join),
     /// Gives its keys, a column for each call and, with grouping sets, one for the set's id.
     Aggregate {
@@ -100,8 +100,9 @@ pub(crate) enum Operator {
     },
 
     // The rest come into a plan after it has been optimized.
-    /// A [`Self::Table`] whose partitions have been chosen. Filters are bound to it in place.
-    Scan(Arc<Mutex<Scan>>),
+    /// A [`Self::Table`] whose partitions have been chosen. A copy of the plan shares it until
+    /// either binds a filter to it.
+    Scan(Arc<Scan>),
     /// Rows that an earlier phase gave, with a column for each that it defines.
     Materialized(Arc<Materialized>),
     /// A part of the plan that runs a bucket at a time, and has been planned.
@@ -109,6 +110,15 @@ pub(crate) enum Operator {
         logical: Box<Plan>,
         physical: Arc<dyn ExecutionPlan>,
     },
+}
+
+/// What an [`Operator::Alias`] calls its input.
+#[derive(Clone, Debug)]
+pub(crate) enum Alias {
+    /// The name that the query gives it.
+    Name(String),
+    /// A hint names it, and knows it by this marker.
+    Hinted(HintMarker),
 }
 
 /// For each grouping set, which of the keys it leaves out. A set's id has a bit for each of those,
@@ -329,7 +339,7 @@ impl Plan {
         Ok((copy, copies))
     }
 
-    pub(crate) fn scan(&self) -> Option<&Mutex<Scan>> {
+    pub(crate) fn scan(&self) -> Option<&Scan> {
         match &self.operator {
             Operator::Scan(scan) => Some(scan),
             _ => None,
@@ -339,6 +349,20 @@ impl Plan {
     pub(crate) fn materialized(&self) -> Option<&Materialized> {
         match &self.operator {
             Operator::Materialized(materialized) => Some(materialized),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn scan_mut(&mut self) -> Option<&mut Scan> {
+        match &mut self.operator {
+            Operator::Scan(scan) => Some(Arc::make_mut(scan)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn materialized_mut(&mut self) -> Option<&mut Materialized> {
+        match &mut self.operator {
+            Operator::Materialized(materialized) => Some(Arc::make_mut(materialized)),
             _ => None,
         }
     }

@@ -5,26 +5,25 @@
 //! look inside.
 
 use std::hash::{Hash, Hasher};
-use std::sync::OnceLock;
 
 use arrow::datatypes::DataType;
-use datafusion::common::{ScalarValue, internal_err};
+use datafusion::common::internal_err;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-use super::{Attribute, Operator, Plan};
+use super::{Attribute, Operator, Plan, unique_number};
 use crate::error::DataFusionResult;
 
 /// The function that a subquery's call names.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Subquery {
     pub kind: SubqueryKind,
     pub plan: Plan,
     /// The columns that stand for the call's arguments, in the plan and in the kind.
     pub parameters: Vec<Attribute>,
-    /// Set once a scalar subquery with no parameters has run as a phase of its own.
-    pub value: OnceLock<ScalarValue>,
+    /// No other subquery has the same, so it can stand for this one's result.
+    pub number: u64,
     /// The number of its SELECT, and its text. Two that agree in both are one expression.
     identity: (u64, String),
     signature: Signature,
@@ -63,7 +62,8 @@ impl Subquery {
             0 => Signature::nullary(Volatility::Stable),
             count => Signature::any(count, Volatility::Stable),
         };
-        let subquery = Self { kind, plan, parameters, value: OnceLock::new(), identity, signature };
+        let subquery =
+            Self { kind, plan, parameters, number: unique_number(), identity, signature };
         ScalarUDF::from(subquery).call(arguments)
     }
 

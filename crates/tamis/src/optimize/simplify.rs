@@ -80,7 +80,7 @@ fn simplify_node(node: Expr) -> Expr {
     match node {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => binary(*left, op, *right),
         Expr::Not(test) => negate(*test),
-        Expr::InList(mut test) if test.list.len() == 1 && !has_floats(&test.list[0]) => {
+        Expr::InList(mut test) if test.list.len() == 1 && !may_need_canonical(&test.list[0]) => {
             binary(*test.expr, if test.negated { Op::NotEq } else { Op::Eq }, test.list.remove(0))
         }
         Expr::Case(case) if case.expr.is_none() => decide_branches(case),
@@ -88,15 +88,15 @@ fn simplify_node(node: Expr) -> Expr {
     }
 }
 
-/// Whether it is a float, or may be one. A list is searched by its items' bits.
-fn has_floats(item: &Expr) -> bool {
+/// Whether equal values of it may differ in their bits, by which an IN list is searched.
+fn may_need_canonical(item: &Expr) -> bool {
     item.as_literal().is_none_or(|value| tamis_model::convert::needs_canonical(&value.data_type()))
 }
 
 /// A constant that fails is left as it is, since no row may ever reach it.
 fn constant_value(node: &Expr) -> Option<ScalarValue> {
-    if let Some((subquery, _)) = Subquery::of(node) {
-        return subquery.value.get().cloned();
+    if Subquery::of(node).is_some() {
+        return None;
     }
     let is_computed = !matches!(
         node,

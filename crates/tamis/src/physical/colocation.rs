@@ -110,7 +110,6 @@ impl Colocation {
 fn leaf(plan: &Plan) -> Option<Colocation> {
     let (distribution, pieces) = match &plan.operator {
         Operator::Scan(scan) => {
-            let scan = scan.lock();
             let spec = scan.buckets()?;
             let key = spec.columns.iter().map(|position| plan.defines[*position].column.clone());
             (Distribution { keys: vec![key.collect()], spec }, scan.loads().collect())

@@ -9,12 +9,11 @@
 //! A join that runs a bucket at a time is a map join of each bucket, or a merge join if a bucket
 //! is too large to hold. Then files that are sorted by the key need no sort.
 
-use parking_lot::Mutex;
 use tamis_sql::{Hint, HintedRelation};
 
-use crate::context::QueryContext;
 use crate::logical::{Join, JoinChoice, Label, Operator, Plan, Strategy, estimate};
 use crate::resources::Resources;
+use crate::settings::Settings;
 
 /// A side this small is held whole whatever the other's size.
 const ALWAYS_MAP_BYTES: f64 = (8 << 20) as f64;
@@ -23,39 +22,35 @@ const MAP_RATIO: f64 = 4.0;
 /// A hash table and its rows take a multiple of the rows' size, and estimates run low.
 const HEADROOM: f64 = 4.0;
 
-/// The joins of one statement.
+/// Chooses a strategy for each join of one query.
 pub(crate) struct JoinSelector<'a> {
-    context: &'a QueryContext,
+    settings: &'a Settings,
     /// Each relation that a `mapjoin` hint names, and why it has not been held, if it has not.
-    hints: Vec<(&'a HintedRelation, Mutex<Option<String>>)>,
+    hints: Vec<(&'a HintedRelation, Option<String>)>,
 }
 
 impl<'a> JoinSelector<'a> {
-    pub fn new(context: &'a QueryContext, hints: &'a [Hint]) -> Self {
+    pub fn new(settings: &'a Settings, hints: &'a [Hint]) -> Self {
         let hints = hints.iter().filter_map(|hint| match hint {
             Hint::MapJoin(named) => {
                 let reason = named.unknown().unwrap_or("it is not one whole side of a join".into());
-                Some((named, Mutex::new(Some(reason))))
+                Some((named, Some(reason)))
             }
             Hint::DynamicFilter { .. } => None,
         });
-        Self { context, hints: hints.collect() }
+        Self { settings, hints: hints.collect() }
     }
 
-    /// Tells the user of each hint that was not followed.
-    pub fn finish(self) {
-        for (HintedRelation { alias, .. }, reason) in self.hints {
-            if let Some(reason) = reason.into_inner() {
-                self.context
-                    .recorder
-                    .warn(format!("the hint mapjoin({alias}) was declined: {reason}"));
-            }
-        }
+    /// A warning for each hint that was not followed.
+    pub fn declined_hints(&self) -> impl Iterator<Item = String> {
+        self.hints.iter().filter_map(|(HintedRelation { alias, .. }, reason)| {
+            Some(format!("the hint mapjoin({alias}) was declined: {}", reason.as_ref()?))
+        })
     }
 
     /// Gives each join its [`JoinChoice`]. If the plan runs a bucket at a time, `held_at_once` is
     /// the share of its rows that the threads may have in hand together.
-    pub fn choose(&self, plan: &mut Plan, resources: Resources, held_at_once: Option<f64>) {
+    pub fn choose(&mut self, plan: &mut Plan, resources: Resources, held_at_once: Option<f64>) {
         plan.inputs.iter_mut().for_each(|input| self.choose(input, resources, held_at_once));
         if let (Operator::Join(join), [left, right]) = (&mut plan.operator, &plan.inputs[..]) {
             join.choice = Some(self.choice(join, [left, right], resources, held_at_once));
@@ -63,13 +58,13 @@ impl<'a> JoinSelector<'a> {
     }
 
     fn choice(
-        &self,
+        &mut self,
         join: &Join,
         sides: [&Plan; 2],
         resources: Resources,
         held_at_once: Option<f64>,
     ) -> JoinChoice {
-        let settings = &self.context.settings;
+        let settings = self.settings;
         let is_nested = sides.into_iter().any(Plan::has_join);
         let learned = settings.conditional_map_join && (settings.nested_map_join || !is_nested);
         let sizes = sides.map(|side| estimate::bytes(side, learned));
@@ -81,7 +76,7 @@ impl<'a> JoinSelector<'a> {
         for is_right in [hold_right, !hold_right] {
             let side = sides[usize::from(is_right)];
             let markers = Label::of(side).markers;
-            for (_, reason) in self.hints.iter().filter(|(named, _)| named.is_among(&markers)) {
+            for (_, reason) in self.hints.iter_mut().filter(|(named, _)| named.is_among(&markers)) {
                 let declined = if !settings.hash_joins && !join.keys.is_empty() {
                     Some("odps.optimizer.cbo.rule.filter.black forbids map joins")
                 } else if estimate::bytes(side, true) > room {
@@ -91,7 +86,7 @@ impl<'a> JoinSelector<'a> {
                 } else {
                     None
                 };
-                *reason.lock() = declined.map(String::from);
+                *reason = declined.map(String::from);
             }
         }
         if let Some(hold_right) = hinted {

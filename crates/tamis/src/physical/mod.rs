@@ -13,99 +13,61 @@ mod window;
 
 use std::sync::Arc;
 
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
-use futures::{StreamExt, TryStreamExt};
+use datafusion::physical_plan::ExecutionPlan;
 
 use super::context::QueryContext;
 use super::logical::{Distribution, Operator, Plan, Strategy};
 use super::optimize::{self, Shortcut};
-use crate::cluster::RemoteExec;
 use crate::error::Result;
-use crate::exec::{BucketedBatches, EachBucketExec};
+use crate::exec::EachBucketExec;
 use crate::resources::Resources;
 use colocation::ColocatedFragment;
 
 pub(crate) use join_strategy::JoinSelector;
 
 /// The operators of one phase.
-pub(crate) struct Physical {
-    pub plan: Arc<dyn ExecutionPlan>,
-    /// Set if its rows are to be kept, and come a bucket at a time.
-    pub distribution: Option<Distribution>,
+pub(crate) enum Physical {
+    /// All of it runs a bucket at a time.
+    ByBucket { each: EachBucketExec, distribution: Distribution },
+    /// `templates` are those of its parts that run a bucket at a time.
+    Whole { plan: Arc<dyn ExecutionPlan>, templates: Vec<Arc<dyn ExecutionPlan>> },
 }
 
 impl Physical {
-    /// `is_materialized` says that its rows are for a later phase.
-    pub async fn of(
-        context: &Arc<QueryContext>,
-        joins: &JoinSelector<'_>,
+    /// Its scans must have their files listed. `of_workers` is each worker's resources, if workers
+    /// are to run it. `is_materialized` says that its rows are for a later phase.
+    pub fn of(
+        context: &QueryContext,
+        joins: &mut JoinSelector,
         mut logical: Plan,
+        of_workers: Option<Resources>,
         is_materialized: bool,
     ) -> Result<Self> {
-        let mut bytes = 0;
-        for mut scan in logical.nodes().filter_map(Plan::scan).map(|scan| scan.lock()) {
-            scan.list(context)?;
-            bytes += scan.bytes();
-        }
-        let workers = context.workers(bytes).await?;
-        let resources =
-            workers.as_ref().map_or(context.engine.resources, |workers| workers.resources);
+        let resources = of_workers.unwrap_or(context.engine.resources);
         let threads = resources.threads;
-        let planner = Planner {
-            context,
-            resources,
-            is_for_workers: workers.is_some(),
-            buckets: None,
-            wants_order: false,
-        };
-        let share = async |plan| match &workers {
-            Some(workers) => RemoteExec::distribute(plan, workers, &context.exec.task).await,
-            None => Ok(plan),
-        };
-        let fragments = context
-            .settings
-            .optimizer
-            .then(|| colocation::fragments(&logical, threads, is_materialized));
+        let is_for_workers = of_workers.is_some();
+        let planner =
+            Planner { context, resources, is_for_workers, buckets: None, wants_order: false };
+
+        let may_colocate = context.settings.optimizer;
+        let fragments =
+            may_colocate.then(|| colocation::fragments(&logical, threads, is_materialized));
+        let mut templates = Vec::new();
         for fragment in fragments.unwrap_or_default() {
             let part = logical.at(&fragment.path).clone();
             let each = planner.each_bucket(joins, part.clone(), &fragment)?;
             if fragment.path.is_empty() {
-                let distribution = Some(fragment.distribution).filter(|_| is_materialized);
-                if workers.is_some() {
-                    let plan =
-                        share(Arc::new(each.clone().with_partitions(threads, is_materialized)))
-                            .await?;
-                    if plan.is::<RemoteExec>() {
-                        return Ok(Self { plan, distribution });
-                    }
-                }
-                return Ok(Self { plan: Arc::new(each), distribution });
+                return Ok(Self::ByBucket { each, distribution: fragment.distribution });
             }
-            let physical = Arc::new(if workers.is_some() {
-                each.with_partitions(threads, false)
-            } else {
-                each
-            });
+            templates.push(Arc::clone(&each.template));
+            let physical =
+                Arc::new(if is_for_workers { each.with_partitions(threads, false) } else { each });
             let columns = part.columns.clone();
             let planned = Operator::EachBucket { logical: part.into(), physical };
             *logical.at_mut(&fragment.path) = Plan::new(planned, Vec::new(), columns);
         }
         joins.choose(&mut logical, resources, None);
-        let plan = share(planner.finished(&logical)?).await?;
-        context.recorder.add_plan(&plan, false);
-        Ok(Self { plan, distribution: None })
-    }
-
-    /// Starts it, with a stream for each thread.
-    pub fn streams(&self, task: &Arc<TaskContext>) -> Result<Vec<BucketedBatches>> {
-        if let Some(each) = self.plan.downcast_ref::<EachBucketExec>() {
-            return Ok(each.streams(task));
-        } else if self.distribution.is_some() {
-            return Ok(vec![EachBucketExec::by_number(self.plan.execute(0, Arc::clone(task))?)]);
-        }
-        let streams = execute_stream_partitioned(Arc::clone(&self.plan), Arc::clone(task))?;
-        Ok(streams.into_iter().map(|rows| rows.map_ok(|batch| (0, batch)).boxed()).collect())
+        Ok(Self::Whole { plan: planner.finished(&logical)?, templates })
     }
 }
 
@@ -137,7 +99,7 @@ impl Planner<'_> {
 
     fn each_bucket(
         &self,
-        joins: &JoinSelector<'_>,
+        joins: &mut JoinSelector,
         mut logical: Plan,
         fragment: &ColocatedFragment,
     ) -> Result<EachBucketExec> {
@@ -150,7 +112,7 @@ impl Planner<'_> {
         let mut choices = logical.nodes().filter_map(|node| node.as_join()?.choice);
         let wants_order = choices.any(|choice| choice.strategy == Strategy::Merge);
         let template = Self { buckets: Some(count), wants_order, ..*self }.finished(&logical)?;
-        self.context.recorder.add_plan(&template, true);
+
         Ok(EachBucketExec::new(template, count, fragment.loads.clone(), threads))
     }
 }

@@ -59,7 +59,7 @@ impl Planner<'_> {
         let defines = &plan.defines;
         let leaf = |exec: Exec| Rows::new(exec, defines.clone(), Arrangement::default());
         Ok(match &plan.operator {
-            Operator::Scan(scan) => self.scan(&scan.lock(), defines)?,
+            Operator::Scan(scan) => self.scan(scan, defines)?,
             Operator::Materialized(materialized) => leaf(Arc::new(self.materialized(materialized))),
             Operator::EachBucket { physical, .. } => leaf(Arc::clone(physical)),
             Operator::Values(rows) => self.values(rows, defines)?,
@@ -129,9 +129,11 @@ impl Planner<'_> {
     }
 
     fn materialized(&self, materialized: &Materialized) -> MaterializedExec {
-        let filters = materialized.filters.lock();
-        let producers: Vec<_> =
-            filters.iter().map(|n| format!("DynamicFilterProducer{n}")).collect();
+        let producers: Vec<_> = materialized
+            .filters
+            .iter()
+            .map(|number| format!("DynamicFilterProducer{number}"))
+            .collect();
         let operator = if producers.is_empty() { "KeptRows".into() } else { producers.join(", ") };
         let all = MaterializedExec::new(
             Arc::clone(&materialized.rows),

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use self::rows::Job;
 use crate::cluster::{Cluster, ClusterAccess};
 use crate::context::QueryContext;
-use crate::engine::{self, Engine, FooterCache};
+use crate::engine::{Engine, FooterCache};
 use crate::error::public::Result;
 use crate::error::{EngineError, ErrorKind};
 use crate::frame;
@@ -272,9 +272,7 @@ impl SessionState {
                     if is_built_in { name } else { context.names.database(&name)?.name };
                 None
             }
-            Parsed::Query(query) if only_columns => {
-                Some(statement::no_rows(&context, query).await?)
-            }
+            Parsed::Query(query) if only_columns => Some(statement::no_rows(&context, &query)?),
             other => statement::run(&context, other).await?,
         };
         Ok((Some(context), answer))

@@ -10,6 +10,6 @@ mod relation;
 mod table_files;
 mod table_source;
 
-pub(crate) use relation::{BaseRelation, FILE_ID, ROW_NUMBER, SurvivingRows};
+pub(crate) use relation::{BaseRelation, SurvivingRows};
 pub(crate) use table_files::TableFiles;
 pub(crate) use table_source::{PartitionChoice, SourceFile};

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use tamis_model::markers::{FILE_ID, ROW_NUMBER};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringViewArray};
 use arrow::buffer::BooleanBuffer;
@@ -14,10 +15,6 @@ use tamis_model::{ColumnType, ScalarType, convert};
 use super::catalog_table::CatalogTable;
 use super::table_source::TableSource;
 use crate::error::Result;
-
-/// The columns that say where a row is: its file in the catalog, and its place in that file.
-pub(crate) const FILE_ID: &str = "#file";
-pub(crate) const ROW_NUMBER: &str = "#row";
 
 /// What a plan's leaf reads: a source, and the columns that it has.
 #[derive(Debug)]

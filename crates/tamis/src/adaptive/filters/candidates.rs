@@ -203,7 +203,7 @@ fn scan_key(node: &Plan, key: &Expr, prune_partitions: bool) -> Result<Expr, &'s
             _ => "the key does not come from a table's columns alone",
         });
     };
-    let source = &scan.lock().relation;
+    let source = &scan.relation;
     let key = datafusion::logical_expr::expr_rewriter::unnormalize_col(key.clone());
     match source.reads_only_partitions(&key) {
         true if prune_partitions => Ok(key),

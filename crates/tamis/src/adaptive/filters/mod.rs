@@ -4,7 +4,7 @@
 //! SELECT ... FROM ext e JOIN base b ON e.id = b.other JOIN wanted w ON b.id = w.id
 //! ```
 //!
-//! [`pairs`] lists every producer whose keys may soundly filter some scan: here `w` for `b`, `b`
+//! [`candidates`] lists every producer whose keys may soundly filter some scan: here `w` for `b`, `b`
 //! for `e`, and their reverses. [`FilterPlanner::advance`] picks which runs first: `w` is tiny, so it is
 //! run and its rows are kept as the join's input. [`bind`] makes its keys into a filter, as plain
 //! data, on the scan of `b`. Then the list is made again. `b` has become small, so it runs next
@@ -18,6 +18,7 @@ mod candidates;
 mod log;
 mod trace;
 
+use crate::metrics::FilterLog;
 use std::collections::BTreeSet;
 
 use tamis_sql::Hint;
@@ -34,7 +35,7 @@ const SMALL_PRODUCER_ROWS: f64 = 100_000.0;
 /// A filter costs next to nothing if the consumer has this many rows for each of the producer's.
 const NEGLIGIBLE_RATIO: f64 = 64.0;
 
-/// The filters of one statement.
+/// Chooses and binds the filters of one query.
 pub(crate) struct FilterPlanner<'a> {
     context: &'a QueryContext,
     log: FilterLogger<'a>,
@@ -56,17 +57,22 @@ enum FilterOrigin {
 }
 
 impl<'a> FilterPlanner<'a> {
-    pub fn new(context: &'a QueryContext, hints: &'a [Hint]) -> Self {
-        Self { context, log: FilterLogger::new(&context.recorder, hints) }
+    /// `entries` are the job log's for the statement so far.
+    pub fn new(
+        context: &'a QueryContext,
+        hints: &'a [Hint],
+        entries: &'a mut Vec<FilterLog>,
+    ) -> Self {
+        Self { context, log: FilterLogger::new(entries, hints) }
     }
 
-    /// Tells the user of each hint that was not served.
-    pub fn finish(self) {
-        self.log.warn_of_declined();
+    /// A warning for each hint that was not served.
+    pub fn declined_hints(&self) -> impl Iterator<Item = String> {
+        self.log.declined_hints()
     }
 
-    /// Binds the filters of the producers that have been kept, and says which to keep next.
-    pub fn advance(&self, plan: &Plan, bound: &mut BoundFilters) -> Result<Option<Path>> {
+    /// Binds the filters of the producers that have run, and says which is to run next.
+    pub fn advance(&mut self, plan: &mut Plan, bound: &mut BoundFilters) -> Result<Option<Path>> {
         let settings = &self.context.settings;
         if !settings.optimizer {
             self.log.decline_all("tamis.optimizer is off");
@@ -125,7 +131,7 @@ impl<'a> FilterPlanner<'a> {
     /// Whether a filter is likely to save more than it costs.
     fn is_beneficial(&self, plan: &Plan, candidate: &FilterCandidate) -> Result<bool> {
         let rows = estimate::rows(plan.at(&candidate.producer), true);
-        let Some(scan) = plan.at(&candidate.scan).scan().map(|scan| scan.lock()) else {
+        let Some(scan) = plan.at(&candidate.scan).scan() else {
             return Ok(false);
         };
         let keys = || candidate.conditions.iter().map(|condition| &condition.consumer);
@@ -150,19 +156,17 @@ impl<'a> FilterPlanner<'a> {
         Ok(rows * 2.0 <= distinct)
     }
 
-    /// Binds the keys of a pair's producer, which has been kept, to its scan.
+    /// Binds the keys of a candidate's producer, which has run, to its scan.
     fn bind_candidate(
-        &self,
-        plan: &Plan,
+        &mut self,
+        plan: &mut Plan,
         candidate: FilterCandidate,
         bound: &mut BoundFilters,
     ) -> Result<()> {
+        let lost = || EngineError::internal("a filter has lost its producer or its scan");
         let producer = plan.at(&candidate.producer);
-        let (Some(materialized), Some(scan)) =
-            (producer.materialized(), plan.at(&candidate.scan).scan())
-        else {
-            return Err(EngineError::internal("a filter has lost its producer or its scan"));
-        };
+        let materialized = producer.materialized().ok_or_else(lost)?.clone();
+        let schema = schema_of(&producer.defines)?;
         let name = consumer_name(plan, &candidate.scan);
         let known = self.log.hint_for(plan, &candidate).or_else(|| {
             let same = |(path, key, _): &&(Path, String, usize)| {
@@ -171,27 +175,19 @@ impl<'a> FilterPlanner<'a> {
             bound.entries.iter().find(same).map(|(.., entry)| *entry)
         });
         let entry = known.unwrap_or_else(|| self.log.add_entry(&materialized.label.name, &name));
-        let mut log = self.context.recorder.log().filters[entry].clone();
-        bind::bind(
-            self.context,
-            materialized,
-            &schema_of(&producer.defines)?,
-            &mut scan.lock(),
-            &candidate.conditions,
-            &mut log,
-        )?;
 
-        let entries = &mut self.context.recorder.log().filters;
-        let mut fed = materialized.filters.lock();
-        if log.applied && !fed.contains(&(entry + 1)) {
-            fed.push(entry + 1);
+        let scan = plan.at_mut(&candidate.scan).scan_mut().ok_or_else(lost)?;
+        let log = &mut self.log.entries[entry];
+        bind::bind(self.context, &materialized, &schema, scan, &candidate.conditions, log)?;
+
+        let number = entry + 1;
+        if log.applied && !materialized.filters.contains(&number) {
+            let producer = plan.at_mut(&candidate.producer).materialized_mut().ok_or_else(lost)?;
+            producer.filters.push(number);
             bound.entries.push((candidate.producer.clone(), name, entry));
-        }
-        // A filter that nobody asked for, and that came to nothing, is not news.
-        if log.applied || known.is_some() {
-            entries[entry] = log;
-        } else {
-            entries.truncate(entry)
+        } else if !log.applied && known.is_none() {
+            // Only a hinted filter is logged when it could not be applied.
+            self.log.entries.truncate(entry);
         }
         bound.candidates.push(candidate);
         Ok(())

@@ -44,9 +44,7 @@ impl OuterRows {
             let Some((subquery, arguments)) = Subquery::of(&part) else {
                 return Ok(Transformed::no(part));
             };
-            if let Some(value) = subquery.value.get() {
-                return Ok(Transformed::yes(lit(value.clone())));
-            } else if let Some(value) = self.joined.get(&part).filter(|_| !part.is_volatile()) {
+            if let Some(value) = self.joined.get(&part).filter(|_| !part.is_volatile()) {
                 return Ok(Transformed::yes(value.clone()));
             }
             let Instance { plan, kind } = self.instance(subquery, arguments)?;

@@ -11,7 +11,7 @@ use tamis_model::partition::PartitionValues;
 use tamis_model::text::to_text;
 use tamis_sql::{Name, PartitionCondition};
 
-use crate::adaptive::{self, Mode};
+use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::bind::Binder;
 use crate::bind::information_schema::{batch_of, cell};
 use crate::context::QueryContext;
@@ -63,13 +63,9 @@ pub(crate) async fn run(
             figures.push(binder.plain_call(name, vec![scan.columns[*position].typed()])?);
         }
     }
-    let planned = adaptive::plan(
-        context,
-        binder.summarize(scan, &partition_columns, figures)?,
-        &[],
-        Mode::Run,
-    )
-    .await?;
+    let planned = AdaptiveDriver::new(context, Mode::Run)
+        .run_early_phases(binder.summarize(scan, &partition_columns, figures)?, &[])
+        .await?;
 
     let mut found = HashMap::new();
     for batch in collect(planned.plan, Arc::clone(&context.exec.task)).await? {

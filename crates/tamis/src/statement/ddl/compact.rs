@@ -10,7 +10,7 @@ use tamis_catalog::FileEntry;
 use tamis_model::Table;
 use tamis_sql::{Name, PartitionCondition};
 
-use crate::adaptive::{self, Mode};
+use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::logical::Plan;
@@ -70,7 +70,7 @@ pub(crate) async fn run(
         }
         let source = Arc::new(BaseRelation::surviving(entry, SurvivingRows { partitions, rows }));
         let rows = target.fill(&context, Plan::table(source))?;
-        let planned = adaptive::plan(&context, rows, &[], Mode::Run).await?;
+        let planned = AdaptiveDriver::new(&context, Mode::Run).run_early_phases(rows, &[]).await?;
         let mut files = target.write_files(&context, planned.plan).await?;
         files.replaced = replaced;
         files.is_compaction = true;

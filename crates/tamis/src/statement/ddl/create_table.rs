@@ -11,7 +11,7 @@ use tamis_sql::{Clustering, CreateTable, PartitionColumn};
 use tamis_storage::directory::is_directory;
 
 use super::external;
-use crate::adaptive::{self, Mode};
+use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
@@ -76,7 +76,14 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
     let mut target = WriteTarget::new(Arc::new(table), Vec::new(), names.unwrap_or_default())?;
     target.create = Some(if_not_exists);
     let logical = target.plan(context, &mut binder, &query)?;
-    target.write(context, adaptive::plan(context, logical, &binder.hints(), Mode::Run).await?).await
+    target
+        .write(
+            context,
+            AdaptiveDriver::new(context, Mode::Run)
+                .run_early_phases(logical, &binder.hints())
+                .await?,
+        )
+        .await
 }
 
 fn kind(context: &QueryContext, name: &TableName, create: &CreateTable) -> Result<TableKind> {

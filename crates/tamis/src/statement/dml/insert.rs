@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tamis_sql::{Hint, Insert, MultiInsert};
 
-use crate::adaptive::{self, Mode};
+use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::bind::{Binder, Relation};
 use crate::context::QueryContext;
 use crate::error::Result;
@@ -39,7 +39,8 @@ impl InsertBranch {
 }
 
 pub(crate) async fn run(context: &Arc<QueryContext>, insert: Insert, mode: Mode) -> Result<Plans> {
-    write(context, vec![InsertBranch::new(context, insert, None)?], Vec::new(), mode).await
+    let branch = InsertBranch::new(context, insert, None)?;
+    write(context, AdaptiveDriver::new(context, mode), vec![branch], Vec::new(), mode).await
 }
 
 /// The source is read once, and its rows wait, on disk if need be, for each branch in turn.
@@ -56,13 +57,14 @@ pub(crate) async fn run_several(
     let branches = all.branches.into_iter().map(branch);
     let branches = branches.collect::<Result<Vec<_>>>()?;
     let readers: Vec<_> = branches.iter().map(|branch| branch.rows.clone()).collect();
-    let reads =
-        adaptive::materialize(context, &source, &readers, &binder.hints(), mode).await?.reads;
-    write(context, branches, reads, mode).await
+    let mut driver = AdaptiveDriver::new(context, mode);
+    let (planned, _) = driver.materialize(&source, &readers, &binder.hints()).await?;
+    write(context, driver, branches, planned.reads, mode).await
 }
 
 async fn write(
     context: &Arc<QueryContext>,
+    mut driver: AdaptiveDriver<'_>,
     branches: Vec<InsertBranch>,
     mut reads: Vec<PartitionPredicate>,
     mode: Mode,
@@ -70,7 +72,7 @@ async fn write(
     let mut plans = Vec::new();
     let mut writes = Vec::new();
     for InsertBranch { target, rows, hints } in branches {
-        let planned = adaptive::plan(context, rows, &hints, mode).await?;
+        let planned = driver.run_early_phases(rows, &hints).await?;
         plans.push((format!("Insert: {}", target.table.name), Arc::clone(&planned.plan)));
         reads.extend(planned.reads);
         if mode == Mode::Run {

@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use tamis_model::markers::{FILE_ID, IS_SOURCE, ROW_NUMBER, TARGET};
 
 use arrow::array::{AsArray, BooleanBufferBuilder};
 use arrow::datatypes::{DataType, Int64Type};
@@ -17,13 +18,13 @@ use tamis_model::partition::PartitionValues;
 use tamis_model::{Column, Table};
 use tamis_sql::{Assignments, Merge, MergeAction, MergeMatch};
 
-use crate::adaptive::{self, Mode};
+use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::bind::{BindExpr, Binder, Relation};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::exec::MaterializedRows;
 use crate::logical::{Attribute, NewColumns, Plan, SharedRows};
-use crate::source::{BaseRelation, FILE_ID, ROW_NUMBER, SurvivingRows};
+use crate::source::{BaseRelation, SurvivingRows};
 use crate::statement::result_set::Plans;
 use crate::statement::write::commit;
 use crate::statement::write::partition_clause::fitted;
@@ -46,19 +47,18 @@ pub(crate) async fn run(context: &Arc<QueryContext>, merge: Merge, mode: Mode) -
     let entry = context.names.table(&merge.table)?;
     let mut target = WriteTarget::new(entry.table.clone(), Vec::new(), Vec::new())?;
     let mut binder = Binder::of(context.for_binder(), &merge.rows)?;
-    binder
-        .sources
-        .insert(tamis_sql::TARGET.into(), Arc::new(BaseRelation::with_row_ids(entry.clone())));
+    binder.sources.insert(TARGET.into(), Arc::new(BaseRelation::with_row_ids(entry.clone())));
     let changes = SharedRows::new(binder.over_source(&merge.rows, |rows, bind| {
         changes(context, &entry.table, &merge, rows, bind)
     })?);
-    let found = adaptive::materialize(context, &changes, &[], &binder.hints(), mode).await?;
+    let mut driver = AdaptiveDriver::new(context, mode);
+    let (found, changed) = driver.materialize(&changes, &[], &binder.hints()).await?;
     let plans = vec![(format!("Change: {}", entry.table.name), found.plan)];
-    let Some(changed) = changes.rows().filter(|rows| rows.rows() > 0) else {
+    if changed.rows() == 0 {
         return Ok(plans);
-    };
+    }
 
-    let (surviving_rows, mut replaced) = surviving_rows(context, &entry, changed, &mut target)?;
+    let (surviving_rows, mut replaced) = surviving_rows(context, &entry, &changed, &mut target)?;
     let source = Arc::new(BaseRelation::surviving(entry.clone(), surviving_rows));
     let mut rows = Plan::table(source);
     if merge.clauses.iter().any(|clause| !matches!(clause.action, MergeAction::Delete)) {
@@ -72,7 +72,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, merge: Merge, mode: Mode) -
             columns,
         );
     }
-    let planned = adaptive::plan(context, target.fill(context, rows)?, &[], mode).await?;
+    let planned = driver.run_early_phases(target.fill(context, rows)?, &[]).await?;
     let mut files = target.write_files(context, planned.plan).await?;
     files.replaced.append(&mut replaced);
     commit::commit(context, vec![files], &found.reads).await?;
@@ -90,8 +90,7 @@ fn changes(
 ) -> Result<Plan> {
     let file = rows.column(&merge.alias, FILE_ID)?;
     let row = rows.column(&merge.alias, ROW_NUMBER)?;
-    let source_marker =
-        rows.plan.columns.iter().find(|column| column.name() == tamis_sql::IS_SOURCE);
+    let source_marker = rows.plan.columns.iter().find(|column| column.name() == IS_SOURCE);
     let has_source = source_marker.map_or(lit(true), |marker| marker.expr().is_not_null());
     let clause_number = Attribute::new("clause", DataType::Int64);
     let mut tests = Vec::new();

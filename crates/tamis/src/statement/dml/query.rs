@@ -1,5 +1,7 @@
 //! SELECT.
 
+use crate::logical::{Attribute, Plan};
+use arrow::datatypes::SchemaRef;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -10,25 +12,30 @@ use futures::{StreamExt, TryStreamExt};
 use tamis_model::ScalarType;
 use tamis_sql::Query;
 
-use crate::adaptive::{self, Mode, PlannedQuery};
+use crate::adaptive::{AdaptiveDriver, Mode, PlannedQuery};
 use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::statement::result_set::ResultSet;
 
+/// The columns that a client gets for a bound query.
+fn result_schema(logical: &Plan) -> SchemaRef {
+    let field =
+        |column: &Attribute| Field::new(column.name(), result_type(&column.data_type), true);
+    Arc::new(Schema::new(logical.columns.iter().map(field).collect::<Vec<_>>()))
+}
+
+/// Binds a query, and runs all its phases but the last.
 async fn last_phase(
     context: &Arc<QueryContext>,
     query: Query,
     mode: Mode,
-) -> Result<(Schema, PlannedQuery)> {
+) -> Result<(SchemaRef, PlannedQuery)> {
     let binder = Binder::of(context.for_binder(), &query)?;
     let logical = binder.plan(&query)?;
-    let fields = logical.columns.iter();
-    let fields: Vec<_> = fields
-        .map(|column| Field::new(column.name(), result_type(&column.data_type), true))
-        .collect();
-    let planned = adaptive::plan(context, logical, &binder.hints(), mode).await?;
-    Ok((Schema::new(fields), planned))
+    let schema = result_schema(&logical);
+    let mut driver = AdaptiveDriver::new(context, mode);
+    Ok((schema, driver.run_early_phases(logical, &binder.hints()).await?))
 }
 
 /// Results hold plain strings. A view keeps alive the whole page that it points into, and not
@@ -45,7 +52,7 @@ fn result_type(data_type: &DataType) -> DataType {
 pub(crate) async fn run(context: &Arc<QueryContext>, query: Query) -> Result<ResultSet> {
     let (schema, PlannedQuery { plan, input_rows, .. }) =
         last_phase(context, query, Mode::Run).await?;
-    let schema = Arc::new(schema);
+
     let result = Arc::clone(&schema);
     let batches = execute_stream(plan, context.exec.task_for(input_rows))?.map(move |batch| {
         let batch = batch?;
@@ -63,10 +70,10 @@ pub(crate) async fn run(context: &Arc<QueryContext>, query: Query) -> Result<Res
     Ok(ResultSet { schema, batches: batches.boxed() })
 }
 
-/// Just the columns of a query, which is planned and not run.
-pub(crate) async fn no_rows(context: &Arc<QueryContext>, query: Query) -> Result<ResultSet> {
-    let (schema, _) = last_phase(context, query, Mode::Explain).await?;
-    Ok(ResultSet::of_batch(RecordBatch::new_empty(Arc::new(schema))))
+/// Just the columns of a query, which is bound and neither planned nor run.
+pub(crate) fn no_rows(context: &QueryContext, query: &Query) -> Result<ResultSet> {
+    let logical = Binder::of(context.for_binder(), query)?.plan(query)?;
+    Ok(ResultSet::of_batch(RecordBatch::new_empty(result_schema(&logical))))
 }
 
 /// Plans a query for EXPLAIN and, in [`Mode::Run`], runs it and throws its rows away.

@@ -16,7 +16,7 @@ use tamis_storage::store::{self, Access};
 use tamis_storage::{FileWriter, directory};
 
 use super::output_file::OutputFile;
-use crate::adaptive::{self, Mode};
+use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::Result;
@@ -72,7 +72,8 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
     let rows =
         WriteTarget::new(Arc::new(named.clone()), Vec::new(), Vec::new())?.fill(context, rows)?;
     let output_file = OutputFile::new(context, &path)?;
-    let planned = adaptive::plan(context, rows, &binder.hints(), Mode::Run).await?;
+    let planned =
+        AdaptiveDriver::new(context, Mode::Run).run_early_phases(rows, &binder.hints()).await?;
     let schema = named.stored_schema();
     let recorder = Arc::clone(&context.recorder);
     let rows = execute_stream(planned.plan, Arc::clone(&context.exec.task))?.map(move |batch| {

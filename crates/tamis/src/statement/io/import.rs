@@ -11,7 +11,7 @@ use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordFile, write
 
 use super::load;
 use super::output_file::OutputFile;
-use crate::adaptive::{self, Mode};
+use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::Plan;
@@ -71,7 +71,9 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
     }
 
     // The plan keeps any copy in UTF-8 in place until the bad rows have been read from it.
-    let planned = adaptive::plan(context, target.fill(context, rows)?, &[], Mode::Run).await?;
+    let planned = AdaptiveDriver::new(context, Mode::Run)
+        .run_early_phases(target.fill(context, rows)?, &[])
+        .await?;
     let files = target.write_files(context, Arc::clone(&planned.plan)).await?;
     if let Some((list, path)) = list.zip(options.bad_rows.as_ref()) {
         let draft = BufWriter::new(list.create_draft()?);

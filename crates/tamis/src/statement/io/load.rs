@@ -7,7 +7,7 @@ use tamis_sql::Load;
 use tamis_storage::directory::{self, ChangeDetector};
 use tamis_storage::{FileMeta, store};
 
-use crate::adaptive::{self, Mode};
+use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::Plan;
@@ -33,7 +33,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
 
     let source = Arc::new(to_load(&load.path, &files, &target.filled, &format));
     let rows = target.fill(context, Plan::table(source))?;
-    let planned = adaptive::plan(context, rows, &[], Mode::Run).await?;
+    let planned = AdaptiveDriver::new(context, Mode::Run).run_early_phases(rows, &[]).await?;
     target.write(context, planned).await.map_err(|failure| {
         let help = format!(
             "LOAD DATA takes files in the table's own format, {}; for CSV or JSON, write COPY {} FROM 'file.csv'",
