@@ -53,20 +53,10 @@ pub fn run(rows: u64, options: Options) -> Result<(), Stop> {
 }
 
 fn execute(session: &mut Session, script: &str) -> Result<Run, Stop> {
-    let mut batches = Vec::new();
+    let mut rows = Vec::new();
     for statement in tamis::split(script) {
         let _bar = Bar::start(session.watcher());
-        batches = session.execute(&statement)?.collect::<Result<_, _>>()?;
-    }
-    let mut rows = Vec::new();
-    for batch in batches {
-        let first = rows.len();
-        rows.resize(first + batch.num_rows(), Vec::new());
-        for column in batch.columns() {
-            for (row, cell) in rows[first..].iter_mut().zip(&tamis::to_text(column)?) {
-                row.push(cell.map(String::from));
-            }
-        }
+        rows = session.execute(&statement)?.into_text()?;
     }
     rows.sort();
     let job = JobLog::clone(&session.last_job().unwrap_or_default());

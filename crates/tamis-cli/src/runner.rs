@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::PathBuf;
 
-use tamis::{ErrorKind, Session, Statement};
+use tamis::{ErrorKind, Session, Statement, StatementKind};
 
 use crate::flags::Flags;
 use crate::log_file::LogFile;
@@ -34,21 +34,6 @@ pub fn open(flags: &Flags) -> Result<Session, Stop> {
     }
     flags.hivevar.iter().for_each(|(name, value)| session.define(name, value));
     Ok(session)
-}
-
-/// The rows of a script of our own, as text. NULL is empty.
-pub fn texts(session: &mut Session, script: &str) -> tamis::Result<Vec<Vec<String>>> {
-    let mut rows = Vec::new();
-    for statement in tamis::split(script) {
-        for batch in session.execute(&statement)? {
-            let batch = batch?;
-            let columns = batch.columns().iter().map(|column| tamis::to_text(column));
-            let columns = columns.collect::<Result<Vec<_>, _>>()?;
-            let row = |row| columns.iter().map(|column| column.value(row).into()).collect();
-            rows.extend((0..batch.num_rows()).map(row));
-        }
-    }
-    Ok(rows)
 }
 
 impl Runner {
@@ -111,13 +96,7 @@ impl Runner {
         };
         let mut out = BufWriter::with_capacity(1 << 16, bar.clearing(io::stdout().lock()));
         let is_lines =
-            ["explain", "show"].iter().zip(["plan", "createtab_stmt"]).any(|(verb, column)| {
-                statement
-                    .text()
-                    .get(..verb.len())
-                    .is_some_and(|word| word.eq_ignore_ascii_case(verb))
-                    && schema.index_of(column).is_ok()
-            });
+            matches!(rows.kind(), StatementKind::Explain | StatementKind::ShowCreateTable);
         let format = if is_lines && matches!(self.format, Format::Table | Format::Vertical) {
             Format::Lines
         } else {

@@ -2,9 +2,11 @@
 //!
 //! Nothing that can take long is done with the interpreter's lock held.
 
+mod errors;
 mod values;
 mod waiting;
 
+use self::errors::{exception, raised};
 use std::ffi::CStr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -19,33 +21,11 @@ use tamis::arrow::array::{RecordBatch, RecordBatchReader};
 use tamis::arrow::datatypes::SchemaRef;
 use tamis::arrow::error::ArrowError;
 use tamis::arrow::ffi_stream::{ArrowArrayStreamReader, FFI_ArrowArrayStream};
-use tamis::{ErrorKind, JobLog, Options, Watcher};
+use tamis::{JobLog, Options, Watcher};
 
 use self::waiting::interruptible;
 
 const STREAM: &CStr = c"arrow_array_stream";
-
-/// One of the exceptions of `tamis.errors`.
-fn exception(name: &str, message: String) -> PyErr {
-    Python::attach(|py| {
-        let made = py.import("tamis.errors").and_then(|all| all.call_method1(name, (message,)));
-        made.map_or_else(|error| error, PyErr::from_value)
-    })
-}
-
-fn raised(error: tamis::Error) -> PyErr {
-    let name = match error.kind() {
-        ErrorKind::Invalid | ErrorKind::NotFound | ErrorKind::Forbidden => "ProgrammingError",
-        ErrorKind::Unsupported => "NotSupportedError",
-        ErrorKind::Conflict => "ConflictError",
-        ErrorKind::Unavailable | ErrorKind::Cancelled => "OperationalError",
-        ErrorKind::Corrupt => "DataError",
-        _ => "InternalError",
-    };
-    let place =
-        error.place().map(|place| format!(" (line {}, column {})", place.line, place.column));
-    exception(name, format!("{error}{}", place.unwrap_or_default()))
-}
 
 fn as_json(job: &JobLog) -> PyResult<String> {
     serde_json::to_string(job).map_err(|cause| PyRuntimeError::new_err(cause.to_string()))

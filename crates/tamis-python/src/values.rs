@@ -8,7 +8,7 @@ use tamis::arrow::array::{Array, ArrayRef, AsArray};
 use tamis::arrow::compute::cast;
 use tamis::arrow::datatypes::{DataType, Field, Float64Type, Int64Type};
 
-use crate::{exception, raised};
+use crate::errors::{exception, raised};
 
 pub type Column = (String, &'static str, Option<u8>, Option<i8>);
 

@@ -14,8 +14,10 @@ mod expressions;
 mod format;
 mod indexes;
 mod insert;
+mod kind;
 mod merge;
 mod objects;
+mod parameter;
 mod parse;
 mod parser_ext;
 mod partitions;
@@ -30,15 +32,17 @@ mod tokens;
 pub use alter::COMMENT;
 pub use ddl::create_statement;
 pub use format::respell;
+pub use kind::{ClientCommand, StatementKind, client_command};
+pub use parameter::{
+    Parameter, check_values, parameter_count, placeholder_value, text_with_values,
+};
 pub use parse::{parse, parse_view};
 pub use query::{FileReference, Hint, HintedRelation, Query, is_lateral_view};
-pub use script::{
-    StatementText, ends_with_semicolon, misplaced_hints, placeholders, split, substitute,
-};
+pub use script::{StatementText, ends_with_semicolon, misplaced_hints, split, substitute};
 pub use statement::{
     Alteration, Assignments, Clustering, CreateTable, CreateView, Export, ExportTarget,
     FileOptions, Import, IndexChange, Insert, Load, Merge, MergeAction, MergeClause, MergeMatch,
-    MultiInsert, Name, PartitionChange, PartitionClause, PartitionColumn, PartitionCondition, Show,
-    Statement,
+    MergeVerb, MultiInsert, Name, PartitionChange, PartitionClause, PartitionColumn,
+    PartitionCondition, Show, Statement,
 };
 pub use tokens::first_use;

@@ -9,15 +9,17 @@ use tamis_model::markers::{IS_SOURCE, TARGET};
 
 use crate::parser_ext::{ParseResult, ParserExt};
 use crate::query::{self, build};
-use crate::{Assignments, Merge, MergeAction, MergeClause, MergeMatch, Name, Statement};
+use crate::{Assignments, Merge, MergeAction, MergeClause, MergeMatch, MergeVerb, Name, Statement};
 
+/// The table that a statement changes.
 struct Target {
+    verb: MergeVerb,
     table: Name,
     alias: String,
 }
 
 impl Target {
-    fn read(parser: &mut Parser) -> ParseResult<Self> {
+    fn read(parser: &mut Parser, verb: MergeVerb) -> ParseResult<Self> {
         let table = parser.table_name()?;
         if parser.peek_keyword(K::PARTITION) {
             return Err(
@@ -25,7 +27,7 @@ impl Target {
             );
         }
         let alias = parser.maybe_parse_table_alias()?.map(|alias| alias.name.value.to_lowercase());
-        Ok(Self { alias: alias.unwrap_or_else(|| table.table.clone()), table })
+        Ok(Self { verb, alias: alias.unwrap_or_else(|| table.table.clone()), table })
     }
 
     /// `join` is how it is joined to its source, and `test` its WHERE.
@@ -51,6 +53,7 @@ impl Target {
         });
         let rows = query::prepare_with(tree, exprs)?;
         Ok(Statement::Merge(Box::new(Merge {
+            verb: self.verb,
             table: self.table,
             alias: self.alias,
             rows,
@@ -142,7 +145,7 @@ impl Target {
 
 /// After `UPDATE`.
 pub(crate) fn update(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
-    let target = Target::read(parser)?;
+    let target = Target::read(parser, MergeVerb::Update)?;
     parser.expect_word("set")?;
     let action = MergeAction::Update(target.assignments(parser)?);
     target.change_rows(parser, with, action)
@@ -151,13 +154,13 @@ pub(crate) fn update(parser: &mut Parser, with: Option<With>) -> ParseResult<Sta
 /// After `DELETE`.
 pub(crate) fn delete(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
     parser.expect_word("from")?;
-    Target::read(parser)?.change_rows(parser, with, MergeAction::Delete)
+    Target::read(parser, MergeVerb::Delete)?.change_rows(parser, with, MergeAction::Delete)
 }
 
 /// After `MERGE`.
 pub(crate) fn merge(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
     parser.expect_word("into")?;
-    let target = Target::read(parser)?;
+    let target = Target::read(parser, MergeVerb::Merge)?;
     parser.expect_word("using")?;
     let mut source = parser.parse_table_factor()?;
     let name = match &source {

@@ -1,5 +1,7 @@
 //! Reads one statement, by its first words.
 
+use crate::parameter::{Parameter, text_with_values};
+use crate::tokens::Placeholders;
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
@@ -19,14 +21,33 @@ const FIRST_WORDS: [&str; 22] = [
     "check", "backup",
 ];
 
-pub fn parse(source: &StatementText) -> Result<Statement> {
+/// Reads one statement. `values` are those that the caller has bound to its placeholders.
+///
+/// A placeholder in an expression stays in the tree, and the binder gives it its typed value. Where
+/// the grammar needs a literal, as for the path in `COPY t FROM ?`, the values are read as tokens.
+pub fn parse(source: &StatementText, values: &[Parameter]) -> Result<Statement> {
     if source.text.len() > MAX_STATEMENT_BYTES {
         return Err(Error::invalid("the statement is over 16 MiB; load rows from a file instead"));
     }
+    let parsed = parse_as(source, Placeholders::Numbered);
+    if values.is_empty() {
+        return parsed;
+    }
+    match parsed.or_else(|_| parse_as(source, Placeholders::Replaced(values)))? {
+        // These keep a part of their text, which must have the values in it.
+        Statement::CreateView(_) | Statement::Set { .. } => {
+            let text = text_with_values(&source.text, values);
+            parse(&StatementText { text, ..*source }, &[])
+        }
+        statement => Ok(statement),
+    }
+}
+
+fn parse_as(source: &StatementText, placeholders: Placeholders) -> Result<Statement> {
     if let Some(set) = set(&source.text) {
         return Ok(set);
     }
-    let mut parser = parser_of(tokenize(source)?);
+    let mut parser = parser_of(tokenize(source, placeholders)?);
     let statement = statement(&mut parser, source)?;
     parser.expect_end()?;
     Ok(statement)
@@ -34,7 +55,8 @@ pub fn parse(source: &StatementText) -> Result<Statement> {
 
 /// Reads the text that a view keeps.
 pub fn parse_view(text: &str) -> Result<Query> {
-    let mut parser = parser_of(tokenize(&StatementText { text: text.into(), line: 1, column: 1 })?);
+    let source = StatementText { text: text.into(), line: 1, column: 1 };
+    let mut parser = parser_of(tokenize(&source, Placeholders::Numbered)?);
     let read = |parser: &mut Parser| ParseResult::Ok(query::prepare(parser.parse_query()?)?);
     Ok(read(&mut parser)?)
 }

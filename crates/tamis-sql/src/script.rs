@@ -145,7 +145,7 @@ pub fn substitute(
 }
 
 /// Where each `?` and `$1` is, and the number of its value, counting from 1.
-pub fn placeholders(text: &str) -> Vec<(Range<usize>, usize)> {
+pub(crate) fn placeholders(text: &str) -> Vec<(Range<usize>, usize)> {
     let mut unnumbered = 0;
     let place = |(_, Range { start, end }): (SpanKind, Range<usize>)| match &text[start..end] {
         "?" => {

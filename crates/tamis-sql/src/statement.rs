@@ -175,6 +175,7 @@ pub struct MultiInsert {
 
 #[derive(Debug)]
 pub struct Merge {
+    pub verb: MergeVerb,
     pub table: Name,
     /// What the statement calls its table.
     pub alias: String,
@@ -348,4 +349,12 @@ pub struct Clustering {
     pub is_by_range: bool,
     /// Only ranges may leave it out.
     pub buckets: Option<u32>,
+}
+
+/// The statement that a [`Merge`] was written as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MergeVerb {
+    Update,
+    Delete,
+    Merge,
 }

@@ -1,7 +1,9 @@
 //! Makes sqlparser's tokens mean what they mean in Hive and MaxCompute.
 
+use crate::parameter::{Parameter, placeholder_value};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Whitespace;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 use tamis_model::{Error, ErrorLocation, Result};
 
@@ -14,8 +16,20 @@ const MAX_CHAINED_OPERATORS: usize = 10_000;
 const MAX_JOINS_AND_UNIONS: usize = 1_000;
 pub(crate) const MAX_NESTING: usize = 64;
 
+/// What becomes of each `?` and `$n`.
+#[derive(Clone, Copy)]
+pub(crate) enum Placeholders<'a> {
+    /// It stays, as `$n`, for the binder.
+    Numbered,
+    /// The tokens of its value take its place.
+    Replaced(&'a [Parameter]),
+}
+
 /// The tokens of a statement, placed as in its script.
-pub(crate) fn tokenize(source: &StatementText) -> Result<Vec<TokenWithSpan>> {
+pub(crate) fn tokenize(
+    source: &StatementText,
+    placeholders: Placeholders,
+) -> Result<Vec<TokenWithSpan>> {
     let place = |position: Location| match position.line {
         0 | 1 => Location::new(source.line, (source.column + position.column).saturating_sub(1)),
         line => Location::new(source.line + line - 1, position.column),
@@ -26,6 +40,7 @@ pub(crate) fn tokenize(source: &StatementText) -> Result<Vec<TokenWithSpan>> {
         raw.map_err(|error| syntax_error(format!("{}{}", error.message, place(error.location))))?;
 
     let mut tokens: Vec<TokenWithSpan> = Vec::with_capacity(raw.len());
+    let mut unnumbered = 0;
     for TokenWithSpan { token, span } in raw {
         let start = place(span.start);
         let end = place(span.end);
@@ -37,9 +52,18 @@ pub(crate) fn tokenize(source: &StatementText) -> Result<Vec<TokenWithSpan>> {
                 word.value = word.value.replace("``", "`").to_lowercase();
                 Token::Word(word)
             }
+            Token::Placeholder(written) if written == "?" => {
+                unnumbered += 1;
+                Token::Placeholder(format!("${unnumbered}"))
+            }
             other => other,
         };
-        if !absorb(&mut tokens, &token) {
+        if let (Token::Placeholder(name), Placeholders::Replaced(values)) = (&token, placeholders) {
+            let literal = placeholder_value(name, values)?.to_tokens();
+            // The space keeps a word after a number from being its suffix.
+            let spaced = literal.into_iter().chain([Token::Whitespace(Whitespace::Space)]);
+            tokens.extend(spaced.map(|token| TokenWithSpan::at(token, start, end)));
+        } else if !absorb(&mut tokens, &token) {
             tokens.push(TokenWithSpan::at(token, start, end));
         }
     }
@@ -84,7 +108,7 @@ pub(crate) fn text_from(source: &StatementText, position: Location) -> String {
 
 /// The line and column at which a name, with its qualifiers, first stands in a statement.
 pub fn first_use(source: &StatementText, name: &[String]) -> Option<(u64, u64)> {
-    let tokens = tokenize(source).ok()?;
+    let tokens = tokenize(source, Placeholders::Numbered).ok()?;
     let is = |(part, token): (&String, &TokenWithSpan)| matches!(&token.token, Token::Word(word) if word.value.to_lowercase() == *part);
     let length = (2 * name.len()).checked_sub(1)?;
     let uses = tokens
@@ -174,6 +198,7 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
             Token::Whitespace(_)
             | Token::Number(..)
             | Token::SingleQuotedString(_)
+            | Token::Placeholder(_)
             | Token::Period => {}
             _ => chained += 1,
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use tamis_sql::Parameter;
 
 use tamis_catalog::{Change, Lease, Transaction};
 use tokio::sync::OnceCell;
@@ -21,6 +22,8 @@ pub(crate) struct QueryContext {
     pub engine: Arc<Engine>,
     pub settings: Settings,
     pub clock: Clock,
+    /// The values of the statement's placeholders, in order.
+    pub parameters: Arc<[Parameter]>,
     pub transaction: Arc<dyn Transaction>,
     pub names: Namespace,
     pub exec: ExecEnvironment,
@@ -37,6 +40,7 @@ impl QueryContext {
         engine: Arc<Engine>,
         settings: Settings,
         session: SessionTables,
+        parameters: Arc<[Parameter]>,
         recorder: Arc<JobRecorder>,
         cancel: CancellationToken,
     ) -> Result<Self> {
@@ -53,6 +57,7 @@ impl QueryContext {
             engine,
             settings,
             transaction,
+            parameters,
             names,
             recorder,
             cancel,
@@ -67,6 +72,7 @@ impl QueryContext {
             Arc::clone(&self.engine),
             self.settings.clone(),
             self.names.session.clone(),
+            Arc::clone(&self.parameters),
             Arc::clone(&self.recorder),
             self.cancel.clone(),
         )

@@ -78,5 +78,6 @@ pub use metrics::{
     Share, StageLog, WorkerLog, WriteLog,
 };
 pub use session::{
-    Options, Parameter, Rows, Session, Statement, Watcher, is_complete, split, to_json, to_text,
+    Options, Rows, Session, Statement, Watcher, is_complete, split, to_json, to_text,
 };
+pub use tamis_sql::{Parameter, StatementKind};

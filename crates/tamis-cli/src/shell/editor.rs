@@ -40,7 +40,9 @@ impl Helper {
 
     /// A warehouse that cannot be read just has no names to offer.
     fn ask(&self, sql: &str) -> Vec<Vec<String>> {
-        crate::runner::texts(&mut self.session.borrow_mut(), sql).unwrap_or_default()
+        let run = |statement| self.session.borrow_mut().execute(&statement)?.into_text();
+        let rows = tamis::split(sql).into_iter().flat_map(run).flatten();
+        rows.map(|row| row.into_iter().map(Option::unwrap_or_default).collect()).collect()
     }
 
     fn firsts(&self, sql: &str) -> impl Iterator<Item = String> {

@@ -47,7 +47,10 @@ pub(super) fn rewrite(expr: &mut Expr, is_grouped: bool) -> Result<()> {
             Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) => {
                 Expr::value(Value::Number(format!("-{digits}"), false))
             }
-            Expr::Interval(_) => return Ok(()),
+            // The binder gives these their signs.
+            Expr::Interval(_) | Expr::Value(ValueWithSpan { value: Value::Placeholder(_), .. }) => {
+                return Ok(());
+            }
             _ => call("negative", [take(expr)]),
         },
         Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr } => binary(

@@ -42,6 +42,7 @@ pub(super) fn extract(table: &mut TableFactor, files: &mut Vec<FileReference>) -
 fn option(argument: FunctionArg) -> Result<(String, String)> {
     if let FunctionArg::Named { name, arg: FunctionArgExpr::Expr(Expr::Value(value)), .. } =
         &argument
+        && !matches!(value.value, Value::Placeholder(_))
     {
         let text = match &value.value {
             Value::SingleQuotedString(text) => text.clone(),

@@ -11,7 +11,7 @@ use tamis_functions::TypedExpr;
 use tamis_model::Error;
 
 use super::Binder;
-use super::literal::position;
+
 use super::scope::{NamedColumn, Scope, SelectColumn};
 use super::window::has_window;
 use crate::error::{EngineError, Result};
@@ -115,7 +115,7 @@ impl Binder<'_> {
                 key => std::slice::from_ref(key),
             });
             let add = |key: &ast::Expr| {
-                let key = match position(key, columns.len(), "GROUP BY")? {
+                let key = match self.ordinal(key, columns.len(), "GROUP BY")? {
                     Some(position) => columns[position].value.clone(),
                     None => self.expr(key, scope)?,
                 };

@@ -7,7 +7,7 @@ use tamis_model::{ColumnType, Error, type_name};
 
 use super::Binder;
 use super::aggregate::{check_row_expr, grouping_id};
-use super::literal::interval;
+
 use super::scope::{Scope, folded};
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::logical::{Plan, exprs};
@@ -112,7 +112,7 @@ impl Binder<'_> {
                 self.literal(&typed.value.value)?,
                 typed.data_type.to_string().parse()?,
             ),
-            E::Interval(span) => interval(span, false),
+            E::Interval(span) => self.interval(span, false),
             E::Cast { expr, data_type, .. } => {
                 Ok(bind(expr)?.cast(data_type.to_string().parse::<ColumnType>()?, zone)?)
             }
@@ -137,7 +137,9 @@ impl Binder<'_> {
             E::Like { negated, any: false, expr, pattern, escape_char }
             | E::ILike { negated, any: false, expr, pattern, escape_char } => {
                 let pattern = match escape_char {
-                    Some(escape) => with_backslashes(bind(pattern)?, &escape.value)?,
+                    Some(escape) => {
+                        with_backslashes(bind(pattern)?, &self.bare_value(&escape.value)?)?
+                    }
                     None => bind(pattern)?,
                 };
                 let ignores_case = matches!(written, E::ILike { .. });
@@ -229,7 +231,10 @@ impl Binder<'_> {
 
     fn unary(&self, op: &UnaryOperator, operand: &ast::Expr, scope: &Scope) -> Result<TypedExpr> {
         match (op, operand) {
-            (UnaryOperator::Minus, ast::Expr::Interval(span)) => interval(span, true),
+            (UnaryOperator::Minus, ast::Expr::Interval(span)) => self.interval(span, true),
+            (UnaryOperator::Minus, ast::Expr::Value(placeholder)) => {
+                self.negated_parameter(&placeholder.value)
+            }
             (UnaryOperator::Not, _) => {
                 let test = self.expr(operand, scope)?.into_condition("NOT")?;
                 Ok(negated_if(true, TypedExpr::boolean(test)))

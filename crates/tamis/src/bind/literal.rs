@@ -1,5 +1,6 @@
 //! Literals, and their types.
 
+use crate::logical::exprs;
 use arrow::compute::kernels::cast_utils::{
     IntervalParseConfig, IntervalUnit, parse_interval_month_day_nano_config,
 };
@@ -7,30 +8,101 @@ use datafusion::common::ScalarValue;
 use sqlparser::ast::{self, Interval, UnaryOperator, Value};
 use tamis_functions::TypedExpr;
 use tamis_model::{ColumnType, Error, ScalarType};
+use tamis_sql::Parameter;
 
 use super::Binder;
 use crate::error::{EngineError, Result};
 
-/// The column that a bare integer in `clause` stands for, counting from 0.
-pub(super) fn position(key: &ast::Expr, columns: usize, clause: &str) -> Result<Option<usize>> {
-    let ast::Expr::Value(value) = key else {
-        return Ok(None);
-    };
-    match &value.value {
-        Value::Number(digits, _) if digits.bytes().all(|byte| byte.is_ascii_digit()) => {
-            match digits.parse::<usize>() {
-                Ok(number @ 1..) if number <= columns => Ok(Some(number - 1)),
-                _ => Err(EngineError::invalid(format!(
-                    "{clause} {digits} names no column; the query has columns 1 to {columns}"
-                ))),
-            }
-        }
-        _ => Ok(None),
-    }
-}
-
 impl Binder<'_> {
+    /// What the caller has bound to `value`, if that is a placeholder.
+    fn parameter(&self, value: &Value) -> Result<Option<&Parameter>> {
+        let Value::Placeholder(name) = value else {
+            return Ok(None);
+        };
+        Ok(Some(tamis_sql::placeholder_value(name, self.context.parameters)?))
+    }
+
+    /// For a clause that takes a bare number or string, and no expression: `value`, or the one
+    /// that is bound to it.
+    pub(super) fn bare_value(&self, value: &Value) -> Result<Value> {
+        Ok(match self.parameter(value)? {
+            Some(Parameter::Int(number)) => Value::Number(number.to_string(), false),
+            Some(Parameter::BigInt(number)) => Value::Number(number.to_string(), false),
+            Some(Parameter::String(text)) => Value::SingleQuotedString(text.clone()),
+            _ => value.clone(),
+        })
+    }
+
+    /// The column that a bare integer in `clause` stands for, counting from 0.
+    pub(super) fn ordinal(
+        &self,
+        key: &ast::Expr,
+        columns: usize,
+        clause: &str,
+    ) -> Result<Option<usize>> {
+        let ast::Expr::Value(value) = key else {
+            return Ok(None);
+        };
+        // As `2L` is, a bound BIGINT is a constant.
+        if let Some(Parameter::BigInt(_)) = self.parameter(&value.value)? {
+            return Ok(None);
+        }
+        match self.bare_value(&value.value)? {
+            Value::Number(digits, _) if digits.bytes().all(|byte| byte.is_ascii_digit()) => {
+                match digits.parse::<usize>() {
+                    Ok(number @ 1..) if number <= columns => Ok(Some(number - 1)),
+                    _ => Err(EngineError::invalid(format!(
+                        "{clause} {digits} names no column; the query has columns 1 to {columns}"
+                    ))),
+                }
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// A bound value, in its own type.
+    fn typed_parameter(&self, parameter: &Parameter) -> Result<TypedExpr> {
+        let parsed =
+            |text: &str, to: ScalarType| self.typed_literal(TypedExpr::literal(text), to.into());
+        Ok(match parameter {
+            Parameter::Null => TypedExpr::literal(ScalarValue::Null),
+            Parameter::Boolean(value) => TypedExpr::literal(*value),
+            Parameter::Int(value) => TypedExpr::literal(*value),
+            Parameter::BigInt(value) => TypedExpr::literal(*value),
+            Parameter::Double(value) => TypedExpr::literal(*value),
+            Parameter::String(value) => TypedExpr::literal(value.as_str()),
+            Parameter::Binary(bytes) => {
+                TypedExpr::literal(ScalarValue::Binary(Some(bytes.clone())))
+            }
+            Parameter::Decimal(digits) => {
+                let digits = digits.trim_start_matches('+');
+                let too_long = || {
+                    EngineError::invalid(format!(
+                        "{digits} has over 38 digits; bind it as a DOUBLE"
+                    ))
+                };
+                parsed(digits, decimal_type(digits).ok_or_else(too_long)?)?
+            }
+            Parameter::Date(text) => parsed(text, ScalarType::Date)?,
+            Parameter::Timestamp(text) => parsed(text, ScalarType::Timestamp)?,
+            other => {
+                return Err(
+                    Error::unsupported(format!("the value {other:?} is not supported")).into()
+                );
+            }
+        })
+    }
+
+    /// `-?`, as a literal, since some functions take nothing else.
+    pub(super) fn negated_parameter(&self, placeholder: &Value) -> Result<TypedExpr> {
+        let negated = self.plain_call("negative", vec![self.literal(placeholder)?])?;
+        Ok(TypedExpr::literal(exprs::constant(&negated.expr)?))
+    }
+
     pub(super) fn literal(&self, value: &Value) -> Result<TypedExpr> {
+        if let Some(parameter) = self.parameter(value)? {
+            return self.typed_parameter(parameter);
+        }
         Ok(match value {
             Value::Null => TypedExpr::literal(ScalarValue::Null),
             Value::Boolean(truth) => TypedExpr::literal(*truth),
@@ -38,8 +110,8 @@ impl Binder<'_> {
             | Value::EscapedStringLiteral(text)
             | Value::NationalStringLiteral(text) => TypedExpr::literal(text.as_str()),
             Value::HexStringLiteral(digits) => {
-                TypedExpr::literal(ScalarValue::Binary(Some(hex_bytes(digits).ok_or_else(
-                    || EngineError::invalid(format!("{value} must have pairs of hex digits")),
+                TypedExpr::literal(ScalarValue::Binary(Some(hex::decode(digits).map_err(
+                    |_| EngineError::invalid(format!("{value} must have pairs of hex digits")),
                 )?)))
             }
             Value::Number(number, _) => match number.parse::<i32>() {
@@ -53,62 +125,55 @@ impl Binder<'_> {
         })
     }
 
+    /// `INTERVAL 2 DAYS`, `INTERVAL '2' DAY` or `INTERVAL '2 days'`.
+    pub(super) fn interval(&self, written: &Interval, is_negated: bool) -> Result<TypedExpr> {
+        let refusal = || {
+            let message =
+                format!("{written} is not supported; write INTERVAL, a number and one unit");
+            EngineError::from(Error::unsupported(message))
+        };
+        let Interval {
+            value,
+            leading_field,
+            leading_precision: None,
+            last_field: None,
+            fractional_seconds_precision: None,
+        } = written
+        else {
+            return Err(refusal());
+        };
+        let mut amount = &**value;
+        let mut is_negated = is_negated;
+        let text = loop {
+            amount = match amount {
+                ast::Expr::Nested(inner)
+                | ast::Expr::UnaryOp { op: UnaryOperator::Plus, expr: inner } => inner,
+                ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => {
+                    is_negated = !is_negated;
+                    inner
+                }
+                ast::Expr::Value(value) => match self.bare_value(&value.value)? {
+                    Value::Number(text, _) | Value::SingleQuotedString(text) => break text,
+                    _ => return Err(refusal()),
+                },
+                _ => return Err(refusal()),
+            };
+        };
+        // With no unit at all, the number would be taken for seconds.
+        if leading_field.is_none() && !text.contains(char::is_alphabetic) {
+            return Err(refusal());
+        }
+        let text = leading_field.as_ref().map_or(text.clone(), |unit| format!("{text} {unit}"));
+        let config = IntervalParseConfig::new(IntervalUnit::Second);
+        let span = parse_interval_month_day_nano_config(&text, config).map_err(|_| refusal())?;
+        let span = if is_negated { span.checked_neg().ok_or_else(refusal)? } else { span };
+        Ok(TypedExpr::literal(ScalarValue::IntervalMonthDayNano(Some(span))))
+    }
+
     /// `DATE '2024-08-18'` and the like. The text must fit the type.
     pub(super) fn typed_literal(&self, text: TypedExpr, to: ColumnType) -> Result<TypedExpr> {
         Ok(text.fit(to, "bad literal".into(), self.environment.zone)?)
     }
-}
-
-fn hex_bytes(digits: &str) -> Option<Vec<u8>> {
-    let (pairs, []) = digits.as_bytes().as_chunks::<2>() else {
-        return None;
-    };
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    pairs.iter().map(|[high, low]| Some((digit(*high)? * 16 + digit(*low)?) as u8)).collect()
-}
-
-/// `INTERVAL 2 DAYS`, `INTERVAL '2' DAY` or `INTERVAL '2 days'`.
-pub(super) fn interval(written: &Interval, is_negated: bool) -> Result<TypedExpr> {
-    let refusal = || {
-        let message = format!("{written} is not supported; write INTERVAL, a number and one unit");
-        EngineError::from(Error::unsupported(message))
-    };
-    let Interval {
-        value,
-        leading_field,
-        leading_precision: None,
-        last_field: None,
-        fractional_seconds_precision: None,
-    } = written
-    else {
-        return Err(refusal());
-    };
-    let mut amount = &**value;
-    let mut is_negated = is_negated;
-    let text = loop {
-        amount = match amount {
-            ast::Expr::Nested(inner)
-            | ast::Expr::UnaryOp { op: UnaryOperator::Plus, expr: inner } => inner,
-            ast::Expr::UnaryOp { op: UnaryOperator::Minus, expr: inner } => {
-                is_negated = !is_negated;
-                inner
-            }
-            ast::Expr::Value(ast::ValueWithSpan {
-                value: Value::Number(text, _) | Value::SingleQuotedString(text),
-                ..
-            }) => break text,
-            _ => return Err(refusal()),
-        };
-    };
-    // With no unit at all, the number would be taken for seconds.
-    if leading_field.is_none() && !text.contains(char::is_alphabetic) {
-        return Err(refusal());
-    }
-    let text = leading_field.as_ref().map_or(text.clone(), |unit| format!("{text} {unit}"));
-    let config = IntervalParseConfig::new(IntervalUnit::Second);
-    let span = parse_interval_month_day_nano_config(&text, config).map_err(|_| refusal())?;
-    let span = if is_negated { span.checked_neg().ok_or_else(refusal)? } else { span };
-    Ok(TypedExpr::literal(ScalarValue::IntervalMonthDayNano(Some(span))))
 }
 
 /// A number's digits, and the type that its suffix or its size gives it.

@@ -34,7 +34,7 @@ use parking_lot::Mutex;
 use sqlparser::ast;
 use tamis_functions::{Environment, TypedExpr};
 use tamis_model::{ColumnType, TableName};
-use tamis_sql::{Hint, Query};
+use tamis_sql::{Hint, Parameter, Query};
 use tokio_util::sync::CancellationToken;
 
 use self::budget::Budget;
@@ -56,6 +56,8 @@ pub(crate) use self::scope::Relation;
 pub(crate) struct BindContext<'a> {
     pub names: &'a Namespace,
     pub clock: Clock,
+    /// The values of the statement's placeholders, in order.
+    pub parameters: &'a [Parameter],
     /// Where it reports what does not stop it, such as a hint that it cannot read.
     pub warnings: &'a Warnings,
     pub cancel: &'a CancellationToken,

@@ -7,7 +7,7 @@ use tamis_model::{Error, ScalarType};
 use super::Binder;
 use super::aggregate::check_row_expr;
 use super::cte::Ctes;
-use super::literal::position;
+
 use super::scope::{Enclosing, Relation, Scope, SelectColumn};
 use super::sort::{SortKey, sort};
 use crate::cancel;
@@ -61,7 +61,7 @@ impl Binder<'_> {
         scope: &Scope,
     ) -> Result<Vec<SortKey>> {
         let key = |written: &OrderByExpr| {
-            let value = match position(&written.expr, outputs.len(), "ORDER BY")? {
+            let value = match self.ordinal(&written.expr, outputs.len(), "ORDER BY")? {
                 Some(position) => outputs[position].value.clone(),
                 None => self.expr(&written.expr, scope)?,
             };

@@ -54,8 +54,8 @@ impl Binder<'_> {
     }
 
     fn in_bucket(&self, rows: &Relation, sample: &TableSampleBucket) -> Result<Expr> {
-        let x = sample.bucket.to_string();
-        let y = sample.total.to_string();
+        let x = self.bare_value(&sample.bucket)?.to_string();
+        let y = self.bare_value(&sample.total)?.to_string();
         let (bucket, count) = match (x.parse::<u32>(), y.parse::<u32>()) {
             (Ok(bucket @ 1..), Ok(count)) if bucket <= count => (bucket - 1, count),
             _ => {

@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatchReader, StringViewArray};
 use arrow::datatypes::SchemaRef;
-use tamis_sql::{Statement as Parsed, StatementText};
+use tamis_sql::{Parameter, Statement as Parsed, StatementText};
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
-use self::rows::Job;
+use self::rows::{Job, Outcome};
 use crate::cluster::{Cluster, ClusterAccess};
 use crate::context::QueryContext;
 use crate::engine::{Engine, FooterCache};
@@ -25,10 +25,10 @@ use crate::names::SessionTables;
 use crate::resources::Resources;
 use crate::roots::Roots;
 use crate::settings::Settings;
-use crate::statement::{self, ResultSet};
+use crate::statement::{self};
 
 pub use self::rows::{Rows, Watcher};
-pub use self::script::{Parameter, Statement, is_complete, split};
+pub use self::script::{Statement, is_complete, split};
 
 /// What a session may use and do. Start from the default, and set fields.
 #[derive(Clone, Debug, Default)]
@@ -146,7 +146,7 @@ impl Session {
     /// Runs a statement. A write has committed when this returns. A query runs on as its rows
     /// are taken, so it may still fail.
     pub fn execute(&mut self, statement: &Statement) -> Result<Rows> {
-        let (state, rows) = self.start(statement, false)?;
+        let (state, rows) = self.start(statement, Purpose::Execute)?;
         self.state = state;
         Ok(rows)
     }
@@ -154,7 +154,7 @@ impl Session {
     /// The columns that a query, SHOW, DESCRIBE or EXPLAIN would give. It reads no rows, and
     /// changes nothing. `None` for any other statement.
     pub fn describe(&self, statement: &Statement) -> Result<Option<SchemaRef>> {
-        Ok(self.start(statement, true)?.1.schema())
+        Ok(self.start(statement, Purpose::Describe)?.1.schema())
     }
 
     /// The log of the last statement that ended, whether or not it succeeded.
@@ -167,12 +167,14 @@ impl Session {
         self.watcher.clone()
     }
 
-    fn start(&self, statement: &Statement, only_columns: bool) -> Result<(SessionState, Rows)> {
-        let watcher = if only_columns { Watcher::default() } else { self.watcher() };
-        let mut job = Job::begin(statement.text(), watcher, self.logs_plans && !only_columns);
+    fn start(&self, statement: &Statement, purpose: Purpose) -> Result<(SessionState, Rows)> {
+        let job = match purpose {
+            Purpose::Execute => Job::begin(statement.text(), self.watcher(), self.logs_plans),
+            Purpose::Describe => Job::begin(statement.text(), Watcher::default(), false),
+        };
         let mut source = statement.source().clone();
-        match self.run(statement, &mut source, &mut job, only_columns) {
-            Ok((state, answer)) => Ok((state, Rows::new(Arc::clone(&self.runtime), job, answer))),
+        match self.run(statement, &mut source, &job, purpose) {
+            Ok((state, outcome)) => Ok((state, Rows::new(Arc::clone(&self.runtime), job, outcome))),
             Err(failure) => {
                 let error = failure.located(&source);
                 job.end(Some(&error));
@@ -181,22 +183,22 @@ impl Session {
         }
     }
 
-    /// Leaves `source` with its variables and values filled in.
+    /// Leaves `source` with its variables filled in.
     fn run(
         &self,
         statement: &Statement,
         source: &mut StatementText,
-        job: &mut Job,
-        only_columns: bool,
-    ) -> Result<(SessionState, Option<ResultSet>), EngineError> {
+        job: &Job,
+        purpose: Purpose,
+    ) -> Result<(SessionState, Outcome), EngineError> {
         let settings = &self.state.settings;
-        let filled = tamis_sql::substitute(
+        source.text = tamis_sql::substitute(
             source,
             |name| settings.lookup(name),
             &settings.variable_names(),
         )?;
-        source.text = statement.with_values(&filled)?;
-        job.recorder.log().sql.clone_from(&source.text);
+        let values: Arc<[Parameter]> = statement.values_for(&source.text)?.into();
+        job.recorder.log().sql = tamis_sql::text_with_values(&source.text, &values);
         tamis_sql::misplaced_hints(&source.text)
             .into_iter()
             .for_each(|warning| job.recorder.warn(warning));
@@ -208,9 +210,9 @@ impl Session {
         let recorder = Arc::clone(&job.recorder);
         let cancel = job.cancel.clone();
         let mut work = self.runtime.spawn(async move {
-            let done =
-                state.run(tamis_sql::parse(&source)?, recorder, cancel, only_columns).await?;
-            Ok::<_, EngineError>((state, done))
+            let parsed = tamis_sql::parse(&source, &values)?;
+            let outcome = state.run(parsed, values, recorder, cancel, purpose).await?;
+            Ok::<_, EngineError>((state, outcome))
         });
         let ended = self.runtime.block_on(async {
             tokio::select! {
@@ -219,34 +221,45 @@ impl Session {
             }
             work.await
         });
-        let (state, (context, answer)) = ended??;
-        job.context = context;
-        Ok((state, answer))
+        ended?
     }
+}
+
+/// Why a statement is started.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Execute,
+    /// Only its columns are wanted.
+    Describe,
 }
 
 impl SessionState {
     async fn run(
         &mut self,
         parsed: Parsed,
+        values: Arc<[Parameter]>,
         recorder: Arc<JobRecorder>,
         cancel: CancellationToken,
-        only_columns: bool,
-    ) -> Result<(Option<Arc<QueryContext>>, Option<ResultSet>), EngineError> {
+        purpose: Purpose,
+    ) -> Result<Outcome, EngineError> {
+        let kind = parsed.kind();
+        let writes = parsed.writes();
+        let outcome = |context, result| Ok(Outcome { kind, writes, context, result });
+        let is_described = purpose == Purpose::Describe;
         match &parsed {
             Parsed::ShowSettings { key } => {
-                return Ok((None, statement::show_settings(&self.settings, key.as_deref())?));
+                return outcome(None, statement::show_settings(&self.settings, key.as_deref())?);
             }
             Parsed::Query(_) | Parsed::Show(_) => {}
-            Parsed::Explain { .. } if only_columns => return Ok((None, statement::no_plan()?)),
-            _ if only_columns => return Ok((None, None)),
+            Parsed::Explain { .. } if is_described => return outcome(None, statement::no_plan()?),
+            _ if is_described => return outcome(None, None),
             Parsed::Set { key, value } => {
                 self.settings.set(key, value)?.into_iter().for_each(|notice| recorder.warn(notice));
-                return Ok((None, None));
+                return outcome(None, None);
             }
             _ => {}
         }
-        if self.is_read_only && statement::writes(&parsed) {
+        if self.is_read_only && writes {
             return Err(EngineError::new(ErrorKind::Forbidden, "this session is read-only"));
         }
         if statement::creates_warehouse(&parsed) {
@@ -257,25 +270,25 @@ impl SessionState {
         {
             self.tables.lease = Some(self.engine.catalog.open_session()?);
         }
-
         let context = Arc::new(QueryContext::new(
             Arc::clone(&self.engine),
             self.settings.clone(),
             self.tables.clone(),
+            values,
             recorder,
             cancel,
         )?);
-        let answer = match parsed {
+        let result = match parsed {
             Parsed::Use(name) => {
                 let is_built_in = name == tamis_model::INFORMATION_SCHEMA;
                 self.settings.database =
                     if is_built_in { name } else { context.names.database(&name)?.name };
                 None
             }
-            Parsed::Query(query) if only_columns => Some(statement::no_rows(&context, &query)?),
+            Parsed::Query(query) if is_described => Some(statement::no_rows(&context, &query)?),
             other => statement::run(&context, other).await?,
         };
-        Ok((Some(context), answer))
+        outcome(Some(context), result)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 use std::time::Instant;
+use tamis_model::text::to_text;
+use tamis_sql::StatementKind;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -48,11 +50,21 @@ impl Watcher {
     }
 }
 
+/// What starting a statement has come to.
+pub(super) struct Outcome {
+    pub kind: StatementKind,
+    pub writes: bool,
+    /// `None` if it had no need of the warehouse.
+    pub context: Option<Arc<QueryContext>>,
+    pub result: Option<ResultSet>,
+}
+
+/// A running statement, as its watcher and its log know it.
 pub(super) struct Job {
     pub recorder: Arc<JobRecorder>,
     pub cancel: CancellationToken,
     /// Holds the snapshot, and so keeps its files in place until the last row has been read.
-    pub context: Option<Arc<QueryContext>>,
+    context: Option<Arc<QueryContext>>,
     watcher: Watcher,
     logs_plans: bool,
     started: Instant,
@@ -91,6 +103,8 @@ impl Job {
 ///
 /// It reads the warehouse as it was when the statement began, whatever the session runs meanwhile.
 pub struct Rows {
+    kind: StatementKind,
+    writes: bool,
     schema: Option<SchemaRef>,
     /// Until it has ended, and then its log.
     job: Option<Job>,
@@ -101,9 +115,11 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub(super) fn new(runtime: Arc<Runtime>, job: Job, answer: Option<ResultSet>) -> Self {
-        let schema = answer.as_ref().map(|answer| Arc::clone(&answer.schema));
-        let pump = answer.map(|ResultSet { mut batches, .. }| {
+    pub(super) fn new(runtime: Arc<Runtime>, mut job: Job, outcome: Outcome) -> Self {
+        let Outcome { kind, writes, context, result } = outcome;
+        job.context = context;
+        let schema = result.as_ref().map(|result| Arc::clone(&result.schema));
+        let pump = result.map(|ResultSet { mut batches, .. }| {
             let (sender, receiver) = mpsc::channel(2);
             // A write's answer is there already, and must not be lost once it has committed.
             let has_committed = job.context.as_ref().is_some_and(|context| context.has_committed());
@@ -122,7 +138,7 @@ impl Rows {
             });
             (pump, receiver)
         });
-        let mut rows = Self { schema, job: Some(job), log: None, pump, runtime };
+        let mut rows = Self { kind, writes, schema, job: Some(job), log: None, pump, runtime };
         if rows.pump.is_none() {
             rows.finish(None);
         }
@@ -132,6 +148,33 @@ impl Rows {
     /// The result's columns. `None` for a statement that has no result, such as INSERT.
     pub fn schema(&self) -> Option<SchemaRef> {
         self.schema.clone()
+    }
+
+    /// The kind of statement that it comes from.
+    pub fn kind(&self) -> StatementKind {
+        self.kind
+    }
+
+    /// Whether the statement is one that may change a table or a file.
+    pub fn writes(&self) -> bool {
+        self.writes
+    }
+
+    /// All the rows that are left, with each value as [`to_text`](crate::to_text) gives it.
+    pub fn into_text(self) -> Result<Vec<Vec<Option<String>>>> {
+        let mut rows = Vec::new();
+        for batch in self {
+            let batch = batch?;
+            let first = rows.len();
+            rows.resize(first + batch.num_rows(), Vec::new());
+            for column in batch.columns() {
+                let texts = to_text(column).map_err(|error| EngineError::from(error).public())?;
+                for (row, text) in rows[first..].iter_mut().zip(&texts) {
+                    row.push(text.map(String::from));
+                }
+            }
+        }
+        Ok(rows)
     }
 
     /// The statement's log, once it has ended. One with no result has ended already.

@@ -8,6 +8,7 @@ impl QueryContext {
         BindContext {
             names: &self.names,
             clock: self.clock,
+            parameters: &self.parameters,
             warnings: &self.recorder.warnings,
             cancel: &self.cancel,
         }

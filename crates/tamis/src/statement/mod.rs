@@ -35,20 +35,6 @@ pub(crate) fn creates_warehouse(statement: &Statement) -> bool {
     )
 }
 
-/// Whether it may change a table or a file.
-pub(crate) fn writes(statement: &Statement) -> bool {
-    use Statement as S;
-    match statement {
-        S::Explain { analyze, statement } => *analyze && writes(statement),
-        S::Repair { only_report: is_harmless, .. } | S::Vacuum { dry_run: is_harmless, .. } => {
-            !is_harmless
-        }
-        S::Query(_) | S::Show(_) | S::Check { .. } | S::Use(_) => false,
-        S::Set { .. } | S::ShowSettings { .. } => false,
-        _ => true,
-    }
-}
-
 /// The columns of EXPLAIN.
 pub(crate) fn no_plan() -> Result<Option<ResultSet>> {
     ResultSet::of_text([PLAN], Vec::new())

@@ -16,8 +16,8 @@ use tamis::arrow::datatypes::{
     Schema, TimestampMicrosecondType,
 };
 
-use super::parameters::{EPOCH_DAYS, EPOCH_MICROSECONDS};
-use super::{failed, refusal};
+use crate::error::{failed, refusal};
+use crate::parameters::{EPOCH_DAYS, EPOCH_MICROSECONDS};
 
 /// Writes the value in a row.
 type Encoder<'a> = Box<dyn Fn(usize, &mut BytesMut) + 'a>;

@@ -19,7 +19,7 @@ use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 use tamis::Parameter;
 use tamis::arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 
-use super::startup::VERSION;
+use crate::startup::VERSION;
 
 const CATALOG: &str = "tamis";
 const MEMORY: usize = 256 << 20;
@@ -63,7 +63,7 @@ pub fn setting(name: &str) -> Option<&'static str> {
     })
 }
 
-pub struct Catalog {
+pub struct PgCatalog {
     engine: SessionContext,
     parser: PostgresCompatibilityParser,
 }
@@ -84,7 +84,7 @@ fn arrow_type(sql: &str) -> DataType {
     }
 }
 
-impl Catalog {
+impl PgCatalog {
     pub fn new() -> Result<Self> {
         let runtime = RuntimeEnvBuilder::new().with_memory_limit(MEMORY, 1.0).build_arc()?;
         runtime.deregister_object_store(ObjectStoreUrl::local_filesystem().as_ref())?;

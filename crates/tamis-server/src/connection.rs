@@ -3,6 +3,8 @@
 //! Drivers send BEGIN unasked, so it is accepted. But each statement commits by itself.
 
 use std::sync::Arc;
+use tamis::StatementKind;
+use tamis_sql::{ClientCommand, client_command};
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -14,11 +16,14 @@ use tamis::{ErrorKind, Parameter, Rows, Session, Statement};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
-use super::catalog::{self, Catalog};
-use super::{failed, fatal, refusal, results};
-use crate::log_file::LogFile;
-use crate::runner::texts;
+use crate::error::{failed, fatal, refusal};
+use crate::pg_catalog::{self, PgCatalog};
+use crate::results;
 
+/// Is told of each statement that has ended, on any connection.
+pub type JobListener = Arc<dyn Fn(&tamis::JobLog) + Send + Sync>;
+
+/// What a client is sent for a statement.
 pub enum Reply {
     Rows(QueryResponse),
     Done(Tag),
@@ -28,40 +33,35 @@ pub enum Reply {
 
 /// Where a statement that has ended leaves its log and its warnings.
 #[derive(Default)]
-pub struct Outbox {
+pub struct JobReports {
     pub notices: Mutex<Vec<String>>,
-    pub job_log: Option<Arc<LogFile>>,
+    pub on_job: Option<JobListener>,
 }
 
-impl Outbox {
+impl JobReports {
     fn add(&self, job: &tamis::JobLog) {
         self.notices.lock().extend(job.warnings.iter().cloned());
-        self.job_log.iter().for_each(|file| file.append(job));
+        self.on_job.iter().for_each(|listener| listener(job));
     }
 }
 
 pub struct Connection {
     session: Session,
-    catalog: Option<Catalog>,
+    catalog: Option<PgCatalog>,
     has_database: bool,
     /// Between BEGIN and its end: how many statements have changed something.
     pub changes: Option<u64>,
-    pub outbox: Arc<Outbox>,
+    pub reports: Arc<JobReports>,
 }
 
 /// Rows that may be dropped by async code.
-struct Held(Option<Rows>, Arc<Outbox>);
+struct RunningRows(Option<Rows>, Arc<JobReports>);
 
-impl Drop for Held {
+impl Drop for RunningRows {
     fn drop(&mut self) {
         let job = block_in_place(|| self.0.take()?.job());
         job.iter().for_each(|job| self.1.add(job));
     }
-}
-
-/// A statement's first words, in lower case.
-fn words(statement: &Statement) -> Vec<String> {
-    statement.text().split_whitespace().take(5).map(str::to_lowercase).collect()
 }
 
 fn catalog_failed(error: impl std::fmt::Display) -> PgWireError {
@@ -72,14 +72,14 @@ fn catalog_failed(error: impl std::fmt::Display) -> PgWireError {
 }
 
 impl Connection {
-    pub fn new(session: Session, outbox: Arc<Outbox>) -> Self {
-        Self { session, catalog: None, has_database: false, changes: None, outbox }
+    pub fn new(session: Session, reports: Arc<JobReports>) -> Self {
+        Self { session, catalog: None, has_database: false, changes: None, reports }
     }
 
     /// Clients that are given no database ask for one named as the user.
     pub fn enter(&mut self, database: Option<&String>, user: Option<&String>) -> PgWireResult<()> {
         if let Some(name) = database.filter(|_| !self.has_database) {
-            match texts(&mut self.session, &format!("USE `{}`", name.replace(['`', '$'], "_"))) {
+            match self.query(&format!("USE `{}`", name.replace(['`', '$'], "_"))) {
                 Err(error) if error.kind() == ErrorKind::NotFound && database == user => {}
                 used => drop(used.map_err(|error| fatal("3D000", error.to_string()))?),
             }
@@ -95,21 +95,20 @@ impl Connection {
         values: Vec<Parameter>,
         format: &Format,
     ) -> PgWireResult<Vec<FieldInfo>> {
-        let words = words(statement);
-        let statement = ours(statement);
-        let fields = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            _ if catalog::is_asked(statement.text()) => {
-                self.ask_catalog(&statement, &values, format)?.0
+        let statement = match client_command(statement.text()) {
+            Some(ClientCommand::Show(name)) => {
+                show_setting(&name).unwrap_or_else(|| statement.clone())
             }
-            ["begin" | "start" | "commit" | "end" | "rollback" | "abort" | "deallocate", ..] => {
-                Arc::default()
-            }
-            _ => match self.session.describe(&statement.bind(values)).map_err(failed)? {
-                Some(schema) => results::fields(&schema, format)?,
-                None => Arc::default(),
-            },
+            Some(_) => return Ok(Vec::new()),
+            None => statement.clone(),
         };
-        Ok(fields.to_vec())
+        if pg_catalog::is_asked(statement.text()) {
+            return Ok(self.ask_catalog(&statement, &values, format)?.0.to_vec());
+        }
+        match self.session.describe(&statement.bind(values)).map_err(failed)? {
+            Some(schema) => Ok(results::fields(&schema, format)?.to_vec()),
+            None => Ok(Vec::new()),
+        }
     }
 
     /// `values` is `None` in a simple query, where a `?` is only a character.
@@ -119,75 +118,49 @@ impl Connection {
         values: Option<Vec<Parameter>>,
         format: &Format,
     ) -> PgWireResult<Reply> {
-        let words = words(statement);
         let done = |tag| Ok(Reply::Done(Tag::new(tag)));
-        match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            ["begin", ..] | ["start", "transaction", ..] => {
+        let statement = match client_command(statement.text()) {
+            Some(ClientCommand::Begin) => {
                 self.changes.get_or_insert(0);
                 return done("BEGIN");
             }
-            ["commit" | "end"] | ["commit" | "end", "transaction" | "work"] => {
+            Some(ClientCommand::Commit) => {
                 self.changes = None;
                 return done("COMMIT");
             }
-            ["rollback" | "abort"] | ["rollback" | "abort", "transaction" | "work"] => {
-                return match self.changes.take().unwrap_or(0) {
-                    0 => done("ROLLBACK"),
-                    count => Err(refusal(
-                        "0A000",
-                        format!(
-                            "nothing was undone: each statement commits by itself, and {count} had made changes"
-                        ),
-                    )),
-                };
+            Some(ClientCommand::Rollback) => {
+                return self.roll_back().and_then(|()| done("ROLLBACK"));
             }
-            ["deallocate", .., "all"] => return Ok(Reply::Deallocate(None)),
-            ["deallocate", .., name] => return Ok(Reply::Deallocate(Some(name.into()))),
-            _ => {}
-        }
-        let statement = ours(statement);
-        if catalog::is_asked(statement.text()) {
+            Some(ClientCommand::Deallocate(name)) => return Ok(Reply::Deallocate(name)),
+            Some(ClientCommand::Show(name)) => {
+                show_setting(&name).unwrap_or_else(|| statement.clone())
+            }
+            None => statement.clone(),
+        };
+        if pg_catalog::is_asked(statement.text()) {
             let (fields, rows) =
                 self.ask_catalog(&statement, &values.unwrap_or_default(), format)?;
             return Ok(Reply::Rows(QueryResponse::new(fields, stream::iter(rows).map(Ok))));
         }
         let bound = values.map_or_else(|| statement.clone(), |values| statement.bind(values));
         let rows = self.session.execute(&bound).map_err(|error| {
-            self.session.last_job().iter().for_each(|job| self.outbox.add(job));
+            self.session.last_job().iter().for_each(|job| self.reports.add(job));
             failed(error)
         })?;
-        let verb = words.first().map_or("", String::as_str);
-        let has_changed = match rows.schema() {
-            None => !["set", "use"].contains(&verb),
-            Some(_) => {
-                ["vacuum", "msck"].contains(&verb)
-                    || (verb == "explain" && is_analyzed_write(&words))
-            }
-        };
-        self.changes.iter_mut().for_each(|count| *count += u64::from(has_changed));
+        self.changes.iter_mut().for_each(|count| *count += u64::from(rows.writes()));
         let Some(schema) = rows.schema() else {
             let job = rows.job().unwrap_or_default();
-            self.outbox.add(&job);
-            return Ok(Reply::Done(match verb {
-                "insert" | "from" | "with" => {
-                    Tag::new("INSERT").with_oid(0).with_rows(job.rows as usize)
-                }
-                "update" | "delete" | "merge" | "copy" => {
-                    Tag::new(&verb.to_uppercase()).with_rows(job.rows as usize)
-                }
-                "create" | "alter" | "drop" => {
-                    Tag::new(&words[..words.len().min(2)].join(" ").to_uppercase())
-                }
-                _ => Tag::new(&verb.to_uppercase()),
-            }));
+            self.reports.add(&job);
+            return Ok(Reply::Done(command_tag(rows.kind(), job.rows as usize)));
         };
-        let mut held = Held(Some(rows), Arc::clone(&self.outbox));
+        let mut running = RunningRows(Some(rows), Arc::clone(&self.reports));
         let fields = results::fields(&schema, format)?;
         let row_fields = Arc::clone(&fields);
         let batches = std::iter::from_fn(move || {
             let encoded = block_in_place(|| {
                 Some(
-                    held.0
+                    running
+                        .0
                         .as_mut()?
                         .next()?
                         .map_err(failed)
@@ -195,7 +168,7 @@ impl Connection {
                 )
             });
             if encoded.is_none() {
-                drop(Held(held.0.take(), Arc::clone(&held.1)));
+                drop(RunningRows(running.0.take(), Arc::clone(&running.1)));
             }
             encoded
         });
@@ -206,20 +179,39 @@ impl Connection {
         Ok(Reply::Rows(QueryResponse::new(fields, stream::iter(rows))))
     }
 
+    /// Ends a transaction, and is an error if that should have undone something.
+    fn roll_back(&mut self) -> PgWireResult<()> {
+        match self.changes.take().unwrap_or(0) {
+            0 => Ok(()),
+            count => Err(refusal(
+                "0A000",
+                format!(
+                    "nothing was undone: each statement commits by itself, and {count} had made changes"
+                ),
+            )),
+        }
+    }
+
+    /// The rows of one statement of the server's own, as text. NULL is empty.
+    fn query(&mut self, sql: &str) -> tamis::Result<Vec<Vec<String>>> {
+        let Some(statement) = tamis::split(sql).pop() else {
+            return Ok(Vec::new());
+        };
+        let rows = self.session.execute(&statement)?.into_text()?.into_iter();
+        Ok(rows.map(|row| row.into_iter().map(Option::unwrap_or_default).collect()).collect())
+    }
+
     fn ask_catalog(
         &mut self,
         statement: &Statement,
         values: &[Parameter],
         format: &Format,
     ) -> PgWireResult<(Arc<Vec<FieldInfo>>, Vec<DataRow>)> {
-        let columns = texts(&mut self.session, catalog::COLUMNS).map_err(failed)?;
-        let database = texts(&mut self.session, "SELECT current_database()")
-            .map_err(failed)?
-            .concat()
-            .concat();
+        let columns = self.query(pg_catalog::COLUMNS).map_err(failed)?;
+        let database = self.query("SELECT current_database()").map_err(failed)?.concat().concat();
         let catalog = match &mut self.catalog {
             Some(known) => known,
-            absent => absent.insert(Catalog::new().map_err(catalog_failed)?),
+            absent => absent.insert(PgCatalog::new().map_err(catalog_failed)?),
         };
         catalog.refresh(&columns, &database).map_err(catalog_failed)?;
         let ask = async {
@@ -240,17 +232,18 @@ impl Connection {
     }
 }
 
-fn is_analyzed_write(words: &[String]) -> bool {
-    words.get(1).is_some_and(|word| word == "analyze")
-        && words.get(2).is_some_and(|word| word != "select")
+/// What a client is told of a statement that has no result.
+fn command_tag(kind: StatementKind, rows: usize) -> Tag {
+    use StatementKind::{Copy, Delete, Insert, Merge, Update};
+    let tag = Tag::new(kind.keywords());
+    match kind {
+        Insert => tag.with_oid(0).with_rows(rows),
+        Update | Delete | Merge | Copy => tag.with_rows(rows),
+        _ => tag,
+    }
 }
 
-/// The statement, or a query of ours that answers it if it is PostgreSQL's `SHOW name`.
-fn ours(statement: &Statement) -> Statement {
-    let words = words(statement);
-    let name =
-        words.split_first().filter(|(verb, _)| *verb == "show").map(|(_, rest)| rest.join(" "));
-    let query =
-        name.and_then(|name| Some(format!("SELECT '{}' AS `{name}`", catalog::setting(&name)?)));
-    query.and_then(|text| tamis::split(&text).pop()).unwrap_or_else(|| statement.clone())
+/// A query that answers PostgreSQL's `SHOW name`, if that is a setting that drivers ask for.
+fn show_setting(name: &str) -> Option<Statement> {
+    tamis::split(&format!("SELECT '{}' AS `{name}`", pg_catalog::setting(name)?)).pop()
 }

@@ -6,7 +6,7 @@ use pgwire::error::PgWireResult;
 use tamis::Parameter;
 use tamis::arrow::temporal_conversions::{date32_to_datetime, timestamp_us_to_datetime};
 
-use super::refusal;
+use crate::error::refusal;
 
 /// From 1970, where Arrow counts from, to 2000, where PostgreSQL does.
 pub const EPOCH_DAYS: i32 = 10_957;

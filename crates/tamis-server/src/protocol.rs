@@ -28,49 +28,52 @@ use pgwire::messages::simplequery::Query;
 use tamis::{Parameter, Session, Statement};
 use tokio::task::block_in_place;
 
-use super::connection::{Connection, Outbox, Reply};
-use super::startup::{Entry, Gate};
-use super::{fatal, parameters, refusal, results};
-use crate::log_file::LogFile;
+use crate::connection::{Connection, JobListener, JobReports, Reply};
+use crate::error::{fatal, refusal};
+use crate::startup::{ClientRegistry, Login};
+use crate::{parameters, results};
 
-pub struct Handlers(Arc<Gate>, Arc<Queries>);
+/// All that the protocol library calls on for one connection.
+pub struct Handlers {
+    clients: Arc<ClientRegistry>,
+    queries: Arc<QueryHandler>,
+}
 
 impl Handlers {
-    pub fn new(gate: &Arc<Gate>, first: &Session, job_log: Option<Arc<LogFile>>) -> Self {
+    pub fn new(
+        clients: &Arc<ClientRegistry>,
+        first: &Session,
+        on_job: Option<JobListener>,
+    ) -> Self {
         let session = first.fork();
-        let outbox = Arc::new(Outbox { job_log, ..Outbox::default() });
-        let entry = Arc::new(Entry::new(gate, session.watcher()));
-        Self(
-            Arc::clone(gate),
-            Arc::new(Queries {
-                entry,
-                prepared: Mutex::default(),
-                connection: Connection::new(session, outbox).into(),
-            }),
-        )
+        let reports = Arc::new(JobReports { on_job, ..JobReports::default() });
+        let login = Arc::new(Login::new(clients, session.watcher()));
+        let connection = Connection::new(session, reports).into();
+        let queries = Arc::new(QueryHandler { login, prepared: Mutex::default(), connection });
+        Self { clients: Arc::clone(clients), queries }
     }
 }
 
 impl PgWireServerHandlers for Handlers {
     fn simple_query_handler(&self) -> Arc<impl SimpleQueryHandler> {
-        Arc::clone(&self.1)
+        Arc::clone(&self.queries)
     }
 
     fn extended_query_handler(&self) -> Arc<impl ExtendedQueryHandler> {
-        Arc::clone(&self.1)
+        Arc::clone(&self.queries)
     }
 
     fn startup_handler(&self) -> Arc<impl StartupHandler> {
-        Arc::clone(&self.1.entry)
+        Arc::clone(&self.queries.login)
     }
 
     fn cancel_handler(&self) -> Arc<impl CancelHandler> {
-        Arc::clone(&self.0)
+        Arc::clone(&self.clients)
     }
 }
 
-struct Queries {
-    entry: Arc<Entry>,
+struct QueryHandler {
+    login: Arc<Login>,
     connection: Mutex<Connection>,
     /// The names of the statements that have been run, which the library cannot list.
     prepared: Mutex<HashSet<String>>,
@@ -118,13 +121,13 @@ fn values(client: &impl ClientInfo, portal: &Portal<Prepared>) -> PgWireResult<V
     portal.parameters.iter().enumerate().map(read).collect()
 }
 
-impl Queries {
+impl QueryHandler {
     fn with<T>(
         &self,
         client: &mut impl ClientInfo,
         work: impl FnOnce(&mut Connection) -> PgWireResult<T>,
     ) -> PgWireResult<T> {
-        if !self.entry.is_in() {
+        if !self.login.is_complete() {
             return Err(fatal("28000", "give the password first"));
         }
         block_in_place(|| {
@@ -154,7 +157,7 @@ impl Queries {
         C: Sink<Message> + Unpin,
         PgWireError: From<C::Error>,
     {
-        let notices = std::mem::take(&mut *self.connection.lock().outbox.notices.lock());
+        let notices = std::mem::take(&mut *self.connection.lock().reports.notices.lock());
         for notice in notices {
             let notice =
                 ErrorInfo::new("WARNING".into(), "01000".into(), notice.replace('\0', "\\0"));
@@ -165,7 +168,7 @@ impl Queries {
 }
 
 #[async_trait]
-impl SimpleQueryHandler for Queries {
+impl SimpleQueryHandler for QueryHandler {
     async fn on_query<C>(&self, client: &mut C, query: Query) -> PgWireResult<()>
     where
         C: ClientInfo + ClientPortalStore + Sink<Message> + Unpin + Send + Sync,
@@ -202,10 +205,10 @@ impl SimpleQueryHandler for Queries {
     }
 }
 
-struct Splitter;
+struct StatementSplitter;
 
 #[async_trait]
-impl QueryParser for Splitter {
+impl QueryParser for StatementSplitter {
     type Statement = Prepared;
 
     async fn parse_sql<C>(
@@ -236,12 +239,12 @@ impl QueryParser for Splitter {
 }
 
 #[async_trait]
-impl ExtendedQueryHandler for Queries {
+impl ExtendedQueryHandler for QueryHandler {
     type Statement = Prepared;
-    type QueryParser = Splitter;
+    type QueryParser = StatementSplitter;
 
-    fn query_parser(&self) -> Arc<Splitter> {
-        Arc::new(Splitter)
+    fn query_parser(&self) -> Arc<StatementSplitter> {
+        Arc::new(StatementSplitter)
     }
 
     async fn on_close<C>(&self, client: &mut C, message: Close) -> PgWireResult<()>
@@ -323,7 +326,7 @@ impl ExtendedQueryHandler for Queries {
             // The columns of CHECK TABLE, MSCK and VACUUM are not known until they have run.
             Reply::Rows(mut rows) if prepared.types.get().is_some_and(Vec::is_empty) => {
                 while let Some(row) = futures::StreamExt::next(rows.data_rows()).await {
-                    self.connection.lock().outbox.notices.lock().push(results::as_line(&row?));
+                    self.connection.lock().reports.notices.lock().push(results::as_line(&row?));
                 }
                 send_execution_response(client, Tag::new("OK")).await?;
             }

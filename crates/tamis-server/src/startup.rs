@@ -21,7 +21,7 @@ use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
 use tamis::Watcher;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::fatal;
+use crate::error::fatal;
 
 /// Drivers choose their catalog queries by it.
 pub const VERSION: &str = concat!("16.0 (Tamis ", env!("CARGO_PKG_VERSION"), ")");
@@ -29,25 +29,25 @@ const SCRAM_ROUNDS: usize = 4096;
 
 /// What all connections share.
 #[derive(Debug)]
-pub struct Gate {
+pub struct ClientRegistry {
     salt: Vec<u8>,
     salted: Vec<u8>,
     needs_tls: bool,
-    seats: Arc<Semaphore>,
+    connection_slots: Arc<Semaphore>,
     /// Shared, so that no two clients get the same number.
     numbers: Arc<RandomPidSecretKeyGenerator>,
     /// Of each client that is in, by the number and the secret that it was given.
     watchers: Mutex<HashMap<i32, (SecretKey, Watcher)>>,
 }
 
-impl Gate {
-    pub fn new(password: &str, needs_tls: bool, seats: usize) -> Self {
+impl ClientRegistry {
+    pub fn new(password: &str, needs_tls: bool, connection_slots: usize) -> Self {
         let salt = random_nonce().into_bytes();
         Self {
             salted: gen_salted_password(password, &salt, SCRAM_ROUNDS),
             salt,
             needs_tls,
-            seats: Arc::new(Semaphore::new(seats)),
+            connection_slots: Arc::new(Semaphore::new(connection_slots)),
             numbers: Arc::default(),
             watchers: Mutex::default(),
         }
@@ -59,14 +59,14 @@ impl Gate {
 }
 
 #[async_trait]
-impl AuthSource for Gate {
+impl AuthSource for ClientRegistry {
     async fn get_password(&self, _: &LoginInfo) -> PgWireResult<Password> {
         Ok(Password::new(Some(self.salt.clone()), self.salted.clone()))
     }
 }
 
 #[async_trait]
-impl CancelHandler for Gate {
+impl CancelHandler for ClientRegistry {
     async fn on_cancel_request(&self, request: CancelRequest) {
         let watchers = self.watchers.lock();
         let found = watchers.get(&request.pid).filter(|(key, _)| key.eq_value(&request.secret_key));
@@ -75,36 +75,36 @@ impl CancelHandler for Gate {
 }
 
 /// One connection's way in.
-pub struct Entry {
-    gate: Arc<Gate>,
+pub struct Login {
+    clients: Arc<ClientRegistry>,
     scram: SASLAuthStartupHandler<DefaultServerParameterProvider>,
     watcher: Watcher,
-    seat: Mutex<Option<OwnedSemaphorePermit>>,
+    slot: Mutex<Option<OwnedSemaphorePermit>>,
     number: Mutex<Option<i32>>,
 }
 
-impl Entry {
-    pub fn new(gate: &Arc<Gate>, watcher: Watcher) -> Self {
+impl Login {
+    pub fn new(clients: &Arc<ClientRegistry>, watcher: Watcher) -> Self {
         let mut about = DefaultServerParameterProvider::default();
         about.server_version = VERSION.into();
         // A backslash in a string is an escape here, and clients that quote values must know.
         about.standard_conforming_strings = false;
-        let mut scram = ScramAuth::new(Arc::clone(gate) as _);
+        let mut scram = ScramAuth::new(Arc::clone(clients) as _);
         scram.set_iterations(SCRAM_ROUNDS);
         Self {
-            gate: Arc::clone(gate),
+            clients: Arc::clone(clients),
             scram: SASLAuthStartupHandler::new(Arc::new(about))
                 .with_scram(scram)
-                .with_pid_secret_key_generator(Arc::clone(&gate.numbers) as _),
+                .with_pid_secret_key_generator(Arc::clone(&clients.numbers) as _),
             watcher,
-            seat: Mutex::default(),
+            slot: Mutex::default(),
             number: Mutex::default(),
         }
     }
 }
 
 #[async_trait]
-impl StartupHandler for Entry {
+impl StartupHandler for Login {
     async fn on_startup<C>(
         &self,
         client: &mut C,
@@ -115,12 +115,12 @@ impl StartupHandler for Entry {
         C::Error: Debug,
         PgWireError: From<<C as Sink<PgWireBackendMessage>>::Error>,
     {
-        if self.gate.needs_tls && !client.is_secure() {
+        if self.clients.needs_tls && !client.is_secure() {
             return Err(fatal("28000", "this server takes only TLS; connect with sslmode=require"));
-        } else if self.seat.lock().is_none() {
-            let seat = Arc::clone(&self.gate.seats).try_acquire_owned();
+        } else if self.slot.lock().is_none() {
+            let slot = Arc::clone(&self.clients.connection_slots).try_acquire_owned();
             let full = |_| fatal("53300", "too many connections; wait, or raise --max-connections");
-            *self.seat.lock() = Some(seat.map_err(full)?);
+            *self.slot.lock() = Some(slot.map_err(full)?);
         }
         // After an error that is not fatal, the library would take the client for ready.
         self.scram.on_startup(client, message).await.map_err(|error| match error {
@@ -129,22 +129,25 @@ impl StartupHandler for Entry {
         })?;
         if matches!(client.state(), pgwire::api::PgWireConnectionState::ReadyForQuery) {
             let (number, key) = client.pid_and_secret_key();
-            self.gate.watchers.lock().insert(number, (key, self.watcher.clone()));
+            self.clients.watchers.lock().insert(number, (key, self.watcher.clone()));
             *self.number.lock() = Some(number);
         }
         Ok(())
     }
 }
 
-impl Entry {
+impl Login {
     /// Whether the client has given the password.
-    pub fn is_in(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.number.lock().is_some()
     }
 }
 
-impl Drop for Entry {
+impl Drop for Login {
     fn drop(&mut self) {
-        self.number.lock().iter().for_each(|number| _ = self.gate.watchers.lock().remove(number));
+        self.number
+            .lock()
+            .iter()
+            .for_each(|number| _ = self.clients.watchers.lock().remove(number));
     }
 }

@@ -1,0 +1,73 @@
+//! `tamis serve`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tamis::{JobLog, Session};
+use tamis_server::{JobListener, Server, ServerOptions, StartError};
+
+use crate::log_file::LogFile;
+use crate::output::say;
+use crate::signals::Waiter;
+use crate::stop::Stop;
+
+#[derive(Debug, clap::Args)]
+pub struct Flags {
+    /// The address to serve on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:5432")]
+    listen: String,
+
+    /// A directory or s3:// prefix that SQL may reach, besides the warehouse. May be repeated
+    #[arg(long, value_name = "DIR")]
+    pub root: Vec<PathBuf>,
+
+    /// Refuse every statement that writes
+    #[arg(long)]
+    pub read_only: bool,
+
+    /// How many clients may be connected at once
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=500))]
+    max_connections: u16,
+
+    /// Serve only over TLS, with this certificate, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Listen beyond loopback without TLS
+    #[arg(long, conflicts_with = "tls_cert")]
+    allow_plaintext: bool,
+}
+
+pub fn run(flags: &Flags, session: Session, job_log: Option<LogFile>) -> Result<(), Stop> {
+    let password = std::env::var("TAMIS_PASSWORD").ok().filter(|password| !password.is_empty());
+    let password = password.ok_or_else(|| {
+        Stop::WrongFlag(
+            "a server needs a password; set TAMIS_PASSWORD to what clients are to give".into(),
+        )
+    })?;
+    let options = ServerOptions {
+        password,
+        tls: flags.tls_cert.clone().zip(flags.tls_key.clone()),
+        allow_plaintext: flags.allow_plaintext,
+        max_connections: flags.max_connections.into(),
+        on_job: job_log.map(|file| Arc::new(move |job: &JobLog| file.append(job)) as JobListener),
+    };
+    let listen = &flags.listen;
+    let mut signals = Waiter::new()?;
+    let server = Server::start(listen, session, options).map_err(|error| match error {
+        StartError::Tls(cause) => Stop::WrongFlag(format!("check --tls-cert and --tls-key: {cause}")),
+        StartError::Plaintext => Stop::WrongFlag(format!(
+            "{listen} is beyond loopback, where rows would travel in the clear; give --tls-cert and \
+             --tls-key, or else --allow-plaintext"
+        )),
+        StartError::Listen(cause) => Stop::Failed(format!("cannot listen on '{listen}': {cause}")),
+    })?;
+    say(&format!("server listening on {}", server.address()));
+    signals.wait();
+    server.stop();
+    Ok(())
+}

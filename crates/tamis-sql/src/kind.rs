@@ -1,0 +1,176 @@
+//! What kind of statement something is, for those who report on it and do not run it.
+
+use sqlparser::tokenizer::Token;
+
+use crate::script::StatementText;
+use crate::statement::{ExportTarget, IndexChange, MergeVerb, Show, Statement};
+use crate::tokens::{Placeholders, tokenize};
+
+/// The kind of a statement that has been parsed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each is the statement of its name")]
+pub enum StatementKind {
+    Select,
+    Explain,
+    /// DESCRIBE too.
+    Show,
+    ShowCreateTable,
+    Insert,
+    Update,
+    Delete,
+    Merge,
+    Copy,
+    Load,
+    Truncate,
+    CreateTable,
+    CreateView,
+    CreateIndex,
+    CreateDatabase,
+    AlterTable,
+    AlterView,
+    AlterIndex,
+    DropTable,
+    DropView,
+    DropIndex,
+    DropDatabase,
+    Msck,
+    Analyze,
+    Check,
+    Backup,
+    Vacuum,
+    Use,
+    Set,
+}
+
+impl StatementKind {
+    /// Its keywords, such as `CREATE TABLE`.
+    pub fn keywords(self) -> &'static str {
+        match self {
+            Self::Select => "SELECT",
+            Self::Explain => "EXPLAIN",
+            Self::Show => "SHOW",
+            Self::ShowCreateTable => "SHOW CREATE TABLE",
+            Self::Insert => "INSERT",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Merge => "MERGE",
+            Self::Copy => "COPY",
+            Self::Load => "LOAD",
+            Self::Truncate => "TRUNCATE",
+            Self::CreateTable => "CREATE TABLE",
+            Self::CreateView => "CREATE VIEW",
+            Self::CreateIndex => "CREATE INDEX",
+            Self::CreateDatabase => "CREATE DATABASE",
+            Self::AlterTable => "ALTER TABLE",
+            Self::AlterView => "ALTER VIEW",
+            Self::AlterIndex => "ALTER INDEX",
+            Self::DropTable => "DROP TABLE",
+            Self::DropView => "DROP VIEW",
+            Self::DropIndex => "DROP INDEX",
+            Self::DropDatabase => "DROP DATABASE",
+            Self::Msck => "MSCK",
+            Self::Analyze => "ANALYZE",
+            Self::Check => "CHECK",
+            Self::Backup => "BACKUP",
+            Self::Vacuum => "VACUUM",
+            Self::Use => "USE",
+            Self::Set => "SET",
+        }
+    }
+}
+
+impl Statement {
+    pub fn kind(&self) -> StatementKind {
+        use StatementKind as Kind;
+        match self {
+            Self::Query(_) => Kind::Select,
+            Self::Explain { .. } => Kind::Explain,
+            Self::Show(Show::CreateTable(_)) => Kind::ShowCreateTable,
+            Self::Show(_) | Self::ShowSettings { .. } => Kind::Show,
+            Self::Insert(_) | Self::MultiInsert(_) => Kind::Insert,
+            Self::Merge(merge) => match merge.verb {
+                MergeVerb::Update => Kind::Update,
+                MergeVerb::Delete => Kind::Delete,
+                MergeVerb::Merge => Kind::Merge,
+            },
+            Self::Export(export) if matches!(export.to, ExportTarget::Directory(_)) => Kind::Insert,
+            Self::Import(_) | Self::Export(_) => Kind::Copy,
+            Self::Load(_) => Kind::Load,
+            Self::Truncate { .. } => Kind::Truncate,
+            Self::CreateTable(_) => Kind::CreateTable,
+            Self::CreateView(view) if view.must_exist => Kind::AlterView,
+            Self::CreateView(_) => Kind::CreateView,
+            Self::CreateDatabase { .. } => Kind::CreateDatabase,
+            Self::Alter { .. } | Self::Partitions { .. } => Kind::AlterTable,
+            Self::Index { change, .. } => match change {
+                IndexChange::Create { .. } => Kind::CreateIndex,
+                IndexChange::Rebuild => Kind::AlterIndex,
+                IndexChange::Drop { .. } => Kind::DropIndex,
+            },
+            Self::Drop { is_view: true, .. } => Kind::DropView,
+            Self::Drop { .. } => Kind::DropTable,
+            Self::DropDatabase { .. } => Kind::DropDatabase,
+            Self::Repair { .. } => Kind::Msck,
+            Self::Analyze { .. } => Kind::Analyze,
+            Self::Check { .. } => Kind::Check,
+            Self::Backup(_) => Kind::Backup,
+            Self::Vacuum { .. } => Kind::Vacuum,
+            Self::Use(_) => Kind::Use,
+            Self::Set { .. } => Kind::Set,
+        }
+    }
+
+    /// Whether it may change a table or a file.
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::Explain { analyze, statement } => *analyze && statement.writes(),
+            Self::Repair { only_report, .. } => !only_report,
+            Self::Vacuum { dry_run, .. } => !dry_run,
+            Self::Query(_) | Self::Show(_) | Self::Check { .. } => false,
+            Self::Use(_) | Self::Set { .. } | Self::ShowSettings { .. } => false,
+            _ => true,
+        }
+    }
+}
+
+/// A statement that PostgreSQL's drivers send unasked, and that a server answers by itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClientCommand {
+    Begin,
+    Commit,
+    Rollback,
+    /// Forgets the prepared statement of this name, or else all.
+    Deallocate(Option<String>),
+    /// `SHOW` and these words, in lower case. They may name a setting of PostgreSQL's.
+    Show(String),
+}
+
+/// The command that `text` is, if it is one.
+pub fn client_command(text: &str) -> Option<ClientCommand> {
+    const VERBS: [&str; 8] =
+        ["begin", "start", "commit", "end", "rollback", "abort", "deallocate", "show"];
+    // Other statements may be long, and are not tokenized.
+    let verb = text.split(|c: char| !c.is_alphabetic()).next()?;
+    VERBS.iter().find(|known| known.eq_ignore_ascii_case(verb))?;
+
+    let source = StatementText { text: text.into(), line: 1, column: 1 };
+    let tokens = tokenize(&source, Placeholders::Numbered).ok()?.into_iter();
+    let words = tokens.filter_map(|token| match token.token {
+        Token::Whitespace(_) => None,
+        Token::SingleQuotedString(text) => Some(text.to_lowercase()),
+        other => Some(other.to_string().to_lowercase()),
+    });
+    let words: Vec<_> = words.collect();
+    Some(match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["begin", ..] | ["start", "transaction", ..] => ClientCommand::Begin,
+        ["commit" | "end"] | ["commit" | "end", "transaction" | "work"] => ClientCommand::Commit,
+        ["rollback" | "abort"] | ["rollback" | "abort", "transaction" | "work"] => {
+            ClientCommand::Rollback
+        }
+        ["deallocate", .., "all"] => ClientCommand::Deallocate(None),
+        ["deallocate", .., name] => ClientCommand::Deallocate(Some(name.into())),
+        ["show", ..] => ClientCommand::Show(words[1..].join(" ")),
+        _ => return None,
+    })
+}
