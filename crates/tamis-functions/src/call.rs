@@ -20,7 +20,7 @@ use datafusion::logical_expr::{
 use tamis_model::{ColumnType, Error, ScalarType, type_name};
 
 use crate::conversion::{as_held, cast, cast_in, computed_column};
-use crate::external;
+use crate::error::external;
 use crate::row::{self, Row, Takes, Value};
 
 /// What a function may know besides its arguments. It is the same throughout a statement.
@@ -214,14 +214,8 @@ impl<'a> Call<'a> {
             0 => Signature::nullary(volatility),
             count => Signature::any(count, volatility),
         };
-        let kernel = Kernel {
-            name: self.name,
-            returns: returns.arrow(),
-            declared: returns,
-            signature,
-            run,
-            origin: self.origin,
-        };
+        let kernel =
+            Kernel { name: self.name, declared: returns, signature, run, origin: self.origin };
         ScalarUDF::from(kernel).call(self.arguments)
     }
 }
@@ -232,7 +226,6 @@ type Run = dyn Fn(&[ArrayRef], usize) -> tamis_model::Result<ArrayRef> + Send + 
 /// What it computes must follow from its name, its arguments and its type, by which it is compared.
 pub(crate) struct Kernel {
     pub name: &'static str,
-    pub returns: DataType,
     /// Its type as a column's, which may have parts that are untyped.
     pub declared: ColumnType,
     pub origin: Arc<Origin>,
@@ -242,7 +235,7 @@ pub(crate) struct Kernel {
 
 impl PartialEq for Kernel {
     fn eq(&self, other: &Self) -> bool {
-        (self.name, &self.returns) == (other.name, &other.returns)
+        self.name == other.name && self.declared.arrow() == other.declared.arrow()
     }
 }
 
@@ -270,7 +263,7 @@ impl ScalarUDFImpl for Kernel {
     }
 
     fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.returns.clone())
+        Ok(self.declared.arrow())
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

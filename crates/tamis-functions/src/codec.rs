@@ -18,14 +18,15 @@ use serde::{Deserialize, Serialize};
 use tamis_model::BucketSpec;
 use tamis_model::wire::Batch;
 
-use crate::arithmetic::{Arithmetic, StepMessage};
 use crate::call::{Kernel, Origin};
 use crate::coalesce::Coalesce;
 use crate::composite::{Composite, plan_again};
 use crate::conversion::{self, Conversion};
-use crate::library::Function;
+use crate::error::external;
 use crate::member::Member;
-use crate::{InBucket, external};
+use crate::numeric::{Arithmetic, StepMessage};
+use crate::registry::function_named;
+use crate::sample::InBucket;
 
 /// DataFusion's own, and those for Spark. Some names are in both.
 static STOCK: LazyLock<[HashMap<String, Arc<ScalarUDF>>; 2]> = LazyLock::new(|| {
@@ -106,7 +107,7 @@ impl FunctionMessage {
                 function: function.to_string(),
                 arguments: one_row(arguments)?,
                 zone: zone.to_string(),
-                returns: of_types(&[&kernel.returns]),
+                returns: of_types(&[&kernel.declared.arrow()]),
             }
         } else {
             let has_it =
@@ -135,7 +136,7 @@ impl FunctionMessage {
             }
             Recipe::Kernel { function, arguments, zone, returns } => {
                 let is_it = |kernel: &Kernel| {
-                    kernel.name == name && Some(&kernel.returns) == type_at(returns, 0).as_ref()
+                    kernel.name == name && Some(kernel.declared.arrow()) == type_at(returns, 0)
                 };
                 find_kernel(&plan_again(&*origin(function, &arguments.0, zone)?)?.0, is_it)?
             }
@@ -171,7 +172,7 @@ fn origin(function: &str, row: &RecordBatch, zone: &str) -> Result<Arc<Origin>> 
             Err(field.data_type().clone())
         });
     }
-    let function = Function::named(function).map_err(external)?.names().next().unwrap_or_default();
+    let function = function_named(function).map_err(external)?.name();
     Ok(Arc::new(Origin { function, arguments, zone: zone.parse()? }))
 }
 

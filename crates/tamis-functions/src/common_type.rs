@@ -1,15 +1,14 @@
 //! The one type for the branches of a UNION, a CASE or a `coalesce`, as Hive chooses it.
 
-use arrow::array::timezone::Tz;
 use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Expr;
 use tamis_model::{ColumnType, Error, ScalarType, UNTYPED, convert, type_name};
 
-use crate::arithmetic::as_decimal;
 use crate::conversion::{cast, computed_column, fit};
-use crate::external;
-use crate::template::Template;
+use crate::error::external;
+use crate::numeric::as_decimal;
+
 use crate::typed::TypedExpr;
 
 /// Past 38 digits a decimal's fraction gives way, as in arithmetic, but it keeps this many.
@@ -66,11 +65,12 @@ impl CommonType {
     }
 
     /// Gives one of the values this type.
-    pub fn convert(&self, value: TypedExpr, zone: Tz) -> Result<TypedExpr> {
-        let from = value.data_type.clone();
-        let mut template = Template::new(zone);
-        let value = template.argument(value);
-        template.fill(self.convert_expr(value, &from)?)
+    pub fn convert(&self, mut value: TypedExpr) -> Result<TypedExpr> {
+        if value.data_type == self.0.arrow() {
+            value.declared.take_if(|declared| !declared.has_untyped_part());
+            return Ok(value);
+        }
+        value.convert_by(|value, from| self.convert_expr(value, from))
     }
 
     pub(crate) fn convert_expr(&self, value: Expr, from: &DataType) -> Result<Expr> {

@@ -17,7 +17,7 @@ use tamis_model::{ColumnType, Error, ScalarType, convert, type_name};
 
 use crate::common_type::CommonType;
 use crate::conversion::{canonical, comparable};
-use crate::external;
+use crate::error::external;
 use crate::typed::TypedExpr;
 
 pub fn is_comparison(op: Operator) -> bool {

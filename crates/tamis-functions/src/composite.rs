@@ -3,6 +3,8 @@
 //! Written out, nested calls would double at every level, and two copies of `rand()` would
 //! disagree. So the template is compiled by itself, and runs on the arguments' values.
 
+use crate::function::FunctionKind;
+use crate::registry::function_named;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use tamis_model::markers;
@@ -18,8 +20,8 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use crate::call::{Clauses, Environment, Origin};
 use crate::compile::compile;
-use crate::external;
-use crate::library::{Function, Plan};
+use crate::error::external;
+
 use crate::template::coerce;
 
 /// A scalar function's template, as a function. It takes all of the call's arguments.
@@ -70,11 +72,15 @@ pub(crate) fn plan_again(origin: &Origin) -> Result<(Vec<Expr>, DFSchema)> {
         latest_partition: Arc::new(|_| Ok(String::new())),
     };
     let schema = DFSchema::try_from(Schema::new(fields))?;
-    let function = Function::named(origin.function).map_err(external)?;
+    let function = function_named(origin.function).map_err(external)?;
     let call = function.call(arguments, Clauses::default(), &schema, &environment)?;
-    let templates = match function.plan {
-        Plan::Scalar(plan) | Plan::Aggregate(plan) | Plan::Window(plan) => vec![plan(call)?],
-        Plan::Generator(plan) => plan(call)?.columns.into_iter().map(|(_, expr)| expr).collect(),
+    let templates = match function.kind {
+        FunctionKind::Scalar(plan) | FunctionKind::Aggregate(plan) | FunctionKind::Window(plan) => {
+            vec![plan(call)?]
+        }
+        FunctionKind::Generator(plan) => {
+            plan(call)?.columns.into_iter().map(|(_, expr)| expr).collect()
+        }
     };
     Ok((templates, schema))
 }

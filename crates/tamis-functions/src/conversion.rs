@@ -8,7 +8,7 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility, lit,
+    Volatility, expr_fn, lit,
 };
 use serde::{Deserialize, Serialize};
 use tamis_model::partition::PartitionValues;
@@ -16,7 +16,7 @@ use tamis_model::text::to_text;
 use tamis_model::zone::{self, Tz};
 use tamis_model::{ColumnType, ScalarType, convert};
 
-use crate::external;
+use crate::error::external;
 
 /// Hive's CAST: a bad value gives NULL.
 pub fn cast(expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
@@ -146,6 +146,25 @@ pub fn cast_type(expr: &Expr) -> Option<ColumnType> {
     match &conversion(expr)?.0.kind {
         Kind::Cast(to) | Kind::CastIn(to, _) => Some(to.clone()),
         _ => None,
+    }
+}
+
+/// A CAST that can lose nothing becomes DataFusion's own, which filters can see through. `from` is
+/// the type of its operand.
+pub(crate) fn simplify_cast(expr: Expr, from: &DataType) -> Expr {
+    let Some(ColumnType::Scalar(to)) = cast_type(&expr) else {
+        return expr;
+    };
+    let has_no_limit = to.arrow().is_numeric()
+        || matches!(to, ScalarType::String | ScalarType::Date | ScalarType::Timestamp);
+    match expr {
+        Expr::ScalarFunction(mut call)
+            if has_no_limit && convert::is_widening(from, &to.arrow()) =>
+        {
+            let operand = call.args.remove(0);
+            if *from == to.arrow() { operand } else { expr_fn::cast(operand, to.arrow()) }
+        }
+        other => other,
     }
 }
 

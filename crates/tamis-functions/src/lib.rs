@@ -13,10 +13,14 @@ mod compile;
 mod composite;
 mod conversion;
 mod decimal;
+mod error;
+mod function;
 mod library;
 mod member;
-mod numbers;
+mod numeric;
+mod registry;
 mod resolve;
+mod result_checks;
 mod row;
 mod sample;
 mod template;
@@ -33,18 +37,14 @@ pub use conversion::{
     MORE_THAN_ONE_ROW, at_most_one_row, canonical, cast, computed_column, computed_type, converted,
     partition_text, required, sortable,
 };
-pub use library::{Function, own_aggregate, own_window_function, universal, zone};
-pub use numbers::may_fail;
+pub use error::external;
+pub use function::Function;
+pub use library::{custom_aggregate, custom_window_function, universal, zone};
+pub use registry::{function_named, functions};
 pub use resolve::{
     CallClauses, GeneratedColumns, between, bitwise, call, case, generate, in_list, in_rows, like,
     member,
 };
+pub use result_checks::may_fail;
 pub use sample::InBucket;
 pub use typed::TypedExpr;
-
-use datafusion::error::DataFusionError;
-
-/// Carries one of our errors through DataFusion, to be unwrapped on the other side.
-pub fn external(error: tamis_model::Error) -> DataFusionError {
-    DataFusionError::External(Box::new(error))
-}

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 use tamis_model::convert::{canonical, nested};
 use tamis_model::{ColumnType, Error, type_name};
 
-use crate::external;
+use crate::error::external;
 
 pub(crate) fn member(of: Expr, key: Expr, schema: &DFSchema) -> Result<Expr> {
     let container_type = of.get_type(schema)?;

@@ -1,5 +1,7 @@
 //! From a call or an operator, with typed arguments, to a typed expression.
 
+use crate::function::FunctionKind;
+use crate::registry::function_named;
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
@@ -15,8 +17,8 @@ use crate::call::{Clauses, Environment};
 use crate::comparison::{compare, has_mixed_items, is_among, trim_for_char};
 use crate::composite::Composite;
 use crate::conversion::computed_type;
-use crate::external;
-use crate::library::{Function, Plan, unify_case};
+use crate::error::external;
+use crate::library::unify_case;
 use crate::template::Template;
 use crate::typed::TypedExpr;
 
@@ -73,7 +75,7 @@ pub fn call(
     clauses: CallClauses,
     environment: &Environment,
 ) -> Result<TypedExpr> {
-    let function = Function::named(name).map_err(external)?;
+    let function = function_named(name).map_err(external)?;
     let is_plain = clauses.is_empty();
     let is_window = clauses.frame.is_some();
     if name == "decode" && arguments.len() > 2 && is_plain {
@@ -87,21 +89,23 @@ pub fn call(
         let call = function.call(arguments, clauses, &schema, environment)?;
         let origin = Arc::clone(&call.origin);
         let arguments = call.arguments.clone();
-        match function.plan {
-            Plan::Scalar(plan) if is_plain => {
+        match function.kind {
+            FunctionKind::Scalar(plan) if is_plain => {
                 let planned = plan(call)?;
                 if template.copies_argument(&planned)? {
                     return template.fill(ScalarUDF::from(Composite::new(origin)?).call(arguments));
                 }
                 template.fill(planned)
             }
-            Plan::Scalar(_) => Err(call
+            FunctionKind::Scalar(_) => Err(call
                 .refusal("it is no aggregate, so it takes no DISTINCT, FILTER, ORDER BY or OVER")),
-            Plan::Generator(_) => {
+            FunctionKind::Generator(_) => {
                 Err(call.refusal("a generator must be a whole column, or be in a LATERAL VIEW"))
             }
-            Plan::Window(_) if !is_window => Err(call.refusal("it needs OVER (...)")),
-            Plan::Aggregate(plan) | Plan::Window(plan) => template.fill(plan(call)?),
+            FunctionKind::Window(_) if !is_window => Err(call.refusal("it needs OVER (...)")),
+            FunctionKind::Aggregate(plan) | FunctionKind::Window(plan) => {
+                template.fill(plan(call)?)
+            }
         }
     };
     plan().map_err(|error| blame(error, name))
@@ -112,7 +116,7 @@ fn blame(error: DataFusionError, name: &str) -> DataFusionError {
     let ours = match error.find_root() {
         DataFusionError::External(cause) => cause.downcast_ref::<Error>().cloned(),
         DataFusionError::Plan(_) | DataFusionError::Internal(_) | DataFusionError::Execution(_) => {
-            let usage = Function::named(name).map_or(name, |function| function.usage);
+            let usage = function_named(name).map_or(name.into(), |function| function.usage());
             Some(Error::invalid(format!("{name}: it cannot take these types; write {usage}")))
         }
         _ => None,
@@ -136,12 +140,12 @@ pub fn generate(
     arguments: Vec<TypedExpr>,
     environment: &Environment,
 ) -> Result<GeneratedColumns> {
-    let function = Function::named(name).map_err(external)?;
+    let function = function_named(name).map_err(external)?;
     let mut template = Template::new(environment.zone);
     let arguments = arguments.into_iter().map(|value| template.argument(value)).collect();
     let schema = template.schema()?;
     let call = function.call(arguments, Clauses::default(), &schema, environment)?;
-    let Plan::Generator(plan) = function.plan else {
+    let FunctionKind::Generator(plan) = function.kind else {
         return Err(call.refusal("LATERAL VIEW takes a generator, such as explode"));
     };
     let generated = plan(call)?;

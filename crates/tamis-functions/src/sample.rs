@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
 };
 use tamis_model::{BucketSpec, convert};
 
-use crate::external;
+use crate::error::external;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct InBucket {

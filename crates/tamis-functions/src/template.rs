@@ -9,19 +9,19 @@ use std::collections::HashMap;
 use tamis_model::markers;
 
 use arrow::array::timezone::Tz;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{Field, Schema};
 use datafusion::common::tree_node::{
     Transformed, TransformedResult, TreeNode, TreeNodeRecursion, TreeNodeRewriter,
 };
 use datafusion::common::{Column, DFSchema, Result};
-use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, WindowFrame, expr_fn};
+use datafusion::logical_expr::{Expr, ExprSchemable, Volatility, WindowFrame};
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
-use tamis_model::{ColumnType, ScalarType, convert};
+use tamis_model::ColumnType;
 
 use crate::call::Kernel;
 use crate::comparison::{compare, is_comparison};
-use crate::conversion::{cast_type, converted};
-use crate::numbers;
+use crate::conversion::{cast_type, converted, simplify_cast};
+use crate::result_checks;
 use crate::typed::TypedExpr;
 
 /// The key, in a stand-in's metadata, of its argument's declared type.
@@ -169,9 +169,15 @@ pub(crate) fn coerce(template: Expr, schema: &DFSchema, zone: Tz) -> Result<Expr
         };
         let expr = match expr {
             Expr::Cast(cast) if cast.expr.as_literal().is_some() => cast_literal(cast)?,
-            other => simplify_cast(other, schema)?,
+            other => match converted(&other) {
+                Some(operand) => {
+                    let from = operand.get_type(schema)?;
+                    simplify_cast(other, &from)
+                }
+                None => other,
+            },
         };
-        numbers::mend(expr, schema, zone).map(Transformed::yes)
+        result_checks::mend(expr, schema, zone).map(Transformed::yes)
     });
     coerced.data()
 }
@@ -181,22 +187,5 @@ fn cast_literal(cast: datafusion::logical_expr::Cast) -> Result<Expr> {
     Ok(match cast.expr.as_literal() {
         Some(value) => Expr::Literal(value.cast_to(cast.field.data_type())?, None),
         None => Expr::Cast(cast),
-    })
-}
-
-/// A CAST that can lose nothing becomes DataFusion's own, which filters can see through.
-fn simplify_cast(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let (Some(ColumnType::Scalar(to)), Some(operand)) = (cast_type(&expr), converted(&expr)) else {
-        return Ok(expr);
-    };
-    let from: DataType = operand.get_type(schema)?;
-    let has_no_limit = to.arrow().is_numeric()
-        || matches!(to, ScalarType::String | ScalarType::Date | ScalarType::Timestamp);
-    Ok(if !has_no_limit || !convert::is_widening(&from, &to.arrow()) {
-        expr
-    } else if from == to.arrow() {
-        operand.clone()
-    } else {
-        expr_fn::cast(operand.clone(), to.arrow())
     })
 }

@@ -3,13 +3,12 @@
 use arrow::array::timezone::Tz;
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{Expr, lit};
 use tamis_model::{ColumnType, Error, type_name};
 
-use crate::conversion::{cast_in, computed_column, fit_in};
-use crate::external;
-use crate::template::Template;
+use crate::conversion::{cast_in, cast_type, computed_column, fit_in, simplify_cast};
+use crate::error::external;
 
 /// The most nodes of an expression that may be written out twice.
 const MAX_COPIED_NODES: usize = 6;
@@ -46,20 +45,30 @@ impl TypedExpr {
     /// Hive's CAST: a bad value gives NULL. Text with an offset is shown in `zone`.
     pub fn cast(self, to: impl Into<ColumnType>, zone: Tz) -> Result<Self> {
         let to = to.into();
-        let mut template = Template::new(zone);
-        let from = self.data_type.clone();
-        let value = template.argument(self);
-        let converted = template.fill(cast_in(value, &from, to.clone(), zone)?)?;
+        let converted = self.convert_by(|value, from| cast_in(value, from, to.clone(), zone))?;
         let declared = converted.expr.as_literal().is_none().then_some(to);
         Ok(Self { declared, ..converted })
     }
 
     /// As [`Self::cast`], but a bad value is an error, which names `place`.
     pub fn fit(self, to: impl Into<ColumnType>, place: String, zone: Tz) -> Result<Self> {
-        let mut template = Template::new(zone);
-        let from = self.data_type.clone();
-        let value = template.argument(self);
-        template.fill(fit_in(value, &from, to, place, zone)?)
+        self.convert_by(|value, from| fit_in(value, from, to, place, zone))
+    }
+
+    /// `conversion` is one of those in [`crate::conversion`]. It is given the value and its type.
+    pub(crate) fn convert_by(
+        self,
+        conversion: impl FnOnce(Expr, &DataType) -> Result<Expr>,
+    ) -> Result<Self> {
+        let from = self.data_type;
+        let expr = conversion(self.expr, &from)?;
+        let data_type = match &expr {
+            Expr::Literal(value, _) => value.data_type(),
+            Expr::ScalarFunction(call) => call.func.return_type(std::slice::from_ref(&from))?,
+            other => return internal_err!("{other} is no conversion"),
+        };
+        let declared = cast_type(&expr).filter(ColumnType::has_untyped_part);
+        Ok(Self { expr: simplify_cast(expr, &from), data_type, declared })
     }
 
     /// The expression as a test. `clause` is what asks for one, such as WHERE or AND.

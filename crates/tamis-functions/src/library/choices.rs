@@ -5,55 +5,56 @@ use datafusion::functions::{core, string};
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, lit, when};
 use tamis_model::{BucketHash, ScalarType as T, convert};
 
-use super::{Function, scalar};
 use crate::call::Call;
 use crate::coalesce::coalesce;
 use crate::common_type::CommonType;
 use crate::conversion::cast;
-use crate::external;
+use crate::error::external;
+use crate::function::Argument::{Required, Variadic};
+use crate::function::{Function, scalar};
 use crate::row::Takes::Text;
 use crate::template::typed;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("if(test, a, b)", "`a` if the test is true, and otherwise `b`.", |c| {
+    scalar(&["if"], &[Required("test"), Required("a"), Required("b")], "`a` if the test is true, and otherwise `b`.", |c| {
         unify_case(Case::new(None, vec![(c.convert(c.argument(0), T::Boolean)?.into(), c.argument(1).into())], Some(c.argument(2).into())), c.schema)
     }),
-    scalar("coalesce, nvl, ifnull(a, ...)", "The first that is not NULL.", |c| {
+    scalar(&["coalesce", "nvl", "ifnull"], &[Required("a"), Variadic], "The first that is not NULL.", |c| {
         Ok(coalesce(unified(c.arguments, c.schema)?))
     }),
-    scalar("nvl2(x, a, b)", "`a` if `x` is not NULL, and otherwise `b`.", |c| {
+    scalar(&["nvl2"], &[Required("x"), Required("a"), Required("b")], "`a` if `x` is not NULL, and otherwise `b`.", |c| {
         unify_case(Case::new(None, vec![(c.argument(0).is_not_null().into(), c.argument(1).into())], Some(c.argument(2).into())), c.schema)
     }),
-    scalar("nullif(a, b)", "NULL if they are equal, and otherwise `a`.", |c| {
+    scalar(&["nullif"], &[Required("a"), Required("b")], "NULL if they are equal, and otherwise `a`.", |c| {
         let null = lit(ScalarValue::try_from(c.arguments[0].get_type(c.schema)?)?);
         when(c.argument(0).eq(c.argument(1)), null).otherwise(c.argument(0))
     }),
-    scalar("decode(x, key, ...)", "With pairs of a key and a value, and perhaps a default: the value whose key equals `x`, where NULL equals NULL. With two arguments: the text of the bytes `x`, in the encoding `key`.", super::text::decode),
-    scalar("greatest(a, b, ...)", "The largest, or NULL if any is NULL.", |c| extreme(c, true)),
-    scalar("least(a, b, ...)", "The smallest, or NULL if any is NULL.", |c| extreme(c, false)),
-    scalar("string(x)", "`CAST(x AS STRING)`.", |c| cast(c.argument(0), T::String)),
-    scalar("int(x)", "`CAST(x AS INT)`.", |c| cast(c.argument(0), T::Int)),
-    scalar("bigint(x)", "`CAST(x AS BIGINT)`.", |c| cast(c.argument(0), T::BigInt)),
-    scalar("double(x)", "`CAST(x AS DOUBLE)`.", |c| cast(c.argument(0), T::Double)),
-    scalar("boolean(x)", "`CAST(x AS BOOLEAN)`.", |c| cast(c.argument(0), T::Boolean)),
-    scalar("date(x)", "`CAST(x AS DATE)`.", |c| c.convert(c.argument(0), T::Date)),
-    scalar("timestamp(x)", "`CAST(x AS TIMESTAMP)`.", |c| c.convert(c.argument(0), T::Timestamp)),
-    scalar("isnull(x)", "`x IS NULL`.", |c| Ok(c.argument(0).is_null())),
-    scalar("isnotnull(x)", "`x IS NOT NULL`.", |c| Ok(c.argument(0).is_not_null())),
-    scalar("assert_true(test)", "NULL if the test is true. Otherwise the statement fails.", assert_true),
-    scalar("hash(a, ...)", "Hive's hash, an INT. It is that of `bucketing_version` 1.", hash),
-    scalar("max_pt(table)", "The greatest value of the table's first partition column among partitions that have rows, as text.", |c| {
+    scalar(&["decode"], &[Required("x"), Required("key"), Variadic], "With pairs of a key and a value, and perhaps a default: the value whose key equals `x`, where NULL equals NULL. With two arguments: the text of the bytes `x`, in the encoding `key`.", super::text::decode),
+    scalar(&["greatest"], &[Required("a"), Required("b"), Variadic], "The largest, or NULL if any is NULL.", |c| extreme(c, true)),
+    scalar(&["least"], &[Required("a"), Required("b"), Variadic], "The smallest, or NULL if any is NULL.", |c| extreme(c, false)),
+    scalar(&["string"], &[Required("x")], "`CAST(x AS STRING)`.", |c| cast(c.argument(0), T::String)),
+    scalar(&["int"], &[Required("x")], "`CAST(x AS INT)`.", |c| cast(c.argument(0), T::Int)),
+    scalar(&["bigint"], &[Required("x")], "`CAST(x AS BIGINT)`.", |c| cast(c.argument(0), T::BigInt)),
+    scalar(&["double"], &[Required("x")], "`CAST(x AS DOUBLE)`.", |c| cast(c.argument(0), T::Double)),
+    scalar(&["boolean"], &[Required("x")], "`CAST(x AS BOOLEAN)`.", |c| cast(c.argument(0), T::Boolean)),
+    scalar(&["date"], &[Required("x")], "`CAST(x AS DATE)`.", |c| c.convert(c.argument(0), T::Date)),
+    scalar(&["timestamp"], &[Required("x")], "`CAST(x AS TIMESTAMP)`.", |c| c.convert(c.argument(0), T::Timestamp)),
+    scalar(&["isnull"], &[Required("x")], "`x IS NULL`.", |c| Ok(c.argument(0).is_null())),
+    scalar(&["isnotnull"], &[Required("x")], "`x IS NOT NULL`.", |c| Ok(c.argument(0).is_not_null())),
+    scalar(&["assert_true"], &[Required("test")], "NULL if the test is true. Otherwise the statement fails.", assert_true),
+    scalar(&["hash"], &[Required("a"), Variadic], "Hive's hash, an INT. It is that of `bucketing_version` 1.", hash),
+    scalar(&["max_pt"], &[Required("table")], "The greatest value of the table's first partition column among partitions that have rows, as text.", |c| {
         Ok(lit(ScalarValue::Utf8View(Some((c.environment.latest_partition)(&c.literal_text(0)?).map_err(external)?))))
     }),
-    scalar("current_database, current_schema()", "The database in use.", |c| {
+    scalar(&["current_database", "current_schema"], &[], "The database in use.", |c| {
         Ok(lit(ScalarValue::Utf8View(Some(c.environment.database.clone()))))
     }),
-    scalar("typeof(x)", "The name of its type.", |c| {
+    scalar(&["typeof"], &[Required("x")], "The name of its type.", |c| {
         let name = typed(c.argument(0), c.schema)?.declared.or(c.type_of(0)?).map(|known| known.settled().to_string());
         Ok(lit(ScalarValue::Utf8View(Some(name.unwrap_or("void".into())))))
     }),
-    scalar("uuid()", "A random UUID, as text.", |c| c.pass(&[Text], string::uuid())),
+    scalar(&["uuid"], &[], "A random UUID, as text.", |c| c.pass(&[Text], string::uuid())),
 ];
 
 /// Brings values to one type.

@@ -22,20 +22,22 @@ use tamis_model::text::to_text;
 use tamis_model::{ColumnType, Error, ScalarType as T, UNTYPED};
 
 use super::choices::unified;
-use super::{Function, regex, scalar, text};
+use super::{regex, text};
 use crate::call::Call;
 use crate::common_type::CommonType;
 use crate::comparison::compare;
 use crate::compile::compile;
 use crate::conversion::canonical_form;
+use crate::function::Argument::{Optional, Paired, Required, Variadic};
+use crate::function::{Function, scalar};
 use crate::row::Takes::Text;
 use crate::template::typed;
 use crate::typed::TypedExpr;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("array([a, ...])", "An array. `a[0]` is its first item.", array),
-    scalar("map([key, value, ...])", "A map. `m[key]` is a value. A key that is repeated keeps its last value, and a NULL key is an error.", |c| {
+    scalar(&["array"], &[Optional("a"), Variadic], "An array. `a[0]` is its first item.", array),
+    scalar(&["map"], &[Paired("key", "value"), Variadic], "A map. `m[key]` is a value. A key that is repeated keeps its last value, and a NULL key is an error.", |c| {
         if c.arguments.is_empty() {
             let value = ColumnType::from(UNTYPED);
 let none = new_empty_array(&T::String.arrow());
@@ -48,38 +50,38 @@ let none = new_empty_array(&T::String.arrow());
         let every_other = |first| array(c.with(c.arguments.iter().skip(first).step_by(2).cloned().collect::<Vec<_>>()));
         map_from_arrays(c.with([every_other(0)?, every_other(1)?]))
     }),
-    scalar("map_from_arrays(keys, values)", "A map, likewise.", map_from_arrays),
-    scalar("str_to_map(text [, between_pairs [, inside_pair]])", "A map of text such as `a:1,b:2`. The separators are regular expressions.", str_to_map),
-    scalar("named_struct(name, value, ...)", "A struct. `s.name` is a member.", |c| {
+    scalar(&["map_from_arrays"], &[Required("keys"), Required("values")], "A map, likewise.", map_from_arrays),
+    scalar(&["str_to_map"], &[Required("text"), Optional("between_pairs"), Optional("inside_pair")], "A map of text such as `a:1,b:2`. The separators are regular expressions.", str_to_map),
+    scalar(&["named_struct"], &[Required("name"), Required("value"), Variadic], "A struct. `s.name` is a member.", |c| {
         let (pairs, []) = c.arguments.as_chunks::<2>() else {
             return Err(c.refusal("give a value after each name"));
         };
         let names = (0..pairs.len()).map(|position| Ok(c.literal_text(2 * position)?.to_lowercase())).collect::<Result<_>>()?;
         structure(c.with(pairs.iter().map(|[_, value]| value.clone()).collect::<Vec<_>>()), names)
     }),
-    scalar("struct(a, ...)", "A struct with the members `col1`, `col2` and so on.", |c| {
+    scalar(&["struct"], &[Required("a"), Variadic], "A struct with the members `col1`, `col2` and so on.", |c| {
         let names = (1..=c.arguments.len()).map(|position| format!("col{position}")).collect();
         structure(c, names)
     }),
-    scalar("size, cardinality(x)", "How many items an array or a map has. -1 for NULL.", size),
-    scalar("map_keys(map)", "An array of its keys.", |c| of_map(&c, 0)),
-    scalar("map_values(map)", "An array of its values.", |c| of_map(&c, 1)),
-    scalar("array_contains(array, x)", "Whether an item equals `x`, as `=` compares them. A NULL item is passed over.", contains),
-    scalar("sort_array(array [, ascends])", "In order, with NULL lowest.", |c| {
+    scalar(&["size", "cardinality"], &[Required("x")], "How many items an array or a map has. -1 for NULL.", size),
+    scalar(&["map_keys"], &[Required("map")], "An array of its keys.", |c| of_map(&c, 0)),
+    scalar(&["map_values"], &[Required("map")], "An array of its values.", |c| of_map(&c, 1)),
+    scalar(&["array_contains"], &[Required("array"), Required("x")], "Whether an item equals `x`, as `=` compares them. A NULL item is passed over.", contains),
+    scalar(&["sort_array"], &[Required("array"), Optional("ascends")], "In order, with NULL lowest.", |c| {
         let ascends = c.arguments.len() == 1 || c.literal(1, T::Boolean)? == ScalarValue::from(true);
         let (order, nulls) = if ascends { ("ASC", "NULLS FIRST") } else { ("DESC", "NULLS LAST") };
         c.ours(df::array_sort(an_array(&c)?, lit(order), lit(nulls)))
     }),
-    scalar("array_distinct(array)", "Without repeats.", |c| c.ours(df::array_distinct(an_array(&c)?))),
-    scalar("array_min(array)", "Its smallest item.", |c| extreme_item(c, Ordering::Less)),
-    scalar("array_max(array)", "Its largest item.", |c| extreme_item(c, Ordering::Greater)),
-    scalar("array_union(a, b)", "The items in either, without repeats.", |c| of_two(c, df::array_union)),
-    scalar("array_intersect(a, b)", "The items in both, in the order of `a`.", |c| {
+    scalar(&["array_distinct"], &[Required("array")], "Without repeats.", |c| c.ours(df::array_distinct(an_array(&c)?))),
+    scalar(&["array_min"], &[Required("array")], "Its smallest item.", |c| extreme_item(c, Ordering::Less)),
+    scalar(&["array_max"], &[Required("array")], "Its largest item.", |c| extreme_item(c, Ordering::Greater)),
+    scalar(&["array_union"], &[Required("a"), Required("b")], "The items in either, without repeats.", |c| of_two(c, df::array_union)),
+    scalar(&["array_intersect"], &[Required("a"), Required("b")], "The items in both, in the order of `a`.", |c| {
         // DataFusion's intersection takes the order of the longer array.
         of_two(c, |a, b| df::array_except(a.clone(), df::array_except(a, b)))
     }),
-    scalar("array_except(a, b)", "The items of `a` that are not in `b`.", |c| of_two(c, df::array_except)),
-    scalar("array_join(array, separator)", "`concat_ws(separator, array)`, or NULL for NULL.", |c| {
+    scalar(&["array_except"], &[Required("a"), Required("b")], "The items of `a` that are not in `b`.", |c| of_two(c, df::array_except)),
+    scalar(&["array_join"], &[Required("array"), Required("separator")], "`concat_ws(separator, array)`, or NULL for NULL.", |c| {
         let joined = text::concat_ws(c.with([c.argument(1), an_array(&c)?]).named("concat_ws"))?;
         datafusion::logical_expr::when(c.argument(0).is_not_null(), joined).end()
     }),

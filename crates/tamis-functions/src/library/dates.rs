@@ -17,9 +17,10 @@ pub use tamis_model::zone::{named as zone, universal};
 use tamis_model::{Error, ScalarType as T, TimePattern};
 
 use super::math::{self, Rounding};
-use super::{Function, scalar};
 use crate::call::Call;
 use crate::conversion::cast;
+use crate::function::Argument::{Optional, Required};
+use crate::function::{Function, scalar};
 use crate::row::Takes::{self, Date, Integer, Text, Time};
 use crate::row::{Compiled, Row};
 
@@ -28,30 +29,30 @@ type RowResult<T> = tamis_model::Result<T>;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("current_date, curdate()", "Today's DATE. The present is the same throughout a statement.", |c| cast(now(&c), T::Date)),
-    scalar("current_timestamp, now()", "The present TIMESTAMP.", |c| Ok(now(&c))),
-    scalar("getdate()", "The present time, in whole seconds.", |c| c.with([now(&c)]).rows(&[Time], T::DateTime, |a| Unit::Second.start(a.time(0)).into())),
-    scalar("to_date(x [, pattern])", "Its DATE. With a MaxCompute pattern: the DATETIME that the text spells, or NULL.", |c| match c.arguments.len() {
+    scalar(&["current_date", "curdate"], &[], "Today's DATE. The present is the same throughout a statement.", |c| cast(now(&c), T::Date)),
+    scalar(&["current_timestamp", "now"], &[], "The present TIMESTAMP.", |c| Ok(now(&c))),
+    scalar(&["getdate"], &[], "The present time, in whole seconds.", |c| c.with([now(&c)]).rows(&[Time], T::DateTime, |a| Unit::Second.start(a.time(0)).into())),
+    scalar(&["to_date"], &[Required("x"), Optional("pattern")], "Its DATE. With a MaxCompute pattern: the DATETIME that the text spells, or NULL.", |c| match c.arguments.len() {
         1 => c.rows(&[Date], T::Date, |a| a.date(0).into()),
         _ => c.rows(&[Text], T::DateTime, |a| read_maxcompute(a).into()),
     }),
-    scalar("isdate(text, pattern)", "Whether it is a time in a MaxCompute pattern.", |c| {
+    scalar(&["isdate"], &[Required("text"), Required("pattern")], "Whether it is a time in a MaxCompute pattern.", |c| {
         c.rows(&[Text], T::Boolean, |a| read_maxcompute(a).map(|time| time.is_some()).into())
     }),
-    scalar("to_char(x [, pattern])", "A time in a MaxCompute pattern. With no pattern, anything as text.", |c| match c.arguments.len() {
+    scalar(&["to_char"], &[Required("x"), Optional("pattern")], "A time in a MaxCompute pattern. With no pattern, anything as text.", |c| match c.arguments.len() {
         1 => c.convert(c.argument(0), T::String),
         _ => c.rows(to_print(&c, TimePattern::maxcompute)?, T::String, |a| maxcompute(a.text(1)).map(|pattern| pattern.write(a.time(0), 0)).into()),
     }),
-    scalar("date_format(time, pattern)", "Text, in a Java pattern.", |c| {
+    scalar(&["date_format"], &[Required("time"), Required("pattern")], "Text, in a Java pattern.", |c| {
         let zone = c.environment.zone;
         c.rows(to_print(&c, TimePattern::java)?, T::String, move |a| java(a.text(1)).map(|pattern| pattern.write(a.time(0), offset_at(zone, a.time(0)))).into())
     }),
-    scalar("to_timestamp(text [, pattern])", "The TIMESTAMP that it spells in a Java pattern, or NULL.", |c| match (c.arguments.len(), c.environment.zone) {
+    scalar(&["to_timestamp"], &[Required("text"), Optional("pattern")], "The TIMESTAMP that it spells in a Java pattern, or NULL.", |c| match (c.arguments.len(), c.environment.zone) {
         (1, _) => c.convert(c.argument(0), T::Timestamp),
         (_, zone) => c.rows(&[Text], T::Timestamp, move |a| read_java(a, zone).map(|time| time.and_then(|time| local(zone, time))).into()),
     }),
-    scalar("unix_timestamp, to_unix_timestamp([time [, pattern]])", "Seconds since 1970 of the present, of a time, or of text in a Java pattern.", unix_timestamp),
-    scalar("from_unixtime(seconds [, pattern])", "Text, in a Java pattern: `yyyy-MM-dd HH:mm:ss` unless given.", |c| {
+    scalar(&["unix_timestamp", "to_unix_timestamp"], &[Optional("time"), Optional("pattern")], "Seconds since 1970 of the present, of a time, or of text in a Java pattern.", unix_timestamp),
+    scalar(&["from_unixtime"], &[Required("seconds"), Optional("pattern")], "Text, in a Java pattern: `yyyy-MM-dd HH:mm:ss` unless given.", |c| {
         let zone = c.environment.zone;
         c.rows(&[Integer, Text], T::String, move |a| {
             let time = DateTime::from_timestamp(a.integer(0), 0).filter(|time| (1..=9999).contains(&time.year()));
@@ -59,55 +60,55 @@ pub(super) const ALL: &[Function] = &[
             java(a.text_or(1, USUAL_PATTERN)).map(|pattern| time.map(|time| pattern.write(time.naive_local(), time.offset().local_minus_utc()))).into()
         })
     }),
-    scalar("from_utc_timestamp(time, zone)", "A time in UTC, as the zone's clocks show it. An integer is milliseconds since 1970.", |c| {
+    scalar(&["from_utc_timestamp"], &[Required("time"), Required("zone")], "A time in UTC, as the zone's clocks show it. An integer is milliseconds since 1970.", |c| {
         change_zone(c, |time, zone| local(zone, time.universal(tamis_model::zone::utc())?))
     }),
-    scalar("to_utc_timestamp(time, zone)", "The reverse. In both, text with an offset is the instant that it names.", |c| change_zone(c, ParsedTime::universal)),
-    scalar("year(time)", "An INT, as are the next ten.", |c| part(c, |time| time.year().unsigned_abs())),
-    scalar("quarter(time)", "1 to 4.", |c| part(c, |time| time.quarter())),
-    scalar("month(time)", "1 to 12.", |c| part(c, |time| time.month())),
-    scalar("day, dayofmonth(time)", "1 to 31.", |c| part(c, |time| time.day())),
-    scalar("dayofyear(time)", "1 to 366.", |c| part(c, |time| time.ordinal())),
-    scalar("dayofweek(time)", "1 for Sunday, to 7.", |c| part(c, |time| time.weekday().number_from_sunday())),
-    scalar("weekday(time)", "0 for Monday, to 6.", |c| part(c, |time| time.weekday().num_days_from_monday())),
-    scalar("weekofyear(time)", "The ISO week.", |c| part(c, |time| time.iso_week().week())),
-    scalar("hour(time)", "0 to 23. These three also take text such as `09:30:00`.", |c| clock(c, |time| time.hour())),
-    scalar("minute(time)", "0 to 59.", |c| clock(c, |time| time.minute())),
-    scalar("second(time)", "0 to 59.", |c| clock(c, |time| time.second())),
-    scalar("datepart(time, unit)", "That part, a BIGINT.", |c| c.rows(&[Time, Text], T::BigInt, |a| Unit::named(a.text(1)).map(|unit| unit.part(a.time(0))).into())),
-    scalar("date_add(date, days)", "A DATE.", |c| c.rows(&[Date, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1)).into())),
-    scalar("date_sub(date, days)", "A DATE.", |c| c.rows(&[Date, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1).saturating_neg()).into())),
-    scalar("dateadd(time, n, unit)", "A DATE for a DATE, and otherwise a TIMESTAMP. A step of months stops at the month's end.", |c| {
+    scalar(&["to_utc_timestamp"], &[Required("time"), Required("zone")], "The reverse. In both, text with an offset is the instant that it names.", |c| change_zone(c, ParsedTime::universal)),
+    scalar(&["year"], &[Required("time")], "An INT, as are the next ten.", |c| part(c, |time| time.year().unsigned_abs())),
+    scalar(&["quarter"], &[Required("time")], "1 to 4.", |c| part(c, |time| time.quarter())),
+    scalar(&["month"], &[Required("time")], "1 to 12.", |c| part(c, |time| time.month())),
+    scalar(&["day", "dayofmonth"], &[Required("time")], "1 to 31.", |c| part(c, |time| time.day())),
+    scalar(&["dayofyear"], &[Required("time")], "1 to 366.", |c| part(c, |time| time.ordinal())),
+    scalar(&["dayofweek"], &[Required("time")], "1 for Sunday, to 7.", |c| part(c, |time| time.weekday().number_from_sunday())),
+    scalar(&["weekday"], &[Required("time")], "0 for Monday, to 6.", |c| part(c, |time| time.weekday().num_days_from_monday())),
+    scalar(&["weekofyear"], &[Required("time")], "The ISO week.", |c| part(c, |time| time.iso_week().week())),
+    scalar(&["hour"], &[Required("time")], "0 to 23. These three also take text such as `09:30:00`.", |c| clock(c, |time| time.hour())),
+    scalar(&["minute"], &[Required("time")], "0 to 59.", |c| clock(c, |time| time.minute())),
+    scalar(&["second"], &[Required("time")], "0 to 59.", |c| clock(c, |time| time.second())),
+    scalar(&["datepart"], &[Required("time"), Required("unit")], "That part, a BIGINT.", |c| c.rows(&[Time, Text], T::BigInt, |a| Unit::named(a.text(1)).map(|unit| unit.part(a.time(0))).into())),
+    scalar(&["date_add"], &[Required("date"), Required("days")], "A DATE.", |c| c.rows(&[Date, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1)).into())),
+    scalar(&["date_sub"], &[Required("date"), Required("days")], "A DATE.", |c| c.rows(&[Date, Integer], T::Date, |a| Unit::Day.add(a.time(0), a.integer(1).saturating_neg()).into())),
+    scalar(&["dateadd"], &[Required("time"), Required("n"), Required("unit")], "A DATE for a DATE, and otherwise a TIMESTAMP. A step of months stops at the month's end.", |c| {
         c.rows(&[Time, Integer, Text], like_first(&c)?, |a| Unit::named(a.text(2)).map(|unit| unit.add(a.time(0), a.integer(1))).into())
     }),
-    scalar("add_months(date, n [, pattern])", "Text such as `2024-02-29`. A month's last day gives a last day.", |c| {
+    scalar(&["add_months"], &[Required("date"), Required("n"), Optional("pattern")], "Text such as `2024-02-29`. A month's last day gives a last day.", |c| {
         let zone = c.environment.zone;
         c.rows(if c.arguments.len() > 2 { &[Time, Integer, Text] } else { &[Date, Integer] }, T::String, move |a| {
             java(a.text_or(2, "yyyy-MM-dd")).map(|pattern| add_months(a).map(|time| pattern.write(time, offset_at(zone, time)))).into()
         })
     }),
-    scalar("datediff(later, earlier [, unit])", "How many starts of a day, or of the unit, lie between.", |c| {
+    scalar(&["datediff"], &[Required("later"), Required("earlier"), Optional("unit")], "How many starts of a day, or of the unit, lie between.", |c| {
         let has_unit = c.arguments.len() > 2;
         c.rows(if has_unit { &[Time, Time, Text] } else { &[Date] }, if has_unit { T::BigInt } else { T::Int }, |a| {
             Unit::named(a.text_or(2, "dd")).map(|unit| unit.count(a.time(0)) - unit.count(a.time(1))).into()
         })
     }),
-    scalar("months_between(later, earlier)", "A DOUBLE, to eight places, in months of 31 days. Whole if both are the same day of the month, or both its last.", |c| {
+    scalar(&["months_between"], &[Required("later"), Required("earlier")], "A DOUBLE, to eight places, in months of 31 days. Whole if both are the same day of the month, or both its last.", |c| {
         c.rows(&[Time], T::Double, |a| months_between(a.time(0), a.time(1)).into())
     }),
-    scalar("datetrunc(time, unit)", "The start of that unit: a DATE for a DATE, and otherwise a TIMESTAMP.", |c| {
+    scalar(&["datetrunc"], &[Required("time"), Required("unit")], "The start of that unit: a DATE for a DATE, and otherwise a TIMESTAMP.", |c| {
         c.rows(&[Time, Text], like_first(&c)?, |a| Unit::named(a.text(1)).map(|unit| unit.start(a.time(0))).into())
     }),
-    scalar("date_trunc(unit, time)", "The start of that unit, a TIMESTAMP.", |c| {
+    scalar(&["date_trunc"], &[Required("unit"), Required("time")], "The start of that unit, a TIMESTAMP.", |c| {
         c.rows(&[Text, Time], T::Timestamp, |a| Unit::named(a.text(0)).map(|unit| unit.start(a.time(1))).into())
     }),
-    scalar("trunc(x [, unit])", "The date that starts a unit such as `MM`, as text. For a number: cut to that many places.", |c| match c.scalar_type(0)? {
+    scalar(&["trunc"], &[Required("x"), Optional("unit")], "The date that starts a unit such as `MM`, as text. For a number: cut to that many places.", |c| match c.scalar_type(0)? {
         Some(scalar_type) if c.arguments.len() == 1 || scalar_type.arrow().is_numeric() => math::round(c, Rounding::TowardZero),
         _ => c.rows(&[Date, Text], T::String, |a| Unit::named(a.text(1)).map(|unit| unit.start(a.time(0)).map(|start| start.date().to_string())).into()),
     }),
-    scalar("last_day(date)", "The month's last day, as text.", |c| c.rows(&[Date], T::String, |a| last_day(a.date(0)).to_string().into())),
-    scalar("lastday(time)", "The start of that day, a DATETIME.", |c| c.rows(&[Date], T::DateTime, |a| last_day(a.date(0)).into())),
-    scalar("next_day(date, weekday)", "The first such day after it, as text. The weekday is like `MO` or `Monday`.", |c| c.rows(&[Date, Text], T::String, |a| next_day(a).into())),
+    scalar(&["last_day"], &[Required("date")], "The month's last day, as text.", |c| c.rows(&[Date], T::String, |a| last_day(a.date(0)).to_string().into())),
+    scalar(&["lastday"], &[Required("time")], "The start of that day, a DATETIME.", |c| c.rows(&[Date], T::DateTime, |a| last_day(a.date(0)).into())),
+    scalar(&["next_day"], &[Required("date"), Required("weekday")], "The first such day after it, as text. The weekday is like `MO` or `Monday`.", |c| c.rows(&[Date, Text], T::String, |a| next_day(a).into())),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

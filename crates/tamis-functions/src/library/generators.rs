@@ -10,39 +10,32 @@ use tamis_model::convert::nested;
 use tamis_model::{ColumnType, ScalarType as T};
 
 use super::collections::{array, item_type, of_map};
-use super::{Function, Plan, json, regex};
+use super::{json, regex};
 use crate::call::Call;
+use crate::function::Argument::{Required, Variadic};
+use crate::function::{Argument, Function, FunctionKind, Generated};
 use crate::member::member;
 use crate::row::Takes::Text;
 use crate::row::Value;
 
-/// A generator's columns, over the row that it starts from.
-pub struct Generated {
-    /// Each with the name that it has if the query gives it none.
-    pub columns: Vec<(String, Expr)>,
-    /// Whether they are arrays of one length, with an item for each new row. If not, there is one.
-    pub are_arrays: bool,
-    /// Whether a row that gives none is kept, with NULLs.
-    pub is_outer: bool,
-}
-
 const fn generator(
-    usage: &'static str,
+    names: &'static [&'static str],
+    signature: &'static [Argument],
     about: &'static str,
     plan: fn(Call) -> Result<Generated>,
 ) -> Function {
-    Function { usage, about, plan: Plan::Generator(plan) }
+    Function { names, signature, about, kind: FunctionKind::Generator(plan) }
 }
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    generator("explode(x)", "A row for each item of an array, as `col`, or each entry of a map, as `key` and `value`.", |c| explode(c, false, false)),
-    generator("posexplode(x)", "Likewise, after `pos`, which counts from 0. An item is `val`.", |c| explode(c, true, false)),
-    generator("explode_outer(x)", "`explode`, as under LATERAL VIEW OUTER.", |c| explode(c, false, true)),
-    generator("posexplode_outer(x)", "`posexplode`, as under LATERAL VIEW OUTER.", |c| explode(c, true, true)),
-    generator("inline(array)", "A row for each struct, with a column for each member.", inline),
-    generator("stack(n, a, ...)", "The values, dealt into `n` rows.", stack),
-    generator("json_tuple(json, key, ...)", "One row, with the text of each key of an object.", json_tuple),
+    generator(&["explode"], &[Required("x")], "A row for each item of an array, as `col`, or each entry of a map, as `key` and `value`.", |c| explode(c, false, false)),
+    generator(&["posexplode"], &[Required("x")], "Likewise, after `pos`, which counts from 0. An item is `val`.", |c| explode(c, true, false)),
+    generator(&["explode_outer"], &[Required("x")], "`explode`, as under LATERAL VIEW OUTER.", |c| explode(c, false, true)),
+    generator(&["posexplode_outer"], &[Required("x")], "`posexplode`, as under LATERAL VIEW OUTER.", |c| explode(c, true, true)),
+    generator(&["inline"], &[Required("array")], "A row for each struct, with a column for each member.", inline),
+    generator(&["stack"], &[Required("n"), Required("a"), Variadic], "The values, dealt into `n` rows.", stack),
+    generator(&["json_tuple"], &[Required("json"), Required("key"), Variadic], "One row, with the text of each key of an object.", json_tuple),
 ];
 
 fn arrays(columns: Vec<(String, Expr)>) -> Generated {

@@ -11,21 +11,22 @@ use datafusion::logical_expr::Expr;
 use tamis_model::text::to_text;
 use tamis_model::{ColumnType, ScalarType as T, json};
 
-use super::{Function, scalar};
 use crate::call::Call;
-use crate::external;
+use crate::error::external;
+use crate::function::Argument::Required;
+use crate::function::{Function, scalar};
 use crate::row::Takes::Text;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("get_json_object(json, path)", "The text at a path such as `$.items[0].id`, `$['a b']` or `$.items[*].id`. NULL if it is not there, or the JSON is bad. As in Hive, strings may hold raw tabs or have single quotes, a repeated name has its last value, and text after the first value is ignored.", |c| {
+    scalar(&["get_json_object"], &[Required("json"), Required("path")], "The text at a path such as `$.items[0].id`, `$['a b']` or `$.items[*].id`. NULL if it is not there, or the JSON is bad. As in Hive, strings may hold raw tabs or have single quotes, a repeated name has its last value, and text after the first value is ignored.", |c| {
         c.rows(&[Text], T::String, |a| get(a.text(0), a.text(1)).into())
     }),
-    scalar("to_json(x)", "Its JSON.", |c| c.columns(T::String, |columns| {
+    scalar(&["to_json"], &[Required("x")], "Its JSON.", |c| c.columns(T::String, |columns| {
         let texts = json::write(&columns[0])?.into_iter().map(|text| Some(text).filter(|text| text != "null"));
         Ok(Arc::new(texts.collect::<StringViewArray>()))
     })),
-    scalar("from_json(json, type)", "The value, of a type such as `'array<struct<id:bigint>>'`. NULL if it does not fit.", from_json),
+    scalar(&["from_json"], &[Required("json"), Required("type")], "The value, of a type such as `'array<struct<id:bigint>>'`. NULL if it does not fit.", from_json),
 ];
 
 /// A value as Hive gives it: a string with no quotes, and an array or object with no spaces.

@@ -10,62 +10,63 @@ use datafusion::functions::math as df;
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Volatility, binary_expr, lit, when};
 use tamis_model::{Error, ScalarType as T, convert};
 
-use super::{Function, scalar};
 use crate::arithmetic::arithmetic;
 use crate::call::Call;
 use crate::conversion::fit;
+use crate::function::Argument::{Optional, Required};
+use crate::function::{Function, scalar};
 use crate::row::Takes::{Float, Integer, Text};
 use crate::typed::TypedExpr;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("round(x [, places])", "Halves go away from zero. A decimal takes the scale `places`, which may be negative.", |c| round(c, Rounding::HalfAway)),
-    scalar("bround(x [, places])", "As `round`, but halves go to the even digit.", |c| round(c, Rounding::HalfEven)),
-    scalar("floor(x)", "Rounded down: a decimal for decimals, and otherwise a BIGINT.", |c| whole(c, Rounding::Down)),
-    scalar("ceil, ceiling(x)", "Rounded up, likewise.", |c| whole(c, Rounding::Up)),
-    scalar("abs(x)", "Its size. That of the lowest integer overflows.", |c| Ok(df::abs().call(vec![number(&c, 0)?.0]))),
-    scalar("sign(x)", "-1, 0 or 1: an INT for decimals, and otherwise a DOUBLE.", |c| {
+    scalar(&["round"], &[Required("x"), Optional("places")], "Halves go away from zero. A decimal takes the scale `places`, which may be negative.", |c| round(c, Rounding::HalfAway)),
+    scalar(&["bround"], &[Required("x"), Optional("places")], "As `round`, but halves go to the even digit.", |c| round(c, Rounding::HalfEven)),
+    scalar(&["floor"], &[Required("x")], "Rounded down: a decimal for decimals, and otherwise a BIGINT.", |c| whole(c, Rounding::Down)),
+    scalar(&["ceil", "ceiling"], &[Required("x")], "Rounded up, likewise.", |c| whole(c, Rounding::Up)),
+    scalar(&["abs"], &[Required("x")], "Its size. That of the lowest integer overflows.", |c| Ok(df::abs().call(vec![number(&c, 0)?.0]))),
+    scalar(&["sign"], &[Required("x")], "-1, 0 or 1: an INT for decimals, and otherwise a DOUBLE.", |c| {
         let sign = c.rows(&[Float], T::Double, |a| if a.float(0) == 0.0 { 0.0 } else { a.float(0).signum() }.into())?;
         c.convert(sign, if matches!(c.scalar_type(0)?, Some(T::Decimal(..))) { T::Int } else { T::Double })
     }),
-    scalar("negative(x)", "`-x`.", |c| Ok(-number(&c, 0)?.0)),
-    scalar("positive(x)", "`x`, as a number.", |c| Ok(number(&c, 0)?.0)),
-    scalar("mod(a, b)", "`a % b`, which has the sign of `a`.", |c| compute(&c, c.argument(0), Operator::Modulo, c.argument(1))),
-    scalar("pmod(a, b)", "The remainder that has the sign of `b`.", pmod),
-    scalar("pow, power(x, y)", "`x` to the power `y`, a DOUBLE.", |c| c.rows(&[Float], T::Double, |a| power(a.float(0), a.float(1)).into())),
-    scalar("sqrt(x)", "NULL below zero.", |c| float(c, |x| (x >= 0.0 || x.is_nan()).then(|| x.sqrt()))),
-    scalar("cbrt(x)", "The cube root.", |c| float(c, |x| Some(x.cbrt()))),
-    scalar("exp(x)", "e to the power `x`.", |c| float(c, |x| Some(x.exp()))),
-    scalar("ln(x)", "The natural logarithm. Each logarithm is NULL unless `x` is above zero.", |c| float(c, |x| has_logarithm(x).then(|| x.ln()))),
-    scalar("log(base [, x])", "The logarithm to a base. With one argument, `ln`.", |c| match c.arguments.len() {
+    scalar(&["negative"], &[Required("x")], "`-x`.", |c| Ok(-number(&c, 0)?.0)),
+    scalar(&["positive"], &[Required("x")], "`x`, as a number.", |c| Ok(number(&c, 0)?.0)),
+    scalar(&["mod"], &[Required("a"), Required("b")], "`a % b`, which has the sign of `a`.", |c| compute(&c, c.argument(0), Operator::Modulo, c.argument(1))),
+    scalar(&["pmod"], &[Required("a"), Required("b")], "The remainder that has the sign of `b`.", pmod),
+    scalar(&["pow", "power"], &[Required("x"), Required("y")], "`x` to the power `y`, a DOUBLE.", |c| c.rows(&[Float], T::Double, |a| power(a.float(0), a.float(1)).into())),
+    scalar(&["sqrt"], &[Required("x")], "NULL below zero.", |c| float(c, |x| (x >= 0.0 || x.is_nan()).then(|| x.sqrt()))),
+    scalar(&["cbrt"], &[Required("x")], "The cube root.", |c| float(c, |x| Some(x.cbrt()))),
+    scalar(&["exp"], &[Required("x")], "e to the power `x`.", |c| float(c, |x| Some(x.exp()))),
+    scalar(&["ln"], &[Required("x")], "The natural logarithm. Each logarithm is NULL unless `x` is above zero.", |c| float(c, |x| has_logarithm(x).then(|| x.ln()))),
+    scalar(&["log"], &[Required("base"), Optional("x")], "The logarithm to a base. With one argument, `ln`.", |c| match c.arguments.len() {
         1 => float(c, |x| has_logarithm(x).then(|| x.ln())),
         _ => c.rows(&[Float], T::Double, |a| (has_logarithm(a.float(0)) && a.float(0) != 1.0 && has_logarithm(a.float(1))).then(|| a.float(1).ln() / a.float(0).ln()).into()),
     }),
-    scalar("log2(x)", "To base 2.", |c| float(c, |x| has_logarithm(x).then(|| x.log2()))),
-    scalar("log10(x)", "To base 10.", |c| float(c, |x| has_logarithm(x).then(|| x.log10()))),
-    scalar("sin(x)", "The sine of radians.", |c| float(c, |x| Some(x.sin()))),
-    scalar("cos(x)", "The cosine.", |c| float(c, |x| Some(x.cos()))),
-    scalar("tan(x)", "The tangent.", |c| float(c, |x| Some(x.tan()))),
-    scalar("asin(x)", "The inverse of `sin`.", |c| float(c, |x| Some(x.asin()))),
-    scalar("acos(x)", "The inverse of `cos`.", |c| float(c, |x| Some(x.acos()))),
-    scalar("atan(x)", "The inverse of `tan`.", |c| float(c, |x| Some(x.atan()))),
-    scalar("atan2(y, x)", "The angle of a point.", |c| c.rows(&[Float], T::Double, |a| a.float(0).atan2(a.float(1)).into())),
-    scalar("degrees(x)", "Radians as degrees.", |c| float(c, |x| Some(x.to_degrees()))),
-    scalar("radians(x)", "Degrees as radians.", |c| float(c, |x| Some(x.to_radians()))),
-    scalar("pi()", "3.14159...", |_| Ok(lit(std::f64::consts::PI))),
-    scalar("e()", "2.71828...", |_| Ok(lit(std::f64::consts::E))),
-    scalar("isnan(x)", "Whether it is NaN.", |c| c.rows(&[Float], T::Boolean, |a| a.float(0).is_nan().into())),
-    scalar("factorial(n)", "NULL unless `n` is 0 to 20.", |c| {
+    scalar(&["log2"], &[Required("x")], "To base 2.", |c| float(c, |x| has_logarithm(x).then(|| x.log2()))),
+    scalar(&["log10"], &[Required("x")], "To base 10.", |c| float(c, |x| has_logarithm(x).then(|| x.log10()))),
+    scalar(&["sin"], &[Required("x")], "The sine of radians.", |c| float(c, |x| Some(x.sin()))),
+    scalar(&["cos"], &[Required("x")], "The cosine.", |c| float(c, |x| Some(x.cos()))),
+    scalar(&["tan"], &[Required("x")], "The tangent.", |c| float(c, |x| Some(x.tan()))),
+    scalar(&["asin"], &[Required("x")], "The inverse of `sin`.", |c| float(c, |x| Some(x.asin()))),
+    scalar(&["acos"], &[Required("x")], "The inverse of `cos`.", |c| float(c, |x| Some(x.acos()))),
+    scalar(&["atan"], &[Required("x")], "The inverse of `tan`.", |c| float(c, |x| Some(x.atan()))),
+    scalar(&["atan2"], &[Required("y"), Required("x")], "The angle of a point.", |c| c.rows(&[Float], T::Double, |a| a.float(0).atan2(a.float(1)).into())),
+    scalar(&["degrees"], &[Required("x")], "Radians as degrees.", |c| float(c, |x| Some(x.to_degrees()))),
+    scalar(&["radians"], &[Required("x")], "Degrees as radians.", |c| float(c, |x| Some(x.to_radians()))),
+    scalar(&["pi"], &[], "3.14159...", |_| Ok(lit(std::f64::consts::PI))),
+    scalar(&["e"], &[], "2.71828...", |_| Ok(lit(std::f64::consts::E))),
+    scalar(&["isnan"], &[Required("x")], "Whether it is NaN.", |c| c.rows(&[Float], T::Boolean, |a| a.float(0).is_nan().into())),
+    scalar(&["factorial"], &[Required("n")], "NULL unless `n` is 0 to 20.", |c| {
         c.rows(&[Integer], T::BigInt, |a| (0..=20).contains(&a.integer(0)).then(|| (1..=a.integer(0)).product::<i64>()).into())
     }),
-    scalar("rand, random([seed])", "A DOUBLE from 0 up to 1. With a seed, Java's sequence, dealt to rows in no fixed order.", random),
-    scalar("conv(text, from, to)", "An integer from one base to another, 2 to 36. It has 64 bits, and no sign unless `to` is negative.", |c| {
+    scalar(&["rand", "random"], &[Optional("seed")], "A DOUBLE from 0 up to 1. With a seed, Java's sequence, dealt to rows in no fixed order.", random),
+    scalar(&["conv"], &[Required("text"), Required("from"), Required("to")], "An integer from one base to another, 2 to 36. It has 64 bits, and no sign unless `to` is negative.", |c| {
         c.rows(&[Text, Integer], T::String, |a| conv(a.text(0), a.integer(1), a.integer(2)).into())
     }),
-    scalar("bin(n)", "Its binary digits.", |c| c.rows(&[Integer], T::String, |a| format!("{:b}", a.integer(0)).into())),
-    scalar("shiftleft(n, bits)", "The bits moved left, within an INT or a BIGINT.", |c| shift(c, Operator::BitwiseShiftLeft)),
-    scalar("shiftright(n, bits)", "The bits moved right, keeping the sign.", |c| shift(c, Operator::BitwiseShiftRight)),
-    scalar("format_number(x, places)", "Text with commas between thousands. Halves go to the even digit.", format_number),
+    scalar(&["bin"], &[Required("n")], "Its binary digits.", |c| c.rows(&[Integer], T::String, |a| format!("{:b}", a.integer(0)).into())),
+    scalar(&["shiftleft"], &[Required("n"), Required("bits")], "The bits moved left, within an INT or a BIGINT.", |c| shift(c, Operator::BitwiseShiftLeft)),
+    scalar(&["shiftright"], &[Required("n"), Required("bits")], "The bits moved right, keeping the sign.", |c| shift(c, Operator::BitwiseShiftRight)),
+    scalar(&["format_number"], &[Required("x"), Required("places")], "Text with commas between thousands. Halves go to the even digit.", format_number),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,20 +5,21 @@ use datafusion::common::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Case, Expr, ExprSchemable, Operator, binary_expr, lit};
 
-use super::{Function, scalar};
 use crate::call::Call;
 use crate::comparison::is_among;
+use crate::function::Argument::{Required, Variadic};
+use crate::function::{Function, scalar};
 use crate::typed::TypedExpr;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("is between(x, low, high)", "BETWEEN.", |c| {
+    scalar(&["is between"], &[Required("x"), Required("low"), Required("high")], "BETWEEN.", |c| {
         Ok(c.argument(0).gt_eq(c.argument(1)).and(c.argument(0).lt_eq(c.argument(2))))
     }),
-    scalar("is in list(x, item, ...)", "IN.", |c| among(&c, c.argument(0), c.arguments[1..].iter())),
-    scalar("is in rows(width, key, ...)", "IN, of `width` keys. The rows' values follow the keys.", among_rows),
-    scalar("first match(x, key, ...)", "The position of the first key that equals `x`.", |c| first_match(&c, Operator::Eq)),
-    scalar("first same(x, key, ...)", "Likewise, where NULL equals NULL.", |c| first_match(&c, Operator::IsNotDistinctFrom)),
+    scalar(&["is in list"], &[Required("x"), Required("item"), Variadic], "IN.", |c| among(&c, c.argument(0), c.arguments[1..].iter())),
+    scalar(&["is in rows"], &[Required("width"), Required("key"), Variadic], "IN, of `width` keys. The rows' values follow the keys.", among_rows),
+    scalar(&["first match"], &[Required("x"), Required("key"), Variadic], "The position of the first key that equals `x`.", |c| first_match(&c, Operator::Eq)),
+    scalar(&["first same"], &[Required("x"), Required("key"), Variadic], "Likewise, where NULL equals NULL.", |c| first_match(&c, Operator::IsNotDistinctFrom)),
 ];
 
 fn first_match(call: &Call, op: Operator) -> Result<Expr> {

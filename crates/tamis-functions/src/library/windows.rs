@@ -15,26 +15,33 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::PhysicalExpr;
 use tamis_model::ScalarType;
 
-use super::{Function, Plan, Planner, unify_case};
+use super::unify_case;
 use crate::call::Call;
+use crate::function::Argument::{Optional, Required};
+use crate::function::{Argument, Function, FunctionKind, Planner};
 
-const fn window(usage: &'static str, about: &'static str, plan: Planner) -> Function {
-    Function { usage, about, plan: Plan::Window(plan) }
+const fn window(
+    names: &'static [&'static str],
+    signature: &'static [Argument],
+    about: &'static str,
+    plan: Planner,
+) -> Function {
+    Function { names, signature, about, kind: FunctionKind::Window(plan) }
 }
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    window("row_number()", "The row's place in its partition, from 1.", |c| counted(&c, df::row_number::row_number_udwf())),
-    window("rank()", "Its rank, with gaps after ties.", |c| counted(&c, df::rank::rank_udwf())),
-    window("dense_rank()", "Its rank, with no gaps.", |c| counted(&c, df::rank::dense_rank_udwf())),
-    window("percent_rank()", "Its rank, scaled from 0 to 1.", |c| over(&c, df::rank::percent_rank_udwf())),
-    window("cume_dist()", "The share of rows up to it and its ties.", |c| over(&c, df::cume_dist::cume_dist_udwf())),
-    window("ntile(n)", "Which of `n` even groups it is in, from 1.", |c| counted(&c.with([lit(c.literal_integer(0)?)]), df::ntile::ntile_udwf())),
-    window("lag(x [, n [, default]])", "`x` from `n` rows earlier: 1 unless given.", |c| shifted(c, df::lead_lag::lag_udwf())),
-    window("lead(x [, n [, default]])", "`x` from `n` rows later.", |c| shifted(c, df::lead_lag::lead_udwf())),
-    window("first_value(x [, skip_nulls])", "`x` from the frame's first row.", |c| end(c, df::nth_value::first_value_udwf())),
-    window("last_value(x [, skip_nulls])", "`x` from the frame's last row.", |c| end(c, df::nth_value::last_value_udwf())),
-    window("nth_value(x, n)", "`x` from the frame's `n`-th row.", |c| {
+    window(&["row_number"], &[], "The row's place in its partition, from 1.", |c| counted(&c, df::row_number::row_number_udwf())),
+    window(&["rank"], &[], "Its rank, with gaps after ties.", |c| counted(&c, df::rank::rank_udwf())),
+    window(&["dense_rank"], &[], "Its rank, with no gaps.", |c| counted(&c, df::rank::dense_rank_udwf())),
+    window(&["percent_rank"], &[], "Its rank, scaled from 0 to 1.", |c| over(&c, df::rank::percent_rank_udwf())),
+    window(&["cume_dist"], &[], "The share of rows up to it and its ties.", |c| over(&c, df::cume_dist::cume_dist_udwf())),
+    window(&["ntile"], &[Required("n")], "Which of `n` even groups it is in, from 1.", |c| counted(&c.with([lit(c.literal_integer(0)?)]), df::ntile::ntile_udwf())),
+    window(&["lag"], &[Required("x"), Optional("n"), Optional("default")], "`x` from `n` rows earlier: 1 unless given.", |c| shifted(c, df::lead_lag::lag_udwf())),
+    window(&["lead"], &[Required("x"), Optional("n"), Optional("default")], "`x` from `n` rows later.", |c| shifted(c, df::lead_lag::lead_udwf())),
+    window(&["first_value"], &[Required("x"), Optional("skip_nulls")], "`x` from the frame's first row.", |c| end(c, df::nth_value::first_value_udwf())),
+    window(&["last_value"], &[Required("x"), Optional("skip_nulls")], "`x` from the frame's last row.", |c| end(c, df::nth_value::last_value_udwf())),
+    window(&["nth_value"], &[Required("x"), Required("n")], "`x` from the frame's `n`-th row.", |c| {
         over(&c.with([c.argument(0), lit(c.literal_integer(1)?)]), df::nth_value::nth_value_udwf())
     }),
 ];
@@ -48,7 +55,7 @@ fn over(call: &Call, function: Arc<WindowUDF>) -> Result<Expr> {
     };
     params.args = call.arguments.clone();
     let function = if clauses.ignores_nulls {
-        own_window_function(&format!("{}{IGNORE_NULLS}", function.name()))
+        custom_window_function(&format!("{}{IGNORE_NULLS}", function.name()))
             .ok_or_else(|| call.refusal("it takes no IGNORE NULLS"))?
     } else {
         function
@@ -85,7 +92,7 @@ fn end(mut call: Call, function: Arc<WindowUDF>) -> Result<Expr> {
 const IGNORE_NULLS: &str = "_ignore_nulls";
 
 /// The window function of this name, if it is one of ours.
-pub fn own_window_function(name: &str) -> Option<Arc<WindowUDF>> {
+pub fn custom_window_function(name: &str) -> Option<Arc<WindowUDF>> {
     let inner = match name.strip_suffix(IGNORE_NULLS)? {
         "lag" => df::lead_lag::lag_udwf(),
         "lead" => df::lead_lag::lead_udwf(),

@@ -290,7 +290,7 @@ impl<'a> Aggregation<'a> {
         let order = self.input.sort_order();
         if call.func.name() == "array_agg"
             && !order.is_empty()
-            && let Some(in_order) = tamis_functions::own_aggregate("collect_in_order")
+            && let Some(in_order) = tamis_functions::custom_aggregate("collect_in_order")
         {
             // A set's repeats are dropped again afterwards.
             call.func = in_order;

@@ -4,7 +4,7 @@ use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments, NullTreatment,
 };
-use tamis_functions::{CallClauses, Function, TypedExpr};
+use tamis_functions::{CallClauses, TypedExpr, function_named};
 use tamis_model::Error;
 
 use super::Binder;
@@ -21,7 +21,7 @@ impl Binder<'_> {
         let unsupported = |what: &dyn std::fmt::Display| {
             Error::unsupported(format!("{what} is not supported in a call of {name}")).about(&name)
         };
-        let function = Function::named(&name)?;
+        let function = function_named(&name)?;
         // The rows that an aggregate or a window reads are the input's, whatever the aliases.
         let scope =
             &if function.is_scalar() { *scope } else { Scope { preferred_aliases: &[], ..*scope } };

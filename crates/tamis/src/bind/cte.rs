@@ -3,55 +3,19 @@
 use std::cell::Cell;
 
 use arrow::datatypes::DataType;
-use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier, With};
+use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
 use tamis_functions::CommonType;
 use tamis_model::convert::exact_digits;
 use tamis_model::{ColumnType, Error, ScalarType};
 
 use super::Binder;
-use super::scope::{Enclosing, NamedColumn, Relation, folded};
+use super::scope::{Ctes, Enclosing, NamedColumn, Relation, folded};
 use super::set_operation::common_types;
 use crate::error::{EngineError, Result};
 use crate::logical::{Attribute, Operator, Plan, exprs, unique_number};
 
 /// A wider type may pass from each column to the next.
 const MAX_WIDENINGS: usize = 80;
-
-/// The queries of one WITH clause.
-pub(super) struct Ctes<'a> {
-    queries: &'a [ast::Cte],
-    is_recursive: bool,
-    /// How often each has been bound.
-    uses: Vec<Cell<usize>>,
-    /// Set while the later rounds of a recursive query are bound: what its name means in them.
-    work_table: Option<Relation>,
-    around: Enclosing<'a>,
-}
-
-impl<'a> Ctes<'a> {
-    pub fn new(with: Option<&'a With>, around: Enclosing<'a>) -> Result<Self> {
-        let queries = with.map_or(&[][..], |with| &with.cte_tables);
-        let mut names = std::collections::HashSet::new();
-        for name in queries.iter().map(|cte| folded(&cte.alias.name)) {
-            if !names.insert(name.clone()) {
-                let message = format!("WITH defines {name} twice; rename one");
-                return Err(Error::invalid(message).about(&name).into());
-            }
-        }
-        let is_recursive = with.is_some_and(|with| with.recursive);
-        let uses = vec![Cell::new(0); queries.len()];
-        Ok(Self { queries, is_recursive, uses, work_table: None, around })
-    }
-
-    /// What the query after the clause sees.
-    pub fn enclosing(&'a self) -> Enclosing<'a> {
-        self.before(self.queries.len())
-    }
-
-    fn before(&'a self, position: usize) -> Enclosing<'a> {
-        Enclosing { ctes: Some((self, position)), scope: self.around.scope }
-    }
-}
 
 impl Binder<'_> {
     /// The rows of the CTE of this name, if one is visible.
@@ -113,15 +77,15 @@ impl Binder<'_> {
                 first.union_columns()
             };
             let work_table = Plan::new(Operator::WorkTable(name.clone()), Vec::new(), last_round);
-            let own_name = Ctes {
+            let self_reference = Ctes {
                 queries: std::slice::from_ref(cte),
                 is_recursive: false,
                 uses: vec![Cell::new(0)],
                 work_table: Some(named_like(&first, work_table)),
                 around: inner_ctes.enclosing(),
             };
-            let later = self.set_expr(right, own_name.enclosing())?;
-            if own_name.uses[0].get() == 0 {
+            let later = self.set_expr(right, self_reference.enclosing())?;
+            if self_reference.uses[0].get() == 0 {
                 return Ok(None);
             } else if cte.query.order_by.is_some()
                 || cte.query.limit_clause.is_some()

@@ -144,7 +144,7 @@ impl Binder<'_> {
             let key_of = |side: &Relation| {
                 let scope = Scope::new(&side.columns, Enclosing::default());
                 let parts = [name.clone()];
-                let found = scope.own_column(&parts)?.ok_or_else(|| scope.unknown(&parts))?;
+                let found = scope.local_column(&parts)?.ok_or_else(|| scope.unknown(&parts))?;
                 Ok::<_, EngineError>(found.0.attribute.clone())
             };
             let left_key = key_of(&left)?;

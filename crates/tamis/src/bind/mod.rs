@@ -38,8 +38,8 @@ use tamis_sql::{Hint, Parameter, Query};
 use tokio_util::sync::CancellationToken;
 
 use self::budget::Budget;
-use self::cte::Ctes;
-use self::scope::{Enclosing, Scope};
+
+use self::scope::{Ctes, Enclosing, Scope};
 use self::view::ParsedView;
 use super::logical::{Attribute, NewColumns, Operator, Plan};
 use crate::error::{EngineError, Result};

@@ -6,9 +6,8 @@ use tamis_model::{Error, ScalarType};
 
 use super::Binder;
 use super::aggregate::check_row_expr;
-use super::cte::Ctes;
 
-use super::scope::{Enclosing, Relation, Scope, SelectColumn};
+use super::scope::{Ctes, Enclosing, Relation, Scope, SelectColumn};
 use super::sort::{SortKey, sort};
 use crate::cancel;
 use crate::error::{EngineError, Result};

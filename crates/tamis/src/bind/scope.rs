@@ -1,14 +1,14 @@
 //! What the names in an expression can mean.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use tamis_model::markers::{HintMarker, is_marker};
 
 use datafusion::logical_expr::Expr;
-use sqlparser::ast::{Ident, NamedWindowDefinition, TableAlias};
+use sqlparser::ast::{self, Ident, NamedWindowDefinition, TableAlias, With};
 use tamis_functions::TypedExpr;
 use tamis_model::{Error, ErrorLocation, suggestion};
 
-use super::cte::Ctes;
 use crate::error::{EngineError, Result};
 use crate::logical::{Alias, Attribute, NewColumns, Operator, Plan, unique_number};
 
@@ -89,7 +89,7 @@ impl Relation {
     pub fn column(&self, table: &str, name: &str) -> Result<Attribute> {
         let parts = [table.to_string(), name.to_string()];
         let scope = Scope::new(&self.columns, Enclosing::default());
-        let found = scope.own_column(&parts)?.filter(|(_, used)| *used == parts.len());
+        let found = scope.local_column(&parts)?.filter(|(_, used)| *used == parts.len());
         Ok(found.ok_or_else(|| scope.unknown(&parts))?.0.attribute.clone())
     }
 
@@ -175,6 +175,43 @@ pub(super) struct Enclosing<'a> {
     pub scope: Option<&'a Scope<'a>>,
 }
 
+/// The queries of one WITH clause.
+pub(super) struct Ctes<'a> {
+    pub queries: &'a [ast::Cte],
+    pub is_recursive: bool,
+    /// How often each has been bound.
+    pub uses: Vec<Cell<usize>>,
+    /// Set while the later rounds of a recursive query are bound: what its name means in them.
+    pub work_table: Option<Relation>,
+    pub around: Enclosing<'a>,
+}
+
+impl<'a> Ctes<'a> {
+    pub fn new(with: Option<&'a With>, around: Enclosing<'a>) -> Result<Self> {
+        let queries = with.map_or(&[][..], |with| &with.cte_tables);
+        let mut names = HashSet::new();
+        for name in queries.iter().map(|cte| folded(&cte.alias.name)) {
+            if !names.insert(name.clone()) {
+                let message = format!("WITH defines {name} twice; rename one");
+                return Err(Error::invalid(message).about(&name).into());
+            }
+        }
+        let is_recursive = with.is_some_and(|with| with.recursive);
+        let uses = vec![Cell::new(0); queries.len()];
+        Ok(Self { queries, is_recursive, uses, work_table: None, around })
+    }
+
+    /// What the query after the clause sees.
+    pub fn enclosing(&'a self) -> Enclosing<'a> {
+        self.before(self.queries.len())
+    }
+
+    /// What the query at `position` sees.
+    pub fn before(&'a self, position: usize) -> Enclosing<'a> {
+        Enclosing { ctes: Some((self, position)), scope: self.around.scope }
+    }
+}
+
 /// One of a SELECT's own columns, which its later clauses may name.
 #[derive(Clone)]
 pub(super) struct SelectColumn {
@@ -232,7 +269,7 @@ impl<'a> Scope<'a> {
     /// What `a.b.c` begins with, and how many of its parts that took. The rest are members.
     pub fn resolve(&self, parts: &[String]) -> Result<(TypedExpr, usize)> {
         let column = |(column, used): (&NamedColumn, usize)| (column.attribute.typed(), used);
-        let local = self.own_column(parts);
+        let local = self.local_column(parts);
         let is_qualified = matches!(local, Ok(Some((_, 2..))));
         if let Some(value) = alias(self.preferred_aliases, parts)?.filter(|_| !is_qualified) {
             return Ok((value, 1));
@@ -242,7 +279,7 @@ impl<'a> Scope<'a> {
             return Ok((value, 1));
         }
         for scope in self.and_enclosing().skip(1) {
-            if let Some(found) = scope.own_column(parts)? {
+            if let Some(found) = scope.local_column(parts)? {
                 return Ok(column(found));
             }
         }
@@ -250,7 +287,7 @@ impl<'a> Scope<'a> {
     }
 
     /// The longest start of `parts` that names a column of this scope alone.
-    pub fn own_column(&self, parts: &[String]) -> Result<Option<(&'a NamedColumn, usize)>> {
+    pub fn local_column(&self, parts: &[String]) -> Result<Option<(&'a NamedColumn, usize)>> {
         for used in (1..=parts.len().min(3)).rev() {
             let qualifiers = &parts[..used - 1];
             let name = &parts[used - 1];

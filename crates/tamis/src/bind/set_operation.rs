@@ -96,7 +96,7 @@ impl Binder<'_> {
             for (column, common) in branch.columns.iter_mut().zip(types) {
                 let value = column.attribute.typed();
                 if let Some(common) = common.as_ref().filter(|to| to.0.arrow() != value.data_type) {
-                    let converted = common.convert(value, self.environment.zone)?;
+                    let converted = common.convert(value)?;
                     column.attribute = computed.add(&column.name, converted);
                 }
             }
@@ -199,9 +199,7 @@ impl Binder<'_> {
             let data_type = common.as_ref().map_or(cells[0].data_type.clone(), |to| to.0.arrow());
             for (row, cell) in rows.iter_mut().zip(cells) {
                 row.push(match &common {
-                    Some(common) if cell.data_type != data_type => {
-                        common.convert(cell, self.environment.zone)?.expr
-                    }
+                    Some(common) if cell.data_type != data_type => common.convert(cell)?.expr,
                     _ => cell.expr,
                 });
             }

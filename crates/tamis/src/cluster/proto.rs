@@ -26,7 +26,7 @@ use datafusion_proto::protobuf::PhysicalExprNode;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 use tamis_functions::{
-    CoalesceExpr, FunctionMessage, external, own_aggregate, own_window_function,
+    CoalesceExpr, FunctionMessage, custom_aggregate, custom_window_function, external,
 };
 use tamis_model::wire::{self, Blob};
 
@@ -120,11 +120,12 @@ impl PhysicalExtensionCodec for Codec {
 
     /// Ours are known by their names, which none of DataFusion's has.
     fn try_decode_udaf(&self, name: &str, _: &[u8]) -> DataFusionResult<Arc<AggregateUDF>> {
-        own_aggregate(name).ok_or_else(|| internal_datafusion_err!("there is no aggregate {name}"))
+        custom_aggregate(name)
+            .ok_or_else(|| internal_datafusion_err!("there is no aggregate {name}"))
     }
 
     fn try_decode_udwf(&self, name: &str, _: &[u8]) -> DataFusionResult<Arc<WindowUDF>> {
-        own_window_function(name)
+        custom_window_function(name)
             .ok_or_else(|| internal_datafusion_err!("there is no window function {name}"))
     }
 

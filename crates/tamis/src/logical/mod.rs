@@ -385,11 +385,11 @@ impl Plan {
 
     /// Whether its rows differ from one round of an enclosing recursive query to the next.
     pub(crate) fn reads_work_table(&self) -> bool {
-        let is_own = |name: &String| {
+        let is_defined_within = |name: &String| {
             self.nodes().any(|node| matches!(&node.operator, Operator::Recursive { name: defined, .. } if defined == name))
         };
         self.nodes().any(|node| match &node.operator {
-            Operator::WorkTable(name) => !is_own(name),
+            Operator::WorkTable(name) => !is_defined_within(name),
             operator => Subquery::all_in(operator).iter().any(|call| call.plan.reads_work_table()),
         })
     }

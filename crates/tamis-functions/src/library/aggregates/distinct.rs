@@ -8,7 +8,6 @@ use datafusion::logical_expr::Accumulator;
 use datafusion::logical_expr::function::AccumulatorArgs;
 
 use super::encoding::{self, Encoded, Encoding};
-use super::udaf::Start;
 
 /// Counts each row's repeats, and shows another accumulator one of each.
 ///
@@ -19,14 +18,14 @@ pub(super) struct Distinct {
     repeats: BTreeMap<Encoded, usize>,
     /// The length of the keys of `repeats`.
     bytes: usize,
-    start: Box<Start>,
+    start: Box<NewAccumulator>,
     /// If there is one, it has seen every distinct row but those in `unseen`.
     inner: Option<Box<dyn Accumulator>>,
     unseen: Vec<Encoded>,
 }
 
 impl Distinct {
-    pub fn new(call: &AccumulatorArgs, start: Box<Start>) -> Result<Self> {
+    pub fn new(call: &AccumulatorArgs, start: Box<NewAccumulator>) -> Result<Self> {
         Ok(Self {
             encoding: Encoding::of_arguments(call)?,
             repeats: BTreeMap::new(),
@@ -113,3 +112,6 @@ impl std::fmt::Debug for Distinct {
         write!(f, "Distinct({} rows)", self.repeats.len())
     }
 }
+
+/// Makes an accumulator that has seen no rows.
+pub(super) type NewAccumulator = dyn Fn() -> Box<dyn Accumulator> + Send + Sync;

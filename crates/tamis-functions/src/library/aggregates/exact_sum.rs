@@ -7,7 +7,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Accumulator;
 use tamis_model::{Error, type_name};
 
-use crate::external;
+use crate::error::external;
 
 /// The digits of a total, whatever its scale.
 pub(super) const STATE_TYPE: DataType = DataType::Decimal256(76, 0);

@@ -38,46 +38,53 @@ use tamis_model::{ColumnType, ScalarType as T, convert};
 use self::extreme::Choice;
 use self::statistic::Statistic;
 use self::udaf::Aggregate;
-pub use self::udaf::own_aggregate;
-use super::{Function, Plan, Planner, collections, text};
+pub use self::udaf::custom_aggregate;
+use super::{collections, text};
 use crate::call::Call;
 use crate::conversion::{canonical_form, one_nan};
 use crate::decimal;
+use crate::function::Argument::{Optional, Required, Variadic};
+use crate::function::{Argument, Function, FunctionKind, Planner};
 use crate::row::Takes::{Float, Text};
 
-const fn aggregate(usage: &'static str, about: &'static str, plan: Planner) -> Function {
-    Function { usage, about, plan: Plan::Aggregate(plan) }
+const fn aggregate(
+    names: &'static [&'static str],
+    signature: &'static [Argument],
+    about: &'static str,
+    plan: Planner,
+) -> Function {
+    Function { names, signature, about, kind: FunctionKind::Aggregate(plan) }
 }
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    aggregate("count(x, ...)", "How many rows have no NULL among these. `count(*)` counts all.", count),
-    aggregate("count_if(test)", "How many rows pass the test.", |c| {
+    aggregate(&["count"], &[Required("x"), Variadic], "How many rows have no NULL among these. `count(*)` counts all.", count),
+    aggregate(&["count_if"], &[Required("test")], "How many rows pass the test.", |c| {
         plain(&c.with([when(c.convert(c.argument(0), T::Boolean)?, lit(true)).end()?]), df::count::count_udaf())
     }),
-    aggregate("sum(x)", "A BIGINT for integers, a decimal with ten more digits for decimals, and otherwise a DOUBLE.", |c| sum(&number(&c)?)),
-    aggregate("avg, mean(x)", "A decimal with four more places for decimals, and otherwise a DOUBLE.", average),
-    aggregate("min(x)", "The smallest. Inside an array or a struct, NULL is lowest.", |c| extreme(c, Choice::Smallest)),
-    aggregate("max(x)", "The largest. NaN is above every number.", |c| extreme(c, Choice::Largest)),
-    aggregate("max_by(value, key)", "The value in a row with the largest key.", |c| by_key(c, 1, Choice::Largest)),
-    aggregate("min_by(value, key)", "The value in a row with the smallest key.", |c| by_key(c, 1, Choice::Smallest)),
-    aggregate("arg_max(key, value)", "`max_by(value, key)`.", |c| by_key(c, 0, Choice::Largest)),
-    aggregate("arg_min(key, value)", "`min_by(value, key)`.", |c| by_key(c, 0, Choice::Smallest)),
-    aggregate("any_value(x)", "One of the values that are not NULL.", |c| {
+    aggregate(&["sum"], &[Required("x")], "A BIGINT for integers, a decimal with ten more digits for decimals, and otherwise a DOUBLE.", |c| sum(&number(&c)?)),
+    aggregate(&["avg", "mean"], &[Required("x")], "A decimal with four more places for decimals, and otherwise a DOUBLE.", average),
+    aggregate(&["min"], &[Required("x")], "The smallest. Inside an array or a struct, NULL is lowest.", |c| extreme(c, Choice::Smallest)),
+    aggregate(&["max"], &[Required("x")], "The largest. NaN is above every number.", |c| extreme(c, Choice::Largest)),
+    aggregate(&["max_by"], &[Required("value"), Required("key")], "The value in a row with the largest key.", |c| by_key(c, 1, Choice::Largest)),
+    aggregate(&["min_by"], &[Required("value"), Required("key")], "The value in a row with the smallest key.", |c| by_key(c, 1, Choice::Smallest)),
+    aggregate(&["arg_max"], &[Required("key"), Required("value")], "`max_by(value, key)`.", |c| by_key(c, 0, Choice::Largest)),
+    aggregate(&["arg_min"], &[Required("key"), Required("value")], "`min_by(value, key)`.", |c| by_key(c, 0, Choice::Smallest)),
+    aggregate(&["any_value"], &[Required("x")], "One of the values that are not NULL.", |c| {
         if c.clauses.over.is_some() { plain(&c, Aggregate::Extreme(Choice::Earliest).udaf()) } else { over_rows(&c, df::first_last::first_value_udaf(), true) }
     }),
-    aggregate("collect_list(x)", "An array of the values that are not NULL. They are in the order of `WITHIN GROUP (ORDER BY ...)`, or of a sorted subquery, and otherwise in none.", collect),
-    aggregate("collect_set(x)", "As `collect_list`, without repeats. With no other order, they ascend.", |mut c| {
+    aggregate(&["collect_list"], &[Required("x")], "An array of the values that are not NULL. They are in the order of `WITHIN GROUP (ORDER BY ...)`, or of a sorted subquery, and otherwise in none.", collect),
+    aggregate(&["collect_set"], &[Required("x")], "As `collect_list`, without repeats. With no other order, they ascend.", |mut c| {
         c.clauses.is_distinct = true;
         collect(c)
     }),
-    aggregate("wm_concat(separator, text)", "The texts joined, in the order of `collect_list`. NULL if there are none.", concatenate),
-    aggregate("percentile(x, share)", "The exact percentile, a DOUBLE between neighbours. The share is 0 to 1, or an array of such.", |c| {
+    aggregate(&["wm_concat"], &[Required("separator"), Required("text")], "The texts joined, in the order of `collect_list`. NULL if there are none.", concatenate),
+    aggregate(&["percentile"], &[Required("x"), Required("share")], "The exact percentile, a DOUBLE between neighbours. The share is 0 to 1, or an array of such.", |c| {
         percentiles(c, Aggregate::Percentile.udaf())
     }),
-    aggregate("percentile_approx(x, share [, size])", "As `percentile`, estimated from `size` clusters of values: 10,000 unless given. With DISTINCT or OVER, it is exact.", approximate_percentiles),
-    aggregate("median(x)", "The middle value: a decimal with one more place for decimals, and otherwise a DOUBLE.", median),
-    aggregate("approx_distinct, approx_count_distinct(x)", "An estimate of `count(DISTINCT x)`. With OVER, it is exact.", |mut c| {
+    aggregate(&["percentile_approx"], &[Required("x"), Required("share"), Optional("size")], "As `percentile`, estimated from `size` clusters of values: 10,000 unless given. With DISTINCT or OVER, it is exact.", approximate_percentiles),
+    aggregate(&["median"], &[Required("x")], "The middle value: a decimal with one more place for decimals, and otherwise a DOUBLE.", median),
+    aggregate(&["approx_distinct", "approx_count_distinct"], &[Required("x")], "An estimate of `count(DISTINCT x)`. With OVER, it is exact.", |mut c| {
         c.clauses.is_distinct = c.clauses.over.is_some();
         if c.clauses.is_distinct {
             return count(c);
@@ -85,16 +92,16 @@ pub(super) const ALL: &[Function] = &[
         let texts = c.with([canonical_form(c.argument(0), c.schema)?]).converted(&[Text])?;
         c.ours(plain(&c.with(texts), df::approx_distinct::approx_distinct_udaf())?)
     }),
-    aggregate("stddev, stddev_pop, std(x)", "The standard deviation of a population.", |c| statistic(&c, Statistic::StddevPop)),
-    aggregate("stddev_samp(x)", "That of a sample.", |c| statistic(&c, Statistic::StddevSamp)),
-    aggregate("variance, var_pop(x)", "The variance of a population.", |c| statistic(&c, Statistic::VarPop)),
-    aggregate("var_samp(x)", "That of a sample.", |c| statistic(&c, Statistic::VarSamp)),
-    aggregate("covar_pop(x, y)", "The covariance of a population.", |c| statistic(&c, Statistic::CovarPop)),
-    aggregate("covar_samp(x, y)", "That of a sample.", |c| statistic(&c, Statistic::CovarSamp)),
-    aggregate("corr(x, y)", "Pearson's correlation. NULL if either does not vary.", |c| statistic(&c, Statistic::Correlation)),
-    aggregate("bool_and, every(test)", "Whether all are true.", |c| of_tests(c, Choice::Smallest)),
-    aggregate("bool_or(test)", "Whether any is true.", |c| of_tests(c, Choice::Largest)),
-    aggregate("grouping, grouping_id(key, ...)", "A bit for each key, set if the row's grouping set leaves it out. `GROUPING__ID` is this of all the keys.", |c| {
+    aggregate(&["stddev", "stddev_pop", "std"], &[Required("x")], "The standard deviation of a population.", |c| statistic(&c, Statistic::StddevPop)),
+    aggregate(&["stddev_samp"], &[Required("x")], "That of a sample.", |c| statistic(&c, Statistic::StddevSamp)),
+    aggregate(&["variance", "var_pop"], &[Required("x")], "The variance of a population.", |c| statistic(&c, Statistic::VarPop)),
+    aggregate(&["var_samp"], &[Required("x")], "That of a sample.", |c| statistic(&c, Statistic::VarSamp)),
+    aggregate(&["covar_pop"], &[Required("x"), Required("y")], "The covariance of a population.", |c| statistic(&c, Statistic::CovarPop)),
+    aggregate(&["covar_samp"], &[Required("x"), Required("y")], "That of a sample.", |c| statistic(&c, Statistic::CovarSamp)),
+    aggregate(&["corr"], &[Required("x"), Required("y")], "Pearson's correlation. NULL if either does not vary.", |c| statistic(&c, Statistic::Correlation)),
+    aggregate(&["bool_and", "every"], &[Required("test")], "Whether all are true.", |c| of_tests(c, Choice::Smallest)),
+    aggregate(&["bool_or"], &[Required("test")], "Whether any is true.", |c| of_tests(c, Choice::Largest)),
+    aggregate(&["grouping", "grouping_id"], &[Required("key"), Variadic], "A bit for each key, set if the row's grouping set leaves it out. `GROUPING__ID` is this of all the keys.", |c| {
         plain(&c, df::grouping::grouping_udaf())
     }),
 ];

@@ -11,7 +11,7 @@ use datafusion::logical_expr::function::AccumulatorArgs;
 use datafusion::physical_expr::expressions::Literal;
 use tamis_model::{ScalarType, convert};
 
-use crate::external;
+use crate::error::external;
 
 /// Values that are put in order when they are read.
 #[derive(Debug, Default)]

@@ -12,7 +12,7 @@ use tamis_model::{ScalarType, convert};
 
 use super::passes;
 use super::statistic::{Bounds, Moments, Statistic, Summary, Total};
-use crate::external;
+use crate::error::external;
 
 /// Evaluates `$body` with `$summary` as the type of the statistic's summary.
 macro_rules! with_summary {

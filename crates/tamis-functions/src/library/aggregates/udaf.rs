@@ -22,7 +22,7 @@ use datafusion::logical_expr::{
 };
 
 use super::collect::Collect;
-use super::distinct::Distinct;
+use super::distinct::{Distinct, NewAccumulator};
 use super::exact_sum::{self, ExactSum};
 use super::extreme::{Choice, Extreme, ExtremeGroups};
 use super::percentile::{DecimalMedian, Percentile};
@@ -65,7 +65,7 @@ const NAMES: [(&str, Aggregate); 18] = [
 
 /// The aggregate of this name, if it is ours and not DataFusion's. The name is all that a worker
 /// needs to make it again.
-pub fn own_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
+pub fn custom_aggregate(name: &str) -> Option<Arc<AggregateUDF>> {
     NAMES.iter().find(|(known, _)| *known == name).map(|(_, aggregate)| aggregate.udaf())
 }
 
@@ -83,7 +83,7 @@ impl Aggregate {
     fn accumulator(self, call: &AccumulatorArgs, slides: bool) -> Result<Box<dyn Accumulator>> {
         let returns = call.return_type().clone();
         let distinct = |start| Ok(Box::new(Distinct::new(call, start)?) as _);
-        let start: Box<Start> = match self {
+        let start: Box<NewAccumulator> = match self {
             Self::Extreme(choice) => return Ok(Box::new(Extreme::new(choice, call, slides)?)),
             Self::Collect if call.is_distinct => return internal_err!("a list keeps its repeats"),
             Self::Collect => return Ok(Box::new(Collect::new(call)?)),
@@ -105,9 +105,6 @@ impl Aggregate {
         is_distinct && self.counts_repeats()
     }
 }
-
-/// Makes an accumulator that has seen no rows.
-pub(super) type Start = dyn Fn() -> Box<dyn Accumulator> + Send + Sync;
 
 /// One of our aggregates, behind DataFusion's trait.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -221,7 +218,7 @@ mod tests {
         let stock = datafusion::functions_aggregate::all_default_aggregate_functions();
         for (name, aggregate) in NAMES {
             assert_eq!(aggregate.udaf().name(), name);
-            assert_eq!(own_aggregate(name), Some(aggregate.udaf()));
+            assert_eq!(custom_aggregate(name), Some(aggregate.udaf()));
             assert!(stock.iter().all(|function| function.name() != name));
         }
     }

@@ -11,29 +11,30 @@ use datafusion::logical_expr::Expr;
 use tamis_model::{ColumnType, ScalarType as T};
 
 use self::pattern::Pattern;
-use super::{Function, scalar};
 use crate::call::Call;
+use crate::function::Argument::{Optional, Required};
+use crate::function::{Function, scalar};
 use crate::row::Takes::{Integer, Text};
 use crate::row::{Compiled, Row};
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("regexp_like(text, pattern)", "Whether it matches anywhere. `text RLIKE pattern` and `REGEXP` are the same.", |c| {
+    scalar(&["regexp_like"], &[Required("text"), Required("pattern")], "Whether it matches anywhere. `text RLIKE pattern` and `REGEXP` are the same.", |c| {
         c.rows(&[Text], T::Boolean, |a| compiled(a.text(1)).and_then(|pattern| pattern.is_match(a.text(0))).into())
     }),
-    scalar("regexp_extract(text, pattern [, group])", "A group of the first match: 1 unless given. Empty if nothing matches.", |c| {
+    scalar(&["regexp_extract"], &[Required("text"), Required("pattern"), Optional("group")], "A group of the first match: 1 unless given. Empty if nothing matches.", |c| {
         c.rows(&[Text, Text, Integer], T::String, |a| extract(a, 1).map(|all| all.first().copied().unwrap_or_default()).into())
     }),
-    scalar("regexp_extract_all(text, pattern [, group])", "An array of that group of every match.", |c| {
+    scalar(&["regexp_extract_all"], &[Required("text"), Required("pattern"), Optional("group")], "An array of that group of every match.", |c| {
         c.rows(&[Text, Text, Integer], texts(), |a| extract(a, usize::MAX).into())
     }),
-    scalar("regexp_replace(text, pattern, new [, nth])", "With every match replaced, or only the `nth`. In `new`, `$1` or `\\\\1` is a group. With `nth`, only the latter is.", |c| {
+    scalar(&["regexp_replace"], &[Required("text"), Required("pattern"), Required("new"), Optional("nth")], "With every match replaced, or only the `nth`. In `new`, `$1` or `\\\\1` is a group. With `nth`, only the latter is.", |c| {
         c.rows(&[Text, Text, Text, Integer], T::String, |a| replace(a).into())
     }),
-    scalar("regexp_count(text, pattern)", "How many matches it has.", |c| {
+    scalar(&["regexp_count"], &[Required("text"), Required("pattern")], "How many matches it has.", |c| {
         c.rows(&[Text], T::Int, |a| count(a).into())
     }),
-    scalar("split(text, pattern [, trim_tail])", "An array of the parts between matches. Empty parts at the end stay, unless `trim_tail` is true.", split),
+    scalar(&["split"], &[Required("text"), Required("pattern"), Optional("trim_tail")], "An array of the parts between matches. Empty parts at the end stay, unless `trim_tail` is true.", split),
 ];
 
 pub(super) fn texts() -> ColumnType {

@@ -16,8 +16,9 @@ use tamis_model::text::to_text;
 use tamis_model::{ColumnType, Error, ScalarType as T};
 
 pub(super) use self::charset::decode;
-use super::{Function, scalar};
 use crate::call::Call;
+use crate::function::Argument::{Optional, Paired, Required, Variadic};
+use crate::function::{Function, scalar};
 use crate::row::Row;
 use crate::row::Takes::{Bytes, Integer, Text};
 
@@ -26,109 +27,109 @@ const MAX_BYTES: usize = 8 << 20;
 
 #[rustfmt::skip]
 pub(super) const ALL: &[Function] = &[
-    scalar("concat(a, ...)", "The texts joined, or NULL if any is NULL. `a || b` is the same.", |c| match c.scalar_type(0)? {
+    scalar(&["concat"], &[Required("a"), Variadic], "The texts joined, or NULL if any is NULL. `a || b` is the same.", |c| match c.scalar_type(0)? {
         Some(T::Binary) => c.rows(&[Bytes], T::Binary, |a| (0..a.count()).flat_map(|position| a.bytes(position)).copied().collect::<Vec<_>>().into()),
         _ => c.pass(&[Text], spark::string::concat()),
     }),
-    scalar("concat_ws(separator, a, ...)", "The texts, or the items of arrays, joined. NULLs are skipped.", concat_ws),
-    scalar("substr, substring(text, start [, length])", "A part, or some of a BINARY's bytes. A negative start counts from the end, and 0 is 1.", |c| match c.scalar_type(0)? {
+    scalar(&["concat_ws"], &[Required("separator"), Required("a"), Variadic], "The texts, or the items of arrays, joined. NULLs are skipped.", concat_ws),
+    scalar(&["substr", "substring"], &[Required("text"), Required("start"), Optional("length")], "A part, or some of a BINARY's bytes. A negative start counts from the end, and 0 is 1.", |c| match c.scalar_type(0)? {
         Some(T::Binary) => c.rows(&[Bytes, Integer], T::Binary, |a| some_bytes(a.bytes(0), a.integer(1), a.integer_or(2, i64::MAX)).into()),
         _ => c.rows(&[Text, Integer], T::String, |a| substr(a.text(0), a.integer(1), a.integer_or(2, i64::MAX)).into()),
     }),
-    scalar("left(text, n)", "Its first `n` characters.", |c| c.rows(&[Text, Integer], T::String, |a| substr(a.text(0), 1, a.integer(1)).into())),
-    scalar("right(text, n)", "Its last `n` characters.", |c| c.rows(&[Text, Integer], T::String, |a| {
+    scalar(&["left"], &[Required("text"), Required("n")], "Its first `n` characters.", |c| c.rows(&[Text, Integer], T::String, |a| substr(a.text(0), 1, a.integer(1)).into())),
+    scalar(&["right"], &[Required("text"), Required("n")], "Its last `n` characters.", |c| c.rows(&[Text, Integer], T::String, |a| {
         let count = a.integer(1).clamp(0, a.text(0).chars().count() as i64);
         substr(a.text(0), -count, count).into()
     })),
-    scalar("length, char_length, character_length(text)", "Its count of characters, or of a BINARY's bytes.", |c| match c.scalar_type(0)? {
+    scalar(&["length", "char_length", "character_length"], &[Required("text")], "Its count of characters, or of a BINARY's bytes.", |c| match c.scalar_type(0)? {
         Some(T::Binary) => c.named("lengthb").rows(&[Bytes], T::Int, |a| a.bytes(0).len().into()),
         _ => c.pass(&[Text], unicode::character_length()),
     }),
-    scalar("lengthb, octet_length(text)", "Its count of bytes in UTF-8.", |c| c.rows(&[Bytes], T::Int, |a| a.bytes(0).len().into())),
-    scalar("instr(text, part [, start [, nth]])", "The position of the `nth` occurrence from `start` on, or 0.", |c| {
+    scalar(&["lengthb", "octet_length"], &[Required("text")], "Its count of bytes in UTF-8.", |c| c.rows(&[Bytes], T::Int, |a| a.bytes(0).len().into())),
+    scalar(&["instr"], &[Required("text"), Required("part"), Optional("start"), Optional("nth")], "The position of the `nth` occurrence from `start` on, or 0.", |c| {
         c.rows(&[Text, Text, Integer], T::Int, |a| find(a.text(0), a.text(1), a.integer_or(2, 1), a.integer_or(3, 1)).into())
     }),
-    scalar("locate(part, text [, start])", "`instr(text, part, start)`.", |c| {
+    scalar(&["locate"], &[Required("part"), Required("text"), Optional("start")], "`instr(text, part, start)`.", |c| {
         c.rows(&[Text, Text, Integer], T::Int, |a| find(a.text(1), a.text(0), a.integer_or(2, 1), 1).into())
     }),
-    scalar("find_in_set(item, list)", "Its place in a list separated by commas, or 0.", |c| {
+    scalar(&["find_in_set"], &[Required("item"), Required("list")], "Its place in a list separated by commas, or 0.", |c| {
         c.rows(&[Text], T::Int, |a| a.text(1).split(',').position(|item| item == a.text(0)).map_or(0, |position| position + 1).into())
     }),
-    scalar("startswith(text, part)", "Whether it starts so.", |c| c.rows(&[Text], T::Boolean, |a| a.text(0).starts_with(a.text(1)).into())),
-    scalar("endswith(text, part)", "Whether it ends so.", |c| c.rows(&[Text], T::Boolean, |a| a.text(0).ends_with(a.text(1)).into())),
-    scalar("trim(text [, characters])", "Without spaces, or these characters, at either end.", |c| {
+    scalar(&["startswith"], &[Required("text"), Required("part")], "Whether it starts so.", |c| c.rows(&[Text], T::Boolean, |a| a.text(0).starts_with(a.text(1)).into())),
+    scalar(&["endswith"], &[Required("text"), Required("part")], "Whether it ends so.", |c| c.rows(&[Text], T::Boolean, |a| a.text(0).ends_with(a.text(1)).into())),
+    scalar(&["trim"], &[Required("text"), Optional("characters")], "Without spaces, or these characters, at either end.", |c| {
         c.rows(&[Text], T::String, |a| a.text(0).trim_matches(|character| a.text_or(1, " ").contains(character)).into())
     }),
-    scalar("ltrim(text [, characters])", "Without them at its start.", |c| {
+    scalar(&["ltrim"], &[Required("text"), Optional("characters")], "Without them at its start.", |c| {
         c.rows(&[Text], T::String, |a| a.text(0).trim_start_matches(|character| a.text_or(1, " ").contains(character)).into())
     }),
-    scalar("rtrim(text [, characters])", "Without them at its end.", |c| {
+    scalar(&["rtrim"], &[Required("text"), Optional("characters")], "Without them at its end.", |c| {
         c.rows(&[Text], T::String, |a| a.text(0).trim_end_matches(|character| a.text_or(1, " ").contains(character)).into())
     }),
-    scalar("lower, lcase, tolower(text)", "In lower case.", |c| c.pass(&[Text], string::lower())),
-    scalar("upper, ucase, toupper(text)", "In upper case.", |c| c.pass(&[Text], string::upper())),
-    scalar("initcap(text)", "With a capital after each space, and the rest in lower case.", |c| c.rows(&[Text], T::String, |a| {
+    scalar(&["lower", "lcase", "tolower"], &[Required("text")], "In lower case.", |c| c.pass(&[Text], string::lower())),
+    scalar(&["upper", "ucase", "toupper"], &[Required("text")], "In upper case.", |c| c.pass(&[Text], string::upper())),
+    scalar(&["initcap"], &[Required("text")], "With a capital after each space, and the rest in lower case.", |c| c.rows(&[Text], T::String, |a| {
         let word = |word: &str| {
             let (first, rest) = word.split_at(word.chars().next().map_or(0, char::len_utf8));
             first.to_uppercase() + &rest.to_lowercase()
         };
         a.text(0).split_inclusive(char::is_whitespace).map(word).collect::<String>().into()
     })),
-    scalar("lpad(text, length [, pad])", "Padded at its start, or cut, to that length.", |c| c.rows(&[Text, Integer, Text], T::String, |a| pad(a, true).into())),
-    scalar("rpad(text, length [, pad])", "Padded at its end, or cut.", |c| c.rows(&[Text, Integer, Text], T::String, |a| pad(a, false).into())),
-    scalar("repeat(text, n)", "`n` times over, up to 8 MiB.", |c| c.rows(&[Text, Integer], T::String, |a| repeat(a.text(0), a.integer(1)).into())),
-    scalar("space(n)", "`n` spaces.", |c| c.rows(&[Integer], T::String, |a| repeat(" ", a.integer(0)).into())),
-    scalar("reverse(text)", "Backwards.", |c| c.pass(&[Text], unicode::reverse())),
-    scalar("replace(text, old [, new])", "With every `old` replaced.", |c| c.rows(&[Text], T::String, |a| match a.text(1) {
+    scalar(&["lpad"], &[Required("text"), Required("length"), Optional("pad")], "Padded at its start, or cut, to that length.", |c| c.rows(&[Text, Integer, Text], T::String, |a| pad(a, true).into())),
+    scalar(&["rpad"], &[Required("text"), Required("length"), Optional("pad")], "Padded at its end, or cut.", |c| c.rows(&[Text, Integer, Text], T::String, |a| pad(a, false).into())),
+    scalar(&["repeat"], &[Required("text"), Required("n")], "`n` times over, up to 8 MiB.", |c| c.rows(&[Text, Integer], T::String, |a| repeat(a.text(0), a.integer(1)).into())),
+    scalar(&["space"], &[Required("n")], "`n` spaces.", |c| c.rows(&[Integer], T::String, |a| repeat(" ", a.integer(0)).into())),
+    scalar(&["reverse"], &[Required("text")], "Backwards.", |c| c.pass(&[Text], unicode::reverse())),
+    scalar(&["replace"], &[Required("text"), Required("old"), Optional("new")], "With every `old` replaced.", |c| c.rows(&[Text], T::String, |a| match a.text(1) {
         "" => a.text(0).into(),
         old => a.text(0).replace(old, a.text(2)).into(),
     })),
-    scalar("translate(text, from, to)", "With each character of `from` replaced by its fellow in `to`, or dropped if it has none.", |c| c.rows(&[Text], T::String, |a| {
+    scalar(&["translate"], &[Required("text"), Required("from"), Required("to")], "With each character of `from` replaced by its fellow in `to`, or dropped if it has none.", |c| c.rows(&[Text], T::String, |a| {
         let one = |c| a.text(1).chars().position(|listed| listed == c).map_or(Some(c), |position| a.text(2).chars().nth(position));
         a.text(0).chars().filter_map(one).collect::<String>().into()
     })),
-    scalar("split_part(text, separator, first [, last])", "Those parts, counting from 1, or from the end if negative. Empty past the end.", |c| {
+    scalar(&["split_part"], &[Required("text"), Required("separator"), Required("first"), Optional("last")], "Those parts, counting from 1, or from the end if negative. Empty past the end.", |c| {
         c.rows(&[Text, Text, Integer], T::String, |a| split_part(a).into())
     }),
-    scalar("substring_index(text, separator, n)", "What is before the `n`-th separator or, if `n` is negative, after the `n`-th from the end.", |c| {
+    scalar(&["substring_index"], &[Required("text"), Required("separator"), Required("n")], "What is before the `n`-th separator or, if `n` is negative, after the `n`-th from the end.", |c| {
         c.pass(&[Text, Text, Integer], unicode::substr_index())
     }),
-    scalar("keyvalue(text [, between_pairs, inside_pair], key)", "A key's value in text such as `a:1;b:2`.", |c| match c.arguments.len() {
+    scalar(&["keyvalue"], &[Required("text"), Paired("between_pairs", "inside_pair"), Required("key")], "A key's value in text such as `a:1;b:2`.", |c| match c.arguments.len() {
         2 | 4 => c.rows(&[Text], T::String, |a| keyvalue(a).into()),
         _ => Err(c.refusal("give a key, and both separators or neither")),
     }),
-    scalar("elt(n, a, ...)", "The `n`-th of the texts.", |c| {
+    scalar(&["elt"], &[Required("n"), Required("a"), Variadic], "The `n`-th of the texts.", |c| {
         let branch = |(position, text): (i64, Expr)| (datafusion::logical_expr::lit(position).into(), text.into());
         let mut all = c.converted(&[Integer, Text])?.into_iter();
         let choice = all.next().map(Box::new);
         Ok(Expr::Case(datafusion::logical_expr::Case::new(choice, (1..).zip(all).map(branch).collect(), None)))
     }),
-    scalar("printf, format_string(format, ...)", "As Java's `String.format`, without `%a` and `%h`. Halves go away from zero, and NULL prints as `null`.", printf::printf),
-    scalar("ascii(text)", "The code of its first character, or 0.", |c| c.rows(&[Text], T::Int, |a| a.text(0).chars().next().map_or(0, u32::from).into())),
-    scalar("chr(n)", "The character `n % 256`. Empty if `n` is negative.", |c| c.rows(&[Integer], T::String, |a| {
+    scalar(&["printf", "format_string"], &[Required("format"), Variadic], "As Java's `String.format`, without `%a` and `%h`. Halves go away from zero, and NULL prints as `null`.", printf::printf),
+    scalar(&["ascii"], &[Required("text")], "The code of its first character, or 0.", |c| c.rows(&[Text], T::Int, |a| a.text(0).chars().next().map_or(0, u32::from).into())),
+    scalar(&["chr"], &[Required("n")], "The character `n % 256`. Empty if `n` is negative.", |c| c.rows(&[Integer], T::String, |a| {
         u8::try_from(a.integer(0).max(-1) % 256).map_or(String::new(), |code| char::from(code).into()).into()
     })),
-    scalar("levenshtein(a, b)", "The edits between them.", |c| c.pass(&[Text], string::levenshtein())),
-    scalar("parse_url(url, part [, key])", "Its HOST, PATH, QUERY, REF, PROTOCOL, FILE, AUTHORITY or USERINFO, or one key of its QUERY, as it is written.", |c| {
+    scalar(&["levenshtein"], &[Required("a"), Required("b")], "The edits between them.", |c| c.pass(&[Text], string::levenshtein())),
+    scalar(&["parse_url"], &[Required("url"), Required("part"), Optional("key")], "Its HOST, PATH, QUERY, REF, PROTOCOL, FILE, AUTHORITY or USERINFO, or one key of its QUERY, as it is written.", |c| {
         c.rows(&[Text], T::String, |a| url::part(a).into())
     }),
-    scalar("url_encode(text)", "As in a form.", |c| c.pass(&[Text], spark::url::url_encode())),
-    scalar("url_decode(text)", "The reverse, or NULL if it is malformed.", |c| c.pass(&[Text], spark::url::try_url_decode())),
-    scalar("encode(text, encoding)", "Its bytes in an encoding such as UTF-16, ISO-8859-1 or GBK. `decode` is the reverse.", charset::encode),
-    scalar("hex(x)", "The hexadecimal digits of an integer, or of text's bytes.", |c| match c.scalar_type(0)? {
+    scalar(&["url_encode"], &[Required("text")], "As in a form.", |c| c.pass(&[Text], spark::url::url_encode())),
+    scalar(&["url_decode"], &[Required("text")], "The reverse, or NULL if it is malformed.", |c| c.pass(&[Text], spark::url::try_url_decode())),
+    scalar(&["encode"], &[Required("text"), Required("encoding")], "Its bytes in an encoding such as UTF-16, ISO-8859-1 or GBK. `decode` is the reverse.", charset::encode),
+    scalar(&["hex"], &[Required("x")], "The hexadecimal digits of an integer, or of text's bytes.", |c| match c.scalar_type(0)? {
         Some(scalar_type) if scalar_type.arrow().is_integer() => c.pass(&[Integer], spark::math::hex()),
         _ => c.rows(&[Bytes], T::String, |a| a.bytes(0).iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| char::from(b"0123456789ABCDEF"[usize::from(digit)])).collect::<String>().into()),
     }),
-    scalar("unhex(text)", "The bytes that they stand for.", |c| c.pass(&[Text], spark::math::unhex())),
-    scalar("base64(bytes)", "Text, with no line breaks.", |c| c.rows(&[Bytes], T::String, |a| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, a.bytes(0)).into())),
-    scalar("unbase64(text)", "Bytes, or NULL if it is malformed. White space is skipped.", |c| c.rows(&[Text], T::Binary, |a| unbase64(a.text(0)).into())),
-    scalar("md5(text)", "32 hexadecimal digits.", |c| c.pass(&[Bytes], crypto::md5())),
-    scalar("sha1, sha(text)", "40 hexadecimal digits.", |c| c.pass(&[Bytes], spark::hash::sha1())),
-    scalar("sha2(text, bits)", "SHA-224, 256, 384 or 512, in hexadecimal.", |c| {
+    scalar(&["unhex"], &[Required("text")], "The bytes that they stand for.", |c| c.pass(&[Text], spark::math::unhex())),
+    scalar(&["base64"], &[Required("bytes")], "Text, with no line breaks.", |c| c.rows(&[Bytes], T::String, |a| base64::Engine::encode(&base64::prelude::BASE64_STANDARD, a.bytes(0)).into())),
+    scalar(&["unbase64"], &[Required("text")], "Bytes, or NULL if it is malformed. White space is skipped.", |c| c.rows(&[Text], T::Binary, |a| unbase64(a.text(0)).into())),
+    scalar(&["md5"], &[Required("text")], "32 hexadecimal digits.", |c| c.pass(&[Bytes], crypto::md5())),
+    scalar(&["sha1", "sha"], &[Required("text")], "40 hexadecimal digits.", |c| c.pass(&[Bytes], spark::hash::sha1())),
+    scalar(&["sha2"], &[Required("text"), Required("bits")], "SHA-224, 256, 384 or 512, in hexadecimal.", |c| {
         let bytes = c.with([c.argument(0)]).converted(&[Bytes])?.remove(0);
         c.ours(spark::hash::sha2().call(vec![bytes, c.convert(c.argument(1), T::Int)?]))
     }),
-    scalar("crc32(text)", "A BIGINT.", |c| c.pass(&[Bytes], spark::hash::crc32())),
+    scalar(&["crc32"], &[Required("text")], "A BIGINT.", |c| c.pass(&[Bytes], spark::hash::crc32())),
 ];
 
 /// The offset of a character, counting from 0. The end, if there are not so many.

@@ -2,7 +2,7 @@
 
 use arrow::array::StringArray;
 use arrow::compute::ilike;
-use tamis_functions::Function;
+use tamis_functions::{function_named, functions};
 use tamis_model::INFORMATION_SCHEMA;
 use tamis_sql::{COMMENT, Show};
 
@@ -87,16 +87,14 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             )
         }
         Show::Functions { pattern } => {
-            let mut names: Vec<_> = Function::all().flat_map(Function::names).collect();
+            let mut names: Vec<_> =
+                functions().flat_map(|function| function.names).copied().collect();
             names.sort_unstable();
             listed("function", names, pattern.as_deref())
         }
         Show::Function(name) => {
-            let function = Function::named(name)?;
-            ResultSet::of_text(
-                ["usage", "gives"],
-                vec![[function.usage.into(), function.about.into()]],
-            )
+            let function = function_named(name)?;
+            ResultSet::of_text(["usage", "gives"], vec![[function.usage(), function.about.into()]])
         }
     }
 }

@@ -9,8 +9,8 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, expr_fn};
 use tamis_model::ScalarType;
 
-use crate::arithmetic::{Arithmetic, arithmetic};
 use crate::conversion::{converted, fit, is_fit, one_nan};
+use crate::numeric::{Arithmetic, numeric_arithmetic};
 use crate::typed::TypedExpr;
 
 /// Whether this node of an expression fails on some values, as arithmetic does when it overflows.
@@ -28,7 +28,7 @@ pub(crate) fn mend(expr: Expr, schema: &DFSchema, zone: Tz) -> Result<Expr> {
         Expr::Negative(operand) if operand.get_type(schema)?.is_integer() => {
             let data_type = operand.get_type(schema)?;
             let zero = TypedExpr::literal(ScalarValue::new_zero(&data_type)?);
-            Ok(arithmetic(
+            Ok(numeric_arithmetic(
                 zero,
                 Operator::Minus,
                 TypedExpr::new(*operand.clone(), data_type),

@@ -1,0 +1,176 @@
+//! What `SET` changes. Each setting is declared once, in the list below.
+
+mod syntax;
+
+use std::collections::BTreeMap;
+
+use arrow::array::timezone::Tz;
+use chrono::{DateTime, NaiveDateTime, Utc};
+use tamis_model::{Codec, DEFAULT_DATABASE, Format, MAX_PAGE_ROWS, PAGE_ROWS, Table, suggestion};
+use tamis_storage::{BATCH_ROWS, WriteOptions};
+
+use self::syntax::{
+    AlwaysBucketed, Assignment, AutoOrCount, AutoOrTime, Boolean, Bytes, CompressionType,
+    HashJoinRule, OnOff, Syntax, Text, Zone,
+};
+use crate::error::{EngineError, Result};
+
+/// Makes [`Settings`] and its reading and listing from one line for each setting:
+/// `field: type = default, syntax, name [| other name];`.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $visibility:vis $field:ident: $type:ty = $default:expr, $syntax:expr, $name:tt $(| $alias:literal)*;)*) => {
+        /// A session's settings and variables.
+        #[derive(Clone, Debug)]
+        pub(crate) struct Settings {
+            $($(#[$doc])* $visibility $field: $type,)*
+            /// As USE left it.
+            pub database: String,
+            /// Other engines' settings, which only `SET` and `${hiveconf:x}` read back.
+            others: BTreeMap<String, String>,
+            variables: BTreeMap<String, String>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($field: $default,)*
+                    database: DEFAULT_DATABASE.into(),
+                    others: BTreeMap::new(),
+                    variables: BTreeMap::new(),
+                }
+            }
+        }
+
+        impl Settings {
+            /// `key` is as [`current_name`] gives it.
+            fn assign(&mut self, key: String, text: &str) -> Result<Option<String>> {
+                let assignment = Assignment { key: &key, text };
+                match key.as_str() {
+                    $($name => {
+                        self.$field = $syntax.read(&assignment)?;
+                        Ok($syntax.notice(&assignment))
+                    })*
+                    _ => self.set_other(key, text),
+                }
+            }
+
+            /// Each setting's name, and its value as `SET` shows it.
+            pub fn all(&self) -> BTreeMap<String, String> {
+                let known = [$(($name.to_string(), $syntax.show(&self.$field)),)*];
+                known.into_iter().chain(self.others.clone()).collect()
+            }
+        }
+
+        /// Our name for a setting, given any of its names in any case.
+        fn current_name(key: &str) -> String {
+            match key.to_lowercase().as_str() {
+                $($($alias => $name.into(),)*)*
+                other => other.into(),
+            }
+        }
+    };
+}
+
+settings! {
+    /// False in the plain mode: only the rules that a plan needs in order to run, and no skipping.
+    pub optimizer: bool = true, OnOff, "tamis.optimizer";
+    pub automatic_filters: bool = true, Boolean, "odps.optimizer.enable.dynamic.filter";
+    pub force_filters: bool = false, Boolean, "odps.optimizer.force.dynamic.filter";
+    pub prune_partitions: bool = true, Boolean, "odps.optimizer.dynamic.filter.dpp.enable";
+    pub hash_joins: bool = true, HashJoinRule, "odps.optimizer.cbo.rule.filter.black";
+    pub conditional_map_join: bool = true, Boolean, "odps.optimizer.enable.conditional.mapjoin";
+    pub nested_map_join: bool = true, Boolean, "odps.optimizer.enable.nested.conditional.mapjoin";
+    pub allow_full_scan: bool = true, Boolean, "odps.sql.allow.fullscan";
+    pub page_rows: Option<usize> = None, AutoOrCount(1..=MAX_PAGE_ROWS), PAGE_ROWS;
+    /// The rows in a batch that an operator gives. Tests make it small, to cross batches' ends.
+    pub batch_rows: Option<usize> = None, AutoOrCount(1..=BATCH_ROWS), "tamis.batch_rows";
+    pub max_exact_keys: Option<usize> = None, AutoOrCount(0..=u32::MAX as usize),
+        "tamis.filter.max_exact_keys";
+    /// A phase whose scans have fewer bytes of files left stays on the coordinator.
+    pub cluster_min_bytes: u64 = 256 << 20, Bytes, "tamis.cluster.min_bytes";
+    time_zone: String = "UTC".into(), Zone,
+        "odps.sql.timezone" | "hive.local.time.zone" | "spark.sql.session.timezone";
+    /// A time in that zone that stands for the present.
+    clock: Option<NaiveDateTime> = None, AutoOrTime, "tamis.clock";
+    enforce_bucketing: bool = true, AlwaysBucketed, "hive.enforce.bucketing";
+    compress: bool = false, Boolean, "hive.exec.compress.output";
+    /// It is looked up only when it is used, since a script may name one and write only Parquet.
+    codec: String = Codec::Deflate.class().into(), Text,
+        "mapreduce.output.fileoutputformat.compress.codec" | "mapred.output.compression.codec";
+    /// For a SequenceFile: NONE, RECORD or BLOCK.
+    compression_type: String = "RECORD".into(), CompressionType,
+        "mapreduce.output.fileoutputformat.compress.type"
+        | "mapred.output.compression.type"
+        | "io.seqfile.compression.type";
+}
+
+/// The present, as one statement sees it from start to end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clock {
+    pub now: DateTime<Utc>,
+    /// The session's zone, in which instants are shown.
+    pub zone: Tz,
+}
+
+impl Settings {
+    /// Returns a notice if the setting has no effect.
+    pub fn set(&mut self, key: &str, text: &str) -> Result<Option<String>> {
+        if let Some(name) = key.strip_prefix("hivevar:") {
+            self.define(name, text);
+            return Ok(None);
+        }
+        self.assign(current_name(key.strip_prefix("hiveconf:").unwrap_or(key)), text)
+    }
+
+    fn set_other(&mut self, key: String, value: &str) -> Result<Option<String>> {
+        let near = suggestion(&key, self.all().keys());
+        if key.starts_with("tamis.") || key.is_empty() || key.contains(char::is_whitespace) {
+            let near = if near.is_empty() { "; SET alone lists them".into() } else { near };
+            return Err(EngineError::invalid(format!("there is no setting '{key}'{near}")));
+        }
+        // Scripts also use SET for values of their own, which have no dotted name.
+        let notice = key.contains('.').then(|| format!("{key} has no effect in Tamis"));
+        self.others.insert(key, value.into());
+        Ok(notice)
+    }
+
+    /// The present, and the zone in which to show it.
+    pub fn clock(&self) -> Result<Clock> {
+        let zone = tamis_functions::zone(&self.time_zone)?;
+        let fixed = self.clock.and_then(|time| tamis_functions::universal(zone, time));
+        Ok(Clock { now: fixed.map_or_else(Utc::now, |time| time.and_utc()), zone })
+    }
+
+    pub fn variable_names(&self) -> Vec<&str> {
+        self.variables.keys().chain(self.others.keys()).map(String::as_str).collect()
+    }
+
+    /// How a table's new files are written.
+    pub fn write_options(&self, table: &Table) -> Result<WriteOptions> {
+        let compresses = match table.format {
+            Format::Text(_) => self.compress,
+            Format::Sequence(_) => self.compress && self.compression_type != "NONE",
+            Format::Parquet | Format::Orc => false,
+        };
+        Ok(WriteOptions {
+            page_rows: table.page_rows()?.or(self.page_rows),
+            codec: compresses.then(|| Codec::named(&self.codec)).transpose()?,
+            in_blocks: self.compression_type == "BLOCK",
+        })
+    }
+
+    pub fn define(&mut self, name: &str, value: &str) {
+        self.variables.insert(name.into(), value.into());
+    }
+
+    /// The value of `${name}`: a variable, or else a setting, unless a prefix says which.
+    pub fn lookup(&self, name: &str) -> Option<String> {
+        let variable = |name: &str| self.variables.get(name).cloned();
+        let setting = |name: &str| self.all().remove(&current_name(name));
+        match name.split_once(':') {
+            Some(("hivevar", name)) => variable(name),
+            Some(("hiveconf", name)) => setting(name),
+            _ => variable(name).or_else(|| setting(name)),
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! How each kind of setting's value is read and shown.
+
+use std::ops::RangeInclusive;
+
+use chrono::NaiveDateTime;
+
+use crate::error::{EngineError, Result};
+
+/// The value of a setting that is left to Tamis.
+const AUTO: &str = "auto";
+
+/// `SET key=text`.
+pub(super) struct Assignment<'a> {
+    pub key: &'a str,
+    pub text: &'a str,
+}
+
+impl Assignment<'_> {
+    fn unquoted(&self) -> &str {
+        self.text.trim_matches(['\'', '"'])
+    }
+
+    fn lowercase(&self) -> String {
+        self.unquoted().to_lowercase()
+    }
+
+    fn refusal(&self, wanted: &str) -> EngineError {
+        EngineError::invalid(format!("{} must be {wanted}, not '{}'", self.key, self.text))
+    }
+
+    /// The items of a list that has commas between them.
+    fn items(&self) -> Vec<String> {
+        let list = self.lowercase();
+        list.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+    }
+}
+
+/// The way that a setting's value is written.
+pub(super) trait Syntax {
+    type Value;
+
+    fn read(&self, given: &Assignment) -> Result<Self::Value>;
+
+    fn show(&self, value: &Self::Value) -> String;
+
+    /// What to tell the user, if what was given is accepted and has no effect.
+    fn notice(&self, _given: &Assignment) -> Option<String> {
+        None
+    }
+}
+
+/// `true` or `false`.
+pub(super) struct Boolean;
+
+impl Syntax for Boolean {
+    type Value = bool;
+
+    fn read(&self, given: &Assignment) -> Result<bool> {
+        given.lowercase().parse().map_err(|_| given.refusal("true or false"))
+    }
+
+    fn show(&self, value: &bool) -> String {
+        value.to_string()
+    }
+}
+
+/// `on` or `off`.
+pub(super) struct OnOff;
+
+impl Syntax for OnOff {
+    type Value = bool;
+
+    fn read(&self, given: &Assignment) -> Result<bool> {
+        match given.lowercase().as_str() {
+            "on" | "true" => Ok(true),
+            "off" | "false" => Ok(false),
+            _ => Err(given.refusal("on or off")),
+        }
+    }
+
+    fn show(&self, value: &bool) -> String {
+        if *value { "on" } else { "off" }.into()
+    }
+}
+
+/// A number of bytes.
+pub(super) struct Bytes;
+
+impl Syntax for Bytes {
+    type Value = u64;
+
+    fn read(&self, given: &Assignment) -> Result<u64> {
+        given.unquoted().parse().map_err(|_| given.refusal("a number of bytes"))
+    }
+
+    fn show(&self, value: &u64) -> String {
+        value.to_string()
+    }
+}
+
+/// Any text.
+pub(super) struct Text;
+
+impl Syntax for Text {
+    type Value = String;
+
+    fn read(&self, given: &Assignment) -> Result<String> {
+        Ok(given.unquoted().into())
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}
+
+/// A time zone's name or offset.
+pub(super) struct Zone;
+
+impl Syntax for Zone {
+    type Value = String;
+
+    fn read(&self, given: &Assignment) -> Result<String> {
+        tamis_functions::zone(given.unquoted())?;
+        Ok(given.unquoted().into())
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}
+
+/// `auto`, or a number in this range.
+pub(super) struct AutoOrCount(pub RangeInclusive<usize>);
+
+impl Syntax for AutoOrCount {
+    type Value = Option<usize>;
+
+    fn read(&self, given: &Assignment) -> Result<Option<usize>> {
+        match given.unquoted().parse() {
+            _ if given.lowercase() == AUTO => Ok(None),
+            Ok(count) if self.0.contains(&count) => Ok(Some(count)),
+            _ => Err(given.refusal(&format!(
+                "{AUTO} or a number from {} to {}",
+                self.0.start(),
+                self.0.end()
+            ))),
+        }
+    }
+
+    fn show(&self, value: &Option<usize>) -> String {
+        value.map_or(AUTO.into(), |count| count.to_string())
+    }
+}
+
+/// `auto`, or a date and time.
+pub(super) struct AutoOrTime;
+
+impl Syntax for AutoOrTime {
+    type Value = Option<NaiveDateTime>;
+
+    fn read(&self, given: &Assignment) -> Result<Option<NaiveDateTime>> {
+        if given.lowercase() == AUTO {
+            return Ok(None);
+        }
+        let time = tamis_model::convert::parse_time(&given.unquoted().to_uppercase());
+        time.map(Some).ok_or_else(|| given.refusal("auto or a time such as 2024-08-18 09:00:00"))
+    }
+
+    fn show(&self, value: &Option<NaiveDateTime>) -> String {
+        value.map_or(AUTO.into(), |time| time.to_string())
+    }
+}
+
+/// What a SequenceFile compresses at a time.
+pub(super) struct CompressionType;
+
+impl Syntax for CompressionType {
+    type Value = String;
+
+    fn read(&self, given: &Assignment) -> Result<String> {
+        match given.lowercase().as_str() {
+            known @ ("none" | "record" | "block") => Ok(known.to_uppercase()),
+            _ => Err(given.refusal("NONE, RECORD or BLOCK")),
+        }
+    }
+
+    fn show(&self, value: &String) -> String {
+        value.clone()
+    }
+}
+
+/// `true` or `false`, of which only `true` can be obeyed.
+pub(super) struct AlwaysBucketed;
+
+impl Syntax for AlwaysBucketed {
+    type Value = bool;
+
+    fn read(&self, given: &Assignment) -> Result<bool> {
+        Boolean.read(given).map(|_| true)
+    }
+
+    fn show(&self, value: &bool) -> String {
+        value.to_string()
+    }
+
+    fn notice(&self, given: &Assignment) -> Option<String> {
+        let key = given.key;
+        (given.lowercase() == "false")
+            .then(|| format!("{key} has no effect: writes are always bucketed"))
+    }
+}
+
+/// A list of MaxCompute's rules to forbid. The value says whether `hj`, the hash join, is allowed.
+pub(super) struct HashJoinRule;
+
+impl Syntax for HashJoinRule {
+    type Value = bool;
+
+    fn read(&self, given: &Assignment) -> Result<bool> {
+        Ok(!given.items().iter().any(|rule| rule == "hj"))
+    }
+
+    fn show(&self, value: &bool) -> String {
+        if *value { "" } else { "hj" }.into()
+    }
+
+    fn notice(&self, given: &Assignment) -> Option<String> {
+        let other = given.items().into_iter().find(|rule| rule != "hj")?;
+        Some(format!("{}: only hj has an effect, not {other}", given.key))
+    }
+}
