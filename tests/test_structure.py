@@ -37,6 +37,8 @@ def test_a_crate_keeps_to_the_rules(name):
     broken = [
         *rules.forbidden_dependencies(crate, ALLOWED_USERS),
         *rules.unused_dependencies(crate),
+        *rules.import_circles(crate),
+        *rules.missing_docs(crate),
     ]
     assert broken == []
 

@@ -18,9 +18,9 @@ const FILE_LIST: &str = "tamis_files.txt";
 
 /// The name of a bucket's `copy`-th file, counting from 0. Spark finds the bucket at the end of
 /// the name, and Hive at its start.
-fn stem(is_sparks: bool, number: u32, copy: u32) -> String {
+fn stem(uses_spark_hash: bool, number: u32, copy: u32) -> String {
     match copy {
-        _ if is_sparks => format!("part-{copy:05}-tamis_{number:05}"),
+        _ if uses_spark_hash => format!("part-{copy:05}-tamis_{number:05}"),
         0 => format!("{number:06}_0"),
         _ => format!("{number:06}_0_copy_{copy}"),
     }
@@ -28,9 +28,10 @@ fn stem(is_sparks: bool, number: u32, copy: u32) -> String {
 
 /// The names that a file may take, best first. `ordinal` numbers one that is in no bucket.
 pub(crate) fn names(file: &DataFile, ordinal: u32) -> impl Iterator<Item = String> {
-    let is_sparks = file.layout.buckets.as_ref().is_some_and(|spec| spec.hash == BucketHash::Spark);
+    let uses_spark_hash =
+        file.layout.buckets.as_ref().is_some_and(|spec| spec.hash == BucketHash::Spark);
     let extension = file.uri.file_name().rfind('.').map_or("", |dot| &file.uri.file_name()[dot..]);
-    (0..).map(move |copy| stem(is_sparks, file.bucket.unwrap_or(ordinal), copy) + extension)
+    (0..).map(move |copy| stem(uses_spark_hash, file.bucket.unwrap_or(ordinal), copy) + extension)
 }
 
 /// Only files named as we name them are ever removed.

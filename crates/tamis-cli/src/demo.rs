@@ -15,6 +15,7 @@ use crate::summary::duration;
 /// Each way is run this often, and its fastest run is shown.
 const RUNS: usize = 3;
 
+/// The sorted rows and the log of one run of a script.
 struct Run {
     rows: Vec<Vec<Option<String>>>,
     job: JobLog,

@@ -74,6 +74,7 @@ pub struct Flags {
     tls_ca: Option<PathBuf>,
 }
 
+/// A subcommand.
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Make a billing history, and look up a day's trades in it with and without a filter
@@ -100,6 +101,7 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Where some statements come from: `-e`, `-f` or stdin.
 pub enum Script {
     Inline(String),
     File(PathBuf),

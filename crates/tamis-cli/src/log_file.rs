@@ -9,6 +9,7 @@ use tamis::JobLog;
 use crate::output::say;
 use crate::stop::Stop;
 
+/// An open job log, which takes a line of JSON for each statement.
 pub struct LogFile(File);
 
 impl LogFile {

@@ -16,6 +16,7 @@ use crate::stop::Stop;
 /// A table is laid out whole, so on a terminal it stops here.
 const TERMINAL_ROWS: usize = 200;
 
+/// A value of `--format`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Table,
@@ -216,7 +217,7 @@ fn each_shown(
     Ok(count.saturating_sub(most))
 }
 
-fn own_up(hidden: usize, out: &mut impl Write) -> Result<(), Stop> {
+fn report_hidden_rows(hidden: usize, out: &mut impl Write) -> Result<(), Stop> {
     if hidden > 0 {
         writeln!(out, "{hidden} more rows are not shown; the format tsv prints them all")?;
     }
@@ -235,7 +236,7 @@ fn table(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Stop> 
         Ok(())
     })?;
     writeln!(out, "{table}")?;
-    own_up(hidden, out)
+    report_hidden_rows(hidden, out)
 }
 
 fn vertical(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Stop> {
@@ -250,5 +251,5 @@ fn vertical(schema: &Schema, rows: Rows, out: &mut impl Write) -> Result<(), Sto
             writeln!(out, "{name}{padding} │ {}", visible(cell.unwrap_or("NULL")))
         })
     })?;
-    own_up(hidden, out)
+    report_hidden_rows(hidden, out)
 }

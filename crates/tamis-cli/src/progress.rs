@@ -65,6 +65,7 @@ impl Drop for Bar {
     }
 }
 
+/// A writer that takes the progress bar away before its first write.
 struct Clearing<'a, W>(Option<&'a Bar>, W);
 
 impl<W: Write> Write for Clearing<'_, W> {

@@ -13,6 +13,7 @@ use crate::signals::Signals;
 use crate::stop::Stop;
 use crate::{place, report, summary};
 
+/// A session, and where its rows, logs and report go.
 pub struct Runner {
     pub session: Session,
     pub format: Format,

@@ -11,6 +11,7 @@ use crate::output::say;
 use crate::signals::Waiter;
 use crate::stop::Stop;
 
+/// Serve PostgreSQL clients that have the password in $TAMIS_PASSWORD
 #[derive(Debug, clap::Args)]
 pub struct Flags {
     /// The address to serve on

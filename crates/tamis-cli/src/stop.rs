@@ -2,6 +2,7 @@
 
 use std::io;
 
+/// A reason to end the command, which decides its message and exit status.
 pub enum Stop {
     /// It has yet to be given its place in the script.
     Statement(tamis::Error),

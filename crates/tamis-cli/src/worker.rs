@@ -8,6 +8,7 @@ use crate::output::say;
 use crate::signals::Waiter;
 use crate::stop::Stop;
 
+/// Run tasks for coordinators that have the token in $TAMIS_CLUSTER_TOKEN
 #[derive(Debug, clap::Args)]
 pub struct Flags {
     /// The address to serve on, such as 0.0.0.0:7070

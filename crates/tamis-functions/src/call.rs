@@ -39,8 +39,10 @@ impl std::fmt::Debug for Environment {
     }
 }
 
+/// Gives the greatest partition value of the table with this name.
 pub type LatestPartition = dyn Fn(&str) -> tamis_model::Result<String> + Send + Sync;
 
+/// A call that is being planned: its arguments, their types, and its clauses.
 #[derive(Clone)]
 pub(crate) struct Call<'a> {
     /// The function's own name, whichever of its names was written.

@@ -37,12 +37,14 @@ static STOCK: LazyLock<[HashMap<String, Arc<ScalarUDF>>; 2]> = LazyLock::new(|| 
     .map(|all| all.into_iter().map(|function| (function.name().to_string(), function)).collect())
 });
 
+/// A scalar function, described so that a worker can make it again.
 #[derive(Serialize, Deserialize)]
 pub struct FunctionMessage {
     name: String,
     recipe: Recipe,
 }
 
+/// How to make a function again, for each kind that there is.
 #[derive(Serialize, Deserialize)]
 enum Recipe {
     /// With the place of its library in [`STOCK`].

@@ -199,6 +199,7 @@ pub fn computed_column(data_type: &DataType) -> Option<ColumnType> {
     computed_type(data_type).map(Into::into).or_else(|| ColumnType::holding(data_type))
 }
 
+/// A function of one value that converts or checks it.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Conversion {
     name: String,
@@ -206,6 +207,7 @@ pub(crate) struct Conversion {
     signature: Signature,
 }
 
+/// What a [`Conversion`] does. The function that makes each one describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Cast(ColumnType),

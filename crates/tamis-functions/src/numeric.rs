@@ -126,6 +126,7 @@ pub(crate) struct Arithmetic {
     signature: Signature,
 }
 
+/// One operator in a chain of arithmetic, with its types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Step {
     /// The type in which it takes the result so far.

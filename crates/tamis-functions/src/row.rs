@@ -164,6 +164,7 @@ impl<'a, T: Into<Value<'a>>> From<Result<T>> for Value<'a> {
     }
 }
 
+/// A builder for a function's output column, for each type that a row can give.
 enum Results {
     Text(StringViewBuilder),
     Texts(ListBuilder<StringBuilder>),

@@ -12,6 +12,7 @@ use tamis_model::{BucketSpec, convert};
 
 use crate::error::external;
 
+/// The function that says whether a row's key hashes to a given bucket.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct InBucket {
     /// Its columns are the call's arguments.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::column::Column;
 use crate::{ColumnType, Error, Result};
 
+/// A table's file format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Format {
     #[default]

@@ -28,9 +28,11 @@ const WEEKDAYS: [&str; 7] =
 const READABLE: &str = "yMdDHhkKmsSaEXZ";
 const ONLY_WRITABLE: &str = "YwuQ";
 
+/// A parsed pattern, such as `yyyy-MM-dd`, for formatting and parsing times.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TimePattern(Vec<PatternItem>);
 
+/// A literal character of a pattern, or a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum PatternItem {
     Plain(char),

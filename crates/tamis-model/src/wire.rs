@@ -39,6 +39,7 @@ impl Serialize for Blob {
 
 impl<'de> Deserialize<'de> for Blob {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        /// A serde visitor that reads a string of bytes.
         struct Bytes;
         impl Visitor<'_> for Bytes {
             type Value = Blob;

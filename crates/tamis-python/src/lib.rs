@@ -31,6 +31,7 @@ fn as_json(job: &JobLog) -> PyResult<String> {
     serde_json::to_string(job).map_err(|cause| PyRuntimeError::new_err(cause.to_string()))
 }
 
+/// One statement of a script, for Python.
 #[pyclass(frozen)]
 struct Statement(tamis::Statement);
 
@@ -39,6 +40,7 @@ fn split(script: &str) -> Vec<Statement> {
     tamis::split(script).into_iter().map(Statement).collect()
 }
 
+/// A session that Python's threads may share.
 #[pyclass(frozen)]
 struct Session {
     session: Mutex<tamis::Session>,
@@ -122,6 +124,7 @@ impl Session {
     }
 }
 
+/// A statement's result, for Python.
 #[pyclass(frozen)]
 #[derive(Clone)]
 struct Rows {
@@ -161,6 +164,7 @@ impl Rows {
     }
 }
 
+/// A result as an Arrow stream, which another library may read on any thread.
 struct Stream {
     rows: Rows,
     schema: SchemaRef,

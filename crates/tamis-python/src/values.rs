@@ -10,6 +10,7 @@ use tamis::arrow::datatypes::{DataType, Field, Float64Type, Int64Type};
 
 use crate::errors::{exception, raised};
 
+/// A result column's name, its kind and, for a decimal, its precision and scale.
 pub type Column = (String, &'static str, Option<u8>, Option<i8>);
 
 pub fn describe(field: &Field) -> Column {

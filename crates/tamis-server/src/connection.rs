@@ -45,6 +45,7 @@ impl JobReports {
     }
 }
 
+/// One client's session, and its transaction state.
 pub struct Connection {
     session: Session,
     catalog: Option<PgCatalog>,

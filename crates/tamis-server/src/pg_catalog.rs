@@ -63,6 +63,7 @@ pub fn setting(name: &str) -> Option<&'static str> {
     })
 }
 
+/// The engine that answers one client's queries of `pg_catalog`.
 pub struct PgCatalog {
     engine: SessionContext,
     parser: PostgresCompatibilityParser,

@@ -72,6 +72,7 @@ impl PgWireServerHandlers for Handlers {
     }
 }
 
+/// Answers one connection's simple and extended queries.
 struct QueryHandler {
     login: Arc<Login>,
     connection: Mutex<Connection>,
@@ -79,6 +80,7 @@ struct QueryHandler {
     prepared: Mutex<HashSet<String>>,
 }
 
+/// A prepared statement.
 #[derive(Clone)]
 struct Prepared {
     statement: Statement,
@@ -205,6 +207,7 @@ impl SimpleQueryHandler for QueryHandler {
     }
 }
 
+/// Checks that a Parse message has one statement. The session parses it later.
 struct StatementSplitter;
 
 #[async_trait]

@@ -122,7 +122,7 @@ fn change_column(parser: &mut Parser, verb: K) -> ParseResult<Alteration> {
     parser.word("column");
     let column = parser.name()?;
     let mut name = None;
-    let mut own_type = None;
+    let mut new_type = None;
     let is_comment = parser.peek_keyword(K::COMMENT)
         && matches!(parser.peek_nth_token(1).token, Token::SingleQuotedString(_));
     if parser.parse_keywords(&[K::RENAME, K::TO]) {
@@ -133,9 +133,9 @@ fn change_column(parser: &mut Parser, verb: K) -> ParseResult<Alteration> {
         } else if !parser.parse_keywords(&[K::SET, K::DATA, K::TYPE]) {
             parser.word("type");
         }
-        own_type = Some(column_type(parser, &column)?);
+        new_type = Some(column_type(parser, &column)?);
     }
     let comment = parser.comment()?;
     parser.refuse_any(&["first", "after"], "moving a column with ")?;
-    Ok(Alteration::ChangeColumn { column, name, column_type: own_type, comment })
+    Ok(Alteration::ChangeColumn { column, name, column_type: new_type, comment })
 }

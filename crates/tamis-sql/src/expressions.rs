@@ -5,6 +5,7 @@ use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
+/// The outcome of one of sqlparser's readers.
 type Read<T> = Result<T, ParserError>;
 
 /// The tokens that have yet to be read, without comments.

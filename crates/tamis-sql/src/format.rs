@@ -23,13 +23,14 @@ pub(crate) const FOOTER_LINES: &str = "skip.footer.line.count";
 pub(crate) const TAKES_REST: &str = "serialization.last.column.takes.rest";
 const MAX_SKIPPED_LINES: usize = 100_000;
 
+/// What a CREATE TABLE's clauses have said of its format so far.
 #[derive(Default)]
 pub(crate) struct FormatClauses {
     /// The format that ROW FORMAT implies, and the one that STORED AS or USING names.
     of_rows: Option<Format>,
     of_files: Option<Format>,
     serde: BTreeMap<String, String>,
-    pub is_sparks: bool,
+    pub uses_spark_hash: bool,
 }
 
 fn text() -> Format {
@@ -106,7 +107,7 @@ impl FormatClauses {
             let name = parser.name()?.to_uppercase();
             if name != "HIVE" {
                 self.of_files = Some(named(&name)?);
-                self.is_sparks = true;
+                self.uses_spark_hash = true;
             }
         } else {
             return Ok(false);

@@ -107,9 +107,9 @@ pub(crate) fn from_first(parser: &mut Parser, with: Option<With>) -> ParseResult
         if !parser.peek_keyword(K::SELECT) {
             return Ok(parser.expected("SELECT", parser.peek_token())?);
         }
-        let own_from = if is_alone { &from[..] } else { &shared[..] };
+        let branch_from = if is_alone { &from[..] } else { &shared[..] };
         let rest = std::iter::from_fn(|| parser.next_token_no_skip().cloned());
-        let mut tree = read(own_from.iter().cloned().chain(rest).collect())?;
+        let mut tree = read(branch_from.iter().cloned().chain(rest).collect())?;
         if is_alone {
             return Ok(head.of(query::prepare(tree)?));
         } else if let SetExpr::Select(select) = &mut *tree.body {

@@ -16,6 +16,7 @@ mod indexes;
 mod insert;
 mod kind;
 mod merge;
+mod name;
 mod objects;
 mod parameter;
 mod parse;
@@ -33,16 +34,16 @@ pub use alter::COMMENT;
 pub use ddl::create_statement;
 pub use format::respell;
 pub use kind::{ClientCommand, StatementKind, client_command};
+pub use name::Name;
 pub use parameter::{
     Parameter, check_values, parameter_count, placeholder_value, text_with_values,
 };
 pub use parse::{parse, parse_view};
-pub use query::{FileReference, Hint, HintedRelation, Query, is_lateral_view};
+pub use query::{FileOptions, FileReference, Hint, HintedRelation, Query, is_lateral_view};
 pub use script::{StatementText, ends_with_semicolon, misplaced_hints, split, substitute};
 pub use statement::{
-    Alteration, Assignments, Clustering, CreateTable, CreateView, Export, ExportTarget,
-    FileOptions, Import, IndexChange, Insert, Load, Merge, MergeAction, MergeClause, MergeMatch,
-    MergeVerb, MultiInsert, Name, PartitionChange, PartitionClause, PartitionColumn,
-    PartitionCondition, Show, Statement,
+    Alteration, Assignments, Clustering, CreateTable, CreateView, Export, ExportTarget, Import,
+    IndexChange, Insert, Load, Merge, MergeAction, MergeClause, MergeMatch, MergeVerb, MultiInsert,
+    PartitionChange, PartitionClause, PartitionColumn, PartitionCondition, Show, Statement,
 };
 pub use tokens::first_use;

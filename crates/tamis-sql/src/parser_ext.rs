@@ -8,6 +8,7 @@ use tamis_model::{Error, ErrorLocation};
 use crate::Name;
 use crate::tokens::{MAX_NESTING, syntax_error};
 
+/// The outcome of reading part of a statement.
 pub(crate) type ParseResult<T> = Result<T, ParseError>;
 
 /// An error of ours or of sqlparser's, so that `?` works on both.
@@ -42,6 +43,7 @@ pub(crate) fn unsupported(what: &str) -> ParseError {
     ParseError(Error::unsupported(format!("{what} is not supported")))
 }
 
+/// Readers for names, strings and lists, added to sqlparser's parser.
 pub(crate) trait ParserExt: Sized {
     /// Takes the next token if it is this word, which need not be one of sqlparser's keywords.
     fn word(&mut self, word: &str) -> bool;

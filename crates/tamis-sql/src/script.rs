@@ -21,6 +21,7 @@ impl StatementText {
     }
 }
 
+/// What a stretch of a script's text is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum SpanKind {
     /// A comment, or one space.

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use sqlparser::ast::{BinaryOperator, Expr};
 use tamis_model::{Column, ColumnType, Format};
 
-use crate::Query;
+use crate::{FileOptions, Name, Query};
 
+/// A parsed statement.
 #[derive(Debug)]
 pub enum Statement {
     Query(Query),
@@ -91,13 +92,6 @@ pub enum Statement {
     },
 }
 
-/// A table's name as written.
-#[derive(Clone, Debug, Default)]
-pub struct Name {
-    pub database: Option<String>,
-    pub table: String,
-}
-
 /// SHOW and DESCRIBE.
 #[derive(Debug)]
 pub enum Show {
@@ -132,6 +126,7 @@ pub enum Show {
     Function(String),
 }
 
+/// What CREATE, DROP or ALTER INDEX does.
 #[derive(Debug)]
 pub enum IndexChange {
     Create { columns: Vec<String>, if_not_exists: bool },
@@ -139,6 +134,7 @@ pub enum IndexChange {
     Rebuild,
 }
 
+/// What an ALTER TABLE changes in a table's definition.
 #[derive(Debug)]
 pub enum Alteration {
     /// `None` is `NOT CLUSTERED`.
@@ -173,6 +169,7 @@ pub struct MultiInsert {
     pub branches: Vec<Insert>,
 }
 
+/// MERGE, or an UPDATE or DELETE, which is a MERGE with one clause and no source.
 #[derive(Debug)]
 pub struct Merge {
     pub verb: MergeVerb,
@@ -185,6 +182,7 @@ pub struct Merge {
     pub clauses: Vec<MergeClause>,
 }
 
+/// `WHEN ... [AND condition] THEN action`
 #[derive(Debug)]
 pub struct MergeClause {
     pub when: MergeMatch,
@@ -192,6 +190,7 @@ pub struct MergeClause {
     pub action: MergeAction,
 }
 
+/// Which sides of a MERGE's join have the row that a clause applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MergeMatch {
     Both,
@@ -200,6 +199,7 @@ pub enum MergeMatch {
     OnlyTarget,
 }
 
+/// What a clause of a MERGE does to its rows.
 #[derive(Debug)]
 pub enum MergeAction {
     Delete,
@@ -207,6 +207,7 @@ pub enum MergeAction {
     Insert(Assignments),
 }
 
+/// The values that an UPDATE or INSERT clause gives to columns.
 #[derive(Debug)]
 pub enum Assignments {
     /// With no columns, there is a value for each of the table's.
@@ -214,9 +215,6 @@ pub enum Assignments {
     /// `*`: each column from the one of that name in the source, which has this alias.
     SameNames(String),
 }
-
-/// Names in lower case, and values as text.
-pub type FileOptions = Vec<(String, String)>;
 
 /// `COPY t FROM 'path'`
 #[derive(Debug)]
@@ -229,6 +227,7 @@ pub struct Import {
     pub options: FileOptions,
 }
 
+/// A statement that writes a query's rows to a path.
 #[derive(Debug)]
 pub struct Export {
     pub query: Query,
@@ -236,6 +235,7 @@ pub struct Export {
     pub to: ExportTarget,
 }
 
+/// The form in which an export is written.
 #[derive(Debug)]
 pub enum ExportTarget {
     /// `COPY ... TO`
@@ -244,6 +244,7 @@ pub enum ExportTarget {
     Directory(Format),
 }
 
+/// CREATE VIEW, or `ALTER VIEW ... AS`.
 #[derive(Debug)]
 pub struct CreateView {
     pub view: Name,
@@ -270,6 +271,7 @@ pub struct PartitionCondition {
     pub value: Expr,
 }
 
+/// What an ALTER TABLE does to partitions.
 #[derive(Debug)]
 pub enum PartitionChange {
     /// Each may have a location.
@@ -291,6 +293,7 @@ pub enum PartitionChange {
     EnableLifecycle(Vec<PartitionCondition>, bool),
 }
 
+/// `LOAD DATA INPATH`
 #[derive(Debug)]
 pub struct Load {
     pub path: String,
@@ -300,6 +303,7 @@ pub struct Load {
     pub partition: PartitionClause,
 }
 
+/// INSERT INTO or INSERT OVERWRITE of one table.
 #[derive(Debug)]
 pub struct Insert {
     pub table: Name,
@@ -310,6 +314,7 @@ pub struct Insert {
     pub query: Query,
 }
 
+/// CREATE TABLE, in all its forms.
 #[derive(Debug, Default)]
 pub struct CreateTable {
     pub table: Name,
@@ -324,13 +329,14 @@ pub struct CreateTable {
     pub clustering: Option<Clustering>,
     pub format: Format,
     /// Whether it says `USING`, and so is bucketed by Spark's hash.
-    pub is_sparks: bool,
+    pub uses_spark_hash: bool,
     pub location: Option<String>,
     /// Those that the format has not used up.
     pub properties: BTreeMap<String, String>,
     pub query: Option<Query>,
 }
 
+/// One column of PARTITIONED BY.
 #[derive(Debug)]
 pub struct PartitionColumn {
     pub name: String,
@@ -339,6 +345,7 @@ pub struct PartitionColumn {
     pub comment: Option<String>,
 }
 
+/// `[RANGE] CLUSTERED BY (...) [SORTED BY (...)] [INTO n BUCKETS]`
 #[derive(Debug)]
 pub struct Clustering {
     pub columns: Vec<String>,

@@ -59,7 +59,7 @@ pub(crate) fn create(
         }
     }
     parser.refuse_any(&["skewed"], "CREATE TABLE with ")?;
-    create.is_sparks = format.is_sparks;
+    create.uses_spark_hash = format.uses_spark_hash;
     create.format = format.finish(&mut create.properties)?;
     if parser.parse_keyword(K::AS) {
         create.query = Some(query::prepare(parser.parse_query()?)?);

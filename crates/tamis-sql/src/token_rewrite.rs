@@ -35,6 +35,7 @@ enum OpenClause {
     Distribute,
 }
 
+/// Moves tokens from `rest` to `done`, and rewords them on the way.
 struct TokenRewriter {
     rest: VecDeque<TokenWithSpan>,
     done: Vec<TokenWithSpan>,

@@ -49,6 +49,7 @@ struct Segment {
     crc: u32,
 }
 
+/// One segment of a file, and its table of page checksums once that has been read.
 #[derive(Debug)]
 struct DirectoryEntry {
     segment: Segment,
@@ -111,6 +112,7 @@ impl PageTable {
     }
 }
 
+/// A file's directory of checksums, read from its end.
 #[derive(Debug)]
 pub(crate) struct Checksums {
     entries: Vec<DirectoryEntry>,

@@ -62,6 +62,7 @@ pub(crate) fn read_bytes(from: &mut impl Read, length: impl Into<i64>) -> io::Re
     from.read_exact(&mut bytes).map(|()| bytes)
 }
 
+/// Reads zlib streams that are laid end to end as one.
 struct ZlibStreams<R>(Option<ZlibDecoder<R>>);
 
 impl<R: BufRead> Read for ZlibStreams<R> {

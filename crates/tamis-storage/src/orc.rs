@@ -1,4 +1,4 @@
-//! Reads ORC files. Their stripes are skipped by their bounds, and dealt among threads.
+//! Reads ORC files. Their stripes are skipped by their bounds, and divided among threads.
 
 use std::collections::BTreeMap;
 use std::io::{self, Cursor};
@@ -23,8 +23,10 @@ use crate::matching::{self, FileColumn, MatchedRequest};
 use crate::request::chain;
 use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, Split};
 
+/// The ORC library's reader, before it has been told what to read.
 type Builder = ArrowReaderBuilder<OrcBytes>;
 
+/// Lets the ORC library read a file through our store.
 struct OrcBytes(Arc<OpenFile>);
 
 impl ChunkReader for OrcBytes {
@@ -92,6 +94,7 @@ pub(crate) fn read(
     Ok(matching::complete(chain(batches), served, whole))
 }
 
+/// Reads the wanted columns of an ORC file, a stripe at a time.
 struct StripeReader {
     file: Arc<OpenFile>,
     fields: Fields,

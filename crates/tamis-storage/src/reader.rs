@@ -16,6 +16,7 @@ use crate::{
     sequence, text,
 };
 
+/// One file, and what has been learned of it by earlier reads.
 #[derive(Debug)]
 pub struct FileReader {
     meta: FileMeta,
@@ -27,6 +28,7 @@ pub struct FileReader {
     checksums: Mutex<Option<Arc<Checksums>>>,
 }
 
+/// The part of a [`FileReader`] that depends on the format.
 #[derive(Debug)]
 enum FormatReader {
     Parquet(ParquetFile),
@@ -35,7 +37,7 @@ enum FormatReader {
     Records(Arc<RecordFile>),
 }
 
-/// A reader on its way to a worker, but for its shape.
+/// A reader on its way to a worker, without its [`FileSchema`].
 #[derive(Serialize, Deserialize)]
 pub struct ReaderMessage {
     meta: FileMeta,

@@ -127,20 +127,20 @@ pub struct Split {
 impl Split {
     pub const WHOLE: Self = Self { index: 0, of: 1 };
 
-    /// This part's share of `size` bytes.
+    /// This split's share of `size` bytes.
     pub(crate) fn bytes(self, size: u64) -> Range<u64> {
         let edge = |index: usize| (size * index as u64).div_ceil(self.of as u64);
         edge(self.index)..edge(self.index + 1)
     }
 
-    /// This part's stretches, out of `count`. They are dealt in turn, because the matches in a
+    /// This split's chunks, out of `count`. They are assigned in turn, because the matches in a
     /// sorted file often lie together.
     pub(crate) fn chunks(self, count: usize) -> impl Iterator<Item = usize> {
         (self.index..count).step_by(self.of)
     }
 }
 
-/// Chains the batches of `stretches`, opening each only when it is reached.
+/// Chains the batches of `readers`, opening each only when it is reached.
 pub(crate) fn chain(
     readers: impl Iterator<Item = Result<BatchIterator>> + Send + 'static,
 ) -> BatchIterator {

@@ -5,6 +5,7 @@ use tamis_model::Format;
 
 use tamis_model::Column;
 
+/// The columns and format that a table's files are expected to have.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileSchema {
     /// Those that the files hold. A request may have more, which read as NULL.

@@ -22,7 +22,7 @@ pub struct SpillBuffer {
     spilled: AtomicU64,
 }
 
-/// A batch in a stash. Its memory returns to the budget when this is dropped.
+/// A batch in a [`SpillBuffer`]. Its memory returns to the budget when this is dropped.
 #[derive(Debug)]
 pub struct BufferedBatch {
     spill_buffer: Arc<SpillBuffer>,
@@ -31,6 +31,7 @@ pub struct BufferedBatch {
     pub bytes: usize,
 }
 
+/// Where a buffered batch is: in memory, or in a range of the spill file.
 #[derive(Debug)]
 enum BatchStorage {
     Memory(RecordBatch),

@@ -81,6 +81,7 @@ fn line_start(file: &OpenFile, offset: u64) -> io::Result<u64> {
     Ok(size)
 }
 
+/// Cuts a text file into blocks of whole lines, without its header and footer lines.
 struct LineReader {
     /// `None` at the end.
     source: Option<Box<dyn Read + Send>>,

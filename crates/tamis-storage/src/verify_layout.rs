@@ -14,6 +14,7 @@ use tamis_model::{Bounds, BucketHash, BucketSpec, Layout, Result};
 use crate::bounds::KeyBounds;
 use crate::{FileReader, ReadMetrics, ReadRequest, Split};
 
+/// What reading a file showed of its bounds, its bucket and its order.
 #[derive(Debug)]
 pub struct ObservedLayout {
     pub rows: u64,

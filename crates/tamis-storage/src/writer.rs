@@ -16,6 +16,7 @@ use crate::sequence::SequenceEncoder;
 use crate::store::{self, Access};
 use crate::text::TextEncoder;
 
+/// The settings that shape a new file.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct WriteOptions {
     /// For Parquet. `None` chooses by the layout.
@@ -37,13 +38,16 @@ impl WriteOptions {
     }
 }
 
+/// A data file that is being written.
 pub struct FileWriter(FormatWriter);
 
+/// The part of a [`FileWriter`] that depends on the format.
 enum FormatWriter {
     Parquet(Box<ParquetWriter>),
     Delimited(Box<DelimitedWriter>),
 }
 
+/// A text file or SequenceFile that is being written.
 struct DelimitedWriter {
     uri: Uri,
     file: File,
@@ -53,6 +57,7 @@ struct DelimitedWriter {
     bytes: u64,
 }
 
+/// What wraps delimited rows in a file.
 enum Container {
     Text(TextEncoder),
     Sequence(SequenceEncoder),

@@ -42,6 +42,7 @@ pub(crate) fn operators(plan: &dyn ExecutionPlan) -> Vec<OperatorLog> {
 /// Its depth, its text and its figures.
 type Line = (usize, String, String);
 
+/// Where the figures of the operators below a node come from.
 #[derive(Clone, Copy, Default)]
 struct Within<'a> {
     /// Set where an operator ran as copies.

@@ -11,6 +11,7 @@ const STACK_BYTES: usize = 256 << 20;
 const MAX_THREADS: usize = 1024;
 const LEAST_MEMORY: u64 = 16 << 20;
 
+/// A count of threads, and a memory limit in bytes.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Resources {
     pub threads: usize,

@@ -15,6 +15,7 @@ const CHARACTERS: usize = 36;
 const PRODUCER: &str = "DynamicFilterProducer";
 const CONSUMER: &str = "DynamicFilterConsumer";
 
+/// One operator's box in the drawing.
 struct Node<'a> {
     /// Its text up to the first colon, and the rest.
     name: &'a str,

@@ -25,6 +25,7 @@ use crate::row::Takes::{self, Date, Integer, Text, Time};
 use crate::row::{Compiled, Row};
 
 const USUAL_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
+/// The outcome for one row.
 type RowResult<T> = tamis_model::Result<T>;
 
 #[rustfmt::skip]
@@ -111,6 +112,7 @@ pub(super) const ALL: &[Function] = &[
     scalar(&["next_day"], &[Required("date"), Required("weekday")], "The first such day after it, as text. The weekday is like `MO` or `Monday`.", |c| c.rows(&[Date, Text], T::String, |a| next_day(a).into())),
 ];
 
+/// A unit of time, as `datediff` and `trunc` take one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Unit {
     Year,

@@ -69,6 +69,7 @@ pub(super) const ALL: &[Function] = &[
     scalar(&["format_number"], &[Required("x"), Required("places")], "Text with commas between thousands. Halves go to the even digit.", format_number),
 ];
 
+/// A rounding mode.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rounding {
     HalfAway,

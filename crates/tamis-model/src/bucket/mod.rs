@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ColumnType, Error, Result, ScalarType};
 
+/// The hash function that assigns rows to buckets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum BucketHash {
     /// Hive's `bucketing_version` 1, the only one before Hive 3.
@@ -25,6 +26,7 @@ pub enum BucketHash {
     Spark,
 }
 
+/// A table's CLUSTERED BY: the key, its hash function and the number of buckets.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct BucketSpec {
     /// The key, as positions among the table's columns, in the order they are hashed.

@@ -71,6 +71,7 @@ pub fn write(column: &dyn Array) -> Result<Vec<String>> {
 /// An object's names, each with the JSON of its value, in order and with any repeats. It takes
 /// only standard JSON, and says what is wrong with any other.
 pub fn strict_members(json: &str) -> serde_json::Result<Vec<(Cow<'_, str>, &str)>> {
+    /// A serde visitor that reads an object's members in order.
     struct Members;
     impl<'a> Visitor<'a> for Members {
         type Value = Vec<(Cow<'a, str>, &'a str)>;

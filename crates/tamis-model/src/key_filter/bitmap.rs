@@ -12,6 +12,7 @@ use crate::Result;
 /// With more bits than this for each key, a hash table is the smaller.
 const MAX_BITS_PER_KEY: u64 = 128;
 
+/// A set of integers, as a bit for each value from the lowest on.
 #[derive(Debug)]
 pub(super) struct Bitmap {
     lowest: i64,

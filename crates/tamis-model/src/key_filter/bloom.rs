@@ -3,11 +3,13 @@
 
 use arrow::buffer::BooleanBuffer;
 
+/// The 256 bits that one key touches.
 type Block = [u32; 8];
 
 /// Gives about 1% false positives.
 pub(super) const BITS_PER_KEY: u64 = 11;
 
+/// A Bloom filter of 64-bit hashes.
 pub(super) struct BloomFilter(Vec<Block>);
 
 impl BloomFilter {

@@ -16,12 +16,14 @@ const OVERHEAD_PER_KEY: usize = 40;
 /// With fewer bits than this, a Bloom filter passes most rows.
 const FEWEST_BITS_PER_KEY: u64 = 4;
 
+/// The most memory, and the most exact keys, that a filter may have.
 #[derive(Clone, Copy, Debug)]
 pub struct FilterBudget {
     pub bytes: usize,
     pub exact_keys: usize,
 }
 
+/// Takes batches of keys, and makes a [`KeyFilter`] of them.
 pub struct KeyFilterBuilder {
     types: Vec<DataType>,
     null_safe: Vec<bool>,
@@ -31,6 +33,7 @@ pub struct KeyFilterBuilder {
     state: BuilderState,
 }
 
+/// The keys so far: all of them while the budget allows, and then a summary.
 enum BuilderState {
     /// Batches of keys that may repeat, and their size.
     Exact(Vec<Vec<ArrayRef>>, usize),

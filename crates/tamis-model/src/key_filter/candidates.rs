@@ -73,6 +73,7 @@ impl KeyRange {
 #[derive(Clone, Debug)]
 pub struct Candidates(CandidateValues);
 
+/// What a filter knows of the values that one key column can have.
 #[derive(Clone, Debug)]
 enum CandidateValues {
     Any,

@@ -11,9 +11,11 @@ use crate::Result;
 use crate::convert::canonical;
 use crate::wire::{Batch, Blob};
 
+/// A [`KeyFilter`] in a form that can be serialized.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KeyFilterMessage(FormMessage);
 
+/// The serialized form of each representation of a filter.
 #[derive(Debug, Serialize, Deserialize)]
 enum FormMessage {
     Exact(Batch),

@@ -13,12 +13,14 @@ use hashbrown::hash_table::Entry;
 use super::bitmap::Bitmap;
 use crate::{Error, Result};
 
+/// Distinct key tuples, and an index for testing a tuple against them.
 #[derive(Debug)]
 pub(super) struct KeySet {
     columns: Vec<ArrayRef>,
     members: Membership,
 }
 
+/// The index of a [`KeySet`].
 #[derive(Debug)]
 enum Membership {
     /// Row numbers in the set's columns, by the hash of the tuple.

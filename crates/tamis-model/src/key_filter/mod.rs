@@ -36,12 +36,14 @@ pub use self::key_set::hash_rows;
 use crate::convert::{canonical, cast_column};
 use crate::{BucketSpec, ColumnType, Result};
 
+/// A set of key tuples. It may let through a key that is not in it, and never stops one that is.
 #[derive(Debug)]
 pub struct KeyFilter {
     form: Representation,
     keys: u64,
 }
 
+/// How a filter holds its keys: all of them, or a summary that fits in less memory.
 #[derive(Debug)]
 enum Representation {
     Exact(KeySet),

@@ -14,6 +14,7 @@ use crate::{Error, Result};
 
 const MAX_DEPTH: usize = 16;
 
+/// The SQL type of a column.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ColumnType {
     Scalar(ScalarType),

@@ -11,6 +11,7 @@ use crate::{Error, Result};
 /// Microseconds with no zone, which reach past year 9999 where nanoseconds stop at 2262.
 pub const TIMESTAMP: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
+/// A SQL type that is not nested. A decimal has its precision and its scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ScalarType {
     Boolean,

@@ -6,12 +6,16 @@ use tamis_model::markers;
 use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableFactor, Value};
 use tamis_model::{Error, Result};
 
+/// A file's options, with their names in lower case, and values as text.
+pub type FileOptions = Vec<(String, String)>;
+
+/// A file that a query reads in place.
 #[derive(Clone, Debug)]
 pub struct FileReference {
     /// The table name that stands for it in the tree. No real table can have it.
     pub name: String,
     pub path: String,
-    pub options: crate::FileOptions,
+    pub options: FileOptions,
 }
 
 pub(super) fn extract(table: &mut TableFactor, files: &mut Vec<FileReference>) -> Result<()> {

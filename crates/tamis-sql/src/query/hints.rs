@@ -14,6 +14,7 @@ use super::{build, is_lateral_view};
 use crate::dialect::TamisDialect;
 use crate::parser_ext::{ParseResult, ParserExt};
 
+/// An optimizer hint that Tamis follows.
 #[derive(Clone, Debug)]
 pub enum Hint {
     /// A hint with several consumers gives one of these for each.
@@ -24,6 +25,7 @@ pub enum Hint {
     MapJoin(HintedRelation),
 }
 
+/// A table or subquery that a hint names.
 #[derive(Clone, Debug)]
 pub struct HintedRelation {
     pub alias: String,
@@ -42,6 +44,7 @@ impl HintedRelation {
     }
 }
 
+/// Collects hints, and matches their names to the relations of each SELECT.
 #[derive(Default)]
 pub(super) struct HintResolver {
     relations: Vec<HintedRelation>,

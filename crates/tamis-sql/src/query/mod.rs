@@ -19,12 +19,13 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::{Error, Result};
 
-pub use self::files::FileReference;
+pub use self::files::{FileOptions, FileReference};
 pub use self::generators::is_lateral_view;
 pub use self::hints::{Hint, HintedRelation};
 
 use crate::parser_ext::{ParseResult, ParserExt};
 
+/// A query that is ready for the binder.
 #[derive(Debug)]
 pub struct Query {
     pub tree: Box<ast::Query>,
@@ -94,6 +95,7 @@ pub(crate) fn prepare_constant(mut expr: Expr) -> Result<Expr> {
     expr.visit(&mut QueryRewriter::default()).break_value().map_or(Ok(expr), Err)
 }
 
+/// Visits a query's tree once, to rewrite it and to collect its hints and files.
 #[derive(Default)]
 struct QueryRewriter {
     hints: hints::HintResolver,

@@ -22,6 +22,7 @@ use super::fields::{Fields, Span, unescape};
 use super::{RowBlock, values};
 use crate::metrics::Anomaly;
 
+/// Parses the fields of one column of a block.
 pub(super) struct ColumnDecoder<'a> {
     pub block: &'a RowBlock,
     pub text_options: &'a Delimited,

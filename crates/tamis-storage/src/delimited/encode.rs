@@ -37,6 +37,7 @@ fn join<'a>(parts: impl IntoIterator<Item = &'a [u8]>, separator: u8, out: &mut 
     }
 }
 
+/// Encodes batches as delimited rows.
 pub(crate) struct Encoder {
     pub columns: Vec<Column>,
     pub text_options: Delimited,

@@ -19,6 +19,7 @@ pub(crate) use self::rows::decode;
 /// About the size of a block: small enough to be decoded from the CPU's cache.
 pub(crate) const BLOCK_BYTES: usize = 256 << 10;
 
+/// Some whole rows of a file, as bytes that have not been split into fields.
 pub(crate) struct RowBlock {
     pub bytes: Buffer,
     pub rows: Vec<Span>,

@@ -42,6 +42,7 @@ pub(crate) fn decode(
     }))
 }
 
+/// Splits a block's rows into fields, and decodes the wanted columns.
 #[derive(Clone, Copy)]
 struct BlockDecoder<'a> {
     block: &'a RowBlock,

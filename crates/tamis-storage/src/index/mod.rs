@@ -24,6 +24,7 @@ pub use self::run::Run;
 
 const HASH_BITS: u32 = 48;
 
+/// One row in an index: the hash of its key, and where the row is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub hash: u64,

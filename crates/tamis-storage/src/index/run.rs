@@ -29,6 +29,7 @@ const ENTRIES_IN_A_BLOCK: u64 = 48;
 const NEAR_BLOCKS: u64 = 8;
 const BLOCKS_IN_A_READ: u64 = 256;
 
+/// An open run: an immutable file of entries in order of hash.
 #[derive(Clone, Debug)]
 pub struct Run {
     pub meta: FileMeta,
@@ -75,10 +76,10 @@ impl Run {
         let mut end = 0u64;
         for number in 0..1u64 << bits {
             let mut last = number << (HASH_BITS - bits);
-            let is_own = |entry: &Result<Entry>| {
+            let is_in_block = |entry: &Result<Entry>| {
                 entry.as_ref().map_or(true, |entry| entry.hash >> (HASH_BITS - bits) == number)
             };
-            while let Some(entry) = entries.next_if(is_own).transpose()? {
+            while let Some(entry) = entries.next_if(is_in_block).transpose()? {
                 [entry.hash - last, entry.file.into(), entry.row.into()]
                     .into_iter()
                     .for_each(|value| put(value, &mut block));

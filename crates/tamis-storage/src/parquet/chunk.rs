@@ -96,6 +96,7 @@ impl ChosenPages<'_> {
     }
 }
 
+/// A column of a single chunk, in the form that the parquet crate asks for.
 struct OneChunk(Option<Box<dyn PageReader>>);
 
 impl Iterator for OneChunk {
@@ -108,6 +109,7 @@ impl Iterator for OneChunk {
 
 impl PageIterator for OneChunk {}
 
+/// The pages of a column chunk, as the decoder pulls them.
 struct PageSource {
     pages: SerializedPageReader<ChunkBytes>,
     file: Arc<OpenFile>,
@@ -182,6 +184,7 @@ impl Window {
     }
 }
 
+/// Lets the parquet crate read the bytes of a chunk that have been fetched.
 struct ChunkBytes(Arc<Window>);
 
 impl Length for ChunkBytes {

@@ -27,6 +27,7 @@ use super::gather::PageGatherer;
 use crate::file::{DecodeError, OpenFile};
 use crate::matching::FileColumn;
 
+/// A reader for one column of an open Parquet file.
 pub(super) struct Column {
     file: Arc<OpenFile>,
     footer: Arc<Footer>,
@@ -38,6 +39,7 @@ pub(super) struct Column {
     flat: Option<Flat>,
 }
 
+/// Where a column that is not nested lies in the file's schema.
 struct Flat {
     leaf: usize,
     /// A schema of this column only.

@@ -16,6 +16,7 @@ const TRIAL_BYTES: usize = 16 << 10;
 /// Text that keeps more than this share of its size, such as hashes, is not worth unpacking.
 const WORTHWHILE_SHARE: f64 = 0.85;
 
+/// How one column is encoded and compressed.
 pub(super) struct ColumnEncoding {
     pub dictionary: bool,
     /// For a column with no dictionary, or whose dictionary has filled.

@@ -21,6 +21,7 @@ pub(crate) struct ParquetFile {
     footer: Mutex<Option<Arc<Footer>>>,
 }
 
+/// A parsed footer, and the Arrow types of the file's columns.
 #[derive(Debug)]
 pub(super) struct Footer {
     pub metadata: ParquetMetaData,

@@ -56,13 +56,14 @@ struct Values {
     ends: Vec<i32>,
 }
 
+/// The values picked so far from a chunk's dictionary and pages.
 #[derive(Default)]
 struct Picked {
     dictionary: Values,
     inline: Values,
-    /// Where each row's value is. It stays empty while every row simply has the next of `own`.
+    /// Where each row's value is. It stays empty while every row simply has the next of `inline`.
     sources: Vec<u32>,
-    /// The wanted rows of the page in hand, and then their places among its values.
+    /// The wanted rows of the current page, and then their places among its values.
     places: Vec<u32>,
 }
 
@@ -215,7 +216,7 @@ impl PageGatherer {
         if sources.is_empty() {
             return self.array(inline);
         }
-        let first_own = dictionary.len() as u32;
+        let first_inline = dictionary.len() as u32;
         let values = match (dictionary.len(), inline.len()) {
             (_, 0) => self.array(dictionary)?,
             (0, _) => self.array(inline)?,
@@ -224,7 +225,7 @@ impl PageGatherer {
         let nulls = sources.contains(&NULL);
         let nulls = nulls.then(|| sources.iter().map(|&source| source != NULL).collect());
         for source in sources.iter_mut().filter(|source| **source >= INLINE) {
-            *source = if *source == NULL { 0 } else { *source - INLINE + first_own };
+            *source = if *source == NULL { 0 } else { *source - INLINE + first_inline };
         }
         Ok(take(&values, &UInt32Array::new(sources.into(), nulls), None)?)
     }

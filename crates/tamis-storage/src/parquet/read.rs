@@ -18,6 +18,7 @@ use crate::matching::{self, MatchedRequest};
 use crate::request::chain;
 use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, Split};
 
+/// One column's values, a batch at a time.
 type Arrays = Box<dyn Iterator<Item = Result<ArrayRef, DecodeError>> + Send>;
 
 pub(crate) fn read(
@@ -63,6 +64,7 @@ pub(crate) fn read(
     Ok(matching::complete(batches, served, whole))
 }
 
+/// Reads one request from the row groups of an open Parquet file.
 struct GroupReader {
     file: Arc<OpenFile>,
     footer: Arc<Footer>,

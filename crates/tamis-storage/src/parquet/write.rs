@@ -32,6 +32,7 @@ const BYTES_IN_ROW_GROUP: usize = 32 << 20;
 /// Touching a column chunk costs its whole dictionary, so it may be about this many rows' worth.
 const DICTIONARY_BYTES_PER_PAGE_ROW: usize = 32;
 
+/// A Parquet file that is being written.
 pub(crate) struct ParquetWriter {
     uri: Uri,
     schema: SchemaRef,

@@ -16,6 +16,7 @@ const MAX_BAD_ROWS: usize = 100_000;
 /// Its offsets, and what is wrong with it.
 type BadRow = (Range<u64>, String);
 
+/// What is done with the rows of one file that cannot be read.
 #[derive(Debug)]
 pub struct BadRows {
     meta: FileMeta,

@@ -9,6 +9,7 @@ const SEPARATORS: [u8; 4] = *b",;\t|";
 /// How many rows are looked at.
 const SAMPLE_ROWS: usize = 200;
 
+/// What a CSV file's opening lines say about it.
 pub(super) struct Preamble {
     pub separator: u8,
     /// The offset of the header, or of the first row if there is no header.

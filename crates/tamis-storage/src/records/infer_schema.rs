@@ -27,6 +27,7 @@ const MAX_JSON_NAMES: usize = 4096;
 /// How a spreadsheet's row of totals begins.
 const TOTALS: [&str; 5] = ["total", "totals", "grand total", "合计", "总计"];
 
+/// How a file's bytes are divided into records.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Framing {
     /// `is_spaced` says that a space follows every separator, as in `a, b`.
@@ -39,6 +40,7 @@ pub(super) enum Framing {
     },
 }
 
+/// A CSV or JSON file that has been surveyed, so that its columns and row boundaries are known.
 #[derive(Debug)]
 pub struct RecordFile {
     pub(crate) meta: FileMeta,

@@ -34,6 +34,7 @@ impl DateOrder {
     }
 }
 
+/// A time that was read from text, which may leave the order of day and month open.
 pub(super) enum Time {
     Plain(NaiveDateTime),
     /// As read with the day first, and with the month first. At least one is a date.

@@ -6,6 +6,7 @@ use encoding_rs::{Encoding, UTF_8};
 use tamis_model::zone::Tz;
 use tamis_model::{Error, Result, TimePattern, suggestion};
 
+/// The format of a file that belongs to no table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileFormat {
     Csv,
@@ -15,6 +16,7 @@ pub enum FileFormat {
     Orc,
 }
 
+/// What a statement does with a file, which decides the options that it may give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     /// `FROM 'path'`
@@ -24,6 +26,7 @@ pub enum Purpose {
     Export,
 }
 
+/// A statement's options for a file, checked and with their defaults.
 #[derive(Clone, Debug)]
 pub struct FileOptions {
     pub format: FileFormat,

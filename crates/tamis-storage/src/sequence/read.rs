@@ -32,6 +32,7 @@ pub(crate) fn blocks(
     }))
 }
 
+/// Reads a SequenceFile's records from one sync marker to a later one.
 struct RecordReader {
     source: BufReader<Stream>,
     codec: Option<Codec>,

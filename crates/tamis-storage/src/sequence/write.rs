@@ -15,6 +15,7 @@ const KEY: [u8; 4] = [0; 4];
 const BYTES_BETWEEN_MARKERS: usize = 102_400;
 const BYTES_IN_BLOCK: usize = 1_000_000;
 
+/// Encodes rows as a SequenceFile's records or blocks.
 pub(crate) struct SequenceEncoder {
     pub rows: Encoder,
     codec: Option<Codec>,

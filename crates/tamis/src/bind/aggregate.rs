@@ -21,6 +21,8 @@ use crate::logical::{Attribute, GroupingSets, NewColumns, Operator, Plan, exprs}
 const MAX_GROUPING_SETS: usize = 4096;
 /// A set's id has 64 bits: one for each key, and the rest to tell a repeated set from the first.
 const MAX_KEYS_IN_SETS: usize = 48;
+/// `grouping` gives an INT, with a bit for each key.
+const MAX_KEYS_IN_ID: usize = 31;
 const GROUPING: &str = "grouping";
 
 /// The keys of a GROUP BY, once each.
@@ -316,7 +318,9 @@ impl<'a> Aggregation<'a> {
         let Some((_, id)) = &self.sets else {
             return Ok(lit(0));
         };
-        if positions.len() > 31 || (positions.is_empty() && self.keys.len() > 31) {
+        if positions.len() > MAX_KEYS_IN_ID
+            || (positions.is_empty() && self.keys.len() > MAX_KEYS_IN_ID)
+        {
             return Err(EngineError::invalid(
                 "a grouping id is an INT, so it covers 31 keys; call grouping on fewer",
             ));

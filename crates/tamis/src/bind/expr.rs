@@ -253,6 +253,7 @@ impl Binder<'_> {
 
     fn binary(&self, left: TypedExpr, op: &BinaryOperator, right: TypedExpr) -> Result<TypedExpr> {
         use BinaryOperator as B;
+        /// Binds one kind of binary operator.
         type Apply = fn(
             TypedExpr,
             Operator,

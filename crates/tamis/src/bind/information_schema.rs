@@ -13,6 +13,7 @@ use crate::error::{EngineError, Result};
 pub(crate) const TABLES: [&str; 5] = ["columns", "partitions", "schemata", "tables", "views"];
 const CATALOG: &str = "tamis";
 
+/// One row, as text.
 pub(crate) type Cells = Vec<Option<String>>;
 
 pub(crate) fn cell(value: impl ToString) -> Option<String> {
@@ -39,6 +40,7 @@ pub(crate) fn batch_of(columns: &str, rows: &[Cells]) -> Result<RecordBatch> {
 }
 
 pub(crate) fn table(transaction: &dyn Transaction, name: &str) -> Result<Arc<dyn TableProvider>> {
+    /// Gives the rows that one table contributes.
     type Lister = fn(&dyn Transaction, &TableEntry) -> Result<Vec<Cells>>;
     let databases = transaction.databases()?;
     let of_each_table = |columns: &str, list: Lister| {

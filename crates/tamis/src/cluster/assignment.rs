@@ -38,7 +38,7 @@ fn group(scan: &ScanExec, file: &ScanFile) -> (bool, usize) {
     }
 }
 
-/// Deals a scan's files to `tasks`. A file that would make one a straggler is split among all.
+/// Assigns a scan's files to `tasks`. A file that would make one a straggler is split among all.
 pub(super) fn assign(scan: &ScanExec, tasks: usize) -> Vec<TaskAssignment> {
     let files = scan.files();
     let threads = scan.partitions();
@@ -50,7 +50,7 @@ pub(super) fn assign(scan: &ScanExec, tasks: usize) -> Vec<TaskAssignment> {
     small.into_iter().for_each(|file| groups.entry(group(scan, &file)).or_default().push(file));
     let loads =
         groups.into_values().map(|group| (group.iter().map(|file| file.bytes()).sum(), group));
-    let own_share = |(task, groups): (usize, Vec<Vec<Arc<ScanFile>>>)| {
+    let files_of_task = |(task, groups): (usize, Vec<Vec<Arc<ScanFile>>>)| {
         let mut shares = scan.config.assign_to_threads(groups.concat(), threads);
         shares.resize(threads, Vec::new());
         for (thread, share) in shares.iter_mut().enumerate() {
@@ -59,7 +59,7 @@ pub(super) fn assign(scan: &ScanExec, tasks: usize) -> Vec<TaskAssignment> {
         }
         (0..).zip(shares).collect()
     };
-    leaf::balance(loads, tasks).into_iter().enumerate().map(own_share).collect()
+    leaf::balance(loads, tasks).into_iter().enumerate().map(files_of_task).collect()
 }
 
 /// The share of a template's scan that a task with these buckets has.

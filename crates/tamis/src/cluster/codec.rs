@@ -27,9 +27,11 @@ use crate::exec::{
 };
 use crate::roots::Roots;
 
+/// A task's plan, as a flat list of its operators.
 #[derive(Serialize, Deserialize)]
 pub(super) struct PlanMessage(Vec<OperatorMessage>);
 
+/// One operator, without its inputs, as it is sent to a worker.
 #[derive(Serialize, Deserialize)]
 enum OperatorMessage {
     DataFusion {
@@ -59,6 +61,7 @@ enum OperatorMessage {
     Scan(Box<ScanMessage>),
 }
 
+/// A scan, with its files and filters, as it is sent to a worker.
 #[derive(Serialize, Deserialize)]
 struct ScanMessage {
     stored: Batch,
@@ -72,6 +75,7 @@ struct ScanMessage {
     order: Vec<(Blob, bool)>,
 }
 
+/// A runtime filter as it is sent to a worker.
 #[derive(Serialize, Deserialize)]
 struct FilterMessage {
     columns: Vec<usize>,
@@ -81,7 +85,7 @@ struct FilterMessage {
     filter: KeyFilterMessage,
 }
 
-/// Encodes the tasks of one try. It deals each leaf once, for all of them.
+/// Encodes the tasks of one attempt. Each leaf is divided among them only once.
 #[derive(Default)]
 pub(super) struct TaskEncoder {
     /// By the address of each scan, and of each filter.

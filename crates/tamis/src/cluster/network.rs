@@ -84,6 +84,7 @@ pub(super) fn read_pem(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
+/// The credentials for calling workers, and the open connections to them.
 #[derive(Clone, Debug)]
 pub(super) struct Network {
     token: HeaderValue,

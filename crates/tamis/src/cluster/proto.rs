@@ -33,6 +33,7 @@ use tamis_model::wire::{self, Blob};
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::leaf::childless;
 
+/// A physical operator with its inputs.
 pub(super) type Plan = Arc<dyn ExecutionPlan>;
 
 pub(super) fn encode_expr(expr: &Arc<dyn PhysicalExpr>) -> Result<Blob> {
@@ -149,6 +150,7 @@ impl PhysicalExtensionCodec for Codec {
     }
 }
 
+/// Stands for an operator's input while the operator alone is encoded.
 #[derive(Debug)]
 struct InputPlaceholder {
     number: usize,

@@ -43,6 +43,7 @@ const MAX_TRIES: usize = 8;
 /// Kept rows are sent inside their task, so more than this are joined on the coordinator.
 const MAX_MATERIALIZED_BYTES: usize = 512 << 20;
 
+/// The operator that runs a plan on the workers, and starts it again if one is lost.
 #[derive(Clone, Debug)]
 pub(crate) struct RemoteExec {
     source: Plan,
@@ -279,7 +280,7 @@ impl RemoteExec {
     }
 }
 
-/// Whether the operator does more than hand rows on.
+/// Whether the operator does more than pass rows on.
 fn does_work(operator: &Plan) -> bool {
     !(operator.is::<ScanExec>()
         || operator.is::<MaterializedExec>()

@@ -19,6 +19,7 @@ pub(super) struct TaskReport {
     pub rows: usize,
 }
 
+/// What one operator of a task did.
 #[derive(Debug, Serialize, Deserialize)]
 struct OperatorReport {
     metrics: OperatorMetrics,

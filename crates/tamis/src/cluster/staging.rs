@@ -1,4 +1,5 @@
-//! Has the library cut a plan into stages, and stands between it and the workers for one try.
+//! One attempt to run a plan on workers: datafusion-distributed cuts it into stages, whose tasks are
+//! sent from here.
 
 use datafusion_distributed::NetworkBoundary;
 use std::fmt;
@@ -53,6 +54,7 @@ pub(super) struct StagedAttempt {
     pub dispatcher: Arc<TaskDispatcher>,
 }
 
+/// Sends one attempt's tasks to the workers, and collects their reports.
 pub(super) struct TaskDispatcher {
     network: Network,
     members: Vec<LiveWorker>,
@@ -82,6 +84,7 @@ impl TaskDispatcher {
     }
 }
 
+/// A task that has been sent to a worker, and its report once that has come.
 pub(super) struct DispatchedTask {
     pub stage: usize,
     pub worker: String,
@@ -219,6 +222,7 @@ impl QueryPlanner for FixedPlanner {
     }
 }
 
+/// The workers that an attempt may use, for the distribution library.
 struct Urls(Vec<Url>);
 
 impl WorkerResolver for Urls {
@@ -227,6 +231,7 @@ impl WorkerResolver for Urls {
     }
 }
 
+/// Gives the distribution library a channel to a worker, by way of the dispatcher.
 struct Resolver(Arc<TaskDispatcher>);
 
 #[async_trait]

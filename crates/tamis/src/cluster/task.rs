@@ -77,12 +77,14 @@ pub(super) struct TaskExec {
     properties: Arc<PlanProperties>,
 }
 
+/// A task as bytes on the coordinator, or as a running plan on a worker.
 #[derive(Debug)]
 enum State {
     ToSend(Vec<u8>),
     Received(Arc<Running>),
 }
 
+/// A task that a worker has received.
 #[derive(Debug)]
 struct Running {
     /// As the coordinator calls it.
@@ -92,6 +94,7 @@ struct Running {
     progress: Mutex<Progress>,
 }
 
+/// How far a received task has got.
 #[derive(Debug)]
 struct Progress {
     /// Let go when its last partition ends, since the library keeps a task for longer.

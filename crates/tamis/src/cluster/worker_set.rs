@@ -26,6 +26,7 @@ pub(crate) struct Cluster {
     backed_off: Mutex<HashMap<String, (Instant, String)>>,
 }
 
+/// A worker that has answered this statement, and what it said of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct LiveWorker {
     pub address: String,

@@ -32,6 +32,7 @@ use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::{TableWriter, WriteDestination, leaf};
 use crate::resources::Resources;
 
+/// What a worker needs in order to write files of a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct WriteRequest {
     pub to: WriteDestination,

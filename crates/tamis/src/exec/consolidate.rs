@@ -66,6 +66,7 @@ fn holds_first_input(operator: &dyn ExecutionPlan) -> bool {
         || (operator.is::<SortExec>() && operator.fetch().is_none())
 }
 
+/// The operator that copies strings into compact buffers.
 #[derive(Debug)]
 pub(crate) struct ConsolidateExec(pub Arc<dyn ExecutionPlan>);
 

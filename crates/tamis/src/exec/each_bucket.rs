@@ -25,6 +25,7 @@ use super::operator_metrics::{MetricTotals, OperatorMetrics};
 use super::{MaterializedExec, ScanExec};
 use crate::error::{DataFusionResult, EngineError};
 
+/// The operator that runs a copy of a template plan for each bucket.
 #[derive(Clone, Debug)]
 pub(crate) struct EachBucketExec {
     pub template: Arc<dyn ExecutionPlan>,

@@ -33,6 +33,7 @@ pub(crate) fn damaged_index(table: &Table, index: &Index, error: Error) -> Error
     Error::wrap(ErrorKind::Corrupt, context, error)
 }
 
+/// Builds one run of an index, within the memory limit.
 pub(crate) struct IndexBuilder {
     /// The columns that files hold, and the key's positions among them.
     pub schema: SchemaRef,

@@ -27,7 +27,7 @@ pub(crate) fn properties(
     ))
 }
 
-/// Deals items to `hands`, the heaviest first and each to the lightest hand. A hand keeps its
+/// Divides items into groups of about equal load, the heaviest first. A group keeps its
 /// items in their order.
 pub(crate) fn balance<T>(loads: impl Iterator<Item = (u64, T)>, group_count: usize) -> Vec<Vec<T>> {
     let loads: Vec<_> = loads.collect();

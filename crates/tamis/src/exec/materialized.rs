@@ -20,6 +20,7 @@ use crate::error::{DataFusionResult, EngineError, Result};
 /// Batches, each with the bucket that it came from. That is 0 where there are no buckets.
 pub(crate) type BucketedBatches = BoxStream<'static, DataFusionResult<(u32, RecordBatch)>>;
 
+/// The rows of a phase that has run, in memory or spilled.
 #[derive(Debug)]
 pub(crate) struct MaterializedRows {
     schema: SchemaRef,
@@ -81,6 +82,7 @@ impl MaterializedRows {
     }
 }
 
+/// The leaf operator that serves [`MaterializedRows`].
 #[derive(Clone, Debug)]
 pub(crate) struct MaterializedExec {
     pub rows: Arc<MaterializedRows>,

@@ -8,6 +8,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+/// An operator's output rows, time and spilled bytes, where it counts them.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct OperatorMetrics {
     pub rows: Option<usize>,

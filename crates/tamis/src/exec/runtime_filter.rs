@@ -51,6 +51,8 @@ impl KeyExprs {
     }
 }
 
+/// A [`KeyFilter`] bound to a scan: how to compute its keys from a row, and how much it has
+/// dropped.
 #[derive(Debug)]
 pub(crate) struct RuntimeFilter {
     /// The table's columns that `keys` reads.

@@ -80,6 +80,7 @@ pub(crate) struct ScanConfig {
     pub cancel: CancellationToken,
 }
 
+/// The leaf operator that reads a table's files.
 #[derive(Clone, Debug)]
 pub(crate) struct ScanExec {
     pub config: Arc<ScanConfig>,
@@ -94,6 +95,7 @@ pub(crate) struct ScanExec {
 /// What one thread reads.
 pub(crate) type Splits = Vec<(Arc<ScanFile>, Split)>;
 
+/// How a scan's files are divided among its partitions.
 #[derive(Clone, Debug)]
 pub(crate) enum ScanWork {
     Shared(Vec<Splits>),
@@ -203,7 +205,7 @@ impl ScanConfig {
         file.reader.can_split() && (!self.numbers_rows(file) || file.reader.knows_row_numbers())
     }
 
-    /// Deals files to the least loaded thread. A file that would make one a straggler is split.
+    /// Assigns each file to the least loaded thread. A file that would make one a straggler is split.
     pub fn assign_to_threads(&self, files: Vec<Arc<ScanFile>>, threads: usize) -> Vec<Splits> {
         let total: u64 = files.iter().map(|file| file.bytes()).sum();
         let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);

@@ -217,8 +217,8 @@ pub struct StageLog {
 pub struct Progress {
     /// Whether it has finished reading, and is sorting and writing files.
     pub writing: bool,
-    /// Rows dealt with.
+    /// Rows processed so far.
     pub done: u64,
-    /// Rows to deal with, as far as is known. It grows as later phases are planned.
+    /// Rows to process, as far as is known. It grows as later phases are planned.
     pub total: u64,
 }

@@ -36,6 +36,7 @@ pub(crate) struct JobRecorder {
     pub warnings: Warnings,
 }
 
+/// The live counters of one scan.
 #[derive(Debug, Default)]
 pub(crate) struct ScanMetrics {
     /// A log in which nothing has been read.
@@ -50,6 +51,7 @@ pub(crate) struct ScanMetrics {
     pub rows_passed: AtomicU64,
 }
 
+/// The partitions, buckets and files that a scan has opened.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Opened {
     partitions: HashSet<usize>,

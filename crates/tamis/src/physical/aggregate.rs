@@ -28,6 +28,9 @@ use crate::optimize::Shortcut;
 /// A call, and its FILTER.
 type Call = (Arc<AggregateFunctionExpr>, Option<Arc<dyn PhysicalExpr>>);
 
+/// A grouping set's id has a bit for each key, and decorrelation may have added to the binder's.
+const MAX_KEYS_IN_SETS: usize = 50;
+
 impl Planner<'_> {
     pub(super) fn aggregate(
         &self,
@@ -47,7 +50,7 @@ impl Planner<'_> {
             return self.values(&[Vec::new()], defines);
         }
         // Decorrelation may have added keys.
-        if sets.is_some() && keys.len() > 50 {
+        if sets.is_some() && keys.len() > MAX_KEYS_IN_SETS {
             return Err(EngineError::invalid(
                 "grouping sets and their subquery have over 50 keys; put some in one struct",
             ));

@@ -30,6 +30,7 @@ pub(crate) struct ColocatedFragment {
     pub loads: BTreeMap<u32, u64>,
 }
 
+/// What is known of a subtree that can run a bucket at a time.
 struct Colocation {
     distribution: Distribution,
     /// The bucket and bytes of each piece of input, in its own count of buckets.
@@ -39,7 +40,7 @@ struct Colocation {
 }
 
 /// With `is_materialized`, the plan's rows are for a later phase, which can use their buckets. So the whole
-/// plan is a region if it can be one, even if it only scans.
+/// plan is a fragment if it can be one, even if it only scans.
 pub(crate) fn fragments(
     plan: &Plan,
     threads: usize,
@@ -56,6 +57,7 @@ pub(crate) fn fragments(
     search.fragments
 }
 
+/// A walk up the plan that collects its largest colocated subtrees.
 struct FragmentSearch {
     threads: usize,
     fragments: Vec<ColocatedFragment>,

@@ -49,7 +49,7 @@ impl<'a> JoinSelector<'a> {
     }
 
     /// Gives each join its [`JoinChoice`]. If the plan runs a bucket at a time, `held_at_once` is
-    /// the share of its rows that the threads may have in hand together.
+    /// the share of its rows that the threads may hold at one time.
     pub fn choose(&mut self, plan: &mut Plan, resources: Resources, held_at_once: Option<f64>) {
         plan.inputs.iter_mut().for_each(|input| self.choose(input, resources, held_at_once));
         if let (Operator::Join(join), [left, right]) = (&mut plan.operator, &plan.inputs[..]) {

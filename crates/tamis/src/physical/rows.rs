@@ -20,6 +20,7 @@ use crate::error::DataFusionResult;
 use crate::exec::{Barrier, BarrierExec};
 use crate::logical::{Attribute, schema_of};
 
+/// A physical operator with its inputs.
 pub(super) type Exec = Arc<dyn ExecutionPlan>;
 
 /// An operator, the columns that are wanted of it, and how its rows are arranged.

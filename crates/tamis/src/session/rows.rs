@@ -27,6 +27,7 @@ use crate::statement::ResultSet;
 #[derive(Clone, Debug, Default)]
 pub struct Watcher(Arc<Mutex<Jobs>>);
 
+/// A session's running statements, and the log of the last that ended.
 #[derive(Debug, Default)]
 struct Jobs {
     running: Vec<(Arc<JobRecorder>, CancellationToken)>,

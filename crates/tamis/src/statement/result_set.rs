@@ -12,6 +12,7 @@ use crate::error::Result;
 /// For EXPLAIN: each plan of a statement, under a heading that may be empty.
 pub(crate) type Plans = Vec<(String, Arc<dyn datafusion::physical_plan::ExecutionPlan>)>;
 
+/// The columns of a result, and a stream of its rows.
 pub(crate) struct ResultSet {
     pub schema: SchemaRef,
     pub batches: BoxStream<'static, Result<RecordBatch>>,

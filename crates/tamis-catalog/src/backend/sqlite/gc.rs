@@ -27,11 +27,11 @@ fn retired(connection: &Connection, pattern: &str) -> Result<Vec<(Uri, i64)>, Ca
 pub(super) fn unreferenced_remote_files(
     warehouse: &Path,
     connection: &Connection,
-    own_lease: &LockFile,
+    lease: &LockFile,
 ) -> Result<Vec<Uri>, CatalogError> {
-    run(warehouse, connection, own_lease)?;
+    run(warehouse, connection, lease)?;
     let retired = retired(connection, "*://*")?;
-    let oldest_read = own_lease.scan_others(warehouse)?.oldest_read;
+    let oldest_read = lease.scan_others(warehouse)?.oldest_read;
     Ok(retired
         .into_iter()
         .filter(|(_, retired_at)| *retired_at <= oldest_read)
@@ -51,15 +51,15 @@ pub(super) fn forget(connection: &Connection, files: &[Uri]) -> Result<(), Catal
 }
 
 /// Clears up after dead leases, and removes the retired files on this machine that no lease sees.
-/// `own_lease` is the caller's, which must have finished reading.
+/// `lease` is the caller's, which must have finished reading.
 pub(super) fn run(
     warehouse: &Path,
     connection: &Connection,
-    own_lease: &LockFile,
+    lease: &LockFile,
 ) -> Result<(), CatalogError> {
     // Retired files are listed before leases are. A lease taken in between reads a later commit.
     let retired = retired(connection, "_store/*")?;
-    let others = own_lease.scan_others(warehouse)?;
+    let others = lease.scan_others(warehouse)?;
     for lease in &others.dead {
         drop_temporary_tables(warehouse, connection, lease)?;
         abandon(warehouse, connection, lease)?;

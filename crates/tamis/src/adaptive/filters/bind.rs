@@ -1,4 +1,4 @@
-//! Makes a producer's kept rows into filters on one scan.
+//! Makes a producer's materialized rows into filters on one scan.
 
 use std::sync::Arc;
 
@@ -93,6 +93,7 @@ pub(super) fn bind(
     Ok(())
 }
 
+/// The rows of a join's small side, from which filters for one scan are built.
 struct Producer<'a> {
     context: &'a QueryContext,
     materialized: &'a Materialized,

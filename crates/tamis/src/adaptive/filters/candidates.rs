@@ -25,6 +25,7 @@ pub(super) struct KeyCondition {
     pub is_not_in: bool,
 }
 
+/// A join input whose keys may soundly filter a scan.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct FilterCandidate {
     pub producer: Path,
@@ -40,6 +41,7 @@ pub(super) struct DeclinedFilter {
     pub reason: &'static str,
 }
 
+/// All of a plan's candidates, and the pairs that were ruled out.
 #[derive(Default)]
 pub(super) struct FoundCandidates {
     pub candidates: Vec<FilterCandidate>,

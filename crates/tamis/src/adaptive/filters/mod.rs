@@ -50,6 +50,7 @@ pub(crate) struct BoundFilters {
     entries: Vec<(Path, String, usize)>,
 }
 
+/// Why a filter is wanted. Hinted ones sort first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum FilterOrigin {
     Hinted,
@@ -86,7 +87,7 @@ impl<'a> FilterPlanner<'a> {
             |candidate: &FilterCandidate| plan.at(&candidate.producer).materialized().is_some();
         let (ready, waiting): (Vec<_>, Vec<_>) =
             found.candidates.into_iter().partition(is_materialized);
-        // A pair is judged again once its producer's true size is known.
+        // A candidate is judged again once its producer's true size is known.
         for candidate in ready {
             if !bound.candidates.contains(&candidate) && self.origin(plan, &candidate)?.is_some() {
                 self.bind_candidate(plan, candidate, bound)?;
@@ -117,7 +118,7 @@ impl<'a> FilterPlanner<'a> {
         Ok(producers.into_iter().min_by_key(turn).cloned())
     }
 
-    /// Why a pair should have its filter, if it should.
+    /// Why a candidate should have its filter, if it should.
     fn origin(&self, plan: &Plan, candidate: &FilterCandidate) -> Result<Option<FilterOrigin>> {
         if self.log.hint_for(plan, candidate).is_some() {
             return Ok(Some(FilterOrigin::Hinted));

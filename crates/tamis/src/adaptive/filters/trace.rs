@@ -12,12 +12,14 @@ use tamis_model::convert::needs_canonical;
 
 use crate::logical::{Join, Operator, Path, Plan, exprs};
 
+/// The side of a filter for which a key is followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
     Produce,
     Consume,
 }
 
+/// A node that a join key reaches.
 pub(super) struct TracedKey {
     pub path: Path,
     /// The key, over the output of the node at `path`.

@@ -2,7 +2,7 @@
 //!
 //! Rows for one partition of an unclustered table stream straight into files. Any other write
 //! has two stages, both on all threads. First rows are scattered by partition and bucket into a
-//! stash, which spills. Then each thread takes one bucket at a time, sorts it and writes its
+//! buffer that spills. Then each thread takes one bucket at a time, sorts it and writes its
 //! file. Ranges need a sample of all the rows, so for them the scattering is done twice: by
 //! partition, and then by range. So memory and open files do not grow with the table, or with the
 //! number of partitions.
@@ -47,11 +47,13 @@ const UNCLUSTERED_FILE_BYTES: u64 = 1 << 30;
 type Group = (PartitionValues, Option<u32>);
 /// The rows that wait for one file.
 type Pending = (Group, Arc<Layout>, Vec<BufferedBatch>);
+/// The batches to write, as one thread gets them.
 type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 /// Names a new file, given its extension.
 type NameFile = dyn Fn(&str) -> Result<FileName> + Send + Sync;
 
+/// The table and partition that a write goes to, and how its files are to be made.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct WriteDestination {
     pub table: Arc<Table>,
@@ -69,6 +71,7 @@ impl WriteDestination {
     }
 }
 
+/// Partitions, buckets and sorts rows, and writes them as one table's files.
 pub(crate) struct TableWriter {
     pub to: WriteDestination,
     pub layout: Arc<Layout>,

@@ -16,6 +16,7 @@ const MAX_SAMPLES: usize = 1 << 20;
 /// In memory, where the table does not say how many ranges it has.
 const RANGE_BYTES: usize = 256 << 20;
 
+/// The keys at which a range-clustered partition's buckets begin.
 pub(super) struct RangeBoundaries {
     columns: Vec<usize>,
     encoder: RowConverter,

@@ -21,6 +21,7 @@ const PIECE_BYTES: usize = 256 << 10;
 /// They are then joined into one batch, in which a nested column's offsets have 31 bits.
 const MAX_WAITING_BYTES: usize = 1 << 30;
 
+/// Routes one thread's rows to a buffer for each partition and bucket.
 pub(super) struct RowPartitioner<'a> {
     writer: &'a TableWriter,
     stored: SchemaRef,
@@ -35,6 +36,7 @@ pub(super) struct RowPartitioner<'a> {
     waiting_rows: u32,
 }
 
+/// The rows that one bucket of one partition has been given so far.
 #[derive(Default)]
 struct BucketBuffer {
     /// Places among the rows that wait.
@@ -63,7 +65,7 @@ pub(super) fn check_file_count(count: usize) -> Result<()> {
 }
 
 impl<'a> RowPartitioner<'a> {
-    /// With `ranges`, all the rows are that partition's, and are dealt by those boundaries.
+    /// With `ranges`, all the rows are that partition's, and are divided at those boundaries.
     pub fn new(
         writer: &'a TableWriter,
         ranges: Option<(PartitionValues, RangeBoundaries)>,

@@ -418,7 +418,7 @@ impl<'a> Lifter<'a> {
                 call.params.filter = Some(filter.into());
             }
         }
-        let is_total = set_id.expr().eq(lit((1i64 << keys.len().min(62)) - 1));
+        let is_total = set_id.expr().eq(lit((1i64 << keys.len().min(i64::BITS as usize - 2)) - 1));
         let is_wanted = is_total.or(real_rows.expr().gt(lit(0i64)));
         defines.extend([real_rows, set_id]);
         add_to_every_set(exprs::columns(&tags), &mut keys, &mut sets);

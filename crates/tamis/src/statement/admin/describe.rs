@@ -13,6 +13,7 @@ use crate::error::Result;
 use crate::statement::result_set::ResultSet;
 use crate::statement::write::partition_clause::choose_some;
 
+/// One line of DESCRIBE: a name, a type or value, and a comment.
 type Row = [String; 3];
 
 fn fact(name: &str, value: impl ToString) -> Row {

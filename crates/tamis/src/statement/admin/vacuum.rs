@@ -15,6 +15,7 @@ use crate::statement::result_set::ResultSet;
 
 const DAY_SECONDS: i64 = 86_400;
 
+/// The partitions of one table that have outlived its LIFECYCLE.
 struct ExpiredData {
     entry: TableEntry,
     partitions: Vec<Partition>,

@@ -206,11 +206,11 @@ fn define(
         table.partition_columns.push(Column { comment, ..Column::new(name, column_type) });
     }
     // An external table's hash is left undeclared, for its files to settle.
-    if create.is_sparks && table.kind.owns_files() {
+    if create.uses_spark_hash && table.kind.owns_files() {
         table.properties.entry(BUCKETING_VERSION.into()).or_insert(BucketHash::Spark.to_string());
     }
     table.layout = layout(&table, create.clustering)?;
-    if create.is_sparks && table.declared_hash()?.is_none() {
+    if create.uses_spark_hash && table.declared_hash()?.is_none() {
         table.layout.buckets.iter_mut().for_each(|spec| spec.hash = BucketHash::Spark);
     }
     check_properties(context, &table, &table.properties)?;

@@ -26,6 +26,7 @@ use crate::statement::write::target::WriteTarget;
 /// Hive's name for the one file of a directory, before any extension.
 const FIRST_FILE: &str = "000000_0";
 
+/// The batches to export, as the query gives them.
 type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<()> {

@@ -84,7 +84,7 @@ pub(crate) fn files(context: &QueryContext, written: &str) -> Result<Vec<FileMet
 /// Removing one of the warehouse's own files would damage a table, or its view.
 fn check_outside(context: &QueryContext, file: &FileMeta) -> Result<()> {
     let real = file.uri.path().canonicalize().map_err(file.uri.io_error("open"))?;
-    if super::output_file::is_warehouses_own(context, &real)? {
+    if super::output_file::belongs_to_warehouse(context, &real)? {
         Err(EngineError::invalid(format!(
             "{} is the warehouse's own, so it cannot be moved; write LOAD DATA LOCAL to copy it",
             file.shown

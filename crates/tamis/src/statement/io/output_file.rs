@@ -15,7 +15,7 @@ use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 
 /// Whether a path, with no links left in it, is among the warehouse's own files or their view.
-pub(crate) fn is_warehouses_own(context: &QueryContext, path: &Path) -> Result<bool> {
+pub(crate) fn belongs_to_warehouse(context: &QueryContext, path: &Path) -> Result<bool> {
     let warehouse = context.transaction.warehouse().canonicalize().ok();
     let first = warehouse
         .and_then(|root| path.strip_prefix(root).ok())
@@ -43,7 +43,7 @@ pub(crate) fn check_outside(context: &QueryContext, path: &Path) -> Result<()> {
         Some(ancestor.canonicalize().ok()?.join(path.strip_prefix(ancestor).ok()?))
     };
     match path.ancestors().find_map(real) {
-        Some(real) if is_warehouses_own(context, &real)? => Err(EngineError::invalid(format!(
+        Some(real) if belongs_to_warehouse(context, &real)? => Err(EngineError::invalid(format!(
             "{} is the warehouse's own; write somewhere else",
             path.display()
         ))),

@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::exec::each_in_parallel;
 use crate::metrics::ScanLog;
 
+/// An external file, and the layout that reading it showed.
 struct ObservedFile {
     meta: FileMeta,
     observed: ObservedLayout,
