@@ -1,0 +1,37 @@
+//! Runs the conformance suite on each back end.
+
+mod conformance;
+
+/// Makes a test of each case, in a module named for the back end. `$open` takes a new, empty
+/// directory, and gives a catalog whose warehouse is there.
+macro_rules! conforms {
+    ($backend:ident, $open:expr) => {
+        conforms!($backend, $open;
+            a_missing_warehouse_reads_as_empty,
+            a_snapshot_does_not_see_later_commits,
+            a_commit_applies_all_its_changes_or_none,
+            appends_never_conflict,
+            a_write_conflicts_over_the_partitions_that_it_read,
+            a_file_is_replaced_only_once,
+            a_write_conflicts_with_a_new_definition,
+            a_name_is_taken_once,
+            reads_in_batches_keep_their_order,
+            a_range_of_partitions_misses_none,
+            a_replaced_file_stays_while_a_snapshot_has_it,
+            a_file_that_was_never_committed_goes,
+            a_temporary_table_belongs_to_its_session,
+            an_index_knows_which_files_it_covers
+        );
+    };
+    ($backend:ident, $open:expr; $($case:ident),*) => {
+        mod $backend {
+            $(#[test]
+            fn $case() -> crate::conformance::Outcome {
+                let directory = tempfile::tempdir()?;
+                crate::conformance::$case(&*$open(&directory.path().join("warehouse")))
+            })*
+        }
+    };
+}
+
+conforms!(sqlite, tamis_catalog::open);

@@ -1,0 +1,89 @@
+//! What statements are read as, and what is refused.
+
+use tamis_model::{ErrorKind, Result};
+use tamis_sql::{ClientCommand, Hint, client_command};
+
+use crate::support::{parse, query_with};
+
+#[test]
+fn a_statement_is_known_by_what_it_does_and_not_by_its_first_word() -> Result<()> {
+    let cases = [
+        ("WITH a AS (SELECT 1) SELECT * FROM a", "SELECT", false),
+        ("WITH a AS (SELECT 1) DELETE FROM t", "DELETE", true),
+        ("WITH a AS (SELECT 1) UPDATE t SET x = 1", "UPDATE", true),
+        ("FROM s SELECT x", "SELECT", false),
+        ("FROM s INSERT INTO t SELECT x", "INSERT", true),
+        ("EXPLAIN INSERT INTO t VALUES (1)", "EXPLAIN", false),
+        ("EXPLAIN ANALYZE INSERT INTO t VALUES (1)", "EXPLAIN", true),
+        ("EXPLAIN ANALYZE WITH a AS (SELECT 1) SELECT * FROM a", "EXPLAIN", false),
+        ("CREATE OR REPLACE VIEW v AS SELECT 1", "CREATE VIEW", true),
+        ("CREATE TEMPORARY TABLE t (x INT)", "CREATE TABLE", true),
+        ("MSCK TABLE t", "MSCK", false),
+        ("MSCK REPAIR TABLE t", "MSCK", true),
+        ("SET a.b=c", "SET", false),
+    ];
+    for (text, keywords, writes) in cases {
+        let statement = parse(text)?;
+        assert_eq!((statement.kind().keywords(), statement.writes()), (keywords, writes), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_drivers_commands_are_found_through_comments_and_quotes() {
+    let cases = [
+        ("begin isolation level read committed", Some(ClientCommand::Begin)),
+        ("COMMIT/* now */WORK", Some(ClientCommand::Commit)),
+        ("ROLLBACK", Some(ClientCommand::Rollback)),
+        ("ROLLBACK TO s", None),
+        ("DEALLOCATE PREPARE ALL", Some(ClientCommand::Deallocate(None))),
+        ("DEALLOCATE \"_pg3_0\"", Some(ClientCommand::Deallocate(Some("_pg3_0".into())))),
+        ("SHOW Server_Version", Some(ClientCommand::Show("server_version".into()))),
+        ("SELECT 'begin'", None),
+    ];
+    for (text, command) in cases {
+        assert_eq!(client_command(text), command, "{text}");
+    }
+}
+
+#[test]
+fn hives_spellings_become_the_plain_ones() -> Result<()> {
+    let cases = [
+        ("SELECT a FROM t SORT BY a", "SELECT a FROM t ORDER BY a"),
+        ("SELECT a FROM t MINUS SELECT a FROM u", "SELECT a FROM t EXCEPT SELECT a FROM u"),
+        ("SELECT d + 2 days FROM t", "SELECT d + INTERVAL 2 DAYS FROM t"),
+        ("SELECT a RLIKE \"x\" FROM t", "SELECT regexp_like(a, 'x') FROM t"),
+        ("SELECT sample.a FROM t sample", "SELECT sample.a FROM t sample"),
+    ];
+    for (written, plain) in cases {
+        assert_eq!(query_with(written, &[])?.tree.to_string(), plain);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_hint_marks_only_the_relations_that_exist() -> Result<()> {
+    let query =
+        query_with("SELECT /*+ dynamicfilter(a, absent), skewjoin(b) */ 1 FROM a JOIN b", &[])?;
+    let [Hint::DynamicFilter { producer, consumer }] = &query.hints[..] else {
+        panic!("{:?}", query.hints);
+    };
+    assert!(producer.marker.is_some() && consumer.marker.is_none());
+    assert_eq!(query.notices, ["the hint skewjoin is not supported, and has no effect"]);
+    Ok(())
+}
+
+#[test]
+fn a_clause_that_would_be_ignored_is_refused() {
+    for text in
+        ["SELECT a INTO u FROM t", "SELECT a FROM t FOR UPDATE", "SELECT a COLLATE x FROM t"]
+    {
+        assert!(parse(text).is_err_and(|error| error.kind == ErrorKind::Unsupported), "{text}");
+    }
+}
+
+#[test]
+fn deep_nesting_is_refused_before_it_is_parsed() {
+    let text = format!("SELECT {}1{}", "(".repeat(100_000), ")".repeat(100_000));
+    assert!(parse(&text).is_err_and(|error| error.to_string().contains("nested over 64 deep")));
+}
