@@ -89,7 +89,7 @@ def load(tamis: Tamis, rows: int) -> None:
 def medians(*contenders: Callable[[], Run]) -> list[Run]:
     """They take turns, so that a busy spell on the machine falls on all of them."""
     rounds = [[contender() for contender in contenders] for _ in range(RUNS + 1)][1:]
-    if len({run.rows for own in rounds for run in own}) != 1:
+    if len({run.rows for runs in rounds for run in runs}) != 1:
         sys.exit(f"the answers differ: {[run.rows for run in rounds[0]]}")
     return [
         Run(
@@ -118,7 +118,7 @@ def joins(tamis: Tamis) -> list[bool]:
     )
     met = []
     for run in bucketed:
-        what = " / ".join(own.job["joins"][0]["strategy"] for own in (run, plain))
+        what = " / ".join(measured.job["joins"][0]["strategy"] for measured in (run, plain))
         met.append(report(f"{what} join, time", run.seconds, plain.seconds, "s", 0.6))
         peaks = run.peak_bytes / 1e6, plain.peak_bytes / 1e6
         met.append(report(f"{what} join, memory", *peaks, "MB", 0.25))

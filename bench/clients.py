@@ -34,7 +34,7 @@ def look_up(url: str, seed: int, until: float) -> list[float]:
             ids = sorted(chance.sample(range(ROWS), KEYS))
             rows = connection.execute(LOOKUP, ids).fetchall()
             times.append(time.monotonic() - start)
-            if sorted(row[:2] for row in rows) != [(own, own * 7 % 1000) for own in ids]:
+            if sorted(row[:2] for row in rows) != [(key, key * 7 % 1000) for key in ids]:
                 raise SystemExit(f"wrong rows for {ids}: {rows}")
     return times
 
@@ -68,7 +68,7 @@ def main() -> None:
             for _ in range(6):
                 time.sleep(flags.seconds / 6)
                 memory.append(resident_mib(server.pid))
-            times = sorted(own for client in clients for own in client.result())
+            times = sorted(seconds for client in clients for seconds in client.result())
         print(f"{len(times)} right lookups, {len(times) / (time.monotonic() - start):.0f} a second")
         for rank in (50, 99):
             print(f"{rank}th percentile: {times[len(times) * rank // 100] * 1000:.0f} ms")

@@ -64,7 +64,7 @@ def compare_loads(tamis: str, folder: Path, rows: int) -> dict[str, bool]:
     theirs = time.perf_counter() - start
     files = (folder / "warehouse" / "large_his_table").rglob("*.parquet")
     size = sum(file.stat().st_size for file in files) / sorted_file.stat().st_size
-    few = [measure_tamis(tamis, own, "few")["warm"] for own in (tenth, folder)]
+    few = [measure_tamis(tamis, size_folder, "few")["warm"] for size_folder in (tenth, folder)]
     print(f"The load took {ours:.1f} s and {peak >> 20:,} MiB, and DuckDB's {theirs:.1f} s.\n")
     return {
         f"load: {ours / theirs:.2f} of DuckDB's time (at most 1)": ours <= theirs,
@@ -80,20 +80,20 @@ def compare_lookups(tamis: str, folder: Path) -> Results:
         file = folder / "keys" / f"{keys}.parquet"
         wanted = f"FROM {quoted(folder / 'history.parquet')} SEMI JOIN {quoted(file)} USING (id)"
         expected = peers.fingerprint(billing.connect().sql(wanted).to_arrow_table())
-        for engine, own in results.items():
+        for engine, measured in results.items():
             print(f"{keys}: {engine}", file=sys.stderr)
             if engine == "Tamis":
-                own[keys] = measure_tamis(tamis, folder, keys)
+                measured[keys] = measure_tamis(tamis, folder, keys)
             else:
                 command = [sys.executable, peers.__file__, engine, str(folder), str(file)]
-                own[keys] = json.loads(subprocess.check_output(command))
-            if own[keys]["rows"] != expected:
+                measured[keys] = json.loads(subprocess.check_output(command))
+            if measured[keys]["rows"] != expected:
                 sys.exit(f"{engine} gave wrong rows for the keys '{keys}'")
     return results
 
 
 def print_tables(results: Results) -> None:
-    counts = {keys: f"{own['rows'][0]:,}" for keys, own in results["Tamis"].items()}
+    counts = {keys: f"{measured['rows'][0]:,}" for keys, measured in results["Tamis"].items()}
     counts["daily"] += ", daily"
     for title, figure, unit in [
         ("Warm, ms", "warm", 1e-3),
@@ -101,8 +101,8 @@ def print_tables(results: Results) -> None:
         ("Peak memory, MiB", "peak", 2**20),
     ]:
         print(f"| {title} | {' | '.join(counts.values())} |\n|---|{'--:|' * len(counts)}")
-        for engine, own in results.items():
-            cells = (f"{own[keys][figure] / unit:,.0f}" for keys in counts)
+        for engine, measured in results.items():
+            cells = (f"{measured[keys][figure] / unit:,.0f}" for keys in counts)
             print(f"| {engine} | {' | '.join(cells)} |")
         print()
 
@@ -114,8 +114,8 @@ def draw(results: Results, rows: int, path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "tamis", "font.size": 11})
     figure = Figure(figsize=(8, 4.2), layout="constrained")
     axes = figure.subplots()
-    for engine, own in results.items():
-        scattered = [found for keys, found in own.items() if keys != "daily"]
+    for engine, measured in results.items():
+        scattered = [found for keys, found in measured.items() if keys != "daily"]
         counts = [found["rows"][0] for found in scattered]
         style: dict[str, Any] = {"color": "black", "linewidth": 3} if engine == "Tamis" else {}
         axes.loglog(counts, [found["warm"] for found in scattered], "o-", label=engine, **style)

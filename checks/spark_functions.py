@@ -34,7 +34,7 @@ def spelt(value: Any, is_inside: bool = False) -> str:
 
 
 def check(spark: Any) -> int:
-    records = [own for own in TESTS.read_text().split("\n\n") if own.startswith("query")]
+    records = [record for record in TESTS.read_text().split("\n\n") if record.startswith("query")]
     differing = 0
     for record in records:
         query, expected = record.split("\n", 1)[1].split("\n----\n")

@@ -41,7 +41,9 @@ def test_following_its_advice_makes_a_scan_skip(cli, show):
         page = show("job.html")
         assert page.locator(".advice").count() == 0
         assert "12 of 120,000" in page.locator(".scan", has_text="history").inner_text()
-        assert page.locator(".scan").last.evaluate("own => own.scrollWidth <= own.clientWidth")
+        assert page.locator(".scan").last.evaluate(
+            "element => element.scrollWidth <= element.clientWidth"
+        )
         assert page.locator(".skew span").count() == 4
 
     [arrow] = page.locator(".keys").all()
@@ -49,7 +51,7 @@ def test_following_its_advice_makes_a_scan_skip(cli, show):
         page.locator("g", has_text=f"DynamicFilter{end}1").bounding_box()
         for end in ("Producer", "Consumer")
     )
-    span = arrow.evaluate("own => own.getBoundingClientRect().toJSON()")
+    span = arrow.evaluate("element => element.getBoundingClientRect().toJSON()")
     assert span["left"] == pytest.approx(producer["x"] + producer["width"], abs=3)
     assert span["right"] == pytest.approx(consumer["x"], abs=3)
 

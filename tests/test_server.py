@@ -78,8 +78,8 @@ def test_values_of_every_type_come_back_as_they_were_bound(serve, mark, binary):
         datetime.datetime.fromisoformat("9999-12-31 23:59:59.999999"), *map(Decimal, decimals),
     )  # fmt: skip
     # As text, psycopg would escape bytes as for a literal.
-    marks = ["%b" if isinstance(own, bytes) else mark for own in values]
-    sql = f"SELECT {', '.join(f'{own} AS c{at}' for at, own in enumerate(marks))}, array(1, 2)"
+    marks = ["%b" if isinstance(value, bytes) else mark for value in values]
+    sql = f"SELECT {', '.join(f'{placeholder} AS c{at}' for at, placeholder in enumerate(marks))}, array(1, 2)"
     with psycopg.connect(serve()) as client:
         # The later runs are prepared.
         for _ in range(7):

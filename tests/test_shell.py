@@ -50,7 +50,7 @@ def terminal(trades):
 
 
 def width(line):
-    return sum(1 + (unicodedata.east_asian_width(own) == "W") for own in line)
+    return sum(1 + (unicodedata.east_asian_width(character) == "W") for character in line)
 
 
 def test_a_table_fits_the_terminal_and_a_wide_row_turns_vertical(terminal):

@@ -151,7 +151,9 @@ class Aggregates:
         if nulls and name in ("first_value", "last_value") and self.chance(0.5):
             tamis = f"{name}({{0}}, true){{tail}}"
         duckdb = f"{name}(CAST({{0}} AS {type_.duckdb}){rest}{nulls}){{tail}}"
-        result = max((argument.type for argument in arguments), key=lambda own: own.digits)
+        result = max(
+            (argument.type for argument in arguments), key=lambda candidate: candidate.digits
+        )
         result = decimal(result.digits) if type_ == DECIMAL else type_
         return Aggregate(result, tamis, duckdb, tuple(arguments), window=window, sees_ties=True)
 

@@ -40,7 +40,9 @@ def _typed(value: Any) -> object:
 
 def _formatted(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{name}: {_formatted(own)}" for name, own in value.items()) + "}"
+        return (
+            "{" + ", ".join(f"{name}: {_formatted(member)}" for name, member in value.items()) + "}"
+        )
     if isinstance(value, float):
         return f"{value}D"
     return "NULL" if value is None else repr(value) if isinstance(value, str) else str(value)

@@ -76,7 +76,10 @@ def _literal(type_: Type, value: Any) -> str:
         return "NULL" if type_ == UNTYPED else f"NULL::{type_.duckdb}"
     if type_ == STRUCT:
         members = zip(MEMBERS.items(), value)
-        listed = ", ".join(f"{name} := {_literal(own, member)}" for (name, own), member in members)
+        listed = ", ".join(
+            f"{name} := {_literal(member_value, member)}"
+            for (name, member_value), member in members
+        )
         return f"struct_pack({listed})"
     if type_ == TEXT:
         return f"'{value}'"

@@ -80,7 +80,8 @@ def notable_columns(relation: Relation, where: Expression | None) -> list[Expres
     return [
         column
         for column in qualified_columns(relation)
-        if column in notable or any(own.name == column.name and own != column for own in tested)
+        if column in notable
+        or any(other.name == column.name and other != column for other in tested)
     ]
 
 

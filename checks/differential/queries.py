@@ -314,7 +314,9 @@ class Queries:
 
     def _set_operation(self, scope: Scope, types: Sequence[Type] | None) -> SetOperation:
         types = types or self.random.choices(_TYPES, k=self.random.randint(1, 3))
-        pairs = [self.random.sample([own, self.expressions.narrower_type(own)], 2) for own in types]
+        pairs = [
+            self.random.sample([wide, self.expressions.narrower_type(wide)], 2) for wide in types
+        ]
         branches: list[Query] = []
         for side in zip(*pairs):
             if self.chance(0.1):

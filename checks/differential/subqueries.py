@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 # DuckDB has no correlated IN of tuples. This takes the best match: false, then NULL, then true.
 _TUPLE_IN = """list_transform(
     [struct_pack(c0 := {0}, c1 := {1}, pairs := (SELECT list(pair) FROM {2} AS pair(c0, c1)))],
-    lambda own: [false, NULL, true][coalesce(list_max(list_transform(own['pairs'],
+    lambda tested: [false, NULL, true][coalesce(list_max(list_transform(tested['pairs'],
       lambda other:
-        coalesce(1 + 2 * CAST(own['c0'] = other['c0'] AND own['c1'] = other['c1'] AS INT), 2)
+        coalesce(1 + 2 * CAST(tested['c0'] = other['c0'] AND tested['c1'] = other['c1'] AS INT), 2)
     )), 1)])[1]"""
 
 

@@ -99,7 +99,10 @@ def _literal(type_: Type, value: Any) -> str:
         return "NULL" if type_ == UNTYPED else f"CAST(NULL AS {type_.tamis})"
     if type_ == STRUCT:
         members = zip(MEMBERS.items(), value)
-        listed = ", ".join(f"'{name}', {_literal(own, member)}" for (name, own), member in members)
+        listed = ", ".join(
+            f"'{name}', {_literal(member_value, member)}"
+            for (name, member_value), member in members
+        )
         return f"named_struct({listed})"
     forms = {TEXT: "'{}'", DATE: "DATE '{}'", DOUBLE: "{}D", INEXACT: "{}D"}
     return forms.get(type_, "{}").format(str(value).lower() if type_ == BOOLEAN else value)
