@@ -34,6 +34,37 @@ def test_values_of_every_type_come_back_as_they_were_bound(house):
     assert nested.fetchall() == [([Decimal("1.5"), None], {"a": 1}, {"b": "c"})]
 
 
+@pytest.mark.parametrize(
+    ("sql", "values", "expected"),
+    [
+        ("SELECT value FROM range(9) ORDER BY ? DESC LIMIT ? OFFSET ?", (1, 2, 1), [7, 6]),
+        ("SELECT count(*) FROM range(9) GROUP BY value % ? HAVING min(value) = ?", (2, 0), [5]),
+        ("SELECT round(1250, -?)", (2,), [1300]),
+        ("SELECT 1-?", (-2,), [3]),
+        ("SELECT day(DATE ? + INTERVAL ? DAY + ? days)", ("2024-08-18", 2, 3), [23]),
+        ("SELECT day(DATE '2024-08-18' + INTERVAL -? DAY)", (2,), [16]),
+        ("SELECT 'a_b' LIKE ? ESCAPE ?", ("a!_b", "!"), [True]),
+        ("SELECT CAST(? AS DECIMAL(?, ?))", ("1.25", 3, 1), [Decimal("1.3")]),
+        ("SELECT count(*) FROM range(9) TABLESAMPLE (BUCKET ? OUT OF ? ON value)", (1, 1), [9]),
+        ("SELECT sum(value) OVER (ORDER BY value ROWS ? PRECEDING) FROM range(?)", (1, 4), [0, 1, 3, 5]),
+        ("SELECT (SELECT ?) + (SELECT ?)", (1, 2), [3]),
+        ("SELECT $2 || $1 || $2", ("a", "b"), ["bab"]),
+    ],
+)  # fmt: skip
+def test_a_value_can_stand_wherever_a_literal_can(house, sql, values, expected):
+    assert [value for (value,) in house.execute(sql, values).fetchall()] == expected
+
+
+def test_paths_partitions_and_views_take_values(house):
+    house.execute("CREATE TABLE notes (note STRING) PARTITIONED BY (day STRING)")
+    house.execute("COPY (SELECT ? AS note) TO ?", (SLY, "it's.parquet"))
+    house.execute("COPY notes PARTITION (day = ?) FROM ?", ("1", "it's.parquet"))
+    house.execute("INSERT INTO notes PARTITION (day = ?) SELECT note FROM ?", ("2", "it's.parquet"))
+    house.execute("ALTER TABLE notes DROP PARTITION (day = ?)", ("1",))
+    house.execute("CREATE VIEW sly AS SELECT * FROM notes WHERE note = ?", (SLY,))
+    assert house.execute("SELECT * FROM sly").fetchall() == [(SLY, "2")]
+
+
 def test_a_cursor_follows_pep_249(house):
     cursor = house.cursor()
     cursor.executemany("INSERT INTO trade VALUES (?, ?, ?)", [(1, 1, "a"), (2, 2, SLY)])
