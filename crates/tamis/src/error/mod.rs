@@ -44,6 +44,13 @@ impl EngineError {
         Self(self.0.with_source(source))
     }
 
+    pub fn out_of_memory(what: &str) -> Self {
+        Self::new(
+            ErrorKind::Unavailable,
+            format!("out of memory; raise --memory-limit or lower --threads: {what}"),
+        )
+    }
+
     pub fn no_threads(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Unavailable, format!("cannot start threads: {cause}"))
     }
@@ -99,10 +106,7 @@ impl From<DataFusionError> for EngineError {
         }
         let translated = match error.find_root() {
             DataFusionError::NotImplemented(what) => Self::new(ErrorKind::Unsupported, what),
-            DataFusionError::ResourcesExhausted(what) => Self::new(
-                ErrorKind::Unavailable,
-                format!("out of memory; raise --memory-limit or lower --threads: {what}"),
-            ),
+            DataFusionError::ResourcesExhausted(what) => Self::out_of_memory(what),
             DataFusionError::IoError(cause) => Self::new(ErrorKind::Unavailable, cause.to_string()),
             // The binder refuses what a user gets wrong, so a plan that DataFusion rejects is ours.
             root @ (DataFusionError::Internal(_)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use datafusion::common::resources_datafusion_err;
+use datafusion::common::DataFusionError;
 use datafusion::execution::memory_pool::{
     FairSpillPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
@@ -124,14 +124,12 @@ impl MemoryPool for OperatorPool {
         };
         let within = |held: usize| held.checked_add(bytes).filter(|&total| total <= most);
         self.held_by(consumer).fetch_update(Relaxed, Relaxed, within).map_err(|_| {
-            let refusal = resources_datafusion_err!(
-                "{} cannot spill, and has outgrown {self}",
-                consumer.name()
-            );
+            let refusal = format!("{} cannot spill, and has outgrown {self}", consumer.name());
             if user == MemoryUser::NestedLoopJoin {
-                EngineError::from(refusal).into()
+                // With no source: the join looks for DataFusion's error down the whole chain.
+                EngineError::out_of_memory(&refusal).into()
             } else {
-                refusal
+                DataFusionError::ResourcesExhausted(refusal)
             }
         })?;
         self.fair.grow(reservation, bytes);
