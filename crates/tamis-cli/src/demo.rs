@@ -16,7 +16,7 @@ use crate::summary::duration;
 const RUNS: usize = 3;
 
 /// The sorted rows and the log of one run of a script.
-struct Run {
+struct MeasuredRun {
     rows: Vec<Vec<Option<String>>>,
     job: JobLog,
 }
@@ -53,7 +53,7 @@ pub fn run(rows: u64, options: Options) -> Result<(), Stop> {
     Ok(report(&plain.job, &filtered.job, &folder.keep())?)
 }
 
-fn execute(session: &mut Session, script: &str) -> Result<Run, Stop> {
+fn execute(session: &mut Session, script: &str) -> Result<MeasuredRun, Stop> {
     let mut rows = Vec::new();
     for statement in tamis::split(script) {
         let _bar = Bar::start(session.watcher());
@@ -61,10 +61,10 @@ fn execute(session: &mut Session, script: &str) -> Result<Run, Stop> {
     }
     rows.sort();
     let job = JobLog::clone(&session.last_job().unwrap_or_default());
-    Ok(Run { rows, job })
+    Ok(MeasuredRun { rows, job })
 }
 
-fn fastest(session: &mut Session, sql: &str) -> Result<Run, Stop> {
+fn fastest(session: &mut Session, sql: &str) -> Result<MeasuredRun, Stop> {
     let mut best = execute(session, sql)?;
     for _ in 1..RUNS {
         best = std::cmp::min_by_key(best, execute(session, sql)?, |run| run.job.wall_ms);

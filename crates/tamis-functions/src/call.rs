@@ -211,7 +211,7 @@ impl<'a> Call<'a> {
         Ok(self.clone().kernel(returns.into(), Volatility::Immutable, Arc::new(run)))
     }
 
-    pub fn kernel(self, returns: ColumnType, volatility: Volatility, run: Arc<Run>) -> Expr {
+    pub fn kernel(self, returns: ColumnType, volatility: Volatility, run: Arc<KernelBody>) -> Expr {
         let signature = match self.arguments.len() {
             0 => Signature::nullary(volatility),
             count => Signature::any(count, volatility),
@@ -223,7 +223,7 @@ impl<'a> Call<'a> {
 }
 
 /// Takes the arguments, of which a constant has just one value, and the count of rows.
-type Run = dyn Fn(&[ArrayRef], usize) -> tamis_model::Result<ArrayRef> + Send + Sync;
+type KernelBody = dyn Fn(&[ArrayRef], usize) -> tamis_model::Result<ArrayRef> + Send + Sync;
 
 /// What it computes must follow from its name, its arguments and its type, by which it is compared.
 pub(crate) struct Kernel {
@@ -232,7 +232,7 @@ pub(crate) struct Kernel {
     pub declared: ColumnType,
     pub origin: Arc<Origin>,
     signature: Signature,
-    run: Arc<Run>,
+    run: Arc<KernelBody>,
 }
 
 impl PartialEq for Kernel {

@@ -29,7 +29,7 @@ use crate::registry::function_named;
 use crate::sample::InBucket;
 
 /// DataFusion's own, and those for Spark. Some names are in both.
-static STOCK: LazyLock<[HashMap<String, Arc<ScalarUDF>>; 2]> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<[HashMap<String, Arc<ScalarUDF>>; 2]> = LazyLock::new(|| {
     [
         SessionStateDefaults::default_scalar_functions(),
         datafusion_spark::all_default_scalar_functions(),
@@ -47,9 +47,9 @@ pub struct FunctionMessage {
 /// How to make a function again, for each kind that there is.
 #[derive(Serialize, Deserialize)]
 enum Recipe {
-    /// With the place of its library in [`STOCK`].
-    Stock(usize),
-    Conversion(conversion::Kind),
+    /// With the place of its library in [`BUILT_IN`].
+    BuiltIn(usize),
+    Conversion(conversion::ConversionKind),
     Arithmetic(Vec<StepMessage>),
     /// The type of its keys, and that of its result.
     Member(Batch),
@@ -91,7 +91,7 @@ impl FunctionMessage {
         } else if let Some(conversion) = implementation.downcast_ref::<Conversion>() {
             Recipe::Conversion(conversion.kind.clone())
         } else if let Some(arithmetic) = implementation.downcast_ref::<Arithmetic>() {
-            Recipe::Arithmetic(arithmetic.sent())
+            Recipe::Arithmetic(arithmetic.to_message())
         } else if let Some(member) = implementation.downcast_ref::<Member>() {
             Recipe::Member(of_types(&[&member.key_type, &member.result]))
         } else if let Some(test) = implementation.downcast_ref::<InBucket>() {
@@ -114,7 +114,7 @@ impl FunctionMessage {
         } else {
             let has_it =
                 |all: &HashMap<_, Arc<_>>| all.get(&name).is_some_and(|known| **known == *function);
-            Recipe::Stock(STOCK.iter().position(has_it).ok_or_else(refused)?)
+            Recipe::BuiltIn(BUILT_IN.iter().position(has_it).ok_or_else(refused)?)
         };
         let sent = Self { name, recipe };
         if sent.receive()? == *function { Ok(sent) } else { Err(refused()) }
@@ -123,12 +123,12 @@ impl FunctionMessage {
     pub fn receive(&self) -> Result<ScalarUDF> {
         let name = self.name.clone();
         let found = match &self.recipe {
-            Recipe::Stock(library) => STOCK
+            Recipe::BuiltIn(library) => BUILT_IN
                 .get(*library)
                 .and_then(|all| all.get(&name))
                 .map(|function| ScalarUDF::clone(function)),
             Recipe::Conversion(kind) => Some(Conversion::new(name, kind.clone()).into()),
-            Recipe::Arithmetic(steps) => Arithmetic::received(steps).map(Into::into),
+            Recipe::Arithmetic(steps) => Arithmetic::from_message(steps).map(Into::into),
             Recipe::Member(types) => (type_at(types, 0).zip(type_at(types, 1)))
                 .map(|(key_type, result)| Member::new(key_type, result).into()),
             Recipe::InBucket(spec, bucket) => Some(InBucket::new(spec.clone(), *bucket).into()),

@@ -21,7 +21,7 @@ use crate::error::external;
 /// Hive's CAST: a bad value gives NULL.
 pub fn cast(expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
     let to = to.into();
-    Conversion::new(format!("as_{to}"), Kind::Cast(to)).apply(expr)
+    Conversion::new(format!("as_{to}"), ConversionKind::Cast(to)).apply(expr)
 }
 
 /// As [`cast`] of a value of the type `from`, but text with an offset is shown in `zone`, not UTC.
@@ -30,7 +30,8 @@ pub fn cast_in(expr: Expr, from: &DataType, to: impl Into<ColumnType>, zone: Tz)
     if !depends_on_zone(from, &to, zone) {
         return cast(expr, to);
     }
-    Conversion::new(format!("as_{to}_in({zone})"), Kind::CastIn(to, zone.to_string())).apply(expr)
+    Conversion::new(format!("as_{to}_in({zone})"), ConversionKind::CastIn(to, zone.to_string()))
+        .apply(expr)
 }
 
 /// As [`fit`] of a value of the type `from`, but text with an offset is shown in `zone`, not UTC.
@@ -46,7 +47,7 @@ pub fn fit_in(
         return fit(expr, to, place);
     }
     let name = format!("fit_{to}_in({zone})");
-    Conversion::new(name, Kind::FitIn(to, place, zone.to_string())).apply(expr)
+    Conversion::new(name, ConversionKind::FitIn(to, place, zone.to_string())).apply(expr)
 }
 
 /// Whether the conversion may read a time from text, and so give another result than in UTC.
@@ -67,7 +68,7 @@ pub fn as_held(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 
 /// A NULL is an error, which names `column`.
 pub fn required(expr: Expr, column: &str) -> Expr {
-    ScalarUDF::from(Conversion::new("not_null".into(), Kind::Required(column.into())))
+    ScalarUDF::from(Conversion::new("not_null".into(), ConversionKind::Required(column.into())))
         .call(vec![expr])
 }
 
@@ -77,38 +78,40 @@ pub const MORE_THAN_ONE_ROW: &str =
 
 /// The count of a scalar subquery's rows, as it is. More than one is an error.
 pub fn at_most_one_row(count: Expr) -> Expr {
-    ScalarUDF::from(Conversion::new("at_most_one_row".into(), Kind::AtMostOneRow)).call(vec![count])
+    ScalarUDF::from(Conversion::new("at_most_one_row".into(), ConversionKind::AtMostOneRow))
+        .call(vec![count])
 }
 
 /// A bad value is an error, which names `place`.
 pub fn fit(expr: Expr, to: impl Into<ColumnType>, place: String) -> Result<Expr> {
     let to = to.into();
-    Conversion::new(format!("fit_{to}"), Kind::Fit(to, place)).apply(expr)
+    Conversion::new(format!("fit_{to}"), ConversionKind::Fit(to, place)).apply(expr)
 }
 
 /// Text as a number that compares exactly with numbers of these digits.
 pub(crate) fn comparable(text: Expr, whole: u8, scale: u8) -> Result<Expr> {
-    Conversion::new(format!("as_number({whole},{scale})"), Kind::Comparable(whole, scale))
+    Conversion::new(format!("as_number({whole},{scale})"), ConversionKind::Comparable(whole, scale))
         .apply(text)
 }
 
 /// A float whose every NaN has the same bits.
 pub(crate) fn one_nan(float: Expr) -> Result<Expr> {
-    Conversion::new("one_nan".into(), Kind::OneNan).apply(float)
+    Conversion::new("one_nan".into(), ConversionKind::OneNan).apply(float)
 }
 
 /// The value as [`convert::canonical`] gives it, if its type needs that.
 pub(crate) fn canonical_form(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let is_canonical = conversion(&expr).is_some_and(|(done, _)| done.kind == Kind::Canonical);
+    let is_canonical =
+        conversion(&expr).is_some_and(|(done, _)| done.kind == ConversionKind::Canonical);
     if is_canonical || !convert::needs_canonical(&expr.get_type(schema)?) {
         return Ok(expr);
     }
-    Conversion::new("canonical".into(), Kind::Canonical).apply(expr)
+    Conversion::new("canonical".into(), ConversionKind::Canonical).apply(expr)
 }
 
 /// The function that gives equal values equal bits.
 pub fn canonical() -> ScalarUDF {
-    Conversion::new("canonical".into(), Kind::Canonical).into()
+    Conversion::new("canonical".into(), ConversionKind::Canonical).into()
 }
 
 /// What to sort by in the place of a value of this type, if not by the value itself.
@@ -117,7 +120,7 @@ pub fn canonical() -> ScalarUDF {
 /// inside an array or a struct, so those become bytes in which it is lowest.
 pub fn sortable(data_type: &DataType) -> Option<ScalarUDF> {
     if data_type.is_nested() {
-        Some(Conversion::new("ordered_bytes".into(), Kind::OrderedBytes).into())
+        Some(Conversion::new("ordered_bytes".into(), ConversionKind::OrderedBytes).into())
     } else {
         data_type.is_floating().then(canonical)
     }
@@ -133,18 +136,18 @@ fn ordered_bytes_of(values: &ArrayRef) -> Result<ArrayRef> {
 
 /// The value as an array, even where it is the same in every row.
 pub(crate) fn per_row(value: Expr) -> Expr {
-    ScalarUDF::from(Conversion::new("per_row".into(), Kind::PerRow)).call(vec![value])
+    ScalarUDF::from(Conversion::new("per_row".into(), ConversionKind::PerRow)).call(vec![value])
 }
 
 /// The function that gives the same text for values that share a partition.
 pub fn partition_text() -> ScalarUDF {
-    Conversion::new("partition_text".into(), Kind::PartitionText).into()
+    Conversion::new("partition_text".into(), ConversionKind::PartitionText).into()
 }
 
 /// The type that a CAST names, which says more than its Arrow type: VARCHAR(8), say.
 pub fn cast_type(expr: &Expr) -> Option<ColumnType> {
     match &conversion(expr)?.0.kind {
-        Kind::Cast(to) | Kind::CastIn(to, _) => Some(to.clone()),
+        ConversionKind::Cast(to) | ConversionKind::CastIn(to, _) => Some(to.clone()),
         _ => None,
     }
 }
@@ -175,7 +178,9 @@ pub fn converted(expr: &Expr) -> Option<&Expr> {
 
 /// Whether it is a conversion in which a bad value is an error.
 pub(crate) fn is_fit(expr: &Expr) -> bool {
-    conversion(expr).is_some_and(|(done, _)| matches!(done.kind, Kind::Fit(..) | Kind::FitIn(..)))
+    conversion(expr).is_some_and(|(done, _)| {
+        matches!(done.kind, ConversionKind::Fit(..) | ConversionKind::FitIn(..))
+    })
 }
 
 fn conversion(expr: &Expr) -> Option<(&Conversion, &Expr)> {
@@ -203,13 +208,13 @@ pub fn computed_column(data_type: &DataType) -> Option<ColumnType> {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Conversion {
     name: String,
-    pub kind: Kind,
+    pub kind: ConversionKind,
     signature: Signature,
 }
 
 /// What a [`Conversion`] does. The function that makes each one describes it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Kind {
+pub(crate) enum ConversionKind {
     Cast(ColumnType),
     Fit(ColumnType, String),
     /// With the name of the zone in which an instant is shown.
@@ -227,7 +232,7 @@ pub(crate) enum Kind {
 }
 
 impl Conversion {
-    pub fn new(name: String, kind: Kind) -> Self {
+    pub fn new(name: String, kind: ConversionKind) -> Self {
         let signature = Signature::any(1, Volatility::Immutable);
         Self { name, kind, signature }
     }
@@ -246,33 +251,35 @@ impl Conversion {
 
     fn convert(&self, array: &ArrayRef) -> Result<ArrayRef> {
         let converted = match &self.kind {
-            Kind::Cast(to) => convert::cast_column(array, to),
-            Kind::Fit(to, place) => convert::fit_column(array, to, place),
-            Kind::CastIn(to, zone) => {
+            ConversionKind::Cast(to) => convert::cast_column(array, to),
+            ConversionKind::Fit(to, place) => convert::fit_column(array, to, place),
+            ConversionKind::CastIn(to, zone) => {
                 zone::named(zone).and_then(|zone| convert::cast_column_in(array, to, zone))
             }
-            Kind::FitIn(to, place, zone) => {
+            ConversionKind::FitIn(to, place, zone) => {
                 zone::named(zone).and_then(|zone| convert::fit_column_in(array, to, place, zone))
             }
-            Kind::Comparable(whole, scale) => convert::cast(array, ScalarType::String)
+            ConversionKind::Comparable(whole, scale) => convert::cast(array, ScalarType::String)
                 .and_then(|texts| convert::comparable(texts.as_string_view(), *whole, *scale)),
-            Kind::OneNan => Ok(convert::one_nan(ArrayRef::clone(array))),
-            Kind::Canonical => Ok(convert::canonical(array)),
-            Kind::PartitionText => to_text(&convert::canonical(array)).map(|texts| {
+            ConversionKind::OneNan => Ok(convert::one_nan(ArrayRef::clone(array))),
+            ConversionKind::Canonical => Ok(convert::canonical(array)),
+            ConversionKind::PartitionText => to_text(&convert::canonical(array)).map(|texts| {
                 let named =
                     texts.iter().map(|text| text.filter(|text| PartitionValues::is_named(text)));
                 Arc::new(named.collect::<StringViewArray>()) as _
             }),
-            Kind::OrderedBytes => return ordered_bytes_of(array),
-            Kind::PerRow => Ok(ArrayRef::clone(array)),
-            Kind::AtMostOneRow => {
+            ConversionKind::OrderedBytes => return ordered_bytes_of(array),
+            ConversionKind::PerRow => Ok(ArrayRef::clone(array)),
+            ConversionKind::AtMostOneRow => {
                 match array.as_primitive_opt::<Int64Type>().and_then(arrow::compute::max) {
                     Some(2..) => Err(tamis_model::Error::invalid(MORE_THAN_ONE_ROW)),
                     _ => Ok(ArrayRef::clone(array)),
                 }
             }
-            Kind::Required(_) if array.logical_null_count() == 0 => Ok(ArrayRef::clone(array)),
-            Kind::Required(column) => Err(tamis_model::Error::invalid(format!(
+            ConversionKind::Required(_) if array.logical_null_count() == 0 => {
+                Ok(ArrayRef::clone(array))
+            }
+            ConversionKind::Required(column) => Err(tamis_model::Error::invalid(format!(
                 "column {column} is NOT NULL, but a row has no value for it"
             ))),
         };
@@ -293,24 +300,29 @@ impl ScalarUDFImpl for Conversion {
         let from = arguments.first().unwrap_or(&DataType::Null);
         match &self.kind {
             // Types that do not convert fail with no rows too.
-            Kind::Cast(to) | Kind::Fit(to, _) | Kind::CastIn(to, _) | Kind::FitIn(to, ..) => {
+            ConversionKind::Cast(to)
+            | ConversionKind::Fit(to, _)
+            | ConversionKind::CastIn(to, _)
+            | ConversionKind::FitIn(to, ..) => {
                 self.convert(&new_empty_array(from)).map(|_| to.arrow())
             }
-            Kind::Comparable(whole, scale) => Ok(convert::comparable_type(*whole, *scale)),
-            Kind::PartitionText => Ok(DataType::Utf8View),
-            Kind::OrderedBytes => Ok(DataType::LargeBinary),
-            Kind::OneNan
-            | Kind::Canonical
-            | Kind::Required(_)
-            | Kind::AtMostOneRow
-            | Kind::PerRow => Ok(from.clone()),
+            ConversionKind::Comparable(whole, scale) => {
+                Ok(convert::comparable_type(*whole, *scale))
+            }
+            ConversionKind::PartitionText => Ok(DataType::Utf8View),
+            ConversionKind::OrderedBytes => Ok(DataType::LargeBinary),
+            ConversionKind::OneNan
+            | ConversionKind::Canonical
+            | ConversionKind::Required(_)
+            | ConversionKind::AtMostOneRow
+            | ConversionKind::PerRow => Ok(from.clone()),
         }
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         match datafusion::common::utils::take_function_args(self.name(), call.args)? {
             [ColumnarValue::Array(array)] => self.convert(&array).map(ColumnarValue::Array),
-            [ColumnarValue::Scalar(value)] if self.kind == Kind::PerRow => {
+            [ColumnarValue::Scalar(value)] if self.kind == ConversionKind::PerRow => {
                 value.to_array_of_size(call.number_rows).map(ColumnarValue::Array)
             }
             [ColumnarValue::Scalar(value)] => self.convert_one(&value).map(ColumnarValue::Scalar),

@@ -144,11 +144,11 @@ impl Arithmetic {
         Self { name, signature: Signature::any(steps.len() + 1, Volatility::Immutable), steps }
     }
 
-    pub fn sent(&self) -> Vec<StepMessage> {
+    pub fn to_message(&self) -> Vec<StepMessage> {
         self.steps.iter().map(|step| (step.left, step.op.to_string(), step.result)).collect()
     }
 
-    pub fn received(steps: &[StepMessage]) -> Option<Self> {
+    pub fn from_message(steps: &[StepMessage]) -> Option<Self> {
         use Operator::{Divide, IntegerDivide, Minus, Modulo, Multiply, Plus};
         let step = |(left, op, result): &StepMessage| {
             let mut all = [Plus, Minus, Multiply, Divide, IntegerDivide, Modulo].into_iter();

@@ -42,7 +42,7 @@ impl Takes {
 }
 
 /// One argument, in whichever of these types it has.
-struct Argument<'a> {
+struct ArgumentColumn<'a> {
     texts: Option<&'a StringViewArray>,
     integers: Option<&'a Int64Array>,
     floats: Option<&'a Float64Array>,
@@ -56,7 +56,7 @@ struct Argument<'a> {
 /// The arguments of one row, none of which is NULL. One that was left out reads as empty or zero.
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a> {
-    arguments: &'a [Argument<'a>],
+    arguments: &'a [ArgumentColumn<'a>],
     at: usize,
 }
 
@@ -64,7 +64,7 @@ impl<'a> Row<'a> {
     fn get<T>(
         self,
         position: usize,
-        read: impl Fn(&Argument<'a>, usize) -> Option<T>,
+        read: impl Fn(&ArgumentColumn<'a>, usize) -> Option<T>,
     ) -> Option<T> {
         self.arguments.get(position).and_then(|argument| read(argument, self.at * argument.step))
     }
@@ -244,7 +244,7 @@ pub(crate) fn each(
         } else if array.logical_null_count() > 0 {
             return Ok(new_null_array(&returns.arrow(), count));
         }
-        arguments.push(Argument {
+        arguments.push(ArgumentColumn {
             texts: array.as_string_view_opt(),
             integers: array.as_primitive_opt(),
             floats: array.as_primitive_opt(),

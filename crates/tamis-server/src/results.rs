@@ -20,7 +20,7 @@ use crate::error::{failed, refusal};
 use crate::parameters::{EPOCH_DAYS, EPOCH_MICROSECONDS};
 
 /// Writes the value in a row.
-type Encoder<'a> = Box<dyn Fn(usize, &mut BytesMut) + 'a>;
+type ValueEncoder<'a> = Box<dyn Fn(usize, &mut BytesMut) + 'a>;
 
 pub fn type_of(data_type: &DataType) -> Type {
     match data_type {
@@ -84,7 +84,7 @@ pub fn rows(batch: &RecordBatch, fields: &[FieldInfo]) -> PgWireResult<Vec<DataR
     Ok((0..batch.num_rows()).map(row).collect())
 }
 
-fn encoder<'a>(column: &'a ArrayRef, field: &FieldInfo) -> tamis::Result<Encoder<'a>> {
+fn encoder<'a>(column: &'a ArrayRef, field: &FieldInfo) -> tamis::Result<ValueEncoder<'a>> {
     macro_rules! number {
         ($arrow:ty, |$value:ident| $sent:expr) => {
             Box::new(|row, out| {

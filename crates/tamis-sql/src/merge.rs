@@ -12,13 +12,13 @@ use crate::query::{self, build};
 use crate::{Assignments, Merge, MergeAction, MergeClause, MergeMatch, MergeVerb, Name, Statement};
 
 /// The table that a statement changes.
-struct Target {
+struct MergeTarget {
     verb: MergeVerb,
     table: Name,
     alias: String,
 }
 
-impl Target {
+impl MergeTarget {
     fn read(parser: &mut Parser, verb: MergeVerb) -> ParseResult<Self> {
         let table = parser.table_name()?;
         if parser.peek_keyword(K::PARTITION) {
@@ -145,7 +145,7 @@ impl Target {
 
 /// After `UPDATE`.
 pub(crate) fn update(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
-    let target = Target::read(parser, MergeVerb::Update)?;
+    let target = MergeTarget::read(parser, MergeVerb::Update)?;
     parser.expect_word("set")?;
     let action = MergeAction::Update(target.assignments(parser)?);
     target.change_rows(parser, with, action)
@@ -154,13 +154,13 @@ pub(crate) fn update(parser: &mut Parser, with: Option<With>) -> ParseResult<Sta
 /// After `DELETE`.
 pub(crate) fn delete(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
     parser.expect_word("from")?;
-    Target::read(parser, MergeVerb::Delete)?.change_rows(parser, with, MergeAction::Delete)
+    MergeTarget::read(parser, MergeVerb::Delete)?.change_rows(parser, with, MergeAction::Delete)
 }
 
 /// After `MERGE`.
 pub(crate) fn merge(parser: &mut Parser, with: Option<With>) -> ParseResult<Statement> {
     parser.expect_word("into")?;
-    let target = Target::read(parser, MergeVerb::Merge)?;
+    let target = MergeTarget::read(parser, MergeVerb::Merge)?;
     parser.expect_word("using")?;
     let mut source = parser.parse_table_factor()?;
     let name = match &source {

@@ -77,13 +77,13 @@ impl FileReader {
         Self::new(file.meta.clone(), None, FormatReader::Records(Arc::new(file)))
     }
 
-    /// CSV and JSON cannot be, since they are read as the survey of the whole file found them.
+    /// Whether a worker can read it. CSV and JSON need what the first pass over them found.
     pub fn can_be_sent(&self) -> bool {
         !self.is_records()
             && [&self.meta.uri, &self.meta.shown].iter().all(|uri| uri.path().to_str().is_some())
     }
 
-    pub fn sent(&self) -> Result<(ReaderMessage, Option<&Arc<FileSchema>>)> {
+    pub fn to_message(&self) -> Result<(ReaderMessage, Option<&Arc<FileSchema>>)> {
         let meta = FileMeta { uri: self.meta.uri.absolute()?, ..self.meta.clone() };
         Ok((
             ReaderMessage { meta, is_orc: matches!(self.kind, FormatReader::Orc) },
@@ -91,18 +91,18 @@ impl FileReader {
         ))
     }
 
-    pub fn received(sent: ReaderMessage, file_schema: Option<&Arc<FileSchema>>) -> Self {
+    pub fn from_message(message: ReaderMessage, file_schema: Option<&Arc<FileSchema>>) -> Self {
         match file_schema {
-            Some(file_schema) => Self::of_table(sent.meta, file_schema),
-            None if sent.is_orc => Self::new(sent.meta, None, FormatReader::Orc),
-            None => Self::new(sent.meta, None, FormatReader::Parquet(ParquetFile::default())),
+            Some(file_schema) => Self::of_table(message.meta, file_schema),
+            None if message.is_orc => Self::new(message.meta, None, FormatReader::Orc),
+            None => Self::new(message.meta, None, FormatReader::Parquet(ParquetFile::default())),
         }
     }
 
     /// A new reader of a table's file, for many statements to share.
     pub fn with_cached_footer(&self) -> Self {
-        let sent = ReaderMessage { meta: self.meta.clone(), is_orc: false };
-        Self { caches_footer: true, ..Self::received(sent, self.file_schema.as_ref()) }
+        let message = ReaderMessage { meta: self.meta.clone(), is_orc: false };
+        Self { caches_footer: true, ..Self::from_message(message, self.file_schema.as_ref()) }
     }
 
     /// Whether it would read and name a file as `other` does.

@@ -70,7 +70,7 @@ fn add_lines(
     if let Some(scan) = operator.downcast_ref::<ScanExec>() {
         scan.consumers
             .iter()
-            .for_each(|consumer| add(consumer.description.clone(), consumer.figures()));
+            .for_each(|consumer| add(consumer.description.clone(), consumer.metrics_text()));
         add(text, scan_figures(&scan.config.metrics.log()));
     } else if let Some(materialized) = operator.downcast_ref::<MaterializedExec>() {
         add(text, format!("rows={}", materialized.rows.rows()));

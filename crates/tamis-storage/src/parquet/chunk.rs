@@ -80,7 +80,7 @@ impl ChosenPages<'_> {
             }
         }
         runs.iter().for_each(|run| self.file.prefetch(run.clone()));
-        let bytes = ChunkBytes(Arc::new(Window {
+        let bytes = ChunkBytes(Arc::new(ReadWindow {
             file: Arc::clone(self.file),
             runs,
             held: Mutex::default(),
@@ -160,14 +160,14 @@ impl Iterator for PageSource {
 }
 
 /// Slides over the runs of bytes that are wanted, and reads none of them twice.
-struct Window {
+struct ReadWindow {
     file: Arc<OpenFile>,
     runs: Vec<Range<u64>>,
     /// An offset, and the bytes from there on.
     held: Mutex<(u64, Bytes)>,
 }
 
-impl Window {
+impl ReadWindow {
     /// The bytes from `start` on: at least `length` of them.
     fn from(&self, start: u64, length: u64) -> Result<Bytes> {
         let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
@@ -185,7 +185,7 @@ impl Window {
 }
 
 /// Lets the parquet crate read the bytes of a chunk that have been fetched.
-struct ChunkBytes(Arc<Window>);
+struct ChunkBytes(Arc<ReadWindow>);
 
 impl Length for ChunkBytes {
     fn len(&self) -> u64 {
@@ -209,7 +209,7 @@ impl ChunkReader for ChunkBytes {
 
 /// Serves a page header, whose length is unknown until it has been parsed.
 struct HeaderReader {
-    window: Arc<Window>,
+    window: Arc<ReadWindow>,
     /// The offset that follows `ready`.
     end: u64,
     ready: Bytes,

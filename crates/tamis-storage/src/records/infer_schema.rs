@@ -40,7 +40,7 @@ pub(super) enum Framing {
     },
 }
 
-/// A CSV or JSON file that has been surveyed, so that its columns and row boundaries are known.
+/// A CSV or JSON file after the first pass, when its columns and row boundaries are known.
 #[derive(Debug)]
 pub struct RecordFile {
     pub(crate) meta: FileMeta,
@@ -51,7 +51,7 @@ pub struct RecordFile {
     pub(super) framing: Framing,
     /// The offset of each stretch of rows, and then the end of the last.
     pub(super) chunk_offsets: Vec<u64>,
-    /// Where each row that the survey found bad ends.
+    /// Where each row that the first pass found bad ends.
     pub(super) skipped: Vec<u64>,
     pub bad_rows: Arc<BadRows>,
     /// In lower case. A column with no name is called `_c0`, `_c1` and so on, by position.

@@ -1,6 +1,6 @@
 //! CSV, TSV and JSON files: those that people and other programs hand over.
 //!
-//! A file is read twice. The survey finds its header, checks every row, chooses each column's
+//! A file is read twice. The first pass finds its header, checks every row, chooses each column's
 //! type from all of its values, and notes where stretches of rows begin. The scan then reads
 //! stretches on any number of threads. A type is never guessed from a sample, because the row
 //! that breaks the guess is the one that matters.

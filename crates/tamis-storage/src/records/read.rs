@@ -1,4 +1,4 @@
-//! The second pass: turns stretches of a surveyed file into batches.
+//! The second pass: turns chunks of a file into batches.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;

@@ -10,7 +10,7 @@ use tamis_model::Error;
 use super::Binder;
 use super::aggregate::grouping_id;
 use super::scope::{Scope, folded};
-use super::sort::SortKey;
+use super::sort::OrderKey;
 use super::window::{has_window, nested, set_keys};
 use crate::error::Result;
 
@@ -94,8 +94,8 @@ impl Binder<'_> {
         scope: &Scope,
     ) -> Result<()> {
         for written in keys {
-            let SortKey { value, ascends, nulls_first } =
-                SortKey::new(self.expr(&written.expr, scope)?, written)?;
+            let OrderKey { value, ascends, nulls_first } =
+                OrderKey::new(self.expr(&written.expr, scope)?, written)?;
             clauses.order_by.push((value, ascends, nulls_first));
         }
         Ok(())

@@ -8,7 +8,7 @@ use super::Binder;
 use super::aggregate::check_row_expr;
 
 use super::scope::{Ctes, Enclosing, Relation, Scope, SelectColumn};
-use super::sort::{SortKey, sort};
+use super::sort::{OrderKey, sort};
 use crate::cancel;
 use crate::error::{EngineError, Result};
 use crate::logical::{Operator, Plan, exprs};
@@ -58,13 +58,13 @@ impl Binder<'_> {
         order_by: &[OrderByExpr],
         outputs: &[SelectColumn],
         scope: &Scope,
-    ) -> Result<Vec<SortKey>> {
+    ) -> Result<Vec<OrderKey>> {
         let key = |written: &OrderByExpr| {
             let value = match self.ordinal(&written.expr, outputs.len(), "ORDER BY")? {
                 Some(position) => outputs[position].value.clone(),
                 None => self.expr(&written.expr, scope)?,
             };
-            SortKey::new(value, written)
+            OrderKey::new(value, written)
         };
         order_by.iter().map(key).collect()
     }

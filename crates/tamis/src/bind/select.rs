@@ -21,7 +21,7 @@ use tamis_model::Error;
 use super::Binder;
 use super::aggregate::{Aggregation, is_aggregate_of};
 use super::scope::{Enclosing, NamedColumn, Relation, Scope, SelectColumn, folded};
-use super::sort::{SortKey, sort};
+use super::sort::{OrderKey, sort};
 use super::window::{Windows, has_window};
 use crate::error::{EngineError, Result};
 use crate::logical::{NewColumns, Plan, exprs};
@@ -31,7 +31,7 @@ struct LaterClauses {
     having: Option<Expr>,
     columns: Vec<SelectColumn>,
     qualify: Option<Expr>,
-    order_by: Vec<SortKey>,
+    order_by: Vec<OrderKey>,
 }
 
 impl LaterClauses {
@@ -293,7 +293,7 @@ fn project_and_sort(input: Plan, later: LaterClauses, is_distinct: bool) -> Resu
     let mut order_by = Vec::new();
     for key in later.order_by {
         let value = TypedExpr { expr: by_output(key.value.expr)?, ..key.value };
-        order_by.push(SortKey { value, ..key });
+        order_by.push(OrderKey { value, ..key });
     }
     if is_distinct {
         let keys = columns.iter().map(|column| column.attribute.expr()).collect();

@@ -10,13 +10,13 @@ use crate::logical::{NewColumns, Operator, Plan};
 
 /// A key of ORDER BY, before it has a column.
 #[derive(Clone)]
-pub(super) struct SortKey {
+pub(super) struct OrderKey {
     pub value: TypedExpr,
     pub ascends: bool,
     pub nulls_first: bool,
 }
 
-impl SortKey {
+impl OrderKey {
     /// NULL is the lowest value, unless the key says where it goes.
     pub fn new(value: TypedExpr, written: &OrderByExpr) -> Result<Self> {
         if written.with_fill.is_some() {
@@ -28,7 +28,7 @@ impl SortKey {
 }
 
 /// Sorts by the keys. A constant among them orders nothing.
-pub(super) fn sort(input: Plan, keys: Vec<SortKey>) -> Result<Plan> {
+pub(super) fn sort(input: Plan, keys: Vec<OrderKey>) -> Result<Plan> {
     let mut computed = NewColumns::default();
     let mut order = Vec::new();
     for key in keys.into_iter().filter(|key| key.value.expr.as_literal().is_none()) {

@@ -12,7 +12,7 @@ use tamis_model::{Error, ScalarType, TIMESTAMP, convert, type_name};
 
 use super::Binder;
 use super::scope::{Scope, folded};
-use super::sort::SortKey;
+use super::sort::OrderKey;
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::logical::{Attribute, NewColumns, Operator, Plan, exprs};
 
@@ -57,18 +57,18 @@ impl Binder<'_> {
         };
         let partition = spec.partition_by.iter().map(|written| Ok(key(written)?.expr));
         let partition = partition.collect::<Result<_>>()?;
-        let order = spec.order_by.iter().map(|written| SortKey::new(key(&written.expr)?, written));
+        let order = spec.order_by.iter().map(|written| OrderKey::new(key(&written.expr)?, written));
         let mut order = order.collect::<Result<Vec<_>>>()?;
         let frame = match &spec.window_frame {
             Some(frame) => self.frame(frame, &mut order)?,
             None => WindowFrame::new((!order.is_empty()).then_some(false)),
         };
-        let sort = |key: SortKey| SortExpr::new(key.value.expr, key.ascends, key.nulls_first);
+        let sort = |key: OrderKey| SortExpr::new(key.value.expr, key.ascends, key.nulls_first);
         Ok(Window { partition, order: order.into_iter().map(sort).collect(), frame })
     }
 
     /// A RANGE with an offset gives its key the type in which the offset is added.
-    fn frame(&self, frame: &ast::WindowFrame, order: &mut [SortKey]) -> Result<WindowFrame> {
+    fn frame(&self, frame: &ast::WindowFrame, order: &mut [OrderKey]) -> Result<WindowFrame> {
         use ast::WindowFrameBound::{CurrentRow, Following, Preceding};
         let written = [&frame.start_bound, frame.end_bound.as_ref().unwrap_or(&CurrentRow)];
         let offsets = written.map(|bound| match bound {
@@ -137,7 +137,11 @@ impl Binder<'_> {
     }
 
     /// A number counts days over a DATE, and seconds over a time.
-    fn range_offsets(&self, written: &[&ast::Expr], key: &mut SortKey) -> Result<Vec<ScalarValue>> {
+    fn range_offsets(
+        &self,
+        written: &[&ast::Expr],
+        key: &mut OrderKey,
+    ) -> Result<Vec<ScalarValue>> {
         let offsets = written.iter().map(|offset| exprs::constant(&self.constant(offset)?.expr));
         let offsets = offsets.collect::<Result<Vec<_>>>()?;
         let types: Vec<_> = offsets.iter().map(ScalarValue::data_type).collect();
@@ -246,11 +250,11 @@ pub(super) struct Windows {
     /// Keys and arguments are computed first, so that each is computed once.
     computed: NewColumns,
     inputs: Vec<(Expr, Attribute)>,
-    groups: Vec<Group>,
+    groups: Vec<WindowGroup>,
 }
 
 /// The calls that have one partition and order.
-struct Group {
+struct WindowGroup {
     partition: Vec<Expr>,
     order: Vec<SortExpr>,
     calls: Vec<(Attribute, Expr)>,
@@ -327,7 +331,7 @@ impl Windows {
             .position(|group| group.partition == partition && group.order == order);
         let position = known.unwrap_or(self.groups.len());
         if known.is_none() {
-            self.groups.push(Group { partition, order, calls: Vec::new() });
+            self.groups.push(WindowGroup { partition, order, calls: Vec::new() });
         }
         let calls = &mut self.groups[position].calls;
         if let Some((column, _)) = calls.iter().find(|(_, known)| *known == call) {
@@ -342,7 +346,7 @@ impl Windows {
     pub fn over(mut self, input: Plan) -> Plan {
         self.groups.sort_by_key(|group| !(group.partition.is_empty() && group.order.is_empty()));
         self.groups.into_iter().fold(self.computed.over(input), |input, group| {
-            let Group { partition, order, calls } = group;
+            let WindowGroup { partition, order, calls } = group;
             let (defines, calls) = calls.into_iter().unzip();
             Plan::new(Operator::Window { partition, order, calls }, vec![input], defines)
         })

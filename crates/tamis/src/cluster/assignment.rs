@@ -155,7 +155,7 @@ impl FilesMessage {
                 .insert(number, splits.iter().map(|(file, split)| (place(file), *split)).collect());
         }
         for file in &files {
-            let (reader, file_schema) = file.reader.sent()?;
+            let (reader, file_schema) = file.reader.to_message()?;
             let bits = |rows| Batch::of_columns(&[Arc::new(BooleanArray::new(rows, None))]);
 
             sent.files.push(FileMessage {
@@ -186,7 +186,7 @@ impl FilesMessage {
             .collect();
         let mut files = Vec::new();
         for sent in self.files {
-            let reader = FileReader::received(
+            let reader = FileReader::from_message(
                 sent.reader,
                 sent.file_schema.map(|position| &self.file_schemas[position]),
             );

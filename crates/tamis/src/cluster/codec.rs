@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::assignment::{self, BucketKeys, FilesMessage, TaskAssignment};
 use super::proto::{
-    BoundaryMessage, Plan, decode_expr, decode_operator, encode_expr, encode_operator,
+    BoundaryMessage, Exec, decode_expr, decode_operator, encode_expr, encode_operator,
 };
 use super::write::{WriteExec, WriteRequest};
 use crate::error::{EngineError, Result};
@@ -101,7 +101,7 @@ enum TaskSelection<'a> {
 }
 
 impl TaskEncoder {
-    pub fn send(&mut self, body: &Plan, number: usize, of: usize) -> Result<PlanMessage> {
+    pub fn send(&mut self, body: &Exec, number: usize, of: usize) -> Result<PlanMessage> {
         let mut nodes = Vec::new();
         self.add(body, TaskSelection::Task { number, of }, &mut nodes)?;
         Ok(PlanMessage(nodes))
@@ -109,7 +109,7 @@ impl TaskEncoder {
 
     fn add(
         &mut self,
-        operator: &Plan,
+        operator: &Exec,
         selection: TaskSelection,
         nodes: &mut Vec<OperatorMessage>,
     ) -> Result<()> {
@@ -203,11 +203,11 @@ impl PlanMessage {
         task: &TaskContext,
         roots: &Roots,
         cancel: &CancellationToken,
-    ) -> Result<Plan> {
-        let mut stack: Vec<Plan> = Vec::new();
+    ) -> Result<Exec> {
+        let mut stack: Vec<Exec> = Vec::new();
         let short = || EngineError::internal("a task's plan is incomplete");
         for node in self.0 {
-            let operator: Plan = match node {
+            let operator: Exec = match node {
                 OperatorMessage::DataFusion { bytes, inputs } => {
                     let first = stack.len().checked_sub(inputs).ok_or_else(short)?;
                     decode_operator(&bytes, stack.split_off(first), task)?

@@ -7,7 +7,7 @@
 //!    that has something to read (`staging`).
 //! 2. Each task is sent its own files or buckets, and only those buckets' keys (`assignment`,
 //!    `codec`). Filters are plain data by then, so they act before any shuffle.
-//! 3. Workers run their tasks and report their figures (`task`, `report`).
+//! 3. Workers run their tasks and report their metrics (`task`, `report`).
 //! 4. The rows are kept on the coordinator until the last has come. So if a worker is lost, the
 //!    whole can run again on the others, and nobody has seen a row of the first attempt (`remote`).
 //!

@@ -34,10 +34,10 @@ use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::leaf::childless;
 
 /// A physical operator with its inputs.
-pub(super) type Plan = Arc<dyn ExecutionPlan>;
+pub(super) type Exec = Arc<dyn ExecutionPlan>;
 
 pub(super) fn encode_expr(expr: &Arc<dyn PhysicalExpr>) -> Result<Blob> {
-    Ok(Blob(serialize_physical_expr(expr, &Codec(Vec::new()))?.encode_to_vec()))
+    Ok(Blob(serialize_physical_expr(expr, &InputCodec(Vec::new()))?.encode_to_vec()))
 }
 
 pub(super) fn decode_expr(
@@ -46,20 +46,20 @@ pub(super) fn decode_expr(
     task: &TaskContext,
 ) -> Result<Arc<dyn PhysicalExpr>> {
     let node = PhysicalExprNode::decode(&sent.0[..]).map_err(EngineError::unexpected)?;
-    Ok(parse_physical_expr(&node, task, schema, &Codec(Vec::new()))?)
+    Ok(parse_physical_expr(&node, task, schema, &InputCodec(Vec::new()))?)
 }
 
-pub(super) fn encode_operator(operator: &Plan) -> Result<Blob> {
-    let placeholder = |(number, input): (usize, &Plan)| {
-        Arc::new(InputPlaceholder { number, properties: Arc::clone(input.properties()) }) as Plan
+pub(super) fn encode_operator(operator: &Exec) -> Result<Blob> {
+    let placeholder = |(number, input): (usize, &Exec)| {
+        Arc::new(InputPlaceholder { number, properties: Arc::clone(input.properties()) }) as Exec
     };
     let placeholders = operator.children().into_iter().enumerate().map(placeholder).collect();
     let alone = replace_children_if_necessary(Arc::clone(operator), placeholders)?;
-    Ok(Blob(physical_plan_to_bytes_with_extension_codec(alone, &Codec(Vec::new()))?.into()))
+    Ok(Blob(physical_plan_to_bytes_with_extension_codec(alone, &InputCodec(Vec::new()))?.into()))
 }
 
-pub(super) fn decode_operator(sent: &Blob, inputs: Vec<Plan>, task: &TaskContext) -> Result<Plan> {
-    Ok(physical_plan_from_bytes_with_extension_codec(&sent.0, task, &Codec(inputs))?)
+pub(super) fn decode_operator(sent: &Blob, inputs: Vec<Exec>, task: &TaskContext) -> Result<Exec> {
+    Ok(physical_plan_from_bytes_with_extension_codec(&sent.0, task, &InputCodec(inputs))?)
 }
 
 /// Where rows come in from another stage.
@@ -68,13 +68,13 @@ pub(super) struct BoundaryMessage(Blob);
 
 impl BoundaryMessage {
     /// Its partitioning must be by plain columns.
-    pub fn of(boundary: &Plan) -> Result<Self> {
+    pub fn of(boundary: &Exec) -> Result<Self> {
         let bytes =
             physical_plan_to_bytes_with_extension_codec(Arc::clone(boundary), &DistributedCodec)?;
         Ok(Self(Blob(bytes.into())))
     }
 
-    pub fn receive(&self) -> Result<Plan> {
+    pub fn receive(&self) -> Result<Exec> {
         let Blob(bytes) = &self.0;
         let task = TaskContext::default();
         Ok(physical_plan_from_bytes_with_extension_codec(bytes, &task, &DistributedCodec)?)
@@ -83,12 +83,12 @@ impl BoundaryMessage {
 
 /// For one of DataFusion's operators. It holds the inputs that the stand-ins are for.
 #[derive(Debug)]
-struct Codec(Vec<Plan>);
+struct InputCodec(Vec<Exec>);
 
-impl PhysicalExtensionCodec for Codec {
+impl PhysicalExtensionCodec for InputCodec {
     fn try_encode(
         &self,
-        operator: Plan,
+        operator: Exec,
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DataFusionResult<()> {
@@ -102,10 +102,10 @@ impl PhysicalExtensionCodec for Codec {
     fn try_decode(
         &self,
         bytes: &[u8],
-        _: &[Plan],
+        _: &[Exec],
         _: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
-    ) -> DataFusionResult<Plan> {
+    ) -> DataFusionResult<Exec> {
         let number: usize = wire::from_bytes(bytes).map_err(external)?;
         self.0.get(number).cloned().map_or_else(|| internal_err!("an input is missing"), Ok)
     }

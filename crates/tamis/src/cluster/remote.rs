@@ -22,7 +22,7 @@ use tamis_model::Uri;
 use tamis_model::partition::PartitionValues;
 use tamis_storage::BufferedBatch;
 
-use super::proto::Plan;
+use super::proto::Exec;
 use super::report::{TaskReport, body, is_shuffle};
 use super::sendable;
 use super::staging::StagedAttempt;
@@ -46,7 +46,7 @@ const MAX_MATERIALIZED_BYTES: usize = 512 << 20;
 /// The operator that runs a plan on the workers, and starts it again if one is lost.
 #[derive(Clone, Debug)]
 pub(crate) struct RemoteExec {
-    source: Plan,
+    source: Exec,
     workers: Arc<WorkerSet>,
     staged_plan: Arc<Mutex<StagedPlan>>,
     properties: Arc<PlanProperties>,
@@ -55,17 +55,17 @@ pub(crate) struct RemoteExec {
 /// The stages, as planned or as they last ran.
 #[derive(Clone, Debug)]
 pub(crate) struct StagedPlan {
-    pub plan: Plan,
+    pub plan: Exec,
     pub totals: MetricTotals,
     stages: BTreeMap<usize, StageLog>,
 }
 
 impl StagedPlan {
-    fn of(plan: &Plan) -> Self {
+    fn of(plan: &Exec) -> Self {
         Self { plan: Arc::clone(plan), totals: MetricTotals::default(), stages: BTreeMap::new() }
     }
 
-    /// A line for the place where a stage's rows come in, and its figures.
+    /// A line for the place where a stage's rows come in, and its metrics.
     pub fn boundary(&self, operator: &dyn ExecutionPlan) -> Option<(String, String)> {
         let stage = operator.as_network_boundary()?.input_stage();
         let kind = operator.name().trim_end_matches("Exec");
@@ -77,13 +77,13 @@ impl StagedPlan {
     }
 }
 
-fn reads_files(plan: &Plan) -> bool {
+fn reads_files(plan: &Exec) -> bool {
     let is_scan =
-        |operator: &Plan| Ok(operator.is::<ScanExec>() || operator.is::<EachBucketExec>());
+        |operator: &Exec| Ok(operator.is::<ScanExec>() || operator.is::<EachBucketExec>());
     plan.exists(is_scan).unwrap_or(false)
 }
 
-fn log_on_coordinator(workers: &WorkerSet, operator: &Plan, reason: String) {
+fn log_on_coordinator(workers: &WorkerSet, operator: &Exec, reason: String) {
     let operator = operator.name().trim_end_matches("Exec").into();
     workers.recorder.log().on_coordinator.push(CoordinatorLog { operator, reason });
 }
@@ -96,10 +96,10 @@ impl RemoteExec {
 
     /// Gives the workers all of `plan` that they can run. The rest stays on the coordinator.
     pub async fn distribute(
-        plan: Plan,
+        plan: Exec,
         workers: &Arc<WorkerSet>,
         task: &TaskContext,
-    ) -> Result<Plan> {
+    ) -> Result<Exec> {
         let most = MAX_MATERIALIZED_BYTES.min(workers.resources.buffer_memory());
         let mut can_go = HashMap::new();
         plan.clone().transform_up(|operator| {
@@ -116,12 +116,12 @@ impl RemoteExec {
     }
 
     async fn distribute_below(
-        plan: Plan,
+        plan: Exec,
         is_top: bool,
         can_go: &HashMap<usize, bool>,
         workers: &Arc<WorkerSet>,
         task: &TaskContext,
-    ) -> Result<Plan> {
+    ) -> Result<Exec> {
         // A recursive query runs its input again and again.
         if !reads_files(&plan) || plan.is::<RecursiveQueryExec>() {
             return Ok(plan);
@@ -233,7 +233,7 @@ impl RemoteExec {
         Ok(kept)
     }
 
-    /// Adds the figures of a try that succeeded to the statement's.
+    /// Adds the metrics of a try that succeeded to the statement's.
     fn add_up(&self, staged: &StagedAttempt) {
         let mut staged_plan = StagedPlan::of(&staged.plan);
         let mut plans = HashMap::new();
@@ -281,7 +281,7 @@ impl RemoteExec {
 }
 
 /// Whether the operator does more than pass rows on.
-fn does_work(operator: &Plan) -> bool {
+fn does_work(operator: &Exec) -> bool {
     !(operator.is::<ScanExec>()
         || operator.is::<MaterializedExec>()
         || operator.is::<BarrierExec>()

@@ -1,4 +1,4 @@
-//! What a task did, and how that is added to the coordinator's figures.
+//! What a task did, and how that is added to the coordinator's metrics.
 
 use std::sync::Arc;
 

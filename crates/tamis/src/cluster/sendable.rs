@@ -30,14 +30,14 @@ use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{PhysicalExpr, displayable};
 use tamis_functions::{CoalesceExpr, FunctionMessage};
 
-use super::proto::{Plan, decode_operator, encode_operator};
+use super::proto::{Exec, decode_operator, encode_operator};
 use crate::exec::{BarrierExec, ConsolidateExec, EachBucketExec, MaterializedExec, ScanExec};
 
 /// Why an operator cannot go to a worker.
 pub(super) type Reason = String;
 
 /// Whether a worker would get the same operator, whatever becomes of its inputs.
-pub(super) fn check(operator: &Plan, max_materialized_bytes: usize) -> Result<(), Reason> {
+pub(super) fn check(operator: &Exec, max_materialized_bytes: usize) -> Result<(), Reason> {
     if let Some(scan) = operator.downcast_ref::<ScanExec>() {
         scan.config
             .runtime_filters
@@ -62,7 +62,7 @@ pub(super) fn check(operator: &Plan, max_materialized_bytes: usize) -> Result<()
     }
 }
 
-fn check_all(plan: &Plan, max_materialized_bytes: usize) -> Result<(), Reason> {
+fn check_all(plan: &Exec, max_materialized_bytes: usize) -> Result<(), Reason> {
     check(plan, max_materialized_bytes)?;
     plan.children().into_iter().try_for_each(|input| check_all(input, max_materialized_bytes))
 }
@@ -72,7 +72,7 @@ fn require(holds: bool, otherwise: &str) -> Result<(), Reason> {
 }
 
 /// For one of DataFusion's operators.
-fn check_datafusion_operator(operator: &Plan) -> Result<(), Reason> {
+fn check_datafusion_operator(operator: &Exec) -> Result<(), Reason> {
     static TASK: LazyLock<Arc<TaskContext>> =
         LazyLock::new(|| SessionStateBuilder::new().with_default_features().build().task_ctx());
     let is_listed = operator.is::<AggregateExec>()
@@ -109,7 +109,7 @@ fn check_datafusion_operator(operator: &Plan) -> Result<(), Reason> {
     // The list cannot speak for every type of literal, so the trip is tried as well.
     let inputs = operator.children().into_iter().cloned().collect();
     let received = encode_operator(operator).and_then(|sent| decode_operator(&sent, inputs, &TASK));
-    let shown = |plan: &Plan| (displayable(plan.as_ref()).one_line().to_string(), plan.schema());
+    let shown = |plan: &Exec| (displayable(plan.as_ref()).one_line().to_string(), plan.schema());
     let is_same = received.is_ok_and(|received| shown(&received) == shown(operator));
     require(visited.is_ok() && is_same, "it has a value or a function that cannot be sent")
 }

@@ -39,7 +39,7 @@ use url::Url;
 use super::assignment;
 use super::codec::TaskEncoder;
 use super::network::Network;
-use super::proto::Plan;
+use super::proto::Exec;
 use super::report::{TaskReport, body};
 use super::task::{TaskCodec, TaskExec, report_in};
 use super::worker_set::LiveWorker;
@@ -49,7 +49,7 @@ use crate::exec::{EachBucketExec, MaterializedExec, ScanExec};
 /// A plan in stages, ready to run once.
 pub(super) struct StagedAttempt {
     /// The coordinator's stage, with the others below it.
-    pub plan: Plan,
+    pub plan: Exec,
     task: Arc<TaskContext>,
     pub dispatcher: Arc<TaskDispatcher>,
 }
@@ -61,7 +61,7 @@ pub(super) struct TaskDispatcher {
     sender: Mutex<TaskEncoder>,
     pub tasks: Mutex<Vec<DispatchedTask>>,
     /// The coordinator's stage as it ran. The library makes it anew.
-    pub head: Mutex<Option<Plan>>,
+    pub head: Mutex<Option<Exec>>,
     /// The library tells of a task that could not be sent only after others have waited for it.
     failure: watch::Sender<Option<Arc<DataFusionError>>>,
 }
@@ -94,7 +94,7 @@ pub(super) struct DispatchedTask {
 
 impl StagedAttempt {
     pub async fn new(
-        source: &Plan,
+        source: &Exec,
         network: &Network,
         members: Vec<LiveWorker>,
         base: &TaskContext,
@@ -118,7 +118,7 @@ impl StagedAttempt {
             .with_distributed_channel_resolver(Resolver(Arc::clone(&dispatcher)))
             .with_distributed_user_codec(TaskCodec(None))
             .with_distributed_desired_task_count_handler(tasks_for)
-            // Then every task of a stage has the same operators, and their figures can be added.
+            // Then every task of a stage has the same operators, and their metrics can be added.
             .with_distributed_children_isolator_unions(false)?
             .with_distributed_planner()
             .build();
@@ -157,7 +157,7 @@ fn tasks_for(
 }
 
 /// The library leaves a plan that needs only one task to the coordinator, which may be small.
-fn as_one_task(mut plan: Plan) -> Result<Plan> {
+fn as_one_task(mut plan: Exec) -> Result<Exec> {
     if plan.properties().partitioning.partition_count() > 1 {
         plan = Arc::new(CoalescePartitionsExec::new(plan));
     }
@@ -173,7 +173,7 @@ fn as_one_task(mut plan: Plan) -> Result<Plan> {
 
 /// A write shuffles by calls of our functions. The library sends a shuffle's keys by itself, and
 /// cannot send those.
-fn shuffle_by_columns(plan: Plan) -> DataFusionResult<Plan> {
+fn shuffle_by_columns(plan: Exec) -> DataFusionResult<Exec> {
     let rewritten = plan.transform_up(|operator| {
         let (Some(shuffle), Partitioning::Hash(keys, count)) =
             (operator.downcast_ref::<RepartitionExec>(), &operator.properties().partitioning)
@@ -209,7 +209,7 @@ fn shuffle_by_columns(plan: Plan) -> DataFusionResult<Plan> {
 
 /// The library stages only what a planner gives it.
 #[derive(Debug)]
-struct FixedPlanner(Plan);
+struct FixedPlanner(Exec);
 
 #[async_trait]
 impl QueryPlanner for FixedPlanner {
@@ -217,7 +217,7 @@ impl QueryPlanner for FixedPlanner {
         &self,
         _: &LogicalPlan,
         _: &dyn Session,
-    ) -> DataFusionResult<Plan> {
+    ) -> DataFusionResult<Exec> {
         Ok(Arc::clone(&self.0))
     }
 }
@@ -311,9 +311,9 @@ impl WorkerChannel for WorkerChannelProxy {
     }
 }
 
-/// Notes the operators that really run on the coordinator, for the sake of their figures.
+/// Notes the operators that really run on the coordinator, for the sake of their metrics.
 struct HeadExec {
-    input: Plan,
+    input: Exec,
     dispatcher: Arc<TaskDispatcher>,
 }
 
@@ -326,11 +326,11 @@ impl ExecutionPlan for HeadExec {
         self.input.properties()
     }
 
-    fn children(&self) -> Vec<&Plan> {
+    fn children(&self) -> Vec<&Exec> {
         vec![&self.input]
     }
 
-    fn with_new_children(self: Arc<Self>, mut inputs: Vec<Plan>) -> DataFusionResult<Plan> {
+    fn with_new_children(self: Arc<Self>, mut inputs: Vec<Exec>) -> DataFusionResult<Exec> {
         let dispatcher = Arc::clone(&self.dispatcher);
         Ok(inputs.pop().map_or(self, |input| Arc::new(Self { input, dispatcher })))
     }

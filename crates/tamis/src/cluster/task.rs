@@ -1,6 +1,6 @@
 //! One task of a stage, as the library carries it and as a worker runs it.
 //!
-//! To the library a task is a single opaque operator. Its figures come back as a label on that
+//! To the library a task is a single opaque operator. Its metrics come back as a label on that
 //! operator's metrics, and its errors as text from which the coordinator can make them again.
 
 use std::fmt;
@@ -24,7 +24,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::codec::PlanMessage;
-use super::proto::Plan;
+use super::proto::Exec;
 use super::report::TaskReport;
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::leaf::childless;
@@ -73,13 +73,13 @@ pub(super) fn report_in(metrics: &[MetricsSet]) -> Option<TaskReport> {
 /// On the coordinator it is only ever sent.
 #[derive(Debug)]
 pub(super) struct TaskExec {
-    state: State,
+    state: TaskState,
     properties: Arc<PlanProperties>,
 }
 
 /// A task as bytes on the coordinator, or as a running plan on a worker.
 #[derive(Debug)]
-enum State {
+enum TaskState {
     ToSend(Vec<u8>),
     Received(Arc<Running>),
 }
@@ -91,37 +91,37 @@ struct Running {
     worker: String,
     compute: Handle,
     cancel: CancellationToken,
-    progress: Mutex<Progress>,
+    progress: Mutex<TaskProgress>,
 }
 
 /// How far a received task has got.
 #[derive(Debug)]
-struct Progress {
+struct TaskProgress {
     /// Let go when its last partition ends, since the library keeps a task for longer.
-    plan: Result<Plan, TaskReport>,
+    plan: Result<Exec, TaskReport>,
     rows: usize,
     partitions_left: usize,
 }
 
 impl TaskExec {
     /// Also gives its size.
-    pub fn to_send(body: &Plan, plan: &PlanMessage, worker: &str) -> Result<(Self, usize)> {
+    pub fn to_send(body: &Exec, plan: &PlanMessage, worker: &str) -> Result<(Self, usize)> {
         let bytes = wire::to_bytes(&(worker, plan))?;
         let size = bytes.len();
         let properties = Arc::clone(body.properties());
-        Ok((Self { state: State::ToSend(bytes), properties }, size))
+        Ok((Self { state: TaskState::ToSend(bytes), properties }, size))
     }
 }
 
 /// Dropped when a partition has ended, or is no longer wanted.
-struct Partition {
+struct PartitionGuard {
     running: Arc<Running>,
     _pump: JoinSet<()>,
     /// `None` marks the end, so that a pump that has died is not taken for one that has finished.
     batches: mpsc::Receiver<Option<DataFusionResult<arrow::array::RecordBatch>>>,
 }
 
-impl Drop for Partition {
+impl Drop for PartitionGuard {
     fn drop(&mut self) {
         let mut progress = self.running.progress.lock();
         progress.partitions_left = progress.partitions_left.saturating_sub(1);
@@ -145,7 +145,7 @@ impl ExecutionPlan for TaskExec {
         partition: usize,
         task: Arc<TaskContext>,
     ) -> DataFusionResult<SendableRecordBatchStream> {
-        let State::Received(running) = &self.state else {
+        let TaskState::Received(running) = &self.state else {
             return internal_err!("a task was run before it was sent");
         };
         let Ok(plan) = running.progress.lock().plan.as_ref().map(Arc::clone).map_err(drop) else {
@@ -166,7 +166,7 @@ impl ExecutionPlan for TaskExec {
             let _ = sender.send(ended.err().map(Err)).await;
         };
         pump.spawn_on(work, &running.compute);
-        let output = Partition { running: Arc::clone(running), _pump: pump, batches };
+        let output = PartitionGuard { running: Arc::clone(running), _pump: pump, batches };
         let batches = futures::stream::try_unfold(output, async |mut output| {
             match output.batches.recv().await {
                 Some(Some(Ok(batch))) => {
@@ -182,7 +182,7 @@ impl ExecutionPlan for TaskExec {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        let State::Received(running) = &self.state else {
+        let TaskState::Received(running) = &self.state else {
             return None;
         };
         let progress = running.progress.lock();
@@ -209,11 +209,12 @@ pub(super) struct TaskCodec(pub Option<(Arc<Roots>, Handle)>);
 impl PhysicalExtensionCodec for TaskCodec {
     fn try_encode(
         &self,
-        operator: Plan,
+        operator: Exec,
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DataFusionResult<()> {
-        let Some(TaskExec { state: State::ToSend(encoded), .. }) = operator.downcast_ref() else {
+        let Some(TaskExec { state: TaskState::ToSend(encoded), .. }) = operator.downcast_ref()
+        else {
             return internal_err!("{} is no task", operator.name());
         };
         bytes.clone_from(encoded);
@@ -223,10 +224,10 @@ impl PhysicalExtensionCodec for TaskCodec {
     fn try_decode(
         &self,
         bytes: &[u8],
-        _: &[Plan],
+        _: &[Exec],
         task: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
-    ) -> DataFusionResult<Plan> {
+    ) -> DataFusionResult<Exec> {
         let (roots, compute) =
             self.0.as_ref().ok_or_else(|| EngineError::internal("this is no worker"))?;
         let (worker, sent): (String, PlanMessage) =
@@ -237,8 +238,8 @@ impl PhysicalExtensionCodec for TaskCodec {
         let plan = received.map_err(|failure| encode_error(failure.into(), &worker))?;
         let properties = Arc::clone(plan.properties());
         let partitions_left = properties.partitioning.partition_count();
-        let progress = Mutex::new(Progress { plan: Ok(plan), rows: 0, partitions_left });
+        let progress = Mutex::new(TaskProgress { plan: Ok(plan), rows: 0, partitions_left });
         let running = Running { worker, compute: compute.clone(), cancel, progress };
-        Ok(Arc::new(TaskExec { state: State::Received(Arc::new(running)), properties }))
+        Ok(Arc::new(TaskExec { state: TaskState::Received(Arc::new(running)), properties }))
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a plan once for each bucket.
 //!
-//! The plan is a template of stock operators, planned for one thread. It is not this operator's
+//! The plan is a template of DataFusion's operators, planned for one thread. It is not this operator's
 //! child, so no rule of DataFusion's can split its inputs or shuffle them. Each thread takes its
 //! buckets in turn, and for each makes a fresh copy whose leaves give that bucket's rows alone.
 //! A hash table therefore holds one bucket, and is freed before the thread begins the next.
@@ -105,7 +105,7 @@ impl EachBucketExec {
     }
 }
 
-/// The operators that serve one bucket. Their figures are added up when it ends or is given up.
+/// The operators that serve one bucket. Their metrics are added up when it ends or is given up.
 struct BucketCopy {
     bucket: u32,
     /// Each of the template's, and its copy.

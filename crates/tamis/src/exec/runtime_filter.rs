@@ -139,7 +139,7 @@ pub(crate) struct FilterConsumer {
 }
 
 impl FilterConsumer {
-    pub fn figures(&self) -> String {
+    pub fn metrics_text(&self) -> String {
         let sum = |position: usize| {
             self.runtime_filters
                 .iter()

@@ -19,14 +19,14 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use tamis_functions::compile;
 
 use super::Planner;
-use super::rows::{Arrangement, Exec, Rows, options};
+use super::rows::{Arrangement, Exec, PlannedRows, options};
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::ScanExec;
 use crate::logical::{Attribute, GroupingSets};
 use crate::optimize::Shortcut;
 
 /// A call, and its FILTER.
-type Call = (Arc<AggregateFunctionExpr>, Option<Arc<dyn PhysicalExpr>>);
+type FilteredCall = (Arc<AggregateFunctionExpr>, Option<Arc<dyn PhysicalExpr>>);
 
 /// A grouping set's id has a bit for each key, and decorrelation may have added to the binder's.
 const MAX_KEYS_IN_SETS: usize = 50;
@@ -34,12 +34,12 @@ const MAX_KEYS_IN_SETS: usize = 50;
 impl Planner<'_> {
     pub(super) fn aggregate(
         &self,
-        mut rows: Rows,
+        mut rows: PlannedRows,
         keys: &[Expr],
         sets: Option<&GroupingSets>,
         calls: &[Expr],
         defines: &[Attribute],
-    ) -> Result<Rows> {
+    ) -> Result<PlannedRows> {
         if keys.is_empty()
             && calls.iter().all(counts_all_rows)
             && self.may(Shortcut::CountFromCatalog)
@@ -111,13 +111,15 @@ impl Planner<'_> {
         let exec: Exec = Arc::new(exec);
         let Some((set_id, results)) = defines.split_last().filter(|_| sets.is_some()) else {
             columns.extend_from_slice(defines);
-            return Ok(Rows::new(exec, columns, arrangement));
+            return Ok(PlannedRows::new(exec, columns, arrangement));
         };
         // DataFusion's id follows the keys. Its high bits tell a repeated set from the first.
-        let stock_id = Attribute::new("set", exec.schema().field(keys.len()).data_type().clone());
-        let id = cast(stock_id.expr(), DataType::Int64) & lit((1i64 << keys.len()) - 1);
-        columns.extend([stock_id].iter().chain(results).cloned());
-        Ok(Rows::new(exec, columns, arrangement).compute(std::slice::from_ref(set_id), &[id])?)
+        let datafusion_id =
+            Attribute::new("set", exec.schema().field(keys.len()).data_type().clone());
+        let id = cast(datafusion_id.expr(), DataType::Int64) & lit((1i64 << keys.len()) - 1);
+        columns.extend([datafusion_id].iter().chain(results).cloned());
+        Ok(PlannedRows::new(exec, columns, arrangement)
+            .compute(std::slice::from_ref(set_id), &[id])?)
     }
 }
 
@@ -130,7 +132,7 @@ fn counts_all_rows(call: &Expr) -> bool {
 }
 
 fn group_by(
-    rows: &Rows,
+    rows: &PlannedRows,
     keys: &[Attribute],
     sets: Option<&GroupingSets>,
 ) -> DataFusionResult<PhysicalGroupBy> {
@@ -154,7 +156,11 @@ fn group_by(
     })
 }
 
-fn compile_call(call: &Expr, column: &Attribute, schema: &DFSchema) -> DataFusionResult<Call> {
+fn compile_call(
+    call: &Expr,
+    column: &Attribute,
+    schema: &DFSchema,
+) -> DataFusionResult<FilteredCall> {
     let Expr::AggregateFunction(AggregateFunction { func, params }) = call else {
         return internal_err!("{} is no aggregate", column.name());
     };

@@ -15,21 +15,24 @@ use tamis_functions::{canonical, compile};
 use tamis_model::convert::needs_canonical;
 
 use super::Planner;
-use super::rows::{Arrangement, Exec, Rows, options, position};
+use super::rows::{Arrangement, Exec, PlannedRows, options, position};
 use crate::error::DataFusionResult;
 use crate::logical::{Attribute, Join, JoinChoice, Plan, Strategy, exprs, schema_of};
 use crate::optimize::Shortcut;
 
 /// One input of a join, with a column for each key.
 struct Side {
-    rows: Rows,
+    rows: PlannedRows,
     keys: Vec<Expr>,
 }
 
 impl Side {
     /// A key is computed once, and a float's is made canonical, since a hash or a sort would tell
     /// `-0.0` from `0.0`. One that repeats gets a column of its own too.
-    fn new<'a>(rows: Rows, written: impl Iterator<Item = &'a Expr>) -> DataFusionResult<Self> {
+    fn new<'a>(
+        rows: PlannedRows,
+        written: impl Iterator<Item = &'a Expr>,
+    ) -> DataFusionResult<Self> {
         let mut keys = Vec::new();
         let mut defines = Vec::new();
         let mut values = Vec::new();
@@ -54,7 +57,10 @@ impl Side {
         Ok(Self { rows: rows.compute(&defines, &values)?, keys })
     }
 
-    fn map(self, change: impl FnOnce(Rows) -> DataFusionResult<Rows>) -> DataFusionResult<Self> {
+    fn map(
+        self,
+        change: impl FnOnce(PlannedRows) -> DataFusionResult<PlannedRows>,
+    ) -> DataFusionResult<Self> {
         Ok(Self { rows: change(self.rows)?, ..self })
     }
 }
@@ -71,9 +77,9 @@ impl Planner<'_> {
         &self,
         plan: &Plan,
         join: &Join,
-        left: Rows,
-        right: Rows,
-    ) -> DataFusionResult<Rows> {
+        left: PlannedRows,
+        right: PlannedRows,
+    ) -> DataFusionResult<PlannedRows> {
         let JoinChoice { mut strategy, hold_right } =
             join.choice.unwrap_or(JoinChoice { strategy: Strategy::Map, hold_right: false });
         let mut sides = [
@@ -110,13 +116,13 @@ impl Planner<'_> {
 
         let [left, right] = sides;
         let (sides, hashed_by) = if strategy == Strategy::Map {
-            let right = if needs_one_place { right.map(Rows::gathered)? } else { right };
+            let right = if needs_one_place { right.map(PlannedRows::gathered)? } else { right };
             let hashed_by = if can_broadcast(join.kind) {
                 right.rows.arrangement.hashed_by.clone()
             } else {
                 Vec::new()
             };
-            ([left.map(Rows::gathered)?, right], hashed_by)
+            ([left.map(PlannedRows::gathered)?, right], hashed_by)
         } else {
             let sides = self.pair_partitions([left, right])?;
             let unpadded = (0..2).filter(|side| join.gives_columns_of(*side) && !join.pads(*side));
@@ -135,7 +141,7 @@ impl Planner<'_> {
             Strategy::Merge => (self.merge_join(&join, sides)?, columns),
             _ => held_join(&join, sides, strategy, columns, &plan.columns)?,
         };
-        Ok(Rows::new(exec, columns, Arrangement { order: Vec::new(), hashed_by }))
+        Ok(PlannedRows::new(exec, columns, Arrangement { order: Vec::new(), hashed_by }))
     }
 
     /// Puts rows that can match in partitions of the same number.

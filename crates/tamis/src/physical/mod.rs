@@ -1,7 +1,7 @@
 //! Turns one phase's logical plan into operators, with the shuffles and sorts that they need.
 //!
 //! DataFusion's operators run the plan, but none of its planning is used. What is known of the
-//! order and the distribution of rows is tracked in [`rows::Rows`], from what was done to them here.
+//! order and the distribution of rows is tracked in [`rows::PlannedRows`], from what was done to them here.
 
 mod aggregate;
 mod colocation;

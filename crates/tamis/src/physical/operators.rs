@@ -20,7 +20,7 @@ use tamis_functions::{compile, evaluate};
 use tamis_storage::BATCH_ROWS;
 
 use super::Planner;
-use super::rows::{Arrangement, Exec, Rows, without_repeats};
+use super::rows::{Arrangement, Exec, PlannedRows, without_repeats};
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::exec::{MaterializedExec, MaterializedRows};
 use crate::logical::{Attribute, Materialized, Operator, Plan, exprs, schema_of};
@@ -36,7 +36,7 @@ fn arrow_schema(columns: &[Attribute]) -> DataFusionResult<SchemaRef> {
 
 impl Planner<'_> {
     /// `fetch` says that only so many of the first rows will be taken. More may be given.
-    pub(super) fn plan(&self, plan: &Plan, fetch: Option<usize>) -> Result<Rows> {
+    pub(super) fn plan(&self, plan: &Plan, fetch: Option<usize>) -> Result<PlannedRows> {
         let input_fetch = match plan.operator {
             Operator::Alias(_) | Operator::Compute(_) | Operator::Union(_) => fetch,
             Operator::Limit { skip, fetch } => fetch.and_then(|fetch| fetch.checked_add(skip)),
@@ -52,12 +52,12 @@ impl Planner<'_> {
     fn operator(
         &self,
         plan: &Plan,
-        mut inputs: Vec<Rows>,
+        mut inputs: Vec<PlannedRows>,
         fetch: Option<usize>,
         input_fetch: Option<usize>,
-    ) -> Result<Rows> {
+    ) -> Result<PlannedRows> {
         let defines = &plan.defines;
-        let leaf = |exec: Exec| Rows::new(exec, defines.clone(), Arrangement::default());
+        let leaf = |exec: Exec| PlannedRows::new(exec, defines.clone(), Arrangement::default());
         Ok(match &plan.operator {
             Operator::Scan(scan) => self.scan(scan, defines)?,
             Operator::Materialized(materialized) => leaf(Arc::new(self.materialized(materialized))),
@@ -81,8 +81,10 @@ impl Planner<'_> {
                 leaf(UnionExec::try_new(branches(inputs, columns, defines)?)?)
             }
             Operator::Recursive { name, is_distinct, columns } => {
-                let rounds =
-                    inputs.into_iter().map(Rows::gathered).collect::<DataFusionResult<_>>()?;
+                let rounds = inputs
+                    .into_iter()
+                    .map(PlannedRows::gathered)
+                    .collect::<DataFusionResult<_>>()?;
                 let mut rounds = branches(rounds, columns, defines)?;
                 let later = rounds.remove(1);
                 let first = rounds.remove(0);
@@ -111,7 +113,7 @@ impl Planner<'_> {
         })
     }
 
-    fn scan(&self, scan: &Scan, columns: &[Attribute]) -> Result<Rows> {
+    fn scan(&self, scan: &Scan, columns: &[Attribute]) -> Result<PlannedRows> {
         let file_groups = match self.buckets {
             Some(count) => scan.by_bucket(count, self.wants_order),
             None => scan.among_threads(self.resources),
@@ -125,7 +127,7 @@ impl Planner<'_> {
             Some(SortExpr::new(column.expr(), !key.options.descending, key.options.nulls_first))
         });
         let arrangement = Arrangement { order: order.collect(), hashed_by: Vec::new() };
-        Ok(Rows::new(Arc::new(exec), columns.to_vec(), arrangement))
+        Ok(PlannedRows::new(Arc::new(exec), columns.to_vec(), arrangement))
     }
 
     fn materialized(&self, materialized: &Materialized) -> MaterializedExec {
@@ -149,7 +151,7 @@ impl Planner<'_> {
     }
 
     /// One partition, in the order in which the rows were written.
-    pub(super) fn values(&self, rows: &[Vec<Expr>], columns: &[Attribute]) -> Result<Rows> {
+    pub(super) fn values(&self, rows: &[Vec<Expr>], columns: &[Attribute]) -> Result<PlannedRows> {
         let schema = arrow_schema(columns)?;
         let mut batches = Vec::new();
         for rows in rows.chunks(BATCH_ROWS) {
@@ -171,7 +173,7 @@ impl Planner<'_> {
             "Values".into(),
             None,
         );
-        Ok(Rows::new(Arc::new(exec), columns.to_vec(), Arrangement::default()))
+        Ok(PlannedRows::new(Arc::new(exec), columns.to_vec(), Arrangement::default()))
     }
 
     /// A provider's rows are in memory or computed, so its scan has nothing to wait for.
@@ -185,10 +187,10 @@ impl Planner<'_> {
 
     fn sort(
         &self,
-        mut rows: Rows,
+        mut rows: PlannedRows,
         order: &[SortExpr],
         fetch: Option<usize>,
-    ) -> DataFusionResult<Rows> {
+    ) -> DataFusionResult<PlannedRows> {
         let order = without_repeats(order.iter().cloned());
         let fetch =
             fetch.filter(|fetch| (1..=MAX_TOP_N).contains(fetch) && self.may(Shortcut::TopN));
@@ -199,7 +201,7 @@ impl Planner<'_> {
     }
 
     /// Brings rows that agree in `keys` to one partition.
-    pub(super) fn group(&self, rows: Rows, keys: &[Expr]) -> DataFusionResult<Rows> {
+    pub(super) fn group(&self, rows: PlannedRows, keys: &[Expr]) -> DataFusionResult<PlannedRows> {
         if self.is_grouped(&rows, keys) {
             Ok(rows)
         } else if keys.is_empty() || self.resources.threads == 1 {
@@ -209,18 +211,18 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn is_grouped(&self, rows: &Rows, keys: &[Expr]) -> bool {
+    pub(super) fn is_grouped(&self, rows: &PlannedRows, keys: &[Expr]) -> bool {
         rows.is_single() || (rows.is_grouped_by(keys) && self.may(Shortcut::ReuseDistribution))
     }
 }
 
 /// It copies only the columns in `wanted`.
 fn filter(
-    rows: Rows,
+    rows: PlannedRows,
     predicates: &[Expr],
     wanted: &[Attribute],
     fetch: Option<usize>,
-) -> DataFusionResult<Rows> {
+) -> DataFusionResult<PlannedRows> {
     if predicates.is_empty() {
         return Ok(rows);
     }
@@ -239,16 +241,16 @@ fn filter(
     let builder = FilterExecBuilder::new(predicate, rows.without_order().into_exec()?)
         .apply_projection(projection)?;
     let fetch = fetch.filter(|fetch| (1..=MAX_TOP_N).contains(fetch));
-    Ok(Rows::new(Arc::new(builder.with_fetch(fetch).build()?), columns, arrangement))
+    Ok(PlannedRows::new(Arc::new(builder.with_fetch(fetch).build()?), columns, arrangement))
 }
 
 /// `end` is `skip + fetch`.
 fn limit(
-    mut rows: Rows,
+    mut rows: PlannedRows,
     skip: usize,
     fetch: Option<usize>,
     end: Option<usize>,
-) -> DataFusionResult<Rows> {
+) -> DataFusionResult<PlannedRows> {
     if let Some(end) = end.filter(|_| !rows.is_single()) {
         rows = rows
             .under(Arrangement::default(), |input| Ok(Arc::new(LocalLimitExec::new(input, end))))?;
@@ -260,11 +262,11 @@ fn limit(
 
 /// Each item takes the place of its array.
 fn unnest(
-    rows: Rows,
+    rows: PlannedRows,
     arrays: &[Expr],
     items: &[Attribute],
     is_outer: bool,
-) -> DataFusionResult<Rows> {
+) -> DataFusionResult<PlannedRows> {
     let mut columns = rows.columns.clone();
     let mut lists = Vec::new();
     for (array, item) in arrays.iter().zip(items) {
@@ -283,16 +285,16 @@ fn unnest(
         arrow_schema(&columns)?,
         options,
     )?;
-    Ok(Rows::new(Arc::new(exec), columns, arrangement))
+    Ok(PlannedRows::new(Arc::new(exec), columns, arrangement))
 }
 
 /// The inputs of a union, each with the union's own columns.
 fn branches(
-    inputs: Vec<Rows>,
+    inputs: Vec<PlannedRows>,
     columns: &[Vec<Expr>],
     defines: &[Attribute],
 ) -> DataFusionResult<Vec<Exec>> {
-    let branch = |(rows, columns): (Rows, &Vec<Expr>)| {
+    let branch = |(rows, columns): (PlannedRows, &Vec<Expr>)| {
         rows.compute(defines, columns)?.select(defines)?.into_exec()
     };
     inputs.into_iter().zip(columns).map(branch).collect()

@@ -25,7 +25,7 @@ pub(super) type Exec = Arc<dyn ExecutionPlan>;
 
 /// An operator, the columns that are wanted of it, and how its rows are arranged.
 #[derive(Clone)]
-pub(super) struct Rows {
+pub(super) struct PlannedRows {
     exec: Exec,
     pub columns: Vec<Attribute>,
     /// The position of each among the operator's.
@@ -48,7 +48,7 @@ impl Arrangement {
     }
 }
 
-impl Rows {
+impl PlannedRows {
     /// `columns` are all of the operator's.
     pub fn new(exec: Exec, columns: Vec<Attribute>, arrangement: Arrangement) -> Self {
         Self { exec, positions: (0..columns.len()).collect(), columns, arrangement }

@@ -12,7 +12,7 @@ use datafusion::physical_plan::windows::{
 use tamis_functions::compile;
 
 use super::Planner;
-use super::rows::{Exec, Rows, without_repeats};
+use super::rows::{Exec, PlannedRows, without_repeats};
 use crate::error::DataFusionResult;
 use crate::logical::Attribute;
 use crate::optimize::Shortcut;
@@ -20,12 +20,12 @@ use crate::optimize::Shortcut;
 impl Planner<'_> {
     pub(super) fn window(
         &self,
-        rows: Rows,
+        rows: PlannedRows,
         partition: &[Expr],
         order: &[SortExpr],
         calls: &[Expr],
         defines: &[Attribute],
-    ) -> DataFusionResult<Rows> {
+    ) -> DataFusionResult<PlannedRows> {
         let mut rows = self.group(rows, partition)?;
         let by_partition = match rows.order_by_all_of(partition) {
             Some(known) => known.to_vec(),
@@ -78,7 +78,7 @@ impl Planner<'_> {
         } else {
             Arc::new(WindowAggExec::try_new(calls, rows.into_exec()?, true)?)
         };
-        Ok(Rows::new(exec, columns, arrangement))
+        Ok(PlannedRows::new(exec, columns, arrangement))
     }
 }
 

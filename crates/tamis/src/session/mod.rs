@@ -13,7 +13,7 @@ use tamis_sql::{Parameter, Statement as Parsed, StatementText};
 use tokio::runtime::Runtime;
 use tokio_util::sync::CancellationToken;
 
-use self::rows::{Job, Outcome};
+use self::rows::{Job, StartedStatement};
 use crate::cluster::{Cluster, ClusterAccess};
 use crate::context::QueryContext;
 use crate::engine::{Engine, FooterCache};
@@ -190,7 +190,7 @@ impl Session {
         source: &mut StatementText,
         job: &Job,
         purpose: Purpose,
-    ) -> Result<(SessionState, Outcome), EngineError> {
+    ) -> Result<(SessionState, StartedStatement), EngineError> {
         let settings = &self.state.settings;
         source.text = tamis_sql::substitute(
             source,
@@ -241,10 +241,10 @@ impl SessionState {
         recorder: Arc<JobRecorder>,
         cancel: CancellationToken,
         purpose: Purpose,
-    ) -> Result<Outcome, EngineError> {
+    ) -> Result<StartedStatement, EngineError> {
         let kind = parsed.kind();
         let writes = parsed.writes();
-        let outcome = |context, result| Ok(Outcome { kind, writes, context, result });
+        let outcome = |context, result| Ok(StartedStatement { kind, writes, context, result });
         let is_described = purpose == Purpose::Describe;
         match &parsed {
             Parsed::ShowSettings { key } => {

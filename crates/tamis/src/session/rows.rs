@@ -52,7 +52,7 @@ impl Watcher {
 }
 
 /// What starting a statement has come to.
-pub(super) struct Outcome {
+pub(super) struct StartedStatement {
     pub kind: StatementKind,
     pub writes: bool,
     /// `None` if it had no need of the warehouse.
@@ -116,8 +116,8 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub(super) fn new(runtime: Arc<Runtime>, mut job: Job, outcome: Outcome) -> Self {
-        let Outcome { kind, writes, context, result } = outcome;
+    pub(super) fn new(runtime: Arc<Runtime>, mut job: Job, outcome: StartedStatement) -> Self {
+        let StartedStatement { kind, writes, context, result } = outcome;
         job.context = context;
         let schema = result.as_ref().map(|result| Arc::clone(&result.schema));
         let pump = result.map(|ResultSet { mut batches, .. }| {

@@ -201,13 +201,13 @@ fn sum(call: &Call) -> Result<Expr> {
     }
 }
 
-/// A sum or an average of DOUBLEs. `stock` is DataFusion's.
-fn of_doubles(call: &Call, ours: Statistic, stock: Arc<AggregateUDF>) -> Result<Expr> {
+/// A sum or an average of DOUBLEs. `built_in` is DataFusion's.
+fn of_doubles(call: &Call, ours: Statistic, built_in: Arc<AggregateUDF>) -> Result<Expr> {
     if call.clauses.over.is_some() || call.clauses.is_distinct {
         statistic(call, ours)
     } else {
         // Infinities of both signs add up to a NaN that has a sign.
-        one_nan(plain(call, stock)?)
+        one_nan(plain(call, built_in)?)
     }
 }
 

@@ -15,12 +15,12 @@ use crate::error::external;
 
 /// Values that are put in order when they are read.
 #[derive(Debug, Default)]
-struct Values<N> {
+struct HeldValues<N> {
     sorted: Vec<N>,
     unsorted: Vec<N>,
 }
 
-impl<N: ArrowNativeTypeOp> Values<N> {
+impl<N: ArrowNativeTypeOp> HeldValues<N> {
     /// A frame gains a few rows at a time, which are cheaper to insert than to sort with the rest.
     const FEW: usize = 16;
 
@@ -68,12 +68,12 @@ impl<N: ArrowNativeTypeOp> Values<N> {
 #[derive(Debug)]
 pub(super) struct Percentile {
     share: f64,
-    values: Values<f64>,
+    values: HeldValues<f64>,
 }
 
 impl Percentile {
     pub fn new(share: f64) -> Self {
-        Self { share, values: Values::default() }
+        Self { share, values: HeldValues::default() }
     }
 
     /// The call's second argument.
@@ -140,12 +140,12 @@ impl Accumulator for Percentile {
 #[derive(Debug)]
 pub(super) struct DecimalMedian {
     returns: DataType,
-    values: Values<i128>,
+    values: HeldValues<i128>,
 }
 
 impl DecimalMedian {
     pub fn new(returns: DataType) -> Self {
-        Self { returns, values: Values::default() }
+        Self { returns, values: HeldValues::default() }
     }
 }
 

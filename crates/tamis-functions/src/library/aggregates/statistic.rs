@@ -80,13 +80,13 @@ impl Summary for Total {
 /// The summary for a minimum or a maximum. NaN is above infinity, and -0.0 gives way to 0.0 in a
 /// maximum, so that the order of rows does not matter.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Bounds {
+pub(super) struct MinAndMax {
     count: f64,
     min: f64,
     max: f64,
 }
 
-impl Summary for Bounds {
+impl Summary for MinAndMax {
     fn of(x: f64, _: f64) -> Self {
         Self { count: 1.0, min: x, max: x }
     }

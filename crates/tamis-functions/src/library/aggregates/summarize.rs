@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use tamis_model::{ScalarType, convert};
 
 use super::passes;
-use super::statistic::{Bounds, Moments, Statistic, Summary, Total};
+use super::statistic::{MinAndMax, Moments, Statistic, Summary, Total};
 use crate::error::external;
 
 /// Evaluates `$body` with `$summary` as the type of the statistic's summary.
@@ -23,7 +23,7 @@ macro_rules! with_summary {
                 $body
             }
             Statistic::Min | Statistic::Max => {
-                type $summary = Bounds;
+                type $summary = MinAndMax;
                 $body
             }
             _ => {

@@ -215,11 +215,11 @@ mod tests {
 
     #[test]
     fn each_is_known_by_a_name_that_datafusion_does_not_use() {
-        let stock = datafusion::functions_aggregate::all_default_aggregate_functions();
+        let built_in = datafusion::functions_aggregate::all_default_aggregate_functions();
         for (name, aggregate) in NAMES {
             assert_eq!(aggregate.udaf().name(), name);
             assert_eq!(custom_aggregate(name), Some(aggregate.udaf()));
-            assert!(stock.iter().all(|function| function.name() != name));
+            assert!(built_in.iter().all(|function| function.name() != name));
         }
     }
 }

@@ -17,13 +17,13 @@ const MAX_BACKTRACKS: usize = 10_000_000;
 pub(in crate::library) struct Pattern {
     java: String,
     translation: Translation,
-    engine: Engine,
+    engine: CompiledRegex,
     /// For text that ends with a line break. It is `None` if the pattern has no `$` to mind that.
-    engine_for_last_line_break: OnceCell<Option<Engine>>,
+    engine_for_last_line_break: OnceCell<Option<CompiledRegex>>,
 }
 
 /// A translation, compiled by the crate that can run it.
-enum Engine {
+enum CompiledRegex {
     Linear(regex::Regex),
     Backtracking(fancy_regex::Regex),
 }
@@ -49,7 +49,7 @@ fn unusable(java: &str, cause: impl std::fmt::Display) -> Error {
     Error::invalid(format!("the pattern '{java}' cannot be used: {cause}"))
 }
 
-impl Engine {
+impl CompiledRegex {
     fn compile(java: &str, translation: &Translation) -> Result<Self> {
         let compiled = if translation.backtracks {
             let mut builder = fancy_regex::RegexBuilder::new(&translation.pattern);
@@ -92,7 +92,7 @@ impl Engine {
 impl Pattern {
     pub(super) fn compile(java: &str) -> Result<Self> {
         let translation = syntax::translate(java, false).map_err(|cause| unusable(java, cause))?;
-        let engine = Engine::compile(java, &translation)?;
+        let engine = CompiledRegex::compile(java, &translation)?;
         Ok(Self {
             java: java.into(),
             translation,
@@ -116,7 +116,7 @@ impl Pattern {
         ))
     }
 
-    fn engine_for(&self, text: &str) -> Result<&Engine> {
+    fn engine_for(&self, text: &str) -> Result<&CompiledRegex> {
         if !syntax::ends_with_line_break(text) {
             return Ok(&self.engine);
         }
@@ -126,7 +126,7 @@ impl Pattern {
             let translation =
                 syntax::translate(java, true).map_err(|cause| unusable(java, cause))?;
             if translation.pattern != self.translation.pattern {
-                special = Some(Engine::compile(java, &translation)?);
+                special = Some(CompiledRegex::compile(java, &translation)?);
             }
         }
         Ok(self.engine_for_last_line_break.get_or_init(|| special).as_ref().unwrap_or(&self.engine))
@@ -143,8 +143,10 @@ impl Pattern {
 
     pub(super) fn is_match(&self, text: &str) -> Result<bool> {
         match self.engine_for(text)? {
-            Engine::Linear(regex) => Ok(regex.is_match(text)),
-            Engine::Backtracking(regex) => regex.is_match(text).map_err(|_| self.gave_up(text)),
+            CompiledRegex::Linear(regex) => Ok(regex.is_match(text)),
+            CompiledRegex::Backtracking(regex) => {
+                regex.is_match(text).map_err(|_| self.gave_up(text))
+            }
         }
     }
 

@@ -25,7 +25,7 @@ pub(super) fn printf(call: Call) -> datafusion::common::Result<Expr> {
         arguments.push(call.ours(value.clone())?);
     }
     call.with(arguments).columns(T::String, |columns| {
-        let arguments = columns[1..].iter().map(Argument::new).collect::<Result<Vec<_>>>()?;
+        let arguments = columns[1..].iter().map(PrintedColumn::new).collect::<Result<Vec<_>>>()?;
         let mut results = StringViewBuilder::new();
         for (row, format) in to_text(&columns[0])?.iter().enumerate() {
             let pieces =
@@ -38,14 +38,14 @@ pub(super) fn printf(call: Call) -> datafusion::common::Result<Expr> {
 }
 
 /// A column of values to print. Every conversion starts from a value's text, which loses nothing.
-struct Argument {
+struct PrintedColumn {
     data_type: DataType,
     texts: StringViewArray,
     /// The text of a FLOAT as a DOUBLE, whose digits are those that Java rounds.
     widened: Option<StringViewArray>,
 }
 
-impl Argument {
+impl PrintedColumn {
     fn new(column: &ArrayRef) -> Result<Self> {
         let floats = column.as_primitive_opt::<arrow::datatypes::Float32Type>();
         let widened =
@@ -75,7 +75,7 @@ struct Specifier {
     time_pattern: Option<TimePattern>,
 }
 
-fn print(pieces: &[Piece], arguments: &[Argument], row: usize) -> Result<String> {
+fn print(pieces: &[Piece], arguments: &[PrintedColumn], row: usize) -> Result<String> {
     let mut printed = String::new();
     for piece in pieces {
         match piece {
@@ -235,7 +235,7 @@ impl Specifier {
         self.error("is not supported; use %s, %d, %f or the like, or %% for a percent sign")
     }
 
-    fn print(&self, argument: &Argument, row: usize) -> Result<String> {
+    fn print(&self, argument: &PrintedColumn, row: usize) -> Result<String> {
         let data_type = &argument.data_type;
         let text = argument.texts.is_valid(row).then(|| argument.texts.value(row));
         let printed = match (self.conversion, text) {

@@ -7,7 +7,7 @@ use datafusion::common::NullEquality;
 use datafusion::logical_expr::{Expr, Operator};
 use tamis_model::ScalarType;
 
-use super::trace::{self, Purpose};
+use super::trace::{self, FilterSide};
 use crate::error::Result;
 use crate::logical::{self, Join, Path, Plan, exprs};
 
@@ -151,8 +151,8 @@ impl FoundCandidates {
             let from = &original.producer;
             let to = &original.consumer;
             let rejects_null = original.op != Operator::IsNotDistinctFrom;
-            let producers = trace::follow(plan, producer, from, Purpose::Produce, rejects_null);
-            let consumers = trace::follow(plan, consumer, to, Purpose::Consume, rejects_null);
+            let producers = trace::follow(plan, producer, from, FilterSide::Produce, rejects_null);
+            let consumers = trace::follow(plan, consumer, to, FilterSide::Consume, rejects_null);
             let is_join_input = |path: &Path| plan.at(&path[..path.len() - 1]).as_join().is_some();
             let producers: Vec<_> =
                 producers.iter().filter(|reached| is_join_input(&reached.path)).collect();

@@ -14,7 +14,7 @@ use crate::logical::{Join, Operator, Path, Plan, exprs};
 
 /// The side of a filter for which a key is followed.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Purpose {
+pub(super) enum FilterSide {
     Produce,
     Consume,
 }
@@ -34,7 +34,7 @@ pub(super) fn follow(
     plan: &Plan,
     start: &Path,
     key: &Expr,
-    purpose: Purpose,
+    purpose: FilterSide,
     rejects_null: bool,
 ) -> Vec<TracedKey> {
     let mut reached = Vec::new();
@@ -53,7 +53,7 @@ pub(super) fn follow(
 }
 
 /// The key over each input of `node` that it may go on to.
-fn descend(node: &Plan, key: &Expr, purpose: Purpose, rejects_null: bool) -> Vec<(usize, Expr)> {
+fn descend(node: &Plan, key: &Expr, purpose: FilterSide, rejects_null: bool) -> Vec<(usize, Expr)> {
     let reads_only =
         |keys: &[Expr]| exprs::reads_only(key, &keys.iter().filter_map(Expr::try_as_col).collect());
     let passes = match &node.operator {
@@ -62,13 +62,15 @@ fn descend(node: &Plan, key: &Expr, purpose: Purpose, rejects_null: bool) -> Vec
             true
         }
         Operator::Aggregate { keys, sets: None, .. } => reads_only(keys),
-        Operator::Window { partition, .. } => purpose == Purpose::Produce || reads_only(partition),
+        Operator::Window { partition, .. } => {
+            purpose == FilterSide::Produce || reads_only(partition)
+        }
         Operator::Compute(values) => {
             let inlined = exprs::inline(key, &node.defines, values).ok().flatten();
             return inlined.filter(Expr::any_column_refs).map(|key| (0, key)).into_iter().collect();
         }
         // No one branch has all of a union's keys.
-        Operator::Union(branches) if purpose == Purpose::Consume => {
+        Operator::Union(branches) if purpose == FilterSide::Consume => {
             let in_branch = |(step, columns): (usize, &Vec<Expr>)| {
                 Some((step, exprs::substitute(key.clone(), &node.defines, columns).ok()?))
             };
@@ -89,7 +91,7 @@ fn through_join(
     join: &Join,
     inputs: &[Plan],
     key: &Expr,
-    purpose: Purpose,
+    purpose: FilterSide,
     rejects_null: bool,
 ) -> Vec<(usize, Expr)> {
     let sides = [inputs[0].column_set(), inputs[1].column_set()];
@@ -108,7 +110,7 @@ fn through_join(
     let crosses = match join.kind {
         JoinType::Inner | JoinType::LeftSemi | JoinType::RightSemi => true,
         JoinType::Full => false,
-        _ => purpose == Purpose::Consume && !join.is_null_aware,
+        _ => purpose == FilterSide::Consume && !join.is_null_aware,
     };
     for (left, right) in join.keys.iter().filter(|_| crosses) {
         let (this, other) = if side == 0 { (left, right) } else { (right, left) };

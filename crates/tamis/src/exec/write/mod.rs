@@ -44,11 +44,11 @@ use crate::resources::Resources;
 const UNCLUSTERED_FILE_BYTES: u64 = 1 << 30;
 
 /// A partition and a bucket.
-type Group = (PartitionValues, Option<u32>);
+type BucketKey = (PartitionValues, Option<u32>);
 /// The rows that wait for one file.
-type Pending = (Group, Arc<Layout>, Vec<BufferedBatch>);
+type Pending = (BucketKey, Arc<Layout>, Vec<BufferedBatch>);
 /// The batches to write, as one thread gets them.
-type Rows = BoxStream<'static, Result<RecordBatch>>;
+type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
 /// Names a new file, given its extension.
 type NameFile = dyn Fn(&str) -> Result<FileName> + Send + Sync;
@@ -143,7 +143,7 @@ impl TableWriter {
     fn padding<'a>(
         &'a self,
         met: impl Iterator<Item = &'a PartitionValues>,
-    ) -> Result<BTreeSet<Group>> {
+    ) -> Result<BTreeSet<BucketKey>> {
         let partitions: BTreeSet<_> = met.chain(&self.to.partition).collect();
         scatter::check_partition_count(partitions.len())?;
         let Some((spec, except)) = self.layout.buckets.as_ref().zip(self.pad_except.as_ref())
@@ -160,7 +160,7 @@ impl TableWriter {
     async fn scatter(
         self: &Arc<Self>,
         inputs: Vec<SendableRecordBatchStream>,
-    ) -> Result<BTreeMap<Group, Vec<BufferedBatch>>> {
+    ) -> Result<BTreeMap<BucketKey, Vec<BufferedBatch>>> {
         let scatter = |mut rows: SendableRecordBatchStream| {
             let writer = Arc::clone(self);
             async move {
@@ -185,7 +185,7 @@ impl TableWriter {
     /// Cuts each partition into ranges, if the table has them.
     async fn cut(
         self: &Arc<Self>,
-        groups: BTreeMap<Group, Vec<BufferedBatch>>,
+        groups: BTreeMap<BucketKey, Vec<BufferedBatch>>,
     ) -> Result<Vec<Pending>> {
         let Some(ranges) = self.layout.ranges.clone() else {
             return Ok(groups
@@ -194,7 +194,7 @@ impl TableWriter {
                 .collect());
         };
         let writer = Arc::clone(self);
-        let work = move |((values, _), batches): (Group, Vec<BufferedBatch>)| {
+        let work = move |((values, _), batches): (BucketKey, Vec<BufferedBatch>)| {
             let writer = Arc::clone(&writer);
             let ranges = ranges.clone();
             async move {
@@ -255,7 +255,7 @@ impl TableWriter {
         each_in_parallel(groups, self.resources.threads, work).await
     }
 
-    fn in_order(&self, batches: Vec<BufferedBatch>) -> Result<Rows> {
+    fn in_order(&self, batches: Vec<BufferedBatch>) -> Result<BatchStream> {
         let schema = self.to.table.stored_schema();
         let keys = &self.to.table.layout.sorted_by;
         let kept = Arc::new(MaterializedRows::new(Arc::clone(&schema), batches));
@@ -289,9 +289,9 @@ impl TableWriter {
 
     async fn write_files(
         &self,
-        group: Group,
+        group: BucketKey,
         layout: Arc<Layout>,
-        rows: Rows,
+        rows: BatchStream,
     ) -> Result<Vec<(PartitionValues, NewFile)>> {
         let (values, bucket) = group;
         let schema = self.to.table.stored_schema();

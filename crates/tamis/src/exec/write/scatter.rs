@@ -11,7 +11,7 @@ use tamis_model::text::to_text;
 use tamis_storage::{BATCH_ROWS, BufferedBatch, batch_bytes, gather, joined};
 
 use super::ranges::RangeBoundaries;
-use super::{Group, TableWriter};
+use super::{BucketKey, TableWriter};
 use crate::error::{EngineError, Result};
 
 const MAX_PARTITIONS: usize = 60_000;
@@ -169,7 +169,7 @@ impl<'a> RowPartitioner<'a> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Vec<(Group, Vec<BufferedBatch>)>> {
+    pub fn finish(mut self) -> Result<Vec<(BucketKey, Vec<BufferedBatch>)>> {
         self.buffer_waiting()?;
         let is_bucketed =
             self.writer.to.table.layout.buckets.is_some() || self.boundaries.is_some();

@@ -57,14 +57,14 @@ pub(crate) async fn run(
     let scan = Plan::table(Arc::new(source));
     let partition_columns = scan.columns[table.columns.len()..].to_vec();
     let binder = Binder::new(context.for_binder());
-    let mut figures = vec![binder.plain_call("count", vec![TypedExpr::literal(1i64)])?];
+    let mut aggregates = vec![binder.plain_call("count", vec![TypedExpr::literal(1i64)])?];
     for position in &positions {
         for name in ["count", "approx_distinct", "min", "max"] {
-            figures.push(binder.plain_call(name, vec![scan.columns[*position].typed()])?);
+            aggregates.push(binder.plain_call(name, vec![scan.columns[*position].typed()])?);
         }
     }
     let planned = AdaptiveDriver::new(context, Mode::Run)
-        .run_early_phases(binder.summarize(scan, &partition_columns, figures)?, &[])
+        .run_early_phases(binder.summarize(scan, &partition_columns, aggregates)?, &[])
         .await?;
 
     let mut found = HashMap::new();
@@ -79,12 +79,12 @@ pub(crate) async fn run(
             let (partition_columns, cells) = cells.split_at(table.partition_columns.len());
             let number =
                 |cell: Option<&str>| cell.and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
-            let column = |(&position, figures): (&usize, &[Option<&str>])| ColumnStatistics {
+            let column = |(&position, aggregates): (&usize, &[Option<&str>])| ColumnStatistics {
                 position,
-                nulls: number(cells[0]) - number(figures[0]),
-                distinct: number(figures[1]).min(number(figures[0])),
-                min: figures[2].map(String::from),
-                max: figures[3].map(String::from),
+                nulls: number(cells[0]) - number(aggregates[0]),
+                distinct: number(aggregates[1]).min(number(aggregates[0])),
+                min: aggregates[2].map(String::from),
+                max: aggregates[3].map(String::from),
             };
             let columns: Vec<_> = positions.iter().zip(cells[1..].chunks(4)).map(column).collect();
             found.insert(PartitionValues::new(partition_columns.iter().copied()), columns);

@@ -27,7 +27,7 @@ use crate::statement::write::target::WriteTarget;
 const FIRST_FILE: &str = "000000_0";
 
 /// The batches to export, as the query gives them.
-type Rows = BoxStream<'static, Result<RecordBatch>>;
+type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
 pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<()> {
     let binder = Binder::of(context.for_binder(), &export.query)?;
@@ -100,7 +100,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, export: Export) -> Result<(
 async fn write_records(
     writer: &RecordWriter,
     table: &Table,
-    mut rows: Rows,
+    mut rows: BatchStream,
     mut file: File,
     shown: &Path,
 ) -> Result<()> {
@@ -116,7 +116,7 @@ async fn write_records(
 async fn write_table_file(
     context: &QueryContext,
     table: &Table,
-    mut rows: Rows,
+    mut rows: BatchStream,
     draft: Uri,
 ) -> Result<()> {
     let first = rows.try_next().await?.unwrap_or_else(|| RecordBatch::new_empty(table.schema()));
