@@ -48,6 +48,9 @@ def test_values_of_every_type_come_back_as_they_were_bound(house):
         ("SELECT count(*) FROM range(9) TABLESAMPLE (BUCKET ? OUT OF ? ON value)", (1, 1), [9]),
         ("SELECT sum(value) OVER (ORDER BY value ROWS ? PRECEDING) FROM range(?)", (1, 4), [0, 1, 3, 5]),
         ("SELECT (SELECT ?) + (SELECT ?)", (1, 2), [3]),
+        ("SELECT 'INV-' ? ?", ("7", "8"), ["INV-78"]),
+        ("SELECT CAST(array(1.25) AS array<decimal(?, ?)>)[0]", (3, 1), [Decimal("1.3")]),
+        ("SELECT DISTINCT value IN (SELECT ?) FROM range(3) ORDER BY value IN (SELECT ?)", (1, 1), [False, True]),
         ("SELECT $2 || $1 || $2", ("a", "b"), ["bab"]),
     ],
 )  # fmt: skip
@@ -61,6 +64,8 @@ def test_paths_partitions_and_views_take_values(house):
     house.execute("COPY notes PARTITION (day = ?) FROM ?", ("1", "it's.parquet"))
     house.execute("INSERT INTO notes PARTITION (day = ?) SELECT note FROM ?", ("2", "it's.parquet"))
     house.execute("ALTER TABLE notes DROP PARTITION (day = ?)", ("1",))
+    with pytest.raises(tamis.ProgrammingError, match="put a date in quotes"):
+        house.execute("INSERT INTO notes PARTITION (day = ?-?-?) VALUES ('')", (2024, 8, 18))
     house.execute("CREATE VIEW sly AS SELECT * FROM notes WHERE note = ?", (SLY,))
     assert house.execute("SELECT * FROM sly").fetchall() == [(SLY, "2")]
 

@@ -95,6 +95,7 @@ pub(crate) fn type_text(parser: &mut Parser) -> Read<String> {
         let next = parser.next_token();
         let piece = match &next.token {
             Token::EOF => return parser.expected(">", next),
+            Token::Placeholder(_) => return parser.expected("a type", next),
             Token::Word(word) => format!("{} ", word.value),
             other => other.to_string(),
         };

@@ -155,7 +155,7 @@ pub fn client_command(text: &str) -> Option<ClientCommand> {
     VERBS.iter().find(|known| known.eq_ignore_ascii_case(verb))?;
 
     let source = StatementText { text: text.into(), line: 1, column: 1 };
-    let tokens = tokenize(&source, Placeholders::Numbered).ok()?.into_iter();
+    let tokens = tokenize(&source, Placeholders::Numbered(&[])).ok()?.into_iter();
     let words = tokens.filter_map(|token| match token.token {
         Token::Whitespace(_) => None,
         Token::SingleQuotedString(text) => Some(text.to_lowercase()),

@@ -1,7 +1,7 @@
 //! From the text of a script to statements.
 //!
 //! [`split`] cuts a script at its semicolons, so that one statement can run before the next is
-//! looked at. [`parse`] then reads each. Commands and DDL become a [`Statement`] of our own.
+//! looked at. [`parse()`] then reads each. Commands and DDL become a [`Statement`] of our own.
 //! Queries stay as sqlparser's tree, with Hive's other spellings rewritten to one.
 //!
 //! This crate knows nothing of the catalog. It is internal; the `tamis` crate is the API.

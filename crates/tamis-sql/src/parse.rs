@@ -23,13 +23,14 @@ const FIRST_WORDS: [&str; 22] = [
 
 /// Reads one statement. `values` are those that the caller has bound to its placeholders.
 ///
-/// A placeholder in an expression stays in the tree, and the binder gives it its typed value. Where
-/// the grammar needs a literal, as for the path in `COPY t FROM ?`, the values are read as tokens.
+/// A placeholder in an expression stays in the tree, and the binder gives it its typed value. If the
+/// grammar needs a literal somewhere, as for the path in `COPY t FROM ?`, that parse fails. The
+/// statement is then parsed with each value as the tokens of a literal.
 pub fn parse(source: &StatementText, values: &[Parameter]) -> Result<Statement> {
     if source.text.len() > MAX_STATEMENT_BYTES {
         return Err(Error::invalid("the statement is over 16 MiB; load rows from a file instead"));
     }
-    let parsed = parse_as(source, Placeholders::Numbered);
+    let parsed = parse_as(source, Placeholders::Numbered(values));
     if values.is_empty() {
         return parsed;
     }
@@ -56,7 +57,7 @@ fn parse_as(source: &StatementText, placeholders: Placeholders) -> Result<Statem
 /// Reads the text that a view keeps.
 pub fn parse_view(text: &str) -> Result<Query> {
     let source = StatementText { text: text.into(), line: 1, column: 1 };
-    let mut parser = parser_of(tokenize(&source, Placeholders::Numbered)?);
+    let mut parser = parser_of(tokenize(&source, Placeholders::Numbered(&[]))?);
     let read = |parser: &mut Parser| ParseResult::Ok(query::prepare(parser.parse_query()?)?);
     Ok(read(&mut parser)?)
 }

@@ -24,7 +24,11 @@ pub(crate) fn clause(parser: &mut Parser) -> ParseResult<PartitionClause> {
 
 /// A partition's value. Arithmetic on bare numbers is most likely a date that lacks its quotes.
 fn value(parser: &mut Parser) -> ParseResult<Expr> {
-    if let [Token::Number(..), Token::Minus | Token::Div, Token::Number(..)] = parser.peek_tokens()
+    if let [
+        Token::Number(..) | Token::Placeholder(_),
+        Token::Minus | Token::Div,
+        Token::Number(..) | Token::Placeholder(_),
+    ] = parser.peek_tokens()
     {
         return Err(parser.fault(
             "syntax error: this value would be computed as a number; put a date in quotes, \

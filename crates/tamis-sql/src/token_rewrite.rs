@@ -112,6 +112,12 @@ impl TokenRewriter {
         let word = Token::make_keyword;
         let marker = |name| Token::make_word(name, Some('`'));
         let is_called = self.rest.front().is_some_and(|next| next.token == Token::LParen);
+        let is_before_number = self
+            .rest
+            .front()
+            .is_some_and(|next| matches!(next.token, Token::Number(..) | Token::Placeholder(_)));
+        let is_in_interval =
+            self.done.last().is_some_and(|last| keyword(&last.token) == K::INTERVAL);
         let is_first = self.done.last().is_some_and(|last| last.token == Token::LParen);
         match (keyword(&current.token), &mut current.token) {
             (_, Token::LParen) => self.open.push(std::mem::take(&mut self.next)),
@@ -123,13 +129,15 @@ impl TokenRewriter {
                 }
                 return;
             }
-            (_, Token::Plus | Token::Minus) if self.is_bare_interval() => {
+            (_, Token::Plus | Token::Minus) if !is_in_interval && self.is_bare_interval() => {
                 return self.put(span, [current.token, word("INTERVAL")]);
             }
             (K::ARRAY, Token::Word(word)) if is_called => word.keyword = K::NoKeyword,
             (K::MINUS, Token::Word(word)) => word.keyword = K::EXCEPT,
             (K::USER, Token::Word(word)) => word.keyword = K::NoKeyword,
-            (K::SAMPLE, Token::Word(word)) if !is_called => word.keyword = K::NoKeyword,
+            (K::SAMPLE, Token::Word(word)) if !is_called && !is_before_number => {
+                word.keyword = K::NoKeyword
+            }
             (K::TABLESAMPLE, _) if is_called => self.next = OpenClause::Sample,
             (K::ON, _) if here == OpenClause::Sample => {
                 self.set(OpenClause::SampleOn);

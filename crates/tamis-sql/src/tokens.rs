@@ -5,6 +5,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Whitespace;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use std::collections::HashMap;
 use tamis_model::{Error, ErrorLocation, Result};
 
 use crate::dialect::TamisDialect;
@@ -19,8 +20,9 @@ pub(crate) const MAX_NESTING: usize = 64;
 /// What becomes of each `?` and `$n`.
 #[derive(Clone, Copy)]
 pub(crate) enum Placeholders<'a> {
-    /// It stays, as `$n`, for the binder.
-    Numbered,
+    /// It stays for the binder, as `$n`. Those with equal values get one number, so that two copies of
+    /// a subquery are still equal.
+    Numbered(&'a [Parameter]),
     /// The tokens of its value take its place.
     Replaced(&'a [Parameter]),
 }
@@ -41,6 +43,7 @@ pub(crate) fn tokenize(
 
     let mut tokens: Vec<TokenWithSpan> = Vec::with_capacity(raw.len());
     let mut unnumbered = 0;
+    let mut first_with_value = HashMap::new();
     for TokenWithSpan { token, span } in raw {
         let start = place(span.start);
         let end = place(span.end);
@@ -58,17 +61,55 @@ pub(crate) fn tokenize(
             }
             other => other,
         };
-        if let (Token::Placeholder(name), Placeholders::Replaced(values)) = (&token, placeholders) {
-            let literal = placeholder_value(name, values)?.to_tokens();
-            // The space keeps a word after a number from being its suffix.
-            let spaced = literal.into_iter().chain([Token::Whitespace(Whitespace::Space)]);
-            tokens.extend(spaced.map(|token| TokenWithSpan::at(token, start, end)));
-        } else if !absorb(&mut tokens, &token) {
-            tokens.push(TokenWithSpan::at(token, start, end));
-        }
+        let replacement = match (token, placeholders) {
+            (Token::Placeholder(name), Placeholders::Replaced(values)) => {
+                // The space keeps a word after a number from being its suffix.
+                [
+                    placeholder_value(&name, values)?.to_tokens(),
+                    vec![Token::Whitespace(Whitespace::Space)],
+                ]
+                .concat()
+            }
+            (Token::Placeholder(name), Placeholders::Numbered(values)) if !values.is_empty() => {
+                let value = format!("{:?}", placeholder_value(&name, values)?);
+                vec![Token::Placeholder(first_with_value.entry(value).or_insert(name).clone())]
+            }
+            (other, _) => {
+                push(&mut tokens, TokenWithSpan::at(other, start, end));
+                continue;
+            }
+        };
+        replacement
+            .into_iter()
+            .for_each(|token| push(&mut tokens, TokenWithSpan::at(token, start, end)));
     }
     check_depth(&tokens)?;
+    check_placeholders(&tokens)?;
     Ok(token_rewrite::reword(tokens))
+}
+
+fn push(tokens: &mut Vec<TokenWithSpan>, next: TokenWithSpan) {
+    if !absorb(tokens, &next.token) {
+        tokens.push(next);
+    }
+}
+
+/// Refuses a placeholder that sqlparser would take for a name or an alias: one after a point, or
+/// beside a string that it should be joined to.
+fn check_placeholders(tokens: &[TokenWithSpan]) -> Result<()> {
+    use Token::{Period, Placeholder, SingleQuotedString};
+    let code = || tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_)));
+    for (before, after) in code().zip(code().skip(1)) {
+        if let (Period | Placeholder(_) | SingleQuotedString(_), Placeholder(_))
+        | (Placeholder(_), SingleQuotedString(_)) = (&before.token, &after.token)
+        {
+            return Err(syntax_error(format!(
+                "a placeholder here needs a value{}",
+                after.span.start
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Joins `token` to the literal before it, where the parser would take it for an alias:
@@ -108,7 +149,7 @@ pub(crate) fn text_from(source: &StatementText, position: Location) -> String {
 
 /// The line and column at which a name, with its qualifiers, first stands in a statement.
 pub fn first_use(source: &StatementText, name: &[String]) -> Option<(u64, u64)> {
-    let tokens = tokenize(source, Placeholders::Numbered).ok()?;
+    let tokens = tokenize(source, Placeholders::Numbered(&[])).ok()?;
     let is = |(part, token): (&String, &TokenWithSpan)| matches!(&token.token, Token::Word(word) if word.value.to_lowercase() == *part);
     let length = (2 * name.len()).checked_sub(1)?;
     let uses = tokens

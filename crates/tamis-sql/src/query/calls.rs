@@ -47,7 +47,7 @@ pub(super) fn rewrite(expr: &mut Expr, is_grouped: bool) -> Result<()> {
             Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. }) => {
                 Expr::value(Value::Number(format!("-{digits}"), false))
             }
-            // The binder gives these their signs.
+            // The binder negates intervals and placeholders.
             Expr::Interval(_) | Expr::Value(ValueWithSpan { value: Value::Placeholder(_), .. }) => {
                 return Ok(());
             }
