@@ -100,7 +100,7 @@ pub trait Transaction: Debug + Send + Sync {
     /// The runs of an index, oldest first.
     fn index_runs(&self, table: &TableEntry, index: &str) -> Result<Vec<RunEntry>>;
 
-    /// The files that a run still covers, each after its number in the run. With `numbers`, only
+    /// The files that a run still covers, as pairs of a number in the run and a file. With `numbers`, only
     /// the files that have those.
     fn covered_files(
         &self,
@@ -126,9 +126,9 @@ pub trait Transaction: Debug + Send + Sync {
     /// Ends the transaction with no commit, and lets go of the files that it names.
     fn release(&self) -> Result<()>;
 
-    /// Copies the snapshot into a new warehouse, while others go on writing. `go_on` is asked before
+    /// Copies the snapshot into a new warehouse, while others go on writing. `check_cancelled` is asked before
     /// each file. A backup that fails leaves nothing.
-    fn back_up(&self, to: &Path, go_on: &dyn Fn() -> Result<()>) -> Result<()>;
+    fn back_up(&self, to: &Path, check_cancelled: &dyn Fn() -> Result<()>) -> Result<()>;
 
     /// The files in remote stores that no table has and no other statement can see. This ends the
     /// transaction. They wait for VACUUM, since a copy of the warehouse may share them.

@@ -45,7 +45,8 @@ pub enum Change {
     },
 }
 
-/// What becomes of one partition. All but the last rely on its being as the snapshot had it.
+/// What becomes of one partition. Each but `RefreshDirectory` is a conflict if the partition has
+/// changed since the snapshot.
 #[derive(Clone, Debug)]
 pub enum PartitionUpdate {
     Drop,

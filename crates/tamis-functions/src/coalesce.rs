@@ -25,7 +25,7 @@ pub fn coalesce(mut values: Vec<Expr>) -> Expr {
     }
 }
 
-/// The call in a logical expression. [`crate::compile`] makes it a [`CoalesceExpr`].
+/// The call in a logical expression. [`crate::compile()`] makes it a [`CoalesceExpr`].
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Coalesce(Signature);
 

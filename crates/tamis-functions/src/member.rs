@@ -54,7 +54,7 @@ pub(crate) fn member(of: Expr, key: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(ScalarUDF::from(Member::new(key_type, result)).call(vec![of, key]))
 }
 
-/// The function that takes an item from an array, or a value from a map.
+/// The function that takes an array's item, a map's value or a struct's member.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Member {
     /// The type in which keys are compared.

@@ -22,7 +22,7 @@ pub fn may_fail(node: &Expr) -> bool {
 }
 
 /// `expr` is one node of a template, whose arguments have been coerced.
-pub(crate) fn mend(expr: Expr, schema: &DFSchema, zone: Tz) -> Result<Expr> {
+pub(crate) fn check_result(expr: Expr, schema: &DFSchema, zone: Tz) -> Result<Expr> {
     match &expr {
         Expr::ScalarFunction(_) if converted(&expr).is_some() => Ok(expr),
         Expr::Negative(operand) if operand.get_type(schema)?.is_integer() => {

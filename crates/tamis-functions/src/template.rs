@@ -177,7 +177,7 @@ pub(crate) fn coerce(template: Expr, schema: &DFSchema, zone: Tz) -> Result<Expr
                 None => other,
             },
         };
-        result_checks::mend(expr, schema, zone).map(Transformed::yes)
+        result_checks::check_result(expr, schema, zone).map(Transformed::yes)
     });
     coerced.data()
 }

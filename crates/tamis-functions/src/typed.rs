@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{Expr, lit};
-use tamis_model::{ColumnType, Error, type_name};
+use tamis_model::{ColumnType, Error, ScalarType, type_name};
 
 use crate::conversion::{cast_in, cast_type, computed_column, fit_in, simplify_cast};
 use crate::error::external;
@@ -46,7 +46,9 @@ impl TypedExpr {
     pub fn cast(self, to: impl Into<ColumnType>, zone: Tz) -> Result<Self> {
         let to = to.into();
         let converted = self.convert_by(|value, from| cast_in(value, from, to.clone(), zone))?;
-        let declared = converted.expr.as_literal().is_none().then_some(to);
+        // A constant has only its value's type, but a CHAR must still compare as one.
+        let is_char = matches!(to, ColumnType::Scalar(ScalarType::Char(_)));
+        let declared = (is_char || converted.expr.as_literal().is_none()).then_some(to);
         Ok(Self { declared, ..converted })
     }
 

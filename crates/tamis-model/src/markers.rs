@@ -54,7 +54,7 @@ pub fn stand_in_position(name: &str) -> Option<usize> {
     name.strip_prefix('#')?.parse().ok()
 }
 
-/// Tells a relation that a hint names from all others, whatever their aliases.
+/// A unique id for a relation that a hint names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HintMarker(pub u64);
 

@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
+use tamis_model::ErrorKind;
 
 use bytes::{Buf, Bytes};
 use tamis_model::{BoxedError, Error, Result};
@@ -93,7 +94,11 @@ impl OpenFile {
     }
 
     /// Keeps a store's error for [`Self::error`], and gives it in the form that decoders take.
-    fn fail(&self, error: Error) -> io::Error {
+    fn fail(&self, mut error: Error) -> io::Error {
+        // A file that was planned for and is gone is lost data, and not a wrong name.
+        if error.kind == ErrorKind::NotFound {
+            error.kind = ErrorKind::Corrupt;
+        }
         io::Error::other(self.failed_read.get_or_init(|| error).clone())
     }
 

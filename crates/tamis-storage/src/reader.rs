@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::{ArrayRef, Int64Array};
 use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
-use tamis_model::{Format, Result};
+use tamis_model::{Error, Format, Result};
 
 use crate::checksums::Checksums;
 use crate::file::OpenFile;
@@ -41,7 +41,15 @@ enum FormatReader {
 #[derive(Serialize, Deserialize)]
 pub struct ReaderMessage {
     meta: FileMeta,
-    is_orc: bool,
+    /// Needed for a file that is no table's.
+    format: Option<SelfDescribing>,
+}
+
+/// The formats that a worker can read with no table's definition.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum SelfDescribing {
+    Parquet,
+    Orc,
 }
 
 impl FileReader {
@@ -85,24 +93,33 @@ impl FileReader {
 
     pub fn to_message(&self) -> Result<(ReaderMessage, Option<&Arc<FileSchema>>)> {
         let meta = FileMeta { uri: self.meta.uri.absolute()?, ..self.meta.clone() };
-        Ok((
-            ReaderMessage { meta, is_orc: matches!(self.kind, FormatReader::Orc) },
-            self.file_schema.as_ref(),
-        ))
+        let format = match self.kind {
+            FormatReader::Parquet(_) => Some(SelfDescribing::Parquet),
+            FormatReader::Orc => Some(SelfDescribing::Orc),
+            FormatReader::Delimited(_) | FormatReader::Records(_) => None,
+        };
+        Ok((ReaderMessage { meta, format }, self.file_schema.as_ref()))
     }
 
-    pub fn from_message(message: ReaderMessage, file_schema: Option<&Arc<FileSchema>>) -> Self {
-        match file_schema {
-            Some(file_schema) => Self::of_table(message.meta, file_schema),
-            None if message.is_orc => Self::new(message.meta, None, FormatReader::Orc),
-            None => Self::new(message.meta, None, FormatReader::Parquet(ParquetFile::default())),
-        }
+    pub fn from_message(
+        message: ReaderMessage,
+        file_schema: Option<&Arc<FileSchema>>,
+    ) -> Result<Self> {
+        let kind = match (file_schema, message.format) {
+            (Some(file_schema), _) => return Ok(Self::of_table(message.meta, file_schema)),
+            (None, Some(SelfDescribing::Parquet)) => FormatReader::Parquet(ParquetFile::default()),
+            (None, Some(SelfDescribing::Orc)) => FormatReader::Orc,
+            (None, None) => return Err(Error::internal("a file was sent without its format")),
+        };
+        Ok(Self::new(message.meta, None, kind))
     }
 
-    /// A new reader of a table's file, for many statements to share.
-    pub fn with_cached_footer(&self) -> Self {
-        let message = ReaderMessage { meta: self.meta.clone(), is_orc: false };
-        Self { caches_footer: true, ..Self::from_message(message, self.file_schema.as_ref()) }
+    /// A new reader of a table's file, for many statements to share. `None` if it is no table's.
+    pub fn with_cached_footer(&self) -> Option<Self> {
+        Some(Self {
+            caches_footer: true,
+            ..Self::of_table(self.meta.clone(), self.file_schema.as_ref()?)
+        })
     }
 
     /// Whether it would read and name a file as `other` does.
@@ -130,7 +147,7 @@ impl FileReader {
     pub fn can_split(&self) -> bool {
         match self.file_schema.as_ref().map(|file_schema| &file_schema.format) {
             Some(Format::Text(text_options)) => text::can_split(&self.meta.uri, text_options),
-            _ => true,
+            Some(Format::Parquet | Format::Orc | Format::Sequence(_)) | None => true,
         }
     }
 

@@ -43,7 +43,9 @@ impl FooterCache {
         }
         let uri = &reader.meta().uri;
         self.0.get(uri).filter(|cached| cached.is_like(&reader)).unwrap_or_else(|| {
-            let cached = Arc::new(reader.with_cached_footer());
+            let Some(cached) = reader.with_cached_footer().map(Arc::new) else {
+                return Arc::clone(&reader);
+            };
             self.0.insert(uri.clone(), Arc::clone(&cached));
             cached
         })

@@ -1,4 +1,4 @@
-//! The few parts of a Parquet page that [`super::pick`] decodes by itself.
+//! The few parts of a Parquet page that [`super::gather`] decodes by itself.
 //!
 //! Each function gives `None` if the bytes end early or make no sense.
 

@@ -29,7 +29,7 @@ fn modified(file: &Metadata) -> i64 {
 }
 
 impl LocalStore {
-    fn sort_out(&self, uris: impl IntoIterator<Item = Uri>) -> Result<Listing> {
+    fn split_files_and_directories(&self, uris: impl IntoIterator<Item = Uri>) -> Result<Listing> {
         let mut listing = Listing::default();
         for uri in uris {
             if uri.path().is_dir() {
@@ -69,7 +69,7 @@ impl Store for LocalStore {
         if let Some(path) = uris.iter().map(Uri::path).find(|path| path.to_str().is_none()) {
             return Err(Error::invalid(format!("the name of {path:?} is not UTF-8; rename it")));
         }
-        self.sort_out(uris)
+        self.split_files_and_directories(uris)
     }
 
     fn is_directory(&self, uri: &Uri) -> Result<bool> {
@@ -79,7 +79,7 @@ impl Store for LocalStore {
     fn glob(&self, pattern: &Uri) -> Result<Listing> {
         // A name may hold `*` or `[` itself.
         if pattern.path().exists() {
-            return self.sort_out([pattern.clone()]);
+            return self.split_files_and_directories([pattern.clone()]);
         }
         let matches = glob::glob(parse_pattern(pattern)?.as_str());
         let matches = matches
@@ -87,7 +87,7 @@ impl Store for LocalStore {
         let paths = matches.collect::<Result<Vec<_>, _>>().map_err(|cause| {
             Error::new(ErrorKind::Unavailable, cause.to_string()).with_source(cause)
         })?;
-        self.sort_out(paths.into_iter().map(Uri::from))
+        self.split_files_and_directories(paths.into_iter().map(Uri::from))
     }
 
     fn open(&self, meta: &FileMeta) -> Result<Box<dyn RangeReader>> {

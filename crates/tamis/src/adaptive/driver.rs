@@ -80,7 +80,8 @@ impl<'a> AdaptiveDriver<'a> {
         Ok(PlannedQuery { plan: last.plan, input_rows, reads: run.reads })
     }
 
-    /// Runs the source of `shared`, and holds what `readers` need of it. With no readers, that is all.
+    /// Runs the source of `shared`, and holds what `readers` need of it. If `readers` is empty,
+    /// it holds every row and column.
     pub async fn materialize(
         &mut self,
         shared: &SharedRows,
@@ -148,7 +149,7 @@ impl QueryRun<'_> {
         for shared in shared::read_by(&logical) {
             self.run_shared(&shared).await?;
         }
-        logical.for_each_mut(&mut |node| self.open(node))?;
+        logical.for_each_mut(&mut |node| self.resolve_leaf(node))?;
 
         let mut bound = BoundFilters::default();
         while let Some(path) = self.filters.advance(&mut logical, &mut bound)? {
@@ -170,7 +171,7 @@ impl QueryRun<'_> {
     }
 
     /// Turns a table into a scan, and a reader of shared rows into those rows.
-    fn open(&mut self, node: &mut Plan) -> Result<()> {
+    fn resolve_leaf(&mut self, node: &mut Plan) -> Result<()> {
         match &node.operator {
             Operator::Table { source, predicates } => {
                 let position = |column| node.defines.iter().position(|defined| defined == column);

@@ -30,9 +30,9 @@ impl Phase {
         is_materialized: bool,
     ) -> Result<Self> {
         let workers = context.workers(list_files(context, logical)?).await?;
-        let of_workers = workers.as_ref().map(|workers| workers.resources);
+        let worker_resources = workers.as_ref().map(|workers| workers.resources);
         let task = &context.exec.task;
-        match Physical::of(context, joins, logical.clone(), of_workers, is_materialized)? {
+        match Physical::of(context, joins, logical.clone(), worker_resources, is_materialized)? {
             Physical::ByBucket { each, distribution } => {
                 context.recorder.add_plan(&each.template, true);
                 let distribution = is_materialized.then_some(distribution);

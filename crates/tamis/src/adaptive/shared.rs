@@ -21,7 +21,8 @@ pub(crate) fn read_by(plan: &Plan) -> Vec<Arc<SharedRows>> {
     plan.nodes().filter_map(read).collect()
 }
 
-/// The source, with only the columns and rows that one of `readers` needs. With no readers, all.
+/// The source, with only the columns and rows that one of `readers` needs. With no readers, the
+/// whole source.
 pub(crate) fn needed(
     context: &QueryContext,
     shared: &SharedRows,

@@ -43,7 +43,7 @@ impl Binder<'_> {
         let ast::Expr::Value(value) = key else {
             return Ok(None);
         };
-        // As `2L` is, a bound BIGINT is a constant.
+        // A bound BIGINT is never a column's position, just as `ORDER BY 2L` is not.
         if let Some(Parameter::BigInt(_)) = self.parameter(&value.value)? {
             return Ok(None);
         }

@@ -50,8 +50,8 @@ use crate::source::{BaseRelation, in_place};
 
 pub(crate) use self::scope::Relation;
 
-/// All that binding depends on. With it, the binder can read the catalog and files, and can neither
-/// run a query nor change a table.
+/// All that binding depends on. The binder reads the catalog and files' schemas through it. It has
+/// nothing with which to run a query.
 #[derive(Clone, Copy)]
 pub(crate) struct BindContext<'a> {
     pub names: &'a Namespace,

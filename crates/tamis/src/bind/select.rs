@@ -50,13 +50,13 @@ impl LaterClauses {
 
     /// Computes each volatile column that HAVING names once, so that the value that is tested is
     /// the value that is shown.
-    fn draw_volatile_columns(&mut self) -> Result<NewColumns> {
-        let mut drawn = NewColumns::default();
+    fn evaluate_volatile_columns_once(&mut self) -> Result<NewColumns> {
+        let mut evaluated = NewColumns::default();
         for SelectColumn { name, value, .. } in self.columns.clone() {
             let is_named = |having: &Expr| exprs::any(having, |part| *part == value.expr);
             if value.expr.is_volatile() && self.having.as_ref().is_some_and(is_named) {
                 let call = TypedExpr { expr: value.expr.clone().unalias(), ..value.clone() };
-                let column = drawn.add(&name, call);
+                let column = evaluated.add(&name, call);
                 self.rewrite(|expr| {
                     Ok(exprs::replace(expr, |part| {
                         Ok((*part == value.expr).then(|| column.expr()))
@@ -64,7 +64,7 @@ impl LaterClauses {
                 })?;
             }
         }
-        Ok(drawn)
+        Ok(evaluated)
     }
 }
 
@@ -135,9 +135,9 @@ impl Binder<'_> {
             let mut aggregation = Aggregation::new(group_by, &plan, &scope);
             later.rewrite(|expr| aggregation.extract(expr))?;
             let build = aggregation.finish();
-            let drawn = later.draw_volatile_columns()?;
+            let evaluated = later.evaluate_volatile_columns_once()?;
             let having = later.having.take().map(|test| exprs::split(test, Op::And));
-            plan = drawn.over(build(plan)).filter(having.unwrap_or_default());
+            plan = evaluated.over(build(plan)).filter(having.unwrap_or_default());
         }
         let mut windows = Windows::default();
         later.rewrite(|expr| windows.extract(expr, &plan, &scope))?;

@@ -124,7 +124,7 @@ struct FileMessage {
     bucket: Option<u32>,
     number: usize,
     partition: usize,
-    bucket_number: Option<usize>,
+    bucket_metric_id: Option<usize>,
     rows: u64,
     id: i64,
     only_rows: Option<Batch>,
@@ -162,7 +162,7 @@ impl FilesMessage {
                 reader,
                 file_schema: file_schema.map(|schema| intern(&mut sent.file_schemas, schema)),
                 layout: intern(&mut sent.layouts, &file.layout),
-                bucket_number: file.bucket_number,
+                bucket_metric_id: file.bucket_metric_id,
                 number: file.number,
                 partition: file.partition,
                 bucket: file.bucket,
@@ -189,13 +189,13 @@ impl FilesMessage {
             let reader = FileReader::from_message(
                 sent.reader,
                 sent.file_schema.map(|position| &self.file_schemas[position]),
-            );
+            )?;
             roots.admit(&reader.meta().uri)?;
             let mut file = ScanFile {
                 partition: sent.partition,
                 bucket: sent.bucket,
                 layout: Arc::clone(&self.layouts[sent.layout]),
-                bucket_number: sent.bucket_number,
+                bucket_metric_id: sent.bucket_metric_id,
                 id: sent.id,
                 only_rows: sent
                     .only_rows

@@ -63,6 +63,9 @@ pub(super) struct WorkerInfo {
     pub instance: String,
 }
 
+/// It goes up whenever a message between a coordinator and its workers changes.
+const PROTOCOL: u32 = 2;
+
 /// The version, and a sample of the hashes that shuffles and Bloom filters rely on. They may
 /// differ between processors, and rows would then be lost in silence.
 pub(super) fn build() -> Result<String> {
@@ -72,7 +75,8 @@ pub(super) fn build() -> Result<String> {
     let mut theirs = [0; 2];
     create_hashes(&probe, REPARTITION_RANDOM_STATE.random_state(), &mut theirs)?;
     let sample = ours.iter().chain(&theirs).fold(0, |all, byte| all ^ byte) as u32;
-    Ok(format!("{} for {} ({sample:08x})", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH))
+    let version = env!("CARGO_PKG_VERSION");
+    Ok(format!("{version} for {} ({sample:08x}, protocol {PROTOCOL})", std::env::consts::ARCH))
 }
 
 pub(super) fn read_pem(path: &Path) -> Result<Vec<u8>> {

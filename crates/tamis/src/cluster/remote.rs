@@ -293,7 +293,8 @@ fn does_work(operator: &Exec) -> bool {
 /// For a failure after which every worker still answers.
 fn unexplained(error: datafusion::common::DataFusionError) -> EngineError {
     let text = with_causes(&error);
-    if ConnectionFault::of(&error).is_some() {
+    // Our own errors may quote a user's data, so their text says nothing of the network.
+    if tamis_model::Error::find_in(&error).is_none() && ConnectionFault::of(&error).is_some() {
         EngineError::new(
             ErrorKind::Unavailable,
             format!(

@@ -44,6 +44,8 @@ impl EngineError {
         Self(self.0.with_source(source))
     }
 
+    /// It has no source. A nested-loop join that finds DataFusion's own error anywhere in a chain
+    /// starts again and spills, which loses rows.
     pub fn out_of_memory(what: &str) -> Self {
         Self::new(
             ErrorKind::Unavailable,
@@ -106,7 +108,7 @@ impl From<DataFusionError> for EngineError {
         }
         let translated = match error.find_root() {
             DataFusionError::NotImplemented(what) => Self::new(ErrorKind::Unsupported, what),
-            DataFusionError::ResourcesExhausted(what) => Self::out_of_memory(what),
+            DataFusionError::ResourcesExhausted(what) => return Self::out_of_memory(what),
             DataFusionError::IoError(cause) => Self::new(ErrorKind::Unavailable, cause.to_string()),
             // The binder refuses what a user gets wrong, so a plan that DataFusion rejects is ours.
             root @ (DataFusionError::Internal(_)
@@ -118,5 +120,17 @@ impl From<DataFusionError> for EngineError {
             root => Self::invalid(root.message()),
         };
         translated.with_source(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn datafusion_does_not_know_our_out_of_memory() {
+        let ours = EngineError::from(DataFusionError::ResourcesExhausted("a sort".into()));
+        assert_eq!(ours.kind(), ErrorKind::Unavailable);
+        assert!(matches!(DataFusionError::from(ours).find_root(), DataFusionError::External(_)));
     }
 }

@@ -14,8 +14,8 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::internal_err;
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{DataFusionError, internal_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -27,7 +27,7 @@ use futures::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::leaf;
-use crate::error::DataFusionResult;
+use crate::error::{DataFusionResult, EngineError};
 
 /// What a [`BarrierExec`] gives and states. A key is a position among its own columns.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,7 +118,7 @@ impl ExecutionPlan for BarrierExec {
         let schema = self.schema();
         let positions = self.barrier.positions.clone();
         let batches = self.input.execute(partition, task)?.map(move |batch| {
-            let batch = batch?;
+            let batch = batch.map_err(hide_shortage)?;
             let columns =
                 positions.iter().map(|position| Arc::clone(batch.column(*position))).collect();
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
@@ -127,6 +127,14 @@ impl ExecutionPlan for BarrierExec {
         // After the batch, and not before: a chain longer than a task's budget would never give one.
         let batches = batches.then(|batch| tokio::task::consume_budget().map(|()| batch));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+}
+
+/// An operator must not take its input's want of memory for its own, and start again.
+fn hide_shortage(error: DataFusionError) -> DataFusionError {
+    match error.find_root() {
+        DataFusionError::ResourcesExhausted(what) => EngineError::out_of_memory(what).into(),
+        _ => error,
     }
 }
 

@@ -126,7 +126,6 @@ impl MemoryPool for OperatorPool {
         self.held_by(consumer).fetch_update(Relaxed, Relaxed, within).map_err(|_| {
             let refusal = format!("{} cannot spill, and has outgrown {self}", consumer.name());
             if user == MemoryUser::NestedLoopJoin {
-                // With no source: the join looks for DataFusion's error down the whole chain.
                 EngineError::out_of_memory(&refusal).into()
             } else {
                 DataFusionError::ResourcesExhausted(refusal)

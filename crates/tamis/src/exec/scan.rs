@@ -38,8 +38,8 @@ pub(crate) struct ScanFile {
     /// of the partition's values.
     pub number: usize,
     pub partition: usize,
-    pub bucket_number: Option<usize>,
-    /// What its rows keep to, and its bucket in that.
+    pub bucket_metric_id: Option<usize>,
+    /// How the file is bucketed and sorted, and which bucket it holds.
     pub layout: Arc<Layout>,
     pub bucket: Option<u32>,
     pub rows: u64,
@@ -95,7 +95,7 @@ pub(crate) struct ScanExec {
 /// What one thread reads.
 pub(crate) type Splits = Vec<(Arc<ScanFile>, Split)>;
 
-/// How a scan's files are divided among its partitions.
+/// How a scan's files are divided among threads or buckets.
 #[derive(Clone, Debug)]
 pub(crate) enum ScanWork {
     Shared(Vec<Splits>),
@@ -235,7 +235,7 @@ impl ScanConfig {
     }
 
     fn open(&self, file: &ScanFile, split: Split) -> Result<BatchIterator> {
-        self.metrics.opened(Some(file.partition), file.bucket_number, file.number);
+        self.metrics.opened(Some(file.partition), file.bucket_metric_id, file.number);
         let is_stored = |column: &usize| *column < self.stored.fields().len();
         let request = ReadRequest {
             schema: Arc::clone(&self.stored),

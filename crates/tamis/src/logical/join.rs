@@ -27,7 +27,7 @@ pub(crate) struct JoinChoice {
     pub hold_right: bool,
 }
 
-/// See [`crate::physical::join_strategy`].
+/// A join algorithm. `physical/join_strategy.rs` says when each is chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Strategy {
     Map,

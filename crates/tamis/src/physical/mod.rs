@@ -34,18 +34,18 @@ pub(crate) enum Physical {
 }
 
 impl Physical {
-    /// Its scans must have their files listed. `of_workers` is each worker's resources, if workers
+    /// Its scans must have their files listed. `worker_resources` is each worker's resources, if workers
     /// are to run it. `is_materialized` says that its rows are for a later phase.
     pub fn of(
         context: &QueryContext,
         joins: &mut JoinSelector,
         mut logical: Plan,
-        of_workers: Option<Resources>,
+        worker_resources: Option<Resources>,
         is_materialized: bool,
     ) -> Result<Self> {
-        let resources = of_workers.unwrap_or(context.engine.resources);
+        let resources = worker_resources.unwrap_or(context.engine.resources);
         let threads = resources.threads;
-        let is_for_workers = of_workers.is_some();
+        let is_for_workers = worker_resources.is_some();
         let planner =
             Planner { context, resources, is_for_workers, buckets: None, wants_order: false };
 

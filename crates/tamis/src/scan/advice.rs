@@ -89,7 +89,7 @@ impl Scan {
     }
 
     fn needs_compacting(&self, table: &Table) -> bool {
-        let buckets: HashSet<_> = self.files.iter().map(|file| file.bucket_number).collect();
+        let buckets: HashSet<_> = self.files.iter().map(|file| file.bucket_metric_id).collect();
         self.files.len() > MANY_FILES_IN_A_BUCKET * buckets.len()
             || self.files.iter().any(|file| file.layout.sorted_by != table.layout.sorted_by)
     }

@@ -94,7 +94,7 @@ impl Scan {
             let partition = positions[&partition];
             // Buckets are counted in each partition, and once for each layout in it.
             let next_number = bucket_numbers.len();
-            let bucket_number = bucket.map(|bucket| {
+            let bucket_metric_id = bucket.map(|bucket| {
                 let key = (partition, layout.buckets.clone(), layout.ranges.clone(), bucket);
                 *bucket_numbers.entry(key).or_insert(next_number)
             });
@@ -103,7 +103,7 @@ impl Scan {
                 id,
                 number: self.files.len(),
                 partition,
-                bucket_number,
+                bucket_metric_id,
                 layout,
                 bucket,
                 rows,

@@ -51,7 +51,7 @@ impl Watcher {
     }
 }
 
-/// What starting a statement has come to.
+/// A started statement's kind, context and result.
 pub(super) struct StartedStatement {
     pub kind: StatementKind,
     pub writes: bool,

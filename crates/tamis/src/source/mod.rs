@@ -1,6 +1,6 @@
 //! Where a scan's partitions, files and bounds come from.
 //!
-//! A [`TableSource`] answers for one kind of table, and the scan prunes them all alike. There is one
+//! A [`TableSource`](table_source::TableSource) answers for one kind of table, and the scan prunes them all alike. There is one
 //! for the catalog's tables, managed or external, and one for files that are read in place. To add a
 //! kind, implement the trait, and give the binder a [`BaseRelation`] over it.
 

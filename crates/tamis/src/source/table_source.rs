@@ -101,7 +101,7 @@ pub(crate) struct SourceFile {
     pub partition: PartitionId,
     pub reader: Arc<FileReader>,
     pub rows: u64,
-    /// What its rows are known to keep to, and its bucket in that.
+    /// How the file is known to be bucketed and sorted, and which bucket it holds.
     pub layout: Arc<Layout>,
     pub bucket: Option<u32>,
 }

@@ -17,7 +17,7 @@ pub(super) fn run(
     warehouse: &Path,
     from: &Connection,
     to: &Path,
-    go_on: &dyn Fn() -> Result<()>,
+    check_cancelled: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
     let store = to.join(STORE);
     if !names_in(to)?.is_empty() {
@@ -27,7 +27,7 @@ pub(super) fn run(
     fs::create_dir_all(to)
         .and_then(|()| fs::create_dir(&store))
         .map_err(Error::io("create", to))?;
-    if let Err(error) = copy(warehouse, from, to, go_on) {
+    if let Err(error) = copy(warehouse, from, to, check_cancelled) {
         let _ = fs::remove_dir_all(&store);
         return Err(error.in_warehouse(to));
     }
@@ -39,7 +39,7 @@ fn copy(
     warehouse: &Path,
     from: &Connection,
     to: &Path,
-    go_on: &dyn Fn() -> Result<()>,
+    check_cancelled: &dyn Fn() -> Result<()>,
 ) -> Result<(), CatalogError> {
     let draft = to.join(STORE).join("catalog.draft");
     let mut catalog = Connection::open(&draft)?;
@@ -67,7 +67,7 @@ fn copy(
     let data = to.join(STORE).join("data");
     fs::create_dir(&data).map_err(Error::io("create", &data))?;
     for path in paths {
-        go_on()?;
+        check_cancelled()?;
         let original = warehouse.join(&path);
         let copy = to.join(&path);
         let write = || {

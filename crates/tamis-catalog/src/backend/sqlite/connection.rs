@@ -21,8 +21,9 @@ pub(super) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
     connection.set_prepared_statement_cache_capacity(64);
     connection.busy_timeout(LONGEST_WAIT)?;
 
-    connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
+    // The version comes first, since a pragma may read a schema that is too new to parse.
     migrations::upgrade(&connection, MIGRATIONS, warehouse)?;
+    connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
     Ok(connection)
 }
 
@@ -40,7 +41,7 @@ pub(super) fn create(warehouse: &Path) -> Result<(), CatalogError> {
     if catalog.exists() {
         return Ok(());
     }
-    // One that is there is a killed process's. SQLite drops the journal of a file that is gone.
+    // Remove any draft that a killed process left. SQLite then discards its journal.
     let draft = store.join("catalog.draft");
     let _ = fs::remove_file(&draft);
     let connection = Connection::open(&draft)?;

@@ -35,11 +35,11 @@ impl FileLease {
     pub fn for_session(warehouse: &Path) -> Result<Self> {
         let mut lease = Self::for_statement(warehouse)?;
         lease.owns_tables = true;
-        lease.read_nothing().map(|()| lease)
+        lease.release_snapshot().map(|()| lease)
     }
 
-    /// From now on it keeps no replaced file in place.
-    pub fn read_nothing(&self) -> Result<()> {
+    /// Lets garbage collection remove the files that it was reading.
+    pub fn release_snapshot(&self) -> Result<()> {
         self.lock.record(i64::MAX)
     }
 

@@ -45,7 +45,8 @@ impl LockFile {
         }
     }
 
-    /// Says which commit the lease reads. A later number must not be shorter.
+    /// Records which commit the lease reads. It overwrites without truncating, so a new number needs
+    /// at least as many digits.
     pub fn record(&self, commit: i64) -> Result<()> {
         let text = commit.to_string();
         self.file.write_all_at(text.as_bytes(), 0).map_err(Error::io("write", &self.path))

@@ -54,6 +54,8 @@ impl Catalog for SqliteCatalog {
     }
 
     fn open_session(&self) -> Result<Arc<dyn Lease>> {
+        // A warehouse of a later format is refused before anything is written in it.
+        self.connected(|_| Ok(()))?;
         Ok(Arc::new(FileLease::for_session(&self.warehouse)?))
     }
 

@@ -15,7 +15,7 @@ use crate::entries::{
 };
 
 /// What is stored for the first value of a partition, where SQLite orders that as Tamis does.
-pub(super) fn lead(table: &Table, text: Option<&str>) -> Value {
+pub(super) fn sort_key(table: &Table, text: Option<&str>) -> Value {
     match table.partition_columns.first().map(|column| column.column_type.arrow()).zip(text) {
         Some((data_type, text)) if data_type.is_integer() => {
             text.parse().map_or(Value::Null, Value::Integer)
@@ -43,7 +43,7 @@ pub(super) fn by_id(
 }
 
 fn has_lead(table: &TableEntry) -> bool {
-    lead(&table.table, Some("0")) != Value::Null
+    sort_key(&table.table, Some("0")) != Value::Null
 }
 
 pub(super) fn between(
@@ -55,7 +55,7 @@ pub(super) fn between(
         return all(connection, table);
     }
     let end = |end: &Option<String>, open| {
-        end.as_ref().map_or(open, |text| lead(&table.table, Some(text)))
+        end.as_ref().map_or(open, |text| sort_key(&table.table, Some(text)))
     };
     let mut found = Vec::new();
     for [low, high] in ranges {

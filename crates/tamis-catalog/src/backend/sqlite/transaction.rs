@@ -223,12 +223,14 @@ impl Transaction for SqliteTransaction {
     fn release(&self) -> Result<()> {
         self.with_snapshot(|connection, snapshot| {
             connection::end_reading(connection)?;
-            Ok(snapshot.lease.read_nothing()?)
+            Ok(snapshot.lease.release_snapshot()?)
         })
     }
 
-    fn back_up(&self, to: &Path, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
-        self.with_snapshot(|connection, _| Ok(backup::run(&self.warehouse, connection, to, go_on)?))
+    fn back_up(&self, to: &Path, check_cancelled: &dyn Fn() -> Result<()>) -> Result<()> {
+        self.with_snapshot(|connection, _| {
+            Ok(backup::run(&self.warehouse, connection, to, check_cancelled)?)
+        })
     }
 
     fn unreferenced_remote_files(&self) -> Result<Vec<Uri>> {

@@ -9,7 +9,7 @@ use crate::metrics::FilterLog;
 
 /// Keeps an entry for each filter and each `dynamicfilter` hint.
 pub(super) struct FilterLogger<'a> {
-    /// Those of the whole statement, so that their numbers go on from query to query.
+    /// The statement's entries. Its queries share them, so that filters' numbers stay unique.
     pub entries: &'a mut Vec<FilterLog>,
     /// Each hinted producer and consumer, and the position of its entry.
     hints: Vec<(&'a HintedRelation, &'a HintedRelation, usize)>,

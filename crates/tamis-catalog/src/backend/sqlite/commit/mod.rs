@@ -66,8 +66,8 @@ pub(super) fn apply(
     Ok(transaction.commit()?)
 }
 
-fn lead(table: &Table, values: &PartitionValues) -> rusqlite::types::Value {
-    partitions::lead(table, values.0.first().and_then(Option::as_deref))
+fn sort_key(table: &Table, values: &PartitionValues) -> rusqlite::types::Value {
+    partitions::sort_key(table, values.0.first().and_then(Option::as_deref))
 }
 
 fn conflict(table: &TableName, what: &str) -> CatalogError {
@@ -317,7 +317,7 @@ impl Commit<'_> {
         let renamed: Vec<i64> = self.rows(
             "UPDATE OR IGNORE partitions SET name = ?2, part_values = ?3, changed_at = ?4, lead = ?5
              WHERE id = ?1 RETURNING id",
-            (id, &name, serde_json::to_string(&to.0)?, self.number, lead(table, to)),
+            (id, &name, serde_json::to_string(&to.0)?, self.number, sort_key(table, to)),
         )?;
         if renamed.is_empty() {
             Err(conflict(&table.name, &format!("had the partition {name} made")))

@@ -6,7 +6,7 @@ use rusqlite::params;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Bounds, Result, Table, Uri};
 
-use super::{Commit, conflict, lead};
+use super::{Commit, conflict, sort_key};
 use crate::backend::sqlite::error::CatalogError;
 use crate::backend::sqlite::{indexes, partitions};
 use crate::change::{NewFile, NewPartition, Replaces, Write};
@@ -17,7 +17,8 @@ impl Commit<'_> {
         let name = &write.table.name;
         let table = self.unchanged(&write.table)?;
         if let Some(reads) = write.reads.as_ref().filter(|_| self.number > self.base + 1) {
-            // An earlier write of this commit has checked the partitions that it changed.
+            // The partitions that other commits have changed since the snapshot. This commit's own
+            // changes have been checked already.
             let sql = "SELECT part_values FROM partitions
                        WHERE table_id = ?1 AND changed_at > ?2 AND changed_at < ?3
                        UNION SELECT part_values FROM dropped_partitions
@@ -44,7 +45,7 @@ impl Commit<'_> {
                     location.as_ref().map(Uri::to_string),
                     self.number,
                     self.time,
-                    lead(&write.table, values),
+                    sort_key(&write.table, values),
                     write.is_compaction
                 ],
             )?;
