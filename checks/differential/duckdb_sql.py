@@ -77,8 +77,7 @@ def _literal(type_: Type, value: Any) -> str:
     if type_ == STRUCT:
         members = zip(MEMBERS.items(), value)
         listed = ", ".join(
-            f"{name} := {_literal(member_type, member)}"
-            for (name, member_type), member in members
+            f"{name} := {_literal(member_type, member)}" for (name, member_type), member in members
         )
         return f"struct_pack({listed})"
     if type_ == TEXT:

@@ -100,8 +100,7 @@ def _literal(type_: Type, value: Any) -> str:
     if type_ == STRUCT:
         members = zip(MEMBERS.items(), value)
         listed = ", ".join(
-            f"'{name}', {_literal(member_type, member)}"
-            for (name, member_type), member in members
+            f"'{name}', {_literal(member_type, member)}" for (name, member_type), member in members
         )
         return f"named_struct({listed})"
     forms = {TEXT: "'{}'", DATE: "DATE '{}'", DOUBLE: "{}D", INEXACT: "{}D"}
