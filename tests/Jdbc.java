@@ -16,7 +16,10 @@ public class Jdbc {
                 insert.setString(5, id == 8 ? "it's \\" : null);
                 insert.addBatch();
             }
-            System.out.println(insert.executeBatch().length);
+            System.out.println(java.util.Arrays.stream(insert.executeBatch()).sum());
+            // By now the driver has asked the server to describe it.
+            insert.setLong(1, 9);
+            System.out.println(insert.executeUpdate());
             house.commit();
 
             // From the fifth run the driver prepares it on the server, and asks for binary.

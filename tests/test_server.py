@@ -87,6 +87,15 @@ def test_values_of_every_type_come_back_as_they_were_bound(serve, mark, binary):
             assert list(map(repr, row)) == list(map(repr, (*values, [1, 2])))
 
 
+@pytest.mark.parametrize("mark", ["%t", "%b"])
+def test_an_instant_is_shown_in_the_sessions_zone(serve, mark):
+    instant = datetime.datetime.fromisoformat("2024-08-18 20:00:00+00:00")
+    with psycopg.connect(serve()) as client:
+        client.execute("SET odps.sql.timezone=Asia/Shanghai")
+        (shown,) = client.execute(f"SELECT {mark}", [instant]).fetchone()
+        assert str(shown) == "2024-08-19 04:00:00"
+
+
 def test_a_string_that_looks_like_a_time_stays_as_it_is(serve):
     with psycopg.connect(serve()) as client:
         for text in ["2024-08-18 +08", "2024-08-18 09:00:00+08"]:
@@ -147,6 +156,7 @@ def test_jdbc(serve):
     done = subprocess.run(java, capture_output=True, text=True, timeout=120, check=False)
     assert done.stdout.splitlines() == [
         "8",
+        "1",
         "-10000.25|2024-08-18 09:00:00.5|2024-08-18|null",
         "-80002.00|2024-08-18 09:00:00.5|2024-08-18|it's \\",
         str(sum(range(50000))),

@@ -107,7 +107,9 @@ fn binary(bytes: &[u8], pg_type: &Type) -> Option<Parameter> {
         ),
         Type::TIMESTAMP | Type::TIMESTAMPTZ => {
             let time = timestamp_us_to_datetime(long().ok()?.checked_add(EPOCH_MICROSECONDS)?)?;
-            Parameter::Timestamp(time.to_string())
+            // With its offset, an instant is shown in the session's zone.
+            let offset = if *pg_type == Type::TIMESTAMPTZ { "+00:00" } else { "" };
+            Parameter::Timestamp(format!("{time}{offset}"))
         }
         Type::BYTEA => Parameter::Binary(bytes.into()),
         Type::UUID => return None,

@@ -1,5 +1,6 @@
 //! Simple and extended queries. Rows are sent as they come, and never all held.
 
+use pgwire::messages::data::ParameterDescription;
 use std::collections::HashSet;
 use std::fmt::Debug;
 use std::sync::{Arc, OnceLock};
@@ -11,8 +12,8 @@ use pgwire::api::auth::StartupHandler;
 use pgwire::api::cancel::CancelHandler;
 use pgwire::api::portal::{Format, Portal, PortalExecutionState};
 use pgwire::api::query::{
-    ExtendedQueryHandler, SimpleQueryHandler, send_execution_response, send_partial_query_response,
-    send_query_response, send_ready_for_query,
+    ExtendedQueryHandler, SimpleQueryHandler, send_describe_response, send_execution_response,
+    send_partial_query_response, send_query_response, send_ready_for_query,
 };
 use pgwire::api::results::{
     DescribePortalResponse, DescribeStatementResponse, FieldInfo, Response, Tag,
@@ -22,7 +23,9 @@ use pgwire::api::store::{Entry as Stored, PortalStore};
 use pgwire::api::{ClientInfo, ClientPortalStore, DEFAULT_NAME, PgWireServerHandlers, Type};
 use pgwire::error::{ErrorInfo, PgWireError, PgWireResult};
 use pgwire::messages::PgWireBackendMessage as Message;
-use pgwire::messages::extendedquery::{Close, CloseComplete, Execute, TARGET_TYPE_BYTE_PORTAL};
+use pgwire::messages::extendedquery::{
+    Close, CloseComplete, Describe, Execute, TARGET_TYPE_BYTE_PORTAL,
+};
 use pgwire::messages::response::{EmptyQueryResponse, TransactionStatus};
 use pgwire::messages::simplequery::Query;
 use tamis::{Parameter, Session, Statement};
@@ -264,6 +267,28 @@ impl ExtendedQueryHandler for QueryHandler {
             client.portal_store().rm_statement(name);
         }
         Ok(client.send(Message::CloseComplete(CloseComplete::new())).await?)
+    }
+
+    /// The library says "no columns" of a write that takes values, where it should say "no data".
+    /// JDBC then takes the write for a query, and throws after it has committed.
+    async fn on_describe<C>(&self, client: &mut C, message: Describe) -> PgWireResult<()>
+    where
+        C: ClientInfo + ClientPortalStore + Sink<Message> + Unpin + Send + Sync,
+        C::PortalStore: PortalStore<Statement = Prepared>,
+        C::Error: Debug,
+        PgWireError: From<<C as Sink<Message>>::Error>,
+    {
+        let name = message.name.as_deref().unwrap_or(DEFAULT_NAME);
+        let is_of_statement = message.target_type != TARGET_TYPE_BYTE_PORTAL;
+        let Some(Stored::Value(stored)) =
+            client.portal_store().get_statement(name).filter(|_| is_of_statement)
+        else {
+            return self._on_describe(client, message).await;
+        };
+        let described = self.do_describe_statement(client, &stored).await?;
+        let types = described.parameters.iter().map(Type::oid).collect();
+        client.feed(Message::ParameterDescription(ParameterDescription::new(types))).await?;
+        send_describe_response(client, &DescribePortalResponse::new(described.fields)).await
     }
 
     async fn do_describe_statement<C>(

@@ -106,6 +106,8 @@ pub(crate) fn column(parser: &mut Parser) -> ParseResult<Column> {
 
 /// The text of the literal after `DEFAULT`.
 fn default(parser: &mut Parser) -> ParseResult<Option<String>> {
+    // The column's type reads the text.
+    let _ = parser.parse_one_of_keywords(&[K::DATE, K::TIMESTAMP, K::DATETIME]);
     let sign = if parser.consume_token(&Token::Minus) { "-" } else { "" };
     let text = match parser.peek_token().token {
         Token::Number(digits, _) => {
@@ -116,7 +118,11 @@ fn default(parser: &mut Parser) -> ParseResult<Option<String>> {
             Some(word.value.to_lowercase())
         }
         Token::Word(word) if word.keyword == K::NULL => None,
-        _ => return Err(parser.fault("DEFAULT takes a number, a string, true or false".into())),
+        _ => {
+            return Err(
+                parser.fault("DEFAULT takes a number, a string, a date, true or false".into())
+            );
+        }
     };
     parser.advance_token();
     Ok(text)

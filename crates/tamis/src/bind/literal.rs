@@ -28,6 +28,7 @@ impl Binder<'_> {
         Ok(match self.parameter(value)? {
             Some(Parameter::Int(number)) => Value::Number(number.to_string(), false),
             Some(Parameter::BigInt(number)) => Value::Number(number.to_string(), false),
+            Some(Parameter::Decimal(digits)) => Value::Number(digits.clone(), false),
             Some(Parameter::String(text)) => Value::SingleQuotedString(text.clone()),
             _ => value.clone(),
         })
@@ -43,8 +44,8 @@ impl Binder<'_> {
         let ast::Expr::Value(value) = key else {
             return Ok(None);
         };
-        // A bound BIGINT is never a column's position, just as `ORDER BY 2L` is not.
-        if let Some(Parameter::BigInt(_)) = self.parameter(&value.value)? {
+        // A bound BIGINT or decimal is never a column's position, just as `ORDER BY 2L` is not.
+        if let Some(Parameter::BigInt(_) | Parameter::Decimal(_)) = self.parameter(&value.value)? {
             return Ok(None);
         }
         match self.bare_value(&value.value)? {

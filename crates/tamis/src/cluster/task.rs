@@ -46,6 +46,11 @@ pub(super) fn decode_error(error: &DataFusionError) -> Option<EngineError> {
 
 /// Errors that are not our own, such as those of the network, are left as they are.
 fn encode_error(error: DataFusionError, worker: &str) -> DataFusionError {
+    // One that another worker has sent to this one goes on as it came.
+    if let Some(relayed) = decode_error(&error) {
+        let relayed = relayed.public();
+        return encoded(relayed.kind(), relayed.to_string());
+    }
     let is_about_memory = matches!(error.find_root(), DataFusionError::ResourcesExhausted(_));
     if !is_about_memory && tamis_model::Error::find_in(&error).is_none() {
         return error;
@@ -61,7 +66,11 @@ fn encode_error(error: DataFusionError, worker: &str) -> DataFusionError {
         }
         _ => message,
     };
-    let bytes = wire::to_bytes(&(error.kind(), message)).unwrap_or_default();
+    encoded(error.kind(), message)
+}
+
+fn encoded(kind: ErrorKind, message: String) -> DataFusionError {
+    let bytes = wire::to_bytes(&(kind, message)).unwrap_or_default();
     DataFusionError::Execution(format!("{ERROR_PREFIX}{};", BASE64_STANDARD.encode(bytes)))
 }
 

@@ -152,3 +152,14 @@ fn the_log_says_what_stayed_on_the_coordinator() {
     assert_eq!(reasons, ["workers do not run rand"]);
     assert!(!job.stages.is_empty());
 }
+
+#[test]
+fn a_bad_value_is_named_whichever_worker_meets_it() {
+    let mut house = house();
+    house.run("CREATE TABLE numbers (n INT) CLUSTERED BY (n) INTO 2 BUCKETS");
+    // The first comes through a shuffle, and the second reads like a fault of TLS.
+    for value in ["concat('x', id)", "concat('gift certificate ', max(id))"] {
+        let refusal = house.refusal(&format!("INSERT INTO numbers SELECT {value} FROM history"));
+        assert!(refusal.starts_with("column n: the value"), "{refusal}");
+    }
+}
