@@ -76,3 +76,12 @@ def test_a_wrong_log_is_refused_and_never_replaced(cli):
     assert "line 3" in cli("report", "jobs", "-o", "job.html", status=1)
     Path("jobs").write_text('{"sql": "SELECT 1"}\n')
     assert "its own log" in cli("report", "jobs", "-o", "jobs", status=2)
+
+
+def test_a_report_replaces_only_a_report(cli):
+    Path("bill.csv").write_text("a\n1\n")
+    assert "is no report" in cli("-e", "SELECT 1", "--report", "bill.csv", status=2)
+    assert Path("bill.csv").read_text() == "a\n1\n"
+    for number in ("12345", "67890"):
+        cli("-e", f"SELECT {number}", "--report", "job.html")
+        assert number in Path("job.html").read_text()

@@ -127,8 +127,9 @@ pub trait Transaction: Debug + Send + Sync {
     fn release(&self) -> Result<()>;
 
     /// Copies the snapshot into a new warehouse, while others go on writing. `check_cancelled` is asked before
-    /// each file. A backup that fails leaves nothing.
-    fn back_up(&self, to: &Path, check_cancelled: &dyn Fn() -> Result<()>) -> Result<()>;
+    /// each file. A backup that fails leaves nothing. One that lacks only its Hive layout is whole, and
+    /// gives a warning.
+    fn back_up(&self, to: &Path, check_cancelled: &dyn Fn() -> Result<()>) -> Result<Vec<String>>;
 
     /// The files in remote stores that no table has and no other statement can see. This ends the
     /// transaction. They wait for VACUUM, since a copy of the warehouse may share them.

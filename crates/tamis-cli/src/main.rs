@@ -85,7 +85,7 @@ fn run(flags: &Flags, scripts: Vec<Script>) -> Result<(), Stop> {
     let mut runner = Runner::new(flags)?;
     let outcome = run_scripts(&mut runner, scripts);
     // The statements may have committed, so they must not look as if they failed.
-    if let Err(Stop::Failed(message)) = runner.write_report() {
+    if let Err(Stop::Failed(message) | Stop::WrongFlag(message)) = runner.write_report() {
         output::say(&format!("warning: {message}"));
     }
     outcome

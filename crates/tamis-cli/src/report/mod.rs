@@ -7,6 +7,8 @@ mod graph;
 mod scans;
 
 use std::fmt::{self, Write};
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
 use indicatif::{DecimalBytes, HumanCount};
@@ -18,6 +20,8 @@ use crate::summary::duration;
 /// The rest of a long log is only counted.
 const MAX_STATEMENTS: usize = 200;
 const LONGEST_SQL: usize = 20_000;
+/// A report is known by it.
+const TITLE: &str = "<title>Tamis job report</title>";
 
 /// Shows as itself in HTML and SVG, in an element or in a quoted attribute.
 struct Text<'a>(&'a str);
@@ -86,12 +90,29 @@ pub fn run(log: &Path, page: &Path) -> Result<(), Stop> {
     write(&jobs, page)
 }
 
+/// Whether `page` is a file with something in it that is no report.
+fn is_another_file(page: &Path) -> io::Result<bool> {
+    if !page.is_file() {
+        return Ok(false);
+    }
+    let mut head = Vec::new();
+    File::open(page)?.take(1024).read_to_end(&mut head)?;
+    Ok(!head.is_empty() && !String::from_utf8_lossy(&head).contains(TITLE))
+}
+
+/// Replaces only an earlier report.
 pub fn write(jobs: &[Value], page: &Path) -> Result<(), Stop> {
+    let cannot = |cause| Stop::Failed(format!("cannot write {}: {cause}", page.display()));
+    if is_another_file(page).map_err(cannot)? {
+        return Err(Stop::WrongFlag(format!(
+            "{} exists, and is no report; choose another path",
+            page.display()
+        )));
+    }
     let mut html = String::new();
     // Writing to a string cannot fail.
     let _ = whole(jobs, &mut html);
-    std::fs::write(page, html)
-        .map_err(|cause| Stop::Failed(format!("cannot write {}: {cause}", page.display())))
+    std::fs::write(page, html).map_err(cannot)
 }
 
 fn whole(jobs: &[Value], out: &mut String) -> fmt::Result {
@@ -102,7 +123,7 @@ fn whole(jobs: &[Value], out: &mut String) -> fmt::Result {
         r#"<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-<title>Tamis job report</title><style>{}</style><main><h1>Job report</h1>
+{TITLE}<style>{}</style><main><h1>Job report</h1>
 <p class="figures"><span><b>{}</b> run</span><span><b>{failed}</b> failed</span>
 <span><b>{}</b> elapsed</span><span><b>{}</b> of CPU</span><span><b>{}</b> read</span></p>"#,
         include_str!("style.css"),

@@ -273,3 +273,56 @@ fn sorts_that_spill_side_by_side_share_the_limit_and_what_cannot_spill_says_so()
     let refusal = house.refusal("WITH w AS (SELECT md5(id) || note AS k FROM t) SELECT count(*) FROM w a LEFT JOIN w b ON a.k < b.k");
     assert!(refusal.contains("--memory-limit") && refusal.contains("NestedLoop"), "{refusal}");
 }
+
+#[test]
+fn a_lost_catalog_is_damage_and_not_an_empty_warehouse() {
+    let mut house = House::new();
+    house.run(TRADES);
+    let catalog = house.path().join("_store/catalog.sqlite");
+    fs::remove_file(&catalog).unwrap();
+    for statement in ["SHOW TABLES", "CREATE TABLE u (a INT)"] {
+        assert_eq!(house.attempt(statement).unwrap_err().kind(), ErrorKind::Corrupt);
+    }
+    assert!(!catalog.exists());
+}
+
+#[test]
+fn a_blocked_directory_leaves_no_other_stale() {
+    let mut house = House::new();
+    house.run(TRADES);
+    house.run("CREATE TABLE u AS SELECT 1 AS id");
+    let blocker = house.path().join("t/dt=b");
+    fs::write(&blocker, "").unwrap();
+    house.run("INSERT INTO t VALUES (1, 'b'); INSERT OVERWRITE u VALUES (2)");
+    assert!(house.warnings().contains("dt=b"), "{}", house.warnings());
+    let read = |path: &str| format!("SELECT id FROM '{}/{path}/*.parquet'", house.path().display());
+    let [of_u, of_b] = ["u", "t/dt=b"].map(read);
+    assert_eq!(house.run(&of_u), ["2"]);
+
+    fs::remove_file(&blocker).unwrap();
+    house.run("INSERT INTO u VALUES (3)");
+    assert_eq!(house.run(&of_b), ["1"]);
+}
+
+#[test]
+fn load_data_removes_no_file_that_has_more_than_was_loaded() {
+    let mut house = House::new();
+    let [lake, wide, deep, whole] =
+        ["lake", "wide.parquet", "deep.parquet", "whole.parquet"].map(|name| house.quoted(name));
+    house.run(&format!(
+        "CREATE TABLE t (id INT, fees MAP<STRING, STRUCT<tax: INT>>);
+         COPY (SELECT 1 id, map('a', named_struct('tax', 2)) fees) TO {whole};
+         COPY (SELECT *, 3 extra FROM {whole}) TO {wide};
+         COPY (SELECT 1 id, map('a', named_struct('tax', 2, 'tip', 3)) fees) TO {deep};
+         INSERT OVERWRITE DIRECTORY {lake} STORED AS PARQUET SELECT * FROM {whole};
+         CREATE EXTERNAL TABLE e (id INT) STORED AS PARQUET LOCATION {lake}"
+    ));
+    for (path, why) in [(lake, "external table e"), (wide, "column extra"), (deep, "column fees")] {
+        let refusal = house.refusal(&format!("LOAD DATA INPATH {path} INTO TABLE t"));
+        assert!(refusal.contains(why), "{refusal}");
+        house.run(&format!("LOAD DATA LOCAL INPATH {path} INTO TABLE t"));
+    }
+    house.run(&format!("LOAD DATA INPATH {whole} INTO TABLE t"));
+    assert_eq!(house.run("SELECT count(*) FROM t"), ["4"]);
+    assert!(house.attempt(&format!("SELECT * FROM {whole}")).is_err());
+}

@@ -18,7 +18,7 @@ pub(super) fn run(
     from: &Connection,
     to: &Path,
     check_cancelled: &dyn Fn() -> Result<()>,
-) -> Result<()> {
+) -> Result<Vec<String>> {
     let store = to.join(STORE);
     if !names_in(to)?.is_empty() {
         let to = to.display();
@@ -32,7 +32,13 @@ pub(super) fn run(
         return Err(error.in_warehouse(to));
     }
     let refreshed = connection::open(to).and_then(|copy| stale_directories::refresh(to, &copy));
-    refreshed.map_err(|error| error.in_warehouse(to))
+    let warning = refreshed.err().map(|error| {
+        format!(
+            "the backup is whole, but has no Hive layout for other engines: {}",
+            error.in_warehouse(to)
+        )
+    });
+    Ok(Vec::from_iter(warning))
 }
 
 fn copy(

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use rusqlite::{Connection, OpenFlags};
-use tamis_model::{Error, Result};
+use tamis_model::{Error, ErrorKind, Result};
 
 use super::error::{CatalogError, catalog_path};
 use super::migrations::{self, MIGRATIONS};
-use crate::warehouse_files::{STORE, lock, step, sync_directory};
+use crate::warehouse_files::{STORE, lock, names_in, step, sync_directory};
 
 /// How long a commit waits for others' commits.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
@@ -27,13 +27,30 @@ pub(super) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
     Ok(connection)
 }
 
+/// Whether the warehouse has been made. Data files with no catalog are an error, and not an empty
+/// warehouse.
+pub(super) fn exists(warehouse: &Path) -> Result<bool> {
+    let catalog = catalog_path(warehouse);
+    let has_catalog = || catalog.try_exists().map_err(Error::io("open", &catalog));
+    if has_catalog()? {
+        return Ok(true);
+    }
+    if names_in(&warehouse.join(STORE).join("data"))?.is_empty() {
+        return Ok(false);
+    }
+    // Another process may have made both meanwhile.
+    has_catalog()?.then_some(true).ok_or_else(|| {
+        Error::new(ErrorKind::Corrupt, format!("{} is missing, though the warehouse has data files; put it back, or restore a backup", catalog.display()))
+    })
+}
+
 /// Makes an empty warehouse, unless there is one.
 ///
 /// The catalog is built under another name and then renamed, so that nobody opens half of one.
 pub(super) fn create(warehouse: &Path) -> Result<(), CatalogError> {
     let store = warehouse.join(STORE);
     let catalog = catalog_path(warehouse);
-    if catalog.exists() {
+    if exists(warehouse)? {
         return Ok(());
     }
     fs::create_dir_all(&store).map_err(Error::io("create", &store))?;

@@ -1,6 +1,5 @@
 //! A lease as a locked file and a directory of its own.
 
-use crate::warehouse_files::sync_directory;
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,7 @@ use super::error::CatalogError;
 use super::lock_file::LockFile;
 use super::{connection, gc};
 use crate::catalog::{FileName, Lease};
-use crate::warehouse_files::STORE;
+use crate::warehouse_files::{STORE, sync_directory};
 
 /// The lease of a statement, or of a session's temporary tables.
 #[derive(Debug)]

@@ -68,8 +68,13 @@ impl LockFile {
         let mut dead = Vec::new();
         for name in names_in(&directory)?.into_iter().filter(|name| *name != self.name) {
             let path = directory.join(&name);
-            let mut file = match File::open(&path) {
+            // NFS grants an exclusive lock only on a file that is open for writing.
+            let mut file = match File::options().read(true).write(true).open(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                // Another user's, on a disk where reading is enough.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    File::open(&path).map_err(Error::io("open", &path))?
+                }
                 opened => opened.map_err(Error::io("open", &path))?,
             };
             match file.try_lock() {

@@ -3,7 +3,8 @@
 //! A commit records which directories it made stale, in its own transaction, and [`refresh`] works
 //! through that list. So the next write finishes whatever a crash left undone.
 
-use std::collections::BTreeSet;
+use super::connection::json_list;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rusqlite::Connection;
@@ -32,7 +33,7 @@ pub(super) fn check_vacant(
     ))))
 }
 
-/// Makes each stale directory again.
+/// Makes each stale directory again. One that fails stays stale, and holds up no other.
 pub(super) fn refresh(warehouse: &Path, connection: &Connection) -> Result<(), CatalogError> {
     let _exclusive = lock(warehouse)?;
     let stale: Vec<(i64, String, String, String)> = connection
@@ -41,18 +42,25 @@ pub(super) fn refresh(warehouse: &Path, connection: &Connection) -> Result<(), C
         )?
         .query_map([], |row| row.try_into())?
         .collect::<Result<_, _>>()?;
-    let Some((last, ..)) = stale.last() else {
+    if stale.is_empty() {
         return Ok(());
-    };
-    let directories: BTreeSet<_> =
-        stale.iter().map(|(_, database, table, partition)| [database, table, partition]).collect();
-    for [database, table, partition] in directories {
-        let table = TableName { database: database.clone(), table: table.clone() };
-        expected(warehouse, connection, &table, partition)?.make()?;
+    }
+    let mut directories = BTreeMap::<_, Vec<i64>>::new();
+    for (id, database, table, partition) in stale {
+        directories.entry((TableName { database, table }, partition)).or_default().push(id);
+    }
+    let mut refreshed = Vec::new();
+    let mut first_failure = Ok(());
+    for ((table, partition), ids) in directories {
+        match expected(warehouse, connection, &table, &partition)?.make() {
+            Ok(()) => refreshed.extend(ids),
+            failure => first_failure = first_failure.and(failure),
+        }
     }
     step("mark the view as current", warehouse)?;
-    connection.execute("DELETE FROM stale_directories WHERE id <= ?1", [last])?;
-    Ok(())
+    let forget = "DELETE FROM stale_directories WHERE id IN (SELECT value FROM json_each(?1))";
+    connection.execute(forget, [json_list(&refreshed)?])?;
+    Ok(first_failure?)
 }
 
 /// The layout follows the latest commit, so it is compared with that and not with a snapshot.

@@ -1,13 +1,12 @@
 //! A snapshot as an open read transaction.
 
-use crate::warehouse_files::sync_directory;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rusqlite::Connection;
 use tamis_model::{Bounds, DEFAULT_DATABASE, Error, Result, TableName, Uri};
 
-use super::error::{CatalogError, catalog_path};
+use super::error::CatalogError;
 use super::files::{self, Layouts};
 use super::lease::FileLease;
 use super::{backup, commit, connection, gc, indexes, partitions, stale_directories, tables};
@@ -17,6 +16,7 @@ use crate::entries::{
     ColumnStatistics, Database, ExportedFile, FileEntry, FileId, IndexedFile, Partition,
     PartitionId, RunEntry, TableEntry, ValueRange,
 };
+use crate::warehouse_files::sync_directory;
 
 /// The warehouse as it was when a statement began.
 #[derive(Debug)]
@@ -52,9 +52,8 @@ impl Snapshot {
 
 impl SqliteTransaction {
     pub fn begin(warehouse: &Path, owner: &str) -> Result<Self> {
-        let path = catalog_path(warehouse);
-        let exists = path.try_exists().map_err(Error::io("open", &path))?;
-        let snapshot = exists.then(|| Snapshot::take(warehouse)).transpose();
+        let snapshot =
+            connection::exists(warehouse)?.then(|| Snapshot::take(warehouse)).transpose();
         Ok(Self {
             warehouse: warehouse.into(),
             owner: owner.into(),
@@ -207,7 +206,7 @@ impl Transaction for SqliteTransaction {
             connection.execute_batch("COMMIT")?;
             commit::apply(warehouse, connection, snapshot.commit, time, changes)?;
             let clean_ups = [
-                ("update the directory view", stale_directories::refresh(warehouse, connection)),
+                ("update the Hive layout", stale_directories::refresh(warehouse, connection)),
                 ("remove old files", gc::run(warehouse, connection, &snapshot.lease.lock)),
             ];
             let warnings = clean_ups.into_iter().filter_map(|(task, done)| {
@@ -227,7 +226,7 @@ impl Transaction for SqliteTransaction {
         })
     }
 
-    fn back_up(&self, to: &Path, check_cancelled: &dyn Fn() -> Result<()>) -> Result<()> {
+    fn back_up(&self, to: &Path, check_cancelled: &dyn Fn() -> Result<()>) -> Result<Vec<String>> {
         self.with_snapshot(|connection, _| {
             Ok(backup::run(&self.warehouse, connection, to, check_cancelled)?)
         })

@@ -10,5 +10,7 @@ use crate::statement::io::output_file::check_outside;
 pub(crate) fn run(context: &QueryContext, written: &str) -> Result<()> {
     let to = Uri::parse_local(written)?;
     check_outside(context, to)?;
-    Ok(context.transaction.back_up(to, &|| cancel::check(&context.cancel))?)
+    let warnings = context.transaction.back_up(to, &|| cancel::check(&context.cancel))?;
+    warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
+    Ok(())
 }

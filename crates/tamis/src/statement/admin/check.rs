@@ -97,8 +97,8 @@ pub(crate) async fn run(
     }
     if table.kind.has_hive_layout() {
         let names: Vec<_> = partitions.iter().map(|partition| partition.name.as_str()).collect();
-        let view = context.engine.catalog.hive_layout_faults(&table.name, &names)?.into_iter();
-        faults.extend(view.map(|(path, what)| {
+        let in_layout = context.engine.catalog.hive_layout_faults(&table.name, &names)?.into_iter();
+        faults.extend(in_layout.map(|(path, what)| {
             let path = path.display();
             let name = &table.name;
             match what {

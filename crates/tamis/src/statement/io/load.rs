@@ -1,11 +1,13 @@
 //! LOAD DATA. Hive only moves the files. Here their rows are read, checked and bucketed.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use tamis_model::ErrorKind;
+use arrow::datatypes::DataType;
+use tamis_model::{Column, ErrorKind, Format, TableName, Uri};
 use tamis_sql::Load;
 use tamis_storage::directory::{self, ChangeDetector};
-use tamis_storage::{FileMeta, store};
+use tamis_storage::{FileMeta, FileReader, store};
 
 use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::context::QueryContext;
@@ -28,7 +30,13 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
             "LOAD DATA would remove its files from S3, which Tamis never does; write LOAD DATA LOCAL to copy them",
         ));
     } else if !load.is_local {
-        files.iter().try_for_each(|file| check_outside(context, file))?;
+        let external = external_directories(context)?;
+        for file in &files {
+            check_unowned(context, file, &external)?;
+            if format == Format::Parquet && file.bytes > 0 {
+                check_nothing_is_dropped(file, &target.filled)?;
+            }
+        }
     }
 
     let source = Arc::new(to_load(&load.path, &files, &target.filled, &format));
@@ -81,15 +89,84 @@ pub(crate) fn files(context: &QueryContext, written: &str) -> Result<Vec<FileMet
     }
 }
 
-/// Removing one of the warehouse's own files would damage a table, or its view.
-fn check_outside(context: &QueryContext, file: &FileMeta) -> Result<()> {
+/// The local directories of the external tables and their partitions, with links followed.
+fn external_directories(context: &QueryContext) -> Result<Vec<(PathBuf, TableName)>> {
+    let transaction = &context.transaction;
+    let mut directories = Vec::new();
+    for database in transaction.databases()? {
+        for entry in transaction.tables(&database.name)? {
+            let Some(root) = entry.table.kind.external_location() else {
+                continue;
+            };
+            let partitions = transaction.partitions(&entry)?;
+            let of_partitions =
+                partitions.iter().filter_map(|partition| partition.location.as_ref());
+            let locations = of_partitions.chain([root]).filter_map(Uri::as_local);
+            let real = locations.filter_map(|path| path.canonicalize().ok());
+            directories.extend(real.map(|path| (path, entry.table.name.clone())));
+        }
+    }
+    Ok(directories)
+}
+
+/// Refuses to remove a file that a table has. `external` is from [`external_directories`].
+fn check_unowned(
+    context: &QueryContext,
+    file: &FileMeta,
+    external: &[(PathBuf, TableName)],
+) -> Result<()> {
     let real = file.uri.path().canonicalize().map_err(file.uri.io_error("open"))?;
-    if super::output_file::belongs_to_warehouse(context, &real)? {
-        Err(EngineError::invalid(format!(
-            "{} is the warehouse's own, so it cannot be moved; write LOAD DATA LOCAL to copy it",
-            file.shown
-        )))
+    let owner = if super::output_file::belongs_to_warehouse(context, &real)? {
+        "the warehouse's own".into()
+    } else if let Some((_, table)) =
+        external.iter().find(|(directory, _)| real.starts_with(directory))
+    {
+        format!("in the directory of the external table {table}")
     } else {
-        Ok(())
+        return Ok(());
+    };
+    Err(EngineError::invalid(format!(
+        "{} is {owner}, so it cannot be moved; write LOAD DATA LOCAL to copy it",
+        file.shown
+    )))
+}
+
+/// Refuses to remove a Parquet file that has a column, or a member of one, that would not be loaded.
+fn check_nothing_is_dropped(file: &FileMeta, loaded: &[Column]) -> Result<()> {
+    // A file that cannot be read fails in the load itself, with a fuller message.
+    let Ok((_, schema, _)) = FileReader::parquet(file.clone(), &Arc::default()) else {
+        return Ok(());
+    };
+    for (position, field) in schema.fields().iter().enumerate() {
+        let by_position =
+            loaded.get(position).filter(|_| *field.name() == format!("_col{position}"));
+        let column = loaded.iter().find(|column| column.name == *field.name()).or(by_position);
+        if !column
+            .is_some_and(|column| has_every_member(&column.column_type.arrow(), field.data_type()))
+        {
+            return Err(EngineError::invalid(format!(
+                "{} has the column {}, which would not be loaded whole, so the file cannot be moved; \
+                 change the table, or write LOAD DATA LOCAL to keep the file",
+                file.shown,
+                field.name()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Whether `target` has each member of each struct in `source`, at any depth.
+fn has_every_member(target: &DataType, source: &DataType) -> bool {
+    match (target, source) {
+        (DataType::Struct(targets), DataType::Struct(sources)) => sources.iter().all(|source| {
+            let target =
+                targets.iter().find(|target| target.name().eq_ignore_ascii_case(source.name()));
+            target.is_some_and(|target| has_every_member(target.data_type(), source.data_type()))
+        }),
+        (DataType::List(target), DataType::List(source))
+        | (DataType::Map(target, _), DataType::Map(source, _)) => {
+            has_every_member(target.data_type(), source.data_type())
+        }
+        _ => true,
     }
 }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 
-/// Whether a path, with no links left in it, is among the warehouse's own files or their view.
+/// Whether a path, with no links left in it, is among the warehouse's own files or in its Hive layout.
 pub(crate) fn belongs_to_warehouse(context: &QueryContext, path: &Path) -> Result<bool> {
     let warehouse = context.transaction.warehouse().canonicalize().ok();
     let first = warehouse
