@@ -50,6 +50,7 @@ impl QueryContext {
             current_database: settings.database.clone(),
             session,
             roots: Arc::clone(&engine.roots),
+            latest_partitions: Arc::default(),
         };
         Ok(Self {
             exec: ExecEnvironment::new(engine.resources, transaction.lease(), settings.batch_rows)?,

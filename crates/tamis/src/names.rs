@@ -1,7 +1,12 @@
 //! Finds tables and databases by name, and says what was probably meant when there is none.
 
+use arrow::array::{Scalar, StringViewArray};
+use arrow::compute::kernels::cmp;
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
+use tamis_model::ColumnType;
+use tamis_model::partition::PartitionValues;
 
 use datafusion::datasource::MemTable;
 use tamis_catalog::{Database, Lease, TableEntry, Transaction};
@@ -27,6 +32,28 @@ pub(crate) struct Namespace {
     pub current_database: String,
     pub session: SessionTables,
     pub roots: Arc<Roots>,
+    /// What `max_pt` has given so far. A write of the same table relies on it.
+    pub latest_partitions: Arc<Mutex<Vec<LatestPartition>>>,
+}
+
+/// The result of one call of `max_pt`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct LatestPartition {
+    pub table: TableName,
+    value: String,
+    column_type: ColumnType,
+}
+
+impl LatestPartition {
+    /// Whether a change to these partitions could change the result: whether any is not before it.
+    pub fn depends_on(&self, changed: &[PartitionValues]) -> Result<bool> {
+        let typed = |texts: StringViewArray| {
+            convert::cast_column(&(Arc::new(texts) as _), &self.column_type)
+        };
+        let firsts = typed(changed.iter().map(|values| values.0.first()?.as_deref()).collect())?;
+        let latest = Scalar::new(typed([Some(&self.value)].into_iter().collect())?);
+        Ok(cmp::gt_eq(&firsts, &latest)?.true_count() > 0)
+    }
 }
 
 impl Namespace {
@@ -113,16 +140,17 @@ impl Namespace {
             return Err(Error::invalid(format!("max_pt: table {name} is not partitioned")));
         };
         let partitions = self.transaction.last_partitions(&entry)?;
-        let texts: arrow::array::StringViewArray =
+        let texts: StringViewArray =
             partitions.iter().map(|partition| partition.values.0[0].as_deref()).collect();
-        let values = convert::cast_column(
-            &(std::sync::Arc::new(texts) as _),
-            &partition_column.column_type,
-        )?;
+        let values = convert::cast_column(&(Arc::new(texts) as _), &partition_column.column_type)?;
         for position in arrow::compute::sort_to_indices(&values, None, None)?.values().iter().rev()
         {
             let partition = &partitions[*position as usize];
             if let Some(value) = &partition.values.0[0] {
+                let column_type = partition_column.column_type.clone();
+                let latest =
+                    LatestPartition { table: name.clone(), value: value.clone(), column_type };
+                self.latest_partitions.lock().push(latest);
                 return Ok(value.clone());
             }
         }

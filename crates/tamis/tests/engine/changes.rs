@@ -210,3 +210,22 @@ fn a_daily_script_gives_its_bill_and_can_be_run_again() {
     let once = house.run(&format!("{overwrites}; {tables}"));
     assert_eq!(house.run(&format!("{overwrites}; {tables}")), once);
 }
+
+#[test]
+fn racers_that_add_the_partition_after_max_pt_never_add_the_same_one() {
+    let mut house = House::new();
+    house.run("CREATE TABLE t (n INT) PARTITIONED BY (day INT); INSERT INTO t VALUES (0, 0)");
+    std::thread::scope(|scope| {
+        for mut racer in [(); 3].map(|()| house.again(threads(1))) {
+            scope.spawn(move || {
+                let next_day = "INSERT INTO t SELECT 0, int(max_pt('t')) + 1";
+                for _ in 0..5 {
+                    while let Err(error) = racer.attempt(next_day) {
+                        assert_eq!(error.kind(), tamis::ErrorKind::Conflict, "{error}");
+                    }
+                }
+            });
+        }
+    });
+    assert_eq!(house.run("SELECT count(DISTINCT day), max(day) FROM t"), ["16\t15"]);
+}

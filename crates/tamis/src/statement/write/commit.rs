@@ -1,5 +1,6 @@
 //! New files, and the commit that puts them in their tables.
 
+use crate::names::LatestPartition;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,12 +32,17 @@ pub(crate) struct PendingWrite {
     pub create: Option<bool>,
 }
 
-/// What a statement read of the table that it writes: a predicate for each scan.
-struct ScannedPartitions(Vec<PartitionPredicate>);
+/// What a statement read of the table that it writes.
+struct PartitionsRead {
+    /// A predicate for each scan.
+    scans: Vec<PartitionPredicate>,
+    latest: Vec<LatestPartition>,
+}
 
-impl ReadSet for ScannedPartitions {
+impl ReadSet for PartitionsRead {
     fn overlaps(&self, changed: &[PartitionValues]) -> bool {
-        self.0.iter().any(|predicate| predicate.keeps_any(changed).unwrap_or(true))
+        self.scans.iter().any(|predicate| predicate.keeps_any(changed).unwrap_or(true))
+            || self.latest.iter().any(|latest| latest.depends_on(changed).unwrap_or(true))
     }
 }
 
@@ -101,11 +107,13 @@ pub(crate) async fn commit(
         );
         let scans =
             reads.iter().filter(|predicate| predicate.is_on(&table.name)).cloned().collect();
+        let mut latest = context.names.latest_partitions.lock().clone();
+        latest.retain(|latest| latest.table == table.name);
         changes.push(Change::Write(Write {
             table: Arc::clone(table),
             partitions,
             is_compaction: *is_compaction,
-            reads: Some(Arc::new(ScannedPartitions(scans))),
+            reads: Some(Arc::new(PartitionsRead { scans, latest })),
         }));
     }
     for (write, runs) in all.iter().zip(runs) {
