@@ -1,5 +1,6 @@
 import datetime
 import os
+import shutil
 import signal
 import threading
 from decimal import Decimal
@@ -161,3 +162,17 @@ def test_other_threads_run_during_a_query_and_ctrl_c_cancels_it(house, take):
             threading.Event().wait(5)
     assert "cancelled" in house.last_job["error"]
     assert house.execute("SELECT count(*) FROM trade").fetchall() == [(2,)]
+
+
+def test_copying_the_warehouse_with_a_cursor_open_harms_neither(house, cli):
+    house.execute("CREATE TABLE paid (id INT)")
+    unread = house.execute("SELECT * FROM range(100000000)")
+    unread.fetchone()
+    # This closes a descriptor of each of the catalog's files.
+    shutil.copytree("warehouse", "copy")
+    cli("-e", "INSERT INTO paid VALUES (1)")
+    house.execute("INSERT INTO paid VALUES (2)")
+    cli("-e", "INSERT INTO paid VALUES (3)")
+    unread.close()
+    assert house.execute("SELECT id FROM paid ORDER BY id").fetchall() == [(1,), (2,), (3,)]
+    assert cli("-w", "copy", "-e", "SELECT count(*) FROM paid").split() == ["0"]

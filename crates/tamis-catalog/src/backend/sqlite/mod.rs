@@ -7,6 +7,8 @@ mod backup;
 mod commit;
 mod connection;
 mod error;
+#[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+mod file_locks;
 mod files;
 mod gc;
 mod indexes;
