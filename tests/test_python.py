@@ -2,6 +2,8 @@ import datetime
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import threading
 from decimal import Decimal
 
@@ -176,3 +178,34 @@ def test_copying_the_warehouse_with_a_cursor_open_harms_neither(house, cli):
     unread.close()
     assert house.execute("SELECT id FROM paid ORDER BY id").fetchall() == [(1,), (2,), (3,)]
     assert cli("-w", "copy", "-e", "SELECT count(*) FROM paid").split() == ["0"]
+
+
+def test_a_child_forked_with_a_cursor_open_is_refused_and_any_other_can_write(trades):
+    # In a process of its own, since pytest's has other threads.
+    script = """if True:
+        import os, tamis
+
+        def insert_in_child():
+            if os.fork() == 0:
+                try:
+                    tamis.connect("warehouse").execute("INSERT INTO paid VALUES (1)")
+                    print("inserted", flush=True)
+                except tamis.NotSupportedError as error:
+                    print(error, flush=True)
+                finally:
+                    os._exit(0)
+            os.wait()
+
+        house = tamis.connect("warehouse")
+        house.execute("CREATE TABLE paid (id INT)")
+        unread = house.execute("SELECT * FROM range(100000000)")
+        insert_in_child()
+        unread.close()
+        insert_in_child()
+        print(house.execute("SELECT count(*) FROM paid").fetchone())"""
+    package = {"PYTHONPATH": os.path.dirname(tamis.__path__[0])}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | package, text=True, timeout=120
+    )
+    refusal, *rest = printed.splitlines()
+    assert "was forked" in refusal and rest == ["inserted", "(1,)"]

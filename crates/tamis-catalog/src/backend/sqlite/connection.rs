@@ -17,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(600);
 /// Opens a catalog that exists, and brings an older format up to date.
 pub(super) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
     #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-    super::file_locks::install()?;
+    super::file_locks::prepare(&catalog_path(warehouse))?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(catalog_path(warehouse), flags)?;
     connection.set_prepared_statement_cache_capacity(64);

@@ -116,11 +116,14 @@ fn check_unowned(
     external: &[(PathBuf, TableName)],
 ) -> Result<()> {
     let real = file.uri.path().canonicalize().map_err(file.uri.io_error("open"))?;
+    // If it is a link, the link is what would be removed.
+    let parent = file.uri.path().with_file_name(".").canonicalize();
+    let parent = parent.map_err(file.uri.io_error("open"))?;
+    let holds_it =
+        |directory: &PathBuf| real.starts_with(directory) || parent.starts_with(directory);
     let owner = if super::output_file::belongs_to_warehouse(context, &real)? {
         "the warehouse's own".into()
-    } else if let Some((_, table)) =
-        external.iter().find(|(directory, _)| real.starts_with(directory))
-    {
+    } else if let Some((_, table)) = external.iter().find(|(directory, _)| holds_it(directory)) {
         format!("in the directory of the external table {table}")
     } else {
         return Ok(());
