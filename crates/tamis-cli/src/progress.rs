@@ -14,7 +14,7 @@ const DELAY: Duration = Duration::from_millis(700);
 const TICK: Duration = Duration::from_millis(100);
 const TEMPLATE: &str = "{spinner} {msg} [{wide_bar}] {percent}% of {human_len} rows, {elapsed}";
 
-/// The bar goes when this is dropped.
+/// A progress bar, which is cleared when this is dropped.
 pub struct Bar(Mutex<Option<(Sender<()>, JoinHandle<()>)>>);
 
 impl Bar {

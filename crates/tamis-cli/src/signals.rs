@@ -22,7 +22,7 @@ fn unwatched(cause: io::Error) -> Stop {
     Stop::Failed(format!("cannot watch for signals: {cause}"))
 }
 
-/// Once it is made, neither signal ends the process by itself.
+/// Waits for SIGINT or SIGTERM. Once it is made, neither ends the process by itself.
 pub struct Waiter {
     runtime: Runtime,
     interrupt: Signal,

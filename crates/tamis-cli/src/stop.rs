@@ -4,12 +4,12 @@ use std::io;
 
 /// A reason to end the command, which decides its message and exit status.
 pub enum Stop {
-    /// It has yet to be given its place in the script.
+    /// A statement's error, before its line and column in the script are added.
     Statement(tamis::Error),
     Failed(String),
     WrongFlag(String),
     ClosedPipe,
-    /// With the exit status.
+    /// A signal, with the exit status for it.
     Signal(u8),
 }
 

@@ -23,7 +23,7 @@ const LONGEST_SQL: usize = 20_000;
 /// A report is known by it.
 const TITLE: &str = "<title>Tamis job report</title>";
 
-/// Shows as itself in HTML and SVG, in an element or in a quoted attribute.
+/// Text that is escaped when displayed, for an HTML or SVG element or a quoted attribute.
 struct Text<'a>(&'a str);
 
 impl fmt::Display for Text<'_> {

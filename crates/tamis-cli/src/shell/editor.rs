@@ -25,7 +25,8 @@ const KEYWORDS: &str = "\
 const BEFORE_A_TABLE: [&str; 8] =
     ["from", "join", "table", "into", "update", "describe", "desc", "copy"];
 
-/// It is made anew for each entry, and looks names up only at the first Tab.
+/// Completes names in the shell. It is made anew for each entry, and looks names up only at the
+/// first Tab.
 pub struct Helper {
     session: RefCell<Session>,
     is_command: fn(&str) -> bool,

@@ -16,7 +16,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use crate::file::OpenFile;
 
-/// The row group of one column, as the decoder is to see it.
+/// A row group with only one column and its chosen pages, for the parquet crate's decoder.
 pub(super) struct ChosenPages<'a> {
     pub file: &'a Arc<OpenFile>,
     pub metadata: &'a ParquetMetaData,
@@ -159,7 +159,7 @@ impl Iterator for PageSource {
     }
 }
 
-/// Slides over the runs of bytes that are wanted, and reads none of them twice.
+/// A buffer that moves through the wanted byte ranges, and reads none of them twice.
 struct ReadWindow {
     file: Arc<OpenFile>,
     runs: Vec<Range<u64>>,

@@ -238,7 +238,8 @@ impl Column {
                 .is_some_and(|(key, flat)| key.column_idx as usize == flat.leaf && !key.descending)
     }
 
-    /// A quick way to the values of `rows`, if the chunk has one. Nothing is read until it is called.
+    /// A fast path that decodes only `rows`, if the chunk's encoding allows it. Nothing is read
+    /// until it is called.
     pub fn gatherer(
         &self,
         group: &RowGroupMetaData,

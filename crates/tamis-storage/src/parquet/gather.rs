@@ -48,7 +48,7 @@ pub(super) struct PageGatherer {
     has_levels: bool,
 }
 
-/// Numbers, as their bits, or else strings.
+/// Decoded values: fixed-width numbers as their raw bits, or strings.
 #[derive(Default)]
 struct Values {
     numbers: Vec<i64>,

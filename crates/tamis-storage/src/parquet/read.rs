@@ -73,7 +73,7 @@ struct GroupReader {
     columns: HashMap<usize, Column>,
 }
 
-/// A row group on its way to being narrowed.
+/// Narrows one row group, step by step, to the rows that may match.
 struct RowSelector<'a> {
     columns: &'a HashMap<usize, Column>,
     group: &'a RowGroupMetaData,

@@ -25,11 +25,12 @@ const SORTED_PAGE_ROWS: usize = 256;
 const UNSORTED_PAGE_ROWS: usize = 8192;
 /// A sorted file's wide column gets pages of fewer rows. The writer may let one reach twice this.
 const WIDE_PAGE_BYTES: usize = 5 << 10;
-/// A hit costs its row group's page indexes, so row groups are kept to few pages.
+/// Each match reads its row group's page indexes, so a row group is kept to few pages.
 const PAGES_IN_ROW_GROUP: usize = 128;
 const ROWS_IN_ROW_GROUP: std::ops::RangeInclusive<usize> = 1024..=131_072;
 const BYTES_IN_ROW_GROUP: usize = 32 << 20;
-/// Touching a column chunk costs its whole dictionary, so it may be about this many rows' worth.
+/// Any read of a column chunk reads its whole dictionary, so a dictionary's size is limited in
+/// proportion to a page's rows.
 const DICTIONARY_BYTES_PER_PAGE_ROW: usize = 32;
 
 /// A Parquet file that is being written.

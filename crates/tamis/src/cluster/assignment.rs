@@ -30,7 +30,8 @@ pub(super) fn pieces(scan: &ScanExec) -> usize {
     groups.len().max(parts)
 }
 
-/// The files of a group go to one task. With a filter a bucket is a group, so that its keys do too.
+/// Files that must go to the same task form a group. Under a filter each bucket is one, so that its
+/// keys are sent only once.
 fn group(scan: &ScanExec, file: &ScanFile) -> (bool, usize) {
     match file.hash_bucket().filter(|_| !scan.config.runtime_filters.is_empty()) {
         Some((_, bucket)) => (true, bucket as usize),
@@ -62,7 +63,7 @@ pub(super) fn assign(scan: &ScanExec, tasks: usize) -> Vec<TaskAssignment> {
     leaf::balance(loads, tasks).into_iter().enumerate().map(files_of_task).collect()
 }
 
-/// The share of a template's scan that a task with these buckets has.
+/// The files of a template's scan that belong to a task with these buckets.
 pub(super) fn of_buckets(scan: &ScanExec, buckets: &BTreeMap<u32, u64>) -> TaskAssignment {
     let ScanWork::ByBucket(all) = &scan.work else {
         return TaskAssignment::new();
@@ -111,7 +112,7 @@ pub(super) struct FilesMessage {
     file_schemas: Vec<Arc<FileSchema>>,
     layouts: Vec<Arc<Layout>>,
     files: Vec<FileMessage>,
-    /// Each file as its place in `files`, and the part of it.
+    /// Each split, as a position in `files` and the part of that file to read.
     shares: BTreeMap<u32, Vec<(usize, Split)>>,
 }
 
@@ -139,7 +140,7 @@ fn intern<T: PartialEq>(known: &mut Vec<Arc<T>>, item: &Arc<T>) -> usize {
 }
 
 impl FilesMessage {
-    /// Also gives the files, once each.
+    /// Builds the message, and also returns the distinct files.
     pub fn of(share: &TaskAssignment) -> Result<(Self, Vec<Arc<ScanFile>>)> {
         let mut sent = Self::default();
         let mut files = Vec::new();

@@ -40,9 +40,9 @@ enum OperatorMessage {
     },
     Boundary(BoundaryMessage),
     Consolidate,
-    /// With its schema.
+    /// A barrier and its output schema.
     Barrier(Barrier, Batch),
-    /// The library leaves one inside a stage that has a single task.
+    /// datafusion-distributed leaves a broadcast inside a stage that has a single task.
     Broadcast,
     Write(Box<WriteRequest>),
     /// Its input is its template.
@@ -88,12 +88,12 @@ struct FilterMessage {
 /// Encodes the tasks of one attempt. Each leaf is divided among them only once.
 #[derive(Default)]
 pub(super) struct TaskEncoder {
-    /// By the address of each scan, and of each filter.
+    /// Cached for all tasks, by the memory address of each scan and of each filter.
     shares: HashMap<usize, Vec<TaskAssignment>>,
     keys: HashMap<usize, BucketKeys>,
 }
 
-/// Which rows of the leaves are one task's.
+/// Selects the part of each leaf's input that one task reads.
 #[derive(Clone, Copy)]
 enum TaskSelection<'a> {
     Task { number: usize, of: usize },

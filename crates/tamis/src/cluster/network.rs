@@ -33,7 +33,8 @@ use crate::library_text::{ConnectionFault, with_causes};
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) const PING_INTERVAL: Duration = Duration::from_secs(1);
 pub(super) const STREAM_WINDOW: u32 = 4 << 20;
-/// HTTP/2's most. With less, streams that nobody is reading yet could starve the others.
+/// HTTP/2's largest window. With a smaller one, streams that nobody is reading yet could starve the
+/// others.
 pub(super) const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 const TOKEN_HEADER: &str = "authorization";
 

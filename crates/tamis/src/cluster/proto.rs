@@ -62,7 +62,7 @@ pub(super) fn decode_operator(sent: &Blob, inputs: Vec<Exec>, task: &TaskContext
     Ok(physical_plan_from_bytes_with_extension_codec(&sent.0, task, &InputCodec(inputs))?)
 }
 
-/// Where rows come in from another stage.
+/// A stage boundary: the leaf at which rows arrive from another stage.
 #[derive(Serialize, Deserialize)]
 pub(super) struct BoundaryMessage(Blob);
 
@@ -81,7 +81,7 @@ impl BoundaryMessage {
     }
 }
 
-/// For one of DataFusion's operators. It holds the inputs that the stand-ins are for.
+/// The codec for one DataFusion operator. It holds the real inputs that the placeholders stand for.
 #[derive(Debug)]
 struct InputCodec(Vec<Exec>);
 

@@ -40,7 +40,7 @@ use crate::metrics::{CoordinatorLog, StageLog, WorkerLog};
 
 /// Workers that keep restarting do not hold a statement for ever.
 const MAX_TRIES: usize = 8;
-/// Kept rows are sent inside their task, so more than this are joined on the coordinator.
+/// Materialized rows travel inside a task's message, so larger ones are joined on the coordinator.
 const MAX_MATERIALIZED_BYTES: usize = 512 << 20;
 
 /// The operator that runs a plan on the workers, and starts it again if one is lost.
@@ -131,7 +131,7 @@ impl RemoteExec {
         let order = plan.properties().output_ordering().cloned();
         // A scan alone would only pass its rows through a worker on their way here.
         let is_worthwhile = is_top || plan.exists(|operator| Ok(does_work(operator)))?;
-        // Only a barrier states all that is relied on of several partitions.
+        // Only a barrier declares all the order and partitioning that the operators above rely on.
         let can_be_spread = plan.is::<BarrierExec>() && order.is_none();
         if can_go[&Arc::as_ptr(&plan).addr()] && is_worthwhile && (is_whole || can_be_spread) {
             let network = &workers.cluster.network;
@@ -290,7 +290,7 @@ fn does_work(operator: &Exec) -> bool {
         || operator.is::<CoalescePartitionsExec>())
 }
 
-/// For a failure after which every worker still answers.
+/// The error for an attempt that failed although no worker was lost.
 fn unexplained(error: datafusion::common::DataFusionError) -> EngineError {
     let text = with_causes(&error);
     // Our own errors may quote a user's data, so their text says nothing of the network.

@@ -11,7 +11,7 @@ use crate::exec::{EachBucketExec, MetricTotals, OperatorMetrics, ScanExec};
 use crate::library_text::network_bytes;
 use crate::metrics::ScanMetricsMessage;
 
-/// One entry for each of [`operators`].
+/// What one task did, with an entry for each of [`operators`].
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct TaskReport {
     operators: Vec<OperatorReport>,
@@ -38,7 +38,7 @@ pub(super) fn body(stage: &Arc<dyn ExecutionPlan>) -> &Arc<dyn ExecutionPlan> {
     }
 }
 
-/// Those of one stage, each with the operator whose template it is in.
+/// The operators of one stage, each with the operator whose template contains it.
 fn operators(body: &Arc<dyn ExecutionPlan>) -> Vec<(&dyn ExecutionPlan, Option<&EachBucketExec>)> {
     let mut found = Vec::new();
     let mut pending = vec![(body, None)];
@@ -59,7 +59,8 @@ pub(super) fn is_shuffle(operator: &dyn ExecutionPlan) -> bool {
 }
 
 impl TaskReport {
-    /// On the coordinator our own operators are the plan's very own, and have counted for themselves.
+    /// Collects a task's metrics. On the coordinator our operators are not copies, and have
+    /// recorded theirs already.
     pub fn of(body: &Arc<dyn ExecutionPlan>, rows: usize, is_on_worker: bool) -> Self {
         let report = |(operator, within): (&dyn ExecutionPlan, Option<&EachBucketExec>)| {
             let scan = operator.downcast_ref::<ScanExec>().filter(|_| is_on_worker);

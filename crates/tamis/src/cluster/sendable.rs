@@ -106,7 +106,8 @@ fn check_datafusion_operator(operator: &Exec) -> Result<(), Reason> {
     });
     outcome?;
 
-    // The list cannot speak for every type of literal, so the trip is tried as well.
+    // The list does not cover every type of literal, so the operator is also encoded and decoded as
+    // a test.
     let inputs = operator.children().into_iter().cloned().collect();
     let received = encode_operator(operator).and_then(|sent| decode_operator(&sent, inputs, &TASK));
     let shown = |plan: &Exec| (displayable(plan.as_ref()).one_line().to_string(), plan.schema());

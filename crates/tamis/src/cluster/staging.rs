@@ -60,9 +60,11 @@ pub(super) struct TaskDispatcher {
     members: Vec<LiveWorker>,
     sender: Mutex<TaskEncoder>,
     pub tasks: Mutex<Vec<DispatchedTask>>,
-    /// The coordinator's stage as it ran. The library makes it anew.
+    /// The coordinator's stage as it really ran. datafusion-distributed rebuilds it before running
+    /// it.
     pub head: Mutex<Option<Exec>>,
-    /// The library tells of a task that could not be sent only after others have waited for it.
+    /// Reports at once a task that could not be sent. datafusion-distributed would report it only
+    /// after other tasks had waited for it.
     failure: watch::Sender<Option<Arc<DataFusionError>>>,
 }
 
@@ -73,7 +75,7 @@ impl TaskDispatcher {
         DataFusionError::Shared(error)
     }
 
-    /// Ends only if a task could not be sent.
+    /// Waits until a task cannot be sent, and returns the error. Otherwise it never completes.
     pub async fn failed(&self) -> DataFusionError {
         let error =
             self.failure.subscribe().wait_for(Option::is_some).await.map(|failure| failure.clone());
@@ -140,7 +142,7 @@ impl StagedAttempt {
     }
 }
 
-/// So no task is made for a partition or a bucket that has been pruned.
+/// How many tasks a leaf needs. Pruned partitions and buckets get none.
 fn tasks_for(
     event: DesiredTaskCountEvent,
 ) -> Option<DataFusionResult<DesiredTaskCountEventResponse>> {
@@ -156,7 +158,8 @@ fn tasks_for(
     }))
 }
 
-/// The library leaves a plan that needs only one task to the coordinator, which may be small.
+/// Forces a plan onto one worker. datafusion-distributed would leave a one-task plan on the
+/// coordinator, which may be a small machine.
 fn as_one_task(mut plan: Exec) -> Result<Exec> {
     if plan.properties().partitioning.partition_count() > 1 {
         plan = Arc::new(CoalescePartitionsExec::new(plan));
@@ -171,8 +174,8 @@ fn as_one_task(mut plan: Exec) -> Result<Exec> {
     Ok(boundary.with_input_stage(Stage::Local(stage))?)
 }
 
-/// A write shuffles by calls of our functions. The library sends a shuffle's keys by itself, and
-/// cannot send those.
+/// Computes a shuffle's keys as columns first. A write shuffles by our own functions, which
+/// datafusion-distributed cannot encode as keys.
 fn shuffle_by_columns(plan: Exec) -> DataFusionResult<Exec> {
     let rewritten = plan.transform_up(|operator| {
         let (Some(shuffle), Partitioning::Hash(keys, count)) =
@@ -207,7 +210,8 @@ fn shuffle_by_columns(plan: Exec) -> DataFusionResult<Exec> {
     rewritten.data()
 }
 
-/// The library stages only what a planner gives it.
+/// A planner that returns a ready plan, since datafusion-distributed stages only what comes from a
+/// planner.
 #[derive(Debug)]
 struct FixedPlanner(Exec);
 
@@ -249,7 +253,8 @@ impl ChannelResolver for Resolver {
     }
 }
 
-/// Cuts each stage down to its task's share on the way out, and picks up the task's report.
+/// Wraps a worker's channel. It narrows each outgoing stage to its task's input, and collects the
+/// task's report.
 struct WorkerChannelProxy {
     inner: Box<dyn WorkerChannel>,
     worker: String,
@@ -353,7 +358,8 @@ impl ExecutionPlan for HeadExec {
 }
 
 impl Drop for StagedAttempt {
-    /// The head's operators hold the task's context, which holds the dispatch.
+    /// Breaks a reference cycle: the head's operators hold the task's context, which holds the
+    /// dispatcher.
     fn drop(&mut self) {
         self.dispatcher.head.lock().take();
     }

@@ -32,7 +32,7 @@ use crate::roots::Roots;
 
 const REPORT: &str = "tamis_report";
 const ERROR_PREFIX: &str = "tamis-error:";
-/// An error travels in a header.
+/// The longest error message that a worker sends, since it travels in an HTTP header.
 const LONGEST_MESSAGE: usize = 1500;
 
 /// An error that a worker met in the work itself, and that another try would meet again.
@@ -79,7 +79,7 @@ pub(super) fn report_in(metrics: &[MetricsSet]) -> Option<TaskReport> {
     serde_json::from_str(labels.find(|label| label.name() == REPORT)?.value()).ok()
 }
 
-/// On the coordinator it is only ever sent.
+/// One task, as a single opaque operator. The coordinator only sends it, and a worker runs it.
 #[derive(Debug)]
 pub(super) struct TaskExec {
     state: TaskState,
@@ -96,7 +96,7 @@ enum TaskState {
 /// A task that a worker has received.
 #[derive(Debug)]
 struct Running {
-    /// As the coordinator calls it.
+    /// The worker's address, as the coordinator knows it.
     worker: String,
     compute: Handle,
     cancel: CancellationToken,
@@ -106,14 +106,15 @@ struct Running {
 /// How far a received task has got.
 #[derive(Debug)]
 struct TaskProgress {
-    /// Let go when its last partition ends, since the library keeps a task for longer.
+    /// The plan, until its last partition ends, and then its report. datafusion-distributed keeps a
+    /// task for longer than its plan is needed.
     plan: Result<Exec, TaskReport>,
     rows: usize,
     partitions_left: usize,
 }
 
 impl TaskExec {
-    /// Also gives its size.
+    /// A task for the coordinator to send, and its size in bytes.
     pub fn to_send(body: &Exec, plan: &PlanMessage, worker: &str) -> Result<(Self, usize)> {
         let bytes = wire::to_bytes(&(worker, plan))?;
         let size = bytes.len();
@@ -211,7 +212,8 @@ impl DisplayAs for TaskExec {
     }
 }
 
-/// On a worker it has the roots, and the threads that do the work.
+/// Encodes and decodes a [`TaskExec`]. On a worker it also has the allowed roots, and the threads
+/// that run tasks.
 #[derive(Clone, Debug)]
 pub(super) struct TaskCodec(pub Option<(Arc<Roots>, Handle)>);
 

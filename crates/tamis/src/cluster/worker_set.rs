@@ -39,7 +39,8 @@ pub(super) struct LiveWorker {
 pub(crate) struct WorkerSet {
     pub(super) cluster: Arc<Cluster>,
     members: Mutex<Vec<LiveWorker>>,
-    /// The least that any has. A plan has two partitions or more, or it would have no shuffles.
+    /// Those of the smallest worker. A plan has two partitions or more, or it would have no
+    /// shuffles.
     pub resources: Resources,
     pub(super) recorder: Arc<JobRecorder>,
     pub(super) spill_buffer: Arc<SpillBuffer>,

@@ -36,7 +36,7 @@ use crate::resources::Resources;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct WriteRequest {
     pub to: WriteDestination,
-    /// Absolute.
+    /// An absolute directory for the new files.
     pub directory: Uri,
 }
 

@@ -29,10 +29,11 @@ use serde::{Deserialize, Serialize};
 use super::leaf;
 use crate::error::{DataFusionResult, EngineError};
 
-/// What a [`BarrierExec`] gives and states. A key is a position among its own columns.
+/// A [`BarrierExec`]'s projection, and the order and partitioning that it declares. Keys are
+/// positions in its output.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Barrier {
-    /// The input's column for each of its own.
+    /// For each output column, its position in the input.
     pub positions: Vec<usize>,
     /// Each key of a partition's order, whether it descends, and whether its NULLs come first.
     pub order: Vec<(usize, bool, bool)>,
@@ -124,13 +125,15 @@ impl ExecutionPlan for BarrierExec {
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
             Ok(RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?)
         });
-        // After the batch, and not before: a chain longer than a task's budget would never give one.
+        // Yield to the scheduler after each batch. If it came before, a chain of barriers longer
+        // than the task's budget would never produce one.
         let batches = batches.then(|batch| tokio::task::consume_budget().map(|()| batch));
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }
 
-/// An operator must not take its input's want of memory for its own, and start again.
+/// Hides an input's out-of-memory error from the operator above, which might take it for its own
+/// and run the input again.
 fn hide_shortage(error: DataFusionError) -> DataFusionError {
     match error.find_root() {
         DataFusionError::ResourcesExhausted(what) => EngineError::out_of_memory(what).into(),

@@ -57,8 +57,8 @@ impl EachBucketExec {
         }
     }
 
-    /// For workers: with exactly so many partitions, and perhaps a last column more, in which each
-    /// row takes its bucket's number across the network.
+    /// Prepares it for workers, with a fixed number of partitions. It may add a last column with
+    /// each row's bucket, so that the bucket survives the network.
     pub fn with_partitions(mut self, partitions: usize, numbers_buckets: bool) -> Self {
         let mut fields = self.template.schema().fields().to_vec();
         fields.extend(
@@ -75,7 +75,8 @@ impl EachBucketExec {
         self.schema().fields().len() > self.template.schema().fields().len()
     }
 
-    /// Takes the column of buckets off again.
+    /// Removes the bucket column that [`Self::with_partitions`] added, and pairs each batch with
+    /// its bucket.
     pub fn by_number(batches: SendableRecordBatchStream) -> BucketedBatches {
         let split = |mut batch: RecordBatch| {
             let numbers = batch.remove_column(batch.num_columns() - 1);
@@ -88,7 +89,7 @@ impl EachBucketExec {
         batches.map(move |batch| split(batch?)).try_flatten().boxed()
     }
 
-    /// One for each thread.
+    /// Starts it, and returns a stream for each thread.
     pub fn streams(&self, task: &Arc<TaskContext>) -> Vec<BucketedBatches> {
         (0..self.shares.len()).map(|thread| self.stream(thread, Arc::clone(task))).collect()
     }
@@ -108,7 +109,7 @@ impl EachBucketExec {
 /// The operators that serve one bucket. Their metrics are added up when it ends or is given up.
 struct BucketCopy {
     bucket: u32,
-    /// Each of the template's, and its copy.
+    /// Each operator of the template, paired with its copy.
     operators: Vec<[Arc<dyn ExecutionPlan>; 2]>,
     totals: MetricTotals,
 }

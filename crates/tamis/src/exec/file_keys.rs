@@ -14,7 +14,7 @@ use crate::error::{EngineError, Result};
 /// The candidates of each key column that is a stored column, by its position in the table.
 type ColumnCandidates = Vec<(usize, Arc<Candidates>)>;
 
-/// One filter's keys, sorted out as files ask for them.
+/// Splits one filter's keys by bucket, on demand, so that each file gets only its own.
 pub(crate) struct FileKeys<'a> {
     /// The table's column that each key column is, where it is one.
     stored: &'a [Option<usize>],

@@ -9,7 +9,8 @@ use datafusion::physical_expr::{EquivalenceProperties, LexOrdering};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
 
-/// Below this, a thread costs more than it saves, and one thread keeps rows in written order.
+/// The least input that is worth another thread. Small inputs stay on one, which also keeps their
+/// rows in written order.
 pub(crate) const BYTES_FOR_A_THREAD: u64 = 512 << 10;
 
 /// Never `Partitioning::Hash`, even over buckets: DataFusion would pair it with its own hash of

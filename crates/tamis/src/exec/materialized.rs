@@ -114,7 +114,8 @@ impl MaterializedExec {
         }
     }
 
-    /// Makes it a template for `count` buckets, which divides the count that it was kept in.
+    /// Makes it a template for `count` buckets. `count` must divide the number of buckets that the
+    /// rows were materialized in.
     pub fn by_bucket(self, count: u32) -> Self {
         let mut buckets: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for (position, bucket) in self.rows.buckets.iter().enumerate() {
@@ -130,7 +131,7 @@ impl MaterializedExec {
         Some(Arc::new(Self { served, ..self.clone() }))
     }
 
-    /// For workers: with exactly so many partitions.
+    /// Prepares it for workers, with a fixed number of partitions.
     pub fn with_partitions(self, partitions: usize) -> Self {
         Self { properties: leaf::properties(self.schema(), partitions, None), ..self }
     }

@@ -105,7 +105,7 @@ impl MemoryPool for OperatorPool {
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> DataFusionResult<()> {
         let consumer = reservation.consumer();
         if consumer.can_spill() && reservation.size() == 0 && bytes <= self.size {
-            // It has nothing to spill, so a refusal would end the query.
+            // It holds nothing that it could spill, so a refusal would fail the query.
             self.fair.grow(reservation, bytes);
             return Ok(());
         } else if consumer.can_spill() {

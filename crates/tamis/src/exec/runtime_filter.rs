@@ -15,9 +15,9 @@ use tamis_storage::RowFilter;
 
 use crate::error::Result;
 
-/// A test that passes more than this share of its rows costs more than it saves.
+/// A filter that passes more than this fraction of its rows costs more than it saves.
 const USELESS_SHARE: f64 = 0.9;
-/// Fewer rows than this say little, and cost little.
+/// The fewest rows from which a filter's selectivity is judged.
 const ROWS_TO_JUDGE: usize = 4096;
 const MAX_BACKOFF: u64 = 32;
 
@@ -61,7 +61,7 @@ pub(crate) struct RuntimeFilter {
     pub stored: Vec<Option<usize>>,
     pub keys: KeyExprs,
     pub filter: Arc<KeyFilter>,
-    /// The stretches still to sit out, and the length of the last such rest.
+    /// How many more batches to pass unfiltered, and how many the last back-off passed.
     skips_left: AtomicU64,
     last_backoff: AtomicU64,
     tested: AtomicU64,
@@ -118,7 +118,7 @@ impl RowFilter for RuntimeFilter {
         let passed = kept.count_set_bits();
         self.add([rows as u64, (rows - passed) as u64]);
 
-        // A useless test rests for twice as long each time. It never stops for good, because
+        // Exponential back-off for a filter that drops too little. It never stops for good, because
         // later rows may differ.
         if rows >= ROWS_TO_JUDGE {
             let is_useless = passed as f64 > USELESS_SHARE * rows as f64;

@@ -43,7 +43,8 @@ pub(crate) struct ScanFile {
     pub layout: Arc<Layout>,
     pub bucket: Option<u32>,
     pub rows: u64,
-    /// What wanted rows may hold in this file: its own bucket's keys, and no others.
+    /// For each key column, the values that a matching row of this file can have: only the keys of
+    /// its bucket.
     pub candidates: Vec<(usize, Arc<Candidates>)>,
     /// If only some of its rows are to be read, a bit for each row.
     pub only_rows: Option<BooleanBuffer>,
@@ -103,7 +104,7 @@ pub(crate) enum ScanWork {
     ByBucket(Arc<BTreeMap<u32, Vec<Arc<ScanFile>>>>),
 }
 
-/// How a scan's files are handed out.
+/// The files for a new scan, and how they are to be divided.
 pub(crate) enum FileGroups {
     AmongThreads(Vec<ScanFile>, usize),
     /// With an order that every file is in, if the rows of a bucket must come in it.
@@ -211,7 +212,8 @@ impl ScanConfig {
         let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
         let mut shares = vec![(0, Vec::new()); threads];
         for file in files {
-            // In a remote store each split costs a request for the footer, so only a whole share is too much.
+            // In a remote store each split reads the footer again, so a file is split only if it is
+            // larger than a thread's whole load.
             let parts_of_a_share = if file.is_remote() { 1 } else { 4 };
             let is_large = file.bytes()
                 > BYTES_FOR_A_THREAD.max(total / (parts_of_a_share * threads as u64))
@@ -252,7 +254,7 @@ impl ScanConfig {
         Ok(file.reader.read(split, request, &self.metrics.read)?)
     }
 
-    /// Takes a batch from a file to the scan's own rows and columns.
+    /// Turns a batch from a file into a batch of the scan's output.
     fn finish(&self, mut read: RecordBatch, file: &ScanFile) -> Result<RecordBatch> {
         if let Some((wanted, numbers)) = file.only_rows.as_ref().zip(read.columns().last()) {
             let numbers =
@@ -288,12 +290,12 @@ impl ScanConfig {
     }
 }
 
-/// One thread's way through its files.
+/// One thread's position in the files that it is reading.
 struct ScanCursor {
     config: Arc<ScanConfig>,
     work: std::vec::IntoIter<(Arc<ScanFile>, Split)>,
     current: Option<(BatchIterator, Arc<ScanFile>)>,
-    /// Joins the few rows that each row group gives a lookup, and lets go of their pages.
+    /// Coalesces the few rows that each row group gives a lookup, which frees their pages.
     small: BatchCoalescer,
 }
 

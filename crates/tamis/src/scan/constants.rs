@@ -18,9 +18,10 @@ use crate::context::QueryContext;
 use crate::error::Result;
 use crate::source::BaseRelation;
 
-/// Lists on several columns are multiplied out to tuples, which a bucket key needs, up to this.
+/// The most tuples to expand IN lists on several columns into. A bucket key of several columns
+/// needs tuples.
 const MAX_TUPLES: usize = 65_536;
-/// A guess at the share of rows that pass a predicate that is no filter.
+/// The assumed selectivity of a predicate that makes no filter.
 const OTHER_PREDICATE_SHARE: f64 = 0.25;
 
 impl Scan {
@@ -195,7 +196,7 @@ fn every_tuple(lists: &[(usize, ArrayRef)]) -> Result<KeyFilter> {
         run *= values.len();
     }
     let types = columns.iter().map(|column| (column.data_type().clone(), false)).collect();
-    // The keys are in the statement's text, so they are known to be few enough.
+    // The keys are literals of the statement, so they need no memory budget.
     let unlimited = FilterBudget { bytes: usize::MAX, exact_keys: usize::MAX };
     let mut builder = KeyFilterBuilder::new(types, count as u64, unlimited);
     builder.add(&columns)?;

@@ -17,11 +17,12 @@ use crate::error::Result;
 use crate::exec::{ScanFile, damaged_index, run_of};
 use crate::metrics::{IndexLog, Share};
 
-/// Rough costs, in that of testing one row's key.
+/// Rough costs. The unit is the cost of testing one row's key.
 const OPENING_A_FILE: u64 = 4000;
 const PROBING_A_RUN: u64 = 150;
 const PAGE_ROWS: u64 = 256;
-/// Keys that are in more than one row in this many are in most pages, and a scan is cheaper.
+/// An index is given up if more than one row in this many matches. Most pages then have a match,
+/// and a scan is cheaper.
 const ROWS_FOR_A_MATCH: u64 = 16;
 
 /// For each file that may match: its partition, and its rows that do, if the index covers it.

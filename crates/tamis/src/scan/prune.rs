@@ -106,7 +106,7 @@ impl Scan {
         filter: &KeyFilter,
     ) -> Result<()> {
         for (key, position) in stored.iter().enumerate() {
-            // The files of one partition tell as much.
+            // With a single partition, its files' bounds prune just as well.
             let Some(position) = position.filter(|_| self.unlisted.len() > 1) else {
                 continue;
             };
@@ -267,7 +267,8 @@ impl Scan {
                         || table.layout.clustering().is_some_and(|(key, _)| key.contains(&position))
                 });
             let is_text = self.relation.schema.field(position).data_type().is_string();
-            // Text that nobody clustered by or indexed is as likely a status as an id.
+            // A text column that is neither a cluster key nor indexed may have few distinct values,
+            // like a status, or many, like an id.
             let is_guess =
                 is_text && !is_cluster_key && self.analyzed_distinct(context, position)?.is_none();
             distinct *= if is_guess { most.min(10.0) } else { most };

@@ -40,12 +40,12 @@ use crate::error::{EngineError, Result};
 use crate::metrics::JobRecorder;
 use crate::resources::Resources;
 
-/// An unclustered table's file ends here, and another begins. A bucket is always one file.
+/// An unclustered table's write starts a new file at this size. A bucket is always one file.
 const UNCLUSTERED_FILE_BYTES: u64 = 1 << 30;
 
 /// A partition and a bucket.
 type BucketKey = (PartitionValues, Option<u32>);
-/// The rows that wait for one file.
+/// The buffered rows of one output file.
 type Pending = (BucketKey, Arc<Layout>, Vec<BufferedBatch>);
 /// The batches to write, as one thread gets them.
 type BatchStream = BoxStream<'static, Result<RecordBatch>>;
@@ -75,8 +75,8 @@ impl WriteDestination {
 pub(crate) struct TableWriter {
     pub to: WriteDestination,
     pub layout: Arc<Layout>,
-    /// If set, every bucket of a partition gets a file, empty or not, unless the partition is
-    /// among these. Hive takes a partition's n-th file to be its n-th bucket.
+    /// If set, each bucket gets a file even if it has no rows, except in these partitions. Hive
+    /// needs that, since it takes a partition's n-th file to be its n-th bucket.
     pub pad_except: Option<BTreeSet<PartitionValues>>,
     pub new_file: Box<NameFile>,
     pub spill_buffer: Arc<SpillBuffer>,

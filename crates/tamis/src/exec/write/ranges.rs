@@ -13,7 +13,7 @@ use crate::error::Result;
 
 const SAMPLES_FOR_A_RANGE: usize = 200;
 const MAX_SAMPLES: usize = 1 << 20;
-/// In memory, where the table does not say how many ranges it has.
+/// The size in memory of each range, if the table does not declare a number of buckets.
 const RANGE_BYTES: usize = 256 << 20;
 
 /// The keys at which a range-clustered partition's buckets begin.
@@ -53,7 +53,8 @@ impl RangeBoundaries {
             return Ok(boundaries);
         }
 
-        // One row from each stretch of `step`, at a place that wanders, so that no period misleads it.
+        // Sample one row from every `step`, at a varying offset, so that periodic data does not
+        // bias the sample.
         let step = (rows / (SAMPLES_FOR_A_RANGE * count as usize).min(MAX_SAMPLES)).max(1);
         let mut places = (0..rows / step)
             .map(|position| position * step + position.wrapping_mul(2_654_435_761) % step)

@@ -16,9 +16,10 @@ use crate::error::{EngineError, Result};
 
 const MAX_PARTITIONS: usize = 60_000;
 const MAX_FILES: usize = 1_000_000;
-/// Rows wait until each group would get a piece of about this size.
+/// Rows are buffered until each bucket would get a batch of about this size.
 const PIECE_BYTES: usize = 256 << 10;
-/// They are then joined into one batch, in which a nested column's offsets have 31 bits.
+/// The most to buffer. The rows are concatenated into one batch, where a nested column's offsets
+/// have 31 bits.
 const MAX_WAITING_BYTES: usize = 1 << 30;
 
 /// Routes one thread's rows to a buffer for each partition and bucket.
@@ -39,7 +40,7 @@ pub(super) struct RowPartitioner<'a> {
 /// The rows that one bucket of one partition has been given so far.
 #[derive(Default)]
 struct BucketBuffer {
-    /// Places among the rows that wait.
+    /// The positions of its rows in the partitioner's buffer.
     waiting: Vec<u32>,
     buffered: Vec<BufferedBatch>,
 }

@@ -31,7 +31,7 @@ fn add(digest: &mut u64, hash: u64, row: u32) {
     *digest = digest.wrapping_add(hasher.finish());
 }
 
-/// Damage is a finding. Anything else, such as S3 being out of reach, ends the check.
+/// Records damage in `faults`. Any other error, such as S3 being out of reach, ends the check.
 fn found<T>(outcome: Result<T>, faults: &mut Vec<String>) -> Result<Option<T>> {
     match outcome {
         Err(failure)

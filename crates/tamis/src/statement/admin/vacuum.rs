@@ -19,7 +19,7 @@ const DAY_SECONDS: i64 = 86_400;
 struct ExpiredData {
     entry: TableEntry,
     partitions: Vec<Partition>,
-    /// As in MaxCompute, a table with no partition columns goes whole.
+    /// Whether the table itself is dropped, as MaxCompute drops one with no partition columns.
     is_whole: bool,
 }
 

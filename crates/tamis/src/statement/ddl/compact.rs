@@ -36,7 +36,8 @@ pub(crate) async fn run(
         .into_iter()
         .map(|partition| partition.id)
         .peekable();
-    // Its snapshot would keep every replaced file on disk to the end.
+    // Release the first snapshot, which would keep every replaced file on disk until the statement
+    // ends.
     first.transaction.release()?;
     while waiting.peek().is_some() {
         let context = Arc::new(first.renewed()?);

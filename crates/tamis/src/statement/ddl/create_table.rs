@@ -232,7 +232,7 @@ pub(crate) fn check_properties(
             "the table property {key} would put a secret in the catalog; give it in the AWS_* variables"
         )));
     }
-    // Every table is transactional.
+    // The properties that Tamis obeys. `transactional` is one, since every table is.
     let mut ours = vec![BUCKETING_VERSION, "transactional"];
     match table.kind {
         TableKind::External { .. } => ours.push(VERIFY_LAYOUT),

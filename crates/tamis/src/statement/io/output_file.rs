@@ -51,7 +51,7 @@ pub(crate) fn check_outside(context: &QueryContext, path: &Path) -> Result<()> {
     }
 }
 
-/// A file on its way out. It takes its name only when it is whole.
+/// An exported file that is being written. It takes its name only when it is whole.
 pub(crate) struct OutputFile {
     directory: PathBuf,
     name: String,
@@ -117,7 +117,8 @@ impl OutputFile {
         )))
     }
 
-    /// The note comes first, so that a crash never leaves a file of ours that has none.
+    /// Records the file in the catalog and then names it, so that a crash never leaves an export
+    /// that is not recorded.
     pub fn publish(&self, context: &QueryContext) -> Result<()> {
         let draft = self.draft();
         let path = self.directory.join(&self.name);

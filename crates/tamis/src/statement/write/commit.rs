@@ -15,7 +15,8 @@ use crate::error::{EngineError, Result};
 use crate::metrics::WriteLog;
 use crate::scan::PartitionPredicate;
 
-/// With fewer rows than this, or than this for each bucket, uneven buckets are chance, and harmless.
+/// Skew is judged only in a write with this many rows, and the next constant's for each bucket. In
+/// a smaller one it is chance.
 const ROWS_TO_JUDGE: u64 = 1000;
 const ROWS_TO_JUDGE_A_BUCKET: u64 = 20;
 
@@ -162,7 +163,8 @@ fn skew(PendingWrite { table, partitions: written, .. }: &PendingWrite) -> Optio
     let count = u64::from(spec.count);
     let total = rows.iter().sum::<u64>();
     let (bucket, most) = rows.into_iter().enumerate().max_by_key(|(_, rows)| *rows)?;
-    // Among few buckets none can have four shares, so three quarters of the rows is as bad.
+    // With under four buckets none can have four times the mean, so three quarters of the rows also
+    // counts.
     let is_uneven = most * count >= 4 * total || 4 * most >= 3 * total;
     (is_uneven && total >= ROWS_TO_JUDGE.max(ROWS_TO_JUDGE_A_BUCKET * count)).then(|| {
         format!(

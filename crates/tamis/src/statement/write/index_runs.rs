@@ -101,7 +101,8 @@ pub(crate) async fn write_run(
     }
     let mut sources: Vec<Entries> = Vec::new();
     for run in older {
-        // For each of the run's numbers, the file's new one, if it is still there.
+        // Maps each file number of the old run to its number in the new one. `None` if the file is
+        // gone.
         let mut numbers: Vec<Option<u32>> = Vec::new();
         for (number, ids) in transaction.covered_files(run, None)? {
             numbers.resize(numbers.len().max(number as usize + 1), None);
