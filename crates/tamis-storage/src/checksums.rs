@@ -42,7 +42,7 @@ const NEAR_BYTES: u64 = 8 << 10;
 /// Reads bytes without checking them.
 type Fetch<'a> = &'a dyn Fn(Range<u64>) -> io::Result<Bytes>;
 
-/// It starts where the one before ends.
+/// A checksummed range of a file. It starts where the previous segment ends.
 #[derive(Clone, Copy, Debug)]
 struct Segment {
     end: u64,
@@ -120,7 +120,7 @@ pub(crate) struct Checksums {
     trailer: (u64, Bytes),
 }
 
-/// Whole pieces that are to be read together.
+/// Adjacent checksummed pieces that are read in one request.
 pub(crate) struct SegmentRun {
     pub range: Range<u64>,
     segments: Vec<Segment>,
@@ -294,7 +294,7 @@ impl<'a> ChecksumWriter<'a> {
     }
 }
 
-/// The root for a file that cannot hold its own checksums.
+/// The checksums that the catalog keeps for a file that has no place for them, such as a text file.
 pub(crate) fn of_blocks(file: &File, size: u64) -> io::Result<Arc<[u8]>> {
     let mut checksum_writer = ChecksumWriter::new(file)?;
     let mut root = vec![OF_BLOCKS];

@@ -13,7 +13,8 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use tamis_model::{Error, Result, used_bytes};
 
-/// The spill file has no name, so it vanishes with the process, however that ends.
+/// Holds batches in memory up to a budget, and in a spill file beyond it. The file has no name, so
+/// it vanishes with the process.
 #[derive(Debug)]
 pub struct SpillBuffer {
     directory: PathBuf,

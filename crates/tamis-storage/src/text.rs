@@ -204,7 +204,7 @@ impl TextEncoder {
         self.lines(std::iter::repeat_n(names.as_slice(), text_options.header_lines))
     }
 
-    /// No bytes at all are not a gzip file, so one that is still empty gets an empty piece.
+    /// An empty file is not valid gzip, so one with no rows gets an empty compressed member.
     pub fn footer(&self, is_empty: bool) -> Result<Vec<u8>> {
         self.pack(vec![b'\n'; self.rows.text_options.footer_lines], is_empty)
     }

@@ -39,7 +39,7 @@ pub(super) fn add_column(
     Ok(())
 }
 
-/// Takes each row through its span of `items`: every row's first item, then every second.
+/// Hashes each row's items in order, a column at a time: every row's first item, then every second.
 fn add_items(
     items: &ArrayRef,
     item_type: &ColumnType,

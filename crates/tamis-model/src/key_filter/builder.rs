@@ -11,7 +11,8 @@ use super::{KeyFilter, KeyRange, Representation};
 use crate::convert::canonical;
 use crate::{Error, Result, compact};
 
-/// The set's table, its hashes while it is built, and the keys' copies sorted by bucket.
+/// The bytes that each key costs beyond its own: the hash table, the hashes while it is built, and
+/// the copies by bucket.
 const OVERHEAD_PER_KEY: usize = 40;
 /// With fewer bits than this, a Bloom filter passes most rows.
 const FEWEST_BITS_PER_KEY: u64 = 4;
@@ -75,8 +76,8 @@ impl KeyFilterBuilder {
                 *bytes += size(&key);
                 batches.push(key);
                 if *bytes > self.budget.bytes {
-                    // Repeats may be all that fills the budget. Asking for half of it back
-                    // keeps this from running again at every batch.
+                    // Duplicates may be what filled the budget. Removing them must free half of it,
+                    // or this would run again at every batch.
                     self.settle(self.budget.bytes / 2)?;
                 }
                 Ok(())

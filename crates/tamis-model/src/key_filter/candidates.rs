@@ -97,7 +97,7 @@ impl Listed {
         self.sorted.get_or_init(sort).as_ref().map_err(Clone::clone)
     }
 
-    /// One of the first few keys is within most files' bounds, which then need no sort.
+    /// A quick test that needs no sorted keys: most files' bounds hold one of the first few.
     fn starts_within(&self, min: &ArrayRef, max: &ArrayRef) -> Result<bool> {
         let to_min = make_comparator(&self.given, min, SortOptions::default())?;
         let to_max = make_comparator(&self.given, max, SortOptions::default())?;
@@ -186,7 +186,7 @@ impl Candidates {
     }
 }
 
-/// Which of so many ascending rows equal one of so many ascending keys.
+/// Merges sorted rows with sorted keys, and marks the rows that equal a key.
 fn merge(keys: usize, rows: usize, compare: impl Fn(usize, usize) -> Ordering) -> BooleanBuffer {
     let mut found = BooleanBufferBuilder::new(rows);
     let mut key = 0;
@@ -205,7 +205,7 @@ fn merge(keys: usize, rows: usize, compare: impl Fn(usize, usize) -> Ordering) -
     found.finish()
 }
 
-/// Ids are short, and differ within a word or two: sooner than a call to `memcmp` would start.
+/// Compares inline, a word at a time. For short ids that is quicker than a call to `memcmp`.
 #[inline]
 fn compare_bytes(mut a: &[u8], mut b: &[u8]) -> Ordering {
     while let Some(((x, rest_of_a), (y, rest_of_b))) =
@@ -220,7 +220,8 @@ fn compare_bytes(mut a: &[u8], mut b: &[u8]) -> Ordering {
     a.iter().cmp(b)
 }
 
-/// The first of `places` that is not `is_before`, or their end. It is quickest when that is near.
+/// A galloping search for the first of `places` that is not `is_before`, or else their end. It is
+/// quickest when that is near.
 fn leap(places: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
     let mut from = places.start;
     let mut to = places.end;

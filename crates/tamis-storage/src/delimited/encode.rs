@@ -12,7 +12,7 @@ use tamis_model::{ColumnType, Delimited, Error, Result, ScalarType};
 
 use tamis_model::Column;
 
-/// Pieces of text, end to end.
+/// Encoded values, concatenated in one buffer.
 #[derive(Default)]
 pub(crate) struct Encoded {
     bytes: Vec<u8>,

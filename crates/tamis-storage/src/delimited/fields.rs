@@ -2,7 +2,7 @@
 
 use memchr::{memchr, memchr2};
 
-/// A stretch of a block's bytes.
+/// A range of a block's bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Span {
     pub start: u32,
@@ -10,7 +10,7 @@ pub(crate) struct Span {
 }
 
 impl Span {
-    /// A field that its row or struct does not reach.
+    /// Stands for a field that is absent because its row or struct is too short.
     pub const MISSING: Self = Self { start: u32::MAX, end: u32::MAX };
 
     pub fn new(start: usize, end: usize) -> Self {

@@ -10,7 +10,8 @@ use super::write::as_text_cell;
 use crate::FileMeta;
 use crate::file::{OpenFile, Stream};
 
-/// So many are not accidents, and their list would be as large as the file.
+/// The most bad rows to list. More suggest a wrong option, and their list would be as large as the
+/// file.
 const MAX_BAD_ROWS: usize = 100_000;
 
 /// Its offsets, and what is wrong with it.

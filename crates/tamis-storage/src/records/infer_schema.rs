@@ -49,7 +49,7 @@ pub struct RecordFile {
     pub(super) options: FileOptions,
     purpose: Purpose,
     pub(super) framing: Framing,
-    /// The offset of each stretch of rows, and then the end of the last.
+    /// The offset of each chunk of rows, and then the end of the last.
     pub(super) chunk_offsets: Vec<u64>,
     /// Where each row that the first pass found bad ends.
     pub(super) skipped: Vec<u64>,

@@ -7,7 +7,7 @@ use tamis_model::{ScalarType, json};
 use super::normalize::{self, DateOrder, Time};
 use super::{FileOptions, Purpose};
 
-/// What all of a column's values, so far, could be.
+/// The narrowest kind that fits all of a column's values so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ValueKind {
     #[default]
@@ -46,7 +46,7 @@ pub(super) struct ColumnProfile {
 impl ColumnProfile {
     pub fn add(&mut self, text: &str, row: &Range<u64>, options: &FileOptions) {
         let text = text.trim();
-        // So much text settles it, and the rest need not be looked at.
+        // After this much text the column is text, and its other values need no test.
         if text.is_empty() || self.texts > self.typed.1 + 1000 {
             return;
         }

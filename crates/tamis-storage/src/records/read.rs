@@ -31,7 +31,7 @@ pub(crate) fn read(
     }))
 }
 
-/// One column on its way from text to its type.
+/// One wanted column, while its text is gathered and converted to its type.
 struct ProjectedColumn {
     column: Column,
     /// Its position in the file. JSON may lack it altogether.
@@ -65,7 +65,7 @@ fn read_chunk(
         split(records, &file.read(range.clone()).map_err(changed)?, range.start, &mut wanted)?;
     file.metrics.rows_settled.fetch_add(rows.len() as u64, Relaxed);
 
-    // The reason for each bad row, by its place in the stretch.
+    // The reason for each bad row, by its position in the chunk.
     let mut bad = BTreeMap::new();
     let mut columns = BTreeMap::new();
     for (position, mut column) in wanted {
@@ -164,7 +164,7 @@ fn convert_column(
         None => json::read(&texts.iter().collect::<Vec<_>>(), to, zone),
     };
     let converted = fit(&texts).or_else(|_| {
-        // Halving finds the few that do not fit without trying each row alone.
+        // A binary search finds the few values that do not fit, without converting each alone.
         let mut pending = Vec::from_iter(Some(0..texts.len()));
         let mut is_bad = vec![false; texts.len()];
         while let Some(rows) = pending.pop() {

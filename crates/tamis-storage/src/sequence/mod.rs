@@ -19,5 +19,5 @@ pub(crate) use self::write::SequenceEncoder;
 const MAGIC: &[u8] = b"SEQ\x06";
 const VALUE_CLASS: &str = "org.apache.hadoop.io.Text";
 
-/// -1, and then the sync.
+/// A sync marker: a record length of -1, and then the file's 16 random bytes.
 type Marker = [u8; 20];

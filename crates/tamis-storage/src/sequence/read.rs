@@ -38,7 +38,8 @@ struct RecordReader {
     codec: Option<Codec>,
     is_blocked: bool,
     marker: Marker,
-    /// A marker from here on is the next part's. `None` once one has been met.
+    /// A sync marker at or after this offset belongs to the next split. `None` once one has been
+    /// met.
     end: Option<u64>,
     /// The end of the last record that was read whole.
     good: u64,
@@ -76,7 +77,8 @@ impl RecordReader {
         let mut marker = [0xff; 20];
         head.read_exact(&mut marker[4..])?;
 
-        // Parts share out what follows the header, which may look like a marker at its end.
+        // Splits divide only what follows the header, since the header's end may look like a
+        // marker.
         let body = position(&head);
         let share = split.bytes(size - body);
         let share = body + share.start..body + share.end;

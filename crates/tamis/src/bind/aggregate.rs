@@ -162,7 +162,7 @@ impl Binder<'_> {
         }
         group_by.is_written = !items.is_empty() || has_sets;
         group_by.sets = (has_sets && (!group_by.keys.is_empty() || sets.len() > 1)).then_some(sets);
-        // DataFusion needs a key to tell the sets by.
+        // DataFusion's grouping sets need at least one key.
         if group_by.sets.is_some() && group_by.keys.is_empty() {
             group_by.keys.push(TypedExpr::boolean(lit(true).alias("set")));
         }
@@ -294,7 +294,7 @@ impl<'a> Aggregation<'a> {
             && !order.is_empty()
             && let Some(in_order) = tamis_functions::custom_aggregate("collect_in_order")
         {
-            // A set's repeats are dropped again afterwards.
+            // `collect_set` removes its duplicates in a later step.
             call.func = in_order;
             let params = &mut call.params;
             params.order_by = order.to_vec();
@@ -332,7 +332,7 @@ impl<'a> Aggregation<'a> {
         Ok(cast(bits.unwrap_or_else(|| id.expr()), DataType::Int32))
     }
 
-    /// What puts the aggregate on its input.
+    /// Returns a function that adds the aggregate operator above its input.
     pub fn finish(self) -> impl FnOnce(Plan) -> Plan + use<> {
         let Self { computed_keys, keys, sets, calls, .. } = self;
         let keys = keys.iter().map(|(_, column)| column.expr()).collect();

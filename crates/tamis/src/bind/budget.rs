@@ -17,7 +17,7 @@ pub(super) struct Budget {
     open_repeats: AtomicUsize,
 }
 
-/// Lasts while a CTE or a view is being bound.
+/// A guard that is held while a CTE or a view is being bound.
 pub(super) struct Expansion<'a>(Option<&'a AtomicUsize>);
 
 impl Budget {
@@ -35,12 +35,13 @@ impl Budget {
         charge(&self.relations, 1, MAX_RELATIONS, "tables and subqueries")
     }
 
-    /// The statement's text bounds the expressions that are bound for the first time.
+    /// Counts expressions against the limit. Those that are bound for the first time are limited by
+    /// the statement's length instead.
     pub fn add_expressions(&self, count: usize) -> Result<()> {
         self.add_copies(if self.open_repeats.load(Relaxed) > 0 { count } else { 0 })
     }
 
-    /// For so many nodes of expressions that were written once and are used again.
+    /// Counts the nodes of an expression that is copied, as when an alias is used again.
     pub fn add_copies(&self, nodes: usize) -> Result<()> {
         charge(&self.repeated_expressions, nodes, MAX_REPEATED_EXPRESSIONS, "repeated terms")
     }

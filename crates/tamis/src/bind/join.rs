@@ -124,7 +124,8 @@ impl Binder<'_> {
         Ok(Relation { plan: left.plan.join(right.plan, kind, conditions), columns })
     }
 
-    /// Each key is one column, which comes first in `*`: that of whichever side has the row.
+    /// Merges each USING key into one column, with the value of whichever side has the row. Those
+    /// columns come first in `*`.
     fn join_using(
         &self,
         mut left: Relation,

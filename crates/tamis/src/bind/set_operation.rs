@@ -12,7 +12,7 @@ use crate::error::{EngineError, Result};
 use crate::logical::{Attribute, NewColumns, Operator, Plan, exprs};
 
 impl Relation {
-    /// New columns with the names and types of its own.
+    /// New attributes with this relation's names and types, for a union's output.
     pub(super) fn union_columns(&self) -> Vec<Attribute> {
         let new =
             |column: &NamedColumn| Attribute::new(&column.name, column.attribute.data_type.clone());

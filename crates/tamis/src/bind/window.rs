@@ -197,7 +197,7 @@ impl Binder<'_> {
     }
 }
 
-/// Of two offsets of one type. A month may have from 28 to 31 days.
+/// Whether one offset may be less than another of its type. A month may have from 28 to 31 days.
 fn may_be_less(first: &ScalarValue, second: &ScalarValue) -> bool {
     const DAY_NANOS: i128 = 86_400_000_000_000;
     let (
@@ -297,7 +297,8 @@ impl Windows {
 
         let mut call = call.clone();
         let params = &mut call.params;
-        // Each aggregate passes over a NULL. DataFusion would not send a FILTER to a worker.
+        // A FILTER becomes NULL arguments, which every aggregate skips. DataFusion would not send
+        // the FILTER itself to a worker.
         if let (Some(filter), Some(value)) = (params.filter.take(), params.args.first_mut()) {
             *value = when(*filter, std::mem::take(value)).end()?;
         }

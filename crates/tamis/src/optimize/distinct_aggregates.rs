@@ -40,7 +40,7 @@ pub(super) fn rewrite(plan: Plan) -> DataFusionResult<Plan> {
             "max" => max(partial.expr()),
             _ => sum(partial.expr()),
         };
-        // A sum of sums has more digits, but its value is the one that the first type has room for.
+        // A sum of sums has a wider type, but its value fits the original sum's.
         let total = Attribute::new(column.name(), exprs::type_of(&combine, |_| Some(&partial))?);
         let result = match call.func.name() {
             "count" => coalesce(vec![total.expr(), lit(0i64)]),

@@ -103,7 +103,7 @@ impl Planner<'_> {
             sides.reverse();
             join.kind = join.kind.swap();
         }
-        // No one worker can tell which of the held rows have found no match on any.
+        // On workers, none can tell by itself which build-side rows found no match anywhere.
         let is_spread = self.is_for_workers && self.buckets.is_none();
         let needs_one_place = is_spread && !can_broadcast(join.kind);
         if needs_one_place
@@ -144,7 +144,7 @@ impl Planner<'_> {
         Ok(PlannedRows::new(exec, columns, Arrangement { order: Vec::new(), hashed_by }))
     }
 
-    /// Puts rows that can match in partitions of the same number.
+    /// Partitions both sides alike, so that rows that can match meet in the same partition.
     fn pair_partitions(&self, sides: [Side; 2]) -> DataFusionResult<[Side; 2]> {
         let threads = self.resources.threads;
         let is_single = threads == 1 || self.buckets.is_some();
@@ -210,8 +210,8 @@ impl Planner<'_> {
     }
 }
 
-/// A join that holds its left input, and the columns that it gives: those in `wanted`, if it can
-/// leave out the rest of `all`.
+/// Plans a hash, nested-loop or cross join, with the left input as its build side. Also returns its
+/// output columns: `wanted` if it can project, and otherwise `all`.
 fn held_join(
     join: &Join,
     sides: [Side; 2],

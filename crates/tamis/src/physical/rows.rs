@@ -33,7 +33,7 @@ pub(super) struct PlannedRows {
     pub arrangement: Arrangement,
 }
 
-/// What is known of where rows are. Every key is a column.
+/// The known ordering and hash partitioning of some rows. Every key is a column.
 #[derive(Clone, Default)]
 pub(super) struct Arrangement {
     /// The order within each partition.
@@ -119,7 +119,7 @@ impl PlannedRows {
         Ok(Arc::new(BarrierExec::try_new(self.exec, Arc::new(schema), barrier)?))
     }
 
-    /// Puts on an operator that gives the same columns.
+    /// Adds an operator on top, which must give the same columns.
     pub fn under(
         self,
         arrangement: Arrangement,

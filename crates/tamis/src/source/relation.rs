@@ -31,7 +31,7 @@ pub(crate) struct BaseRelation {
     pub only_rows: Option<HashMap<FileId, Option<BooleanBuffer>>>,
 }
 
-/// What a change leaves of the files that it touches.
+/// The rows that an UPDATE, DELETE or MERGE leaves unchanged in the files that it rewrites.
 pub(crate) struct SurvivingRows {
     pub partitions: HashSet<PartitionId>,
     pub rows: HashMap<FileId, Option<BooleanBuffer>>,

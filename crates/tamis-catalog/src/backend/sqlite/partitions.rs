@@ -14,7 +14,8 @@ use crate::entries::{
     ColumnStatistics, Partition, PartitionId, PartitionSizes, TableEntry, ValueRange,
 };
 
-/// What is stored for the first value of a partition, where SQLite orders that as Tamis does.
+/// The stored sort key of a partition's first value. NULL for a type that SQLite would order
+/// differently.
 pub(super) fn sort_key(table: &Table, text: Option<&str>) -> Value {
     match table.partition_columns.first().map(|column| column.column_type.arrow()).zip(text) {
         Some((data_type, text)) if data_type.is_integer() => {

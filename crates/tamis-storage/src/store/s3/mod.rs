@@ -88,7 +88,7 @@ fn list_all(directory: &Uri) -> Result<Listing> {
     block_on_requests(async {
         let found = address.store.list_with_delimiter(Some(&address.key)).await;
         let mut found = found.map_err(address.failed("list"))?;
-        // Consoles and Hadoop stand an empty object in for a directory.
+        // S3 consoles and Hadoop mark a directory with an empty object.
         found.objects.retain(|object| {
             object.location != address.key && !object.location.as_ref().ends_with("_$folder$")
         });

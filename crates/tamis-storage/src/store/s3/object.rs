@@ -84,7 +84,7 @@ impl Object {
             block_on_requests(each.buffer_unordered(CONCURRENT_REQUESTS).try_collect())?;
         for (start, bytes) in fetched {
             let end = start + bytes.len() as u64;
-            // What it now holds twice would hide the longer copy.
+            // Drop the ranges that the new one contains, since a lookup would find them first.
             ahead
                 .fetched_ranges
                 .retain(|offset, bytes| *offset < start || offset + bytes.len() as u64 > end);

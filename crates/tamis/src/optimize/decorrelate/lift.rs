@@ -24,7 +24,8 @@ use super::{unsupported, values_as_union};
 use crate::error::DataFusionResult;
 use crate::logical::{Attribute, GroupingSets, Join, NewColumns, Operator, Plan, exprs};
 
-/// A plan that reads no outer column. An outer row's rows are those that pass the conditions.
+/// A decorrelated subquery: a plan that reads no outer column, and the conditions on which its rows
+/// join to an outer row.
 pub(super) struct Lifted {
     pub plan: Plan,
     pub conditions: Vec<Expr>,
@@ -47,14 +48,14 @@ pub(super) struct Partitioned {
     keys: Vec<Expr>,
 }
 
-/// Rows that each hold the outer values that they are for.
+/// A subquery's rows, each with a copy of the correlated values that it belongs to.
 struct Tagged {
     plan: Plan,
     /// A column for each of [`Lifter::correlated`].
     tags: Vec<Attribute>,
 }
 
-/// Lifts one subquery.
+/// Decorrelates one subquery, by lifting its correlated predicates up through its operators.
 pub(super) struct Lifter<'a> {
     outer: &'a mut Plan,
     /// The outer columns that the subquery reads.
@@ -281,7 +282,7 @@ impl<'a> Lifter<'a> {
             let plan = computed.over(left.plan.join(right.plan, JoinType::Full, conditions));
             return Ok(self.untag(Tagged { plan, tags }));
         }
-        // What is asked of the side whose unmatched rows are dropped must stay in the join.
+        // Conditions on the side whose unmatched rows are dropped must stay in the join.
         let is_left_kept = join.gives_columns_of(0) && !join.pads(0);
         let (mut kept, other) = if is_left_kept { (left, right) } else { (right, left) };
         join.conditions.extend(other.conditions);
@@ -315,7 +316,7 @@ impl<'a> Lifter<'a> {
             .untag(Tagged { plan: Plan::new(Operator::Union(columns), branches, defines), tags }))
     }
 
-    /// Each outer row's rows are numbered by themselves.
+    /// Turns a LIMIT into a filter on row numbers, counted separately for each outer row.
     fn lift_limit(
         &mut self,
         input: Plan,

@@ -50,7 +50,8 @@ pub(super) fn rewrite(plan: Plan) -> DataFusionResult<Plan> {
     rewrite(joined)
 }
 
-/// Has `join` add subqueries to the rows. If they were sorted, they are sorted again after it.
+/// Calls `join` to join subqueries to the rows. If the rows were sorted, they are sorted again
+/// afterwards.
 fn in_same_order(
     rows: Plan,
     join: impl FnOnce(&mut OuterRows) -> DataFusionResult<()>,

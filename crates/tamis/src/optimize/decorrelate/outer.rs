@@ -200,7 +200,8 @@ impl OuterRows {
             .otherwise(lit(false))
     }
 
-    /// Of one comparison: whether it is NULL of some row. Two counts tell, whatever the sizes.
+    /// Whether a single comparison is NULL for some row of the subquery. Two counts decide it,
+    /// however many rows there are.
     fn compares_with_null(&mut self, inner: Lifted, comparison: &[Expr]) -> DataFusionResult<Expr> {
         let [rows, values] = ["rows", "values"].map(|name| Attribute::new(name, DataType::Int64));
         let present = when(!has_null(comparison, |sides| &sides.right), lit(1i64)).end()?;
@@ -212,7 +213,7 @@ impl OuterRows {
         Ok(tests_null.or(values.expr().lt(rows.expr())))
     }
 
-    /// Of a tuple: whether some row that has a NULL differs from it in no other place.
+    /// For a tuple IN: whether some row has a NULL, and equals the tuple wherever neither has one.
     fn matches_row_with_null(&mut self, mut inner: Lifted, comparisons: &[Expr]) -> Expr {
         inner.plan = inner.plan.filter(vec![has_null(comparisons, |sides| &sides.right)]);
         self.mark(inner.matching(none_false(comparisons)))
@@ -243,7 +244,8 @@ impl OuterRows {
             // The check is part of the value, so a row that does not need the value does not fail.
             return when(at_most_one_row(rows.expr()).eq(lit(1i64)), first.expr()).end();
         }
-        // What is above the aggregate is done after the join, so that an empty group has it too.
+        // The projections above the aggregate run after the join, so that they also apply to an
+        // empty group.
         let mut projections = Vec::new();
         let mut having = Vec::new();
         let calls = loop {

@@ -112,7 +112,7 @@ impl Commit<'_> {
         Ok(self.connection.prepare_cached(sql)?.query_row(parameters, |row| row.get(0))?)
     }
 
-    /// What has `name` among the tables of `table`'s owner.
+    /// The id of the table called `name` that has the same owner as `table`, if there is one.
     fn find(&self, table: &Table, name: &TableName) -> Result<Option<i64>, CatalogError> {
         let sql = "SELECT id FROM tables WHERE database = ?1 AND name = ?2 AND owner = ?3";
         let owner = table.kind.owner().unwrap_or_default();
@@ -289,7 +289,7 @@ impl Commit<'_> {
         }
     }
 
-    /// Records that a partition is leaving its name, and gives its id.
+    /// Records that a partition is being dropped or renamed, and returns its id.
     fn vacate(&self, table: &Table, partition: &Partition) -> Result<i64, CatalogError> {
         let id = self.unchanged_partition(table, partition)?;
         self.execute(
