@@ -13,6 +13,7 @@ mod shell;
 mod signals;
 mod stop;
 mod summary;
+mod tls;
 mod worker;
 
 use std::io::{IsTerminal, Write};

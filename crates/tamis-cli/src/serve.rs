@@ -10,6 +10,7 @@ use crate::log_file::LogFile;
 use crate::output::say;
 use crate::signals::Waiter;
 use crate::stop::Stop;
+use crate::tls::TlsFlags;
 
 /// Serve PostgreSQL clients that have the password in $TAMIS_PASSWORD
 #[derive(Debug, clap::Args)]
@@ -30,17 +31,8 @@ pub struct Flags {
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=500))]
     max_connections: u16,
 
-    /// Serve only over TLS, with this certificate, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-
-    /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-
-    /// Listen beyond loopback without TLS
-    #[arg(long, conflicts_with = "tls_cert")]
-    allow_plaintext: bool,
+    #[command(flatten)]
+    tls: TlsFlags,
 }
 
 pub fn run(flags: &Flags, session: Session, job_log: Option<LogFile>) -> Result<(), Stop> {
@@ -52,8 +44,8 @@ pub fn run(flags: &Flags, session: Session, job_log: Option<LogFile>) -> Result<
     })?;
     let options = ServerOptions {
         password,
-        tls: flags.tls_cert.clone().zip(flags.tls_key.clone()),
-        allow_plaintext: flags.allow_plaintext,
+        tls: flags.tls.certificate_and_key(),
+        allow_plaintext: flags.tls.allow_plaintext,
         max_connections: flags.max_connections.into(),
         on_job: job_log.map(|file| Arc::new(move |job: &JobLog| file.append(job)) as JobListener),
     };

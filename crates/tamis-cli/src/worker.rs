@@ -7,6 +7,7 @@ use tamis::{ErrorKind, Options, Worker, WorkerOptions};
 use crate::output::say;
 use crate::signals::Waiter;
 use crate::stop::Stop;
+use crate::tls::TlsFlags;
 
 /// Run tasks for coordinators that have the token in $TAMIS_CLUSTER_TOKEN
 #[derive(Debug, clap::Args)]
@@ -19,17 +20,8 @@ pub struct Flags {
     #[arg(long, value_name = "DIR")]
     root: Vec<PathBuf>,
 
-    /// Serve over TLS with this certificate, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_key")]
-    tls_cert: Option<PathBuf>,
-
-    /// The certificate's private key, in PEM
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
-    tls_key: Option<PathBuf>,
-
-    /// Listen beyond loopback without TLS
-    #[arg(long, conflicts_with = "tls_cert")]
-    allow_plaintext: bool,
+    #[command(flatten)]
+    tls: TlsFlags,
 
     /// Do not serve, but exit with 0 if the worker at this address is healthy
     #[arg(long, value_name = "HOST:PORT")]
@@ -45,8 +37,8 @@ pub fn run(flags: &Flags, machine: Options) -> Result<(), Stop> {
     options.threads = machine.threads;
     options.memory_limit = machine.memory_limit;
     options.access = machine.access;
-    options.tls = flags.tls_cert.clone().zip(flags.tls_key.clone());
-    options.allow_plaintext = flags.allow_plaintext;
+    options.tls = flags.tls.certificate_and_key();
+    options.allow_plaintext = flags.tls.allow_plaintext;
     options.roots.clone_from(&flags.root);
     let mut signals = Waiter::new()?;
     let worker = Worker::start(listen, options).map_err(|error| match error.kind() {
