@@ -5,12 +5,14 @@ and no partial one shows.
     checks/kills.py TAMIS [--kills N] [--seed N]
 
 Each entry is written to two tables in one statement, as rows in several partitions and buckets that
-sum to nothing. Transfers move money between accounts, so their total never changes. Exits 1 at the
-first fault.
+sum to nothing. Transfers move money between accounts, so their total never changes. Some of each
+are transactions of several statements, among restores, clones and purges. A version that was once read
+must give the same rows until it is purged. Exits 1 at the first fault.
 """
 
 import argparse
 import itertools
+import json
 import random
 import subprocess
 import sys
@@ -26,7 +28,8 @@ TABLES = """
     CREATE INDEX by_entry ON entries (entry);
     CREATE TABLE journal (entry INT) STORED AS TEXTFILE;
     CREATE TABLE accounts CLUSTERED BY (id) INTO 4 BUCKETS AS
-      SELECT value AS id, 100 AS balance, '' AS transfers FROM range(8)"""
+      SELECT value AS id, 100 AS balance, '' AS transfers FROM range(8);
+    CREATE TABLE copy CLONE accounts"""
 ENTRY = """
     FROM (SELECT value AS line FROM range(6)) s
     INSERT INTO entries SELECT {0}, line, 2 * line - 5, line % 3
@@ -34,7 +37,22 @@ ENTRY = """
 TRANSFER = """
     UPDATE accounts SET balance = balance + if(id = {1}, -7, 7), transfers = concat(transfers, ' {0}')
     WHERE id IN ({1}, {2})"""
+ENTRY_IN_STEPS = """
+    BEGIN; INSERT INTO entries SELECT {0}, value, 2 * value - 5, value % 3 FROM range(6);
+    SAVEPOINT s; TRUNCATE TABLE entries; ROLLBACK TO s;
+    INSERT INTO journal VALUES ({0}); COMMIT"""
+TRANSFER_IN_STEPS = """
+    BEGIN;
+    UPDATE accounts SET balance = balance - 7, transfers = concat(transfers, ' {0}') WHERE id = {1};
+    UPDATE accounts SET balance = balance + 7, transfers = concat(transfers, ' {0}') WHERE id = {2};
+    COMMIT"""
+# Each may use {0}, a version that has been read.
 UPKEEP = [
+    "RESTORE TABLE copy TO VERSION AS OF {0}",
+    "BEGIN; DROP TABLE copy; CREATE TABLE copy CLONE accounts; COMMIT",
+    "BEGIN; DROP TABLE copy; CREATE TABLE copy CLONE accounts VERSION AS OF {0}; COMMIT",
+    "PURGE TABLE journal",
+    "VACUUM",
     "ALTER TABLE entries COMPACT",
     "ALTER TABLE journal COMPACT",
     "ALTER INDEX by_entry ON entries REBUILD",
@@ -45,7 +63,11 @@ PARTIAL = """
     FROM (SELECT entry, count(*) AS n, sum(amount) AS total FROM entries GROUP BY entry) e
     FULL JOIN (SELECT entry, count(*) AS n FROM journal GROUP BY entry) j ON e.entry = j.entry
     WHERE NOT (e.n <=> 6 AND total <=> 0 AND j.n <=> 1)
-    UNION ALL SELECT sum(balance) FROM accounts HAVING sum(balance) <> 800"""
+    UNION ALL SELECT sum(balance) FROM accounts HAVING sum(balance) <> 800
+    UNION ALL SELECT sum(balance) FROM copy HAVING NOT sum(balance) <=> 800"""
+CONTENTS = """
+    SELECT (SELECT sum(entry * line) FROM entries), (SELECT sum(id * balance) FROM accounts),
+      (SELECT sum(id * balance) FROM copy)"""
 WRITTEN = """
     SELECT entry FROM journal UNION ALL
     SELECT int(n) FROM accounts LATERAL VIEW explode(split(trim(transfers), ' ')) t AS n
@@ -59,21 +81,35 @@ class Run:
         self.killed: list[int] = []
         self.acknowledged: set[int] = set()
         self.refused: set[int] = set()
+        self.seen: dict[int, list[str]] = {}
         self.has_ended = threading.Event()
         # Of a statement that ends by itself, so that kills fall all over one.
         self.seconds = 0.05
 
-    def rows(self, sql: str) -> list[str]:
-        return subprocess.check_output([*self.command, sql], text=True).splitlines()
+    def rows(self, sql: str, *flags: str) -> list[str]:
+        return subprocess.check_output([*self.command, sql, *flags], text=True).splitlines()
+
+    def note_version(self) -> None:
+        with tempfile.NamedTemporaryFile() as log:
+            contents = self.rows(CONTENTS, "--job-log", log.name)
+            self.seen[json.load(log)["read_version"]] = contents
+
+    def has_changed(self, version: int) -> bool:
+        return self.rows(CONTENTS, "--set", f"tamis.as_of={version}") != self.seen[version]
 
     def step(self, chance: random.Random) -> None:
         number, kind = next(self.numbers), chance.random()
+        past = chance.choice(list(self.seen))
         if kind < 0.1:
             if partial := self.rows(PARTIAL):
                 sys.exit(f"partial writes: {partial}")
+            if self.has_changed(past):
+                sys.exit(f"version {past} has changed")
+            self.note_version()
             return
-        sql = (ENTRY if kind < 0.5 else TRANSFER).format(number, *chance.sample(range(8), 2))
-        sql = chance.choice(UPKEEP) if kind > 0.8 else sql
+        writes = [ENTRY, ENTRY_IN_STEPS] if kind < 0.45 else [TRANSFER, TRANSFER_IN_STEPS]
+        sql = chance.choice(writes).format(number, *chance.sample(range(8), 2))
+        sql = chance.choice(UPKEEP).format(past) if kind > 0.7 else sql
         start = time.perf_counter()
         with subprocess.Popen([*self.command, sql], stderr=subprocess.PIPE, text=True) as child:
             try:
@@ -87,9 +123,9 @@ class Run:
             self.killed.append(number)
         elif child.returncode == 1 and "conflict" in said:
             self.refused.add(number)
-        elif child.returncode != 0 or said:
+        elif child.returncode != 0 or (said and "was another table then" not in said):
             sys.exit(f"{sql}\n{said}")
-        elif kind <= 0.8:
+        elif kind <= 0.7:
             self.acknowledged.add(number)
 
     def work(self, seed: int) -> None:
@@ -104,27 +140,32 @@ class Run:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tamis")
-    parser.add_argument("--kills", type=int, default=1000)
+    parser.add_argument("--kills", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(4) as pool:
         run = Run([flags.tamis, "-w", folder, "-e"], flags.kills)
         run.rows(TABLES)
+        run.note_version()
         list(pool.map(run.work, range(4 * flags.seed, 4 * flags.seed + 4)))
         written = set(map(int, run.rows(WRITTEN)))
-        run.rows("CREATE TABLE last (id INT)")
+        partial = run.rows(PARTIAL)
+        changed = sum(map(run.has_changed, run.seen))
+        run.rows("CHECK TABLE copy; DROP TABLE copy; SETPROJECT odps.timemachine.retention.days=0")
         checks = run.rows("CHECK TABLE entries; CHECK TABLE journal; CHECK TABLE accounts")
         named = sum(int(line.split("\t")[2]) for line in checks)
         named += int(run.rows("SHOW INDEXES ON entries")[0].split("\t")[4])
         faults = {
             "lost": len(run.acknowledged - written),
             "refused but written": len(run.refused & written),
-            "partial": len(run.rows(PARTIAL)),
+            "partial": len(partial),
+            "past versions changed": changed,
             "files left over": len(list(Path(folder).glob("_store/data/*/*"))) - named,
         }
     print(
         f"{len(run.killed)} kills, {len(written.intersection(run.killed))} of them after a commit; "
-        f"{len(run.acknowledged)} acknowledged writes; {len(run.refused)} conflicts; {faults}"
+        f"{len(run.acknowledged)} acknowledged writes; {len(run.refused)} conflicts; "
+        f"{len(run.seen)} past versions; {faults}"
     )
     sys.exit(any(faults.values()))
 

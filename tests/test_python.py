@@ -37,6 +37,39 @@ def test_values_of_every_type_come_back_as_they_were_bound(house):
     assert nested.fetchall() == [([Decimal("1.5"), None], {"a": 1}, {"b": "c"})]
 
 
+def test_a_transaction_commits_whole_or_is_undone(house):
+    def count():
+        with tamis.connect("warehouse") as other:
+            return other.execute("SELECT count(*) FROM trade").fetchone()[0]
+
+    with house.transaction():
+        house.cursor().executemany("INSERT INTO trade (id) VALUES (?)", [(1,), (2,)])
+        assert house.in_transaction and count() == 2
+    assert count() == 4 and house.last_job["committed_version"] == 3
+    with pytest.raises(ZeroDivisionError), house.transaction():
+        house.execute("DELETE FROM trade")
+        raise ZeroDivisionError
+    # An error that the block swallows still fails the transaction.
+    with pytest.raises(tamis.Error, match="has failed"), house.transaction():
+        house.execute("DELETE FROM trade")
+        with pytest.raises(tamis.Error):
+            house.execute("SELECT missing")
+    with (
+        pytest.raises(tamis.ConflictError),
+        house.transaction(),
+        tamis.connect("warehouse") as other,
+    ):
+        house.execute("DELETE FROM trade WHERE id = 1")
+        other.execute("DELETE FROM trade WHERE id = 2")
+    house.rollback()
+    assert house.execute("SELECT count(*) FROM trade VERSION AS OF ?", [3]).fetchone() == (4,)
+    house.begin()
+    house.execute("DROP TABLE trade")
+    with pytest.warns(tamis.Warning, match="rolled back"):
+        house.close()
+    assert count() == 3
+
+
 @pytest.mark.parametrize(
     ("sql", "values", "expected"),
     [

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
 import warnings
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from . import _native, errors
@@ -42,7 +43,7 @@ def connect(
 
 
 class Connection:
-    """A session on a warehouse, with its own settings. Each statement commits by itself."""
+    """A session on a warehouse, with its own settings. Outside a transaction, each statement commits by itself."""
 
     def __init__(self, session: _native.Session) -> None:
         self._open_session: _native.Session | None = session
@@ -98,21 +99,54 @@ class Connection:
         """From another thread, ends the statements that are running."""
         self._session.cancel()
 
+    @property
+    def in_transaction(self) -> bool:
+        return self._session.in_transaction()
+
+    def begin(self, *, read_only: bool = False) -> None:
+        """Starts a transaction, which `commit` or `rollback` ends."""
+        self.execute("BEGIN READ ONLY" if read_only else "BEGIN")
+        self._changes = 0
+
     def commit(self) -> None:
-        """Has nothing to do, since each statement has committed."""
+        """Commits the transaction. With none, each statement has committed already."""
+        if self.in_transaction:
+            self.execute("COMMIT")
         self._changes = 0
 
     def rollback(self) -> None:
-        """Raises if anything has been changed since `commit`, because it cannot be undone."""
+        """Undoes the transaction. With none, it raises if anything has been written since `commit`."""
         changes, self._changes = self._changes, 0
-        if changes:
+        if self.in_transaction:
+            self.execute("ROLLBACK")
+        elif changes:
             raise errors.NotSupportedError(
-                f"nothing was undone: each statement commits by itself, and {changes} had written"
+                f"nothing was undone: without begin(), each statement commits by itself, and {changes} had written"
             )
 
+    @contextlib.contextmanager
+    def transaction(self, *, read_only: bool = False) -> Iterator[Self]:
+        """Runs a block as one transaction, which commits at its end or is undone if it raises."""
+        self.begin(read_only=read_only)
+        try:
+            yield self
+            self.commit()
+        finally:
+            if self._open_session is not None and self.in_transaction:
+                self.rollback()
+
     def close(self) -> None:
-        """Drops its temporary tables."""
+        """Drops its temporary tables, and rolls back a transaction that is still open."""
+        was_open = self._open_session is not None and self.in_transaction
+        if was_open:
+            self.rollback()
         self._open_session = None
+        if was_open:
+            warnings.warn(
+                "the transaction was rolled back, since it had no commit",
+                errors.Warning,
+                stacklevel=2,
+            )
 
     def __enter__(self) -> Self:
         return self
@@ -141,8 +175,9 @@ class Cursor:
             raise errors.InterfaceError("the cursor is closed")
         self._clear()
         self._rows = self.connection._session.execute(statement, values)
-        if (job := self._ended()) and job["sql"].split()[0].lower() not in ("set", "use"):
+        if self._rows.writes() and not self.connection.in_transaction:
             self.connection._changes += 1
+        self._ended()
 
     def _ended(self) -> dict[str, Any] | None:
         job = self.job
@@ -163,7 +198,7 @@ class Cursor:
         return self
 
     def executemany(self, sql: str, rows: Iterable[Sequence[object]]) -> Self:
-        """Commits once for each row. To load many, register them and INSERT ... SELECT."""
+        """Runs once for each row. To load many, register them and INSERT ... SELECT."""
         self._clear()
         self._written = sum(max(self.execute(sql, row).rowcount, 0) for row in rows)
         return self

@@ -1,34 +1,45 @@
-//! What a catalog back end must do. `tests/catalog/conformance.rs` holds each one to it.
+//! What a catalog back end must do: keep versioned rows, and leases. What a change means is left to
+//! [`Transaction`](crate::Transaction). `tests/catalog/conformance.rs` holds each back end to it.
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tamis_model::{Bounds, Result, TableName, Uri};
+use tamis_model::{Bounds, ColumnId, Result, TableName, Uri};
 
-use crate::change::Change;
+use crate::choice::{CoverageChoice, FileChoice, PartitionChoice, TableChoice};
+use crate::draft::Draft;
 use crate::entries::{
     ColumnStatistics, Database, ExportedFile, FileEntry, FileId, IndexedFile, Partition,
-    PartitionId, RunEntry, TableEntry, ValueRange,
+    PartitionDetails, PartitionId, RunEntry, TableEntry, TableId, TableSizes, Version,
+    WarehouseEntry,
 };
+use crate::history::{CommitEntry, RetainedTable, Versioned};
 use crate::hive_layout::HiveLayoutFault;
 
 /// One warehouse's metadata. Any number of processes may share it.
 pub trait Catalog: Debug + Send + Sync {
+    /// The directory at which relative URIs start.
+    fn warehouse(&self) -> &Path;
+
     /// Makes an empty warehouse, unless there is one.
     fn create(&self) -> Result<()>;
 
-    /// Takes a snapshot of the latest commit. A warehouse that does not exist reads as empty.
-    ///
-    /// It also sees the temporary tables of `session`, which hide others of the same name.
-    fn begin(&self, session: Option<&Arc<dyn Lease>>) -> Result<Arc<dyn Transaction>>;
+    /// Holds the latest commit open for reading. `None` if the warehouse does not exist.
+    fn snapshot(&self) -> Result<Option<Arc<dyn Snapshot>>>;
 
     /// A lease to own a session's temporary tables. They go when it is dropped or, if its process is
     /// killed, with the next commit's clean-up. The warehouse must exist.
     fn open_session(&self) -> Result<Arc<dyn Lease>>;
 
-    /// What the back end finds wrong with its own storage.
-    fn integrity_faults(&self) -> Result<Vec<String>>;
+    /// Tells this warehouse from any copy of it, which has the same [`WarehouseEntry::id`].
+    fn instance(&self) -> Result<String>;
+
+    /// Gives up the room that is held back so that a full disk can be freed. Says whether there was any.
+    fn release_reserve(&self) -> bool;
+
+    /// What the back end finds wrong with its own storage, and with any row that it has of a table.
+    fn integrity_faults(&self, table: TableId) -> Result<Vec<String>>;
 
     /// Each path in these partitions' directories that would give another engine wrong rows.
     fn hive_layout_faults(
@@ -37,106 +48,140 @@ pub trait Catalog: Debug + Send + Sync {
         partitions: &[&str],
     ) -> Result<Vec<(PathBuf, HiveLayoutFault)>>;
 
-    /// Forgets files of [`Transaction::unreferenced_remote_files`] that have since been removed.
+    /// The files in remote stores that no version of any table has, and that no lease can see.
+    fn unreferenced_remote_files(&self) -> Result<Vec<Uri>>;
+
+    /// Forgets those of them that have since been removed.
     fn forget_remote_files(&self, files: &[Uri]) -> Result<()>;
 }
 
-/// A snapshot of the catalog, and the one commit that may be made from it.
+/// A version of the catalog, with all the history that it keeps.
 ///
-/// Every file that it names stays readable until it ends and its lease is dropped. Reads take lists
-/// of ids, so that a plan makes a few calls however many files it has.
-pub trait Transaction: Debug + Send + Sync {
-    /// The directory at which relative URIs start.
-    fn warehouse(&self) -> &Path;
+/// Every file that it names stays readable until it is released, or dropped with its lease. What is
+/// asked about a table is answered as of [`TableEntry::as_of`]. Lists are in any order.
+pub trait Snapshot: Debug + Send + Sync {
+    fn version(&self) -> Version;
 
-    /// `None` if the warehouse does not exist.
-    fn lease(&self) -> Option<Arc<dyn Lease>>;
+    fn lease(&self) -> Arc<dyn Lease>;
 
-    /// In order of name.
-    fn databases(&self) -> Result<Vec<Database>>;
+    fn warehouse_entry(&self) -> Result<WarehouseEntry>;
 
-    /// The tables and views of a database, in order of name. A temporary table comes before the one
-    /// that it hides.
-    fn tables(&self, database: &str) -> Result<Vec<TableEntry>>;
+    fn databases(&self, as_of: Option<Version>) -> Result<Vec<Database>>;
 
-    /// A table or a view.
-    fn table(&self, name: &TableName) -> Result<Option<TableEntry>>;
+    /// Every session's temporary tables are among them. A table whose history does not reach back to
+    /// `as_of` is not.
+    fn tables(&self, choice: TableChoice, as_of: Option<Version>) -> Result<Vec<TableEntry>>;
 
-    /// In order of name.
-    fn partitions(&self, table: &TableEntry) -> Result<Vec<Partition>>;
+    fn partitions(&self, table: &TableEntry, choice: PartitionChoice) -> Result<Vec<Partition>>;
 
-    /// At least the partitions whose first value is in one of `ranges`, in order of name.
-    fn partitions_between(
+    fn partition_details(
         &self,
         table: &TableEntry,
-        ranges: &[ValueRange],
-    ) -> Result<Vec<Partition>>;
+        partition: PartitionId,
+    ) -> Result<PartitionDetails>;
 
-    /// At least the partition with the greatest first value, among those that have rows.
-    fn last_partitions(&self, table: &TableEntry) -> Result<Vec<Partition>>;
-
-    /// Those that exist, in order of id.
-    fn partitions_by_id(&self, partitions: &[PartitionId]) -> Result<Vec<Partition>>;
-
-    /// The files of each partition in turn, in the order in which they were written.
-    fn files(&self, partitions: &[PartitionId]) -> Result<Vec<FileEntry>>;
-
-    /// Those that exist, in the order given.
-    fn files_by_id(&self, files: &[FileId]) -> Result<Vec<FileEntry>>;
-
-    /// Each partition's bounds on the column at `position`, where they are known.
+    /// The partitions' bounds on one column, where they are known.
     fn partition_bounds(
         &self,
+        table: &TableEntry,
         partitions: &[PartitionId],
-        position: usize,
-    ) -> Result<Vec<Option<Bounds>>>;
+        column: ColumnId,
+    ) -> Result<Vec<(PartitionId, Bounds)>>;
 
-    /// Each file's bounds on the column at `position`, where they are known.
-    fn file_bounds(&self, files: &[FileId], position: usize) -> Result<Vec<Option<Bounds>>>;
+    fn statistics(
+        &self,
+        table: &TableEntry,
+        partitions: &[PartitionId],
+    ) -> Result<Vec<(PartitionId, Vec<ColumnStatistics>)>>;
 
-    /// What ANALYZE TABLE found in each partition, in order of position.
-    fn statistics(&self, partitions: &[PartitionId]) -> Result<Vec<Vec<ColumnStatistics>>>;
+    fn files(&self, table: &TableEntry, choice: FileChoice) -> Result<Vec<FileEntry>>;
 
-    /// The runs of an index, oldest first.
+    /// The files' bounds on one column, or on all, where they are known.
+    fn file_bounds(
+        &self,
+        files: &[FileId],
+        column: Option<ColumnId>,
+    ) -> Result<Vec<(FileId, ColumnId, Bounds)>>;
+
     fn index_runs(&self, table: &TableEntry, index: &str) -> Result<Vec<RunEntry>>;
 
-    /// The files that a run still covers, as pairs of a number in the run and a file. With `numbers`, only
-    /// the files that have those.
-    fn covered_files(
+    fn coverage(
         &self,
-        run: &RunEntry,
-        numbers: Option<&[u32]>,
-    ) -> Result<Vec<(u32, IndexedFile)>>;
-
-    /// The files with rows that no run of an index covers. Every lookup must read them.
-    fn uncovered_files(&self, table: &TableEntry, index: &str) -> Result<Vec<IndexedFile>>;
+        table: &TableEntry,
+        index: &str,
+        choice: CoverageChoice,
+    ) -> Result<Vec<IndexedFile>>;
 
     /// What exports have put in a directory.
     fn exported_files(&self, directory: &str) -> Result<Vec<ExportedFile>>;
 
-    /// Applies all the changes or none, and ends the transaction. New files must have been synced.
-    /// `time` is in seconds since 1970.
-    ///
-    /// It is a [conflict](tamis_model::ErrorKind::Conflict) if a commit since the snapshot changed
-    /// what a change relies on. Afterwards the Hive layout is brought up to date, and files that
-    /// nobody can see are removed. The commit stands if those fail, so their failures come back as
-    /// warnings.
-    fn commit(&self, changes: &[Change], time: i64) -> Result<Vec<String>>;
+    /// Whether the directory of a table of this name has links that are yet to be made or removed.
+    fn has_stale_links(&self, table: &TableName) -> Result<bool>;
 
-    /// Ends the transaction with no commit, and lets go of the files that it names.
+    /// Those that are still kept. A commit is kept while it begins or ends a version of anything.
+    fn commits(&self, versions: &[Version]) -> Result<Vec<CommitEntry>>;
+
+    /// The last kept commit that was made by `time`, in microseconds since 1970.
+    fn version_at(&self, time: i64) -> Result<Option<Version>>;
+
+    /// Each time that there has been a database of this name, oldest first.
+    fn database_versions(&self, name: &str) -> Result<Vec<Versioned<Database>>>;
+
+    /// By their last names: those of one database, or of all. No temporary table is among them.
+    fn retained_tables(&self, database: Option<&str>) -> Result<Vec<RetainedTable>>;
+
+    /// Oldest first.
+    fn table_versions(&self, table: TableId) -> Result<Vec<Versioned<TableSizes>>>;
+
+    fn partition_versions(&self, table: TableId) -> Result<Vec<Versioned<Partition>>>;
+
+    /// The size of the files and runs that a table's history has, and that no table has now.
+    fn history_bytes(&self, table: TableId) -> Result<u64>;
+
+    /// Shuts out other commits, gives `plan` the latest version, and writes the draft that it makes as
+    /// the next, whole or not at all. History that has outlived its retention goes in the same commit.
+    ///
+    /// New files must have been synced.
+    fn commit(
+        &self,
+        request: &CommitRequest,
+        plan: &dyn Fn(Arc<dyn Snapshot>) -> Result<Draft>,
+    ) -> Result<Version>;
+
+    /// Lets go of the files that it names. Nothing more can be read from it.
     fn release(&self) -> Result<()>;
 
-    /// Copies the snapshot into a new warehouse, while others go on writing. `check_cancelled` is asked before
-    /// each file. A backup that fails leaves nothing. One that lacks only its Hive layout is whole, and
-    /// gives a warning.
-    fn back_up(&self, to: &Path, check_cancelled: &dyn Fn() -> Result<()>) -> Result<Vec<String>>;
+    /// After a commit, brings the Hive layout up to date, and removes the files that nobody can see. The
+    /// commit stands whatever happens, so failures come back as warnings.
+    fn clean_up(&self) -> Vec<String>;
 
-    /// The files in remote stores that no table has and no other statement can see. This ends the
-    /// transaction. They wait for VACUUM, since a copy of the warehouse may share them.
-    fn unreferenced_remote_files(&self) -> Result<Vec<Uri>>;
+    /// Copies the snapshot into a new warehouse, while others go on writing. A backup that fails leaves
+    /// nothing. Gives warnings of what a whole one lacks.
+    fn back_up(&self, request: &BackupRequest) -> Result<Vec<String>>;
 }
 
-/// A claim that keeps clean-up away from the files that a statement reads and writes.
+/// Who commits, and why.
+#[derive(Clone, Debug, Default)]
+pub struct CommitRequest {
+    pub user: String,
+    pub statement: String,
+    /// The time by which history is judged, in microseconds since 1970, if it is not the present.
+    pub expire_at: Option<i64>,
+}
+
+/// Copies a remote file of a given size to a path on this machine.
+pub type Download<'a> = &'a dyn Fn(&Uri, u64, &Path) -> Result<()>;
+
+/// What a backup is to be.
+pub struct BackupRequest<'a> {
+    pub to: &'a Path,
+    /// With this, managed tables in a remote store become tables on the backup's own disk.
+    pub download: Option<Download<'a>>,
+    /// Asked before each file.
+    pub check_cancelled: &'a dyn Fn() -> Result<()>,
+}
+
+/// A claim that keeps clean-up away from the files that a transaction reads and writes.
 ///
 /// When it is dropped, or its process dies, the files written under it that no commit names are
 /// removed.
@@ -153,7 +198,7 @@ pub trait Lease: Debug + Send + Sync {
     /// A directory on the warehouse's own disk for temporary files that have no name.
     fn scratch_directory(&self) -> PathBuf;
 
-    /// Records what is about to be uploaded, once for each lease. What a dead writer left is then
+    /// Records what is about to be uploaded. What a dead writer left is then
     /// known without listing the store, so nothing that another warehouse wrote there is removed.
     fn note_uploads(&self, files: &[Uri]) -> Result<()>;
 }

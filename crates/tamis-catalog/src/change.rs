@@ -3,32 +3,43 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use std::collections::BTreeMap;
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, Table, TableName, Uri};
+use tamis_model::{Bounds, ColumnId, DataFile, Table, TableName, Uri};
 
-use crate::entries::{ColumnStatistics, Database, ExportedFile, FileId, Partition};
+use crate::entries::{
+    ColumnStatistics, Database, ExportedFile, FileId, Partition, TableId, Version,
+};
 
 /// One step of a commit. A change to a table relies on its definition being as the snapshot had
 /// it, or as an earlier step made it.
 #[derive(Clone)]
 pub enum Change {
-    CreateDatabase {
-        database: Database,
-        if_not_exists: bool,
-    },
+    CreateDatabase(Database),
     /// It must have no tables left.
     DropDatabase(String),
-    /// If another statement has made the table meanwhile, `if_not_exists` drops the whole commit.
-    CreateTable {
+    CreateTable(Arc<Table>),
+    /// Makes a dropped table again, empty, so that its history goes on.
+    ReviveTable {
+        id: TableId,
+        created_time: i64,
         table: Arc<Table>,
-        if_not_exists: bool,
     },
     /// Gives an existing table this definition. Its files stay as they are.
     AlterTable(Arc<Table>),
     RenameTable(Arc<Table>, TableName),
     DropTable(Arc<Table>),
-    /// As `DropTable`, of a table that must have no partition left.
-    DropEmptyTable(Arc<Table>),
+    /// Forgets every version of a table but the one that this commit leaves, if it leaves one.
+    Purge(TableId),
+    /// Changes nothing. It is a conflict unless this version of a table is still kept, since other
+    /// changes name its files.
+    RequireVersion {
+        id: TableId,
+        name: TableName,
+        version: Version,
+    },
+    /// For the tables that do not name their own.
+    SetRetention(u32),
     Write(Write),
     /// It comes after any write that adds the run's files.
     AddIndexRun(Arc<Table>, NewRun),
@@ -37,12 +48,16 @@ pub enum Change {
         partition: Partition,
         update: PartitionUpdate,
     },
-    /// Notes a file that is about to be put in a directory, and forgets those that have left it.
-    Export {
-        directory: String,
-        new: ExportedFile,
-        gone: Vec<ExportedFile>,
-    },
+
+    Export(Export),
+}
+
+/// Notes a file that is about to be put in a directory, and forgets those that have left it.
+#[derive(Clone, Debug)]
+pub struct Export {
+    pub directory: String,
+    pub new: ExportedFile,
+    pub gone: Vec<ExportedFile>,
 }
 
 /// What becomes of one partition. Each but `RefreshDirectory` is a conflict if the partition has
@@ -78,14 +93,21 @@ pub struct Write {
     pub partitions: Vec<NewPartition>,
     /// Whether the rows stay as they were, so that no lifecycle starts again.
     pub is_compaction: bool,
-    /// What the statement read of this same table. Writes with none never conflict with each other.
-    pub reads: Option<Arc<dyn ReadSet>>,
 }
 
-/// The partitions of a table that a statement's result depends on, including any not made yet.
+/// The partitions of a table that a transaction's work depends on, including any not made yet.
 pub trait ReadSet: Send + Sync {
     /// Whether any of `changed` is among them. When in doubt, it must say yes.
     fn overlaps(&self, changed: &[PartitionValues]) -> bool;
+}
+
+/// Every partition that a table has or may get.
+pub struct WholeTable;
+
+impl ReadSet for WholeTable {
+    fn overlaps(&self, changed: &[PartitionValues]) -> bool {
+        !changed.is_empty()
+    }
 }
 
 impl ReadSet for HashSet<PartitionValues> {
@@ -116,8 +138,16 @@ pub enum Replaces {
 #[derive(Clone, Debug)]
 pub struct NewFile {
     pub file: DataFile,
-    /// One for each column.
-    pub bounds: Vec<Option<Bounds>>,
+    /// Of the columns that have any.
+    pub bounds: BTreeMap<ColumnId, Bounds>,
+}
+
+impl NewFile {
+    /// `bounds` has an item for each of the file's columns.
+    pub fn new(file: DataFile, bounds: Vec<Option<Bounds>>) -> Self {
+        let known = file.columns.iter().zip(bounds).filter_map(|(id, bounds)| Some((*id, bounds?)));
+        Self { bounds: known.collect(), file }
+    }
 }
 
 /// A run of a key index that is ready to commit.
@@ -127,8 +157,10 @@ pub struct NewRun {
     pub uri: Uri,
     pub bytes: u64,
     pub bits: u32,
-    /// In the order of their numbers in the run.
-    pub files: Vec<CoveredFile>,
+    /// The rows of all the files that it was made for.
+    pub rows: u64,
+    /// Each with its number in the run.
+    pub files: Vec<(u32, CoveredFile)>,
 }
 
 /// A data file whose rows a [`NewRun`] has.

@@ -1,9 +1,19 @@
 //! What the catalog lists.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tamis_model::partition::PartitionValues;
-use tamis_model::{DataFile, Table, Uri};
+use tamis_model::{Bounds, ColumnId, DataFile, Table, TableName, Uri};
+
+/// The number of a commit. One counter serves the whole warehouse.
+pub type Version = i64;
+
+/// A table's id, which it keeps when it is renamed, or dropped and brought back.
+pub type TableId = i64;
+
+/// The id of a run of an index.
+pub type RunId = i64;
 
 /// A partition's id. Ids are never used again.
 pub type PartitionId = i64;
@@ -24,11 +34,27 @@ pub struct Database {
 /// A table's or a view's definition, with what the catalog keeps beside it.
 #[derive(Clone, Debug)]
 pub struct TableEntry {
-    pub id: i64,
+    pub id: TableId,
+    /// The past version at which it, and whatever is asked about it, is read. `None` for the
+    /// transaction's own view.
+    pub as_of: Option<Version>,
+    /// The version that gave it this name and definition.
+    pub defined_at: Version,
+    /// The last version that changed anything of it.
+    pub changed_at: Version,
     /// In seconds since 1970.
     pub created_time: i64,
-    pub partition_count: u64,
+    pub sizes: TableSizes,
     pub table: Arc<Table>,
+}
+
+/// Sums over a table's partitions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TableSizes {
+    pub partitions: u64,
+    pub files: u64,
+    pub rows: u64,
+    pub bytes: u64,
 }
 
 /// The rows of a table that share their partition columns' values. A table with no such columns has
@@ -41,6 +67,8 @@ pub struct Partition {
     pub values: PartitionValues,
     /// The absolute directory of an external table's partition.
     pub location: Option<Uri>,
+    /// The last version that changed more of it than its statistics.
+    pub changed_at: Version,
     /// When it was last written or touched, in seconds since 1970.
     pub changed_time: i64,
     /// Whether its table's lifecycle passes it over.
@@ -66,7 +94,18 @@ pub struct PartitionSizes {
     pub buckets: u64,
 }
 
-/// A data file that has been committed.
+/// What is kept of a partition beside its [`Partition`]. Planning does not read all of it.
+#[derive(Clone, Debug, Default)]
+pub struct PartitionDetails {
+    /// A column is here if it has bounds in every file that has rows.
+    pub bounds: BTreeMap<ColumnId, Bounds>,
+    /// Kept until the partition is next written.
+    pub statistics: Vec<ColumnStatistics>,
+    /// The count of buckets of each way in which its files are clustered.
+    pub bucket_counts: BTreeMap<String, u32>,
+}
+
+/// A data file of a table. Several tables, and several versions of one, may share its path.
 #[derive(Clone, Debug)]
 pub struct FileEntry {
     pub id: FileId,
@@ -79,17 +118,17 @@ pub struct FileEntry {
 /// What ANALYZE TABLE found in one column of a partition.
 #[derive(Clone, Debug)]
 pub struct ColumnStatistics {
-    pub position: usize,
+    pub column: ColumnId,
     pub nulls: u64,
     pub distinct: u64,
     pub min: Option<String>,
     pub max: Option<String>,
 }
 
-/// One file of a key index. It never changes, and is retired once every file that it covers is gone.
+/// One file of a key index. It never changes, and leaves its index once every file that it covers is gone.
 #[derive(Clone, Debug)]
 pub struct RunEntry {
-    pub id: i64,
+    pub id: RunId,
     pub uri: Uri,
     pub bytes: u64,
     /// How many bits of a hash choose its block.
@@ -104,6 +143,9 @@ pub struct RunEntry {
 pub struct IndexedFile {
     pub file: FileId,
     pub partition: PartitionId,
+    pub rows: u64,
+    /// The run that covers it, and its number there. With none, every lookup must read it.
+    pub run: Option<(RunId, u32)>,
 }
 
 /// A file outside the warehouse, as an export left it.
@@ -113,4 +155,22 @@ pub struct ExportedFile {
     pub bytes: u64,
     /// In nanoseconds since 1970.
     pub modified: i64,
+}
+
+/// What holds for the whole warehouse.
+#[derive(Clone, Debug, Default)]
+pub struct WarehouseEntry {
+    /// Made with the catalog, so a copy or a backup has it too.
+    pub id: String,
+    /// For the tables that do not name their own.
+    pub retention_days: Option<u32>,
+}
+
+/// A name in the Hive layout that a commit has given to a file, or taken from one.
+#[derive(Clone, Debug)]
+pub struct StaleLink {
+    pub table: TableName,
+    pub partition: String,
+    /// The name, and the file. With none, the directory is only looked at.
+    pub file: Option<(String, Uri)>,
 }

@@ -7,28 +7,39 @@
 //! DIR/_store/leases/LEASE               one locked file for each running statement
 //! ```
 //!
-//! A statement begins a [`Transaction`] in the [`Catalog`], and plans from that snapshot alone. It
-//! writes any new files under the transaction's [`Lease`], and makes them visible by committing a
-//! list of [`Change`]s.
+//! A statement begins a [`Transaction`], and plans from that snapshot alone. It writes any new files
+//! under the transaction's [`Lease`], and makes them visible by committing a list of [`Change`]s.
+//!
+//! Every commit has a [`Version`]. Nothing in the catalog is changed in place: a row names the versions
+//! that began and ended it, and stays for its table's retention. So the past is read as the present is.
 //!
 //! This crate never looks inside a data file. It is internal; the `tamis` crate is the API.
 
 mod backend;
 mod catalog;
 mod change;
+mod choice;
+mod draft;
 mod entries;
+mod history;
 mod hive_layout;
+mod reserve;
 mod stored;
+mod transaction;
 mod warehouse_files;
 
 pub use backend::open;
-pub use catalog::{Catalog, FileName, Lease, Transaction};
+pub use catalog::{BackupRequest, Catalog, CommitRequest, FileName, Lease};
 pub use change::{
-    Change, CoveredFile, NewFile, NewPartition, NewRun, PartitionUpdate, ReadSet, Replaces, Write,
+    Change, CoveredFile, Export, NewFile, NewPartition, NewRun, PartitionUpdate, ReadSet, Replaces,
+    WholeTable, Write,
 };
+pub use choice::{CoverageChoice, PartitionChoice, TableChoice};
 pub use entries::{
     ColumnStatistics, Database, ExportedFile, FileEntry, FileId, IndexedFile, Partition,
-    PartitionId, PartitionSizes, RunEntry, TableEntry, ValueRange,
+    PartitionId, PartitionSizes, RunEntry, TableEntry, TableId, TableSizes, ValueRange, Version,
 };
+pub use history::{CommitEntry, DEFAULT_RETENTION_DAYS, RetainedTable};
 pub use hive_layout::HiveLayoutFault;
-pub use warehouse_files::STORE;
+pub use transaction::Transaction;
+pub use warehouse_files::{STORE, path_in_backup};

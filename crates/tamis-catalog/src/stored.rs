@@ -3,17 +3,22 @@
 
 use std::collections::BTreeMap;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize, de};
 use tamis_model::{
-    BucketSpec, Column, Delimited, Format, Index, Layout, Lifecycle, RangeBuckets, Result, SortKey,
-    Table, TableKind, TableName, Uri, View,
+    BucketSpec, Column, ColumnId, DataFile, Delimited, Format, Index, Layout, Lifecycle,
+    RangeBuckets, Result, SortKey, Table, TableKind, TableName, Uri, View,
 };
+
+use crate::entries::ColumnStatistics;
 
 /// A [`Table`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredTable {
     columns: Vec<StoredColumn>,
     partition_columns: Vec<StoredColumn>,
+    last_column_id: ColumnId,
     layout: StoredLayout,
     format: StoredFormat,
     location: Option<String>,
@@ -57,6 +62,7 @@ struct StoredLifecycle {
 /// A [`Column`] as it is stored.
 #[derive(Serialize, Deserialize)]
 struct StoredColumn {
+    id: ColumnId,
     name: String,
     #[serde(rename = "type")]
     column_type: String,
@@ -71,6 +77,23 @@ struct StoredLayout {
     buckets: Option<StoredBuckets>,
     ranges: Option<StoredRanges>,
     sorted_by: Vec<StoredSortKey>,
+}
+
+/// What many files have in common: their columns, and a layout by position among those.
+#[derive(Serialize, Deserialize)]
+struct StoredFileLayout {
+    column_ids: Arc<[ColumnId]>,
+    layout: StoredLayout,
+}
+
+/// [`ColumnStatistics`] as they are stored.
+#[derive(Serialize, Deserialize)]
+struct StoredStatistics {
+    column_id: ColumnId,
+    nulls: u64,
+    distinct: u64,
+    min: Option<String>,
+    max: Option<String>,
 }
 
 /// A [`BucketSpec`] as it is stored.
@@ -113,6 +136,7 @@ struct StoredSortKey {
 
 pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
     let store = |column: &Column| StoredColumn {
+        id: column.id,
         name: column.name.clone(),
         column_type: column.column_type.to_string(),
         comment: column.comment.clone(),
@@ -122,6 +146,7 @@ pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
     serde_json::to_string(&StoredTable {
         columns: table.columns.iter().map(store).collect(),
         partition_columns: table.partition_columns.iter().map(store).collect(),
+        last_column_id: table.last_column_id,
         layout: StoredLayout::from(&table.layout),
         format: table.format.clone().into(),
         location: table.kind.external_location().map(Uri::to_string),
@@ -148,6 +173,7 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> serde_js
     let stored: StoredTable = serde_json::from_str(json)?;
     let load = |column: StoredColumn| {
         Ok(Column {
+            id: column.id,
             name: column.name,
             column_type: column.column_type.parse()?,
             comment: column.comment,
@@ -187,6 +213,7 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> serde_js
             .map_err(de::Error::custom)?,
         layout: stored.layout.try_into().map_err(de::Error::custom)?,
         format: stored.format.into(),
+        last_column_id: stored.last_column_id,
 
         comment: stored.comment,
         properties: stored.properties,
@@ -198,12 +225,60 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> serde_js
     })
 }
 
-pub(crate) fn write_layout(layout: &Layout) -> serde_json::Result<String> {
-    serde_json::to_string(&StoredLayout::from(layout))
+/// The stored definition of the same table, kept in its warehouse.
+pub(crate) fn without_remote_location(json: &str) -> serde_json::Result<String> {
+    serde_json::to_string(&StoredTable { s3_location: None, ..serde_json::from_str(json)? })
 }
 
-pub(crate) fn read_layout(json: &str) -> serde_json::Result<Layout> {
-    serde_json::from_str::<StoredLayout>(json)?.try_into().map_err(de::Error::custom)
+/// A file's columns, and its layout by position among them.
+pub(crate) type FileLayout = (Arc<[ColumnId]>, Arc<Layout>);
+
+pub(crate) fn write_file_layout((columns, layout): &FileLayout) -> serde_json::Result<String> {
+    serde_json::to_string(&StoredFileLayout {
+        column_ids: Arc::clone(columns),
+        layout: StoredLayout::from(&**layout),
+    })
+}
+
+pub(crate) fn read_file_layout(json: &str) -> serde_json::Result<FileLayout> {
+    let StoredFileLayout { column_ids, layout } = serde_json::from_str(json)?;
+    Ok((column_ids, Arc::new(layout.try_into().map_err(de::Error::custom)?)))
+}
+
+/// How a file's rows are clustered, if they are, and into how many buckets. It names each column by its id
+/// less one, which is where format 1 had it.
+pub(crate) fn write_clustering(file: &DataFile) -> serde_json::Result<Option<(String, u32)>> {
+    let layout = file
+        .written_layout
+        .with_columns_moved(|position| (*file.columns.get(position)? as usize).checked_sub(1));
+    let stored = StoredLayout::from(&layout);
+    let text = match (&stored.buckets, &stored.ranges) {
+        (Some(buckets), _) => serde_json::to_string(buckets)?,
+        (None, ranges) => serde_json::to_string(ranges)?,
+    };
+    Ok(layout.clustering().and_then(|(_, count)| Some((text, count?))))
+}
+
+pub(crate) fn write_statistics(columns: &[ColumnStatistics]) -> serde_json::Result<String> {
+    let store = |ColumnStatistics { column, nulls, distinct, min, max }| StoredStatistics {
+        column_id: column,
+        nulls,
+        distinct,
+        min,
+        max,
+    };
+    serde_json::to_string(&Vec::from_iter(columns.iter().cloned().map(store)))
+}
+
+pub(crate) fn read_statistics(json: &str) -> serde_json::Result<Vec<ColumnStatistics>> {
+    let load = |StoredStatistics { column_id, nulls, distinct, min, max }| ColumnStatistics {
+        column: column_id,
+        nulls,
+        distinct,
+        min,
+        max,
+    };
+    Ok(serde_json::from_str::<Vec<_>>(json)?.into_iter().map(load).collect())
 }
 
 impl From<&Layout> for StoredLayout {

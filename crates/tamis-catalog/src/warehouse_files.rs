@@ -4,10 +4,16 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::Path;
 
-use tamis_model::{Error, Result};
+use tamis_model::{Error, Result, Uri};
 
 /// The directory in a warehouse that holds everything but the Hive layout.
 pub const STORE: &str = "_store";
+
+/// Where a backup has a managed file, relative to its own directory. A remote file's name is unique.
+pub fn path_in_backup(file: &Uri) -> std::path::PathBuf {
+    file.as_local()
+        .map_or_else(|| Path::new(STORE).join("data/remote").join(file.file_name()), Into::into)
+}
 
 /// A directory that does not exist is empty.
 pub(crate) fn names_in(directory: &Path) -> Result<Vec<String>> {

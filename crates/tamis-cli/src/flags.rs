@@ -37,6 +37,10 @@ pub struct Flags {
     #[arg(short, long, value_name = "FILE")]
     file: Vec<PathBuf>,
 
+    /// Run all the statements as one transaction, so that they commit together or not at all
+    #[arg(long)]
+    pub single_transaction: bool,
+
     /// How to print rows [default: table on a terminal, tsv in a pipe]
     #[arg(long)]
     pub format: Option<Format>,
@@ -122,7 +126,7 @@ impl Flags {
         let given = |name: &&str| {
             matches.value_source(name) == Some(clap::parser::ValueSource::CommandLine)
         };
-        let for_scripts = ["execute", "file", "format", "report"];
+        let for_scripts = ["execute", "file", "format", "report", "single_transaction"];
         let for_sessions = ["warehouse", "set", "hivevar", "job_log", "workers"];
         let is_server = matches!(flags.command, Some(Command::Serve(_)));
         let mut unfit =

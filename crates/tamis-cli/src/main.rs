@@ -24,6 +24,7 @@ use flags::{Command, Flags, Script};
 use log_file::LogFile;
 use runner::Runner;
 use stop::Stop;
+use tamis::Statement;
 
 // A scan allocates a buffer for every page, and the system's allocator returns each to the kernel.
 #[global_allocator]
@@ -84,7 +85,7 @@ fn run(flags: &Flags, scripts: Vec<Script>) -> Result<(), Stop> {
         None => {}
     }
     let mut runner = Runner::new(flags)?;
-    let outcome = run_scripts(&mut runner, scripts);
+    let outcome = run_scripts(&mut runner, scripts, flags.single_transaction);
     // The statements may have committed, so they must not look as if they failed.
     if let Err(Stop::Failed(message) | Stop::WrongFlag(message)) = runner.write_report() {
         output::say(&format!("warning: {message}"));
@@ -92,10 +93,23 @@ fn run(flags: &Flags, scripts: Vec<Script>) -> Result<(), Stop> {
     outcome
 }
 
-fn run_scripts(runner: &mut Runner, mut scripts: Vec<Script>) -> Result<(), Stop> {
+fn run_scripts(
+    runner: &mut Runner,
+    mut scripts: Vec<Script>,
+    as_one_transaction: bool,
+) -> Result<(), Stop> {
     if scripts.is_empty() && std::io::stdin().is_terminal() {
+        if as_one_transaction {
+            return Err(Stop::WrongFlag(
+                "--single-transaction needs a script; in the shell, write BEGIN".into(),
+            ));
+        }
         runner.watch_signals()?;
-        return shell::run(runner);
+        let outcome = shell::run(runner);
+        if runner.session.in_transaction() {
+            output::say("warning: the transaction was rolled back, since it had no COMMIT");
+        }
+        return outcome;
     }
     if scripts.is_empty() {
         scripts.push(Script::Stdin);
@@ -107,13 +121,51 @@ fn run_scripts(runner: &mut Runner, mut scripts: Vec<Script>) -> Result<(), Stop
     let statements = scripts.iter().zip(&texts).flat_map(|(script, text)| {
         tamis::split(text).into_iter().map(move |statement| (script.name(text), statement))
     });
-    let mut statements = statements.peekable();
-    while let Some((script, statement)) = statements.next() {
-        match runner.run(&statement, script.as_deref()) {
+    let statements: Vec<_> = statements.collect();
+    let outcome = if as_one_transaction {
+        run_as_one(runner, &statements)
+    } else {
+        run_each(runner, &statements)
+    };
+    match outcome {
+        Ok(()) if runner.session.in_transaction() => Err(Stop::Failed(
+            "the script ended with no COMMIT, so its transaction was rolled back".into(),
+        )),
+        Err(Stop::Failed(message)) if runner.session.in_transaction() => {
+            Err(Stop::Failed(format!("{message}\nThe transaction was rolled back.")))
+        }
+        outcome => outcome,
+    }
+}
+
+/// A statement, after what an error calls the script that it is in.
+type ScriptStatement = (Option<String>, Statement);
+
+fn run_each(runner: &mut Runner, statements: &[ScriptStatement]) -> Result<(), Stop> {
+    for (position, (script, statement)) in statements.iter().enumerate() {
+        match runner.run(statement, script.as_deref()) {
             // The reader has what it wanted, and nothing is left undone.
-            Err(Stop::ClosedPipe) if statements.peek().is_none() => {}
+            Err(Stop::ClosedPipe) if position + 1 == statements.len() => {}
             outcome => outcome?,
         }
     }
     Ok(())
+}
+
+fn run_as_one(runner: &mut Runner, statements: &[ScriptStatement]) -> Result<(), Stop> {
+    if let Some((script, own)) =
+        statements.iter().find(|(_, statement)| statement.starts_or_ends_transaction())
+    {
+        let place =
+            script.as_ref().map(|script| format!("{script}:{}: ", own.line())).unwrap_or_default();
+        return Err(Stop::Failed(format!(
+            "{place}with --single-transaction, a script cannot begin or end a transaction of its own; leave out one or the other"
+        )));
+    }
+    let run_own = |runner: &mut Runner, sql| {
+        tamis::split(sql).iter().try_for_each(|own| runner.run(own, None))
+    };
+    run_own(runner, "BEGIN")?;
+    run_each(runner, statements)?;
+    run_own(runner, "COMMIT")
 }

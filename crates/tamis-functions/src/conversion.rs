@@ -88,6 +88,12 @@ pub fn fit(expr: Expr, to: impl Into<ColumnType>, place: String) -> Result<Expr>
     Conversion::new(format!("fit_{to}"), ConversionKind::Fit(to, place)).apply(expr)
 }
 
+/// As [`fit`], and a value that would change at all is an error too.
+pub fn fit_losslessly(expr: Expr, to: ColumnType, place: String) -> Result<Expr> {
+    Conversion::new(format!("fit_losslessly_{to}"), ConversionKind::FitLosslessly(to, place))
+        .apply(expr)
+}
+
 /// Text as a number that compares exactly with numbers of these digits.
 pub(crate) fn comparable(text: Expr, whole: u8, scale: u8) -> Result<Expr> {
     Conversion::new(format!("as_number({whole},{scale})"), ConversionKind::Comparable(whole, scale))
@@ -179,7 +185,10 @@ pub fn converted(expr: &Expr) -> Option<&Expr> {
 /// Whether it is a conversion in which a bad value is an error.
 pub(crate) fn is_fit(expr: &Expr) -> bool {
     conversion(expr).is_some_and(|(done, _)| {
-        matches!(done.kind, ConversionKind::Fit(..) | ConversionKind::FitIn(..))
+        matches!(
+            done.kind,
+            ConversionKind::Fit(..) | ConversionKind::FitIn(..) | ConversionKind::FitLosslessly(..)
+        )
     })
 }
 
@@ -217,6 +226,7 @@ pub(crate) struct Conversion {
 pub(crate) enum ConversionKind {
     Cast(ColumnType),
     Fit(ColumnType, String),
+    FitLosslessly(ColumnType, String),
     /// With the name of the zone in which an instant is shown.
     CastIn(ColumnType, String),
     /// With the place, and then the name of the zone.
@@ -253,6 +263,9 @@ impl Conversion {
         let converted = match &self.kind {
             ConversionKind::Cast(to) => convert::cast_column(array, to),
             ConversionKind::Fit(to, place) => convert::fit_column(array, to, place),
+            ConversionKind::FitLosslessly(to, place) => {
+                convert::fit_column_losslessly(array, to, place)
+            }
             ConversionKind::CastIn(to, zone) => {
                 zone::named(zone).and_then(|zone| convert::cast_column_in(array, to, zone))
             }
@@ -302,6 +315,7 @@ impl ScalarUDFImpl for Conversion {
             // Types that do not convert fail with no rows too.
             ConversionKind::Cast(to)
             | ConversionKind::Fit(to, _)
+            | ConversionKind::FitLosslessly(to, _)
             | ConversionKind::CastIn(to, _)
             | ConversionKind::FitIn(to, ..) => {
                 self.convert(&new_empty_array(from)).map(|_| to.arrow())

@@ -35,7 +35,7 @@ pub use comparison::{compare, is_comparison};
 pub use compile::{compile, evaluate};
 pub use conversion::{
     MORE_THAN_ONE_ROW, at_most_one_row, canonical, cast, computed_column, computed_type, converted,
-    partition_text, required, sortable,
+    fit_losslessly, partition_text, required, sortable,
 };
 pub use error::external;
 pub use function::Function;

@@ -39,6 +39,23 @@ pub enum ErrorKind {
     Internal,
 }
 
+impl ErrorKind {
+    /// As the job log has it, such as `not_found`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Invalid => "invalid",
+            Self::NotFound => "not_found",
+            Self::Forbidden => "forbidden",
+            Self::Unsupported => "unsupported",
+            Self::Conflict => "conflict",
+            Self::Unavailable => "unavailable",
+            Self::Corrupt => "corrupt",
+            Self::Cancelled => "cancelled",
+            Self::Internal => "internal",
+        }
+    }
+}
+
 /// A failure: its kind, which callers match on, and a message, which only people read.
 ///
 /// The message is whole, and already says whatever the [`source`](StdError::source) says.

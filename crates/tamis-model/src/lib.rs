@@ -5,6 +5,7 @@
 mod bucket;
 mod column;
 pub mod convert;
+mod data_file;
 mod error;
 pub mod fail_point;
 mod format;
@@ -27,15 +28,16 @@ pub mod wire;
 pub mod zone;
 
 pub use bucket::{BucketHash, BucketSpec};
-pub use column::Column;
+pub use column::{Column, ColumnId};
+pub use data_file::{Bounds, DataFile};
 pub use error::{BoxedError, Error, ErrorKind, ErrorLocation, Result, suggestion};
 pub use format::{Codec, Delimited, Format};
 pub use memory::{compact, consolidate, used_bytes};
 pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
 pub use order::sort_order;
 pub use table::{
-    BUCKETING_VERSION, Bounds, DataFile, Index, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS,
-    RangeBuckets, SortKey, Table, VERIFY_LAYOUT,
+    BUCKETING_VERSION, Index, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS, RETENTION_DAYS,
+    RangeBuckets, SortKey, Table, VERIFY_LAYOUT, parse_retention_days,
 };
 pub use table_kind::{TableKind, View};
 pub use time_pattern::TimePattern;

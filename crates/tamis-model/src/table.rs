@@ -1,4 +1,4 @@
-//! What a table is, and what is known of each of its files.
+//! What a table is.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
@@ -6,12 +6,12 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use crate::column::Column;
+use crate::column::{Column, ColumnId};
 use crate::table_kind::TableKind;
-use crate::uri::Uri;
+
 use crate::{
     BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType, TableName, check_name,
-    convert, suggestion,
+    suggestion,
 };
 
 /// The name of the setting, and of the table property, that gives the rows in a page.
@@ -21,6 +21,9 @@ pub const MAX_PAGE_ROWS: usize = 1_000_000;
 pub const BUCKETING_VERSION: &str = "bucketing_version";
 /// The table property that, when false, has an external table's files taken at their names.
 pub const VERIFY_LAYOUT: &str = "tamis.verify_layout";
+/// The name of the table property, and of the warehouse's, that says how long history is kept.
+pub const RETENTION_DAYS: &str = "odps.timemachine.retention.days";
+const MAX_RETENTION_DAYS: u32 = 36_500;
 const MAX_BUCKETS: u32 = 65_536;
 const MAX_COLUMNS: usize = 4_096;
 
@@ -66,6 +69,8 @@ pub struct Table {
     /// The columns that files hold.
     pub columns: Vec<Column>,
     pub partition_columns: Vec<Column>,
+    /// The greatest id that any of its columns has ever had.
+    pub last_column_id: ColumnId,
     pub layout: Layout,
     pub indexes: Vec<Index>,
     pub format: Format,
@@ -79,51 +84,6 @@ pub struct Table {
 pub struct Lifecycle {
     pub days: u32,
     pub is_enabled: bool,
-}
-
-/// One file of a table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DataFile {
-    /// Relative to the warehouse, or absolute in an external table, or a URL on S3.
-    pub uri: Uri,
-    pub layout: Arc<Layout>,
-    /// Set exactly when the layout has buckets or ranges.
-    pub bucket: Option<u32>,
-    /// How many of the table's columns it holds. The rest were added later, and read as NULL.
-    pub columns: usize,
-    pub rows: u64,
-    pub bytes: u64,
-    /// Data pages, over all columns. They are counted only in the Parquet that Tamis writes.
-    pub pages: u64,
-    /// When an external table's file was last written, in nanoseconds since 1970. On S3, a hash
-    /// of its ETag.
-    pub modified: Option<i64>,
-    /// The root of a managed file's checksums, which only storage looks into.
-    pub checksums: Option<Arc<[u8]>>,
-}
-
-/// The text of two values between which all of a column's non-NULL values lie.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Bounds {
-    pub min: String,
-    pub max: String,
-}
-
-impl Bounds {
-    /// The bounds of both, in a column of this type.
-    pub fn with(self, other: Self, column_type: &ColumnType) -> Self {
-        // Text, dates and booleans are in the order of their text. Integers may have been widened.
-        let scale = convert::exact_digits(&column_type.arrow())
-            .map(|(_, scale)| scale)
-            .or(column_type.arrow().is_floating().then_some(0));
-        let key = |text: &String| {
-            (scale.and_then(|scale| convert::parse_decimal(text, scale)), text.clone())
-        };
-        Self {
-            min: std::cmp::min_by_key(self.min, other.min, key),
-            max: std::cmp::max_by_key(self.max, other.max, key),
-        }
-    }
 }
 
 impl Layout {
@@ -141,6 +101,24 @@ impl Layout {
             clustered.chain(self.sorted_by.iter().map(|key| key.column)).collect();
         all.into_iter().collect()
     }
+
+    /// The same layout, where `moved` gives each column's new position. Whatever rests on a column
+    /// that has none is left out.
+    pub fn with_columns_moved(&self, moved: impl Fn(usize) -> Option<usize>) -> Self {
+        let all_moved = |columns: &[usize]| {
+            columns.iter().map(|&position| moved(position)).collect::<Option<Vec<_>>>()
+        };
+        let sort_key = |key: &SortKey| Some(SortKey { column: moved(key.column)?, ..*key });
+        Self {
+            buckets: self.buckets.as_ref().and_then(|spec| {
+                Some(BucketSpec { columns: all_moved(&spec.columns)?, ..spec.clone() })
+            }),
+            ranges: self.ranges.as_ref().and_then(|ranges| {
+                Some(RangeBuckets { columns: all_moved(&ranges.columns)?, ..*ranges })
+            }),
+            sorted_by: self.sorted_by.iter().map_while(sort_key).collect(),
+        }
+    }
 }
 
 impl Table {
@@ -152,6 +130,7 @@ impl Table {
             lifecycle: None,
             columns,
             partition_columns: Vec::new(),
+            last_column_id: 0,
             layout: Layout::default(),
             indexes: Vec::new(),
             format: Format::default(),
@@ -159,6 +138,44 @@ impl Table {
             comment: None,
             properties: BTreeMap::new(),
         }
+    }
+
+    /// Gives an id to each column that has none.
+    pub fn number_columns(&mut self) {
+        for column in self.columns.iter_mut().chain(&mut self.partition_columns) {
+            if column.id == 0 {
+                self.last_column_id += 1;
+                column.id = self.last_column_id;
+            }
+        }
+    }
+
+    /// Those of the columns that files hold, in order.
+    pub fn column_ids(&self) -> Arc<[ColumnId]> {
+        self.columns.iter().map(|column| column.id).collect()
+    }
+
+    /// The position of a column that files hold, unless it has been dropped.
+    pub fn position_of(&self, id: ColumnId) -> Option<usize> {
+        self.columns.iter().position(|column| column.id == id)
+    }
+
+    /// Its index of the same name as `other`'s `index`, if that is on the same columns.
+    pub fn index_like(&self, other: &Self, index: &Index) -> Option<&Index> {
+        let key = |table: &Self, index: &Index| {
+            Vec::from_iter(index.columns.iter().map(|&position| table.columns[position].id))
+        };
+        self.indexes
+            .iter()
+            .find(|own| own.name == index.name && key(self, own) == key(other, index))
+    }
+
+    /// How long its history is kept, if that is not left to the warehouse.
+    pub fn retention_days(&self) -> Result<Option<u32>> {
+        if self.kind.owner().is_some() {
+            return Ok(Some(0));
+        }
+        self.properties.get(RETENTION_DAYS).map(|text| parse_retention_days(text)).transpose()
     }
 
     /// A column's position among [`Self::all_columns`], and the column.
@@ -292,6 +309,19 @@ impl Table {
         {
             return refuse(format!("it can have 1 to {MAX_BUCKETS} buckets, not {count}"));
         }
-        self.declared_hash().and(self.verifies_layout()).and(self.page_rows()).map(drop)
+        self.declared_hash()
+            .and(self.verifies_layout())
+            .and(self.page_rows())
+            .and(self.retention_days())
+            .map(drop)
     }
+}
+
+/// Reads the value of [`RETENTION_DAYS`].
+pub fn parse_retention_days(text: &str) -> Result<u32> {
+    text.trim().parse().ok().filter(|days| *days <= MAX_RETENTION_DAYS).ok_or_else(|| {
+        Error::invalid(format!(
+            "{RETENTION_DAYS} must be a whole number from 0 to {MAX_RETENTION_DAYS}, not '{text}'"
+        ))
+    })
 }

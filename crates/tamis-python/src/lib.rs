@@ -119,6 +119,10 @@ impl Session {
         self.with(py, |session| session.last_job()).map(|job| as_json(&job)).transpose()
     }
 
+    fn in_transaction(&self, py: Python) -> bool {
+        self.with(py, |session| session.in_transaction())
+    }
+
     fn cancel(&self) {
         self.watcher.cancel();
     }
@@ -157,6 +161,10 @@ impl Rows {
         let stream =
             FFI_ArrowArrayStream::new(Box::new(Stream { rows: self.clone(), schema, thread }));
         PyCapsule::new_with_value(py, stream, STREAM)
+    }
+
+    fn writes(&self, py: Python) -> bool {
+        py.detach(|| self.rows.lock().writes())
     }
 
     fn job(&self, py: Python) -> PyResult<Option<String>> {

@@ -79,6 +79,7 @@ impl Connection {
 
     /// Clients that are given no database ask for one named as the user.
     pub fn enter(&mut self, database: Option<&String>, user: Option<&String>) -> PgWireResult<()> {
+        user.iter().for_each(|name| self.session.set_user(name));
         if let Some(name) = database.filter(|_| !self.has_database) {
             match self.query(&format!("USE `{}`", name.replace(['`', '$'], "_"))) {
                 Err(error) if error.kind() == ErrorKind::NotFound && database == user => {}

@@ -6,7 +6,9 @@ use sqlparser::tokenizer::Token;
 
 use crate::parser_ext::{ParseResult, ParserExt};
 use crate::table::{clustering, column, column_type, days};
-use crate::{Alteration, Name, Statement, StatementText, objects, partitions};
+use crate::{
+    Alteration, ColumnPlace, Name, NewColumn, Statement, StatementText, objects, partitions,
+};
 
 /// The property that holds a table's comment.
 pub const COMMENT: &str = "comment";
@@ -50,9 +52,13 @@ pub(crate) fn comment(parser: &mut Parser) -> ParseResult<Statement> {
     parser.expect_word("is")?;
     let text = if parser.word("null") { String::new() } else { parser.string()? };
     let change = match column {
-        Some(column) => {
-            Alteration::ChangeColumn { column, name: None, column_type: None, comment: Some(text) }
-        }
+        Some(column) => Alteration::ChangeColumn {
+            column,
+            name: None,
+            column_type: None,
+            comment: Some(text),
+            place: None,
+        },
         None => Alteration::SetProperties([(COMMENT.into(), text)].into()),
     };
     Ok(Statement::Alter { table, change })
@@ -73,14 +79,15 @@ fn alteration(parser: &mut Parser) -> ParseResult<Alteration> {
             name: Some(parser.name()?),
             column_type: None,
             comment: None,
+            place: None,
         }
     } else if parser.word("add") {
         parser.expect_one_of_keywords(&[K::COLUMNS, K::COLUMN])?;
         let if_not_exists = parser.if_not_exists();
         let columns = if parser.peek_token() == Token::LParen {
-            parser.list(column)?
+            parser.list(new_column)?
         } else {
-            parser.separated(column)?
+            parser.separated(new_column)?
         };
         Alteration::AddColumns { columns, if_not_exists }
     } else if let Some(verb) = parser.parse_one_of_keywords(&[K::CHANGE, K::ALTER, K::MODIFY]) {
@@ -93,14 +100,29 @@ fn alteration(parser: &mut Parser) -> ParseResult<Alteration> {
         Alteration::UnsetProperties { keys: parser.list(ParserExt::string)?, if_exists }
     } else if let Some(is_enabled) = partitions::lifecycle_switch(parser)? {
         Alteration::EnableLifecycle(is_enabled)
-    } else if parser.peek_keyword(K::DROP) || parser.peek_keyword(K::REPLACE) {
-        let message = "dropping or replacing columns is not supported; use CREATE TABLE ... AS SELECT, and then RENAME TO";
+    } else if parser.word("drop") {
+        parser.expect_one_of_keywords(&[K::COLUMNS, K::COLUMN, K::PARTITION])?;
+        let if_exists = parser.parse_keywords(&[K::IF, K::EXISTS]);
+        let columns = if parser.peek_token() == Token::LParen {
+            parser.list(ParserExt::name)?
+        } else {
+            parser.separated(ParserExt::name)?
+        };
+        Alteration::DropColumns { columns, if_exists }
+    } else if parser.peek_keyword(K::REPLACE) {
+        let message =
+            "REPLACE COLUMNS is not supported; use ADD COLUMNS, DROP COLUMNS and CHANGE COLUMN";
         return Err(tamis_model::Error::unsupported(message).into());
     } else {
         return Err(parser.unsupported_after("ALTER TABLE ..."));
     };
     // Every partition has its table's columns, so a change always cascades.
-    if matches!(change, Alteration::AddColumns { .. } | Alteration::ChangeColumn { .. }) {
+    if matches!(
+        change,
+        Alteration::AddColumns { .. }
+            | Alteration::DropColumns { .. }
+            | Alteration::ChangeColumn { .. }
+    ) {
         let _ = parser.word("cascade") || parser.word("restrict");
     }
     Ok(change)
@@ -125,9 +147,12 @@ fn change_column(parser: &mut Parser, verb: K) -> ParseResult<Alteration> {
     let mut new_type = None;
     let is_comment = parser.peek_keyword(K::COMMENT)
         && matches!(parser.peek_nth_token(1).token, Token::SingleQuotedString(_));
+    // `first` and `after` may also be a new name, which a type then follows.
+    let only_moves = (parser.peek_keyword(K::FIRST) || parser.peek_keyword(K::AFTER))
+        && (verb != K::CHANGE || parser.peek_nth_token(1) == Token::EOF);
     if parser.parse_keywords(&[K::RENAME, K::TO]) {
         name = Some(parser.name()?);
-    } else if !is_comment {
+    } else if !is_comment && !only_moves {
         if verb == K::CHANGE {
             name = Some(parser.name()?);
         } else if !parser.parse_keywords(&[K::SET, K::DATA, K::TYPE]) {
@@ -136,6 +161,29 @@ fn change_column(parser: &mut Parser, verb: K) -> ParseResult<Alteration> {
         new_type = Some(column_type(parser, &column)?);
     }
     let comment = parser.comment()?;
-    parser.refuse_any(&["first", "after"], "moving a column with ")?;
-    Ok(Alteration::ChangeColumn { column, name, column_type: new_type, comment })
+    Ok(Alteration::ChangeColumn {
+        column,
+        name,
+        column_type: new_type,
+        comment,
+        place: place(parser)?,
+    })
+}
+
+/// `FIRST` or `AFTER column`, if either is next.
+fn place(parser: &mut Parser) -> ParseResult<Option<ColumnPlace>> {
+    if parser.word("after") {
+        return Ok(Some(ColumnPlace::After(parser.name()?)));
+    }
+    Ok(parser.word("first").then_some(ColumnPlace::First))
+}
+
+/// `[column.[member.]...]name type ... [FIRST | AFTER other]`
+fn new_column(parser: &mut Parser) -> ParseResult<NewColumn> {
+    let mut within = Vec::new();
+    while parser.peek_nth_token(1) == Token::Period {
+        within.push(parser.name()?);
+        parser.advance_token();
+    }
+    Ok(NewColumn { within, column: column(parser)?, place: place(parser)? })
 }

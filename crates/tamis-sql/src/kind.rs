@@ -3,7 +3,7 @@
 use sqlparser::tokenizer::Token;
 
 use crate::script::StatementText;
-use crate::statement::{ExportTarget, IndexChange, MergeVerb, Show, Statement};
+use crate::statement::{ExportTarget, IndexChange, MergeVerb, Show, Statement, TransactionCommand};
 use crate::tokens::{Placeholders, tokenize};
 
 /// The kind of a statement that has been parsed.
@@ -41,6 +41,17 @@ pub enum StatementKind {
     Vacuum,
     Use,
     Set,
+    SetProject,
+    /// UNDROP too.
+    Restore,
+    Purge,
+    Repair,
+    Claim,
+    Begin,
+    Commit,
+    Rollback,
+    Savepoint,
+    Release,
 }
 
 impl StatementKind {
@@ -76,6 +87,16 @@ impl StatementKind {
             Self::Vacuum => "VACUUM",
             Self::Use => "USE",
             Self::Set => "SET",
+            Self::SetProject => "SETPROJECT",
+            Self::Restore => "RESTORE",
+            Self::Purge => "PURGE",
+            Self::Repair => "REPAIR",
+            Self::Claim => "CLAIM",
+            Self::Begin => "BEGIN",
+            Self::Commit => "COMMIT",
+            Self::Rollback => "ROLLBACK",
+            Self::Savepoint => "SAVEPOINT",
+            Self::Release => "RELEASE",
         }
     }
 }
@@ -114,7 +135,19 @@ impl Statement {
             Self::Repair { .. } => Kind::Msck,
             Self::Analyze { .. } => Kind::Analyze,
             Self::Check { .. } => Kind::Check,
-            Self::Backup(_) => Kind::Backup,
+            Self::Backup { .. } => Kind::Backup,
+            Self::RepairFromBackup { .. } => Kind::Repair,
+            Self::ClaimLocation(_) => Kind::Claim,
+            Self::Restore(_) | Self::UndropDatabase(_) => Kind::Restore,
+            Self::Purge(_) => Kind::Purge,
+            Self::SetProject(..) => Kind::SetProject,
+            Self::Transaction(command) => match command {
+                TransactionCommand::Begin { .. } => Kind::Begin,
+                TransactionCommand::Commit => Kind::Commit,
+                TransactionCommand::Rollback | TransactionCommand::RollbackTo(_) => Kind::Rollback,
+                TransactionCommand::Savepoint(_) => Kind::Savepoint,
+                TransactionCommand::Release(_) => Kind::Release,
+            },
             Self::Vacuum { .. } => Kind::Vacuum,
             Self::Use(_) => Kind::Use,
             Self::Set { .. } => Kind::Set,
@@ -127,7 +160,7 @@ impl Statement {
             Self::Explain { analyze, statement } => *analyze && statement.writes(),
             Self::Repair { only_report, .. } => !only_report,
             Self::Vacuum { dry_run, .. } => !dry_run,
-            Self::Query(_) | Self::Show(_) | Self::Check { .. } => false,
+            Self::Query(_) | Self::Show(_) | Self::Check { .. } | Self::Transaction(_) => false,
             Self::Use(_) | Self::Set { .. } | Self::ShowSettings { .. } => false,
             _ => true,
         }

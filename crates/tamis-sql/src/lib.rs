@@ -12,6 +12,7 @@ mod ddl;
 mod dialect;
 mod expressions;
 mod format;
+mod history;
 mod indexes;
 mod insert;
 mod kind;
@@ -29,6 +30,7 @@ mod statement;
 mod table;
 mod token_rewrite;
 mod tokens;
+mod transaction;
 
 pub use alter::COMMENT;
 pub use ddl::create_statement;
@@ -42,8 +44,9 @@ pub use parse::{parse, parse_view};
 pub use query::{FileOptions, FileReference, Hint, HintedRelation, Query, is_lateral_view};
 pub use script::{StatementText, ends_with_semicolon, misplaced_hints, split, substitute};
 pub use statement::{
-    Alteration, Assignments, Clustering, CreateTable, CreateView, Export, ExportTarget, Import,
-    IndexChange, Insert, Load, Merge, MergeAction, MergeClause, MergeMatch, MergeVerb, MultiInsert,
-    PartitionChange, PartitionClause, PartitionColumn, PartitionCondition, Show, Statement,
+    Alteration, AsOf, Assignments, Clustering, ColumnPlace, CreateTable, CreateView, Export,
+    ExportTarget, Import, IndexChange, Insert, Load, Merge, MergeAction, MergeClause, MergeMatch,
+    MergeVerb, MultiInsert, NewColumn, PartitionChange, PartitionClause, PartitionColumn,
+    PartitionCondition, Restore, Show, Statement, TransactionCommand,
 };
 pub use tokens::first_use;

@@ -78,9 +78,7 @@ pub(crate) fn drop(parser: &mut Parser) -> ParseResult<Statement> {
         return Ok(Statement::DropDatabase { name, if_exists, cascade });
     }
     let table = parser.table_name()?;
-    // There is no trash to bypass, so every drop is a purge.
-    parser.word("purge");
-    Ok(Statement::Drop { table, is_view: kind == K::VIEW, if_exists })
+    Ok(Statement::Drop { table, is_view: kind == K::VIEW, if_exists, purge: parser.word("purge") })
 }
 
 /// After `ANALYZE TABLE`.
@@ -103,11 +101,27 @@ pub(crate) fn analyze(parser: &mut Parser) -> ParseResult<Statement> {
 
 /// After `VACUUM`.
 pub(crate) fn vacuum(parser: &mut Parser) -> ParseResult<Statement> {
-    let is_dry = |parser: &mut Parser| parser.parse_keywords(&[K::DRY, K::RUN]);
-    let dry_run = is_dry(parser);
-    if dry_run || parser.peek_token() == Token::EOF {
-        return Ok(Statement::Vacuum { table: None, dry_run });
+    let options = |parser: &mut Parser| {
+        (parser.parse_keywords(&[K::FILES, K::ONLY]), parser.parse_keywords(&[K::DRY, K::RUN]))
+    };
+    let (files_only, dry_run) = options(parser);
+    if files_only || dry_run || parser.peek_token() == Token::EOF {
+        return Ok(Statement::Vacuum { table: None, files_only, dry_run });
     }
     parser.word("table");
-    Ok(Statement::Vacuum { table: Some(parser.table_name()?), dry_run: is_dry(parser) })
+    let table = Some(parser.table_name()?);
+    let (files_only, dry_run) = options(parser);
+    Ok(Statement::Vacuum { table, files_only, dry_run })
+}
+
+/// After `BACKUP`.
+pub(crate) fn backup(parser: &mut Parser) -> ParseResult<Statement> {
+    parser.expect_word("to")?;
+    let directory = parser.string()?;
+    let with_remote_files = parser.word("with");
+    if with_remote_files {
+        parser.expect_word("remote")?;
+        parser.expect_word("files")?;
+    }
+    Ok(Statement::Backup { directory, with_remote_files })
 }

@@ -10,15 +10,45 @@ use tamis_model::{Error, Result};
 use crate::parser_ext::{ParseResult, ParserExt, unsupported};
 use crate::tokens::{parser_of, tokenize};
 use crate::{
-    Query, Statement, StatementText, alter, copy, indexes, insert, merge, objects, partitions,
-    query, show, table,
+    Query, Show, Statement, StatementText, alter, copy, history, indexes, insert, merge, objects,
+    partitions, query, show, table, transaction,
 };
 
 const MAX_STATEMENT_BYTES: usize = 16 << 20;
-const FIRST_WORDS: [&str; 22] = [
-    "select", "with", "from", "insert", "update", "delete", "merge", "load", "copy", "truncate",
-    "create", "alter", "drop", "describe", "show", "explain", "set", "use", "analyze", "vacuum",
-    "check", "backup",
+const FIRST_WORDS: [&str; 33] = [
+    "select",
+    "with",
+    "from",
+    "insert",
+    "update",
+    "delete",
+    "merge",
+    "load",
+    "copy",
+    "truncate",
+    "create",
+    "alter",
+    "drop",
+    "describe",
+    "show",
+    "explain",
+    "set",
+    "use",
+    "analyze",
+    "vacuum",
+    "check",
+    "backup",
+    "begin",
+    "commit",
+    "rollback",
+    "savepoint",
+    "release",
+    "restore",
+    "undrop",
+    "purge",
+    "setproject",
+    "repair",
+    "claim",
 ];
 
 /// Reads one statement. `values` are those that the caller has bound to its placeholders.
@@ -36,7 +66,7 @@ pub fn parse(source: &StatementText, values: &[Parameter]) -> Result<Statement> 
     }
     match parsed.or_else(|_| parse_as(source, Placeholders::Replaced(values)))? {
         // These keep a part of their text, which must have the values in it.
-        Statement::CreateView(_) | Statement::Set { .. } => {
+        Statement::CreateView(_) | Statement::Set { .. } | Statement::SetProject(..) => {
             let text = text_with_values(&source.text, values);
             parse(&StatementText { text, ..*source }, &[])
         }
@@ -65,7 +95,16 @@ pub fn parse_view(text: &str) -> Result<Query> {
 /// A setting's value is raw text, as in `set a.b=hj,x`.
 fn set(text: &str) -> Option<Statement> {
     let (word, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    if !word.eq_ignore_ascii_case("set") {
+    if word.eq_ignore_ascii_case("setproject") {
+        let (key, value) = rest.split_once('=').unwrap_or((rest, ""));
+        return Some(match key.trim() {
+            "" => Statement::Show(Show::Project),
+            key => Statement::SetProject(
+                key.to_lowercase(),
+                value.trim().trim_matches(['\'', '"']).into(),
+            ),
+        });
+    } else if !word.eq_ignore_ascii_case("set") {
         return None;
     }
     let Some((key, value)) = rest.split_once('=') else {
@@ -111,8 +150,23 @@ fn statement(parser: &mut Parser, source: &StatementText) -> ParseResult<Stateme
         parser.expect_word("table")?;
         Ok(Statement::Check { table: parser.table_name()?, partition: partitions::tests(parser)? })
     } else if parser.word("backup") {
-        parser.expect_word("to")?;
-        Ok(Statement::Backup(parser.string()?))
+        objects::backup(parser)
+    } else if parser.parse_keywords(&[K::REPAIR, K::TABLE]) {
+        let table = parser.table_name()?;
+        parser.expect_word("from")?;
+        Ok(Statement::RepairFromBackup { table, backup: parser.string()? })
+    } else if parser.word("claim") {
+        parser.expect_word("location")?;
+        Ok(Statement::ClaimLocation(parser.string()?))
+    } else if parser.word("restore") {
+        history::restore(parser)
+    } else if parser.word("undrop") {
+        history::undrop(parser)
+    } else if parser.word("purge") {
+        parser.expect_one_of_keywords(&[K::TABLE, K::VIEW])?;
+        Ok(Statement::Purge(parser.table_name()?))
+    } else if let Some(command) = transaction::command(parser)? {
+        Ok(Statement::Transaction(command))
     } else if parser.word("vacuum") {
         objects::vacuum(parser)
     } else if parser.word("use") {
@@ -124,8 +178,7 @@ fn statement(parser: &mut Parser, source: &StatementText) -> ParseResult<Stateme
     } else if parser.word("alter") {
         Err(parser.unsupported_after("ALTER"))
     } else {
-        let others = ["begin", "commit", "rollback", "grant", "revoke", "add", "tunnel"];
-        parser.refuse_any(&others, "")?;
+        parser.refuse_any(&["grant", "revoke", "add", "tunnel"], "")?;
         on_rows(parser)
     }
 }

@@ -84,8 +84,11 @@ fn read_tests(parser: &mut Parser, allows_bare: bool) -> ParseResult<Vec<Partiti
 
 /// After `ALTER TABLE t`. `None` if what follows is not about partitions.
 pub(crate) fn change(parser: &mut Parser) -> ParseResult<Option<PartitionChange>> {
-    let is_ours = matches!(&parser.peek_nth_token(1).token,
-        Token::Word(word) if matches!(word.keyword, K::PARTITION | K::IF));
+    let is_partition = |nth| matches!(&parser.peek_nth_token(nth).token, Token::Word(word) if word.keyword == K::PARTITION);
+    // `IF EXISTS` or `IF NOT EXISTS` may come between.
+    let has_if =
+        matches!(&parser.peek_nth_token(1).token, Token::Word(word) if word.keyword == K::IF);
+    let is_ours = is_partition(1) || (has_if && (is_partition(3) || is_partition(4)));
     if is_ours && parser.parse_keyword(K::ADD) {
         let if_not_exists = parser.if_not_exists();
         let mut partitions = Vec::new();
@@ -104,8 +107,7 @@ pub(crate) fn change(parser: &mut Parser) -> ParseResult<Option<PartitionChange>
             }
             choices.push(tests(parser)?);
         }
-        parser.word("purge");
-        Ok(Some(PartitionChange::Drop { choices, if_exists }))
+        Ok(Some(PartitionChange::Drop { choices, if_exists, purge: parser.word("purge") }))
     } else if let Some(tests) = compaction(parser)? {
         Ok(Some(PartitionChange::Compact(tests)))
     } else if parser.peek_keyword(K::PARTITION) {

@@ -5,7 +5,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
 use crate::parser_ext::{ParseResult, ParserExt};
-use crate::{Show, partitions};
+use crate::{Show, history, partitions};
 
 /// After `DESCRIBE`.
 pub(crate) fn describe(parser: &mut Parser) -> ParseResult<Show> {
@@ -19,6 +19,10 @@ pub(crate) fn describe(parser: &mut Parser) -> ParseResult<Show> {
     if modifier(parser, &["function"]) {
         modifier(parser, &["extended"]);
         return Ok(Show::Function(parser.parse_identifier()?.value.to_lowercase()));
+    } else if !matches!(&parser.peek_nth_token(1).token, Token::Word(next) if next.keyword == K::PARTITION)
+        && modifier(parser, &["history"])
+    {
+        return Ok(Show::History(parser.table_name()?, partitions::tests(parser)?));
     } else if modifier(parser, &["database", "schema"]) {
         modifier(parser, &["extended"]);
         return Ok(Show::Database(parser.name()?));
@@ -37,6 +41,8 @@ pub(crate) fn show(parser: &mut Parser) -> ParseResult<Show> {
         Show::Tables { database, pattern: pattern(parser)?, only_views }
     } else if parser.word("databases") || parser.word("schemas") {
         Show::Databases { pattern: pattern(parser)? }
+    } else if parser.word("history") {
+        history::show(parser)?
     } else if parser.word("functions") {
         Show::Functions { pattern: pattern(parser)? }
     } else if parser.word("create") {

@@ -53,6 +53,8 @@ pub enum Statement {
         table: Name,
         is_view: bool,
         if_exists: bool,
+        /// Whether its history goes too.
+        purge: bool,
     },
     CreateDatabase {
         name: String,
@@ -74,10 +76,27 @@ pub enum Statement {
         table: Name,
         partition: Vec<PartitionCondition>,
     },
-    /// With the directory.
-    Backup(String),
+    Backup {
+        directory: String,
+        with_remote_files: bool,
+    },
+    /// `REPAIR TABLE t FROM 'backup'`
+    RepairFromBackup {
+        table: Name,
+        backup: String,
+    },
+    ClaimLocation(String),
+    /// UNDROP TABLE too.
+    Restore(Box<Restore>),
+    UndropDatabase(String),
+    Purge(Name),
+    Transaction(TransactionCommand),
+    /// With a key and a value. A bare SETPROJECT is [`Show::Project`].
+    SetProject(String, String),
     Vacuum {
         table: Option<Name>,
+        /// Whether lifecycles are left alone.
+        files_only: bool,
         dry_run: bool,
     },
     Show(Show),
@@ -90,6 +109,35 @@ pub enum Statement {
     ShowSettings {
         key: Option<String>,
     },
+}
+
+/// A point in the past.
+#[derive(Clone, Debug)]
+pub enum AsOf {
+    Version(Expr),
+    Time(Expr),
+}
+
+/// `RESTORE TABLE t [PARTITION (...)]... [TO ...] [AS other]`
+#[derive(Debug)]
+pub struct Restore {
+    pub table: Name,
+    /// Empty for the whole table.
+    pub partitions: Vec<Vec<PartitionCondition>>,
+    /// `None` is just before it was dropped.
+    pub to: Option<AsOf>,
+    pub new_name: Option<Name>,
+}
+
+/// A statement that starts, marks or ends a transaction.
+#[derive(Debug)]
+pub enum TransactionCommand {
+    Begin { read_only: bool },
+    Commit,
+    Rollback,
+    Savepoint(String),
+    RollbackTo(String),
+    Release(String),
 }
 
 /// SHOW and DESCRIBE.
@@ -124,6 +172,13 @@ pub enum Show {
         pattern: Option<String>,
     },
     Function(String),
+    History(Name, Vec<PartitionCondition>),
+    /// `SHOW HISTORY FOR TABLES`
+    RetainedTables {
+        database: Option<String>,
+    },
+    /// The warehouse's own settings.
+    Project,
 }
 
 /// What CREATE, DROP or ALTER INDEX does.
@@ -141,8 +196,12 @@ pub enum Alteration {
     Cluster(Option<Clustering>),
     Rename(Name),
     AddColumns {
-        columns: Vec<Column>,
+        columns: Vec<NewColumn>,
         if_not_exists: bool,
+    },
+    DropColumns {
+        columns: Vec<String>,
+        if_exists: bool,
     },
     /// What is `None` stays as it is.
     ChangeColumn {
@@ -150,6 +209,7 @@ pub enum Alteration {
         name: Option<String>,
         column_type: Option<ColumnType>,
         comment: Option<String>,
+        place: Option<ColumnPlace>,
     },
     SetProperties(BTreeMap<String, String>),
     UnsetProperties {
@@ -158,6 +218,23 @@ pub enum Alteration {
     },
     SetLifecycle(u32),
     EnableLifecycle(bool),
+}
+
+/// A column, or a member of a struct, that ALTER TABLE adds.
+#[derive(Debug)]
+pub struct NewColumn {
+    /// For a member: its column, and then the members that lead to its struct.
+    pub within: Vec<String>,
+    pub column: Column,
+    /// `None` is last.
+    pub place: Option<ColumnPlace>,
+}
+
+/// Where a column is to stand.
+#[derive(Debug)]
+pub enum ColumnPlace {
+    First,
+    After(String),
 }
 
 /// `FROM source INSERT ... SELECT ... INSERT ... SELECT ...`
@@ -282,6 +359,7 @@ pub enum PartitionChange {
     Drop {
         choices: Vec<Vec<PartitionCondition>>,
         if_exists: bool,
+        purge: bool,
     },
     Rename {
         from: PartitionClause,
@@ -323,6 +401,8 @@ pub struct CreateTable {
     pub is_temporary: bool,
     pub lifecycle: Option<u32>,
     pub like: Option<Name>,
+    /// The table after CLONE.
+    pub clone: Option<(Name, Option<AsOf>)>,
     pub columns: Vec<Column>,
     pub comment: Option<String>,
     pub partitioned_by: Vec<PartitionColumn>,

@@ -9,7 +9,7 @@ use tamis_model::{Column, ColumnType, Error};
 use crate::expressions::type_text;
 use crate::format::FormatClauses;
 use crate::parser_ext::{ParseResult, ParserExt, unsupported};
-use crate::{Clustering, CreateTable, PartitionColumn, query};
+use crate::{Clustering, CreateTable, PartitionColumn, history, query};
 
 /// After `CREATE [EXTERNAL] TABLE`.
 pub(crate) fn create(
@@ -24,7 +24,10 @@ pub(crate) fn create(
         is_temporary,
         ..CreateTable::default()
     };
-    if parser.parse_keyword(K::LIKE) {
+    if parser.word("clone") {
+        create.clone = Some((parser.table_name()?, history::as_of(parser)?));
+        return Ok(create);
+    } else if parser.parse_keyword(K::LIKE) {
         create.like = Some(parser.table_name()?);
         create.location = parser.parse_keyword(K::LOCATION).then(|| parser.string()).transpose()?;
         create.lifecycle = parser.word("lifecycle").then(|| days(parser)).transpose()?;

@@ -10,7 +10,7 @@
 //! | `d + 2 months`, `d - ('2') days` | `d + INTERVAL 2 months` |
 //! | `MINUS` | `EXCEPT` |
 //! | `array(1, 2)` | a call, and not a subquery |
-//! | `user`, `sample` | names, and not keywords |
+//! | `user`, `sample`, `at`, `before`, `changes` | names, and not keywords |
 
 use std::collections::VecDeque;
 use tamis_model::markers::{self, DISTRIBUTE, SORT};
@@ -134,7 +134,12 @@ impl TokenRewriter {
             }
             (K::ARRAY, Token::Word(word)) if is_called => word.keyword = K::NoKeyword,
             (K::MINUS, Token::Word(word)) => word.keyword = K::EXCEPT,
-            (K::USER, Token::Word(word)) => word.keyword = K::NoKeyword,
+            (K::USER | K::BEFORE | K::CHANGES, Token::Word(word)) => word.keyword = K::NoKeyword,
+            (K::AT, Token::Word(word))
+                if self.rest.front().is_none_or(|next| keyword(&next.token) != K::TIME) =>
+            {
+                word.keyword = K::NoKeyword
+            }
             (K::SAMPLE, Token::Word(word)) if !is_called && !is_before_number => {
                 word.keyword = K::NoKeyword
             }

@@ -95,7 +95,7 @@ pub(crate) struct MatchedRequest {
     pub request: ReadRequest,
 }
 
-/// Our own files are matched by position, and others by name. `shape` is absent for `FROM 'path'`.
+/// Our own files are matched by the catalog's column ids, and others by name. `file_schema` is absent for `FROM 'path'`.
 pub(crate) fn match_columns(
     file: &OpenFile,
     fields: &Fields,
@@ -107,13 +107,15 @@ pub(crate) fn match_columns(
         writer == Some(WrittenBy::Tamis) || (file_schema.is_some() && is_nameless(fields));
     let root_of = |position: usize| {
         if by_position {
-            (position < fields.len()).then_some(position)
+            file_schema?.place_of(position).filter(|root| *root < fields.len())
         } else {
             let name = request.schema.field(position).name();
             fields.iter().position(|field| field.name().to_lowercase() == *name)
         }
     };
-    if !(0..request.schema.fields().len()).any(|position| root_of(position).is_some()) {
+    if writer != Some(WrittenBy::Tamis)
+        && !(0..request.schema.fields().len()).any(|position| root_of(position).is_some())
+    {
         let names: Vec<_> = fields.iter().take(10).map(|field| field.name().as_str()).collect();
         let names = names.join(", ");
         return Err(Error::invalid(format!("it has none of the columns expected, but {names}")));

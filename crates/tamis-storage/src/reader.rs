@@ -162,9 +162,11 @@ impl FileReader {
         whole: ReadRequest,
         metrics: &Arc<ReadMetrics>,
     ) -> Result<BatchIterator> {
-        let held =
-            self.file_schema.as_ref().map_or(usize::MAX, |file_schema| file_schema.columns.len());
-        let mut request = whole.only(|position| *position < held);
+        let mut request = whole.only(|position| {
+            self.file_schema
+                .as_ref()
+                .is_none_or(|file_schema| file_schema.place_of(*position).is_some())
+        });
         let served = request.columns.clone();
         if !request.numbers_rows || self.knows_row_numbers() {
             return Ok(matching::complete(

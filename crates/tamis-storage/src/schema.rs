@@ -8,10 +8,28 @@ use tamis_model::Column;
 /// The columns and format that a table's files are expected to have.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileSchema {
-    /// Those that the files hold. A request may have more, which read as NULL.
+    /// Those of a request's schema.
     pub columns: Vec<Column>,
+    /// For each column that the files hold, in their order, its position among those. `None` for one that
+    /// has been dropped. A column that is not here reads as NULL.
+    pub stored: Vec<Option<usize>>,
     pub format: Format,
     pub writer: WrittenBy,
+}
+
+impl FileSchema {
+    /// For files that hold just these columns.
+    pub fn new(columns: Vec<Column>, format: Format, writer: WrittenBy) -> Self {
+        Self { stored: (0..columns.len()).map(Some).collect(), columns, format, writer }
+    }
+
+    /// Where the files have the column at `position`, if they have it.
+    pub(crate) fn place_of(&self, position: usize) -> Option<usize> {
+        if self.stored.get(position) == Some(&Some(position)) {
+            return Some(position);
+        }
+        self.stored.iter().position(|stored| *stored == Some(position))
+    }
 }
 
 /// Whose files they are, which decides what becomes of a value that does not fit.

@@ -75,7 +75,7 @@ impl FileWriter {
         step("create a file").map_err(uri.io_error("create"))?;
         let file = store::of(&uri).create(&uri, access)?;
         let Some(text_options) = table.format.delimited().cloned() else {
-            let writer = ParquetWriter::new(file, uri, &table.layout, options.page_rows, sample)?;
+            let writer = ParquetWriter::new(file, uri, table, options.page_rows, sample)?;
             return Ok(Self(FormatWriter::Parquet(Box::new(writer))));
         };
         let is_lines = matches!(table.format, Format::Text(_));

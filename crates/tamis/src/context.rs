@@ -11,11 +11,37 @@ use tokio_util::sync::CancellationToken;
 use crate::cancel;
 use crate::cluster::WorkerSet;
 use crate::engine::Engine;
+use crate::error::ErrorKind;
 use crate::error::{EngineError, Result};
 use crate::exec::ExecEnvironment;
 use crate::metrics::JobRecorder;
 use crate::names::{Namespace, SessionTables};
 use crate::settings::{Clock, Settings};
+use crate::transaction::{self, OpenTransaction, Work, Writes};
+
+/// What a statement takes from its session.
+#[derive(Clone, Debug)]
+pub(crate) struct SessionState {
+    pub engine: Arc<Engine>,
+    pub settings: Settings,
+    pub tables: SessionTables,
+    pub user: String,
+    /// What BEGIN last started, which may have ended.
+    pub transaction: Option<Arc<OpenTransaction>>,
+}
+
+impl SessionState {
+    pub fn open_transaction(&self) -> Option<&Arc<OpenTransaction>> {
+        self.transaction.as_ref().filter(|open| !open.has_ended())
+    }
+}
+
+/// How a statement's commits have gone.
+#[derive(Default)]
+struct CommitOutcome {
+    has_committed: AtomicBool,
+    has_lost_conflict: AtomicBool,
+}
 
 /// What a statement runs with, from its snapshot to its commit.
 pub(crate) struct QueryContext {
@@ -24,59 +50,88 @@ pub(crate) struct QueryContext {
     pub clock: Clock,
     /// The values of the statement's placeholders, in order.
     pub parameters: Arc<[Parameter]>,
-    pub transaction: Arc<dyn Transaction>,
+    /// The warehouse as the statement found it.
+    pub transaction: Arc<Transaction>,
+    /// The transaction that it is part of, with its token as a reader. `None` if it commits by itself.
+    enclosing: Option<(Arc<OpenTransaction>, Arc<()>)>,
+    user: String,
     pub names: Namespace,
     pub exec: ExecEnvironment,
     pub recorder: Arc<JobRecorder>,
     pub cancel: CancellationToken,
     /// Gathered for the first phase that needs them.
     workers: OnceCell<Option<Arc<WorkerSet>>>,
-    has_committed: AtomicBool,
+    outcome: Arc<CommitOutcome>,
 }
 
 impl QueryContext {
-    /// Takes a snapshot of the warehouse.
+    /// Takes a snapshot of the warehouse, unless the session is in a transaction.
     pub fn new(
-        engine: Arc<Engine>,
-        settings: Settings,
-        session: SessionTables,
+        session: SessionState,
         parameters: Arc<[Parameter]>,
         recorder: Arc<JobRecorder>,
         cancel: CancellationToken,
     ) -> Result<Self> {
-        let transaction = engine.catalog.begin(session.lease.as_ref())?;
-        let names = Namespace {
-            transaction: Arc::clone(&transaction),
-            current_database: settings.database.clone(),
-            session,
-            roots: Arc::clone(&engine.roots),
-            latest_partitions: Arc::default(),
+        let (transaction, enclosing) = match session.open_transaction() {
+            Some(open) => open
+                .read()
+                .map(|(transaction, token)| (transaction, Some((Arc::clone(open), token))))?,
+            None => (transaction::begin(&*session.engine.catalog)?, None),
         };
+        let SessionState { engine, settings, tables, user, .. } = session;
+        let transaction = Arc::new(transaction.in_session(tables.lease.clone()));
+        let clock = settings.clock()?;
+        let mut names = Namespace {
+            transaction: Arc::clone(&transaction),
+            as_of: None,
+            current_database: settings.database.clone(),
+            session: tables,
+            roots: Arc::clone(&engine.roots),
+        };
+        if let Some((point, _)) = settings.as_of {
+            names.as_of = Some(
+                names.version_of(point, clock.zone).map_err(|error| error.within("tamis.as_of"))?,
+            );
+        }
+        recorder.log().read_version = Some(names.as_of.unwrap_or(transaction.version()));
         Ok(Self {
             exec: ExecEnvironment::new(engine.resources, transaction.lease(), settings.batch_rows)?,
-            clock: settings.clock()?,
+            clock,
             engine,
             settings,
             transaction,
+            enclosing,
+            user,
             parameters,
             names,
             recorder,
             cancel,
             workers: OnceCell::new(),
-            has_committed: AtomicBool::new(false),
+            outcome: Arc::default(),
         })
     }
 
     /// For the same statement, on the warehouse as it is now.
     pub fn renewed(&self) -> Result<Self> {
-        Self::new(
-            Arc::clone(&self.engine),
-            self.settings.clone(),
-            self.names.session.clone(),
+        let session = SessionState {
+            engine: Arc::clone(&self.engine),
+            settings: self.settings.clone(),
+            tables: self.names.session.clone(),
+            user: self.user.clone(),
+            transaction: self.open_transaction().cloned(),
+        };
+        let renewed = Self::new(
+            session,
             Arc::clone(&self.parameters),
             Arc::clone(&self.recorder),
             self.cancel.clone(),
-        )
+        )?;
+        Ok(Self { outcome: Arc::clone(&self.outcome), ..renewed })
+    }
+
+    /// `None` if it commits by itself.
+    pub fn open_transaction(&self) -> Option<&Arc<OpenTransaction>> {
+        self.enclosing.as_ref().map(|(open, _)| open)
     }
 
     /// The workers for a phase whose scans have files of this size, if it is to have any.
@@ -101,16 +156,58 @@ impl QueryContext {
         self.transaction.lease().ok_or_else(|| EngineError::internal("the warehouse was not made"))
     }
 
-    pub fn commit(&self, changes: &[Change]) -> Result<()> {
+    /// Commits, or in a transaction stages the changes for its COMMIT. The statement can read no more of the
+    /// catalog afterwards.
+    pub fn commit(&self, changes: Vec<Change>) -> Result<()> {
+        self.commit_all(Writes { changes, ..Writes::default() })
+    }
+
+    /// As [`Self::commit`].
+    pub fn commit_all(&self, mut writes: Writes) -> Result<()> {
         cancel::check(&self.cancel)?;
-        let warnings = self.transaction.commit(changes, self.clock.now.timestamp())?;
-        self.has_committed.store(true, Ordering::Relaxed);
-        warnings.into_iter().for_each(|warning| self.recorder.warn(warning));
+        let sql = self.recorder.log().sql.clone();
+        let time = self.clock.now.timestamp();
+        if let Some(open) = self.open_transaction() {
+            return open.stage(&sql, writes, time);
+        }
+        let mut work = Work::new(Transaction::clone(&self.transaction));
+        work.note(&sql, &mut writes);
+        let committed =
+            work.commit(&*self.engine.catalog, (&writes, time), &self.user, &self.recorder, false);
+        match &committed {
+            Ok(()) => self.outcome.has_committed.store(true, Ordering::Relaxed),
+            Err(error) => self
+                .outcome
+                .has_lost_conflict
+                .store(error.kind() == ErrorKind::Conflict, Ordering::Relaxed),
+        }
+        committed
+    }
+
+    /// Commits a note that is no part of any table, at once, even in a transaction.
+    pub fn commit_apart(&self, note: Change) -> Result<()> {
+        let catalog = &*self.engine.catalog;
+        catalog.create()?;
+        let writes = Writes { changes: vec![note], ..Writes::default() };
+        let unlogged = JobRecorder::default();
+        Work::new(transaction::begin(catalog)?).commit(
+            catalog,
+            (&writes, 0),
+            &self.user,
+            &unlogged,
+            false,
+        )?;
+        unlogged.finish().warnings.into_iter().for_each(|warning| self.recorder.warn(warning));
         Ok(())
+    }
+
+    /// If so, it may be run again.
+    pub fn has_lost_conflict(&self) -> bool {
+        self.outcome.has_lost_conflict.load(Ordering::Relaxed)
     }
 
     /// Once it has, it can no longer be cancelled.
     pub fn has_committed(&self) -> bool {
-        self.has_committed.load(Ordering::Relaxed)
+        self.outcome.has_committed.load(Ordering::Relaxed)
     }
 }

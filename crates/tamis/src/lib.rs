@@ -45,6 +45,8 @@ mod source;
 
 mod context;
 
+mod transaction;
+
 mod engine;
 
 mod names;

@@ -1,19 +1,24 @@
 //! Finds tables and databases by name, and says what was probably meant when there is none.
 
+use arrow::array::timezone::Tz;
 use arrow::array::{Scalar, StringViewArray};
 use arrow::compute::kernels::cmp;
-use parking_lot::Mutex;
+use chrono::Utc;
 use std::collections::HashMap;
 use std::sync::Arc;
 use tamis_model::ColumnType;
 use tamis_model::partition::PartitionValues;
 
 use datafusion::datasource::MemTable;
-use tamis_catalog::{Database, Lease, TableEntry, Transaction};
+use tamis_catalog::{
+    Database, Lease, PartitionChoice, ReadSet, TableChoice, TableEntry, Transaction, Version,
+};
+use tamis_model::RETENTION_DAYS;
 use tamis_model::{Error, ErrorKind, INFORMATION_SCHEMA, Result, TableName, convert, suggestion};
 use tamis_sql::Name;
 
 use crate::roots::Roots;
+use crate::settings::PastPoint;
 
 /// The tables that only one session sees.
 #[derive(Clone, Debug, Default)]
@@ -24,29 +29,27 @@ pub(crate) struct SessionTables {
     pub frames: Arc<HashMap<String, Arc<MemTable>>>,
 }
 
-/// What names mean to one statement, and which of them it may use. It only reads.
+/// What names mean to one statement, and which of them it may use. It changes nothing.
 #[derive(Clone, Debug)]
 pub(crate) struct Namespace {
-    pub transaction: Arc<dyn Transaction>,
+    pub transaction: Arc<Transaction>,
+    /// The past version whose names it has, if it is not the present.
+    pub as_of: Option<Version>,
     /// Where a name with no database is looked for.
     pub current_database: String,
     pub session: SessionTables,
     pub roots: Arc<Roots>,
-    /// What `max_pt` has given so far. A write of the same table relies on it.
-    pub latest_partitions: Arc<Mutex<Vec<LatestPartition>>>,
 }
 
 /// The result of one call of `max_pt`.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct LatestPartition {
-    pub table: TableName,
+struct LatestPartition {
     value: String,
     column_type: ColumnType,
 }
 
 impl LatestPartition {
     /// Whether a change to these partitions could change the result: whether any is not before it.
-    pub fn depends_on(&self, changed: &[PartitionValues]) -> Result<bool> {
+    fn depends_on(&self, changed: &[PartitionValues]) -> Result<bool> {
         let typed = |texts: StringViewArray| {
             convert::cast_column(&(Arc::new(texts) as _), &self.column_type)
         };
@@ -56,7 +59,107 @@ impl LatestPartition {
     }
 }
 
+impl ReadSet for LatestPartition {
+    fn overlaps(&self, changed: &[PartitionValues]) -> bool {
+        self.depends_on(changed).unwrap_or(true)
+    }
+}
+
 impl Namespace {
+    /// In order of name.
+    pub fn databases(&self) -> Result<Vec<Database>> {
+        self.transaction.databases(self.as_of)
+    }
+
+    /// The tables and views of a database, in order of name.
+    pub fn tables(&self, database: &str) -> Result<Vec<TableEntry>> {
+        self.transaction.tables(TableChoice::InDatabase(database), self.as_of)
+    }
+
+    /// The table or view of this name, if there is one.
+    pub fn find(&self, name: &TableName) -> Result<Option<TableEntry>> {
+        self.transaction.table(name, self.as_of)
+    }
+
+    /// The version that was the latest at a point. One that has yet to come is refused, since what it
+    /// gives could still change.
+    pub fn version_of(&self, point: PastPoint, zone: Tz) -> Result<Version> {
+        let latest = self.transaction.version();
+        match point {
+            PastPoint::Version(version) if (0..=latest).contains(&version) => Ok(version),
+            PastPoint::Version(version) => Err(Error::invalid(format!(
+                "there is no version {version}; the latest is {latest}"
+            ))),
+            PastPoint::Time(written) => {
+                let time = written
+                    .universal(zone)
+                    .map(|time| time.and_utc())
+                    .filter(|time| *time <= Utc::now());
+                let shown = written.shown_in(zone).unwrap_or_default();
+                let time =
+                    time.ok_or_else(|| Error::invalid(format!("{shown} is in the future")))?;
+                self.transaction.version_at(time.timestamp_micros())?.ok_or_else(|| {
+                    Error::new(ErrorKind::NotFound, format!("{shown} is before the warehouse's history starts, or past its retention ({RETENTION_DAYS})"))
+                })
+            }
+        }
+    }
+
+    /// The table that had a name at a version, and the one that has it now, each as it was then.
+    pub fn past_namesakes(
+        &self,
+        name: &TableName,
+        version: Version,
+    ) -> Result<[Option<TableEntry>; 2]> {
+        let now = self.transaction.table(name, None)?;
+        if now.as_ref().is_some_and(|entry| entry.table.kind.owner().is_some()) {
+            return Err(Error::invalid(format!("table {name} is temporary, so it has no history"))
+                .about(&name.table));
+        }
+        let by_id = now
+            .map(|entry| self.transaction.tables(TableChoice::Id(entry.id), Some(version)))
+            .transpose()?;
+        let found = [
+            self.transaction.table(name, Some(version))?,
+            by_id.and_then(|mut entries| entries.pop()),
+        ];
+        found.iter().flatten().try_for_each(|entry| self.admit(entry))?;
+        Ok(found)
+    }
+
+    /// `name VERSION AS OF version`. It follows a table through renames, and a name through drops.
+    pub fn past_relation(&self, name: &TableName, version: Version) -> Result<TableEntry> {
+        match self.past_namesakes(name, version)? {
+            [Some(by_name), Some(by_id)] if by_name.id != by_id.id => Err(Error::invalid(format!(
+                "at version {version}, table {name} was called {}, and another had its name; SET tamis.as_of={version} reads by the names of then",
+                by_id.table.name
+            )).about(&name.table)),
+            [by_name, by_id] => by_name.or(by_id).map_or_else(|| Err(self.not_kept(name, version)?), Ok),
+        }
+    }
+
+    /// The error for a table that cannot be read at a version.
+    pub fn not_kept(&self, name: &TableName, version: Version) -> Result<Error> {
+        let retained = self.transaction.retained_tables(Some(&name.database))?;
+        let oldest = retained
+            .iter()
+            .filter(|retained| retained.table.name == *name)
+            .map(|retained| retained.oldest)
+            .min();
+        let help = oldest.map_or("SHOW HISTORY FOR TABLES lists what is kept".into(), |oldest| {
+            format!("SHOW HISTORY FOR TABLE {name} lists what is kept, from version {oldest}")
+        });
+        let message = format!(
+            "table {name} has no version {version}: it did not exist then, or that has been purged or is past its retention ({RETENTION_DAYS}); {help}"
+        );
+        Ok(Error::new(ErrorKind::NotFound, message).about(&name.table))
+    }
+
+    /// Refuses a table whose files are outside the roots.
+    pub fn admit(&self, entry: &TableEntry) -> Result<()> {
+        entry.table.kind.location().map_or(Ok(()), |location| self.roots.admit(location))
+    }
+
     pub fn qualify(&self, written: &Name) -> TableName {
         let database = written.database.as_ref().unwrap_or(&self.current_database);
         TableName { database: database.clone(), table: written.table.clone() }
@@ -69,7 +172,7 @@ impl Namespace {
     }
 
     pub fn database(&self, name: &str) -> Result<Database> {
-        let all = self.transaction.databases()?;
+        let all = self.databases()?;
         all.iter().find(|database| database.name == name).cloned().ok_or_else(|| {
             if name == INFORMATION_SCHEMA {
                 return Error::invalid(format!("{name} can only be read, with SELECT"));
@@ -85,14 +188,13 @@ impl Namespace {
 
     /// A table or a view.
     pub fn relation(&self, name: &TableName) -> Result<TableEntry> {
-        if let Some(entry) = self.transaction.table(name)? {
-            if let Some(location) = entry.table.kind.location() {
-                self.roots.admit(location)?;
-            }
-            return Ok(entry);
+        if let Some(entry) = self.find(name)? {
+            return self.admit(&entry).map(|()| entry);
+        } else if let Some(version) = self.as_of {
+            return Err(self.not_kept(name, version)?);
         }
         self.database(&name.database)?;
-        let others = self.transaction.tables(&name.database)?;
+        let others = self.tables(&name.database)?;
         let mut help =
             match suggestion(&name.table, others.iter().map(|entry| &entry.table.name.table)) {
                 _ if others.is_empty() => {
@@ -105,14 +207,16 @@ impl Namespace {
                 near if near.is_empty() => "; SHOW TABLES lists those that do".into(),
                 near => near,
             };
-        for other in self.transaction.databases()? {
-            if self
-                .transaction
-                .table(&TableName { database: other.name.clone(), ..name.clone() })?
-                .is_some()
-            {
+        for other in self.databases()? {
+            if self.find(&TableName { database: other.name.clone(), ..name.clone() })?.is_some() {
                 help = format!("; did you mean {}.{}?", other.name, name.table);
             }
+        }
+        if let Some(dropped) = self.transaction.dropped_tables(name)?.first() {
+            help = format!(
+                "; it was dropped at version {}, and UNDROP TABLE {name} brings it back",
+                dropped.changed_at
+            );
         }
         Err(Error::new(ErrorKind::NotFound, format!("table {name} does not exist{help}"))
             .about(&name.table))
@@ -139,7 +243,7 @@ impl Namespace {
         let Some(partition_column) = entry.table.partition_columns.first() else {
             return Err(Error::invalid(format!("max_pt: table {name} is not partitioned")));
         };
-        let partitions = self.transaction.last_partitions(&entry)?;
+        let partitions = self.transaction.some_partitions(&entry, PartitionChoice::Last)?;
         let texts: StringViewArray =
             partitions.iter().map(|partition| partition.values.0[0].as_deref()).collect();
         let values = convert::cast_column(&(Arc::new(texts) as _), &partition_column.column_type)?;
@@ -148,9 +252,10 @@ impl Namespace {
             let partition = &partitions[*position as usize];
             if let Some(value) = &partition.values.0[0] {
                 let column_type = partition_column.column_type.clone();
-                let latest =
-                    LatestPartition { table: name.clone(), value: value.clone(), column_type };
-                self.latest_partitions.lock().push(latest);
+                self.transaction.note_read(
+                    &entry,
+                    Arc::new(LatestPartition { value: value.clone(), column_type }),
+                );
                 return Ok(value.clone());
             }
         }

@@ -34,7 +34,7 @@ impl Resources {
 
     pub fn runtime(self, has_network: bool) -> Result<Runtime> {
         let mut builder = Builder::new_multi_thread();
-        builder.worker_threads(self.threads).thread_stack_size(STACK_BYTES);
+        builder.enable_time().worker_threads(self.threads).thread_stack_size(STACK_BYTES);
         if has_network {
             builder.enable_all();
         }

@@ -1,6 +1,6 @@
 //! The places where a catalog can be kept.
 //!
-//! To add one, implement [`Catalog`], [`Transaction`](crate::Transaction) and
+//! To add one, implement [`Catalog`], [`Snapshot`](crate::catalog::Snapshot) and
 //! [`Lease`](crate::Lease), choose it in [`open`], and name it in `tests/catalog/main.rs`, which
 //! runs the conformance suite on it.
 

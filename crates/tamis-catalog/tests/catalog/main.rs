@@ -20,7 +20,11 @@ macro_rules! conforms {
             a_replaced_file_stays_while_a_snapshot_has_it,
             a_file_that_was_never_committed_goes,
             a_temporary_table_belongs_to_its_session,
-            an_index_knows_which_files_it_covers
+            an_index_knows_which_files_it_covers,
+            history_goes_once_its_retention_has_passed,
+            staged_changes_are_seen_by_their_transaction_alone,
+            a_dropped_partition_is_a_conflict_even_with_no_history,
+            old_files_cannot_come_back_once_they_are_purged
         );
     };
     ($backend:ident, $open:expr; $($case:ident),*) => {

@@ -175,6 +175,20 @@ fn statement(place: usize, job: &Value, out: &mut String) -> fmt::Result {
         r#"<section id="s{place}"><h2>Statement {place} <small>{time}, {rows} rows</small></h2>"#
     )?;
     write!(out, "<pre>{}</pre>", Text(&cut(text(&job["sql"]).0, LONGEST_SQL)))?;
+    if job["started"].is_string() {
+        write!(
+            out,
+            "<p>Started at {} by <code>{}</code>.",
+            text(&job["started"]),
+            text(&job["user"])
+        )?;
+        for (verb, field) in [("Read", "read_version"), ("Committed", "committed_version")] {
+            job[field]
+                .as_i64()
+                .map_or(Ok(()), |version| write!(out, " {verb} version {version}."))?;
+        }
+        out.push_str("</p>");
+    }
     if job["error"].is_string() {
         write!(out, r#"<p class="note error">{}</p>"#, text(&job["error"]))?;
     }

@@ -55,7 +55,11 @@ pub fn run(runner: &mut Runner) -> Result<(), Stop> {
     say(concat!("Tamis ", env!("CARGO_PKG_VERSION"), ". Type help for help, and Ctrl-D to leave."));
     loop {
         editor.set_helper(Some(Helper::new(runner.session.fork(), |line| command(line).is_some())));
-        let entry = match editor.readline("tamis> ") {
+        let entry = match editor.readline(if runner.session.in_transaction() {
+            "tamis*> "
+        } else {
+            "tamis> "
+        }) {
             Ok(entry) => entry,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),

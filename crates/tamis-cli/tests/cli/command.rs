@@ -8,7 +8,7 @@ use tamis::arrow::datatypes::DataType;
 use tamis::arrow::ipc::reader::StreamReader;
 use tempfile::tempdir;
 
-use crate::binary::{piped, start, tamis};
+use crate::binary::{piped, rows, start, tamis};
 
 #[test]
 fn scripts_run_in_the_order_given_with_their_variables() {
@@ -191,4 +191,27 @@ fn the_demo_compares_both_ways_and_its_next_steps_run() {
     let steps = done.out.split_once("and try:").unwrap().1.split_once("To remove").unwrap().0;
     let next = piped(&folder, &["-w", warehouse], steps);
     assert!(next.status == 0 && next.out.contains("DynamicFilterConsumer1"), "{}", next.err);
+}
+
+#[test]
+fn a_script_commits_whole_or_not_at_all() {
+    let folder = tempdir().unwrap();
+    rows(&folder, "CREATE TABLE t (n INT)");
+    let write = "INSERT INTO t VALUES (1)";
+    for (flags, said) in [
+        (
+            &["--single-transaction", "-e", write, "-e", "SELECT missing"][..],
+            "The transaction was rolled back",
+        ),
+        (
+            &["--single-transaction", "-e", write, "-e", "COMMIT"],
+            "cannot begin or end a transaction",
+        ),
+        (&["-e", "BEGIN", "-e", write], "ended with no COMMIT"),
+    ] {
+        let done = tamis(&folder, flags);
+        assert!(done.status == 1 && done.err.contains(said), "{}", done.err);
+    }
+    assert_eq!(tamis(&folder, &["--single-transaction", "-e", write, "-e", write]).status, 0);
+    assert_eq!(rows(&folder, "SELECT count(*) FROM t VERSION AS OF 2"), "2\n");
 }

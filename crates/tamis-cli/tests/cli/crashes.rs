@@ -1,6 +1,7 @@
 //! Writes that are killed, run out of disk, or get a signal.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use crate::binary::{command, files_in, finish, rows, start};
 
 /// Three runs of the index, so that the next write merges them.
 const TABLES: &str = "
+    SETPROJECT odps.timemachine.retention.days=0;
     CREATE TABLE t (id INT, code STRING) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 1 BUCKETS;
     CREATE INDEX by_code ON t (code);
     CREATE TABLE u (id INT) STORED AS TEXTFILE;
@@ -94,9 +96,11 @@ fn a_disk_that_fills_at_any_step_is_an_error_before_the_commit_and_a_warning_aft
 
 #[test]
 fn upkeep_that_is_killed_at_any_step_loses_nothing() {
-    for statement in
-        ["ALTER TABLE t PARTITION (dt = 'x') COMPACT", "ALTER TABLE t DROP PARTITION (dt = 'y')"]
-    {
+    for statement in [
+        "BEGIN; CREATE TABLE c CLONE t; DELETE FROM t WHERE id = 1; INSERT INTO u SELECT id FROM c; DROP TABLE c; COMMIT",
+        "ALTER TABLE t PARTITION (dt = 'x') COMPACT",
+        "ALTER TABLE t DROP PARTITION (dt = 'y')",
+    ] {
         assert!(stop_everywhere(statement, "kill").contains("remove a replaced file"));
     }
 }
@@ -109,9 +113,9 @@ fn a_kill_while_a_warehouse_is_made_or_cleared_needs_no_repair() {
         finish(killed.env("FAILPOINTS", format!("step={step}*off->return(kill)")).spawn().unwrap())
             .err
     };
-    assert!(kill(TABLES, 0).contains("name the catalog"));
+    assert!((0..20).any(|step| kill(TABLES, step).contains("name the catalog")));
     rows(&folder, TABLES);
-    assert!(kill("INSERT INTO u VALUES (1)", 1).contains("write rows"));
+    assert!(kill("INSERT INTO u VALUES (1)", 2).contains("write rows"));
     assert!(
         (0..9).any(
             |step| kill("ALTER TABLE t TOUCH PARTITION (dt = 'x')", step).contains("abandoned")
@@ -141,4 +145,36 @@ fn a_signal_ends_a_spilling_write_and_leaves_nothing() {
         }
         assert_tidy(&folder, signal);
     }
+}
+
+#[test]
+fn an_upgrade_that_is_killed_at_any_step_loses_nothing() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tamis/tests/formats/1");
+    let read = |name| std::fs::read_to_string(fixture.join(name)).unwrap();
+    let mut names = BTreeSet::new();
+    for step in 0.. {
+        let folder = tempdir().unwrap();
+        assert!(
+            Command::new("cp")
+                .arg("-R")
+                .arg(fixture.join("warehouse"))
+                .arg(folder.path())
+                .status()
+                .unwrap()
+                .success()
+        );
+        let mut killed = command(&folder, &["-e", "SHOW TABLES"]);
+        let done = finish(
+            killed.env("FAILPOINTS", format!("step={step}*off->return(kill)")).spawn().unwrap(),
+        );
+        assert_eq!(rows(&folder, &read("check.sql")), read("check.expected.tsv"), "{}", done.err);
+        if done.status == 0 {
+            break;
+        }
+        names.insert(done.err);
+    }
+    assert_eq!(
+        Vec::from_iter(names),
+        ["fail point: commit an upgrade\n", "fail point: upgrade a table of the catalog\n"]
+    );
 }

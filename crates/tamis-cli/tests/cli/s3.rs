@@ -62,10 +62,11 @@ const TRADES: &str = "
       LOCATION '${root}/t';
     CREATE INDEX by_code ON t (code);
     INSERT INTO t SELECT value, md5(value), if(value < 50, 'a', 'b/c d') FROM range(100)";
+const NO_HISTORY: &str = "SETPROJECT odps.timemachine.retention.days=0";
 const IN_PLACE: &str = "SELECT count(*), sum(id) FROM '${root}/t/*/*.parquet'";
 
 #[test]
-fn a_managed_table_lives_on_s3_and_only_vacuum_removes_from_it() {
+fn a_managed_table_lives_on_s3_and_its_old_files_wait_for_vacuum() {
     let cloud = Cloud::new(Server::start().or_another());
     cloud.run(TRADES);
     assert_eq!(cloud.run("SELECT id, dt FROM t WHERE code = md5(70)"), "70\tb/c d\n");
@@ -82,6 +83,9 @@ fn a_managed_table_lives_on_s3_and_only_vacuum_removes_from_it() {
     let counts = list.lines().map(|url| cloud.run(&format!("SELECT count(*) FROM '{url}'")));
     assert_eq!(counts.map(|count| count.trim().parse::<u32>().unwrap()).sum::<u32>(), 50);
 
+    cloud.run("VACUUM t");
+    assert_eq!(cloud.run("SELECT count(*) FROM t VERSION AS OF 4"), "99\n");
+    cloud.run(NO_HISTORY);
     assert!(cloud.attempt("VACUUM t DRY RUN", &[]).err.contains("would remove 3 of the files"));
     assert_ne!(cloud.run(IN_PLACE), "100\t4950\n");
     assert_eq!(cloud.run(&format!("VACUUM t; {IN_PLACE}")), "100\t4950\n");
@@ -99,7 +103,7 @@ fn external_tables_and_files_on_s3_are_read_in_place_and_never_changed() {
     assert_eq!(cloud.run(&format!("{create}; SELECT dt FROM e WHERE id = 70")), "b/c d\n");
     assert_eq!(cloud.last_job()["scans"][0]["buckets"]["read"], 1);
 
-    cloud.run("DELETE FROM t WHERE id = 7; VACUUM");
+    cloud.run("DELETE FROM t WHERE id = 7; PURGE TABLE t");
     assert!(cloud.refusal("SELECT sum(id) FROM e").contains("run MSCK REPAIR TABLE e"));
     assert_eq!(cloud.run("MSCK REPAIR TABLE e; SELECT sum(id) FROM e"), "4943\n");
     assert_eq!(cloud.run(&format!("DROP TABLE e; VACUUM; {IN_PLACE}")), "99\t4943\n");
@@ -131,6 +135,7 @@ fn a_lookup_on_s3_fetches_little_in_few_requests_side_by_side() {
                SELECT value AS id, md5(value) AS a, md5(-value) AS b, value * 7 AS c FROM range(80000)");
     let lookup =
         "SELECT count(a), count(b), sum(c) FROM range(40000, 40400) k JOIN t ON k.value = t.id";
+    cloud.server.watch.reads.store(0, SeqCst);
     assert_eq!(cloud.run(lookup), "400\t400\t112558600\n");
     let job = cloud.last_job();
     let watch = &cloud.server.watch;
@@ -187,4 +192,64 @@ fn secrets_reach_neither_the_catalog_nor_the_log() {
     for file in files_in(cloud.folder.path()) {
         assert!(!String::from_utf8_lossy(&fs::read(&file).unwrap()).contains(SECRET), "{file:?}");
     }
+}
+
+#[test]
+fn a_copy_or_a_backup_never_removes_the_live_tables_files() {
+    let cloud = Cloud::new(Server::start());
+    cloud.run(&format!("{TRADES}; BACKUP TO 'backup'; BACKUP TO 'whole' WITH REMOTE FILES"));
+    let mut copy = std::process::Command::new("cp");
+    assert!(
+        copy.args(["-a", "warehouse", "copy"])
+            .current_dir(&cloud.folder)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let within =
+        |warehouse: &str, script: &str| cloud.attempt(script, &[("TAMIS_WAREHOUSE", warehouse)]);
+    let total = "SELECT sum(id) FROM t";
+    for other in ["backup", "copy"] {
+        assert_eq!(within(other, total).out, "4950\n");
+        let refusal = within(other, "DELETE FROM t WHERE id = 7").err;
+        assert!(
+            refusal.contains("this one is a copy") && refusal.contains("CLAIM LOCATION"),
+            "{refusal}"
+        );
+        assert!(within(other, "DROP TABLE t PURGE; VACUUM").err.contains("left 4 of the files"));
+    }
+    assert!(within("another", TRADES).err.contains("owned by another warehouse"));
+
+    // A rename is no copy.
+    fs::rename(cloud.folder.path().join("warehouse"), cloud.folder.path().join("moved")).unwrap();
+    assert!(within("moved", &format!("{total}; CHECK TABLE t")).out.starts_with("4950\nt\tok"));
+    assert_eq!(within("copy", "CLAIM LOCATION '${root}/t'").status, 0);
+    assert_eq!(within("moved", "DELETE FROM t WHERE id = 7").status, 1);
+    assert!(
+        within("moved", "CLAIM LOCATION '${root}/t'; DROP TABLE t PURGE")
+            .err
+            .contains("removed 4 of the files")
+    );
+
+    // The location is empty and free now, and this backup needs none of it.
+    assert_eq!(within("another", TRADES).err, "");
+    let done = within(
+        "whole",
+        &format!(
+            "INSERT INTO t VALUES (50, '', 'a'); {total}; SELECT id FROM t WHERE code = md5(70); CHECK TABLE t"
+        ),
+    );
+    assert!(done.out.starts_with("5000\n70\nt\tok"), "{}", done.err);
+}
+
+#[test]
+fn space_on_s3_is_freed_without_applying_a_lifecycle() {
+    let cloud = Cloud::new(Server::start());
+    cloud.run(&format!("{TRADES}; ALTER TABLE t SET LIFECYCLE 1; DELETE FROM t WHERE id = 7"));
+    assert_eq!(
+        cloud.run(&format!(
+            "SET tamis.clock=2999-01-01; VACUUM FILES ONLY; {IN_PLACE}; SELECT count(*) FROM t"
+        )),
+        "99\t4943\n99\n"
+    );
 }

@@ -1,9 +1,10 @@
-//! Values from one type to another, in the three ways that SQL needs.
+//! Values from one type to another, in the ways that SQL needs.
 //!
 //! | Function | Serves | A value that does not fit |
 //! |---|---|---|
 //! | [`cast`] | `CAST` | becomes NULL; long text is cut, and an integer drops its fraction |
 //! | [`fit`] | `INSERT` | is an error that names it |
+//! | [`fit_column_losslessly`] | a change of a column's type | is an error, even if it would only be rounded |
 //! | [`exactly`] | keys of a filter | is marked, since it can match nothing |
 //!
 //! Text with an offset is an instant, and so is an Arrow timestamp with a zone. The functions that end in `_in` show it in a zone, and the
@@ -183,6 +184,41 @@ pub fn fit_column_in(array: &ArrayRef, to: &ColumnType, place: &str, zone: Tz) -
     let fit = |array: &ArrayRef, to| fit_in(array, to, zone);
     let fitted = nested::convert(array, to, MemberMatching::ByPosition, &fit);
     fitted.map_err(|error| error.within(place))
+}
+
+/// As [`fit_column`], and a value that would be rounded, or would lose its leading zeros, does not fit.
+pub fn fit_column_losslessly(array: &ArrayRef, to: &ColumnType, place: &str) -> Result<ArrayRef> {
+    nested::convert(array, to, MemberMatching::ByPosition, &fit_losslessly)
+        .map_err(|error| error.within(place))
+}
+
+fn fit_losslessly(array: &ArrayRef, to: ScalarType) -> Result<ArrayRef> {
+    let remedy = "correct it with UPDATE first";
+    let converted = fit(array, to).map_err(|error| error.with_remedy(remedy))?;
+    // Both are compared in a type that loses nothing of the original. Text may spell one value in many ways.
+    let common = match (ScalarType::holding(array.data_type()), to) {
+        (None, _) => return Ok(converted),
+        (Some(ScalarType::String), ScalarType::Decimal(precision, scale)) => {
+            ScalarType::Decimal(38, 38 - (precision - scale))
+        }
+        (Some(ScalarType::String), ScalarType::Float | ScalarType::Double) => {
+            ScalarType::Decimal(38, 15)
+        }
+        (Some(ScalarType::String), _) if to.arrow().is_temporal() => ScalarType::Timestamp,
+        (Some(ScalarType::String), ScalarType::Boolean | ScalarType::Char(_)) => to,
+        (Some(from), _) => from,
+    };
+    let [before, after] =
+        [array, &converted].map(|values| cast(values, common).map(|values| canonical(&values)));
+    let Some(row) = distinct(&before?, &after?)?.values().set_indices().next() else {
+        return Ok(converted);
+    };
+    let [before, after] = [array, &converted].map(|values| {
+        to_text(&values.slice(row, 1))
+            .map(|text| text.value(0).chars().take(200).collect::<String>())
+    });
+    Err(Error::invalid(format!("the value '{}' would become {} as {to}", before?, after?))
+        .with_remedy(remedy))
 }
 
 /// Whether every value of `from` has its own value in `to`, in the same order.

@@ -42,6 +42,7 @@ pub(super) fn check_table(table: &TableFactor) -> Result<()> {
         TableFactor::Table {
             with_hints,
             version,
+            args,
             with_ordinality,
             partitions,
             json_path,
@@ -50,7 +51,7 @@ pub(super) fn check_table(table: &TableFactor) -> Result<()> {
         } => refuse([
             (!partitions.is_empty(), "PARTITION after a table in FROM"),
             (!with_hints.is_empty() || !index_hints.is_empty(), "a hint after a table"),
-            (version.is_some(), "reading an earlier version of a table"),
+            (version.is_some() && args.is_some(), "AS OF after a function"),
             (*with_ordinality, "WITH ORDINALITY"),
             (json_path.is_some(), "a JSON path after a table"),
         ]),

@@ -65,11 +65,11 @@ impl BlockDecoder<'_> {
 
     /// The count of rows, and the fields of each of the table's columns that is `wanted`.
     fn cut(&self, rows: &[Span], wanted: &[usize]) -> Result<(usize, Vec<Vec<Span>>)> {
-        let width = self.file_schema.columns.len();
+        let width = self.file_schema.stored.len();
         let mut columns: Vec<Option<Vec<Span>>> = vec![None; width];
-        wanted
-            .iter()
-            .for_each(|&position| columns[position] = Some(Vec::with_capacity(rows.len())));
+        for place in wanted.iter().filter_map(|&position| self.file_schema.place_of(position)) {
+            columns[place] = Some(Vec::with_capacity(rows.len()));
+        }
         let skips_blanks = self.file_schema.writer == WrittenBy::OthersForLoading && width > 1;
         let mut count = 0;
         let mut short = Vec::new();
@@ -105,7 +105,17 @@ impl BlockDecoder<'_> {
                 self.report(anomaly, rows.len(), row, what)?;
             }
         }
-        Ok((count, columns.into_iter().map(Option::unwrap_or_default).collect()))
+        let mut by_position = vec![Vec::new(); self.file_schema.columns.len()];
+        for (position, spans) in self
+            .file_schema
+            .stored
+            .iter()
+            .zip(columns)
+            .filter_map(|(position, spans)| position.zip(spans))
+        {
+            by_position[position] = spans;
+        }
+        Ok((count, by_position))
     }
 
     fn column(

@@ -3,17 +3,17 @@
 use std::fs::File;
 
 use arrow::array::{Array, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::arrow::{ArrowSchemaConverter, ArrowWriter};
+use parquet::arrow::{ArrowSchemaConverter, ArrowWriter, PARQUET_FIELD_ID_META_KEY};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, SortingColumn};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 use tamis_model::fail_point::step;
 use tamis_model::key_filter::KeyRange;
-use tamis_model::{Bounds, Error, ErrorKind, Layout, Result, Uri};
+use tamis_model::{Bounds, Error, ErrorKind, Layout, Result, Table, Uri};
 
 use super::column_encoding::ColumnEncoding;
 use crate::bounds::{WrittenFile, as_text, has_bounds};
@@ -45,14 +45,18 @@ impl ParquetWriter {
     pub fn new(
         file: File,
         uri: Uri,
-        layout: &Layout,
+        table: &Table,
         page_rows: Option<usize>,
         sample: &RecordBatch,
     ) -> Result<Self> {
         let options = ArrowWriterOptions::new()
-            .with_properties(properties(layout, page_rows, sample)?)
+            .with_properties(properties(&table.layout, page_rows, sample)?)
             .with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(file, sample.schema(), options);
+        let writer = ArrowWriter::try_new_with_options(
+            file,
+            with_field_ids(sample.schema_ref(), table),
+            options,
+        );
         Ok(Self {
             writer: writer.map_err(|cause| failed(&uri, cause))?,
             schema: sample.schema(),
@@ -86,6 +90,15 @@ impl ParquetWriter {
             bounds: positions.map(|position| bounds(&metadata, &self.schema, position)).collect(),
         })
     }
+}
+
+/// Other engines can then follow a column through a rename. An export's columns have no ids.
+fn with_field_ids(schema: &Schema, table: &Table) -> SchemaRef {
+    let fields = schema.fields().iter().zip(&table.columns).map(|(field, column)| {
+        let id = (column.id > 0).then(|| (PARQUET_FIELD_ID_META_KEY.into(), column.id.to_string()));
+        Field::clone(field).with_metadata(id.into_iter().collect())
+    });
+    Schema::new(Vec::from_iter(fields)).into()
 }
 
 fn failed(uri: &Uri, cause: ParquetError) -> Error {

@@ -8,6 +8,7 @@ mod s3;
 
 use std::fmt::Debug;
 use std::fs::File;
+use std::io::Write;
 use std::ops::Range;
 
 use tamis_model::{Error, ErrorKind, Result, Scheme, Uri};
@@ -108,6 +109,23 @@ pub fn put(files: &[(Uri, Uri)]) -> Result<()> {
 pub fn remove(files: &[Uri]) -> Result<()> {
     let mut batches = files.chunk_by(|a, b| a.scheme() == b.scheme());
     batches.try_for_each(|batch| of(&batch[0]).remove(batch))
+}
+
+/// Writes out a file's bytes, wherever it is. `failed` words an error in writing them.
+pub fn copy_out(
+    file: &FileMeta,
+    to: &mut dyn Write,
+    failed: impl Fn(std::io::Error) -> Error,
+) -> Result<()> {
+    const CHUNK_BYTES: u64 = 8 << 20;
+    let reader = of(&file.uri).open(file)?;
+    for start in (0..file.bytes).step_by(CHUNK_BYTES as usize) {
+        let mut chunk = vec![0; CHUNK_BYTES.min(file.bytes - start) as usize];
+        reader.read_at(&mut chunk, start, &ReadMetrics::default())?;
+        reader.drop_prefetched();
+        to.write_all(&chunk).map_err(&failed)?;
+    }
+    Ok(())
 }
 
 /// As in Hive, a name that starts with `_` or `.` is not data.

@@ -72,7 +72,7 @@ impl Written {
         metrics: &Arc<ReadMetrics>,
     ) -> tamis_model::Result<Vec<Row>> {
         let Table { columns, format, .. } = self.table.clone();
-        let schema = Arc::new(FileSchema { columns, format, writer: WrittenBy::Tamis });
+        let schema = Arc::new(FileSchema::new(columns, format, WrittenBy::Tamis));
         let mut rows = Vec::new();
         for batch in
             FileReader::of_table(self.meta.clone(), &schema).read(split, request, metrics)?

@@ -19,7 +19,7 @@ use crate::logical::{Label, Materialized, Operator, Plan, SharedRows, estimate, 
 use crate::metrics::FilterLog;
 use crate::optimize;
 use crate::physical::JoinSelector;
-use crate::scan::{PartitionPredicate, Scan};
+use crate::scan::Scan;
 
 /// Whether a driver runs the early phases, or only plans them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +35,6 @@ pub(crate) struct PlannedQuery {
     pub plan: Arc<dyn ExecutionPlan>,
     /// A guess at the most rows that any of its inputs gives.
     pub input_rows: f64,
-    /// The partitions that the statement may read, a test for each scan.
-    pub reads: Vec<PartitionPredicate>,
 }
 
 /// Takes one statement's queries from bound plans to operators, and runs what must run on the way.
@@ -70,14 +68,13 @@ impl<'a> AdaptiveDriver<'a> {
             filters: FilterPlanner::new(context, hints, &mut self.filters),
             shared: &mut self.shared,
             scalars: ScalarValues::new(),
-            reads: Vec::new(),
         };
         let (last, input_rows) = run.up_to_last_phase(logical).await?;
         context.recorder.add_whole_plan(&last.plan);
         for warning in run.filters.declined_hints().chain(run.joins.declined_hints()) {
             context.recorder.warn(warning);
         }
-        Ok(PlannedQuery { plan: last.plan, input_rows, reads: run.reads })
+        Ok(PlannedQuery { plan: last.plan, input_rows })
     }
 
     /// Runs the source of `shared`, and holds what `readers` need of it. If `readers` is empty,
@@ -131,7 +128,6 @@ struct QueryRun<'a> {
     filters: FilterPlanner<'a>,
     shared: &'a mut HashMap<u64, SharedResult>,
     scalars: ScalarValues,
-    reads: Vec<PartitionPredicate>,
 }
 
 impl QueryRun<'_> {
@@ -178,7 +174,7 @@ impl QueryRun<'_> {
                 let projection = node.columns.iter().filter_map(position).collect();
                 let scan =
                     Scan::new(self.context, Arc::clone(source), projection, predicates.clone())?;
-                self.reads.push(scan.partition_predicate());
+
                 *node = Plan::new(Operator::Scan(Arc::new(scan)), Vec::new(), node.columns.clone());
             }
             Operator::SharedRows { rows, .. } => {

@@ -1,6 +1,7 @@
 //! The relations in FROM: tables, views, files, subqueries and LATERAL VIEWs.
 
 use std::sync::{Arc, LazyLock};
+use tamis_catalog::Version;
 
 use arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
@@ -15,6 +16,7 @@ use super::scope::{Enclosing, NamedColumn, Relation, Scope, folded, read_alias};
 use super::{Binder, information_schema};
 use crate::error::{EngineError, Result};
 use crate::logical::{Alias, Attribute, NewColumns, Operator, Plan, exprs};
+use crate::names::Namespace;
 use crate::source::BaseRelation;
 
 fn name_parts(name: &ObjectName) -> Vec<String> {
@@ -50,9 +52,11 @@ impl Binder<'_> {
             TableFactor::Table { name, alias, args: Some(arguments), .. } => {
                 (self.table_function(&name_parts(name).join("."), arguments)?, alias)
             }
-            TableFactor::Table { name, alias, .. } => {
+            TableFactor::Table { name, alias, version, .. } => {
+                let as_of =
+                    version.as_ref().map(|clause| self.version(&clause.try_into()?)).transpose()?;
                 let shown = alias.as_ref().map(|alias| read_alias(alias).0);
-                (self.named_relation(&name_parts(name), shown, enclosing)?, alias)
+                (self.named_relation(&name_parts(name), as_of, shown, enclosing)?, alias)
             }
             TableFactor::Derived { lateral: false, subquery, alias, .. } => {
                 (self.query(subquery, enclosing)?, alias)
@@ -79,6 +83,7 @@ impl Binder<'_> {
     fn named_relation(
         &self,
         parts: &[String],
+        as_of: Option<Version>,
         alias: Option<String>,
         enclosing: Enclosing,
     ) -> Result<Relation> {
@@ -97,33 +102,49 @@ impl Binder<'_> {
         };
         let scan = |source| Relation::of(Plan::table_as(source, alias.as_deref().unwrap_or(table)));
         if database.is_none() {
-            if let Some(shared) =
+            let not_in_catalog = if let Some(shared) =
                 self.shared.as_ref().filter(|_| table == tamis_model::markers::SOURCE)
             {
-                return Ok(shared.clone());
+                Some(shared.clone())
             } else if let Some(source) = self.sources.get(table) {
-                return Ok(scan(Arc::clone(source)));
+                Some(scan(Arc::clone(source)))
             } else if let Some(rows) = self.cte(table, enclosing)? {
-                return Ok(rows);
-            } else if let Some(frame) = self.context.names.session.frames.get(table)
-                && self.within.is_empty()
-            {
-                return Ok(provided(table, Arc::clone(frame) as _));
+                Some(rows)
+            } else {
+                let frame =
+                    self.context.names.session.frames.get(table).filter(|_| self.within.is_empty());
+                frame.map(|frame| provided(table, Arc::clone(frame) as _))
+            };
+            match not_in_catalog {
+                Some(_) if as_of.is_some() => {
+                    return Err(EngineError::invalid(
+                        "only a table or a view has a past; AS OF cannot follow a file, a CTE or a frame",
+                    ));
+                }
+                Some(rows) => return Ok(rows),
+                None => {}
             }
         }
+        let names = self.context.names;
         let database = database.unwrap_or(&self.database);
         let rows = if database == INFORMATION_SCHEMA {
-            provided(table, information_schema::table(&*self.context.names.transaction, table)?)
+            provided(
+                table,
+                information_schema::table(
+                    &Namespace { as_of: as_of.or(names.as_of), ..names.clone() },
+                    table,
+                )?,
+            )
         } else {
-            let entry = self
-                .context
-                .names
-                .relation(&TableName { database: database.into(), table: table.into() })?;
+            let name = TableName { database: database.into(), table: table.into() };
+            let entry = as_of.map_or_else(
+                || names.relation(&name),
+                |version| names.past_relation(&name, version),
+            )?;
             match entry.table.kind.as_view() {
                 Some(view) => {
                     let name = &entry.table.name;
-                    let rows =
-                        self.view(&entry.table, view).map_err(|failure| failure.in_view(name))?;
+                    let rows = self.view(&entry, view).map_err(|failure| failure.in_view(name))?;
                     Relation {
                         plan: rows.plan.below(Operator::Alias(Alias::Name(table.into()))),
                         ..rows

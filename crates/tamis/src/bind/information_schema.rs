@@ -9,6 +9,7 @@ use tamis_catalog::{TableEntry, Transaction};
 use tamis_model::{ErrorKind, ScalarType, Table, TableKind, convert};
 
 use crate::error::{EngineError, Result};
+use crate::names::Namespace;
 
 pub(crate) const TABLES: [&str; 5] = ["columns", "partitions", "schemata", "tables", "views"];
 const CATALOG: &str = "tamis";
@@ -20,33 +21,32 @@ pub(crate) fn cell(value: impl ToString) -> Option<String> {
     Some(value.to_string())
 }
 
-/// `columns` is like `name, rows bigint`, where a column with no type is text. A time is given
-/// in seconds since 1970.
+/// A time that is given in seconds since 1970, in UTC.
+pub(crate) fn time_cell(seconds: i64) -> Option<String> {
+    cell(chrono::DateTime::from_timestamp(seconds, 0)?.naive_utc())
+}
+
+/// `columns` is like `name, rows bigint`, where a column with no type is text.
 pub(crate) fn batch_of(columns: &str, rows: &[Cells]) -> Result<RecordBatch> {
     let column = |(position, written): (usize, &str)| {
         let (name, type_text) = written.split_once(' ').unwrap_or((written, "string"));
         let scalar_type: ScalarType = type_text.parse()?;
         let texts: StringViewArray = rows.iter().map(|row| row[position].as_deref()).collect();
-        let first =
-            if scalar_type == ScalarType::Timestamp { ScalarType::BigInt } else { scalar_type };
-        Ok((
-            name.to_string(),
-            convert::cast(&convert::cast(&(Arc::new(texts) as ArrayRef), first)?, scalar_type)?,
-            true,
-        ))
+        Ok((name.to_string(), convert::cast(&(Arc::new(texts) as ArrayRef), scalar_type)?, true))
     };
     let columns = columns.split(", ").enumerate().map(column).collect::<Result<Vec<_>>>()?;
     Ok(RecordBatch::try_from_iter_with_nullable(columns)?)
 }
 
-pub(crate) fn table(transaction: &dyn Transaction, name: &str) -> Result<Arc<dyn TableProvider>> {
+pub(crate) fn table(names: &Namespace, name: &str) -> Result<Arc<dyn TableProvider>> {
     /// Gives the rows that one table contributes.
-    type Lister = fn(&dyn Transaction, &TableEntry) -> Result<Vec<Cells>>;
-    let databases = transaction.databases()?;
+    type Lister = fn(&Transaction, &TableEntry) -> Result<Vec<Cells>>;
+    let transaction = &*names.transaction;
+    let databases = names.databases()?;
     let of_each_table = |columns: &str, list: Lister| {
         let mut rows = Vec::new();
         for database in &databases {
-            for entry in transaction.tables(&database.name)? {
+            for entry in names.tables(&database.name)? {
                 let start = [cell(CATALOG), cell(&database.name), cell(&entry.table.name.table)];
                 rows.extend(
                     list(transaction, &entry)?
@@ -75,7 +75,7 @@ pub(crate) fn table(transaction: &dyn Transaction, name: &str) -> Result<Arc<dyn
                     table.comment.clone(),
                     format,
                     days,
-                    cell(entry.created_time),
+                    time_cell(entry.created_time),
                 ]])
             },
         ),
@@ -111,7 +111,7 @@ fn table_type(table: &Table) -> &'static str {
     }
 }
 
-fn columns(_: &dyn Transaction, entry: &TableEntry) -> Result<Vec<Cells>> {
+fn columns(_: &Transaction, entry: &TableEntry) -> Result<Vec<Cells>> {
     let row = |(position, column): (usize, &tamis_model::Column)| {
         let is_nullable = if column.is_required { "NO" } else { "YES" };
         let is_partition_column = position >= entry.table.columns.len();
@@ -128,7 +128,7 @@ fn columns(_: &dyn Transaction, entry: &TableEntry) -> Result<Vec<Cells>> {
     Ok(entry.table.all_columns().enumerate().map(row).collect())
 }
 
-fn partitions(transaction: &dyn Transaction, entry: &TableEntry) -> Result<Vec<Cells>> {
+fn partitions(transaction: &Transaction, entry: &TableEntry) -> Result<Vec<Cells>> {
     let row = |partition: tamis_catalog::Partition| {
         let sizes = partition.sizes;
         let name = Some(partition.name).filter(|name| !name.is_empty());
@@ -137,7 +137,7 @@ fn partitions(transaction: &dyn Transaction, entry: &TableEntry) -> Result<Vec<C
             cell(sizes.files),
             cell(sizes.rows),
             cell(sizes.bytes),
-            cell(partition.changed_time),
+            time_cell(partition.changed_time),
         ])
     };
     transaction.partitions(entry)?.into_iter().map(row).collect()

@@ -16,6 +16,7 @@ mod from;
 pub(crate) mod information_schema;
 mod join;
 mod literal;
+mod past;
 mod query;
 mod sample;
 mod scope;
@@ -28,6 +29,7 @@ mod window;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use tamis_catalog::{TableId, Version};
 
 use datafusion::logical_expr::Expr;
 use parking_lot::Mutex;
@@ -82,7 +84,8 @@ pub(crate) struct Binder<'a> {
 #[derive(Default)]
 struct StatementState {
     hints: Mutex<Vec<Hint>>,
-    views: Mutex<HashMap<TableName, Arc<ParsedView>>>,
+    /// Each by its id, and the version that defined it.
+    views: Mutex<HashMap<(TableId, Version), Arc<ParsedView>>>,
     budget: Budget,
 }
 

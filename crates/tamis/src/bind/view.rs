@@ -3,12 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tamis_model::{Table, View};
+use tamis_catalog::TableEntry;
+use tamis_model::View;
 use tamis_sql::Query;
 
-use super::Binder;
 use super::scope::{Enclosing, NamedColumn, Relation};
+use super::{BindContext, Binder};
 use crate::error::{EngineError, Result};
+use crate::names::Namespace;
 use crate::source::BaseRelation;
 
 const MAX_NESTED_VIEWS: usize = 64;
@@ -20,28 +22,36 @@ pub(super) struct ParsedView {
 }
 
 impl Binder<'_> {
-    pub(super) fn view(&self, table: &Table, view: &View) -> Result<Relation> {
+    /// A view of the past reads its tables as of the same version.
+    pub(super) fn view(&self, entry: &TableEntry, view: &View) -> Result<Relation> {
+        let table = &entry.table;
+        let key = (entry.id, entry.defined_at);
         let name = &table.name;
         if self.within.contains(name) || self.within.len() == MAX_NESTED_VIEWS {
             return Err(EngineError::invalid(format!(
                 "view {name} would read itself, or views nest over {MAX_NESTED_VIEWS} deep"
             )));
         }
-        let known = self.statement.views.lock().get(name).cloned();
+        let known = self.statement.views.lock().get(&key).cloned();
         let _repeat = self.statement.budget.enter(known.is_some());
         let parsed = match known {
             Some(parsed) => parsed,
             None => {
                 let query = tamis_sql::parse_view(&view.query)?;
                 let parsed = Arc::new(ParsedView { sources: self.open(&query)?, query });
-                self.statement.views.lock().insert(name.clone(), Arc::clone(&parsed));
+                self.statement.views.lock().insert(key, Arc::clone(&parsed));
                 parsed
             }
         };
-        let binder = Self {
+        let names = Namespace { as_of: entry.as_of, ..self.context.names.clone() };
+        let binder = Binder {
             sources: parsed.sources.clone(),
             within: [&self.within[..], std::slice::from_ref(name)].concat(),
-            ..Self::in_database(self.context, &view.database, Arc::clone(&self.statement))
+            ..Binder::in_database(
+                BindContext { names: &names, ..self.context },
+                &view.database,
+                Arc::clone(&self.statement),
+            )
         };
         let rows = binder.query(&parsed.query.tree, Enclosing::default())?;
         let declared = table.columns.iter().zip(outputs(&rows.columns, view)?);

@@ -4,10 +4,12 @@
 //! their own, under the statement's lease, and come back as rows that describe them. The
 //! coordinator takes just those that the try which succeeded names, so no row is written twice.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use tamis_model::ColumnId;
 
 use arrow::array::{AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
@@ -43,7 +45,7 @@ pub(super) struct WriteRequest {
 /// What one task wrote. The path of each file is its name in the request's directory.
 #[derive(Serialize, Deserialize)]
 struct WriteReceipt {
-    files: Vec<(PartitionValues, DataFile, Vec<Option<Bounds>>)>,
+    files: Vec<(PartitionValues, DataFile, BTreeMap<ColumnId, Bounds>)>,
     spilled_bytes: u64,
 }
 

@@ -30,6 +30,10 @@ impl EngineError {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, message)
+    }
+
     pub fn internal(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Internal, format!("internal error, please report it: {message}"))
     }

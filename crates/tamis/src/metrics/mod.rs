@@ -7,7 +7,7 @@ mod warnings;
 use serde::Serialize;
 
 pub(crate) use self::recorder::{JobRecorder, ScanMetrics, ScanMetricsMessage};
-pub(crate) use self::secrets::is_secret;
+pub(crate) use self::secrets::{hidden as without_secrets, is_secret};
 pub(crate) use self::warnings::Warnings;
 
 /// The record of one statement. It serialises to a line of `--job-log`.
@@ -16,6 +16,14 @@ pub(crate) use self::warnings::Warnings;
 pub struct JobLog {
     /// The statement, with its variables filled in and any keys for S3 hidden.
     pub sql: String,
+    /// When it started, by RFC 3339, in UTC.
+    pub started: String,
+    /// Who ran it: see [`Session::set_user`](crate::Session::set_user).
+    pub user: String,
+    /// The version of the warehouse that it read. `None` if it had no need of the warehouse.
+    pub read_version: Option<i64>,
+    /// The version that it made, if it made one. In a transaction, that is the COMMIT's.
+    pub committed_version: Option<i64>,
     /// Elapsed time, until its last row was taken.
     pub wall_ms: u64,
     /// The CPU time of the whole process over that span.
@@ -42,10 +50,14 @@ pub struct JobLog {
     pub on_coordinator: Vec<CoordinatorLog>,
     /// How often a phase was run again, having lost a worker. Lost tries are in no other figure.
     pub retries: u64,
+    /// How often the whole statement was run again, having lost a conflict. Likewise.
+    pub conflicts: u64,
     /// The operators of `EXPLAIN ANALYZE`, if [`Options::log_plans`](crate::Options::log_plans) is set.
     pub plan: Vec<OperatorLog>,
     /// Why it failed, if it did.
     pub error: Option<String>,
+    /// The [`ErrorKind`](crate::ErrorKind) of that, in lower case with underscores, such as `not_found`.
+    pub error_kind: Option<String>,
 }
 
 /// An operator that stayed on the coordinator, in a phase that had workers.

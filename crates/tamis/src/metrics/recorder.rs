@@ -137,6 +137,27 @@ impl JobRecorder {
         self.log.lock()
     }
 
+    /// Forgets what was counted of a try that lost a conflict.
+    pub fn start_again(&self) {
+        let mut log = self.log();
+        let JobLog { sql, started, user, committed_version, conflicts, .. } =
+            std::mem::take(&mut *log);
+        *log = JobLog {
+            sql,
+            started,
+            user,
+            committed_version,
+            conflicts: conflicts + 1,
+            ..JobLog::default()
+        };
+        self.scans.lock().clear();
+        self.plans.lock().clear();
+        self.whole_plans.lock().clear();
+        for counter in [&self.rows_to_write, &self.rows_written, &self.spilled_on_workers] {
+            counter.store(0, Relaxed);
+        }
+    }
+
     pub fn warn(&self, warning: String) {
         self.warnings.add(warning);
     }

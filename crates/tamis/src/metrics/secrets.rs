@@ -15,7 +15,7 @@ pub(crate) fn is_secret(name: &str) -> bool {
 }
 
 /// Hides the values of such settings and properties, and the keys in `s3a://KEY:SECRET@bucket`.
-pub(super) fn hidden(sql: &str) -> String {
+pub(crate) fn hidden(sql: &str) -> String {
     static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| {
         let setting = format!(r#"({NAME}['"]?\s*=\s*)(?:'[^']*'|"[^"]*"|\S+)"#);
         Regex::new(&format!(r#"(?i){setting}|(s3[an]?://)[^/'"\s]*:[^'"\s@]*"#)).ok()

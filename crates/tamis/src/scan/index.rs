@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::ArrayRef;
-use tamis_catalog::{FileId, PartitionId, RunEntry, TableEntry};
+use tamis_catalog::{CoverageChoice, FileId, PartitionId, RunEntry, TableEntry};
 use tamis_model::Index;
 use tamis_model::key_filter::KeyFilter;
 use tamis_storage::ReadMetrics;
@@ -151,7 +151,8 @@ fn find(
     let mut wanted: Vec<_> = hashes(key)?.into_iter().flatten().collect();
     wanted.sort_unstable();
     wanted.dedup();
-    let uncovered = context.transaction.uncovered_files(entry, &index.name)?;
+    let uncovered =
+        context.transaction.indexed_files(entry, &index.name, CoverageChoice::Uncovered)?;
     let mut found: FoundRows =
         uncovered.into_iter().map(|ids| (ids.file, (ids.partition, None))).collect();
     for run in runs {
@@ -168,9 +169,14 @@ fn find(
             .map(|of_file| (of_file[0].file, of_file))
             .collect();
         let numbers: Vec<_> = by_number.keys().copied().collect();
-        for (number, ids) in context.transaction.covered_files(run, Some(&numbers))? {
-            let rows = by_number[&number].iter().map(|entry| entry.row).collect();
-            found.insert(ids.file, (ids.partition, Some(rows)));
+        for indexed in context.transaction.indexed_files(
+            entry,
+            &index.name,
+            CoverageChoice::Run(run.id, Some(&numbers)),
+        )? {
+            let entries = indexed.run.and_then(|(_, number)| by_number.get(&number));
+            let rows = entries.map(|entries| entries.iter().map(|entry| entry.row).collect());
+            found.insert(indexed.file, (indexed.partition, rows));
         }
     }
     Ok(Some(found))

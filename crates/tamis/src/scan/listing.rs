@@ -6,29 +6,29 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use tamis_catalog::{FileId, Partition, PartitionSizes};
+use tamis_catalog::{FileId, Partition, PartitionChoice, PartitionSizes};
 
 use super::Scan;
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::exec::ScanFile;
 use crate::metrics::{ScanLog, Share};
-use crate::source::{PartitionChoice, SourceFile};
+use crate::source::SourceFile;
 
 impl Scan {
     /// Keeps the partitions that constant predicates leave, and gives the totals of what they hold.
     pub(super) fn choose_partitions(&mut self, context: &QueryContext) -> Result<ScanLog> {
         let relation = Arc::clone(&self.relation);
-        let choice = match &relation.only_partitions {
-            Some(ids) => PartitionChoice::Ids(ids.iter().copied().collect()),
-            None => self
-                .first_partition_column_ranges()?
-                .map_or(PartitionChoice::All, PartitionChoice::FirstValueIn),
+        let ids = relation.only_partitions.as_ref().map(|ids| Vec::from_iter(ids.iter().copied()));
+        let ranges = self.first_partition_column_ranges()?;
+        let choice = match &ids {
+            Some(ids) => PartitionChoice::Ids(ids),
+            None => ranges.as_deref().map_or(PartitionChoice::All, PartitionChoice::FirstValueIn),
         };
         let values = |partitions: &[Partition]| {
             relation.partition_batch(partitions.iter().map(|partition| &partition.values))
         };
-        let candidates = relation.source.partitions(context, &choice)?;
+        let candidates = relation.source.partitions(context, choice)?;
         let passes = self.partition_predicate().keep(&values(&candidates)?)?;
         self.partitions = candidates
             .into_iter()

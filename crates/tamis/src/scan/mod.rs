@@ -18,8 +18,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_cols;
-use tamis_catalog::Partition;
-use tamis_model::TableName;
+use tamis_catalog::{Partition, ReadSet};
 use tamis_model::key_filter::KeyFilter;
 use tamis_model::partition::PartitionValues;
 use tokio_util::sync::CancellationToken;
@@ -62,19 +61,20 @@ pub(crate) struct Scan {
 
 /// The constant predicates on a table's partition columns.
 #[derive(Clone, Debug)]
-pub(crate) struct PartitionPredicate {
+struct PartitionPredicate {
     relation: Arc<BaseRelation>,
     predicates: Vec<Expr>,
 }
 
-impl PartitionPredicate {
-    /// Whether it is a predicate on `table`.
-    pub fn is_on(&self, table: &TableName) -> bool {
-        self.relation.entry().is_some_and(|entry| entry.table.name == *table)
+impl ReadSet for PartitionPredicate {
+    fn overlaps(&self, changed: &[PartitionValues]) -> bool {
+        self.keeps_any(changed).unwrap_or(true)
     }
+}
 
+impl PartitionPredicate {
     /// Whether any of these partitions passes.
-    pub fn keeps_any(&self, partition_values: &[PartitionValues]) -> Result<bool> {
+    fn keeps_any(&self, partition_values: &[PartitionValues]) -> Result<bool> {
         Ok(self.keep(&self.relation.partition_batch(partition_values.iter())?)?.count_set_bits()
             > 0)
     }
@@ -118,6 +118,10 @@ impl Scan {
             estimated_rows: 0.0,
             relation: Arc::clone(&relation),
         };
+        // Work on partitions that Tamis has chosen relies on their files alone.
+        if let Some(entry) = relation.entry().filter(|_| relation.only_partitions.is_none()) {
+            context.transaction.note_read(entry, Arc::new(scan.partition_predicate()));
+        }
         let totals = scan.choose_partitions(context)?;
         scan.keep_sampled_buckets(context)?;
         scan.estimated_rows = scan.rows() as f64;
@@ -127,7 +131,7 @@ impl Scan {
     }
 
     /// The partitions that it may read, whichever exist now.
-    pub fn partition_predicate(&self) -> PartitionPredicate {
+    fn partition_predicate(&self) -> PartitionPredicate {
         let predicates =
             self.predicates.iter().filter(|test| self.relation.reads_only_partitions(test));
         PartitionPredicate {

@@ -214,9 +214,17 @@ impl Scan {
     /// The sum of what ANALYZE TABLE counted, if it has been to every partition.
     fn analyzed_distinct(&self, context: &QueryContext, position: usize) -> Result<Option<f64>> {
         let ids: Vec<_> = self.partitions.iter().map(|partition| partition.id).collect();
+        let id = self
+            .relation
+            .entry()
+            .and_then(|entry| entry.table.columns.get(position))
+            .map(|column| column.id);
         let sum = |ids: &[PartitionId]| -> Result<Option<f64>> {
             let distinct = |columns: Vec<ColumnStatistics>| {
-                Some(columns.iter().find(|column| column.position == position)?.distinct as f64)
+                Some(
+                    columns.iter().find(|statistics| Some(statistics.column) == id)?.distinct
+                        as f64,
+                )
             };
             Ok(self.relation.source.statistics(context, ids)?.into_iter().map(distinct).sum())
         };

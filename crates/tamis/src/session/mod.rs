@@ -1,6 +1,7 @@
 //! The way in: a session runs statements.
 
 mod rows;
+mod run;
 mod script;
 
 use std::num::NonZeroUsize;
@@ -9,23 +10,22 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatchReader, StringViewArray};
 use arrow::datatypes::SchemaRef;
-use tamis_sql::{Parameter, Statement as Parsed, StatementText};
+use tamis_sql::{Parameter, StatementText};
 use tokio::runtime::Runtime;
-use tokio_util::sync::CancellationToken;
 
 use self::rows::{Job, StartedStatement};
+use self::run::{Purpose, StatementRun};
 use crate::cluster::{Cluster, ClusterAccess};
-use crate::context::QueryContext;
+use crate::context::SessionState;
 use crate::engine::{Engine, FooterCache};
+use crate::error::EngineError;
 use crate::error::public::Result;
-use crate::error::{EngineError, ErrorKind};
 use crate::frame;
-use crate::metrics::{JobLog, JobRecorder};
+use crate::metrics::JobLog;
 use crate::names::SessionTables;
 use crate::resources::Resources;
 use crate::roots::Roots;
 use crate::settings::Settings;
-use crate::statement::{self};
 
 pub use self::rows::{Rows, Watcher};
 pub use self::script::{Statement, is_complete, split};
@@ -58,19 +58,12 @@ pub struct Options {
 /// may. Any number of sessions, in any processes, may share a warehouse.
 #[derive(Debug)]
 pub struct Session {
+    /// A statement works on a copy, which takes its place if the statement succeeds.
     state: SessionState,
+    is_read_only: bool,
     watcher: Watcher,
     logs_plans: bool,
     runtime: Arc<Runtime>,
-}
-
-/// A statement works on a copy, which takes the session's place if it succeeds.
-#[derive(Clone, Debug)]
-struct SessionState {
-    engine: Arc<Engine>,
-    settings: Settings,
-    tables: SessionTables,
-    is_read_only: bool,
 }
 
 impl Session {
@@ -99,20 +92,24 @@ impl Session {
                 engine: Arc::new(engine),
                 settings: Settings::default(),
                 tables: SessionTables::default(),
-                is_read_only: options.read_only,
+                user: whoami::username().unwrap_or_else(|_| "unknown".into()),
+                transaction: None,
             },
+            is_read_only: options.read_only,
             watcher: Watcher::default(),
             logs_plans: options.log_plans,
         })
     }
 
     /// Another session, which starts with this one's settings and shares its threads and footers.
-    /// Temporary tables are not shared.
+    /// Temporary tables and an open transaction are not shared.
     pub fn fork(&self) -> Self {
         let mut state = self.state.clone();
         state.tables.lease = None;
+        state.transaction = None;
         Self {
             state,
+            is_read_only: self.is_read_only,
             watcher: Watcher::default(),
             logs_plans: self.logs_plans,
             runtime: Arc::clone(&self.runtime),
@@ -122,6 +119,16 @@ impl Session {
     /// As `SET key=value`. Returns a notice for the user if the setting has no effect.
     pub fn set(&mut self, key: &str, value: &str) -> Result<Option<String>> {
         self.state.settings.set(key, value).map_err(EngineError::public)
+    }
+
+    /// Says who its statements are by, in the job log and in history. By default it is the process's user.
+    pub fn set_user(&mut self, name: &str) {
+        self.state.user = name.into();
+    }
+
+    /// Whether it has run a BEGIN that has not ended. Dropping the session rolls that back.
+    pub fn in_transaction(&self) -> bool {
+        self.state.open_transaction().is_some()
     }
 
     /// Gives `${name}` a value, which goes into later statements as text.
@@ -143,8 +150,8 @@ impl Session {
         Arc::make_mut(&mut self.state.tables.frames).remove(&name.to_lowercase()).is_some()
     }
 
-    /// Runs a statement. A write has committed when this returns. A query runs on as its rows
-    /// are taken, so it may still fail.
+    /// Runs a statement. Outside a transaction, a write has committed when this returns. A query runs on
+    /// as its rows are taken, so it may still fail.
     pub fn execute(&mut self, statement: &Statement) -> Result<Rows> {
         let (state, rows) = self.start(statement, Purpose::Execute)?;
         self.state = state;
@@ -169,8 +176,13 @@ impl Session {
 
     fn start(&self, statement: &Statement, purpose: Purpose) -> Result<(SessionState, Rows)> {
         let job = match purpose {
-            Purpose::Execute => Job::begin(statement.text(), self.watcher(), self.logs_plans),
-            Purpose::Describe => Job::begin(statement.text(), Watcher::default(), false),
+            Purpose::Execute => {
+                Job::begin(statement.text(), &self.state.user, self.watcher(), self.logs_plans)
+                    .within(self.state.open_transaction())
+            }
+            Purpose::Describe => {
+                Job::begin(statement.text(), &self.state.user, Watcher::default(), false)
+            }
         };
         let mut source = statement.source().clone();
         match self.run(statement, &mut source, &job, purpose) {
@@ -206,12 +218,16 @@ impl Session {
         // All the work is done on the runtime's threads, which have the stack for it, and whose
         // panics come back as errors.
         let mut state = self.state.clone();
-        let source = source.clone();
-        let recorder = Arc::clone(&job.recorder);
-        let cancel = job.cancel.clone();
+        let run = StatementRun {
+            source: source.clone(),
+            values,
+            recorder: Arc::clone(&job.recorder),
+            cancel: job.cancel.clone(),
+            purpose,
+            is_read_only: self.is_read_only,
+        };
         let mut work = self.runtime.spawn(async move {
-            let parsed = tamis_sql::parse(&source, &values)?;
-            let outcome = state.run(parsed, values, recorder, cancel, purpose).await?;
+            let outcome = run.start(&mut state).await?;
             Ok::<_, EngineError>((state, outcome))
         });
         let ended = self.runtime.block_on(async {
@@ -222,73 +238,6 @@ impl Session {
             work.await
         });
         ended?
-    }
-}
-
-/// Why a statement is started.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Purpose {
-    Execute,
-    /// Only its columns are wanted.
-    Describe,
-}
-
-impl SessionState {
-    async fn run(
-        &mut self,
-        parsed: Parsed,
-        values: Arc<[Parameter]>,
-        recorder: Arc<JobRecorder>,
-        cancel: CancellationToken,
-        purpose: Purpose,
-    ) -> Result<StartedStatement, EngineError> {
-        let kind = parsed.kind();
-        let writes = parsed.writes();
-        let outcome = |context, result| Ok(StartedStatement { kind, writes, context, result });
-        let is_described = purpose == Purpose::Describe;
-        match &parsed {
-            Parsed::ShowSettings { key } => {
-                return outcome(None, statement::show_settings(&self.settings, key.as_deref())?);
-            }
-            Parsed::Query(_) | Parsed::Show(_) => {}
-            Parsed::Explain { .. } if is_described => return outcome(None, statement::no_plan()?),
-            _ if is_described => return outcome(None, None),
-            Parsed::Set { key, value } => {
-                self.settings.set(key, value)?.into_iter().for_each(|notice| recorder.warn(notice));
-                return outcome(None, None);
-            }
-            _ => {}
-        }
-        if self.is_read_only && writes {
-            return Err(EngineError::new(ErrorKind::Forbidden, "this session is read-only"));
-        }
-        if statement::creates_warehouse(&parsed) {
-            self.engine.catalog.create()?;
-        }
-        if self.tables.lease.is_none()
-            && matches!(&parsed, Parsed::CreateTable(create) if create.is_temporary)
-        {
-            self.tables.lease = Some(self.engine.catalog.open_session()?);
-        }
-        let context = Arc::new(QueryContext::new(
-            Arc::clone(&self.engine),
-            self.settings.clone(),
-            self.tables.clone(),
-            values,
-            recorder,
-            cancel,
-        )?);
-        let result = match parsed {
-            Parsed::Use(name) => {
-                let is_built_in = name == tamis_model::INFORMATION_SCHEMA;
-                self.settings.database =
-                    if is_built_in { name } else { context.names.database(&name)?.name };
-                None
-            }
-            Parsed::Query(query) if is_described => Some(statement::no_rows(&context, &query)?),
-            other => statement::run(&context, other).await?,
-        };
-        outcome(Some(context), result)
     }
 }
 

@@ -22,6 +22,8 @@ use crate::error::public::{Error, Result};
 use crate::explain;
 use crate::metrics::{JobLog, JobRecorder, Progress};
 use crate::statement::ResultSet;
+use crate::transaction::OpenTransaction;
+use chrono::{SecondsFormat, Utc};
 
 /// Follows or cancels a session's running statements from another thread.
 #[derive(Clone, Debug, Default)]
@@ -66,6 +68,8 @@ pub(super) struct Job {
     pub cancel: CancellationToken,
     /// Holds the snapshot, and so keeps its files in place until the last row has been read.
     context: Option<Arc<QueryContext>>,
+    /// The transaction that fails if it does.
+    transaction: Option<Arc<OpenTransaction>>,
     watcher: Watcher,
     logs_plans: bool,
     started: Instant,
@@ -73,23 +77,43 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn begin(sql: &str, watcher: Watcher, logs_plans: bool) -> Self {
+    pub fn begin(sql: &str, user: &str, watcher: Watcher, logs_plans: bool) -> Self {
         let recorder = Arc::new(JobRecorder::default());
-        recorder.log().sql = sql.into();
+        *recorder.log() = JobLog {
+            sql: sql.into(),
+            started: Utc::now().to_rfc3339_opts(SecondsFormat::Micros, true),
+            user: user.into(),
+            ..JobLog::default()
+        };
         let cancel = CancellationToken::new();
         watcher.0.lock().running.push((Arc::clone(&recorder), cancel.clone()));
         let started = Instant::now();
         let cpu = ProcessTime::try_now().ok();
-        Self { recorder, cancel, context: None, watcher, logs_plans, started, cpu }
+        Self {
+            recorder,
+            cancel,
+            context: None,
+            transaction: None,
+            watcher,
+            logs_plans,
+            started,
+            cpu,
+        }
+    }
+
+    pub fn within(self, transaction: Option<&Arc<OpenTransaction>>) -> Self {
+        Self { transaction: transaction.cloned(), ..self }
     }
 
     pub fn end(self, error: Option<&Error>) -> Arc<JobLog> {
+        self.transaction.iter().filter(|_| error.is_some()).for_each(|open| open.fail());
         let cpu = self.cpu.and_then(|start| start.try_elapsed().ok()).unwrap_or_default();
         let plans = self.recorder.take_whole_plans().into_iter().filter(|_| self.logs_plans);
         let log = Arc::new(JobLog {
             wall_ms: self.started.elapsed().as_millis() as u64,
             cpu_ms: cpu.as_millis() as u64,
             error: error.map(Error::to_string),
+            error_kind: error.map(|error| error.kind().name().into()),
             plan: plans.flat_map(|plan| explain::operators(plan.as_ref())).collect(),
             ..self.recorder.finish()
         });

@@ -22,6 +22,12 @@ impl Statement {
         self.source.line
     }
 
+    /// Whether it is a BEGIN, a COMMIT, or a ROLLBACK of a whole transaction.
+    pub fn starts_or_ends_transaction(&self) -> bool {
+        use tamis_sql::ClientCommand::{Begin, Commit, Rollback};
+        matches!(tamis_sql::client_command(self.text()), Some(Begin | Commit | Rollback))
+    }
+
     /// How many values it takes: one for each `?`, or as many as its highest `$n`.
     pub fn parameter_count(&self) -> usize {
         tamis_sql::parameter_count(self.text())

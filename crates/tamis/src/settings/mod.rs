@@ -11,9 +11,11 @@ use tamis_storage::{BATCH_ROWS, WriteOptions};
 
 use self::syntax::{
     AlwaysBucketed, Assignment, AutoOrCount, AutoOrTime, Boolean, Bytes, CompressionType,
-    HashJoinRule, OnOff, Syntax, Text, Zone,
+    HashJoinRule, LatestOrPast, OnOff, Syntax, Text, Zone,
 };
 use crate::error::{EngineError, Result};
+
+pub(crate) use self::syntax::PastPoint;
 
 /// Makes [`Settings`] and its reading and listing from one line for each setting:
 /// `field: type = default, syntax, name [| other name];`.
@@ -90,6 +92,8 @@ settings! {
     pub cluster_min_bytes: u64 = 256 << 20, Bytes, "tamis.cluster.min_bytes";
     time_zone: String = "UTC".into(), Zone,
         "odps.sql.timezone" | "hive.local.time.zone" | "spark.sql.session.timezone";
+    /// The past that every table is read as of.
+    pub as_of: Option<(PastPoint, String)> = None, LatestOrPast, "tamis.as_of";
     /// A time in that zone that stands for the present.
     clock: Option<NaiveDateTime> = None, AutoOrTime, "tamis.clock";
     enforce_bucketing: bool = true, AlwaysBucketed, "hive.enforce.bucketing";
@@ -127,6 +131,11 @@ impl Settings {
         if key.starts_with("tamis.") || key.is_empty() || key.contains(char::is_whitespace) {
             let near = if near.is_empty() { "; SET alone lists them".into() } else { near };
             return Err(EngineError::invalid(format!("there is no setting '{key}'{near}")));
+        }
+        if key == tamis_model::RETENTION_DAYS {
+            return Ok(Some(format!(
+                "SET {key} has no effect; write SETPROJECT, or make it a table's property"
+            )));
         }
         // Scripts also use SET for values of their own, which have no dotted name.
         let notice = key.contains('.').then(|| format!("{key} has no effect in Tamis"));

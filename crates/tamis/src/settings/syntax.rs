@@ -1,6 +1,7 @@
 //! How each kind of setting's value is read and shown.
 
 use std::ops::RangeInclusive;
+use tamis_model::convert::ParsedTime;
 
 use chrono::NaiveDateTime;
 
@@ -168,6 +169,39 @@ impl Syntax for AutoOrTime {
 
     fn show(&self, value: &Option<NaiveDateTime>) -> String {
         value.map_or(AUTO.into(), |time| time.to_string())
+    }
+}
+
+/// A point in the past.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum PastPoint {
+    Version(i64),
+    /// In the session's zone, unless it names another.
+    Time(ParsedTime),
+}
+
+/// `latest`, a version, or a date and time.
+pub(super) struct LatestOrPast;
+
+impl Syntax for LatestOrPast {
+    /// With its text.
+    type Value = Option<(PastPoint, String)>;
+
+    fn read(&self, given: &Assignment) -> Result<Self::Value> {
+        let text = given.unquoted();
+        let point = match text.parse() {
+            _ if given.lowercase() == "latest" => return Ok(None),
+            Ok(version) => Some(PastPoint::Version(version)),
+            Err(_) => ParsedTime::parse(&text.to_uppercase()).map(PastPoint::Time),
+        };
+        let point = point.ok_or_else(|| {
+            given.refusal("latest, a version, or a time such as 2024-08-18 09:00:00")
+        })?;
+        Ok(Some((point, text.into())))
+    }
+
+    fn show(&self, value: &Self::Value) -> String {
+        value.as_ref().map_or("latest", |(_, text)| text).into()
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 
-use tamis_catalog::{ColumnStatistics, FileId, Partition, PartitionId, TableEntry};
-use tamis_model::{Bounds, DataFile, Format};
+use tamis_catalog::{
+    ColumnStatistics, FileId, Partition, PartitionChoice, PartitionId, TableEntry,
+};
+use tamis_model::{Bounds, Format};
 
 use super::table_files::TableFiles;
-use super::table_source::{PartitionChoice, SourceFile, TableSource};
+use super::table_source::{SourceFile, TableSource};
 use crate::context::QueryContext;
 use crate::error::Result;
 
@@ -20,22 +22,15 @@ impl TableSource for CatalogTable {
     }
 
     fn partition_count(&self) -> u64 {
-        self.0.partition_count
+        self.0.sizes.partitions
     }
 
     fn partitions(
         &self,
         context: &QueryContext,
-        choice: &PartitionChoice,
+        choice: PartitionChoice,
     ) -> Result<Vec<Partition>> {
-        let transaction = &context.transaction;
-        Ok(match choice {
-            PartitionChoice::All => transaction.partitions(&self.0)?,
-            PartitionChoice::Ids(ids) => transaction.partitions_by_id(ids)?,
-            PartitionChoice::FirstValueIn(ranges) => {
-                transaction.partitions_between(&self.0, ranges)?
-            }
-        })
+        Ok(context.transaction.some_partitions(&self.0, choice)?)
     }
 
     fn files(
@@ -46,18 +41,19 @@ impl TableSource for CatalogTable {
     ) -> Result<Vec<SourceFile>> {
         let table = &self.0.table;
         let entries = match only {
-            Some(files) => context.transaction.files_by_id(files)?,
+            Some(files) => context.transaction.files_by_id(&self.0, files)?,
             None => context
                 .transaction
-                .files(&Vec::from_iter(partitions.iter().map(|partition| partition.id)))?,
+                .files(&self.0, &Vec::from_iter(partitions.iter().map(|partition| partition.id)))?,
         };
         let names: HashMap<_, _> =
             partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
         let mut readers = TableFiles::new(table, context.transaction.warehouse());
         let mut files = Vec::new();
         for entry in entries {
-            let mut reader =
-                readers.reader(&entry.file, names[&entry.partition], Some(&entry.name))?;
+            // The Hive layout has only the present.
+            let name = self.0.as_of.is_none().then_some(&*entry.name);
+            let mut reader = readers.reader(&entry.file, names[&entry.partition], name)?;
             if !table.kind.owns_files() {
                 context.engine.roots.admit(&reader.meta().uri)?;
             }
@@ -65,12 +61,12 @@ impl TableSource for CatalogTable {
                 if let Some(footers) = &context.engine.footers {
                     reader = footers.share(reader);
                 }
-                let DataFile { rows, layout, bucket, .. } = entry.file;
+                let (layout, bucket) = entry.file.layout_in(table);
                 files.push(SourceFile {
                     id: entry.id,
                     partition: entry.partition,
                     reader,
-                    rows,
+                    rows: entry.file.rows,
                     layout,
                     bucket,
                 });
@@ -95,7 +91,7 @@ impl TableSource for CatalogTable {
         partitions: &[PartitionId],
         position: usize,
     ) -> Result<Vec<Option<Bounds>>> {
-        Ok(context.transaction.partition_bounds(partitions, position)?)
+        Ok(context.transaction.partition_bounds(&self.0, partitions, position)?)
     }
 
     fn file_bounds(
@@ -104,7 +100,7 @@ impl TableSource for CatalogTable {
         files: &[FileId],
         position: usize,
     ) -> Result<Vec<Option<Bounds>>> {
-        Ok(context.transaction.file_bounds(files, position)?)
+        Ok(context.transaction.file_bounds(&self.0, files, position)?)
     }
 
     fn statistics(
@@ -112,6 +108,6 @@ impl TableSource for CatalogTable {
         context: &QueryContext,
         partitions: &[PartitionId],
     ) -> Result<Vec<Vec<ColumnStatistics>>> {
-        Ok(context.transaction.statistics(partitions)?)
+        Ok(context.transaction.statistics(&self.0, partitions)?)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use tamis_catalog::PartitionChoice;
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, Field, Schema};
@@ -13,7 +14,7 @@ use tamis_storage::records::{FileFormat, FileOptions, Purpose, RecordFile};
 use tamis_storage::{FileMeta, FileReader, FileSchema, ReadMetrics, WrittenBy};
 
 use super::relation::BaseRelation;
-use super::table_source::{PartitionChoice, SourceFile, TableSource};
+use super::table_source::{SourceFile, TableSource};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::metrics::Warnings;
@@ -35,7 +36,7 @@ impl TableSource for InPlaceFiles {
         1
     }
 
-    fn partitions(&self, _: &QueryContext, _: &PartitionChoice) -> Result<Vec<Partition>> {
+    fn partitions(&self, _: &QueryContext, _: PartitionChoice) -> Result<Vec<Partition>> {
         let sizes = PartitionSizes {
             files: self.files.len() as u64,
             rows: self.files.iter().map(|file| file.rows).sum(),
@@ -120,11 +121,8 @@ pub(crate) fn to_load(
     columns: &[Column],
     format: &Format,
 ) -> BaseRelation {
-    let file_schema = Arc::new(FileSchema {
-        columns: columns.to_vec(),
-        format: format.clone(),
-        writer: WrittenBy::OthersForLoading,
-    });
+    let file_schema =
+        Arc::new(FileSchema::new(columns.to_vec(), format.clone(), WrittenBy::OthersForLoading));
     let filled = metas.iter().filter(|meta| meta.bytes > 0);
     let files = filled.map(|meta| (FileReader::of_table(meta.clone(), &file_schema), 0));
     relation(name, (schema_of(columns), files.collect()), Arc::default())

@@ -12,4 +12,4 @@ mod table_source;
 
 pub(crate) use relation::{BaseRelation, SurvivingRows};
 pub(crate) use table_files::TableFiles;
-pub(crate) use table_source::{PartitionChoice, SourceFile};
+pub(crate) use table_source::SourceFile;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use tamis_model::{DataFile, ErrorKind, Table};
+use tamis_model::{ColumnId, DataFile, ErrorKind, Table};
 use tamis_storage::directory::ChangeDetector;
 use tamis_storage::{FileMeta, FileReader, FileSchema, WrittenBy};
 
@@ -14,8 +14,8 @@ use crate::error::{EngineError, Result};
 pub(crate) struct TableFiles<'a> {
     table: &'a Table,
     warehouse: &'a Path,
-    /// By the count of columns that a file holds.
-    file_schemas: HashMap<usize, Arc<FileSchema>>,
+    /// By the columns that a file holds.
+    file_schemas: HashMap<Arc<[ColumnId]>, Arc<FileSchema>>,
     changes: ChangeDetector,
 }
 
@@ -55,14 +55,14 @@ impl<'a> TableFiles<'a> {
             );
             return Err(EngineError::new(ErrorKind::Conflict, message));
         }
-        let (stored_columns, writer) = if table.kind.owns_files() {
-            (file.columns, WrittenBy::Tamis)
-        } else {
-            (usize::MAX, WrittenBy::Others)
-        };
-        let file_schema = self.file_schemas.entry(stored_columns).or_insert_with(|| {
-            let columns = table.columns.iter().take(stored_columns).cloned().collect();
-            Arc::new(FileSchema { columns, format: table.format.clone(), writer })
+        let file_schema = self.file_schemas.entry(Arc::clone(&file.columns)).or_insert_with(|| {
+            let declared =
+                FileSchema::new(table.columns.clone(), table.format.clone(), WrittenBy::Others);
+            if !table.kind.owns_files() {
+                return Arc::new(declared);
+            }
+            let stored = file.columns.iter().map(|id| table.position_of(*id)).collect();
+            Arc::new(FileSchema { stored, writer: WrittenBy::Tamis, ..declared })
         });
         Ok(Arc::new(FileReader::of_table(meta, file_schema)))
     }

@@ -3,7 +3,9 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use tamis_catalog::{ColumnStatistics, FileId, Partition, PartitionId, TableEntry, ValueRange};
+use tamis_catalog::{
+    ColumnStatistics, FileId, Partition, PartitionChoice, PartitionId, TableEntry,
+};
 use tamis_model::{Bounds, Layout};
 use tamis_storage::{FileReader, ReadMetrics};
 
@@ -22,11 +24,8 @@ pub(crate) trait TableSource: Debug + Send + Sync {
     fn partition_count(&self) -> u64;
 
     /// At least the partitions that `choice` asks for. The scan tests each one's values again.
-    fn partitions(
-        &self,
-        context: &QueryContext,
-        choice: &PartitionChoice,
-    ) -> Result<Vec<Partition>>;
+    fn partitions(&self, context: &QueryContext, choice: PartitionChoice)
+    -> Result<Vec<Partition>>;
 
     /// The files of these partitions, in that order: all of them, or just those in `only`.
     fn files(
@@ -84,14 +83,6 @@ pub(crate) trait TableSource: Debug + Send + Sync {
     ) -> Result<Vec<Vec<ColumnStatistics>>> {
         Ok(vec![Vec::new(); partitions.len()])
     }
-}
-
-/// Which partitions a scan may need.
-pub(crate) enum PartitionChoice {
-    All,
-    Ids(Vec<PartitionId>),
-    /// Those whose first partition column is in one of these ranges.
-    FirstValueIn(Vec<ValueRange>),
 }
 
 /// A file that a [`TableSource`] lists.

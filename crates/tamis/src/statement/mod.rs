@@ -4,21 +4,24 @@ mod admin;
 mod binding;
 mod ddl;
 mod dml;
+mod history;
 mod io;
 mod result_set;
 mod write;
 
 use std::sync::Arc;
 
-use tamis_sql::Statement;
+use tamis_catalog::Change;
+use tamis_sql::{Name, Statement};
 
 use crate::adaptive::Mode;
 use crate::context::QueryContext;
-use crate::error::{EngineError, Result};
+use crate::error::{EngineError, ErrorKind, Result};
 use crate::explain::explain;
-use admin::{analyze, backup, check, show, vacuum};
+use admin::{analyze, backup, check, repair, show, vacuum};
 use ddl::{alter, create_table, external, indexes, objects, partitions};
 use dml::{insert, merge, query};
+use history::{clone, restore, retention};
 use io::{export, import, load};
 
 pub(crate) use self::result_set::ResultSet;
@@ -31,7 +34,11 @@ const PLAN: &str = "plan";
 pub(crate) fn creates_warehouse(statement: &Statement) -> bool {
     matches!(
         statement,
-        Statement::CreateTable(_) | Statement::CreateView(_) | Statement::CreateDatabase { .. }
+        Statement::CreateTable(_)
+            | Statement::CreateView(_)
+            | Statement::CreateDatabase { .. }
+            | Statement::SetProject(..)
+            | Statement::ClaimLocation(_)
     )
 }
 
@@ -40,11 +47,71 @@ pub(crate) fn no_plan() -> Result<Option<ResultSet>> {
     ResultSet::of_text([PLAN], Vec::new())
 }
 
-/// Runs any statement but SET and USE, which are the session's.
+/// Refuses what cannot be part of a transaction, and what would write to the past.
+fn check_allowed(context: &QueryContext, statement: &Statement) -> Result<()> {
+    let stands_alone = matches!(
+        statement,
+        Statement::Backup { .. }
+            | Statement::Vacuum { dry_run: false, .. }
+            | Statement::RepairFromBackup { .. }
+            | Statement::ClaimLocation(_)
+    );
+    if stands_alone && context.open_transaction().is_some() {
+        let keywords = statement.kind().keywords();
+        return Err(EngineError::invalid(format!(
+            "{keywords} cannot be rolled back, so it cannot be in a transaction; run it after COMMIT"
+        )));
+    }
+    match context.names.as_of {
+        Some(version) if statement.writes() && !writes_no_lasting_table(context, statement)? => {
+            Err(EngineError::new(
+                ErrorKind::Forbidden,
+                format!(
+                    "this session reads the warehouse as of version {version}, so it can write only temporary tables and exports; SET tamis.as_of=latest first"
+                ),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn writes_no_lasting_table(context: &QueryContext, statement: &Statement) -> Result<bool> {
+    let targets: Vec<&Name> = match statement {
+        Statement::Export(_) => Vec::new(),
+        Statement::CreateTable(create) => return Ok(create.is_temporary),
+        Statement::Explain { statement, .. } => return writes_no_lasting_table(context, statement),
+        Statement::Insert(insert) => vec![&insert.table],
+        Statement::MultiInsert(several) => {
+            several.branches.iter().map(|insert| &insert.table).collect()
+        }
+        Statement::Merge(merge) => vec![&merge.table],
+        Statement::Load(load) => vec![&load.table],
+        Statement::Import(import) => vec![&import.table],
+        Statement::Truncate { table, .. }
+        | Statement::Alter { table, .. }
+        | Statement::Partitions { table, .. }
+        | Statement::Index { table, .. }
+        | Statement::Repair { table, .. }
+        | Statement::Analyze { table, .. }
+        | Statement::Drop { table, .. } => vec![table],
+        _ => return Ok(false),
+    };
+    for target in targets {
+        let name = context.names.qualify(target);
+        let then_and_now = [context.names.find(&name)?, context.transaction.table(&name, None)?];
+        if then_and_now.iter().flatten().any(|entry| entry.table.kind.owner().is_none()) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Runs any statement but SET, USE and those of a transaction, which are the session's.
 pub(crate) async fn run(
     context: &Arc<QueryContext>,
     statement: Statement,
 ) -> Result<Option<ResultSet>> {
+    check_allowed(context, &statement)?;
     match statement {
         Statement::Query(query) => return query::run(context, query).await.map(Some),
         Statement::Show(what) => return show::run(context, what),
@@ -54,9 +121,17 @@ pub(crate) async fn run(
         Statement::Check { table, partition } => {
             return check::run(context, &table, &partition).await;
         }
-        Statement::Backup(directory) => backup::run(context, &directory)?,
-        Statement::Vacuum { table, dry_run } => {
-            return vacuum::run(context, table.as_ref(), dry_run);
+        Statement::Backup { directory, with_remote_files } => {
+            backup::run(context, &directory, with_remote_files)?
+        }
+        Statement::RepairFromBackup { table, backup } => repair::run(context, &table, &backup)?,
+        Statement::ClaimLocation(location) => write::ownership::take_over(context, &location)?,
+        Statement::Restore(statement) => restore::run(context, *statement)?,
+        Statement::UndropDatabase(name) => restore::database(context, &name)?,
+        Statement::Purge(table) => retention::purge(context, &table)?,
+        Statement::SetProject(key, value) => retention::set(context, &key, &value)?,
+        Statement::Vacuum { table, files_only, dry_run } => {
+            return vacuum::run(context, table.as_ref(), files_only, dry_run);
         }
         Statement::Explain { analyze, statement } => {
             let plans =
@@ -84,14 +159,21 @@ pub(crate) async fn run(
             partitions::truncate(context, &table, &partition)?
         }
         Statement::Partitions { table, change } => partitions::run(context, &table, change).await?,
-        Statement::CreateTable(create) => create_table::run(context, *create).await?,
+        Statement::CreateTable(create) => match &create.clone {
+            Some(source) => clone::run(context, &create, source)?,
+            None => create_table::run(context, *create).await?,
+        },
         Statement::Index { table, name, change } => {
             indexes::run(context, &table, name, change).await?
         }
         Statement::CreateView(create) => objects::create_view(context, create)?,
-        Statement::Alter { table, change } => alter::run(context, &table, change)?,
-        Statement::Drop { table, is_view, if_exists } => {
-            objects::drop(context, &table, is_view, if_exists)?
+        Statement::Alter { table, change } => alter::run(context, &table, change).await?,
+        Statement::Drop { table, is_view, if_exists, purge } => {
+            match objects::to_drop(context, &table, is_view, if_exists)? {
+                Some(entry) if purge => retention::drop_and_purge(context, entry)?,
+                Some(entry) => context.commit(vec![Change::DropTable(entry.table)])?,
+                None => {}
+            }
         }
         Statement::CreateDatabase { name, comment, if_not_exists } => {
             objects::create_database(context, name, comment, if_not_exists)?
@@ -102,8 +184,11 @@ pub(crate) async fn run(
         Statement::Analyze { table, partition, columns } => {
             analyze::run(context, &table, &partition, columns).await?
         }
-        Statement::Set { .. } | Statement::ShowSettings { .. } | Statement::Use(_) => {
-            return Err(EngineError::internal("SET and USE are the session's"));
+        Statement::Set { .. }
+        | Statement::ShowSettings { .. }
+        | Statement::Use(_)
+        | Statement::Transaction(_) => {
+            return Err(EngineError::internal("the statement is the session's"));
         }
     }
     Ok(None)

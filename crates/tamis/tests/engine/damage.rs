@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use rand::prelude::*;
 use tamis::{ErrorKind, Session};
 
-use crate::house::{House, copy, files_in, threads};
+use crate::house::{House, copy, files_in, seeds, threads};
 
 /// Flips it back when called again.
 fn flip(path: &Path, position: u64, bit: u8) {
@@ -84,7 +84,7 @@ fn check_table_finds_a_wrong_view_or_index_and_names_the_remedy() {
         "3 faults",
         "run ALTER INDEX by_code ON t REBUILD",
         "dt=a/000000_0.parquet is not as the table has it; run MSCK REPAIR TABLE t",
-        "dt=a/mine.parquet is no part of the table",
+        "dt=a/mine.parquet is no part of table t",
     ] {
         assert!(faults.contains(expected), "{faults}");
     }
@@ -143,4 +143,64 @@ fn a_backup_taken_during_writes_is_one_whole_commit() {
             .refusal(&format!("BACKUP TO {}", house.quoted("warehouse/t/b")))
             .contains("the warehouse's own")
     );
+}
+
+#[test]
+fn a_flipped_bit_in_the_catalog_gives_the_right_rows_or_is_found() {
+    let mut original = House::with(threads(1));
+    original.run(&format!("{INDEXED}; DELETE FROM t WHERE id = 7"));
+    let whole = fs::read(original.path().join("_store/catalog.sqlite")).unwrap();
+    let lookups = "SET odps.optimizer.force.dynamic.filter=true; SELECT code FROM t WHERE id = 99;
+        SELECT id FROM t WHERE code = md5(3); SELECT count(*), sum(id) FROM t WHERE dt >= 'a';
+        SELECT dt FROM t VERSION AS OF 3 WHERE id = 7";
+    let expected = original.attempt(lookups).unwrap();
+    // The rows of a page of SQLite's lie at its end. The first pages hold the schema's text.
+    let is_in_row = |position: &usize| {
+        whole[*position] != 0
+            && position % 4096 > 3000
+            && !String::from_utf8_lossy(&whole[position / 4096 * 4096..][..4096])
+                .contains("CREATE ")
+    };
+    let positions: Vec<_> = (0..whole.len()).filter(is_in_row).collect();
+    let mut errors = 0;
+    for seed in seeds(0..150) {
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut house = House::with(threads(1));
+        copy(&original.path(), &house.path());
+        flip(
+            &house.path().join("_store/catalog.sqlite"),
+            *positions.choose(&mut random).unwrap() as u64,
+            random.random_range(0..8),
+        );
+        match house.attempt(lookups) {
+            Ok(rows) => {
+                assert!(rows == expected || house.attempt("CHECK TABLE t").is_err(), "seed {seed}")
+            }
+            Err(error) => {
+                assert_ne!(error.kind(), ErrorKind::Internal, "seed {seed}: {error}");
+                errors += 1;
+            }
+        }
+    }
+    assert!(errors > 30, "only {errors} flips were noticed");
+}
+
+#[test]
+fn a_damaged_or_missing_file_is_repaired_from_a_backup_that_has_it_whole() {
+    let mut house = House::new();
+    let [backup, bad] = ["backup", "bad"].map(|name| house.quoted(name));
+    house.run(&format!("{INDEXED}; CREATE TABLE c CLONE t; BACKUP TO {backup}; BACKUP TO {bad}"));
+    let data = house.path().join("_store/data");
+    let files = files_in(&data);
+    flip(&data.join(&files[0]), 30, 0);
+    fs::remove_file(data.join(&files[1])).unwrap();
+    flip(&house.folder.path().join("bad/_store/data").join(&files[0]), 31, 0);
+    assert!(house.refusal("CHECK TABLE t").contains("2 faults"));
+    assert!(
+        house
+            .refusal(&format!("REPAIR TABLE t FROM {bad}"))
+            .contains("no whole copy of 1 of the damaged files")
+    );
+    house.run(&format!("REPAIR TABLE t FROM {backup}; CHECK TABLE t; CHECK TABLE c"));
+    assert_eq!(house.run("SELECT sum(id) FROM t"), ["4950"]);
 }

@@ -4,7 +4,7 @@
 
 use rand::prelude::*;
 
-use crate::house::{House, threads};
+use crate::house::{House, seeds, threads};
 use crate::random_queries::{Generator, TABLES};
 
 const QUERIES_FOR_A_SEED: usize = 12;
@@ -36,15 +36,13 @@ fn nor_do_workers() {
 
 /// Gives the share of the queries that had a stage on both workers.
 fn compare(open: fn(tamis::Options) -> House) -> f64 {
-    let seeds = std::env::var("TAMIS_SEEDS").unwrap_or("0..30".into());
-    let (from, to) = seeds.split_once("..").unwrap();
     let mut queries = 0;
     let mut filtered = 0;
     let mut with_rows = 0;
     let mut indexed = 0;
     let mut spread = 0;
     let mut by_bucket = [("bucket_map", 0), ("sort_merge_bucket", 0)];
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
+    for seed in seeds(0..30) {
         let mut generator = Generator::new(seed);
         let tables = TABLES.map(|name| generator.table(name)).concat();
         let mut house = open(threads([1, 2, 4, 7][seed as usize % 4]));

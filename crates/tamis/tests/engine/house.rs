@@ -12,10 +12,22 @@ pub struct House {
     pub session: Session,
 }
 
+/// Has replaced files go at once.
+pub const NO_HISTORY: &str = "SETPROJECT odps.timemachine.retention.days=0";
+
 pub fn threads(count: usize) -> Options {
     let mut options = Options::default();
     options.threads = NonZeroUsize::new(count);
     options
+}
+
+/// These seeds, or those that `TAMIS_SEEDS=100..2000` asks for.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(text) = std::env::var("TAMIS_SEEDS") else {
+        return usual;
+    };
+    let (start, end) = text.split_once("..").unwrap();
+    start.parse().unwrap()..end.parse().unwrap()
 }
 
 /// A path among this crate's test data.

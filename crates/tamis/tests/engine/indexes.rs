@@ -4,7 +4,7 @@ use std::fs;
 
 use tamis::ErrorKind;
 
-use crate::house::{House, files_in, threads};
+use crate::house::{House, NO_HISTORY, files_in, threads};
 
 const FORCE: &str = "SET odps.optimizer.force.dynamic.filter=true;";
 
@@ -20,6 +20,7 @@ fn runs(house: &House) -> Vec<std::path::PathBuf> {
 #[test]
 fn daily_loads_leave_few_runs_and_no_dead_ones() {
     let mut house = House::new();
+    house.run(NO_HISTORY);
     house.run("CREATE TABLE t (k STRING) PARTITIONED BY (day INT); CREATE INDEX i ON t (k)");
     for day in 0..40 {
         house.run(&format!("INSERT INTO t PARTITION (day = {day}) SELECT md5(value + {day} * 1500) FROM range(1500)"));

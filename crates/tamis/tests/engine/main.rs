@@ -11,6 +11,7 @@ mod external;
 mod files;
 mod formats;
 mod fuzz;
+mod history;
 mod house;
 mod indexes;
 mod large_queries;

@@ -1,164 +1,257 @@
-//! Random statements from several sessions at once, checked against a model.
+//! Random statements and transactions from several sessions at once, checked against a model.
 //!
-//! Each write adds its own number to the end of a row's list. So the last list gives the order in
-//! which the writes took effect, and every list that was read must be a beginning of it.
+//! The job log says which version each one read and made. The model applies the writes one by one, in the
+//! order of their versions. Every read must then have given the model's rows for its version, and so must
+//! every version when it is read afterwards. Each update adds its own number to a row's list, so none can
+//! be lost unseen.
 
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::SeqCst};
 
 use rand::prelude::*;
 use tamis::{Error, ErrorKind};
 
-use crate::house::{House, threads};
+use crate::house::{House, files_in, seeds, threads};
 
+/// The rows that are updated have the ids below this. A row's partition is its id modulo 2.
 const ROWS: usize = 3;
+/// The version that the set-up leaves.
+const FIRST: i64 = 1;
 
-enum Did {
-    Added { row: usize, number: usize },
-    Appended(usize),
-    Read { row: usize, list: String },
-    Nothing,
+/// Each row's list, by id.
+type Rows = BTreeMap<usize, String>;
+
+/// The table `t`, and its clone `c`.
+#[derive(Clone)]
+struct Tables {
+    t: Rows,
+    c: Rows,
 }
 
-/// `span` is when it began and ended, on a counter that all sessions share.
-struct Event {
-    span: (usize, usize),
-    did: Did,
+#[derive(Debug)]
+enum Write {
+    AddToLists { rows: Vec<usize>, number: usize },
+    Append(usize),
+    Restore { version: i64, partition: Option<usize> },
+    Clone { version: i64 },
 }
 
-fn one_statement(house: &mut House, random: &mut StdRng, number: usize) -> Result<Did, Error> {
+#[derive(Debug)]
+enum Event {
+    Wrote { version: i64, write: Write },
+    Read { version: i64, table: &'static str, id: Option<usize>, rows: Rows },
+}
+
+/// What the sessions share.
+#[derive(Default)]
+struct Race {
+    numbers: AtomicUsize,
+    /// The greatest version whose commit has returned.
+    acknowledged: AtomicI64,
+    conflicts: AtomicU64,
+}
+
+fn read(house: &mut House, relation: &str, id: Option<usize>) -> Result<Rows, Error> {
+    let test = id.map_or("true".into(), |id| format!("id = {id}"));
+    let found = house.attempt(&format!("SELECT id, list FROM {relation} WHERE {test}"))?;
+    let rows: Rows = found.iter().map(|row| (row[0].parse().unwrap(), row[1].clone())).collect();
+    assert_eq!(rows.len(), found.len(), "a row is there twice");
+    Ok(rows)
+}
+
+fn one_step(house: &mut House, random: &mut StdRng, race: &Race) -> Result<Option<Event>, Error> {
+    let number = ROWS + race.numbers.fetch_add(1, SeqCst);
+    let acknowledged = race.acknowledged.load(SeqCst);
+    let past = random.random_range(FIRST..=acknowledged);
     let row = random.random_range(0..ROWS);
-    let added = Did::Added { row, number };
+    let other = (row + 1) % ROWS;
+    let partition = row % 2;
     let longer = format!("concat(list, ' {number}')");
-    let (sql, did) = match random.random_range(0..12) {
-        0 | 1 => (format!("UPDATE t SET list = {longer} WHERE id = {row}"), added),
-        2 | 3 => (
+    let update = |row| format!("UPDATE t SET list = {longer} WHERE id = {row}");
+    let added = Some(Write::AddToLists { rows: vec![row], number });
+    let (sql, write) = match random.random_range(0..20) {
+        0 | 1 => (update(row), added),
+        2 => (
             format!(
                 "MERGE INTO t USING (SELECT {row} AS k) s ON id = k WHEN MATCHED THEN UPDATE SET list = {longer}"
             ),
             added,
         ),
-        4 => (
+        3 => (
             format!(
-                "INSERT OVERWRITE TABLE t PARTITION (p = {0}) (id, list) SELECT id, if(id = {row}, {longer}, list) FROM t WHERE p = {0}",
-                row % 2
+                "INSERT OVERWRITE TABLE t PARTITION (p = {partition}) (id, list) SELECT id, if(id = {row}, {longer}, list) FROM t WHERE p = {partition}"
             ),
             added,
         ),
-        5 | 6 => (
-            format!("INSERT INTO t (id, list, p) VALUES ({number}, '', {})", row % 2),
-            Did::Appended(number),
+        4 | 5 => (
+            format!("INSERT INTO t (id, list, p) VALUES ({number}, '', {})", number % 2),
+            Some(Write::Append(number)),
         ),
-        7 => ("ALTER TABLE t COMPACT".into(), Did::Nothing),
+        6 | 7 => (
+            format!(
+                "BEGIN; {}; SAVEPOINT s; DELETE FROM t; ROLLBACK TO s; {}; COMMIT",
+                update(row),
+                update(other)
+            ),
+            Some(Write::AddToLists { rows: vec![row, other], number }),
+        ),
+        // It writes back what it has read, as a client would.
         8 => {
+            house.attempt("BEGIN")?;
+            let list = &read(house, "t", Some(row))?[&row];
+            let rest = format!(
+                "CREATE TEMPORARY TABLE rest AS SELECT id, list FROM t WHERE p = {partition} AND id <> {row}"
+            );
+            let overwrite = format!(
+                "INSERT OVERWRITE TABLE t PARTITION (p = {partition}) (id, list) SELECT * FROM rest UNION ALL SELECT {row}, '{list} {number}'"
+            );
+            (format!("{rest}; {overwrite}; DROP TABLE rest; COMMIT"), added)
+        }
+        9 => (format!("BEGIN; {}; DROP TABLE c; ROLLBACK", update(row)), None),
+        10 => (
+            format!("RESTORE TABLE t TO VERSION AS OF {past}"),
+            Some(Write::Restore { version: past, partition: None }),
+        ),
+        11 => (
+            format!("RESTORE TABLE t PARTITION (p = {partition}) TO VERSION AS OF {past}"),
+            Some(Write::Restore { version: past, partition: Some(partition) }),
+        ),
+        12 => (
+            format!("BEGIN; DROP TABLE c; CREATE TABLE c CLONE t VERSION AS OF {past}; COMMIT"),
+            Some(Write::Clone { version: past }),
+        ),
+        13 | 14 => {
             let changes = [
-                format!("ALTER TABLE t ADD COLUMNS (c{number} INT)"),
+                "ALTER TABLE t COMPACT".into(),
+                format!("ALTER TABLE t ADD COLUMNS (c{number} INT FIRST)"),
                 format!("ALTER TABLE t CLUSTERED BY (id) INTO {} BUCKETS", row + 1),
                 "CREATE INDEX IF NOT EXISTS i ON t (id)".into(),
                 "DROP INDEX IF EXISTS i ON t".into(),
+                "VACUUM".into(),
             ];
-            (changes.choose(random).unwrap().clone(), Did::Nothing)
+            (changes.choose(random).unwrap().clone(), None)
         }
-        _ => {
-            let rows = house.attempt(&format!("SELECT list FROM t WHERE id = {row}"))?;
-            assert_eq!(rows.len(), 1);
-            return Ok(Did::Read { row, list: rows[0][0].clone() });
+        kind => {
+            let table = *["t", "t", "c"].choose(random).unwrap();
+            let id = random.random_bool(0.5).then(|| random.random_range(0..number));
+            let is_past = kind % 2 == 0;
+            let rows = read(
+                house,
+                &if is_past { format!("{table} VERSION AS OF {past}") } else { table.into() },
+                id,
+            )?;
+            let latest = house.job().read_version.unwrap();
+            assert!(latest >= acknowledged, "time ran backwards");
+            return Ok(Some(Event::Read {
+                version: if is_past { past } else { latest },
+                table,
+                id,
+                rows,
+            }));
         }
     };
-    house.attempt(&sql).map(|_| did)
+    house.attempt(&sql)?;
+    let job = house.job();
+    race.conflicts.fetch_add(job.conflicts, SeqCst);
+    race.acknowledged.fetch_max(job.committed_version.unwrap_or(0), SeqCst);
+    Ok(write.map(|write| Event::Wrote { version: job.committed_version.unwrap(), write }))
+}
+
+fn session(mut house: House, mut random: StdRng, race: &Race) -> Vec<Event> {
+    house.run("SET odps.optimizer.force.dynamic.filter=true");
+    let step = |_| {
+        one_step(&mut house, &mut random, race).unwrap_or_else(|error| {
+            assert!(
+                error.kind() == ErrorKind::Conflict && error.to_string().contains("again"),
+                "{error}"
+            );
+            assert!(!house.session.in_transaction(), "only a COMMIT can lose a conflict: {error}");
+            race.conflicts.fetch_add(1, SeqCst);
+            None
+        })
+    };
+    (0..40).filter_map(step).collect()
+}
+
+/// The tables at each version, by its number.
+fn model(events: &[Event], latest: i64) -> Vec<Tables> {
+    let start = Rows::from_iter((0..ROWS).map(|id| (id, String::new())));
+    let mut versions = vec![Tables { t: start.clone(), c: start }; FIRST as usize + 1];
+    for next in FIRST + 1..=latest {
+        let mut tables = versions.last().unwrap().clone();
+        for event in events {
+            match event {
+                Event::Wrote { version, write } if *version == next => {
+                    apply(&mut tables, write, &versions)
+                }
+                _ => {}
+            }
+        }
+        versions.push(tables);
+    }
+    versions
+}
+
+fn apply(tables: &mut Tables, write: &Write, versions: &[Tables]) {
+    match *write {
+        Write::AddToLists { ref rows, number } => {
+            rows.iter().for_each(|row| *tables.t.get_mut(row).unwrap() += &format!(" {number}"))
+        }
+        Write::Append(id) => drop(tables.t.insert(id, String::new())),
+        Write::Restore { version, partition } => {
+            let is_chosen = |id: &usize| partition.is_none_or(|chosen| id % 2 == chosen);
+            tables.t.retain(|id, _| !is_chosen(id));
+            tables.t.extend(
+                versions[version as usize].t.clone().into_iter().filter(|(id, _)| is_chosen(id)),
+            );
+        }
+        Write::Clone { version } => tables.c = versions[version as usize].t.clone(),
+    }
 }
 
 #[test]
-fn racing_statements_take_effect_in_one_order_or_fail_with_a_conflict() {
-    let conflicts = AtomicUsize::new(0);
-    for seed in 0..3 {
+fn racing_sessions_take_effect_in_the_order_of_their_versions_or_fail_with_a_conflict() {
+    let mut conflicts = 0;
+    for seed in seeds(0..3) {
         let mut house = House::new();
-        let clock = AtomicUsize::new(ROWS);
         house.run(&format!(
-            "CREATE TABLE t (id INT, list STRING) PARTITIONED BY (p INT) CLUSTERED BY (id) INTO 2 BUCKETS;
-             INSERT INTO t SELECT value, '', value % 2 FROM range({ROWS})"
+            "BEGIN;
+             CREATE TABLE t (id INT, list STRING) PARTITIONED BY (p INT) CLUSTERED BY (id) INTO 2 BUCKETS;
+             INSERT INTO t SELECT value, '', value % 2 FROM range({ROWS});
+             CREATE TABLE c CLONE t;
+             COMMIT"
         ));
-        let session = |mut racer: House, mut random: StdRng| {
-            let event = |_| {
-                let began = clock.fetch_add(1, SeqCst);
-                let did = one_statement(&mut racer, &mut random, began).unwrap_or_else(|error| {
-                    assert!(
-                        error.kind() == ErrorKind::Conflict && error.to_string().contains("again"),
-                        "{error}"
-                    );
-                    conflicts.fetch_add(1, SeqCst);
-                    Did::Nothing
-                });
-                Event { span: (began, clock.fetch_add(1, SeqCst)), did }
-            };
-            (0..30).map(event).collect::<Vec<_>>()
-        };
-        let history: Vec<_> = std::thread::scope(|scope| {
+        let race = &Race { acknowledged: FIRST.into(), ..Race::default() };
+        let events: Vec<_> = std::thread::scope(|scope| {
             let running = [0, 1, 2, 3].map(|nth| {
                 let racer = house.again(threads(1));
-                let random = StdRng::seed_from_u64(4 * seed + nth);
-                scope.spawn(move || session(racer, random))
+                scope.spawn(move || session(racer, StdRng::seed_from_u64(4 * seed + nth), race))
             });
             running.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
         });
+        conflicts += race.conflicts.load(SeqCst);
 
-        let mut appended: Vec<_> = history
-            .iter()
-            .filter_map(
-                |event| if let Did::Appended(number) = event.did { Some(number) } else { None },
-            )
-            .collect();
-        appended.sort_unstable();
-        let found = house.run(&format!("SELECT id FROM t WHERE id >= {ROWS} ORDER BY id"));
-        assert_eq!(found, Vec::from_iter(appended.iter().map(usize::to_string)), "seed {seed}");
-        for row in 0..ROWS {
-            check_row(
-                row,
-                &house.run(&format!("SELECT list FROM t WHERE id = {row}"))[0],
-                &history,
-            );
+        house.run("CHECK TABLE t; CHECK TABLE c");
+        let latest = house.job().read_version.unwrap();
+        let versions = model(&events, latest);
+        for event in &events {
+            if let Event::Read { version, table, id, rows } = event {
+                let Tables { t, c } = versions[*version as usize].clone();
+                let mut expected = if *table == "t" { t } else { c };
+                expected.retain(|other, _| id.is_none_or(|id| id == *other));
+                assert_eq!(*rows, expected, "seed {seed}: {event:?}");
+            }
         }
-        house.run("CHECK TABLE t");
-    }
-    assert!(conflicts.into_inner() > 0, "nothing raced");
-}
+        for version in FIRST..=latest {
+            house.run(&format!("SET tamis.as_of={version}"));
+            let Tables { t, c } = &versions[version as usize];
+            assert_eq!(read(&mut house, "t", None).unwrap(), *t, "seed {seed}, version {version}");
+            assert_eq!(read(&mut house, "c", None).unwrap(), *c, "seed {seed}, version {version}");
+        }
 
-fn check_row(row: usize, last: &str, history: &[Event]) {
-    let numbers = |list: &str| {
-        list.split_whitespace().map(|number| number.parse().unwrap()).collect::<Vec<usize>>()
-    };
-    let order = numbers(last);
-    let mut acknowledged = BTreeSet::new();
-    let mut placed = Vec::new();
-    for Event { span, did } in history {
-        // The n-th write is at 2n + 1, and a read that saw n writes at 2n.
-        match did {
-            Did::Added { row: added_row, number } if *added_row == row => {
-                acknowledged.insert(*number);
-                placed.push((
-                    span,
-                    2 * order
-                        .iter()
-                        .position(|appended| appended == number)
-                        .expect("a write was lost")
-                        + 1,
-                ));
-            }
-            Did::Read { row: read_row, list } if *read_row == row => {
-                assert!(
-                    order.starts_with(&numbers(list)),
-                    "'{list}' was read, and '{last}' is left"
-                );
-                placed.push((span, 2 * numbers(list).len()));
-            }
-            _ => {}
-        }
+        // With the past gone, nothing is left but what the tables and their indexes have.
+        house.run("SET tamis.as_of=latest; PURGE TABLE t; CHECK TABLE c; DROP TABLE c; PURGE TABLE c; CHECK TABLE t; DROP TABLE t PURGE");
+        assert_eq!(files_in(&house.path().join("_store/data")), Vec::<String>::new());
     }
-    assert_eq!(order.len(), acknowledged.len(), "a write that failed is in '{last}'");
-    for ((_, ended), earlier) in &placed {
-        assert!(
-            placed.iter().all(|((began, _), later)| began < ended || earlier <= later),
-            "time ran backwards in '{last}'"
-        );
-    }
+    assert!(conflicts > 0, "nothing raced");
 }

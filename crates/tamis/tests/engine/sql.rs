@@ -2,7 +2,7 @@
 //!
 //! `sql/*.slt` are sqllogictest files. Besides SQL, they may ask about the last statement's job:
 //! `JOB scans partitions buckets` gives those figures for each scan, and `JOB filters`,
-//! `JOB joins`, `JOB indexes`, `JOB writes` and `JOB warnings` give those lists.
+//! `JOB joins`, `JOB indexes`, `JOB writes`, `JOB versions` and `JOB warnings` give those lists.
 //!
 //! Each statement also runs on workers and in the plain mode. `TAMIS_SQL_FILE=text` chooses the files
 //! whose names hold that text.
@@ -79,6 +79,9 @@ fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
             })
             .collect(),
         ["warnings"] => job.warnings.clone(),
+        ["versions"] => {
+            vec![format!("read {:?}, committed {:?}", job.read_version, job.committed_version)]
+        }
         other => panic!("a job has no {other:?}"),
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 
 use tamis::ErrorKind;
 
-use crate::house::{House, cells, copy, data, files_in, threads};
+use crate::house::{House, NO_HISTORY, cells, copy, data, files_in, threads};
 
 const TRADES: &str = "
     CREATE TABLE t (id INT) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 2 BUCKETS;
@@ -25,6 +25,7 @@ fn reading_does_not_make_a_warehouse() {
 #[test]
 fn the_view_holds_only_current_files_under_hives_names() {
     let mut house = House::new();
+    house.run(NO_HISTORY);
     house.run(TRADES);
     house.run("INSERT INTO t PARTITION (dt) VALUES (1, 'a'), (1, '../x'), (1, NULL)");
     let view = house.path().join("t");
@@ -96,6 +97,7 @@ fn the_next_write_clears_what_a_dead_writer_left() {
 #[test]
 fn a_reader_keeps_its_snapshot_while_its_files_are_replaced() {
     let mut reader = House::with(threads(1));
+    reader.run(NO_HISTORY);
     reader.run(
         "CREATE TABLE t (id INT) CLUSTERED BY (id) INTO 16 BUCKETS;
          INSERT INTO t SELECT * FROM range(160000)",
@@ -234,6 +236,39 @@ fn a_warehouse_of_format_1_opens_whole_and_takes_writes() {
         ["0.07", "7.50"]
     );
     assert_eq!(house.scan("trades").buckets.read, 1);
+
+    // Its history starts at the upgrade.
+    let history = house.attempt("SHOW HISTORY FOR TABLE trades").unwrap();
+    assert_eq!(history[1][7], "History starts here");
+    house.run(&format!(
+        "RESTORE TABLE trades TO VERSION AS OF {}; CHECK TABLE trades",
+        history[1][0]
+    ));
+    assert_eq!(house.run("SELECT amount FROM trades WHERE id = 7 AND dt = '20240818'"), ["7.50"]);
+}
+
+#[test]
+fn sessions_that_race_to_upgrade_a_warehouse_all_find_it_whole() {
+    let house = House::new();
+    copy(&data("formats/1/warehouse"), &house.path());
+    std::thread::scope(|scope| {
+        for mut racer in [(); 6].map(|()| house.again(threads(1))) {
+            scope.spawn(move || {
+                racer.run("INSERT INTO sales.fees (id, dt) VALUES (9, 'new'); CHECK TABLE trades")
+            });
+        }
+    });
+    assert_eq!(house.again(threads(1)).run("SELECT count(*) FROM sales.fees"), ["8"]);
+}
+
+#[test]
+fn a_warehouse_of_format_2_opens_whole_with_its_history() {
+    let mut house = released_warehouse("2");
+    assert!(house.scan("trades").indexes[0].applied);
+    house.run("UNDROP DATABASE sales; RESTORE TABLE trades TO VERSION AS OF 5; INSERT INTO notes (id) VALUES (9)");
+    for table in ["trades", "twin", "notes", "sales.fees", "prices"] {
+        house.run(&format!("CHECK TABLE {table}"));
+    }
 }
 
 #[test]
@@ -322,7 +357,15 @@ fn load_data_removes_no_file_that_has_more_than_was_loaded() {
         assert!(refusal.contains(why), "{refusal}");
         house.run(&format!("LOAD DATA LOCAL INPATH {path} INTO TABLE t"));
     }
-    house.run(&format!("LOAD DATA INPATH {whole} INTO TABLE t"));
+    std::os::unix::fs::symlink(
+        house.folder.path().join("whole.parquet"),
+        house.folder.path().join("lake/link"),
+    )
+    .unwrap();
+    let refusal =
+        house.refusal(&format!("MSCK REPAIR TABLE e; LOAD DATA INPATH {whole} INTO TABLE t"));
+    assert!(refusal.contains("external table e"), "{refusal}");
+    house.run(&format!("DROP TABLE e; LOAD DATA INPATH {whole} INTO TABLE t"));
     assert_eq!(house.run("SELECT count(*) FROM t"), ["4"]);
     assert!(house.attempt(&format!("SELECT * FROM {whole}")).is_err());
 }

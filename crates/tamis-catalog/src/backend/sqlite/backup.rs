@@ -1,24 +1,31 @@
-//! Copies a snapshot into a new warehouse, while others go on writing.
+//! Copies a snapshot, with its history, into a new warehouse while others go on writing.
 
 use std::fs::{self, File};
 use std::path::Path;
 
 use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
-use tamis_model::{Error, Result, fail_point};
+use rusqlite::types::Value;
+use tamis_model::{Error, Result, Uri};
 
 use super::error::{CatalogError, catalog_path};
-use super::{connection, indexes, stale_directories};
-use crate::warehouse_files::{STORE, names_in, sync_directory};
+use super::rows::{CURRENT, FILES, TABLES, count};
+use super::{connection, expiry, links};
+use crate::catalog::BackupRequest;
+use crate::stored;
+use crate::warehouse_files::{STORE, names_in, path_in_backup, step, sync_directory};
+
+/// The condition for a row of `files` to be of a managed file in a remote store.
+const IS_REMOTE: &str = "is_owned AND path GLOB '*://*'";
 
 /// `from` is inside the snapshot's transaction. The catalog comes last, so a backup that has one is
 /// whole.
 pub(super) fn run(
     warehouse: &Path,
     from: &Connection,
-    to: &Path,
-    check_cancelled: &dyn Fn() -> Result<()>,
+    request: &BackupRequest,
 ) -> Result<Vec<String>> {
+    let to = request.to;
     let store = to.join(STORE);
     if !names_in(to)?.is_empty() {
         let to = to.display();
@@ -27,64 +34,98 @@ pub(super) fn run(
     fs::create_dir_all(to)
         .and_then(|()| fs::create_dir(&store))
         .map_err(Error::io("create", to))?;
-    if let Err(error) = copy(warehouse, from, to, check_cancelled) {
+    let mut warnings = copy(warehouse, from, request).map_err(|error| {
         let _ = fs::remove_dir_all(&store);
-        return Err(error.in_warehouse(to));
-    }
-    let refreshed = connection::open(to).and_then(|copy| stale_directories::refresh(to, &copy));
-    let warning = refreshed.err().map(|error| {
-        format!(
+        error.in_warehouse(to)
+    })?;
+    if let Err(error) =
+        connection::open(to).and_then(|copy| links::refresh(to, &copy, &mut warnings))
+    {
+        warnings.push(format!(
             "the backup is whole, but has no Hive layout for other engines: {}",
             error.in_warehouse(to)
-        )
-    });
-    Ok(Vec::from_iter(warning))
+        ));
+    }
+    Ok(warnings)
 }
 
 fn copy(
     warehouse: &Path,
     from: &Connection,
-    to: &Path,
-    check_cancelled: &dyn Fn() -> Result<()>,
-) -> Result<(), CatalogError> {
+    request: &BackupRequest,
+) -> Result<Vec<String>, CatalogError> {
+    let to = request.to;
     let draft = to.join(STORE).join("catalog.draft");
     let mut catalog = Connection::open(&draft)?;
     // `from` is inside the snapshot's transaction, so this is the commit that its lease guards.
     if Backup::new(from, &mut catalog)?.step(-1)? != StepResult::Done {
         return Err(Error::internal("the catalog was copied only in part").into());
     }
-    catalog.execute_batch("PRAGMA foreign_keys = ON; DELETE FROM tables WHERE owner <> ''")?;
-    indexes::retire_runs(&catalog, 0)?;
-    catalog.execute_batch(
-        "DELETE FROM retired_files;
-         INSERT INTO stale_directories (database, table_name, partition_name)
-         SELECT t.database, t.name, p.name FROM tables t JOIN partitions p ON p.table_id = t.id
-         WHERE p.location IS NULL;
-         PRAGMA journal_mode = WAL",
-    )?;
-    let paths: Vec<String> = catalog
-        .prepare(
-            "SELECT path FROM files WHERE path GLOB '_store/*' UNION SELECT path FROM index_runs",
-        )?
-        .query_map([], |row| row.get(0))?
-        .collect::<Result<_, _>>()?;
+    let files = connection::write(&catalog, || adapt(&catalog, request.download.is_some()))?;
+    catalog.execute_batch("PRAGMA journal_mode = WAL")?;
     catalog.close().map_err(|(_, error)| error)?;
 
     let data = to.join(STORE).join("data");
     fs::create_dir(&data).map_err(Error::io("create", &data))?;
-    for path in paths {
-        check_cancelled()?;
-        let original = warehouse.join(&path);
-        let copy = to.join(&path);
-        let write = || {
-            fail_point::step("copy a file to a backup")?;
-            copy.parent().map(fs::create_dir_all).transpose()?;
-            fs::copy(&original, &copy).and_then(|_| File::open(&copy)?.sync_all())
+    let mut left_out = 0;
+    for (file, bytes) in files {
+        (request.check_cancelled)()?;
+        let copy = to.join(path_in_backup(&file));
+        let make_room = || {
+            step("copy a file to a backup", &copy)?;
+            copy.parent().map_or(Ok(()), fs::create_dir_all).map_err(Error::io("create", &copy))
         };
-        write().map_err(Error::io(&format!("copy {} to", original.display()), &copy))?;
+        match (file.as_local().map(|path| warehouse.join(path)), request.download) {
+            (Some(original), _) => {
+                make_room()?;
+                fs::copy(&original, &copy)
+                    .map_err(Error::io(&format!("copy {} to", original.display()), &copy))?;
+            }
+            (None, Some(download)) => make_room().and_then(|()| download(&file, bytes, &copy))?,
+            (None, None) => {
+                left_out += 1;
+                continue;
+            }
+        }
+        File::open(&copy).and_then(|file| file.sync_all()).map_err(Error::io("sync", &copy))?;
     }
     names_in(&data)?.iter().try_for_each(|name| sync_directory(&data.join(name)))?;
     sync_directory(&data)?;
     fs::rename(&draft, catalog_path(to)).map_err(Error::io("create", &draft))?;
-    Ok([&to.join(STORE), to].into_iter().try_for_each(sync_directory)?)
+    [&to.join(STORE), to, &to.join("..")].into_iter().try_for_each(sync_directory)?;
+    let warning = format!(
+        "the backup names {left_out} files on S3, and does not hold them; to copy them too, add WITH REMOTE FILES"
+    );
+    Ok(Vec::from_iter((left_out > 0).then_some(warning)))
+}
+
+/// Makes the copy of the catalog a warehouse's own, and gives the files that it needs, with their sizes.
+fn adapt(catalog: &Connection, holds_remote_files: bool) -> Result<Vec<(Uri, u64)>, CatalogError> {
+    expiry::forget_temporary_tables(catalog, None, 0)?;
+    let mut query = catalog.prepare("SELECT path, byte_count FROM files WHERE is_owned UNION SELECT path, byte_count FROM index_runs")?;
+    let files = query
+        .query_map([], |row| Ok((Uri::from_stored(&row.get::<_, String>(0)?), count(row, 1)?)))?
+        .collect::<Result<_, _>>()?;
+    if holds_remote_files {
+        FILES.rewrite(catalog, IS_REMOTE, |values| {
+            if let Value::Text(path) = &mut values[4] {
+                *path = path_in_backup(&Uri::from_stored(path)).display().to_string();
+            }
+            Ok(())
+        })?;
+        TABLES.rewrite(catalog, "true", |values| {
+            if let Value::Text(definition) = &mut values[4] {
+                *definition = stored::without_remote_location(definition)?;
+            }
+            Ok(())
+        })?;
+    }
+    catalog.execute_batch(&format!(
+        "DELETE FROM retired_files;
+         DELETE FROM stale_links;
+         INSERT INTO stale_links SELECT NULL, t.database, t.name, p.name, f.name, f.path
+         FROM tables t JOIN partitions p ON p.table_id = t.id JOIN files f ON f.partition_id = p.id
+         WHERE t.ended = {CURRENT} AND p.ended = {CURRENT} AND f.ended = {CURRENT} AND is_owned"
+    ))?;
+    Ok(files)
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use tamis_model::{Error, ErrorKind, Result};
 
 use super::error::{CatalogError, catalog_path};
@@ -20,12 +20,12 @@ pub(super) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
     super::file_locks::prepare(&catalog_path(warehouse))?;
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(catalog_path(warehouse), flags)?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(128);
     connection.busy_timeout(LONGEST_WAIT)?;
 
     // The version comes first, since a pragma may read a schema that is too new to parse.
     migrations::upgrade(&connection, MIGRATIONS, warehouse)?;
-    connection.execute_batch("PRAGMA foreign_keys = ON; PRAGMA synchronous = FULL")?;
+    connection.execute_batch("PRAGMA synchronous = FULL")?;
     Ok(connection)
 }
 
@@ -64,25 +64,29 @@ pub(super) fn create(warehouse: &Path) -> Result<(), CatalogError> {
     let draft = store.join("catalog.draft");
     let _ = fs::remove_file(&draft);
     let connection = Connection::open(&draft)?;
-    migrations::apply(&connection, MIGRATIONS)?;
+    migrations::apply(&connection, MIGRATIONS, warehouse)?;
     connection.execute_batch("PRAGMA journal_mode = WAL")?;
     connection.close().map_err(|(_, error)| error)?;
     step("name the catalog", warehouse)?;
     fs::rename(&draft, &catalog).map_err(Error::io("create", &catalog))?;
     sync_directory(&store)?;
-    Ok(sync_directory(warehouse)?)
+    sync_directory(warehouse)?;
+    Ok(sync_directory(&warehouse.join(".."))?)
 }
 
-/// Ends a snapshot's transaction, if it has not ended.
-pub(super) fn end_reading(connection: &Connection) -> rusqlite::Result<()> {
-    if connection.is_autocommit() { Ok(()) } else { connection.execute_batch("COMMIT") }
+/// Runs `work` in a write transaction, which is rolled back if it fails.
+pub(super) fn write<T>(
+    connection: &Connection,
+    work: impl FnOnce() -> Result<T, CatalogError>,
+) -> Result<T, CatalogError> {
+    let transaction =
+        rusqlite::Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
+    let done = work()?;
+    transaction.commit()?;
+    Ok(done)
 }
 
-pub(super) fn latest_commit(connection: &Connection) -> rusqlite::Result<i64> {
-    connection.query_row("SELECT commit_number FROM clock", [], |row| row.get(0))
-}
-
-/// A list of numbers as the one parameter that `json_each` makes rows of.
-pub(super) fn json_list<T: serde::Serialize>(numbers: &[T]) -> Result<String, CatalogError> {
-    Ok(serde_json::to_string(numbers)?)
+/// Holds back room for the catalog's next writes.
+pub(super) fn fill_reserve(warehouse: &Path) -> Result<()> {
+    crate::reserve::fill(warehouse, catalog_path(warehouse).metadata().map_or(0, |file| file.len()))
 }

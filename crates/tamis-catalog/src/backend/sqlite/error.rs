@@ -14,6 +14,9 @@ pub(super) enum CatalogError {
     Sqlite(#[from] rusqlite::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
+    /// Rows that SQLite finds nothing wrong with.
+    #[error("{0}")]
+    Damaged(String),
     #[error(transparent)]
     Known(#[from] Error),
 }
@@ -24,6 +27,10 @@ impl CatalogError {
         let context = format!("catalog {}", catalog_path(warehouse).display());
         match self {
             Self::Known(error) => error,
+            Self::Damaged(what) => {
+                Error::new(ErrorKind::Corrupt, format!("{context} is damaged: {what}"))
+                    .with_remedy("restore a backup")
+            }
             Self::Json(cause) => Error::wrap(ErrorKind::Corrupt, context, cause),
             Self::Sqlite(cause) => {
                 let kind = match cause.sqlite_error_code() {

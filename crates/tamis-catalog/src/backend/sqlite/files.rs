@@ -1,87 +1,104 @@
-//! Reads data files and bounds, each list in one query.
-//!
-//! A list of ids is a JSON array that `json_each` joins to the table. Its `key` is the id's position
-//! in the list.
+//! Reads data files and their bounds.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use rusqlite::Connection;
-use tamis_model::{Bounds, DataFile, Layout, Result, Uri};
+use rusqlite::{Connection, Row};
+use tamis_model::{Bounds, ColumnId, DataFile, Uri};
 
-use super::connection::json_list;
 use super::error::CatalogError;
-use crate::entries::FileEntry;
-use crate::stored;
+use super::rows::{BOUNDS, FILES, LAYOUTS, count, json_list, visible};
+use crate::choice::FileChoice;
+use crate::entries::{FileEntry, FileId, TableEntry};
+use crate::stored::{self, FileLayout};
 
 /// The layouts that have been read, by id. Many files share each.
-pub(super) type Layouts = HashMap<i64, Arc<Layout>>;
+pub(super) type Layouts = HashMap<i64, FileLayout>;
 
-/// The files whose `id_column` is among `ids`, in the order of `ids` and then of their own.
 pub(super) fn files(
     connection: &Connection,
     layouts: &mut Layouts,
-    id_column: &str,
-    ids: &[i64],
+    table: &TableEntry,
+    choice: FileChoice,
 ) -> Result<Vec<FileEntry>, CatalogError> {
-    let mut query = connection.prepare_cached(&format!(
-        "SELECT wanted.key, f.id, partition_id, name, f.path, layout_id, bucket, row_count, byte_count,
-                page_count, modified, column_count, checksums
-         FROM json_each(?1) wanted CROSS JOIN files f ON f.{id_column} = wanted.value"
-    ))?;
-    let files = query.query_and_then([json_list(ids)?], |row| {
-        let layout = match layouts.entry(row.get(5)?) {
-            Entry::Occupied(known) => Arc::clone(known.get()),
-            Entry::Vacant(slot) => {
-                let layout = layout(connection, *slot.key())?;
-                Arc::clone(slot.insert(layout))
+    let visible = visible(table.as_of);
+    let read = |row: &Row| file_of(connection, layouts, row);
+    match choice {
+        FileChoice::Ids(ids) => FILES.select(
+            connection,
+            &format!("NOT INDEXED WHERE id IN (SELECT value FROM json_each(?1)) AND {visible}"),
+            [json_list(ids)?],
+            read,
+        ),
+        FileChoice::Named(partition, name) => {
+            let clauses = format!(
+                "INDEXED BY files_by_partition WHERE partition_id = ?1 AND name = ?2 AND {visible}"
+            );
+            FILES.select(connection, &clauses, (partition, name), read)
+        }
+        FileChoice::InPartitions(partitions) => {
+            let ids = json_list(partitions)?;
+            let clauses = format!(
+                "INDEXED BY files_by_partition WHERE partition_id IN (SELECT value FROM json_each(?1)) AND {visible}"
+            );
+            let files = FILES.select(connection, &clauses, [&ids], read)?;
+            // Damage that hides a row is found by no checksum.
+            let mut query = connection.prepare_cached(&format!(
+                "SELECT coalesce(sum(file_count), 0) FROM partitions INDEXED BY partitions_by_id
+                 WHERE id IN (SELECT value FROM json_each(?1)) AND {visible}"
+            ))?;
+            let expected = query.query_row([&ids], |row| count(row, 0))?;
+            if files.len() as u64 != expected {
+                return Err(CatalogError::Damaged(format!(
+                    "it lists {} of {expected} files of table {}",
+                    files.len(),
+                    table.table.name
+                )));
             }
-        };
-        let count = |column| row.get(column).map(i64::unsigned_abs);
-        let file = DataFile {
-            uri: Uri::from_stored(&row.get::<_, String>(4)?),
-            layout,
-            bucket: row.get(6)?,
-            rows: count(7)?,
-            bytes: count(8)?,
-            pages: count(9)?,
-            modified: row.get(10)?,
-            columns: count(11)? as usize,
-            checksums: row.get::<_, Option<Vec<u8>>>(12)?.map(Arc::from),
-        };
-        Ok((
-            count(0)?,
-            FileEntry { id: row.get(1)?, partition: row.get(2)?, name: row.get(3)?, file },
-        ))
-    })?;
-    let mut files = files.collect::<Result<Vec<_>, CatalogError>>()?;
-    files.sort_by_key(|(position, entry)| (*position, entry.id));
-    Ok(files.into_iter().map(|(_, entry)| entry).collect())
+            Ok(files)
+        }
+    }
 }
 
-fn layout(connection: &Connection, id: i64) -> Result<Arc<Layout>, CatalogError> {
-    let mut query = connection.prepare_cached("SELECT definition FROM layouts WHERE id = ?1")?;
-    Ok(Arc::new(stored::read_layout(&query.query_row([id], |row| row.get::<_, String>(0))?)?))
+fn file_of(
+    connection: &Connection,
+    layouts: &mut Layouts,
+    row: &Row,
+) -> Result<FileEntry, CatalogError> {
+    let (columns, written_layout) = match layouts.entry(row.get(6)?) {
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(slot) => {
+            let read = |row: &Row| Ok(stored::read_file_layout(&row.get::<_, String>(1)?)?);
+            let found = LAYOUTS.select(connection, "WHERE id = ?1", [slot.key()], read)?.pop();
+            slot.insert(
+                found.ok_or_else(|| CatalogError::Damaged("a file's layout is missing".into()))?,
+            )
+            .clone()
+        }
+    };
+    let file = DataFile {
+        uri: Uri::from_stored(&row.get::<_, String>(4)?),
+        columns,
+        written_layout,
+        bucket: row.get(7)?,
+        rows: count(row, 8)?,
+        bytes: count(row, 9)?,
+        pages: count(row, 10)?,
+        modified: row.get(11)?,
+        checksums: row.get::<_, Option<Vec<u8>>>(12)?.map(Arc::from),
+    };
+    Ok(FileEntry { id: row.get(0)?, partition: row.get(2)?, name: row.get(3)?, file })
 }
 
-/// For each of `ids`, the bounds of the column at `position`, from `table`.
 pub(super) fn bounds(
     connection: &Connection,
-    (table, id_column): (&str, &str),
-    ids: &[i64],
-    position: usize,
-) -> Result<Vec<Option<Bounds>>, CatalogError> {
-    let mut query = connection.prepare_cached(&format!(
-        "SELECT wanted.key, min, max
-         FROM json_each(?1) wanted CROSS JOIN {table} ON {id_column} = wanted.value AND position = ?2"
-    ))?;
-    let mut bounds = vec![None; ids.len()];
-    for row in
-        query.query_map((json_list(ids)?, position as i64), |row| <(u32, _, _)>::try_from(row))?
-    {
-        let (position_in_list, min, max) = row?;
-        bounds[position_in_list as usize] = Some(Bounds { min, max });
-    }
-    Ok(bounds)
+    files: &[FileId],
+    column: Option<ColumnId>,
+) -> Result<Vec<(FileId, ColumnId, Bounds)>, CatalogError> {
+    let of_column = if column.is_some() { "column_id = ?2" } else { "?2 IS NULL" };
+    let clauses = format!("WHERE file_id IN (SELECT value FROM json_each(?1)) AND {of_column}");
+    BOUNDS.select(connection, &clauses, (json_list(files)?, column), |row| {
+        Ok((row.get(0)?, row.get(1)?, Bounds { min: row.get(2)?, max: row.get(3)? }))
+    })
 }

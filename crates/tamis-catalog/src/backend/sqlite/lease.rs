@@ -14,7 +14,7 @@ use super::{connection, gc};
 use crate::catalog::{FileName, Lease};
 use crate::warehouse_files::{STORE, sync_directory};
 
-/// The lease of a statement, or of a session's temporary tables.
+/// The lease of a transaction, or of a session's temporary tables.
 #[derive(Debug)]
 pub(super) struct FileLease {
     warehouse: PathBuf,
@@ -53,9 +53,10 @@ impl FileLease {
         }
         let connection = connection::open(&self.warehouse)?;
         if self.owns_tables {
-            gc::drop_temporary_tables(&self.warehouse, &connection, &self.lock)?;
+            gc::drop_temporary_tables(&connection, &self.lock)?;
         }
-        gc::abandon(&self.warehouse, &connection, &self.lock)
+        gc::abandon(&self.warehouse, &connection, &self.lock)?;
+        if self.owns_tables { gc::run(&self.warehouse, &connection) } else { Ok(()) }
     }
 }
 
@@ -72,6 +73,12 @@ impl Lease for FileLease {
 
     fn files_directory(&self) -> Result<Uri> {
         let directory = self.directory();
+        if !directory.exists() {
+            // New data must not take the room that was given up so that old data could be purged.
+            connection::fill_reserve(&self.warehouse)?;
+            // The lease must outlast a power cut too, or nobody would clear up after it.
+            sync_directory(&self.warehouse.join(STORE).join("leases"))?;
+        }
         fs::create_dir_all(&directory).map_err(Error::io("create", &directory))?;
         Ok(directory.into())
     }
@@ -86,11 +93,12 @@ impl Lease for FileLease {
         let lines: String = files.iter().map(|file| format!("{file}\n")).collect();
         let write = || {
             fail_point::step("note uploads")?;
-            let mut file = File::create_new(&note)?;
+            let mut file = File::options().create(true).append(true).open(&note)?;
             file.write_all(lines.as_bytes()).and_then(|()| file.sync_all())
         };
         write().map_err(Error::io("write", &note))?;
-        directory.path().ancestors().take(2).try_for_each(sync_directory)
+
+        directory.path().ancestors().take(3).try_for_each(sync_directory)
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) struct LockFile {
     file: File,
 }
 
-/// What the other leases allow a clean-up to remove.
+/// What the leases allow a clean-up to remove.
 pub(super) struct LeaseScan {
     /// The oldest commit that a live statement may be reading.
     pub oldest_read: i64,
@@ -62,11 +62,12 @@ impl LockFile {
         remove_file(&self.path)
     }
 
-    pub fn scan_others(&self, warehouse: &Path) -> Result<LeaseScan> {
+    /// A lock belongs to its descriptor, so this process's own leases are found to be live too.
+    pub fn scan(warehouse: &Path) -> Result<LeaseScan> {
         let directory = leases(warehouse);
         let mut oldest_read = i64::MAX;
         let mut dead = Vec::new();
-        for name in names_in(&directory)?.into_iter().filter(|name| *name != self.name) {
+        for name in names_in(&directory)? {
             let path = directory.join(&name);
             // NFS grants an exclusive lock only on a file that is open for writing.
             let mut file = match File::options().read(true).write(true).open(&path) {

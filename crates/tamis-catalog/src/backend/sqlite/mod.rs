@@ -1,36 +1,46 @@
 //! The catalog as one SQLite file in the warehouse, with leases as locked files beside it.
 //!
 //! A snapshot is a read transaction in WAL mode, so readers never wait. A commit is a short write
-//! transaction that first checks for conflicts.
+//! transaction on a second connection.
 
 mod backup;
 mod commit;
 mod connection;
 mod error;
+mod expiry;
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod file_locks;
 mod files;
 mod gc;
+mod history;
 mod indexes;
+mod integrity;
 mod lease;
+mod links;
 mod lock_file;
 mod migrations;
 mod partitions;
-mod stale_directories;
-mod tables;
-mod transaction;
+mod rows;
+mod snapshot;
 
-use std::path::PathBuf;
+mod tables;
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use rusqlite::Connection;
-use tamis_model::{Result, TableName, Uri};
+use tamis_model::{Error, Result, TableName, Uri};
 
-use crate::catalog::{Catalog, Lease, Transaction};
+use crate::catalog::{Catalog, Lease, Snapshot};
+use crate::entries::TableId;
 use crate::hive_layout::HiveLayoutFault;
+use crate::reserve;
+use crate::warehouse_files::STORE;
 use error::{CatalogError, catalog_path};
 use lease::FileLease;
-use transaction::SqliteTransaction;
+use snapshot::SqliteSnapshot;
 
 /// The catalog of a warehouse on this machine. Each transaction has a connection of its own.
 #[derive(Debug)]
@@ -50,9 +60,33 @@ impl Catalog for SqliteCatalog {
         connection::create(&self.warehouse).map_err(|error| error.in_warehouse(&self.warehouse))
     }
 
-    fn begin(&self, session: Option<&Arc<dyn Lease>>) -> Result<Arc<dyn Transaction>> {
-        let owner = session.map_or("", |lease| lease.name());
-        Ok(Arc::new(SqliteTransaction::begin(&self.warehouse, owner)?))
+    fn warehouse(&self) -> &Path {
+        &self.warehouse
+    }
+
+    fn snapshot(&self) -> Result<Option<Arc<dyn Snapshot>>> {
+        let snapshot = connection::exists(&self.warehouse)?
+            .then(|| SqliteSnapshot::take(&self.warehouse))
+            .transpose();
+        Ok(snapshot
+            .map_err(|error| error.in_warehouse(&self.warehouse))?
+            .map(|snapshot| Arc::new(snapshot) as _))
+    }
+
+    /// A directory keeps its inode and its time of birth when it is renamed, and a copy gets others.
+    fn instance(&self) -> Result<String> {
+        let store = self.warehouse.join(STORE);
+        let directory = store.metadata().map_err(Error::io("open", &store))?;
+        let born = directory.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        Ok(format!("{}-{}", directory.ino(), born.unwrap_or_default().as_nanos()))
+    }
+
+    fn release_reserve(&self) -> bool {
+        reserve::release(&self.warehouse)
+    }
+
+    fn unreferenced_remote_files(&self) -> Result<Vec<Uri>> {
+        self.connected(|connection| gc::unreferenced_remote_files(&self.warehouse, connection))
     }
 
     fn open_session(&self) -> Result<Arc<dyn Lease>> {
@@ -61,14 +95,10 @@ impl Catalog for SqliteCatalog {
         Ok(Arc::new(FileLease::for_session(&self.warehouse)?))
     }
 
-    fn integrity_faults(&self) -> Result<Vec<String>> {
-        let lines: Vec<String> = self.connected(|connection| {
-            let mut query = connection.prepare("PRAGMA integrity_check(5)")?;
-            Ok(query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?)
-        })?;
+    fn integrity_faults(&self, table: TableId) -> Result<Vec<String>> {
+        let faults = self.connected(|connection| integrity::faults(connection, table))?;
         let path = catalog_path(&self.warehouse);
-        let faults = lines.into_iter().filter(|line| line != "ok");
-        Ok(faults.map(|line| format!("catalog {}: {line}", path.display())).collect())
+        Ok(faults.iter().map(|fault| format!("catalog {}: {fault}", path.display())).collect())
     }
 
     fn hive_layout_faults(
@@ -76,9 +106,7 @@ impl Catalog for SqliteCatalog {
         table: &TableName,
         partitions: &[&str],
     ) -> Result<Vec<(PathBuf, HiveLayoutFault)>> {
-        self.connected(|connection| {
-            stale_directories::faults(&self.warehouse, connection, table, partitions)
-        })
+        self.connected(|connection| links::faults(&self.warehouse, connection, table, partitions))
     }
 
     fn forget_remote_files(&self, files: &[Uri]) -> Result<()> {

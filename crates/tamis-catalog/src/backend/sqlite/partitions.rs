@@ -1,18 +1,22 @@
-//! Finds partitions without reading them all, and keeps a summary of each one's files.
+//! Finds partitions without reading them all.
 //!
-//! So a plan costs what its query touches. A predicate on the first partition column is answered
-//! from an index, and files are listed only in the partitions that their summaries leave.
+//! So a plan costs what its query touches. A predicate on the first partition column is answered from
+//! an index, and files are listed only in the partitions that their summaries leave.
 
 use rusqlite::types::Value;
-use rusqlite::{Connection, Params};
+use rusqlite::{Connection, Params, Row};
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, Result, Table, Uri};
+use tamis_model::{Bounds, ColumnId, Table, Uri};
 
-use super::connection::json_list;
 use super::error::CatalogError;
+use super::rows::{PARTITION_BOUNDS, PARTITION_DETAILS, PARTITIONS, count, json_list, visible};
+use super::tables;
+use crate::choice::PartitionChoice;
 use crate::entries::{
-    ColumnStatistics, Partition, PartitionId, PartitionSizes, TableEntry, ValueRange,
+    ColumnStatistics, Partition, PartitionDetails, PartitionId, PartitionSizes, TableEntry,
+    ValueRange,
 };
+use crate::stored;
 
 /// The stored sort key of a partition's first value. NULL for a type that SQLite would order
 /// differently.
@@ -28,33 +32,90 @@ pub(super) fn sort_key(table: &Table, text: Option<&str>) -> Value {
     }
 }
 
-/// In order of name.
-pub(super) fn all(
+pub(super) fn partition_of(row: &Row) -> Result<Partition, CatalogError> {
+    Ok(Partition {
+        id: row.get(0)?,
+        name: row.get(2)?,
+        values: PartitionValues(serde_json::from_str(&row.get::<_, String>(3)?)?),
+        location: row.get::<_, Option<String>>(4)?.as_deref().map(Uri::from_stored),
+        changed_at: row.get(6)?,
+        changed_time: row.get(7)?,
+        is_exempt: row.get(8)?,
+        sizes: PartitionSizes {
+            files: count(row, 9)?,
+            rows: count(row, 10)?,
+            bytes: count(row, 11)?,
+            pages: count(row, 12)?,
+            buckets: count(row, 13)?,
+        },
+    })
+}
+
+/// `rest` follows the condition that a row is visible.
+fn select(
     connection: &Connection,
     table: &TableEntry,
+    index: &str,
+    rest: &str,
+    parameters: impl Params,
 ) -> Result<Vec<Partition>, CatalogError> {
-    select(connection, "table_id = ?1 ORDER BY name", [table.id])
+    let clauses = format!("INDEXED BY {index} WHERE {} AND {rest}", visible(table.as_of));
+    PARTITIONS.select(connection, &clauses, parameters, partition_of)
 }
 
-pub(super) fn by_id(
+pub(super) fn partitions(
     connection: &Connection,
-    ids: &[PartitionId],
+    table: &TableEntry,
+    choice: PartitionChoice,
 ) -> Result<Vec<Partition>, CatalogError> {
-    select(connection, "id IN (SELECT value FROM json_each(?1)) ORDER BY id", [json_list(ids)?])
+    let has_lead = sort_key(&table.table, Some("0")) != Value::Null;
+    match choice {
+        PartitionChoice::Ids(ids) => select(
+            connection,
+            table,
+            "partitions_by_id",
+            "id IN (SELECT value FROM json_each(?1))",
+            [json_list(ids)?],
+        ),
+        PartitionChoice::Named(name) => select(
+            connection,
+            table,
+            "partitions_by_name",
+            "table_id = ?1 AND name = ?2",
+            (table.id, name),
+        ),
+        PartitionChoice::FirstValueIn(ranges) if has_lead => between(connection, table, ranges),
+        PartitionChoice::Last => {
+            let rest = "table_id = ?1 AND row_count > 0 ORDER BY lead DESC LIMIT ?2";
+            select(
+                connection,
+                table,
+                "partitions_by_lead",
+                rest,
+                (table.id, if has_lead { 1 } else { -1 }),
+            )
+        }
+        PartitionChoice::All | PartitionChoice::FirstValueIn(_) => {
+            let all = select(connection, table, "partitions_by_name", "table_id = ?1", [table.id])?;
+            let expected = tables::state(connection, table.id, table.as_of)?
+                .map_or(0, |(sizes, _)| sizes.partitions);
+            if all.len() as u64 != expected {
+                return Err(CatalogError::Damaged(format!(
+                    "it lists {} of the {expected} partitions of table {}",
+                    all.len(),
+                    table.table.name
+                )));
+            }
+            Ok(all)
+        }
+    }
 }
 
-fn has_lead(table: &TableEntry) -> bool {
-    sort_key(&table.table, Some("0")) != Value::Null
-}
-
-pub(super) fn between(
+fn between(
     connection: &Connection,
     table: &TableEntry,
     ranges: &[ValueRange],
 ) -> Result<Vec<Partition>, CatalogError> {
-    if !has_lead(table) {
-        return all(connection, table);
-    }
     let end = |end: &Option<String>, open| {
         end.as_ref().map_or(open, |text| sort_key(&table.table, Some(text)))
     };
@@ -63,128 +124,70 @@ pub(super) fn between(
         // SQLite puts numbers before text, and text before bytes.
         let ends =
             (table.id, end(low, Value::Integer(i64::MIN)), end(high, Value::Blob(Vec::new())));
-        found.extend(select(connection, "table_id = ?1 AND lead BETWEEN ?2 AND ?3", ends)?);
+        found.extend(select(
+            connection,
+            table,
+            "partitions_by_lead",
+            "table_id = ?1 AND lead BETWEEN ?2 AND ?3",
+            ends,
+        )?);
     }
-    found.sort_by(|a, b| a.name.cmp(&b.name));
+    found.sort_by_key(|partition| partition.id);
     found.dedup_by_key(|partition| partition.id);
     Ok(found)
 }
 
-pub(super) fn last(
-    connection: &Connection,
-    table: &TableEntry,
-) -> Result<Vec<Partition>, CatalogError> {
-    let limit = if has_lead(table) { 1 } else { -1 };
-    select(
-        connection,
-        "table_id = ?1 AND row_count > 0 ORDER BY lead DESC LIMIT ?2",
-        (table.id, limit),
+/// Chooses the rows that belong to the visible rows of the partitions listed in `?1`.
+fn of_partitions(table: &TableEntry) -> String {
+    format!(
+        "WHERE (partition_id, partition_began) IN (SELECT id, began FROM partitions INDEXED BY partitions_by_id
+         WHERE id IN (SELECT value FROM json_each(?1)) AND {})",
+        visible(table.as_of)
     )
 }
 
-fn select(
+fn bounds_of(row: &Row) -> Result<Bounds, CatalogError> {
+    Ok(Bounds { min: row.get(3)?, max: row.get(4)? })
+}
+
+pub(super) fn bounds(
     connection: &Connection,
-    condition: &str,
-    parameters: impl Params,
-) -> Result<Vec<Partition>, CatalogError> {
-    let mut query = connection.prepare_cached(&format!(
-        "SELECT id, name, part_values, location, changed_time, is_exempt,
-                file_count, row_count, byte_count, page_count, bucket_count
-         FROM partitions WHERE {condition}"
-    ))?;
-    let partitions = query.query_and_then(parameters, |row| {
-        let count = |column| row.get(column).map(i64::unsigned_abs);
-        Ok(Partition {
-            id: row.get(0)?,
-            name: row.get(1)?,
-            values: PartitionValues(serde_json::from_str(&row.get::<_, String>(2)?)?),
-            location: row.get::<_, Option<String>>(3)?.as_deref().map(Uri::from_stored),
-            changed_time: row.get(4)?,
-            is_exempt: row.get(5)?,
-            sizes: PartitionSizes {
-                files: count(6)?,
-                rows: count(7)?,
-                bytes: count(8)?,
-                pages: count(9)?,
-                buckets: count(10)?,
-            },
-        })
-    })?;
-    partitions.collect()
+    table: &TableEntry,
+    ids: &[PartitionId],
+    column: ColumnId,
+) -> Result<Vec<(PartitionId, Bounds)>, CatalogError> {
+    let clauses = format!("{} AND column_id = ?2", of_partitions(table));
+    PARTITION_BOUNDS.select(connection, &clauses, (json_list(ids)?, column), |row| {
+        Ok((row.get(0)?, bounds_of(row)?))
+    })
 }
 
 pub(super) fn statistics(
     connection: &Connection,
+    table: &TableEntry,
     ids: &[PartitionId],
-) -> Result<Vec<Vec<ColumnStatistics>>, CatalogError> {
-    let mut query = connection.prepare_cached(
-        "SELECT wanted.key, position, null_count, distinct_count, min, max
-         FROM json_each(?1) wanted CROSS JOIN statistics ON partition_id = wanted.value ORDER BY position",
-    )?;
-    let mut statistics = vec![Vec::new(); ids.len()];
-    let mut rows = query.query([json_list(ids)?])?;
-    while let Some(row) = rows.next()? {
-        let count = |column| row.get(column).map(i64::unsigned_abs);
-        statistics[count(0)? as usize].push(ColumnStatistics {
-            position: count(1)? as usize,
-            nulls: count(2)?,
-            distinct: count(3)?,
-            min: row.get(4)?,
-            max: row.get(5)?,
-        });
-    }
-    Ok(statistics)
+) -> Result<Vec<(PartitionId, Vec<ColumnStatistics>)>, CatalogError> {
+    let clauses = format!("{} AND statistics <> '[]'", of_partitions(table));
+    PARTITION_DETAILS.select(connection, &clauses, [json_list(ids)?], |row| {
+        Ok((row.get(0)?, stored::read_statistics(&row.get::<_, String>(3)?)?))
+    })
 }
 
-/// Brings a partition's summary up to date with its files.
-pub(super) fn summarise(
+pub(super) fn details(
     connection: &Connection,
-    table: &Table,
-    partition: i64,
-) -> Result<(), CatalogError> {
-    let mut counts = connection.prepare_cached(
-        "UPDATE partitions SET
-           (file_count, row_count, byte_count, page_count) = (
-             SELECT count(*), total(row_count), total(byte_count), total(page_count)
-             FROM files WHERE partition_id = ?1),
-           bucket_count = (
-             SELECT total(spec ->> 'count') FROM (
-               SELECT DISTINCT coalesce(definition ->> 'buckets', definition ->> 'ranges') AS spec
-               FROM layouts WHERE id IN (SELECT layout_id FROM files WHERE partition_id = ?1)))
-         WHERE id = ?1
-         RETURNING (SELECT count(*) FROM files f WHERE f.partition_id = ?1 AND f.row_count > 0)",
-    )?;
-    let filled: i64 = counts.query_row([partition], |row| row.get(0))?;
-
-    // For each column, the bounds so far, and how many files gave them.
-    let mut all: Vec<Option<(Bounds, i64)>> = vec![None; table.columns.len()];
-    let mut bounds = connection.prepare_cached(
-        "SELECT position, min, max FROM files f JOIN bounds b ON b.file_id = f.id
-         WHERE partition_id = ?1 AND row_count > 0",
-    )?;
-    for row in bounds.query_map([partition], |row| <(u32, String, String)>::try_from(row))? {
-        let (position, min, max) = row?;
-        if let Some((merged, column)) =
-            all.get_mut(position as usize).zip(table.columns.get(position as usize))
-        {
-            *merged = Some(match merged.take() {
-                None => (Bounds { min, max }, 1),
-                Some((known, files)) => {
-                    (known.with(Bounds { min, max }, &column.column_type), files + 1)
-                }
-            });
-        }
-    }
-    connection
-        .prepare_cached("DELETE FROM partition_bounds WHERE partition_id = ?1")?
-        .execute([partition])?;
-    for (position, column_bounds) in (0u32..).zip(all) {
-        if let Some((Bounds { min, max }, _)) = column_bounds.filter(|(_, files)| *files == filled)
-        {
-            let mut insert = connection
-                .prepare_cached("INSERT INTO partition_bounds VALUES (?1, ?2, ?3, ?4)")?;
-            insert.execute((partition, position, min, max))?;
-        }
-    }
-    Ok(())
+    table: &TableEntry,
+    id: PartitionId,
+) -> Result<PartitionDetails, CatalogError> {
+    let clauses = of_partitions(table);
+    let ids = json_list(&[id])?;
+    let bounds = PARTITION_BOUNDS
+        .select(connection, &clauses, [&ids], |row| Ok((row.get(2)?, bounds_of(row)?)))?;
+    let mut details = PARTITION_DETAILS.select(connection, &clauses, [&ids], |row| {
+        Ok(PartitionDetails {
+            bounds: bounds.iter().cloned().collect(),
+            bucket_counts: serde_json::from_str(&row.get::<_, String>(2)?)?,
+            statistics: stored::read_statistics(&row.get::<_, String>(3)?)?,
+        })
+    })?;
+    Ok(details.pop().unwrap_or_default())
 }

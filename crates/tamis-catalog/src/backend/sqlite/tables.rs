@@ -1,43 +1,114 @@
-//! Reads databases, tables, and the notes of exports.
+//! Reads the warehouse's own row, databases, tables, and the notes of exports.
 
 use std::sync::Arc;
 
-use rusqlite::Connection;
-use tamis_model::{Result, TableName};
+use rusqlite::{Connection, Row, ToSql};
+use tamis_model::{Table, TableName};
 
 use super::error::CatalogError;
-use crate::entries::{Database, ExportedFile, TableEntry};
+use super::rows::{DATABASES, TABLE_VERSIONS, TABLES, WAREHOUSE, count, visible};
+use crate::choice::TableChoice;
+use crate::draft::IdCounts;
+use crate::entries::{
+    Database, ExportedFile, TableEntry, TableId, TableSizes, Version, WarehouseEntry,
+};
 use crate::stored;
 
-pub(super) fn databases(connection: &Connection) -> Result<Vec<Database>, CatalogError> {
-    let mut query = connection.prepare("SELECT name, comment FROM databases ORDER BY 1")?;
-    query
-        .query_and_then([], |row| Ok(Database { name: row.get(0)?, comment: row.get(1)? }))?
-        .collect()
+/// The one row of `warehouse`.
+pub(super) struct WarehouseRow {
+    pub entry: WarehouseEntry,
+    pub version: Version,
+    pub last_ids: IdCounts,
 }
 
-/// Those of a database that `owner` sees: all, or those called `name`.
-pub(super) fn tables(
-    connection: &Connection,
-    database: &str,
-    owner: &str,
-    name: Option<&str>,
-) -> Result<Vec<TableEntry>, CatalogError> {
-    let name_condition = if name.is_some() { "name = ?3" } else { "?3 IS NULL" };
-    let mut query = connection.prepare_cached(&format!(
-        "SELECT id, created_time, database, name, owner, definition, partition_count FROM tables
-         WHERE database = ?1 AND +owner IN ('', ?2) AND {name_condition} ORDER BY name, owner DESC"
-    ))?;
-    let tables = query.query_and_then((database, owner, name), |row| {
-        let name = TableName { database: row.get(2)?, table: row.get(3)? };
-        Ok(TableEntry {
-            id: row.get(0)?,
-            created_time: row.get(1)?,
-            partition_count: row.get(6).map(i64::unsigned_abs)?,
-            table: Arc::new(stored::read_table(name, row.get(4)?, &row.get::<_, String>(5)?)?),
+pub(super) fn warehouse(connection: &Connection) -> Result<WarehouseRow, CatalogError> {
+    let mut rows = WAREHOUSE.select(connection, "", [], |row| {
+        Ok(WarehouseRow {
+            entry: WarehouseEntry { id: row.get(0)?, retention_days: row.get(2)? },
+            version: row.get(1)?,
+            last_ids: IdCounts {
+                tables: row.get(3)?,
+                partitions: row.get(4)?,
+                files: row.get(5)?,
+                runs: row.get(6)?,
+            },
         })
     })?;
-    tables.collect()
+    rows.pop().ok_or_else(|| CatalogError::Damaged("it has no version".into()))
+}
+
+pub(super) fn database_of(row: &Row) -> Result<Database, CatalogError> {
+    Ok(Database { name: row.get(0)?, comment: row.get(1)? })
+}
+
+pub(super) fn databases(
+    connection: &Connection,
+    as_of: Option<Version>,
+) -> Result<Vec<Database>, CatalogError> {
+    DATABASES.select(connection, &format!("WHERE {}", visible(as_of)), [], database_of)
+}
+
+pub(super) fn table_of(row: &Row) -> Result<Arc<Table>, CatalogError> {
+    let name = TableName { database: row.get(1)?, table: row.get(2)? };
+    Ok(Arc::new(stored::read_table(name, row.get(3)?, &row.get::<_, String>(4)?)?))
+}
+
+pub(super) fn sizes_of(row: &Row) -> Result<TableSizes, CatalogError> {
+    Ok(TableSizes {
+        partitions: count(row, 1)?,
+        files: count(row, 2)?,
+        rows: count(row, 3)?,
+        bytes: count(row, 4)?,
+    })
+}
+
+/// A table's sizes, and the version that last changed it. `None` if it cannot be read at `as_of`.
+pub(super) fn state(
+    connection: &Connection,
+    id: TableId,
+    as_of: Option<Version>,
+) -> Result<Option<(TableSizes, Version)>, CatalogError> {
+    let clauses = format!("WHERE table_id = ?1 AND {} ORDER BY ended LIMIT 1", visible(as_of));
+    Ok(TABLE_VERSIONS
+        .select(connection, &clauses, [id], |row| Ok((sizes_of(row)?, row.get(5)?)))?
+        .pop())
+}
+
+pub(super) fn tables(
+    connection: &Connection,
+    choice: TableChoice,
+    as_of: Option<Version>,
+) -> Result<Vec<TableEntry>, CatalogError> {
+    let (condition, parameters): (_, &[&dyn ToSql]) = match &choice {
+        TableChoice::InDatabase(database) => ("database = ?1", &[database]),
+        TableChoice::Named(name) => ("database = ?1 AND name = ?2", &[&name.database, &name.table]),
+        TableChoice::Id(id) => ("id = ?1", &[id]),
+    };
+    let entries = TABLES.select(
+        connection,
+        &format!("WHERE {condition} AND {}", visible(as_of)),
+        parameters,
+        |row| {
+            let id = row.get(0)?;
+            match state(connection, id, as_of)? {
+                Some((sizes, changed_at)) => Ok(Some(TableEntry {
+                    id,
+                    as_of,
+                    defined_at: row.get(6)?,
+                    changed_at,
+                    created_time: row.get(5)?,
+                    sizes,
+                    table: table_of(row)?,
+                })),
+                None if as_of.is_some() => Ok(None),
+                None => Err(CatalogError::Damaged(format!(
+                    "table {} has no current version",
+                    table_of(row)?.name
+                ))),
+            }
+        },
+    )?;
+    Ok(entries.into_iter().flatten().collect())
 }
 
 pub(super) fn exported_files(
@@ -47,8 +118,7 @@ pub(super) fn exported_files(
     let mut query = connection
         .prepare("SELECT name, byte_count, modified FROM exports WHERE directory = ?1")?;
     let files = query.query_and_then([directory], |row| {
-        let bytes = row.get(1).map(i64::unsigned_abs)?;
-        Ok(ExportedFile { name: row.get(0)?, bytes, modified: row.get(2)? })
+        Ok(ExportedFile { name: row.get(0)?, bytes: count(row, 1)?, modified: row.get(2)? })
     })?;
     files.collect()
 }

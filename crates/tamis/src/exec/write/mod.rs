@@ -326,16 +326,16 @@ impl TableWriter {
             let written = file.finish()?;
             let file = DataFile {
                 uri: name.stored,
-                layout: Arc::clone(&layout),
+                written_layout: Arc::clone(&layout),
                 bucket,
-                columns: self.to.table.columns.len(),
+                columns: self.to.table.column_ids(),
                 rows: written.rows,
                 bytes: written.bytes,
                 pages: written.pages,
                 modified: None,
                 checksums: Some(written.checksums),
             };
-            files.push((values.clone(), NewFile { file, bounds: written.bounds }));
+            files.push((values.clone(), NewFile::new(file, written.bounds)));
         }
         Ok(files)
     }

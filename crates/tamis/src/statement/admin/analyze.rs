@@ -1,7 +1,7 @@
 //! ANALYZE TABLE, and SHOW STATISTICS. Counts of rows and bytes are always known, so only
 //! FOR COLUMNS reads anything. Its distinct counts help to judge which filters would pay.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use datafusion::physical_plan::collect;
@@ -80,7 +80,7 @@ pub(crate) async fn run(
             let number =
                 |cell: Option<&str>| cell.and_then(|text| text.parse::<u64>().ok()).unwrap_or(0);
             let column = |(&position, aggregates): (&usize, &[Option<&str>])| ColumnStatistics {
-                position,
+                column: table.columns[position].id,
                 nulls: number(cells[0]) - number(aggregates[0]),
                 distinct: number(aggregates[1]).min(number(aggregates[0])),
                 min: aggregates[2].map(String::from),
@@ -93,7 +93,7 @@ pub(crate) async fn run(
     let changes = partitions.iter().filter_map(|partition| {
         Some(PartitionUpdate::SetStatistics(found.remove(&partition.values)?).of(table, partition))
     });
-    context.commit(&changes.collect::<Vec<_>>())
+    context.commit(changes.collect())
 }
 
 pub(crate) fn show(
@@ -105,9 +105,13 @@ pub(crate) fn show(
     let mut rows = Vec::new();
     let partitions = choose_some(context, &entry, conditions)?;
     for (partition, columns) in
-        partitions.iter().zip(context.transaction.statistics(&Partition::ids(&partitions))?)
+        partitions.iter().zip(context.transaction.statistics(&entry, &Partition::ids(&partitions))?)
     {
-        for ColumnStatistics { position, nulls, distinct, min, max } in columns {
+        let by_position: BTreeMap<_, _> = columns
+            .into_iter()
+            .filter_map(|found| Some((entry.table.position_of(found.column)?, found)))
+            .collect();
+        for (position, ColumnStatistics { nulls, distinct, min, max, .. }) in by_position {
             let partition = cell(&partition.name).filter(|name| !name.is_empty());
             let column = entry.table.columns.get(position);
             rows.push(vec![

@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use tamis_catalog::{FileEntry, HiveLayoutFault, Partition, TableEntry};
-use tamis_model::{Error, ErrorKind, Table};
+use arrow::array::{ArrayRef, Scalar, StringViewArray};
+use arrow::compute::kernels::cmp;
+use tamis_catalog::{CoverageChoice, FileEntry, Partition, TableEntry};
+use tamis_model::{Bounds, ColumnId, Error, ErrorKind, ScalarType, Table, convert};
 use tamis_sql::{Name, PartitionCondition};
 use tamis_storage::index::hashes;
 use tamis_storage::{FileReader, ReadMetrics, ReadRequest, Split, observe_layout};
@@ -17,6 +19,7 @@ use crate::error::{EngineError, Result};
 use crate::exec::{damaged_index, each_in_parallel, run_of};
 use crate::metrics::ScanLog;
 use crate::source::TableFiles;
+use crate::statement::ddl::outdated;
 use crate::statement::result_set::ResultSet;
 use crate::statement::write::partition_clause::choose_some;
 
@@ -56,7 +59,7 @@ pub(crate) async fn run(
     let transaction = &context.transaction;
     let table = Arc::clone(&entry.table);
     let partitions = choose_some(context, &entry, conditions)?;
-    let mut faults = context.engine.catalog.integrity_faults()?;
+    let mut faults = context.engine.catalog.integrity_faults(entry.id)?;
     let mut files = Vec::new();
     let mut readers = TableFiles::new(&table, transaction.warehouse());
     let mut totals = ScanLog::default();
@@ -67,49 +70,84 @@ pub(crate) async fn run(
     }
     let names: HashMap<_, _> =
         partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
-    for file in transaction.files(&Partition::ids(&partitions))? {
-        let reader = readers.reader(&file.file, names[&file.partition], Some(&file.name));
-        files.extend(found(reader, &mut faults)?.map(|reader| (file, reader)));
+    let ids = Partition::ids(&partitions);
+    let mut partition_bounds = HashMap::<_, Vec<_>>::new();
+    for (position, column) in table.columns.iter().enumerate() {
+        for (id, bounds) in ids.iter().zip(transaction.partition_bounds(&entry, &ids, position)?) {
+            partition_bounds
+                .entry(id)
+                .or_default()
+                .extend(bounds.map(|bounds| (column.id, bounds)));
+        }
+    }
+    let listed = transaction.files(&entry, &ids)?;
+    let file_ids = Vec::from_iter(listed.iter().map(|file| file.id));
+    let with_rows = listed.iter().filter(|file| file.file.rows > 0).count();
+    for (file, own_bounds) in
+        listed.into_iter().zip(transaction.all_file_bounds(&entry, &file_ids)?)
+    {
+        let reader = readers.reader(
+            &file.file,
+            names[&file.partition],
+            entry.as_of.is_none().then_some(&file.name),
+        );
+        let bounds: Vec<_> = own_bounds
+            .into_iter()
+            .chain(partition_bounds.get(&file.partition).into_iter().flatten().cloned())
+            .collect();
+        files.extend(found(reader, &mut faults)?.map(|reader| (file, reader, bounds)));
     }
     let sizes = [totals.files, totals.rows, totals.bytes].map(|share| cell(share.total));
     totals.table = table.name.to_string();
     let metrics = context.recorder.add_scan(totals, Arc::default());
     let shared = Arc::clone(&table);
     let cancel = context.cancel.clone();
-    let work = move |(file, reader): (FileEntry, Arc<FileReader>)| {
-        let metrics = Arc::clone(&metrics);
-        let table = Arc::clone(&shared);
-        let cancel = cancel.clone();
-        async move {
-            cancel::check(&cancel)?;
-            metrics.opened(None, None, file.id as usize);
-            Ok((file.id, check_file(&table, &file, &reader, &metrics.read)))
-        }
-    };
+    let work =
+        move |(file, reader, bounds): (FileEntry, Arc<FileReader>, Vec<(ColumnId, Bounds)>)| {
+            let metrics = Arc::clone(&metrics);
+            let table = Arc::clone(&shared);
+            let cancel = cancel.clone();
+            async move {
+                cancel::check(&cancel)?;
+                metrics.opened(None, None, file.id as usize);
+                let check = || {
+                    let digests = check_file(&table, &file, &reader, &bounds, &metrics.read)?;
+                    let is_shown = table.kind.has_hive_layout() && file.file.rows > 0;
+                    Ok((digests, is_shown && outdated::is_misread(&table, &file.file, &reader)?))
+                };
+                Ok((file.id, check()))
+            }
+        };
     let mut checked = each_in_parallel(files, context.engine.resources.threads, work).await?;
     checked.sort_by_key(|(id, _)| *id);
     let mut digests = HashMap::new();
+    let mut misread_files = 0;
     for (id, outcome) in checked {
-        digests.extend(found(outcome, &mut faults)?.map(|digest| (id, digest)));
+        if let Some((digest, is_misread)) = found(outcome, &mut faults)? {
+            digests.insert(id, digest);
+            misread_files += usize::from(is_misread);
+        }
     }
-    for position in 0..table.indexes.len() {
+    for (position, index) in table.indexes.iter().enumerate() {
+        if transaction.indexed_files(&entry, &index.name, CoverageChoice::Files(&file_ids))?.len()
+            != with_rows
+        {
+            faults.push(format!(
+                "index {0} does not know all the table's files; drop it, and create it again",
+                index.name
+            ));
+        }
         found(check_index(context, &entry, position, &digests), &mut faults)?;
     }
-    if table.kind.has_hive_layout() {
+    if table.kind.has_hive_layout() && entry.as_of.is_none() {
         let names: Vec<_> = partitions.iter().map(|partition| partition.name.as_str()).collect();
-        let in_layout = context.engine.catalog.hive_layout_faults(&table.name, &names)?.into_iter();
-        faults.extend(in_layout.map(|(path, what)| {
-            let path = path.display();
-            let name = &table.name;
-            match what {
-                HiveLayoutFault::Outdated => {
-                    format!("{path} is not as the table has it; run MSCK REPAIR TABLE {name}")
-                }
-                HiveLayoutFault::Foreign => {
-                    format!("{path} is no part of the table, but other engines read it; move it")
-                }
-            }
-        }));
+        let in_layout = context.engine.catalog.hive_layout_faults(&table.name, &names)?;
+        faults.extend(in_layout.iter().map(|(path, fault)| fault.describe(path, &table.name)));
+        if misread_files > 0 {
+            context
+                .recorder
+                .warn(outdated::warning(&table, &format!("{misread_files} of its files")));
+        }
     }
 
     if faults.is_empty() {
@@ -126,19 +164,23 @@ pub(crate) async fn run(
     Err(EngineError::new(ErrorKind::Corrupt, message))
 }
 
+/// `bounds` are those by which a query may skip it: its own, and its partition's.
 fn check_file(
     table: &Table,
     entry: &FileEntry,
     reader: &FileReader,
+    bounds: &[(ColumnId, Bounds)],
     metrics: &Arc<ReadMetrics>,
 ) -> Result<Digests> {
     let file = &entry.file;
     let schema = table.stored_schema();
     reader.check_whole(metrics)?;
-    let observed = observe_layout(reader, &schema, &file.layout, metrics)?;
-    let is_placed = file.layout.buckets.as_ref().is_none_or(|spec| {
-        observed.rows == 0 || observed.buckets.contains(&(spec.hash, file.bucket))
-    });
+    let (layout, bucket) = file.layout_in(table);
+    let observed = observe_layout(reader, &schema, &layout, metrics)?;
+    let is_placed = layout
+        .buckets
+        .as_ref()
+        .is_none_or(|spec| observed.rows == 0 || observed.buckets.contains(&(spec.hash, bucket)));
     let fault = [
         (observed.rows != file.rows, "has another count of rows than the catalog says"),
         (!is_placed, "holds rows of another bucket"),
@@ -149,6 +191,21 @@ fn check_file(
         return Err(EngineError::new(ErrorKind::Corrupt, format!("{shown} {what}")));
     }
 
+    let mut ranges = Vec::new();
+    for (position, Bounds { min, max }) in
+        bounds.iter().filter_map(|(id, bounds)| Some((table.position_of(*id)?, bounds)))
+    {
+        let Some(declared) = table.columns[position].column_type.scalar() else {
+            continue;
+        };
+        // A bound is not a value of the column, and must not be cut to its length.
+        let column_type = if declared.is_text() { ScalarType::String } else { declared };
+        let end = |text: &str| {
+            convert::cast(&(Arc::new(StringViewArray::from(vec![text])) as ArrayRef), column_type)
+                .map(Scalar::new)
+        };
+        ranges.push((position, end(min)?, end(max)?));
+    }
     let mut digests = vec![0; table.indexes.len()];
     let mut first = 0u32;
     let request = ReadRequest::all(Arc::clone(&schema), (0..schema.fields().len()).collect());
@@ -156,6 +213,17 @@ fn check_file(
         (file.rows > 0).then(|| reader.read(Split::WHOLE, request, metrics)).transpose()?;
     for batch in batches.into_iter().flatten() {
         let batch = batch?;
+        for (position, min, max) in &ranges {
+            let values = batch.column(*position);
+            if cmp::lt(values, min)?.true_count() + cmp::gt(values, max)?.true_count() > 0 {
+                let message = format!(
+                    "{} has values of {} outside the bounds that the catalog has; overwrite its partition with its own rows",
+                    reader.meta().shown,
+                    table.columns[*position].name
+                );
+                return Err(EngineError::new(ErrorKind::Corrupt, message));
+            }
+        }
         for (index, digest) in table.indexes.iter().zip(&mut digests) {
             let key: Vec<_> =
                 index.columns.iter().map(|&position| Arc::clone(batch.column(position))).collect();
@@ -180,8 +248,9 @@ fn check_index(
     let damaged = |error| EngineError::from(damaged_index(&entry.table, index, error));
     for run in transaction.index_runs(entry, &index.name)? {
         cancel::check(&context.cancel)?;
-        let mut covered = transaction.covered_files(&run, None)?;
-        covered.retain(|(_, ids)| digests.contains_key(&ids.file));
+        let mut covered =
+            transaction.indexed_files(entry, &index.name, CoverageChoice::Run(run.id, None))?;
+        covered.retain(|indexed| digests.contains_key(&indexed.file));
         let mut sums = HashMap::<u32, u64>::new();
         for found in
             run_of(transaction.warehouse(), &run).entries().take_while(|_| !covered.is_empty())
@@ -189,10 +258,10 @@ fn check_index(
             let found = found.map_err(damaged)?;
             add(sums.entry(found.file).or_default(), found.hash, found.row);
         }
-        if covered
-            .iter()
-            .any(|(number, ids)| sums.get(number).unwrap_or(&0) != &digests[&ids.file][position])
-        {
+        if covered.iter().any(|indexed| {
+            indexed.run.and_then(|(_, number)| sums.get(&number)).unwrap_or(&0)
+                != &digests[&indexed.file][position]
+        }) {
             return Err(damaged(Error::new(
                 ErrorKind::Corrupt,
                 "it does not match the table's rows",

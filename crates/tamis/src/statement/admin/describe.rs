@@ -10,6 +10,7 @@ use tamis_sql::{Name, PartitionCondition};
 
 use crate::context::QueryContext;
 use crate::error::Result;
+use crate::statement::history::retention;
 use crate::statement::result_set::ResultSet;
 use crate::statement::write::partition_clause::choose_some;
 
@@ -27,7 +28,7 @@ fn contents(
     conditions: &[PartitionCondition],
 ) -> Result<(Vec<Partition>, Vec<DataFile>)> {
     let partitions = choose_some(context, entry, conditions)?;
-    let entries = context.transaction.files(&Partition::ids(&partitions))?;
+    let entries = context.transaction.files(entry, &Partition::ids(&partitions))?;
     Ok((partitions, entries.into_iter().map(|entry| entry.file).collect()))
 }
 
@@ -141,8 +142,9 @@ fn storage(
         );
     }
     if let Some(spec) = &table.layout.buckets {
-        let is_other =
-            |file: &&DataFile| file.rows > 0 && file.layout.buckets.as_ref() != Some(spec);
+        let is_other = |file: &&DataFile| {
+            file.rows > 0 && file.layout_in(table).0.buckets.as_ref() != Some(spec)
+        };
         facts.push(fact("Bucketing Version", spec.hash));
         facts.push(fact("Files In Other Layouts", files.iter().filter(is_other).count()));
     }
@@ -152,6 +154,10 @@ fn storage(
     facts.push(fact("Files", files.len()));
     facts.push(fact("Rows", files.iter().map(|file| file.rows).sum::<u64>()));
     facts.push(fact("Bytes", files.iter().map(|file| file.bytes).sum::<u64>()));
+    if conditions.is_empty() && table.kind.owner().is_none() {
+        facts.push(fact("Retention Days", retention::days(context, table)?));
+        facts.push(fact("History Bytes", context.transaction.history_bytes(entry.id)?));
+    }
     Ok(facts)
 }
 
@@ -167,11 +173,12 @@ pub(crate) fn buckets(
     let mut layouts = Vec::new();
     let mut sums = HashMap::<_, [u64; 3]>::new();
     for file in &files {
-        let spec = described(table, &file.layout);
+        let (layout, bucket) = file.layout_in(table);
+        let spec = described(table, &layout);
         if !layouts.contains(&spec) {
             layouts.push(spec.clone());
         }
-        let [files, rows, bytes] = sums.entry((spec, file.bucket)).or_default();
+        let [files, rows, bytes] = sums.entry((spec, bucket)).or_default();
         *files += 1;
         *rows += file.rows;
         *bytes += file.bytes;

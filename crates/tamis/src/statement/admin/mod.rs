@@ -3,7 +3,7 @@
 pub(crate) mod analyze;
 pub(crate) mod backup;
 pub(crate) mod check;
-
 pub(crate) mod describe;
+pub(crate) mod repair;
 pub(crate) mod show;
 pub(crate) mod vacuum;

@@ -12,6 +12,7 @@ use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::settings::Settings;
 use crate::statement::ddl::indexes;
+use crate::statement::history;
 use crate::statement::result_set::ResultSet;
 use crate::statement::write::partition_clause::choose;
 
@@ -65,8 +66,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             if database == INFORMATION_SCHEMA {
                 return listed("tab_name", information_schema::TABLES, pattern.as_deref());
             }
-            let all =
-                context.transaction.tables(&context.names.database(database)?.name)?.into_iter();
+            let all = context.names.tables(&context.names.database(database)?.name)?.into_iter();
             let mut names: Vec<_> = all
                 .filter(|entry| !only_views || entry.table.kind.as_view().is_some())
                 .map(|entry| entry.table.name.table.clone())
@@ -76,7 +76,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
         }
         Show::Databases { pattern } => listed(
             "database_name",
-            context.transaction.databases()?.into_iter().map(|database| database.name),
+            context.names.databases()?.into_iter().map(|database| database.name),
             pattern.as_deref(),
         ),
         Show::Database(name) => {
@@ -92,6 +92,9 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
             names.sort_unstable();
             listed("function", names, pattern.as_deref())
         }
+        Show::History(table, conditions) => history::show::of_table(context, table, conditions),
+        Show::RetainedTables { database } => history::show::of_tables(context, database.as_deref()),
+        Show::Project => history::retention::show(context),
         Show::Function(name) => {
             let function = function_named(name)?;
             ResultSet::of_text(["usage", "gives"], vec![[function.usage(), function.about.into()]])

@@ -1,17 +1,18 @@
-//! VACUUM, which drops what has outlived its table's LIFECYCLE, and removes replaced files from
-//! S3. Nothing else ever does either.
+//! VACUUM, which drops what has outlived its table's LIFECYCLE, forgets history that has outlived its
+//! retention, and removes from S3 the files that no version has any more.
 
 use std::sync::Arc;
 
-use tamis_catalog::{Change, Partition, PartitionSizes, PartitionUpdate, TableEntry};
+use tamis_catalog::{Change, Partition, PartitionSizes, PartitionUpdate, TableEntry, WholeTable};
 use tamis_model::Uri;
 use tamis_sql::Name;
-use tamis_storage::store;
 
-use crate::bind::information_schema::{batch_of, cell};
+use crate::bind::information_schema::{batch_of, cell, time_cell};
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::statement::result_set::ResultSet;
+use crate::statement::write::ownership;
+use crate::transaction::Writes;
 
 const DAY_SECONDS: i64 = 86_400;
 
@@ -27,27 +28,19 @@ struct ExpiredData {
 pub(crate) fn run(
     context: &QueryContext,
     table: Option<&Name>,
+    files_only: bool,
     dry_run: bool,
 ) -> Result<Option<ResultSet>> {
     let entries = match table {
         Some(name) => vec![context.names.table(name)?],
-        None => {
-            context.transaction.tables(&context.names.database(&context.settings.database)?.name)?
-        }
+        None => context.names.tables(&context.names.database(&context.settings.database)?.name)?,
     };
     // With no table, files are removed wherever they are.
-    let remote_root = table.map(|_| entries[0].table.kind.remote_location().cloned());
-    let is_in_scope = |file: &Uri| {
-        remote_root
-            .as_ref()
-            .is_none_or(|root| root.as_ref().is_some_and(|root| file.starts_with(root)))
-    };
-    let clear_remote = || match remote_root {
-        Some(None) => Ok(()),
-        _ => remove_unreferenced(context, &is_in_scope, dry_run),
-    };
+    let scope: Option<Vec<Uri>> =
+        table.map(|_| entries[0].table.kind.remote_location().into_iter().cloned().collect());
+    let clear_remote = || ownership::remove_unreferenced(context, scope.as_deref(), dry_run);
     let mut expired = Vec::new();
-    for entry in entries {
+    for entry in entries.into_iter().filter(|_| !files_only) {
         let Some(lifecycle) = entry.table.lifecycle.filter(|lifecycle| lifecycle.is_enabled) else {
             continue;
         };
@@ -69,7 +62,7 @@ pub(crate) fn run(
             vec![
                 cell(&entry.table.name),
                 cell(name).filter(|_| !is_whole),
-                cell(time),
+                time_cell(time),
                 cell(sizes.rows),
                 cell(sizes.bytes),
             ]
@@ -82,7 +75,10 @@ pub(crate) fn run(
             (*is_whole && partitions.is_empty())
                 .then(|| row("", entry.created_time, PartitionSizes::default())),
         );
-        changes.extend(is_whole.then(|| Change::DropEmptyTable(Arc::clone(&entry.table))));
+        if *is_whole {
+            context.transaction.note_read(entry, Arc::new(WholeTable));
+            changes.push(Change::DropTable(Arc::clone(&entry.table)));
+        }
     }
     if dry_run {
         clear_remote()?;
@@ -90,8 +86,12 @@ pub(crate) fn run(
             "table, partition, changed timestamp, rows bigint, bytes bigint",
             &rows,
         )?)));
-    } else if !changes.is_empty() {
-        context.commit(&changes)?;
+    } else if context.transaction.lease().is_some() {
+        context.commit_all(Writes {
+            changes,
+            expire_at: Some(context.clock.now.timestamp_micros()),
+            ..Writes::default()
+        })?;
     }
     for ExpiredData { entry, partitions, is_whole } in &expired {
         match (&partitions[..], &entry.table.name) {
@@ -112,26 +112,4 @@ pub(crate) fn run(
     }
     clear_remote()?;
     Ok(None)
-}
-
-/// Removes the files in remote stores that no table has any more.
-fn remove_unreferenced(
-    context: &QueryContext,
-    is_in_scope: &dyn Fn(&Uri) -> bool,
-    dry_run: bool,
-) -> Result<()> {
-    let mut files = context.transaction.unreferenced_remote_files()?;
-    files.retain(is_in_scope);
-    if files.is_empty() {
-        return Ok(());
-    } else if !dry_run {
-        store::remove(&files)?;
-        context.engine.catalog.forget_remote_files(&files)?;
-    }
-    let verb = if dry_run { "would remove" } else { "removed" };
-    let count = files.len();
-    context
-        .recorder
-        .warn(format!("VACUUM {verb} {count} of the files on S3, which no table has any more"));
-    Ok(())
 }

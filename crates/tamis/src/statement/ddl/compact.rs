@@ -6,15 +6,16 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
-use tamis_catalog::FileEntry;
+use tamis_catalog::{FileEntry, PartitionChoice};
 use tamis_model::Table;
 use tamis_sql::{Name, PartitionCondition};
 
+use super::outdated;
 use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::logical::Plan;
-use crate::source::{BaseRelation, SurvivingRows};
+use crate::source::{BaseRelation, SurvivingRows, TableFiles};
 use crate::statement::write::commit;
 use crate::statement::write::partition_clause::choose_some;
 use crate::statement::write::target::WriteTarget;
@@ -38,7 +39,9 @@ pub(crate) async fn run(
         .peekable();
     // Release the first snapshot, which would keep every replaced file on disk until the statement
     // ends.
-    first.transaction.release()?;
+    if first.open_transaction().is_none() {
+        first.transaction.release()?;
+    }
     while waiting.peek().is_some() {
         let context = Arc::new(first.renewed()?);
         let entry = context.names.table(name)?;
@@ -51,20 +54,20 @@ pub(crate) async fn run(
             && rows.len() < FILES_IN_A_COMMIT
             && let Some(id) = waiting.next()
         {
-            let Some(partition) = context.transaction.partitions_by_id(&[id])?.pop() else {
+            let Some(partition) =
+                context.transaction.some_partitions(&entry, PartitionChoice::Ids(&[id]))?.pop()
+            else {
                 continue;
             };
-            let files = context.transaction.files(&[id])?;
-            for file in to_rewrite(&entry.table, &files) {
+            let files = context.transaction.files(&entry, &[id])?;
+            let chosen = to_rewrite(&context, &entry.table, &partition.name, &files)?;
+            for file in &chosen {
                 partitions.insert(id);
                 rows.insert(file.id, None);
                 replaced.entry(partition.values.clone()).or_default().push(file.id);
                 bytes += file.file.bytes;
             }
-            target.pad(
-                &partition.values,
-                !files.is_empty() && to_rewrite(&entry.table, &files).len() == files.len(),
-            );
+            target.pad(&partition.values, !files.is_empty() && chosen.len() == files.len());
         }
         if rows.is_empty() {
             continue;
@@ -75,17 +78,23 @@ pub(crate) async fn run(
         let mut files = target.write_files(&context, planned.plan).await?;
         files.replaced = replaced;
         files.is_compaction = true;
-        commit::commit(&context, vec![files], &[]).await?;
+        commit::commit(&context, vec![files]).await?;
     }
     Ok(())
 }
 
-/// All the files, if any is in another layout or lacks a column. Otherwise, those that share a bucket.
-fn to_rewrite<'a>(table: &Table, files: &'a [FileEntry]) -> Vec<&'a FileEntry> {
+/// All the files, if any is in another layout or has other columns. Otherwise, those that share a bucket.
+fn to_rewrite<'a>(
+    context: &QueryContext,
+    table: &Table,
+    partition: &str,
+    files: &'a [FileEntry],
+) -> Result<Vec<&'a FileEntry>> {
+    let column_ids = table.column_ids();
     let layout = &table.layout;
     let mut in_bucket = HashMap::<_, Vec<_>>::new();
     let is_current = |FileEntry { file, .. }: &FileEntry| {
-        let has_ranges = match (&layout.ranges, &file.layout.ranges) {
+        let has_ranges = match (&layout.ranges, &file.written_layout.ranges) {
             (Some(now), Some(then)) => {
                 now.columns == then.columns
                     && now.count.is_none_or(|count| Some(count) == then.count)
@@ -93,8 +102,8 @@ fn to_rewrite<'a>(table: &Table, files: &'a [FileEntry]) -> Vec<&'a FileEntry> {
             (now, then) => now.is_none() && then.is_none(),
         };
         has_ranges
-            && (&file.layout.buckets, &file.layout.sorted_by, file.columns)
-                == (&layout.buckets, &layout.sorted_by, table.columns.len())
+            && (&file.written_layout.buckets, &file.written_layout.sorted_by, &file.columns)
+                == (&layout.buckets, &layout.sorted_by, &column_ids)
     };
     for entry in
         files.iter().filter(|file| file.file.bucket.is_some() || file.file.bytes < LARGE_FILE_BYTES)
@@ -104,9 +113,18 @@ fn to_rewrite<'a>(table: &Table, files: &'a [FileEntry]) -> Vec<&'a FileEntry> {
     let shared: Vec<_> =
         in_bucket.into_values().filter(|group| group.len() > 1).flatten().collect();
     // The ranges of two writes overlap, so they are cut again as a whole.
-    if files.iter().all(is_current) && (shared.is_empty() || layout.ranges.is_none()) {
-        shared
-    } else {
-        files.iter().collect()
+    if !files.iter().all(is_current) || (!shared.is_empty() && layout.ranges.is_some()) {
+        return Ok(files.iter().collect());
     }
+    let mut readers = TableFiles::new(table, context.transaction.warehouse());
+    for entry in files {
+        if outdated::is_misread(
+            table,
+            &entry.file,
+            &*readers.reader(&entry.file, partition, Some(&entry.name))?,
+        )? {
+            return Ok(files.iter().collect());
+        }
+    }
+    Ok(shared)
 }

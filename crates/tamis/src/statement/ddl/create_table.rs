@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use tamis_catalog::Change;
 use tamis_model::{
     BUCKETING_VERSION, BucketHash, BucketSpec, Column, ErrorKind, Format, Layout, Lifecycle,
-    PAGE_ROWS, RangeBuckets, SortKey, Table, TableKind, TableName, Uri, VERIFY_LAYOUT, suggestion,
+    PAGE_ROWS, RETENTION_DAYS, RangeBuckets, SortKey, Table, TableKind, TableName, Uri,
+    VERIFY_LAYOUT, suggestion,
 };
 use tamis_sql::{Clustering, CreateTable, PartitionColumn};
-use tamis_storage::directory::is_directory;
+use tamis_storage::directory;
 
 use super::external;
 use crate::adaptive::{AdaptiveDriver, Mode};
@@ -16,22 +18,35 @@ use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::{Attribute, Plan};
+
+use crate::statement::write::ownership;
 use crate::statement::write::partition_clause::fitted;
 use crate::statement::write::target::{WriteTarget, left_out};
 
-pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) -> Result<()> {
+/// The name and the kind of the table to make. `None` if it exists, and the statement allows that.
+pub(crate) fn to_make(
+    context: &QueryContext,
+    create: &CreateTable,
+) -> Result<Option<(TableName, TableKind)>> {
     let name = context.names.new_name(&create.table)?;
-    let if_not_exists = create.if_not_exists;
+
     // A temporary table may hide another.
     if context
-        .transaction
-        .table(&name)?
+        .names
+        .find(&name)?
         .is_some_and(|existing| !create.is_temporary || existing.table.kind.owner().is_some())
     {
         let message = format!("table {name} already exists; DROP it first, or say IF NOT EXISTS");
-        return if if_not_exists { Ok(()) } else { Err(EngineError::invalid(message)) };
+        return if create.if_not_exists { Ok(None) } else { Err(EngineError::invalid(message)) };
     }
-    let kind = kind(context, &name, &create)?;
+    let kind = kind(context, &name, create)?;
+    Ok(Some((name, kind)))
+}
+
+pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) -> Result<()> {
+    let Some((name, kind)) = to_make(context, &create)? else {
+        return Ok(());
+    };
     let Some(query) = create.query.take() else {
         let table = match &create.like {
             Some(other) => Table {
@@ -43,13 +58,11 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
             None => define(context, create, kind, true)?,
         };
         table.validate()?;
+        ownership::claim_if_new(context, &table)?;
         if !table.kind.owns_files() {
-            return external::create(context, table, if_not_exists).await;
+            return external::create(context, table).await;
         }
-        return context.commit(&[tamis_catalog::Change::CreateTable {
-            table: Arc::new(table),
-            if_not_exists,
-        }]);
+        return context.commit(vec![Change::CreateTable(Arc::new(table))]);
     };
 
     // With a list of columns, the query fills them by position. Without, it gives their names.
@@ -73,8 +86,9 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
     }
     let table = define(context, create, kind, names.is_none())?;
     table.validate()?;
+    ownership::claim_if_new(context, &table)?;
     let mut target = WriteTarget::new(Arc::new(table), Vec::new(), names.unwrap_or_default())?;
-    target.create = Some(if_not_exists);
+    target.definition = vec![Change::CreateTable(Arc::clone(&target.table))];
     let logical = target.plan(context, &mut binder, &query)?;
     target
         .write(
@@ -105,8 +119,8 @@ fn kind(context: &QueryContext, name: &TableName, create: &CreateTable) -> Resul
 
 /// The directory to read in place, if the table is external, or the URL of a managed table on S3.
 ///
-/// Hive prints a LOCATION for every table. Where that is not here, a table that does not say
-/// EXTERNAL is most likely a pasted definition, so it is made in the warehouse.
+/// Hive prints a LOCATION for every table. One on HDFS, of a table that does not say EXTERNAL, is from a
+/// pasted definition, so the table is made in the warehouse. A missing directory may be a slip.
 fn location(context: &QueryContext, name: &TableName, create: &CreateTable) -> Result<Option<Uri>> {
     let Some(written) = &create.location else {
         let message = format!("external table {name} needs the LOCATION of its files");
@@ -114,7 +128,8 @@ fn location(context: &QueryContext, name: &TableName, create: &CreateTable) -> R
     };
     if let Some(url) = Uri::parse_remote(written)?.filter(|_| !create.is_external) {
         context.engine.roots.admit(&url)?;
-        if is_directory(&url)? {
+        let listing = directory::list(&url)?;
+        if !listing.files.is_empty() || !listing.directories.is_empty() {
             context.recorder.warn(format!(
                 "{url} holds files, which are no part of table {name}; to read them, say CREATE EXTERNAL TABLE"
             ));
@@ -132,7 +147,14 @@ fn location(context: &QueryContext, name: &TableName, create: &CreateTable) -> R
     if create.is_external {
         return Ok(path);
     }
-    let path = path.filter(|path| path.path().exists());
+    if path.as_ref().is_some_and(|path| !path.path().exists()) {
+        return Err(EngineError::new(
+            ErrorKind::NotFound,
+            format!(
+                "LOCATION '{written}' does not exist; correct it, or leave it out to keep table {name} in the warehouse"
+            ),
+        ));
+    }
     context.recorder.warn(match path {
         Some(_) => format!("table {name} has a LOCATION, so it is external: it is read in place"),
         None => format!("LOCATION '{written}' is not on this machine, so table {name} is made empty, in the warehouse"),
@@ -205,6 +227,7 @@ fn define(
         let comment = comment.or(listed.and_then(|column| column.comment));
         table.partition_columns.push(Column { comment, ..Column::new(name, column_type) });
     }
+    table.number_columns();
     // An external table's hash is left undeclared, for its files to settle.
     if create.uses_spark_hash && table.kind.owns_files() {
         table.properties.entry(BUCKETING_VERSION.into()).or_insert(BucketHash::Spark.to_string());
@@ -233,7 +256,7 @@ pub(crate) fn check_properties(
         )));
     }
     // The properties that Tamis obeys. `transactional` is one, since every table is.
-    let mut ours = vec![BUCKETING_VERSION, "transactional"];
+    let mut ours = vec![BUCKETING_VERSION, RETENTION_DAYS, "transactional"];
     match table.kind {
         TableKind::External { .. } => ours.push(VERIFY_LAYOUT),
         _ if table.format == Format::Parquet => ours.push(PAGE_ROWS),

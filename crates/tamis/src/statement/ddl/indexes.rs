@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tamis_catalog::{Change, Partition, RunEntry, TableEntry};
+use tamis_catalog::{Change, CoverageChoice, Partition, RunEntry, TableEntry};
 use tamis_model::{ErrorKind, Index, Table, check_name, suggestion};
 use tamis_sql::{IndexChange, Name};
 
@@ -10,7 +10,7 @@ use crate::bind::information_schema::{batch_of, cell};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::statement::result_set::ResultSet;
-use crate::statement::write::index_runs::write_run;
+use crate::statement::write::index_runs::{Committed, write_run};
 
 pub(crate) async fn run(
     context: &Arc<QueryContext>,
@@ -43,16 +43,18 @@ pub(crate) async fn run(
         }
         (IndexChange::Drop { .. }, Some(position)) => {
             table.indexes.remove(position);
-            return context.commit(&[Change::AlterTable(Arc::new(table))]);
+            return context.commit(vec![Change::AlterTable(Arc::new(table))]);
         }
         (IndexChange::Rebuild, Some(position)) => table.indexes[position].clone(),
     };
     let partitions = context.transaction.partitions(&entry)?;
-    let files = context.transaction.files(&Partition::ids(&partitions))?;
-    let run = write_run(context, &table, &index, &[], files, &[]).await?;
+    let files = context.transaction.files(&entry, &Partition::ids(&partitions))?;
+    let run =
+        write_run(context, &table, &index, &[], Some(Committed { entry, files, runs: Vec::new() }))
+            .await?;
     let table = Arc::new(table);
     let alter = known.is_none().then(|| Change::AlterTable(Arc::clone(&table)));
-    context.commit(&Vec::from_iter(
+    context.commit(Vec::from_iter(
         alter.into_iter().chain(run.map(|run| Change::AddIndexRun(table, run))),
     ))
 }
@@ -92,7 +94,8 @@ pub(crate) fn show(context: &QueryContext, entry: &TableEntry) -> Result<Option<
         let runs = context.transaction.index_runs(entry, &index.name)?;
         let names = entry.table.names_at(&index.columns);
         let sum = |figure: fn(&RunEntry) -> u64| cell(runs.iter().map(figure).sum::<u64>());
-        let uncovered = context.transaction.uncovered_files(entry, &index.name)?.len();
+        let uncovered =
+            context.transaction.indexed_files(entry, &index.name, CoverageChoice::Uncovered)?.len();
         Ok(vec![
             cell(&index.name),
             cell(names),

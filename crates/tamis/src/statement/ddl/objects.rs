@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tamis_catalog::{Change, Database};
+use tamis_catalog::{Change, Database, TableEntry};
 use tamis_model::{DEFAULT_DATABASE, INFORMATION_SCHEMA, Table, TableKind, View, check_name};
 use tamis_sql::{CreateView, Name};
 
@@ -16,7 +16,7 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
     let old = if create.must_exist {
         Some(context.names.relation(&name)?)
     } else {
-        context.transaction.table(&name)?
+        context.names.find(&name)?
     };
     let old = old.map(|entry| Arc::unwrap_or_clone(entry.table));
     match &old {
@@ -57,30 +57,31 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
         None => (create.comment, create.properties),
     };
     view.validate()?;
-    let if_not_exists = create.if_not_exists;
+
     let table = Arc::new(view);
-    context.commit(&[if old.is_some() {
+    context.commit(vec![if old.is_some() {
         Change::AlterTable(table)
     } else {
-        Change::CreateTable { table, if_not_exists }
+        Change::CreateTable(table)
     }])
 }
 
-pub(crate) fn drop(
+/// The table or view that DROP names. `None` if there is none, and the statement allows that.
+pub(crate) fn to_drop(
     context: &QueryContext,
     name: &Name,
     is_view: bool,
     if_exists: bool,
-) -> Result<()> {
+) -> Result<Option<TableEntry>> {
     let name = context.names.qualify(name);
-    if if_exists && context.transaction.table(&name)?.is_none() {
-        return Ok(());
+    if if_exists && context.names.find(&name)?.is_none() {
+        return Ok(None);
     }
-    let table = context.names.relation(&name)?.table;
-    match (table.kind.as_view().is_some(), is_view) {
+    let entry = context.names.relation(&name)?;
+    match (entry.table.kind.as_view().is_some(), is_view) {
         (true, false) => Err(EngineError::invalid(format!("{name} is a view; write DROP VIEW"))),
         (false, true) => Err(EngineError::invalid(format!("{name} is a table; write DROP TABLE"))),
-        _ => context.commit(&[Change::DropTable(table)]),
+        _ => Ok(Some(entry)),
     }
 }
 
@@ -92,12 +93,9 @@ pub(crate) fn create_database(
 ) -> Result<()> {
     check_name("database", &name)?;
     if name != INFORMATION_SCHEMA
-        && context.transaction.databases()?.iter().all(|database| database.name != name)
+        && context.names.databases()?.iter().all(|database| database.name != name)
     {
-        return context.commit(&[Change::CreateDatabase {
-            database: Database { name, comment },
-            if_not_exists,
-        }]);
+        return context.commit(vec![Change::CreateDatabase(Database { name, comment })]);
     }
     let message = format!("database {name} already exists; say IF NOT EXISTS");
     if if_not_exists { Ok(()) } else { Err(EngineError::invalid(message)) }
@@ -113,12 +111,10 @@ pub(crate) fn drop_database(
         return Err(EngineError::invalid(
             "the database default cannot be dropped; drop its tables",
         ));
-    } else if if_exists
-        && context.transaction.databases()?.iter().all(|database| database.name != name)
-    {
+    } else if if_exists && context.names.databases()?.iter().all(|database| database.name != name) {
         return Ok(());
     }
-    let tables = context.transaction.tables(&context.names.database(name)?.name)?;
+    let tables = context.names.tables(&context.names.database(name)?.name)?;
     if let Some(first) = tables.first().filter(|_| !cascade) {
         let first = &first.table.name;
         return Err(EngineError::invalid(format!(
@@ -126,5 +122,5 @@ pub(crate) fn drop_database(
         )));
     }
     let drops = tables.iter().map(|entry| Change::DropTable(Arc::clone(&entry.table)));
-    context.commit(&drops.chain([Change::DropDatabase(name.into())]).collect::<Vec<_>>())
+    context.commit(drops.chain([Change::DropDatabase(name.into())]).collect::<Vec<_>>())
 }

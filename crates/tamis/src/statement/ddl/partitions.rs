@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use tamis_catalog::{Change, NewPartition, PartitionUpdate, Replaces, TableEntry, Write};
+use tamis_catalog::{
+    Change, NewPartition, PartitionUpdate, Replaces, TableEntry, WholeTable, Write,
+};
 use tamis_model::partition::PartitionValues;
 use tamis_model::{ErrorKind, Table};
 use tamis_sql::{Name, PartitionChange, PartitionClause, PartitionCondition};
@@ -27,7 +29,11 @@ pub(crate) async fn run(
         PartitionChange::Add { partitions, if_not_exists } => {
             add(context, entry, partitions, if_not_exists).await
         }
-        PartitionChange::Drop { choices, if_exists } => {
+        PartitionChange::Drop { choices, if_exists, purge } => {
+            if purge && table.kind.has_hive_layout() {
+                let name = &table.name;
+                context.recorder.warn(format!("history is kept for a whole table, so the partitions can still be restored; PURGE TABLE {name} forgets all of it"));
+            }
             let mut chosen = BTreeMap::new();
             for conditions in &choices {
                 let matching = choose(context, &entry, conditions)?;
@@ -37,7 +43,7 @@ pub(crate) async fn run(
                 chosen.extend(matching.into_iter().map(|partition| (partition.id, partition)));
             }
             context.commit(
-                &chosen
+                chosen
                     .values()
                     .map(|partition| PartitionUpdate::Drop.of(table, partition))
                     .collect::<Vec<_>>(),
@@ -47,7 +53,7 @@ pub(crate) async fn run(
         PartitionChange::Touch(conditions) => {
             let chosen = choose_some(context, &entry, &conditions)?;
             context.commit(
-                &chosen
+                chosen
                     .iter()
                     .map(|partition| PartitionUpdate::Touch.of(table, partition))
                     .collect::<Vec<_>>(),
@@ -56,7 +62,7 @@ pub(crate) async fn run(
         PartitionChange::EnableLifecycle(conditions, is_enabled) => {
             let chosen = choose_some(context, &entry, &conditions)?;
             context.commit(
-                &chosen
+                chosen
                     .iter()
                     .map(|partition| PartitionUpdate::SetExempt(!is_enabled).of(table, partition))
                     .collect::<Vec<_>>(),
@@ -71,7 +77,7 @@ pub(crate) async fn run(
             }
             match all.iter().filter(|partition| partition.values == from).collect::<Vec<_>>()[..] {
                 [] => Err(none_chosen(table)),
-                [only] => context.commit(&[PartitionUpdate::Rename(to).of(table, only)]),
+                [only] => context.commit(vec![PartitionUpdate::Rename(to).of(table, only)]),
                 [first, second, ..] => Err(EngineError::invalid(format!(
                     "the directories {} and {} are both that partition; merge them first",
                     first.name, second.name
@@ -94,6 +100,9 @@ pub(crate) fn truncate(
             format!("table {} is external, and Tamis never changes its files", table.name);
         return Err(EngineError::new(ErrorKind::Unsupported, message));
     }
+    if conditions.is_empty() {
+        context.transaction.note_read(&entry, Arc::new(WholeTable));
+    }
     let emptied =
         choose_some(context, &entry, conditions)?.into_iter().map(|partition| NewPartition {
             name: partition.name,
@@ -102,11 +111,10 @@ pub(crate) fn truncate(
             replaces: Replaces::All,
             files: Vec::new(),
         });
-    context.commit(&[Change::Write(Write {
+    context.commit(vec![Change::Write(Write {
         table: Arc::clone(table),
         partitions: emptied.collect(),
         is_compaction: false,
-        reads: None,
     })])
 }
 
@@ -151,7 +159,7 @@ async fn add(
             Ok(Directory { name, values, uri, known: None })
         };
         let directories = new.into_iter().map(directory).collect::<Result<_>>()?;
-        return external::register(context, Table::clone(table), directories, None, &[]).await;
+        return external::register(context, Table::clone(table), directories, false, &[]).await;
     }
     let empty = |(name, values, _)| NewPartition {
         name,
@@ -161,10 +169,9 @@ async fn add(
         files: Vec::new(),
     };
     let partitions = new.into_iter().map(empty).collect();
-    context.commit(&[Change::Write(Write {
+    context.commit(vec![Change::Write(Write {
         table: Arc::clone(table),
         partitions,
         is_compaction: false,
-        reads: None,
     })])
 }

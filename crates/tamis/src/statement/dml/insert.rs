@@ -9,7 +9,7 @@ use crate::bind::{Binder, Relation};
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::logical::{Plan, SharedRows};
-use crate::scan::PartitionPredicate;
+
 use crate::statement::result_set::Plans;
 use crate::statement::write::target::WriteTarget;
 use crate::statement::write::{commit, partition_clause};
@@ -40,7 +40,7 @@ impl InsertBranch {
 
 pub(crate) async fn run(context: &Arc<QueryContext>, insert: Insert, mode: Mode) -> Result<Plans> {
     let branch = InsertBranch::new(context, insert, None)?;
-    write(context, AdaptiveDriver::new(context, mode), vec![branch], Vec::new(), mode).await
+    write(context, AdaptiveDriver::new(context, mode), vec![branch], mode).await
 }
 
 /// The source is read once, and its rows wait, on disk if need be, for each branch in turn.
@@ -58,15 +58,15 @@ pub(crate) async fn run_several(
     let branches = branches.collect::<Result<Vec<_>>>()?;
     let readers: Vec<_> = branches.iter().map(|branch| branch.rows.clone()).collect();
     let mut driver = AdaptiveDriver::new(context, mode);
-    let (planned, _) = driver.materialize(&source, &readers, &binder.hints()).await?;
-    write(context, driver, branches, planned.reads, mode).await
+    driver.materialize(&source, &readers, &binder.hints()).await?;
+    write(context, driver, branches, mode).await
 }
 
 async fn write(
     context: &Arc<QueryContext>,
     mut driver: AdaptiveDriver<'_>,
     branches: Vec<InsertBranch>,
-    mut reads: Vec<PartitionPredicate>,
+
     mode: Mode,
 ) -> Result<Plans> {
     let mut plans = Vec::new();
@@ -74,13 +74,13 @@ async fn write(
     for InsertBranch { target, rows, hints } in branches {
         let planned = driver.run_early_phases(rows, &hints).await?;
         plans.push((format!("Insert: {}", target.table.name), Arc::clone(&planned.plan)));
-        reads.extend(planned.reads);
+
         if mode == Mode::Run {
             writes.push(target.write_files(context, planned.plan).await?);
         }
     }
     if mode == Mode::Run {
-        commit::commit(context, writes, &reads).await?;
+        commit::commit(context, writes).await?;
     }
     Ok(plans)
 }

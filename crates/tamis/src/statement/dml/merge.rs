@@ -12,7 +12,7 @@ use tamis_model::markers::{FILE_ID, IS_SOURCE, ROW_NUMBER, TARGET};
 use arrow::array::{AsArray, BooleanBufferBuilder};
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::logical_expr::{Case, Expr, lit};
-use tamis_catalog::{FileEntry, FileId, TableEntry};
+use tamis_catalog::{FileEntry, FileId, PartitionChoice, TableEntry};
 use tamis_functions::TypedExpr;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Column, Table};
@@ -75,7 +75,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, merge: Merge, mode: Mode) -
     let planned = driver.run_early_phases(target.fill(context, rows)?, &[]).await?;
     let mut files = target.write_files(context, planned.plan).await?;
     files.replaced.append(&mut replaced);
-    commit::commit(context, vec![files], &found.reads).await?;
+    commit::commit(context, vec![files]).await?;
     context.recorder.log().rows = changed.rows() as u64;
     Ok(plans)
 }
@@ -196,7 +196,7 @@ fn surviving_rows(
     for batch in changed.batches() {
         ids.extend(batch?.column(0).as_primitive::<Int64Type>().iter().flatten());
     }
-    let touched = context.transaction.files_by_id(&Vec::from_iter(ids))?;
+    let touched = context.transaction.files_by_id(entry, &Vec::from_iter(ids))?;
     let all_rows = |entry: &FileEntry| {
         let mut mask = BooleanBufferBuilder::new(entry.file.rows as usize);
         mask.append_n(entry.file.rows as usize, true);
@@ -230,16 +230,19 @@ fn surviving_rows(
     }
 
     let partitions: HashSet<_> = touched.iter().map(|file| file.partition).collect();
-    let listed =
-        context.transaction.partitions_by_id(&Vec::from_iter(partitions.iter().copied()))?;
+    let listed = context.transaction.some_partitions(
+        entry,
+        PartitionChoice::Ids(&Vec::from_iter(partitions.iter().copied())),
+    )?;
     let values: HashMap<_, _> =
         listed.into_iter().map(|partition| (partition.id, partition.values)).collect();
     let mut replaced = Replaced::new();
     for file in &touched {
         let values = &values[&file.partition];
         replaced.entry(values.clone()).or_default().push(file.id);
-        if file.file.layout.buckets == entry.table.layout.buckets {
-            target.emptied.push((values.clone(), file.file.bucket));
+        let (layout, bucket) = file.file.layout_in(&entry.table);
+        if layout.buckets == entry.table.layout.buckets {
+            target.emptied.push((values.clone(), bucket));
         }
     }
     let rows = masks.into_iter().map(|(file, mut mask)| (file, Some(mask.finish()))).collect();

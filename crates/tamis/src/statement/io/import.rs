@@ -89,7 +89,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, import: Import) -> Result<(
             context.recorder.warn(format!("{count} bad rows were not loaded; {path} lists them"));
         }
     }
-    commit::commit(context, vec![files], &planned.reads).await
+    commit::commit(context, vec![files]).await
 }
 
 /// Pairs a file's columns with a table's.

@@ -1,12 +1,15 @@
 //! LOAD DATA. Hive only moves the files. Here their rows are read, checked and bucketed.
 
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
+use tamis_catalog::{HiveLayoutFault, Partition, TableChoice};
+
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use tamis_model::{Column, ErrorKind, Format, TableName, Uri};
 use tamis_sql::Load;
-use tamis_storage::directory::{self, ChangeDetector};
+use tamis_storage::directory;
 use tamis_storage::{FileMeta, FileReader, store};
 
 use crate::adaptive::{AdaptiveDriver, Mode};
@@ -14,8 +17,8 @@ use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::Plan;
 use crate::source::in_place::to_load;
-use crate::statement::write::partition_clause;
 use crate::statement::write::target::WriteTarget;
+use crate::statement::write::{commit, partition_clause};
 
 pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
     let table = context.names.table(&load.table)?.table;
@@ -23,14 +26,26 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
     let static_partition = partition_clause::static_partition(context, &table, &load.partition)?;
     let mut target = WriteTarget::new(table, static_partition, Vec::new())?;
     target.overwrite = load.overwrite;
-    let files = files(context, &load.path)?;
+    let mut files = files(context, &load.path)?;
+    if let Some(open) = context.open_transaction() {
+        // Outside a transaction, these would be gone by now.
+        let real = |file: &FileMeta| file.uri.path().canonicalize().ok();
+        let moved: HashSet<_> = open.loaded_files()?.iter().filter_map(real).collect();
+        files.retain(|file| real(file).is_none_or(|path| !moved.contains(&path)));
+        if files.is_empty() {
+            return Err(EngineError::new(
+                ErrorKind::NotFound,
+                format!("'{}' has no files to load that this transaction has not moved", load.path),
+            ));
+        }
+    }
     if !load.is_local && store::of(&files[0].uri).is_remote() {
         return Err(EngineError::new(
             ErrorKind::Unsupported,
             "LOAD DATA would remove its files from S3, which Tamis never does; write LOAD DATA LOCAL to copy them",
         ));
     } else if !load.is_local {
-        let external = external_directories(context)?;
+        let external = external_paths(context, &files)?;
         for file in &files {
             check_unowned(context, file, &external)?;
             if format == Format::Parquet && file.bytes > 0 {
@@ -42,7 +57,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
     let source = Arc::new(to_load(&load.path, &files, &target.filled, &format));
     let rows = target.fill(context, Plan::table(source))?;
     let planned = AdaptiveDriver::new(context, Mode::Run).run_early_phases(rows, &[]).await?;
-    target.write(context, planned).await.map_err(|failure| {
+    let mut written = target.write_files(context, planned.plan).await.map_err(|failure| {
         let help = format!(
             "LOAD DATA takes files in the table's own format, {}; for CSV or JSON, write COPY {} FROM 'file.csv'",
             format.name(),
@@ -51,17 +66,10 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
         failure.with_remedy(ErrorKind::Corrupt, &help)
     })?;
 
-    for file in files.iter().filter(|_| !load.is_local) {
-        let why = if ChangeDetector::default().is_unchanged(file)? {
-            store::remove(std::slice::from_ref(&file.uri)).err().map(|cause| cause.to_string())
-        } else {
-            Some("it has changed since it was read".into())
-        };
-        if let Some(why) = why {
-            context.recorder.warn(format!("{} was loaded, but not removed: {why}", file.shown));
-        }
+    if !load.is_local {
+        written.loaded_files = files;
     }
-    Ok(())
+    commit::commit(context, vec![written]).await
 }
 
 /// A file, the files in a directory, or those of each match of a glob.
@@ -89,42 +97,80 @@ pub(crate) fn files(context: &QueryContext, written: &str) -> Result<Vec<FileMet
     }
 }
 
-/// The local directories of the external tables and their partitions, with links followed.
-fn external_directories(context: &QueryContext) -> Result<Vec<(PathBuf, TableName)>> {
+/// The local directories of the external tables and their partitions, and those of their files that may be
+/// links to `loaded`, all with links followed.
+fn external_paths(
+    context: &QueryContext,
+    loaded: &[FileMeta],
+) -> Result<HashMap<PathBuf, TableName>> {
     let transaction = &context.transaction;
-    let mut directories = Vec::new();
-    for database in transaction.databases()? {
-        for entry in transaction.tables(&database.name)? {
+    let sizes: HashSet<_> = loaded.iter().map(|file| file.bytes).collect();
+    let mut paths = HashMap::new();
+    for database in transaction.databases(None)? {
+        for entry in transaction.tables(TableChoice::InDatabase(&database.name), None)? {
             let Some(root) = entry.table.kind.external_location() else {
                 continue;
             };
             let partitions = transaction.partitions(&entry)?;
+            let files = transaction.files(&entry, &Partition::ids(&partitions))?;
+            let of_files = files
+                .iter()
+                .filter(|entry| sizes.contains(&entry.file.bytes))
+                .map(|entry| &entry.file.uri);
             let of_partitions =
                 partitions.iter().filter_map(|partition| partition.location.as_ref());
-            let locations = of_partitions.chain([root]).filter_map(Uri::as_local);
-            let real = locations.filter_map(|path| path.canonicalize().ok());
-            directories.extend(real.map(|path| (path, entry.table.name.clone())));
+            let local = of_partitions.chain([root]).chain(of_files).filter_map(Uri::as_local);
+            paths
+                .extend(local.filter_map(|path| {
+                    Some((path.canonicalize().ok()?, entry.table.name.clone()))
+                }));
         }
     }
-    Ok(directories)
+    Ok(paths)
 }
 
-/// Refuses to remove a file that a table has. `external` is from [`external_directories`].
+/// Whether somebody else put a file in a table's directory. `path` has no links in it.
+fn is_foreign(context: &QueryContext, path: &Path) -> Result<bool> {
+    let warehouse = context.transaction.warehouse();
+    let root = warehouse.canonicalize().unwrap_or_default();
+    let Ok(relative) = path.strip_prefix(root) else {
+        return Ok(false);
+    };
+    for database in context.transaction.databases(None)? {
+        for entry in context.transaction.tables(TableChoice::InDatabase(&database.name), None)? {
+            let name = &entry.table.name;
+            if let Some(partition) = relative
+                .strip_prefix(name.directory())
+                .ok()
+                .and_then(Path::parent)
+                .and_then(Path::to_str)
+            {
+                let faults = context.engine.catalog.hive_layout_faults(name, &[partition])?;
+                return Ok(faults.contains(&(warehouse.join(relative), HiveLayoutFault::Foreign)));
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// Refuses to remove a file that a table has. `external` is from [`external_paths`].
 fn check_unowned(
     context: &QueryContext,
     file: &FileMeta,
-    external: &[(PathBuf, TableName)],
+    external: &HashMap<PathBuf, TableName>,
 ) -> Result<()> {
     let real = file.uri.path().canonicalize().map_err(file.uri.io_error("open"))?;
     // If it is a link, the link is what would be removed.
     let parent = file.uri.path().with_file_name(".").canonicalize();
     let parent = parent.map_err(file.uri.io_error("open"))?;
-    let holds_it =
-        |directory: &PathBuf| real.starts_with(directory) || parent.starts_with(directory);
-    let owner = if super::output_file::belongs_to_warehouse(context, &real)? {
+    let external_table =
+        real.ancestors().chain(parent.ancestors()).find_map(|path| external.get(path));
+    let owner = if super::output_file::belongs_to_warehouse(context, &real)?
+        && !is_foreign(context, &real)?
+    {
         "the warehouse's own".into()
-    } else if let Some((_, table)) = external.iter().find(|(directory, _)| holds_it(directory)) {
-        format!("in the directory of the external table {table}")
+    } else if let Some(table) = external_table {
+        format!("read by the external table {table}")
     } else {
         return Ok(());
     };

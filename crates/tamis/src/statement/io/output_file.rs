@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use tamis_catalog::{Change, ExportedFile};
+use tamis_catalog::{Change, Export, ExportedFile};
 use tamis_model::{DEFAULT_DATABASE, Error, TableName, Uri};
 use tamis_storage::store::{self, Access};
 use tempfile::TempDir;
@@ -25,12 +25,12 @@ pub(crate) fn belongs_to_warehouse(context: &QueryContext, path: &Path) -> Resul
     };
     let is_database = context
         .transaction
-        .databases()?
+        .databases(None)?
         .iter()
         .any(|database| first.strip_suffix(".db") == Some(&database.name));
     let table = context
         .transaction
-        .table(&TableName { database: DEFAULT_DATABASE.into(), table: first.into() })?;
+        .table(&TableName { database: DEFAULT_DATABASE.into(), table: first.into() }, None)?;
     Ok(first == tamis_catalog::STORE || is_database || table.is_some())
 }
 
@@ -130,12 +130,11 @@ impl OutputFile {
                 != Some(noted_file)
         };
         let gone: Vec<_> = self.noted.iter().filter(is_gone).cloned().collect();
-        let note = Change::Export { directory: self.directory.to_string_lossy().into(), new, gone };
-        // An export may be the first thing that a warehouse sees.
-        let catalog = &context.engine.catalog;
-        catalog.create()?;
-        let warnings = catalog.begin(None)?.commit(&[note], context.clock.now.timestamp())?;
-        warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
+        context.commit_apart(Change::Export(Export {
+            directory: self.directory.to_string_lossy().into(),
+            new,
+            gone,
+        }))?;
         Ok(store::put(&[(draft, path.into())])?)
     }
 }

@@ -1,11 +1,11 @@
 //! New files, and the commit that puts them in their tables.
 
-use crate::names::LatestPartition;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use tamis_storage::FileMeta;
 
-use tamis_catalog::{Change, NewFile, NewPartition, ReadSet, Replaces, Write};
+use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
 use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
 
@@ -13,7 +13,7 @@ use super::{index_runs, upload};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::metrics::WriteLog;
-use crate::scan::PartitionPredicate;
+use crate::transaction::Writes;
 
 /// Skew is judged only in a write with this many rows, and the next constant's for each bucket. In
 /// a smaller one it is chance.
@@ -29,30 +29,14 @@ pub(crate) struct PendingWrite {
     pub replaced: BTreeMap<PartitionValues, Vec<i64>>,
     /// Whether they hold the same rows.
     pub is_compaction: bool,
-    /// Set if the same commit creates the table: whether it said IF NOT EXISTS.
-    pub create: Option<bool>,
+    /// What the same commit does first, to create the table or to give it this definition.
+    pub definition: Vec<Change>,
+    /// The files to remove once the commit has their rows.
+    pub loaded_files: Vec<FileMeta>,
 }
 
-/// What a statement read of the table that it writes.
-struct PartitionsRead {
-    /// A predicate for each scan.
-    scans: Vec<PartitionPredicate>,
-    latest: Vec<LatestPartition>,
-}
-
-impl ReadSet for PartitionsRead {
-    fn overlaps(&self, changed: &[PartitionValues]) -> bool {
-        self.scans.iter().any(|predicate| predicate.keeps_any(changed).unwrap_or(true))
-            || self.latest.iter().any(|latest| latest.depends_on(changed).unwrap_or(true))
-    }
-}
-
-/// Commits the files, and the index runs that cover them. `reads` are the partitions that the statement may have read.
-pub(crate) async fn commit(
-    context: &QueryContext,
-    mut all: Vec<PendingWrite>,
-    reads: &[PartitionPredicate],
-) -> Result<()> {
+/// Commits the files, and the index runs that cover them.
+pub(crate) async fn commit(context: &QueryContext, mut all: Vec<PendingWrite>) -> Result<()> {
     check_apart(&all)?;
     let mut runs = Vec::new();
     for write in &all {
@@ -96,32 +80,22 @@ pub(crate) async fn commit(
         partitions.push(new.collect::<Result<Vec<_>>>()?);
     }
 
-    let mut changes = Vec::new();
-    for (PendingWrite { table, create, is_compaction, .. }, partitions) in
-        all.iter().zip(partitions)
-    {
-        changes.extend(
-            create.map(|if_not_exists| Change::CreateTable {
-                table: Arc::clone(table),
-                if_not_exists,
-            }),
-        );
-        let scans =
-            reads.iter().filter(|predicate| predicate.is_on(&table.name)).cloned().collect();
-        let mut latest = context.names.latest_partitions.lock().clone();
-        latest.retain(|latest| latest.table == table.name);
-        changes.push(Change::Write(Write {
-            table: Arc::clone(table),
+    let mut writes = Writes::default();
+    for (write, partitions) in all.iter_mut().zip(partitions) {
+        writes.changes.append(&mut write.definition);
+        writes.changes.push(Change::Write(Write {
+            table: Arc::clone(&write.table),
             partitions,
-            is_compaction: *is_compaction,
-            reads: Some(Arc::new(PartitionsRead { scans, latest })),
+            is_compaction: write.is_compaction,
         }));
+        writes.loaded_files.append(&mut write.loaded_files);
     }
     for (write, runs) in all.iter().zip(runs) {
-        changes
+        writes
+            .changes
             .extend(runs.into_iter().map(|run| Change::AddIndexRun(Arc::clone(&write.table), run)));
     }
-    context.commit(&changes)?;
+    context.commit_all(writes)?;
     warnings.into_iter().for_each(|warning| context.recorder.warn(warning));
     let mut log = context.recorder.log();
     log.rows += rows;

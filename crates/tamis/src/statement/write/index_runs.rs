@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use tamis_catalog::{CoveredFile, FileEntry, NewRun, RunEntry};
+use tamis_catalog::{
+    CoverageChoice, CoveredFile, FileEntry, NewRun, PartitionChoice, RunEntry, TableEntry,
+};
 use tamis_model::{DataFile, Index, Table};
 use tamis_storage::index::{Entries, Entry};
 
@@ -18,6 +20,15 @@ const RUNS_TO_MERGE: u64 = 4;
 /// Smaller runs count as this size.
 const LEAST_ROWS: u64 = 4096;
 
+/// What a new run takes in of what its table has already.
+pub(crate) struct Committed {
+    pub entry: TableEntry,
+    /// These are read.
+    pub files: Vec<FileEntry>,
+    /// These are merged.
+    pub runs: Vec<RunEntry>,
+}
+
 /// A run for each of a table's indexes, to commit with its new files.
 pub(crate) async fn cover(
     context: &QueryContext,
@@ -26,26 +37,30 @@ pub(crate) async fn cover(
 ) -> Result<Vec<NewRun>> {
     let mut runs = Vec::new();
     for index in table.indexes.iter().filter(|_| new.iter().any(|file| file.rows > 0)) {
-        let mut missed = Vec::new();
-        let mut older = Vec::new();
-        if let Some(entry) = context
-            .transaction
-            .table(&table.name)?
-            .filter(|found| found.table.kind.owner() == table.kind.owner())
-        {
+        let mut committed = None;
+        // If the same commit gives the table its columns, no file or run that it has now will stay.
+        let is_same = |found: &TableEntry| {
+            (&found.table.kind, &found.table.columns) == (&table.kind, &table.columns)
+        };
+        if let Some(entry) = context.names.find(&table.name)?.filter(is_same) {
+            let transaction = &context.transaction;
+            let mut files = Vec::new();
             // An external file may have changed since, and is then among the new ones.
             if table.kind.owns_files() {
-                let uncovered = context.transaction.uncovered_files(&entry, &index.name)?;
-                missed = context
-                    .transaction
-                    .files_by_id(&Vec::from_iter(uncovered.iter().map(|ids| ids.file)))?;
+                let uncovered =
+                    transaction.indexed_files(&entry, &index.name, CoverageChoice::Uncovered)?;
+                files = transaction.files_by_id(
+                    &entry,
+                    &Vec::from_iter(uncovered.iter().map(|indexed| indexed.file)),
+                )?;
             }
-            older = to_merge(
-                context.transaction.index_runs(&entry, &index.name)?,
+            let runs = to_merge(
+                transaction.index_runs(&entry, &index.name)?,
                 new.iter().map(|file| file.rows).sum(),
             );
+            committed = Some(Committed { entry, files, runs });
         }
-        runs.extend(write_run(context, table, index, new, missed, &older).await?);
+        runs.extend(write_run(context, table, index, new, committed).await?);
     }
     Ok(runs)
 }
@@ -66,14 +81,13 @@ fn to_merge(runs: Vec<RunEntry>, rows: u64) -> Vec<RunEntry> {
     }
 }
 
-/// Covers files that are `new`, files that are `committed`, and those of `older` runs.
+/// Covers the files that are `new`, and what is `committed`.
 pub(crate) async fn write_run(
     context: &QueryContext,
     table: &Table,
     index: &Index,
     new: &[&DataFile],
-    committed: Vec<FileEntry>,
-    older: &[RunEntry],
+    committed: Option<Committed>,
 ) -> Result<Option<NewRun>> {
     let transaction = &context.transaction;
     let warehouse = context.transaction.warehouse();
@@ -86,43 +100,52 @@ pub(crate) async fn write_run(
         files.push(CoveredFile::New(file.uri.clone()));
         rows += file.rows;
     }
-    let partitions = transaction
-        .partitions_by_id(&Vec::from_iter(committed.iter().map(|entry| entry.partition)))?;
-    let partition_names: HashMap<_, _> =
-        partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
-    for entry in committed.iter().filter(|entry| entry.file.rows > 0) {
-        readers.push(opener.reader(
-            &entry.file,
-            partition_names[&entry.partition],
-            Some(&entry.name),
-        )?);
-        files.push(CoveredFile::Id(entry.id));
-        rows += entry.file.rows;
-    }
     let mut sources: Vec<Entries> = Vec::new();
-    for run in older {
-        // Maps each file number of the old run to its number in the new one. `None` if the file is
-        // gone.
-        let mut numbers: Vec<Option<u32>> = Vec::new();
-        for (number, ids) in transaction.covered_files(run, None)? {
-            numbers.resize(numbers.len().max(number as usize + 1), None);
-            // Two partitions of an external table may be one directory. The second is left to be read.
-            if numbers[number as usize].is_none() {
-                numbers[number as usize] = Some(files.len() as u32);
-                files.push(CoveredFile::Id(ids.file));
-            }
+    if let Some(Committed { entry: table_entry, files: to_read, runs: older }) = committed {
+        let ids = Vec::from_iter(to_read.iter().map(|entry| entry.partition));
+        let partitions = transaction.some_partitions(&table_entry, PartitionChoice::Ids(&ids))?;
+        let partition_names: HashMap<_, _> =
+            partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
+        for entry in to_read.iter().filter(|entry| entry.file.rows > 0) {
+            readers.push(opener.reader(
+                &entry.file,
+                partition_names[&entry.partition],
+                Some(&entry.name),
+            )?);
+            files.push(CoveredFile::Id(entry.id));
+            rows += entry.file.rows;
         }
-        let table = table.clone();
-        let index = index.clone();
-        sources.push(Box::new(run_of(warehouse, run).entries().filter_map(
-            move |entry| match entry {
-                Ok(entry) => {
-                    Some(Ok(Entry { file: (*numbers.get(entry.file as usize)?)?, ..entry }))
+        for run in &older {
+            // Maps each file number of the old run to its number in the new one. `None` if the file is
+            // gone.
+            let mut numbers: Vec<Option<u32>> = Vec::new();
+            let covered = transaction.indexed_files(
+                &table_entry,
+                &index.name,
+                CoverageChoice::Run(run.id, None),
+            )?;
+            for (number, file) in
+                covered.iter().filter_map(|indexed| Some((indexed.run?.1, indexed.file)))
+            {
+                numbers.resize(numbers.len().max(number as usize + 1), None);
+                // Two partitions of an external table may be one directory. The second is left to be read.
+                if numbers[number as usize].is_none() {
+                    numbers[number as usize] = Some(files.len() as u32);
+                    files.push(CoveredFile::Id(file));
                 }
-                Err(error) => Some(Err(damaged_index(&table, &index, error))),
-            },
-        )));
-        rows += run.live_rows;
+            }
+            let table = table.clone();
+            let index = index.clone();
+            sources.push(Box::new(run_of(warehouse, run).entries().filter_map(move |entry| {
+                match entry {
+                    Ok(entry) => {
+                        Some(Ok(Entry { file: (*numbers.get(entry.file as usize)?)?, ..entry }))
+                    }
+                    Err(error) => Some(Err(damaged_index(&table, &index, error))),
+                }
+            })));
+            rows += run.live_rows;
+        }
     }
     if files.is_empty() {
         return Ok(None);
@@ -143,6 +166,7 @@ pub(crate) async fn write_run(
         uri: name.stored,
         bytes: run.meta.bytes,
         bits: run.bits,
-        files,
+        rows,
+        files: (0..).zip(files).collect(),
     }))
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod commit;
 pub(crate) mod index_runs;
+pub(crate) mod ownership;
 pub(crate) mod partition_clause;
 pub(crate) mod target;
 pub(crate) mod upload;

@@ -134,8 +134,17 @@ pub(crate) fn choose(
     entry: &TableEntry,
     conditions: &[PartitionCondition],
 ) -> Result<Vec<Partition>> {
+    passing(context, entry, context.transaction.partitions(entry)?, conditions)
+}
+
+/// As [`choose`], among `all`.
+pub(crate) fn passing(
+    context: &QueryContext,
+    entry: &TableEntry,
+    all: Vec<Partition>,
+    conditions: &[PartitionCondition],
+) -> Result<Vec<Partition>> {
     let table = &entry.table;
-    let all = context.transaction.partitions(entry)?;
     let partition_columns = BaseRelation::table(entry.clone())
         .partition_batch(all.iter().map(|partition| &partition.values))?;
     let mut all_conditions = lit(true);

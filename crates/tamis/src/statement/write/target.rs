@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use tamis_catalog::Change;
 
 use datafusion::common::ScalarValue;
 use datafusion::physical_plan::ExecutionPlan;
@@ -12,6 +13,7 @@ use tamis_model::{Column, ErrorKind, Table};
 use tamis_sql::Query;
 
 use super::commit::{self, PendingWrite};
+use super::ownership;
 use super::partition_clause::{self, StaticPartition, fitted};
 use crate::adaptive::PlannedQuery;
 use crate::bind::Binder;
@@ -28,8 +30,8 @@ pub(crate) struct WriteTarget {
     /// The table's column for each of the query's.
     pub filled: Vec<Column>,
     pub overwrite: bool,
-    /// Set if the same commit creates the table: whether it said IF NOT EXISTS.
-    pub create: Option<bool>,
+    /// What the same commit does first, to create the table or to give it this definition.
+    pub definition: Vec<Change>,
     /// The buckets whose files are being replaced.
     pub emptied: Vec<(PartitionValues, Option<u32>)>,
 }
@@ -72,7 +74,7 @@ impl WriteTarget {
             static_partition,
             filled,
             overwrite: false,
-            create: None,
+            definition: Vec::new(),
             emptied: Vec::new(),
         })
     }
@@ -178,9 +180,7 @@ impl WriteTarget {
             return Ok(None);
         }
         let mut filled = BTreeSet::new();
-        if let Some(entry) =
-            context.transaction.table(&self.table.name)?.filter(|_| !self.overwrite)
-        {
+        if let Some(entry) = context.names.find(&self.table.name)?.filter(|_| !self.overwrite) {
             for partition in context.transaction.partitions(&entry)? {
                 if partition.sizes.files > 0 {
                     filled.insert(partition.values);
@@ -193,7 +193,7 @@ impl WriteTarget {
     /// Runs the last phase into new files, and commits them.
     pub async fn write(self, context: &QueryContext, planned: PlannedQuery) -> Result<()> {
         let files = self.write_files(context, planned.plan).await?;
-        commit::commit(context, vec![files], &planned.reads).await
+        commit::commit(context, vec![files]).await
     }
 
     pub async fn write_files(
@@ -205,6 +205,7 @@ impl WriteTarget {
         partition
             .iter()
             .try_for_each(|values| values.name(&self.table.partition_columns).map(drop))?;
+        ownership::check_writable(context, &self.table)?;
         let lease = context.lease()?;
         let new_file = move |extension: &str| Ok(lease.name_file(extension)?);
         let writer = Arc::new(TableWriter {
@@ -232,14 +233,15 @@ impl WriteTarget {
             None => writer.write_rows(rows).await?,
         };
         let partitions = writer.complete(files).await?;
-        let Self { table, overwrite, create, .. } = self;
+        let Self { table, overwrite, definition, .. } = self;
         Ok(PendingWrite {
             table,
             partitions,
             overwrite,
             replaced: BTreeMap::new(),
             is_compaction: false,
-            create,
+            definition,
+            loaded_files: Vec::new(),
         })
     }
 }

@@ -44,7 +44,7 @@ pub(crate) fn run<'a>(
     if remote_names.is_empty() {
         return Ok(());
     }
-    for covered in runs.flat_map(|run| &mut run.files) {
+    for (_, covered) in runs.flat_map(|run| &mut run.files) {
         if let CoveredFile::New(uri) = covered
             && let Some(remote) = remote_names.get(uri)
         {

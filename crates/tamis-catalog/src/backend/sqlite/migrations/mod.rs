@@ -7,18 +7,21 @@
 //! An upgrade is one write transaction, which also sets SQLite's `user_version`. So a process that
 //! is killed leaves the old format whole, and of two that race, the second finds nothing to do.
 
+mod to_2;
+
 use std::path::Path;
 
 use rusqlite::{Connection, TransactionBehavior};
 use tamis_model::{Error, Result};
 
 use super::error::CatalogError;
+use crate::warehouse_files::step;
 
-/// Takes a catalog from the format before its own.
-pub(super) type Migration = fn(&Connection) -> Result<(), CatalogError>;
+/// Takes a catalog from the format before its own. The path is the warehouse's.
+pub(super) type Migration = fn(&Connection, &Path) -> Result<(), CatalogError>;
 
 pub(super) const MIGRATIONS: &[Migration] =
-    &[|catalog| Ok(catalog.execute_batch(include_str!("1.sql"))?)];
+    &[|catalog, _| Ok(catalog.execute_batch(include_str!("1.sql"))?), to_2::migrate];
 
 fn version(catalog: &Connection) -> rusqlite::Result<i64> {
     catalog.query_row("PRAGMA user_version", [], |row| row.get(0))
@@ -33,7 +36,7 @@ pub(super) fn upgrade(
     let latest = migrations.len() as i64;
     let mut found = version(catalog)?;
     if (1..latest).contains(&found) {
-        found = apply(catalog, migrations)?;
+        found = apply(catalog, migrations, warehouse)?;
     }
     if found == latest {
         return Ok(());
@@ -46,16 +49,23 @@ pub(super) fn upgrade(
 }
 
 /// Runs the migrations that the catalog has not had, all or none, and gives its version.
-pub(super) fn apply(catalog: &Connection, migrations: &[Migration]) -> Result<i64, CatalogError> {
+pub(super) fn apply(
+    catalog: &Connection,
+    migrations: &[Migration],
+    warehouse: &Path,
+) -> Result<i64, CatalogError> {
+    // Format 1 has them, and they would slow the dropping of its tables.
+    catalog.execute_batch("PRAGMA foreign_keys = OFF")?;
     let transaction =
         rusqlite::Transaction::new_unchecked(catalog, TransactionBehavior::Immediate)?;
     // Read under the lock, since another process may have had it first.
     let mut reached = version(catalog)?;
     for migration in migrations.iter().skip(reached as usize) {
-        migration(catalog)?;
+        migration(catalog, warehouse)?;
         reached += 1;
         catalog.pragma_update(None, "user_version", reached)?;
     }
+    step("commit an upgrade", warehouse)?;
     transaction.commit()?;
     Ok(reached)
 }
@@ -65,9 +75,9 @@ mod tests {
     use super::*;
 
     const FIRST: Migration =
-        |catalog| Ok(catalog.execute_batch("CREATE TABLE t (n); INSERT INTO t VALUES (1)")?);
-    const DOUBLE: Migration = |catalog| Ok(catalog.execute_batch("UPDATE t SET n = 2 * n")?);
-    const FAIL: Migration = |catalog| Ok(catalog.execute_batch("DROP TABLE missing")?);
+        |catalog, _| Ok(catalog.execute_batch("CREATE TABLE t (n); INSERT INTO t VALUES (1)")?);
+    const DOUBLE: Migration = |catalog, _| Ok(catalog.execute_batch("UPDATE t SET n = 2 * n")?);
+    const FAIL: Migration = |catalog, _| Ok(catalog.execute_batch("DROP TABLE missing")?);
 
     fn state(catalog: &Connection) -> (i64, i64) {
         (
@@ -79,7 +89,7 @@ mod tests {
     #[test]
     fn an_upgrade_that_stops_half_way_leaves_the_old_format() {
         let catalog = Connection::open_in_memory().unwrap();
-        apply(&catalog, &[FIRST]).unwrap();
+        apply(&catalog, &[FIRST], Path::new("w")).unwrap();
         assert!(upgrade(&catalog, &[FIRST, DOUBLE, FAIL], Path::new("w")).is_err());
         assert_eq!(state(&catalog), (1, 1));
         upgrade(&catalog, &[FIRST, DOUBLE, DOUBLE], Path::new("w")).unwrap();
@@ -90,7 +100,7 @@ mod tests {
     fn racing_upgrades_run_each_migration_once() {
         let folder = tempfile::tempdir().unwrap();
         let connect = || Connection::open(folder.path().join("catalog")).unwrap();
-        apply(&connect(), &[FIRST]).unwrap();
+        apply(&connect(), &[FIRST], Path::new("w")).unwrap();
         std::thread::scope(|scope| {
             for _ in 0..8 {
                 scope.spawn(|| upgrade(&connect(), &[FIRST, DOUBLE], folder.path()).unwrap());
@@ -104,7 +114,7 @@ mod tests {
         let catalog = Connection::open_in_memory().unwrap();
         let refusal = |catalog| upgrade(catalog, &[FIRST], Path::new("w")).unwrap_err().to_string();
         assert!(refusal(&catalog).contains("format version 0"));
-        apply(&catalog, &[FIRST, DOUBLE]).unwrap();
+        apply(&catalog, &[FIRST, DOUBLE], Path::new("w")).unwrap();
         assert!(refusal(&catalog).contains("format version 2, and this Tamis reads version 1"));
     }
 }

@@ -81,16 +81,16 @@ pub(super) async fn verify(
             if observed.is_sorted { table.layout.sorted_by.clone() } else { Vec::new() };
         let file = DataFile {
             uri: meta.uri.clone(),
-            layout: Arc::new(Layout { buckets, ranges: None, sorted_by }),
+            written_layout: Arc::new(Layout { buckets, ranges: None, sorted_by }),
             bucket,
-            columns: table.columns.len(),
+            columns: table.column_ids(),
             rows: observed.rows,
             bytes: meta.bytes,
             pages: 0,
             modified: meta.modified,
             checksums: None,
         };
-        entries.push(NewFile { file, bounds: observed.bounds.clone() });
+        entries.push(NewFile::new(file, observed.bounds.clone()));
     }
 
     let warn = |failed: &[&ObservedFile], what: &str| {
@@ -135,11 +135,8 @@ async fn read(
     totals.files.total = files.len() as u64;
     totals.bytes.total = files.iter().map(|file| file.bytes).sum();
     let metrics = context.recorder.add_scan(totals, Arc::default());
-    let file_schema = FileSchema {
-        columns: table.columns.clone(),
-        format: table.format.clone(),
-        writer: WrittenBy::Others,
-    };
+    let file_schema =
+        FileSchema::new(table.columns.clone(), table.format.clone(), WrittenBy::Others);
     let shared = Arc::new((
         Arc::new(file_schema),
         table.stored_schema(),

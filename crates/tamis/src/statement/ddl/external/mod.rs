@@ -47,11 +47,7 @@ pub(crate) fn absolute(context: &QueryContext, written: &str) -> Result<Uri> {
 }
 
 /// As in Hive, a partitioned table starts with no partitions.
-pub(crate) async fn create(
-    context: &Arc<QueryContext>,
-    table: Table,
-    if_not_exists: bool,
-) -> Result<()> {
+pub(crate) async fn create(context: &Arc<QueryContext>, table: Table) -> Result<()> {
     let directories = if table.partition_columns.is_empty() {
         walk::partitions(context, &table)?
     } else {
@@ -61,19 +57,19 @@ pub(crate) async fn create(
         ));
         Vec::new()
     };
-    register(context, table, directories, Some(if_not_exists), &[]).await
+    register(context, table, directories, true, &[]).await
 }
 
 /// Brings the catalog up to date with these directories, and drops others, in one commit.
-/// `create` is set if that commit also creates the table: whether it said IF NOT EXISTS.
+/// `is_new` says that the same commit creates the table.
 pub(crate) async fn register(
     context: &Arc<QueryContext>,
     mut table: Table,
     directories: Vec<Directory>,
-    create: Option<bool>,
+    is_new: bool,
     dropped: &[Partition],
 ) -> Result<()> {
-    let is_first = !has_files(context, &table.name)?;
+    let is_first = is_new || !has_files(context, &table.name)?;
     let mut partitions = Vec::new();
     let mut counts = Vec::new();
     let mut found = Vec::new();
@@ -108,34 +104,25 @@ pub(crate) async fn register(
     let touched: HashSet<_> = partitions.iter().map(|partition| partition.values.clone()).collect();
     let mut all: Vec<_> =
         dropped.iter().map(|partition| PartitionUpdate::Drop.of(&table, partition)).collect();
-    match create {
-        Some(if_not_exists) => {
-            all.push(Change::CreateTable { table: Arc::clone(&table), if_not_exists })
-        }
-        None if table.layout != before => all.push(Change::AlterTable(Arc::clone(&table))),
-        None => {}
+    if is_new {
+        all.push(Change::CreateTable(Arc::clone(&table)));
+    } else if let Some(entry) = context.names.find(&table.name)? {
+        context.transaction.note_read(&entry, Arc::new(touched));
+        all.extend((table.layout != before).then(|| Change::AlterTable(Arc::clone(&table))));
     }
     if !partitions.is_empty() {
         all.push(Change::Write(Write {
             table: Arc::clone(&table),
             partitions,
             is_compaction: false,
-            reads: Some(Arc::new(touched)),
         }));
         all.extend(runs.into_iter().map(|run| Change::AddIndexRun(Arc::clone(&table), run)));
     }
-    if all.is_empty() { Ok(()) } else { context.commit(&all) }
+    if all.is_empty() { Ok(()) } else { context.commit(all) }
 }
 
 pub(crate) fn has_files(context: &QueryContext, table: &TableName) -> Result<bool> {
-    if let Some(entry) = context.transaction.table(table)? {
-        for partition in context.transaction.partitions(&entry)? {
-            if partition.sizes.files > 0 {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
+    Ok(context.names.find(table)?.is_some_and(|entry| entry.sizes.files > 0))
 }
 
 /// The files that are new or changed, and the ids of those that are changed or gone.
@@ -174,7 +161,7 @@ pub(crate) async fn repair(
             .iter()
             .map(|partition| PartitionUpdate::RefreshDirectory.of(&entry.table, partition))
             .collect();
-        return context.commit(&shown).map(|()| None);
+        return context.commit(shown).map(|()| None);
     }
     let known = context.transaction.partitions(&entry)?;
     // A partition that was renamed, or added with a LOCATION, is not found again under another name.
@@ -187,7 +174,7 @@ pub(crate) async fn repair(
     });
 
     let mut known_files = HashMap::<_, Vec<_>>::new();
-    for file in context.transaction.files(&Partition::ids(&known))? {
+    for file in context.transaction.files(&entry, &Partition::ids(&known))? {
         known_files.entry(file.partition).or_default().push(file);
     }
     let mut directories = Vec::new();
@@ -211,7 +198,7 @@ pub(crate) async fn repair(
     }
     if !only_report {
         directories.extend(new);
-        return register(context, Table::clone(&entry.table), directories, None, &gone)
+        return register(context, Table::clone(&entry.table), directories, false, &gone)
             .await
             .map(|()| None);
     }

@@ -1,0 +1,39 @@
+//! Looks for damage in the catalog itself.
+
+use rusqlite::Connection;
+
+use super::error::CatalogError;
+use super::rows::{
+    BOUNDS, FILES, INDEX_RUNS, INDEXED_FILES, LAYOUTS, PARTITION_BOUNDS, PARTITION_DETAILS,
+    PARTITIONS, TABLE_VERSIONS, TABLES,
+};
+use crate::entries::TableId;
+
+/// What SQLite finds wrong with the whole file, and what the checksums find in any version of one table.
+pub(super) fn faults(connection: &Connection, table: TableId) -> Result<Vec<String>, CatalogError> {
+    let _reading = connection.unchecked_transaction()?;
+    let mut query = connection.prepare("PRAGMA integrity_check(5)")?;
+    let mut faults: Vec<String> =
+        query.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    faults.retain(|line| line != "ok");
+
+    let of_partitions = "partition_id IN (SELECT id FROM partitions WHERE table_id = ?1)";
+    for (relation, condition) in [
+        (TABLES, "id = ?1"),
+        (TABLE_VERSIONS, "table_id = ?1"),
+        (PARTITIONS, "table_id = ?1"),
+        (PARTITION_BOUNDS, of_partitions),
+        (PARTITION_DETAILS, of_partitions),
+        (FILES, "table_id = ?1"),
+        (LAYOUTS, "id IN (SELECT layout_id FROM files WHERE table_id = ?1)"),
+        (BOUNDS, "file_id IN (SELECT id FROM files WHERE table_id = ?1)"),
+        (INDEX_RUNS, "table_id = ?1"),
+        (INDEXED_FILES, "table_id = ?1"),
+    ] {
+        match relation.select(connection, &format!("WHERE {condition}"), [table], |_| Ok(())) {
+            Err(CatalogError::Damaged(what)) => faults.push(what),
+            checked => drop(checked?),
+        }
+    }
+    Ok(faults)
+}

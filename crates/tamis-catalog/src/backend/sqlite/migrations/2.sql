@@ -1,0 +1,219 @@
+-- Format version 2. `stored.rs` defines the JSON, and `rows.rs` the checksums.
+--
+-- A row that has `began` and `ended` belongs to the versions from `began` up to, but not including,
+-- `ended`. While it is current, `ended` is 9223372036854775807. Nothing else in it ever changes: a
+-- commit ends it, and adds another. It is deleted once its table's retention has passed. Any new kind
+-- of object, such as a user or a function, is to be kept in the same way.
+--
+-- Ids are never used twice. A `_time` is in seconds since 1970, unless it says otherwise.
+
+-- One row. `id` is random, and `retention_days` is NULL for the default.
+CREATE TABLE warehouse (
+    id                TEXT NOT NULL,
+    version           INTEGER NOT NULL,
+    retention_days    INTEGER,
+    last_table_id     INTEGER NOT NULL,
+    last_partition_id INTEGER NOT NULL,
+    last_file_id      INTEGER NOT NULL,
+    last_run_id       INTEGER NOT NULL,
+    checksum          INTEGER NOT NULL
+) STRICT;
+
+-- The latest commit, and each that begins or ends a row of `databases` or `table_versions`. `time` is in
+-- microseconds.
+CREATE TABLE commits (
+    version   INTEGER PRIMARY KEY,
+    time      INTEGER NOT NULL,
+    user      TEXT,
+    statement TEXT NOT NULL,
+    checksum  INTEGER NOT NULL
+) STRICT;
+
+-- These rows are never deleted.
+CREATE TABLE databases (
+    name     TEXT NOT NULL,
+    comment  TEXT,
+    began    INTEGER NOT NULL,
+    ended    INTEGER NOT NULL,
+    checksum INTEGER NOT NULL,
+    PRIMARY KEY (name, ended)
+) STRICT, WITHOUT ROWID;
+
+-- Views too. A temporary table's `owner` is its session's lease, and any other's is empty.
+CREATE TABLE tables (
+    id           INTEGER NOT NULL,
+    database     TEXT NOT NULL,
+    name         TEXT NOT NULL,
+    owner        TEXT NOT NULL,
+    definition   TEXT NOT NULL,
+    created_time INTEGER NOT NULL,
+    began        INTEGER NOT NULL,
+    ended        INTEGER NOT NULL,
+    checksum     INTEGER NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX tables_by_id ON tables (id, ended);
+CREATE UNIQUE INDEX tables_by_name ON tables (database, name, ended, owner);
+CREATE INDEX tables_by_owner ON tables (owner);
+
+-- A row for each commit that changes anything of a table. A table can be read at just those versions for
+-- which it has a row here.
+CREATE TABLE table_versions (
+    table_id        INTEGER NOT NULL,
+    partition_count INTEGER NOT NULL,
+    file_count      INTEGER NOT NULL,
+    row_count       INTEGER NOT NULL,
+    byte_count      INTEGER NOT NULL,
+    began           INTEGER NOT NULL,
+    ended           INTEGER NOT NULL,
+    checksum        INTEGER NOT NULL,
+    PRIMARY KEY (table_id, ended)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX table_versions_by_began ON table_versions (began);
+CREATE INDEX table_versions_by_ended ON table_versions (ended);
+
+-- A row for each table that has a past, so that a commit finds what is due without reading any history.
+-- `days` is NULL for the warehouse's. `oldest_time` is when its oldest version ended, in microseconds.
+CREATE TABLE expiries (
+    table_id    INTEGER PRIMARY KEY,
+    days        INTEGER,
+    oldest_time INTEGER NOT NULL,
+    checksum    INTEGER NOT NULL
+) STRICT;
+
+-- A table with no partition columns has at most one partition, whose name is empty. Only an external
+-- table's partitions have a `location`. One that `is_exempt` has no lifecycle. `lead` is its first value,
+-- if that is an integer, text or a time. `changed_at` is a version. The counts sum up its files.
+CREATE TABLE partitions (
+    id           INTEGER NOT NULL,
+    table_id     INTEGER NOT NULL,
+    name         TEXT NOT NULL,
+    part_values  TEXT NOT NULL,
+    location     TEXT,
+    lead         ANY,
+    changed_at   INTEGER NOT NULL,
+    changed_time INTEGER NOT NULL,
+    is_exempt    INTEGER NOT NULL,
+    file_count   INTEGER NOT NULL,
+    row_count    INTEGER NOT NULL,
+    byte_count   INTEGER NOT NULL,
+    page_count   INTEGER NOT NULL,
+    bucket_count INTEGER NOT NULL,
+    began        INTEGER NOT NULL,
+    ended        INTEGER NOT NULL,
+    checksum     INTEGER NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX partitions_by_id ON partitions (id, ended, began);
+CREATE UNIQUE INDEX partitions_by_name ON partitions (table_id, ended, name);
+CREATE INDEX partitions_by_lead ON partitions (table_id, ended, lead);
+
+-- These two belong to the row of `partitions` that began at `partition_began`. A column has bounds if it
+-- has them in every file that has rows.
+CREATE TABLE partition_bounds (
+    partition_id    INTEGER NOT NULL,
+    partition_began INTEGER NOT NULL,
+    column_id       INTEGER NOT NULL,
+    min             TEXT NOT NULL,
+    max             TEXT NOT NULL,
+    checksum        INTEGER NOT NULL,
+    PRIMARY KEY (partition_id, partition_began, column_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE partition_details (
+    partition_id    INTEGER NOT NULL,
+    partition_began INTEGER NOT NULL,
+    bucket_counts   TEXT NOT NULL,
+    statistics      TEXT NOT NULL,
+    checksum        INTEGER NOT NULL,
+    PRIMARY KEY (partition_id, partition_began)
+) STRICT, WITHOUT ROWID;
+
+-- The columns that a file holds, by id, and its buckets and order.
+CREATE TABLE layouts (
+    id         INTEGER PRIMARY KEY,
+    definition TEXT NOT NULL UNIQUE,
+    checksum   INTEGER NOT NULL
+) STRICT;
+
+-- `name` is the file's in the Hive layout. `path` is relative to the warehouse, or absolute, or a URL.
+-- Clones and restores share a path. Tamis wrote a file that `is_owned`, has the root of its `checksums`,
+-- and removes it once no such row has its path. Any other is an external table's, and has the time at
+-- which it was `modified`, in nanoseconds, or on S3 a hash of its ETag.
+CREATE TABLE files (
+    id           INTEGER PRIMARY KEY,
+    table_id     INTEGER NOT NULL,
+    partition_id INTEGER NOT NULL,
+    name         TEXT NOT NULL,
+    path         TEXT NOT NULL,
+    is_owned     INTEGER NOT NULL,
+    layout_id    INTEGER NOT NULL,
+    bucket       INTEGER,
+    row_count    INTEGER NOT NULL,
+    byte_count   INTEGER NOT NULL,
+    page_count   INTEGER NOT NULL,
+    modified     INTEGER,
+    checksums    BLOB,
+    began        INTEGER NOT NULL,
+    ended        INTEGER NOT NULL,
+    checksum     INTEGER NOT NULL
+) STRICT;
+CREATE UNIQUE INDEX files_by_partition ON files (partition_id, ended, name);
+CREATE INDEX files_by_table ON files (table_id, ended);
+CREATE INDEX files_by_path ON files (path, ended);
+
+-- A column with no row here has unknown bounds in that file.
+CREATE TABLE bounds (
+    file_id   INTEGER NOT NULL,
+    column_id INTEGER NOT NULL,
+    min       TEXT NOT NULL,
+    max       TEXT NOT NULL,
+    checksum  INTEGER NOT NULL,
+    PRIMARY KEY (file_id, column_id)
+) STRICT, WITHOUT ROWID;
+
+-- A run was made for `row_count` rows, and has `live_rows` left.
+CREATE TABLE index_runs (
+    id         INTEGER NOT NULL,
+    table_id   INTEGER NOT NULL,
+    index_name TEXT NOT NULL,
+    path       TEXT NOT NULL,
+    byte_count INTEGER NOT NULL,
+    bits       INTEGER NOT NULL CHECK (bits BETWEEN 0 AND 48),
+    row_count  INTEGER NOT NULL,
+    live_rows  INTEGER NOT NULL,
+    began      INTEGER NOT NULL,
+    ended      INTEGER NOT NULL,
+    checksum   INTEGER NOT NULL,
+    PRIMARY KEY (table_id, ended, id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX index_runs_by_path ON index_runs (path, ended);
+
+-- A row for each index and each file of its table that has rows. `run_id` is NULL until a run covers it.
+CREATE TABLE indexed_files (
+    file_id      INTEGER NOT NULL,
+    table_id     INTEGER NOT NULL,
+    index_name   TEXT NOT NULL,
+    partition_id INTEGER NOT NULL,
+    row_count    INTEGER NOT NULL,
+    run_id       INTEGER,
+    number       INTEGER,
+    began        INTEGER NOT NULL,
+    ended        INTEGER NOT NULL,
+    checksum     INTEGER NOT NULL,
+    PRIMARY KEY (file_id, index_name, ended)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX indexed_files_by_run ON indexed_files (run_id, table_id, ended, number);
+CREATE INDEX indexed_files_by_table ON indexed_files (table_id, ended);
+
+-- Names in the Hive layout that a commit gave to a file or took from one, until the directory has been
+-- brought up to date. The file is kept until then, since it is the proof that the name is ours.
+CREATE TABLE stale_links (
+    id             INTEGER PRIMARY KEY AUTOINCREMENT,
+    database       TEXT NOT NULL,
+    table_name     TEXT NOT NULL,
+    partition_name TEXT NOT NULL,
+    name           TEXT,
+    path           TEXT
+) STRICT;
+
+-- `retired_files` and `exports` are as `1.sql` made them. A file is retired when the last row that has its
+-- path is deleted.

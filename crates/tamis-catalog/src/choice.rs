@@ -1,0 +1,46 @@
+//! Which rows a read of the catalog wants. Each takes a list, so that a plan makes a few reads however
+//! many files it has.
+
+use tamis_model::TableName;
+
+use crate::entries::{FileId, PartitionId, RunId, TableId, ValueRange};
+
+/// Which tables and views.
+#[derive(Clone, Copy, Debug)]
+pub enum TableChoice<'a> {
+    InDatabase(&'a str),
+    Named(&'a TableName),
+    Id(TableId),
+}
+
+/// Which of a table's partitions.
+#[derive(Clone, Copy, Debug)]
+pub enum PartitionChoice<'a> {
+    All,
+    /// Those that exist.
+    Ids(&'a [PartitionId]),
+    Named(&'a str),
+    /// At least those whose first value is in one of these ranges.
+    FirstValueIn(&'a [ValueRange]),
+    /// At least the one with the greatest first value, among those that have rows.
+    Last,
+}
+
+/// Which of a table's files.
+#[derive(Clone, Copy, Debug)]
+pub enum FileChoice<'a> {
+    InPartitions(&'a [PartitionId]),
+    /// Those that exist.
+    Ids(&'a [FileId]),
+    /// The one that has this name in a partition's directory.
+    Named(PartitionId, &'a str),
+}
+
+/// Which of the files that an index knows: those of its table that have rows.
+#[derive(Clone, Copy, Debug)]
+pub enum CoverageChoice<'a> {
+    Uncovered,
+    /// Those that a run still covers. With a list, only those that have these numbers in it.
+    Run(RunId, Option<&'a [u32]>),
+    Files(&'a [FileId]),
+}

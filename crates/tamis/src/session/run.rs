@@ -1,0 +1,182 @@
+//! Starts one statement: those that are the session's own, the checks before any other, and its tries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tamis_sql::{Parameter, Statement, StatementText, TransactionCommand};
+use tokio_util::sync::CancellationToken;
+
+use super::rows::StartedStatement;
+use crate::context::{QueryContext, SessionState};
+use crate::error::{EngineError, ErrorKind, Result};
+use crate::metrics::JobRecorder;
+use crate::statement::{self, ResultSet};
+use crate::transaction::{self, OpenTransaction};
+
+/// How often a statement that commits by itself is run again, having lost a conflict.
+const CONFLICT_RETRIES: u32 = 5;
+/// The longest wait before the second try. It doubles for each that follows.
+const FIRST_WAIT: Duration = Duration::from_millis(20);
+
+/// Why a statement is started.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Execute,
+    /// Only its columns are wanted.
+    Describe,
+}
+
+/// A statement that is about to be parsed and run.
+pub(super) struct StatementRun {
+    pub source: StatementText,
+    pub values: Arc<[Parameter]>,
+    pub recorder: Arc<JobRecorder>,
+    pub cancel: CancellationToken,
+    pub purpose: Purpose,
+    pub is_read_only: bool,
+}
+
+impl StatementRun {
+    pub async fn start(&self, session: &mut SessionState) -> Result<StartedStatement> {
+        let parsed = tamis_sql::parse(&self.source, &self.values)?;
+        let kind = parsed.kind();
+        let writes = parsed.writes();
+        let is_described = self.purpose == Purpose::Describe;
+        let is_rollback = matches!(
+            parsed,
+            Statement::Transaction(
+                TransactionCommand::Rollback | TransactionCommand::RollbackTo(_)
+            )
+        );
+        if let Some(open) = session.open_transaction().filter(|_| !is_rollback) {
+            open.check_not_failed()?;
+        }
+        let (context, result) = match parsed {
+            Statement::ShowSettings { key } => {
+                (None, statement::show_settings(&session.settings, key.as_deref())?)
+            }
+            Statement::Query(query) if is_described => {
+                let context = self.context(session)?;
+                let result = statement::no_rows(&context, &query)?;
+                (Some(context), Some(result))
+            }
+            Statement::Explain { .. } if is_described => (None, statement::no_plan()?),
+            other if is_described && !matches!(other, Statement::Show(_)) => (None, None),
+            Statement::Set { key, value } => {
+                session
+                    .settings
+                    .set(&key, &value)?
+                    .into_iter()
+                    .for_each(|notice| self.recorder.warn(notice));
+                (None, None)
+            }
+            Statement::Use(name) => {
+                let is_built_in = name == tamis_model::INFORMATION_SCHEMA;
+                session.settings.database = if is_built_in {
+                    name
+                } else {
+                    self.context(session)?.names.database(&name)?.name
+                };
+                (None, None)
+            }
+            Statement::Transaction(command) => {
+                self.control(session, command).map(|()| (None, None))?
+            }
+            other => {
+                self.prepare(session, &other)?;
+                let (context, result) = self.with_retries(session, other).await?;
+                (Some(context), result)
+            }
+        };
+        Ok(StartedStatement { kind, writes, context, result })
+    }
+
+    fn context(&self, session: &SessionState) -> Result<Arc<QueryContext>> {
+        QueryContext::new(
+            session.clone(),
+            Arc::clone(&self.values),
+            Arc::clone(&self.recorder),
+            self.cancel.clone(),
+        )
+        .map(Arc::new)
+    }
+
+    /// Refuses what the session may not write, and makes what the statement needs to exist.
+    fn prepare(&self, session: &mut SessionState, statement: &Statement) -> Result<()> {
+        let open = session.open_transaction().cloned();
+        if statement.writes() && self.is_read_only {
+            return Err(EngineError::new(ErrorKind::Forbidden, "this session is read-only"));
+        } else if statement.writes() && open.as_ref().is_some_and(|open| open.is_read_only) {
+            return Err(EngineError::new(ErrorKind::Forbidden, "this transaction is read-only"));
+        }
+        let catalog = &*session.engine.catalog;
+        if statement::creates_warehouse(statement) {
+            catalog.create()?;
+            open.map_or(Ok(()), |open| open.attach(catalog))?;
+        }
+        if session.tables.lease.is_none()
+            && matches!(statement, Statement::CreateTable(create) if create.is_temporary)
+        {
+            session.tables.lease = Some(catalog.open_session()?);
+        }
+        Ok(())
+    }
+
+    /// Each try reads the warehouse anew, as if the statement had been sent a little later.
+    async fn with_retries(
+        &self,
+        session: &SessionState,
+        mut parsed: Statement,
+    ) -> Result<(Arc<QueryContext>, Option<ResultSet>)> {
+        let mut retries = 0;
+        loop {
+            let context = self.context(session)?;
+            match statement::run(&context, parsed).await {
+                Err(_) if context.has_lost_conflict() && retries < CONFLICT_RETRIES => {
+                    drop(context)
+                }
+                outcome => return outcome.map(|result| (context, result)),
+            }
+            self.recorder.start_again();
+            // By chance, so that the losers of one race do not meet again.
+            tokio::time::sleep((FIRST_WAIT * (1 << retries)).mul_f64(rand::random())).await;
+            retries += 1;
+            parsed = tamis_sql::parse(&self.source, &self.values)?;
+        }
+    }
+
+    fn control(&self, session: &mut SessionState, command: TransactionCommand) -> Result<()> {
+        let catalog = &*session.engine.catalog;
+        match (command, session.open_transaction()) {
+            (TransactionCommand::Begin { read_only }, None) => {
+                let transaction = transaction::begin(catalog)?;
+                self.recorder.log().read_version = Some(transaction.version());
+                session.transaction = Some(Arc::new(OpenTransaction::new(transaction, read_only)));
+            }
+            (TransactionCommand::Begin { .. }, Some(_)) => {
+                return Err(EngineError::invalid(
+                    "a transaction is open already; for one inside it, write SAVEPOINT",
+                ));
+            }
+            (TransactionCommand::Commit | TransactionCommand::Rollback, None) => {
+                self.recorder.warn(
+                    "no transaction is open: without BEGIN, each statement has committed by itself"
+                        .into(),
+                );
+            }
+            (_, None) => {
+                return Err(EngineError::invalid(
+                    "a savepoint needs a transaction; write BEGIN first",
+                ));
+            }
+            (TransactionCommand::Commit, Some(open)) => {
+                open.commit(catalog, &session.user, &self.recorder)?
+            }
+            (TransactionCommand::Rollback, Some(open)) => open.roll_back(),
+            (TransactionCommand::Savepoint(name), Some(open)) => open.savepoint(name)?,
+            (TransactionCommand::RollbackTo(name), Some(open)) => open.roll_back_to(&name)?,
+            (TransactionCommand::Release(name), Some(open)) => open.release(&name)?,
+        }
+        Ok(())
+    }
+}

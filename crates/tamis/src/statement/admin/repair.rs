@@ -1,0 +1,103 @@
+//! REPAIR TABLE t FROM 'backup': replaces a table's damaged files with the backup's copies of them.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use tamis_catalog::{PartitionUpdate, path_in_backup};
+use tamis_model::{DataFile, Error, ErrorKind, Uri};
+use tamis_sql::Name;
+use tamis_storage::store;
+
+use crate::cancel;
+use crate::context::QueryContext;
+use crate::error::{EngineError, Result};
+use crate::source::TableFiles;
+use crate::statement::write::ownership;
+
+pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<()> {
+    let entry = context.names.table(name)?;
+    let table = &entry.table;
+    if !table.kind.owns_files() {
+        return Err(EngineError::unsupported(format!(
+            "table {} is external, so no backup has its files",
+            table.name
+        )));
+    }
+    let backup = Uri::from(Uri::parse_local(written)?).absolute()?;
+    context.engine.roots.admit(&backup)?;
+    if !backup.path().join(tamis_catalog::STORE).is_dir() {
+        return Err(EngineError::new(
+            ErrorKind::NotFound,
+            format!("{backup} is no backup; give the directory that BACKUP TO wrote"),
+        ));
+    }
+    ownership::check_writable(context, table)?;
+
+    let warehouse = context.transaction.warehouse();
+    let mut readers = TableFiles::new(table, warehouse);
+    let mut is_whole = |file: &DataFile| match readers
+        .reader(file, "", None)?
+        .check_whole(&Arc::default())
+    {
+        Err(error) if matches!(error.kind, ErrorKind::Corrupt | ErrorKind::NotFound) => Ok(false),
+        checked => Ok::<_, EngineError>(checked.map(|()| true)?),
+    };
+    let mut changes = Vec::new();
+    let mut lacking = Vec::new();
+    for partition in context.transaction.partitions(&entry)? {
+        for found in context.transaction.files(&entry, &[partition.id])? {
+            cancel::check(&context.cancel)?;
+            let copy = DataFile {
+                uri: backup.path().join(path_in_backup(&found.file.uri)).into(),
+                ..found.file.clone()
+            };
+            let shown = Path::new(&partition.name).join(&found.name).display().to_string();
+            if is_whole(&found.file)? {
+                continue;
+            } else if !is_whole(&copy)? {
+                lacking.push(shown);
+                continue;
+            }
+            let damaged = found.file.uri.resolve(warehouse);
+            match damaged.as_local() {
+                Some(path) => overwrite(path, copy.uri.path()).map_err(Error::io("write", path))?,
+                None => store::put(&[(copy.uri, damaged)])?,
+            }
+            context.recorder.warn(format!("table {}: repaired {shown}", table.name));
+            changes.push(PartitionUpdate::RefreshDirectory.of(table, &partition));
+        }
+    }
+    if changes.is_empty() && lacking.is_empty() {
+        context.recorder.warn(format!("no file of table {} is damaged", table.name));
+    } else if !changes.is_empty() {
+        context.commit(changes)?;
+    }
+    match lacking.first() {
+        None => Ok(()),
+        Some(first) => Err(EngineError::new(
+            ErrorKind::Corrupt,
+            format!(
+                "table {}: the backup has no whole copy of {} of the damaged files, such as {first}; try another backup, or RESTORE or overwrite their partitions",
+                table.name,
+                lacking.len()
+            ),
+        )),
+    }
+}
+
+/// In place, so that every hard link to the file is mended too. A kill leaves it no worse than it was.
+fn overwrite(damaged: &Path, whole: &Path) -> io::Result<()> {
+    let directory = damaged.parent().unwrap_or(damaged);
+    fs::create_dir_all(directory)?;
+    if damaged.exists() {
+        fs::set_permissions(damaged, Permissions::from_mode(0o644))?;
+    }
+    let mut file = File::create(damaged)?;
+    io::copy(&mut File::open(whole)?, &mut file)?;
+    file.set_permissions(Permissions::from_mode(0o444))?;
+    file.sync_all()?;
+    directory.ancestors().take(2).try_for_each(|level| File::open(level)?.sync_all())
+}

@@ -1,0 +1,14 @@
+SETPROJECT;
+SHOW TABLES;
+SHOW PARTITIONS outside;
+SELECT * FROM total VERSION AS OF 5;
+SELECT * FROM total;
+SELECT * FROM trades VERSION AS OF 9 WHERE dt = 'a/b';
+SELECT count(*), sum(amount) FROM twin;
+SELECT id, place.city, place.zip, gone FROM notes ORDER BY id;
+SELECT gone FROM notes VERSION AS OF 13;
+SELECT sum(price) FROM prices;
+SELECT * FROM sales.fees VERSION AS OF 23 ORDER BY id;
+SHOW STATISTICS trades PARTITION (dt = 'a/b');
+SET odps.optimizer.force.dynamic.filter=true;
+SELECT * FROM trades WHERE label = '商1';
