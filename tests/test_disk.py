@@ -137,7 +137,7 @@ def assert_old_or_new(cli, root, script, state, check):
         "FROM (SELECT 5 AS id) s INSERT INTO t SELECT id, 'e', 'z' INSERT OVERWRITE u SELECT id",
         "BEGIN; UPDATE t SET code = 'c'; CREATE TABLE c CLONE t; INSERT OVERWRITE u VALUES (8); COMMIT",
         "RESTORE TABLE t TO VERSION AS OF 3",
-        "BEGIN; ALTER TABLE t CHANGE id id STRING; TRUNCATE TABLE u; PURGE TABLE t; COMMIT",
+        "BEGIN; ALTER TABLE t CHANGE id id STRING; TRUNCATE TABLE u; COMMIT; PURGE TABLE t",
     ],
     ids=["two tables", "a transaction", "a restore", "a purge"],
 )

@@ -242,3 +242,29 @@ def test_a_child_forked_with_a_cursor_open_is_refused_and_any_other_can_write(tr
     )
     refusal, *rest = printed.splitlines()
     assert "was forked" in refusal and rest == ["inserted", "(1,)"]
+
+
+def test_a_forked_child_that_exits_leaves_its_parents_session_alone(trades):
+    script = """if True:
+        import os, sys, tamis
+
+        with tamis.connect("warehouse") as house:
+            house.execute("CREATE TEMPORARY TABLE mine AS SELECT 5 AS n")
+            house.begin()
+            house.execute("INSERT INTO mine VALUES (6)")
+            if os.fork() == 0:
+                try:
+                    house.execute("SELECT 1")
+                except tamis.InterfaceError as error:
+                    print(error, flush=True)
+                sys.exit(0)
+            print(os.wait()[1])
+            tamis.connect("warehouse").execute("CREATE TABLE other (n INT)")
+            house.commit()
+            print(house.execute("SELECT sum(n) FROM mine").fetchone())"""
+    package = {"PYTHONPATH": os.path.dirname(tamis.__path__[0])}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | package, text=True, timeout=120
+    )
+    refusal, *rest = printed.splitlines()
+    assert "was forked" in refusal and rest == ["0", "(11,)"]

@@ -1,6 +1,7 @@
 //! What a catalog back end must do: keep versioned rows, and leases. What a change means is left to
 //! [`Transaction`](crate::Transaction). `tests/catalog/conformance.rs` holds each back end to it.
 
+use std::collections::HashSet;
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -51,7 +52,10 @@ pub trait Catalog: Debug + Send + Sync {
     /// The files in remote stores that no version of any table has, and that no lease can see.
     fn unreferenced_remote_files(&self) -> Result<Vec<Uri>>;
 
-    /// Forgets those of them that have since been removed.
+    /// Whether any file below a remote location is yet to be removed, though no version has it.
+    fn has_retired_files(&self, location: &Uri) -> Result<bool>;
+
+    /// Forgets remote files that have been removed.
     fn forget_remote_files(&self, files: &[Uri]) -> Result<()>;
 }
 
@@ -127,6 +131,9 @@ pub trait Snapshot: Debug + Send + Sync {
     /// Each time that there has been a database of this name, oldest first.
     fn database_versions(&self, name: &str) -> Result<Vec<Versioned<Database>>>;
 
+    /// Before this version, a table whose history has gone may have had the name. 0 if none has.
+    fn forgotten_until(&self, name: &TableName) -> Result<Version>;
+
     /// By their last names: those of one database, or of all. No temporary table is among them.
     fn retained_tables(&self, database: Option<&str>) -> Result<Vec<RetainedTable>>;
 
@@ -165,8 +172,15 @@ pub trait Snapshot: Debug + Send + Sync {
 pub struct CommitRequest {
     pub user: String,
     pub statement: String,
-    /// The time by which history is judged, in microseconds since 1970, if it is not the present.
-    pub expire_at: Option<i64>,
+    pub simulated_time: Option<SimulatedTime>,
+}
+
+/// A time by which some tables' history is judged, as well as by the present.
+#[derive(Clone, Debug)]
+pub struct SimulatedTime {
+    /// In microseconds since 1970.
+    pub now: i64,
+    pub tables: HashSet<TableId>,
 }
 
 /// Copies a remote file of a given size to a path on this machine.

@@ -29,8 +29,10 @@ pub enum Change {
     AlterTable(Arc<Table>),
     RenameTable(Arc<Table>, TableName),
     DropTable(Arc<Table>),
+    /// Has every link in the directory of the partition of this name looked at again.
+    RefreshDirectory(Arc<Table>, String),
     /// Forgets every version of a table but the one that this commit leaves, if it leaves one.
-    Purge(TableId),
+    Purge(TableId, TableName),
     /// Changes nothing. It is a conflict unless this version of a table is still kept, since other
     /// changes name its files.
     RequireVersion {
@@ -60,7 +62,7 @@ pub struct Export {
     pub gone: Vec<ExportedFile>,
 }
 
-/// What becomes of one partition. Each but `RefreshDirectory` is a conflict if the partition has
+/// What becomes of one partition. Each is a conflict if the partition has
 /// changed since the snapshot.
 #[derive(Clone, Debug)]
 pub enum PartitionUpdate {
@@ -71,8 +73,6 @@ pub enum PartitionUpdate {
     /// Whether its table's lifecycle is to pass it over.
     SetExempt(bool),
     SetStatistics(Vec<ColumnStatistics>),
-    /// Has its directory in the Hive layout made again.
-    RefreshDirectory,
 }
 
 impl PartitionUpdate {

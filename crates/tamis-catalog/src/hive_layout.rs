@@ -97,7 +97,7 @@ impl<'a> PartitionDirectory<'a> {
     pub fn unlink(&self, name: &str, stored: &Uri) -> Result<()> {
         if self.shows(name, stored) {
             let shown = self.path.join(name);
-            step("unlink from the view", &shown)?;
+            step("unlink from the layout", &shown)?;
             remove_file(&shown)?;
         }
         Ok(())
@@ -114,7 +114,7 @@ impl<'a> PartitionDirectory<'a> {
             return Ok(false);
         }
         self.create()?;
-        step("link into the view", &shown)?;
+        step("link into the layout", &shown)?;
         fs::hard_link(&original, &shown).map(|()| true).map_err(Error::io("link", &shown))
     }
 
@@ -134,7 +134,7 @@ impl<'a> PartitionDirectory<'a> {
         let list = self.path.join(FILE_LIST);
         let urls = remote_lines(files);
         if urls.is_empty() {
-            return remove_file(&list);
+            return if is_file_list(&list) { remove_file(&list) } else { Ok(()) };
         }
         self.create()?;
         let draft = self.warehouse.join(STORE).join(FILE_LIST);
@@ -156,7 +156,7 @@ impl<'a> PartitionDirectory<'a> {
                 let _ = fs::remove_dir(self.warehouse.join(level));
             }
         }
-        Ok(names.iter().filter(|name| *name != FILE_LIST).count())
+        Ok(names.iter().filter(|name| *name != FILE_LIST && !is_passed_over(name)).count())
     }
 
     /// Each path that would give another engine wrong rows. `files` are all the partition's.
@@ -171,15 +171,30 @@ impl<'a> PartitionDirectory<'a> {
             }
         }
         let list = self.path.join(FILE_LIST);
-        unclaimed.remove(FILE_LIST);
-        if fs::read_to_string(&list).unwrap_or_default() != remote_lines(files) {
-            faults.push((list, HiveLayoutFault::Outdated));
+        let urls = remote_lines(files);
+        if !urls.is_empty() || is_file_list(&list) {
+            unclaimed.remove(FILE_LIST);
+            if fs::read_to_string(&list).unwrap_or_default() != urls {
+                faults.push((list, HiveLayoutFault::Outdated));
+            }
         }
+        unclaimed.retain(|name| !is_passed_over(name));
         faults.extend(
             unclaimed.into_iter().map(|name| (self.path.join(name), HiveLayoutFault::Foreign)),
         );
         Ok(faults)
     }
+}
+
+/// Whether a file has URLs and nothing else, as the lists that Tamis writes do.
+fn is_file_list(path: &Path) -> bool {
+    let is_url = |line: &str| Uri::from_stored(line).as_local().is_none();
+    fs::read_to_string(path).is_ok_and(|text| !text.is_empty() && text.lines().all(is_url))
+}
+
+/// Whether a name is one such as `_SUCCESS` or `.DS_Store`, which no engine takes for data.
+fn is_passed_over(name: &str) -> bool {
+    name.starts_with(['_', '.']) && !name.ends_with(".parquet")
 }
 
 /// A line for each file in a remote store.
@@ -209,8 +224,8 @@ impl HiveLayoutFault {
                 format!("{path} is not as the table has it; run MSCK REPAIR TABLE {table}")
             }
             Self::Foreign => format!(
-                "{path} is no part of table {table}, but other engines read it; move it away, or add its rows with \
-                 LOAD DATA INPATH '{path}' INTO TABLE {table}, naming any partition"
+                "{path} is no part of table {table}, but other engines read it, in place of any file that the table has by that name; move it away, or add its rows with \
+                 LOAD DATA INPATH '{path}' INTO TABLE {table}, naming its partition if it has one"
             ),
         }
     }

@@ -29,7 +29,7 @@ mod transaction;
 mod warehouse_files;
 
 pub use backend::open;
-pub use catalog::{BackupRequest, Catalog, CommitRequest, FileName, Lease};
+pub use catalog::{BackupRequest, Catalog, CommitRequest, FileName, Lease, SimulatedTime};
 pub use change::{
     Change, CoveredFile, Export, NewFile, NewPartition, NewRun, PartitionUpdate, ReadSet, Replaces,
     WholeTable, Write,

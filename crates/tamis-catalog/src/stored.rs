@@ -2,6 +2,7 @@
 //! change what is on disk.
 
 use std::collections::BTreeMap;
+use tamis_model::ViewInput;
 
 use std::sync::Arc;
 
@@ -50,6 +51,36 @@ struct StoredView {
     query: String,
     database: String,
     outputs: Vec<String>,
+    inputs: Vec<StoredViewInput>,
+}
+
+/// A [`ViewInput`] as it is stored.
+#[derive(Serialize, Deserialize)]
+struct StoredViewInput {
+    database: String,
+    table: String,
+    columns: Vec<(ColumnId, String)>,
+}
+
+impl From<View> for StoredView {
+    fn from(View { query, database, outputs, inputs }: View) -> Self {
+        let store = |ViewInput { name: TableName { database, table }, columns }| StoredViewInput {
+            database,
+            table,
+            columns,
+        };
+        Self { query, database, outputs, inputs: inputs.into_iter().map(store).collect() }
+    }
+}
+
+impl From<StoredView> for View {
+    fn from(StoredView { query, database, outputs, inputs }: StoredView) -> Self {
+        let load = |StoredViewInput { database, table, columns }| ViewInput {
+            name: TableName { database, table },
+            columns,
+        };
+        Self { query, database, outputs, inputs: inputs.into_iter().map(load).collect() }
+    }
 }
 
 /// A [`Lifecycle`] as it is stored.
@@ -159,11 +190,7 @@ pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
             .cloned()
             .map(|Index { name, columns }| StoredIndex { name, columns })
             .collect(),
-        view: table.kind.as_view().cloned().map(|View { query, database, outputs }| StoredView {
-            query,
-            database,
-            outputs,
-        }),
+        view: table.kind.as_view().cloned().map(StoredView::from),
         lifecycle: (table.lifecycle)
             .map(|Lifecycle { days, is_enabled }| StoredLifecycle { days, is_enabled }),
     })
@@ -183,9 +210,7 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> serde_js
     };
     let owner = Some(owner).filter(|owner| !owner.is_empty());
     let kind = match (stored.view, stored.location, owner) {
-        (Some(StoredView { query, database, outputs }), ..) => {
-            TableKind::View(View { query, database, outputs })
-        }
+        (Some(view), ..) => TableKind::View(view.into()),
         (None, Some(location), owner) => {
             TableKind::External { location: Uri::from_stored(&location), owner }
         }

@@ -39,7 +39,7 @@ pub use table::{
     BUCKETING_VERSION, Index, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS, RETENTION_DAYS,
     RangeBuckets, SortKey, Table, VERIFY_LAYOUT, parse_retention_days,
 };
-pub use table_kind::{TableKind, View};
+pub use table_kind::{TableKind, View, ViewInput};
 pub use time_pattern::TimePattern;
 pub use types::{ColumnType, ScalarType, TIMESTAMP, UNTYPED, type_name};
 pub use uri::{Scheme, Uri};

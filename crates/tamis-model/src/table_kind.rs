@@ -1,5 +1,7 @@
 //! Whose a table's files are, and where.
 
+use crate::ColumnId;
+use crate::name::TableName;
 use serde::{Deserialize, Serialize};
 
 use crate::uri::Uri;
@@ -28,6 +30,15 @@ pub struct View {
     pub database: String,
     /// What the query then called each of the view's columns.
     pub outputs: Vec<String>,
+    pub inputs: Vec<ViewInput>,
+}
+
+/// A table or a view that a view reads, as it was when the view was made. `*` goes on meaning these
+/// columns, in this order.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ViewInput {
+    pub name: TableName,
+    pub columns: Vec<(ColumnId, String)>,
 }
 
 impl TableKind {

@@ -3,14 +3,15 @@
 //! Nothing that can take long is done with the interpreter's lock held.
 
 mod errors;
+mod inherited;
 mod values;
 mod waiting;
 
 use self::errors::{exception, raised};
+use self::inherited::ProcessBound;
 use std::ffi::CStr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::thread::ThreadId;
 
 use parking_lot::Mutex;
@@ -43,14 +44,19 @@ fn split(script: &str) -> Vec<Statement> {
 /// A session that Python's threads may share.
 #[pyclass(frozen)]
 struct Session {
-    session: Mutex<tamis::Session>,
+    session: ProcessBound<Mutex<tamis::Session>>,
     watcher: Watcher,
 }
 
 impl Session {
     /// Another thread's statement may hold it for long.
-    fn with<T: Send>(&self, py: Python, work: impl FnOnce(&mut tamis::Session) -> T + Send) -> T {
-        py.detach(|| work(&mut self.session.lock()))
+    fn with<T: Send>(
+        &self,
+        py: Python,
+        work: impl FnOnce(&mut tamis::Session) -> T + Send,
+    ) -> PyResult<T> {
+        let session = self.session.owned()?;
+        Ok(py.detach(|| work(&mut session.lock())))
     }
 }
 
@@ -75,7 +81,7 @@ impl Session {
         options.access.token = token;
         options.access.tls_ca = tls_ca;
         let session = tamis::Session::open(warehouse, options).map_err(raised)?;
-        Ok(Self { watcher: session.watcher(), session: session.into() })
+        Ok(Self { watcher: session.watcher(), session: ProcessBound::new(session.into()) })
     }
 
     fn execute(
@@ -90,15 +96,16 @@ impl Session {
             }
             None => statement.0.clone(),
         };
-        let rows = interruptible(py, &self.watcher, || self.session.lock().execute(&statement))?;
+        let session = self.session.owned()?;
+        let rows = interruptible(py, &self.watcher, || session.lock().execute(&statement))?;
         let rows = rows.map_err(raised)?;
         let schema = rows.schema();
         let watcher = self.watcher.clone();
-        Ok(Rows { schema, rows: Arc::new(rows.into()), watcher })
+        Ok(Rows { schema, rows: ProcessBound::new(rows.into()), watcher })
     }
 
-    fn define(&self, py: Python, name: &str, value: &str) {
-        self.with(py, |session| session.define(name, value));
+    fn define(&self, py: Python, name: &str, value: &str) -> PyResult<()> {
+        self.with(py, |session| session.define(name, value))
     }
 
     fn register(&self, py: Python, name: &str, stream: &Bound<PyCapsule>) -> PyResult<()> {
@@ -108,18 +115,21 @@ impl Session {
         #[allow(unsafe_code)]
         let rows = unsafe { ArrowArrayStreamReader::from_raw(pointer.as_ptr()) };
         let rows = rows.map_err(|cause| exception("DataError", cause.to_string()))?;
-        self.with(py, |session| session.register(name, rows)).map_err(raised)
+        self.with(py, |session| session.register(name, rows))?.map_err(raised)
     }
 
-    fn unregister(&self, py: Python, name: &str) -> bool {
+    fn unregister(&self, py: Python, name: &str) -> PyResult<bool> {
         self.with(py, |session| session.unregister(name))
     }
 
     fn last_job(&self, py: Python) -> PyResult<Option<String>> {
-        self.with(py, |session| session.last_job()).map(|job| as_json(&job)).transpose()
+        self.with(py, |session| session.last_job())?.map(|job| as_json(&job)).transpose()
     }
 
-    fn in_transaction(&self, py: Python) -> bool {
+    fn in_transaction(&self, py: Python) -> PyResult<bool> {
+        if self.session.is_inherited() {
+            return Ok(false);
+        }
         self.with(py, |session| session.in_transaction())
     }
 
@@ -133,7 +143,7 @@ impl Session {
 #[derive(Clone)]
 struct Rows {
     schema: Option<SchemaRef>,
-    rows: Arc<Mutex<tamis::Rows>>,
+    rows: ProcessBound<Mutex<tamis::Rows>>,
     watcher: Watcher,
 }
 
@@ -146,7 +156,8 @@ impl Rows {
 
     /// The next batch, as a list for each column.
     fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Vec<Bound<'py, PyAny>>>>> {
-        let batch = interruptible(py, &self.watcher, || self.rows.lock().next())?;
+        let rows = self.rows.owned()?;
+        let batch = interruptible(py, &self.watcher, || rows.lock().next())?;
         let columns = |batch: RecordBatch| {
             batch.columns().iter().map(|column| values::column(py, column)).collect()
         };
@@ -163,12 +174,14 @@ impl Rows {
         PyCapsule::new_with_value(py, stream, STREAM)
     }
 
-    fn writes(&self, py: Python) -> bool {
-        py.detach(|| self.rows.lock().writes())
+    fn writes(&self, py: Python) -> PyResult<bool> {
+        let rows = self.rows.owned()?;
+        Ok(py.detach(|| rows.lock().writes()))
     }
 
     fn job(&self, py: Python) -> PyResult<Option<String>> {
-        py.detach(|| self.rows.lock().job()).map(|job| as_json(&job)).transpose()
+        let rows = self.rows.owned()?;
+        py.detach(|| rows.lock().job()).map(|job| as_json(&job)).transpose()
     }
 }
 
@@ -184,7 +197,11 @@ impl Iterator for Stream {
     type Item = Result<RecordBatch, ArrowError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let next = || self.rows.rows.lock().next();
+        let failed = |text: String| ArrowError::ComputeError(text.replace('\0', "\\0"));
+        let Ok(rows) = self.rows.rows.owned() else {
+            return Some(Err(failed("the result is another process's".into())));
+        };
+        let next = || rows.lock().next();
         let batch = if std::thread::current().id() == self.thread {
             Python::attach(|py| {
                 // The consumer will raise an error of its own, so Ctrl-C is handed back to Python.
@@ -197,7 +214,6 @@ impl Iterator for Stream {
         } else {
             Ok(next())
         };
-        let failed = |text: String| ArrowError::ComputeError(text.replace('\0', "\\0"));
         match batch {
             Ok(batch) => Some(batch?.map_err(|error| failed(error.to_string()))),
             Err(()) => Some(Err(failed("the statement was cancelled".into()))),

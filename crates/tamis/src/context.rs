@@ -84,6 +84,7 @@ impl QueryContext {
         let mut names = Namespace {
             transaction: Arc::clone(&transaction),
             as_of: None,
+            begun_at: enclosing.as_ref().map(|(open, _)| open.begun_at),
             current_database: settings.database.clone(),
             session: tables,
             roots: Arc::clone(&engine.roots),

@@ -47,6 +47,8 @@ mod context;
 
 mod transaction;
 
+mod external_paths;
+
 mod engine;
 
 mod names;

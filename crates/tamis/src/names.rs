@@ -3,6 +3,7 @@
 use arrow::array::timezone::Tz;
 use arrow::array::{Scalar, StringViewArray};
 use arrow::compute::kernels::cmp;
+use chrono::DateTime;
 use chrono::Utc;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -35,6 +36,8 @@ pub(crate) struct Namespace {
     pub transaction: Arc<Transaction>,
     /// The past version whose names it has, if it is not the present.
     pub as_of: Option<Version>,
+    /// When its transaction began, if that was before the statement did.
+    pub begun_at: Option<DateTime<Utc>>,
     /// Where a name with no database is looked for.
     pub current_database: String,
     pub session: SessionTables,
@@ -98,6 +101,11 @@ impl Namespace {
                 let shown = written.shown_in(zone).unwrap_or_default();
                 let time =
                     time.ok_or_else(|| Error::invalid(format!("{shown} is in the future")))?;
+                if self.begun_at.is_some_and(|begun_at| time > begun_at) {
+                    return Err(Error::invalid(
+                        "AS OF has a time after this transaction's BEGIN, and what was committed since cannot be seen; run it after COMMIT",
+                    ));
+                }
                 self.transaction.version_at(time.timestamp_micros())?.ok_or_else(|| {
                     Error::new(ErrorKind::NotFound, format!("{shown} is before the warehouse's history starts, or past its retention ({RETENTION_DAYS})"))
                 })
@@ -132,6 +140,10 @@ impl Namespace {
         match self.past_namesakes(name, version)? {
             [Some(by_name), Some(by_id)] if by_name.id != by_id.id => Err(Error::invalid(format!(
                 "at version {version}, table {name} was called {}, and another had its name; SET tamis.as_of={version} reads by the names of then",
+                by_id.table.name
+            )).about(&name.table)),
+            [None, Some(by_id)] if by_id.table.name != *name && version < self.transaction.forgotten_until(name)? => Err(Error::new(ErrorKind::NotFound, format!(
+                "at version {version}, table {name} was called {}, and another that may have had its name has been purged or is past its retention ({RETENTION_DAYS}); SET tamis.as_of={version} reads by the names of then",
                 by_id.table.name
             )).about(&name.table)),
             [by_name, by_id] => by_name.or(by_id).map_or_else(|| Err(self.not_kept(name, version)?), Ok),

@@ -1,6 +1,10 @@
 //! A transaction of several statements, and the commit that ends it or a lone statement.
 
+use crate::external_paths::ExternalPaths;
+use chrono::{DateTime, Utc};
 use std::sync::Arc;
+use tamis_catalog::SimulatedTime;
+use tamis_model::Error;
 
 use parking_lot::Mutex;
 use tamis_catalog::{Catalog, Change, CommitRequest, Transaction};
@@ -40,8 +44,8 @@ pub(crate) struct Work {
 pub(crate) struct Writes {
     pub changes: Vec<Change>,
     pub loaded_files: Vec<FileMeta>,
-    /// The time by which history is to be judged, in microseconds, if it is not the present.
-    pub expire_at: Option<i64>,
+    /// VACUUM's clock, and the tables that it covers.
+    pub simulated_time: Option<SimulatedTime>,
 }
 
 impl Work {
@@ -58,8 +62,9 @@ impl Work {
     pub fn note(&mut self, sql: &str, writes: &mut Writes) {
         self.loaded_files.append(&mut writes.loaded_files);
         let frees_space =
-            |change: &Change| matches!(change, Change::Purge(_) | Change::SetRetention(_));
-        self.frees_space |= writes.expire_at.is_some() || writes.changes.iter().any(frees_space);
+            |change: &Change| matches!(change, Change::Purge(..) | Change::SetRetention(_));
+        self.frees_space |=
+            writes.simulated_time.is_some() || writes.changes.iter().any(frees_space);
         let room = STATEMENT_CHARS.saturating_sub(self.statements.chars().count());
         if room > 0 {
             let sql = without_secrets(sql);
@@ -89,15 +94,15 @@ impl Work {
         let request = CommitRequest {
             user: user.into(),
             statement: self.statements,
-            expire_at: last.expire_at,
+            simulated_time: last.simulated_time.clone(),
         };
         let version = self.transaction.commit(&last.changes, time, &request)?;
         recorder.log().committed_version = Some(version);
 
-        for file in &self.loaded_files {
-            if let Err(cause) = remove_if_unchanged(file) {
-                recorder.warn(format!("{} was loaded, but not removed: {cause}", file.shown));
-            }
+        if !self.loaded_files.is_empty()
+            && let Err(error) = remove_loaded(catalog, &self.loaded_files, recorder)
+        {
+            recorder.warn(format!("the files were loaded, but not removed: {}", error.public()));
         }
         // A lease that is not released only keeps files for longer.
         if !is_still_read {
@@ -108,17 +113,30 @@ impl Work {
     }
 }
 
-fn remove_if_unchanged(file: &FileMeta) -> tamis_model::Result<()> {
-    if !ChangeDetector::default().is_unchanged(file)? {
-        return Err(tamis_model::Error::invalid("it has changed since it was read"));
+/// An external table may have come to have one of them since it was read.
+fn remove_loaded(catalog: &dyn Catalog, files: &[FileMeta], recorder: &JobRecorder) -> Result<()> {
+    let external = ExternalPaths::near(&begin(catalog)?, files)?;
+    let remove = |file: &FileMeta| {
+        if !ChangeDetector::default().is_unchanged(file)? {
+            return Err(Error::invalid("it has changed since it was read"));
+        } else if let Some(table) = external.reader_of(file)? {
+            return Err(Error::invalid(format!("the external table {table} reads it")));
+        }
+        store::remove(std::slice::from_ref(&file.uri))
+    };
+    for file in files {
+        if let Err(cause) = remove(file) {
+            recorder.warn(format!("{} was loaded, but not removed: {cause}", file.shown));
+        }
     }
-    store::remove(std::slice::from_ref(&file.uri))
+    Ok(())
 }
 
 /// What BEGIN starts. The session and its statements share it.
 #[derive(Debug)]
 pub(crate) struct OpenTransaction {
     pub is_read_only: bool,
+    pub begun_at: DateTime<Utc>,
     /// `None` once it has ended.
     state: Mutex<Option<OpenState>>,
     /// Each running statement holds a clone.
@@ -150,7 +168,12 @@ impl OpenTransaction {
     pub fn new(transaction: Transaction, is_read_only: bool) -> Self {
         let state =
             OpenState { work: Work::new(transaction), savepoints: Vec::new(), has_failed: false };
-        Self { is_read_only, state: Mutex::new(Some(state)), readers: Arc::default() }
+        Self {
+            is_read_only,
+            begun_at: Utc::now(),
+            state: Mutex::new(Some(state)),
+            readers: Arc::default(),
+        }
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut OpenState) -> Result<T>) -> Result<T> {

@@ -26,6 +26,11 @@ impl Transaction {
         self.stored(|snapshot| snapshot.database_versions(name))
     }
 
+    /// Before this version, a table whose history has gone may have had the name.
+    pub fn forgotten_until(&self, name: &TableName) -> Result<Version> {
+        self.stored(|snapshot| snapshot.forgotten_until(name))
+    }
+
     /// Those of one database, or of all, with the last changed first.
     pub fn retained_tables(&self, database: Option<&str>) -> Result<Vec<RetainedTable>> {
         let mut tables = self.stored(|snapshot| snapshot.retained_tables(database))?;

@@ -1,5 +1,6 @@
 //! Reads a transaction's draft over its snapshot. The past is read from the snapshot alone.
 
+use crate::entries::TableId;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tamis_model::{Bounds, ColumnId, DEFAULT_DATABASE, Result, TableName};
@@ -64,7 +65,12 @@ impl Transaction {
             TableChoice::Named(name) => entry.table.name == *name,
             TableChoice::Id(id) => entry.id == id,
         };
-        let edited = self.draft.tables.values().filter(|edits| !edits.is_dropped);
+        let ids = match choice {
+            TableChoice::Id(id) => id..=id,
+            _ => TableId::MIN..=TableId::MAX,
+        };
+        let edited =
+            self.draft.tables.range(ids).map(|(_, edits)| edits).filter(|edits| !edits.is_dropped);
         tables.extend(edited.map(|edits| &edits.entry).filter(is_chosen).cloned());
         Ok(tables)
     }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
+use tamis_catalog::SimulatedTime;
 
 use tamis_catalog::{
     Catalog, Change, CommitRequest, CoverageChoice, CoveredFile, FileEntry, NewFile, NewPartition,
@@ -372,8 +373,14 @@ pub fn history_goes_once_its_retention_has_passed(catalog: &dyn Catalog) -> Outc
         (DAY_MICROSECONDS, [None, None, Some(3)]),
     ] {
         let transaction = Transaction::begin(catalog)?;
-        let expire_at = Some(replaced_at + 7 * DAY_MICROSECONDS + late_by);
-        transaction.commit(&[], TIME, &CommitRequest { expire_at, ..CommitRequest::default() })?;
+        let tables = [entry(&transaction, &table)?.id].into();
+        let simulated_time =
+            Some(SimulatedTime { now: replaced_at + 7 * DAY_MICROSECONDS + late_by, tables });
+        transaction.commit(
+            &[],
+            TIME,
+            &CommitRequest { simulated_time, ..CommitRequest::default() },
+        )?;
         transaction.release()?;
         transaction.clean_up();
         for (version, rows) in versions.iter().zip(kept) {
@@ -413,7 +420,7 @@ pub fn a_dropped_partition_is_a_conflict_even_with_no_history(catalog: &dyn Cata
     let entry = entry(&slow, &table)?;
     slow.note_read(&entry, Arc::new(HashSet::from([day("read")])));
     let drop = PartitionUpdate::Drop.of(&table, &slow.partitions(&entry)?[0]);
-    Transaction::begin(catalog)?.finish(&[drop, Change::Purge(entry.id)])?;
+    Transaction::begin(catalog)?.finish(&[drop, Change::Purge(entry.id, table.name.clone())])?;
     assert!(is_conflict(commit(&slow, append(&slow, &table, "written", 1)?)));
     Ok(())
 }
@@ -425,7 +432,7 @@ pub fn old_files_cannot_come_back_once_they_are_purged(catalog: &dyn Catalog) ->
     let restorer = Transaction::begin(catalog)?;
     let past = restorer.table(&table.name, Some(version))?.ok_or("no past")?;
     let changes = restorer.copy_partitions(&past, &restorer.partitions(&past)?, &table, &[])?;
-    Transaction::begin(catalog)?.finish(&[Change::Purge(past.id)])?;
+    Transaction::begin(catalog)?.finish(&[Change::Purge(past.id, table.name.clone())])?;
     assert!(is_conflict(restorer.finish(&changes)));
     Ok(())
 }

@@ -84,8 +84,8 @@ const TWO_TABLES: &str = "FROM (SELECT 5 AS id) s
 fn a_write_that_is_killed_at_any_step_leaves_the_old_tables_or_the_new() {
     let names = stop_everywhere(TWO_TABLES, "kill");
     let expected = "add checksums, apply a change, commit, create a file, forget removed files, \
-        link into the view, mark the view as current, remove a replaced file, sync a directory, \
-        sync a file, sync an index, unlink from the view, write an index, write rows";
+        link into the layout, mark the layout as current, remove a replaced file, sync a directory, \
+        sync a file, sync an index, unlink from the layout, write an index, write rows";
     assert_eq!(Vec::from_iter(names).join(", "), expected);
 }
 

@@ -141,7 +141,8 @@ impl Binder<'_> {
                 || names.relation(&name),
                 |version| names.past_relation(&name, version),
             )?;
-            match entry.table.kind.as_view() {
+            let definition = Arc::clone(&entry.table);
+            let rows = match entry.table.kind.as_view() {
                 Some(view) => {
                     let name = &entry.table.name;
                     let rows = self.view(&entry, view).map_err(|failure| failure.in_view(name))?;
@@ -151,7 +152,8 @@ impl Binder<'_> {
                     }
                 }
                 None => scan(Arc::new(BaseRelation::table(entry))),
-            }
+            };
+            self.as_view_input(name, &definition, rows)
         };
         Ok(rows.qualified(Some(database), table))
     }

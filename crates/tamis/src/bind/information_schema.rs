@@ -1,6 +1,7 @@
 //! The tables of `information_schema`, made from the catalog when they are read.
 
 use std::sync::Arc;
+use tamis_catalog::WholeTable;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::catalog::TableProvider;
@@ -140,5 +141,6 @@ fn partitions(transaction: &Transaction, entry: &TableEntry) -> Result<Vec<Cells
             time_cell(partition.changed_time),
         ])
     };
+    transaction.note_read(entry, Arc::new(WholeTable));
     transaction.partitions(entry)?.into_iter().map(row).collect()
 }

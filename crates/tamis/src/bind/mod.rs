@@ -30,6 +30,7 @@ mod window;
 use std::collections::HashMap;
 use std::sync::Arc;
 use tamis_catalog::{TableId, Version};
+use tamis_model::ViewInput;
 
 use datafusion::logical_expr::Expr;
 use parking_lot::Mutex;
@@ -77,6 +78,10 @@ pub(crate) struct Binder<'a> {
     pub shared: Option<Relation>,
     /// The views that it is inside.
     within: Vec<TableName>,
+    /// What the innermost of them read when it was made.
+    view_inputs: Vec<ViewInput>,
+    /// What it has read itself, and not through a view.
+    inputs: Mutex<Vec<ViewInput>>,
     statement: Arc<StatementState>,
 }
 
@@ -120,6 +125,8 @@ impl<'a> Binder<'a> {
             sources: HashMap::new(),
             shared: None,
             within: Vec::new(),
+            view_inputs: Vec::new(),
+            inputs: Mutex::default(),
             statement,
         }
     }
@@ -178,9 +185,9 @@ impl<'a> Binder<'a> {
     }
 
     /// Plans the query of a view that is to have this name, which it must not read.
-    pub fn plan_view(mut self, name: &TableName, query: &Query) -> Result<Plan> {
+    pub fn plan_view(mut self, name: &TableName, query: &Query) -> Result<(Plan, Vec<ViewInput>)> {
         self.within.push(name.clone());
-        self.plan(query)
+        Ok((self.plan(query)?, self.inputs.into_inner()))
     }
 
     /// For a `SELECT * FROM ... [WHERE ...]` that the parser made of another statement's clauses.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use tamis_model::markers::{HintMarker, is_marker};
 
 use datafusion::logical_expr::Expr;
@@ -45,6 +46,8 @@ pub(super) struct NamedColumn {
     pub needs_qualifier: bool,
     /// Whether it has its name from a struct's member.
     pub is_member: bool,
+    /// In a view, a column that its table had when the view was made, and has no more.
+    pub lost_sibling: Option<Arc<str>>,
 }
 
 impl NamedColumn {
@@ -56,6 +59,7 @@ impl NamedColumn {
             attribute,
             needs_qualifier: false,
             is_member: false,
+            lost_sibling: None,
         }
     }
 

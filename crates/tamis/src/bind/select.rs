@@ -264,7 +264,12 @@ fn star<'a>(item: &SelectItem, scope: &Scope<'a>) -> Result<Option<Vec<&'a Named
             return Err(scope.unknown(&[name]));
         }
     }
-    Ok(Some(columns))
+    match columns.iter().find_map(|column| column.lost_sibling.as_ref()) {
+        Some(lost) => Err(EngineError::invalid(format!(
+            "its query no longer gives the column {lost}, which {item} stood for; give it the query again with ALTER VIEW"
+        ))),
+        None => Ok(Some(columns)),
+    }
 }
 
 /// The columns, QUALIFY, DISTINCT and ORDER BY.

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use tamis_catalog::Transaction;
+use tamis_model::{Table, TableName, ViewInput};
 
 use tamis_catalog::TableEntry;
 use tamis_model::View;
@@ -43,9 +45,14 @@ impl Binder<'_> {
                 parsed
             }
         };
-        let names = Namespace { as_of: entry.as_of, ..self.context.names.clone() };
+        let mut names = Namespace { as_of: entry.as_of, ..self.context.names.clone() };
+        if entry.as_of != self.context.names.as_of {
+            // A temporary table of today hides nothing from it.
+            names.transaction = Arc::new(Transaction::clone(&names.transaction).in_session(None));
+        }
         let binder = Binder {
             sources: parsed.sources.clone(),
+            view_inputs: view.inputs.clone(),
             within: [&self.within[..], std::slice::from_ref(name)].concat(),
             ..Binder::in_database(
                 BindContext { names: &names, ..self.context },
@@ -59,10 +66,38 @@ impl Binder<'_> {
             .map(|(column, output)| NamedColumn::new(&column.name, output.attribute.clone()));
         Ok(Relation { columns: columns.collect(), plan: rows.plan })
     }
+
+    /// Notes that `table` is read under `name`. In a view, its rows get the columns that they had when the
+    /// view was made: each by its name or, if it has been renamed, by its id.
+    pub(super) fn as_view_input(&self, name: TableName, table: &Table, rows: Relation) -> Relation {
+        let Some(input) = self.view_inputs.iter().find(|input| input.name == name) else {
+            let mut inputs = self.inputs.lock();
+            if !self.within.is_empty() && inputs.iter().all(|input| input.name != name) {
+                let columns = table.all_columns().map(|column| (column.id, column.name.clone()));
+                inputs.push(ViewInput { name, columns: columns.collect() });
+            }
+            return rows;
+        };
+        let mut by_name: HashMap<_, _> =
+            rows.columns.iter().map(|column| (&column.name, column)).collect();
+        let same: Vec<_> = input.columns.iter().map(|(_, name)| by_name.remove(name)).collect();
+        let mut columns = Vec::new();
+        let mut lost = None;
+        for ((id, name), same) in input.columns.iter().zip(same) {
+            let mut renamed =
+                || by_name.remove(&table.all_columns().find(|column| column.id == *id)?.name);
+            match same.or_else(&mut renamed) {
+                Some(column) => columns.push(NamedColumn { name: name.clone(), ..column.clone() }),
+                None => lost = Some(Arc::from(&**name)),
+            }
+        }
+        columns.iter_mut().for_each(|column| column.lost_sibling.clone_from(&lost));
+        Relation { columns, plan: rows.plan }
+    }
 }
 
-/// The column for each of the view's. Its tables may have gained some since it was made, or had
-/// some renamed.
+/// The column for each of the view's. Its files may have gained some since it was made, and so may its
+/// tables if that was before views kept their inputs.
 fn outputs<'a>(columns: &'a [NamedColumn], view: &View) -> Result<Vec<&'a NamedColumn>> {
     if let Some(found) = by_unique_name(columns, &view.outputs) {
         return Ok(found);

@@ -1,5 +1,6 @@
 //! A table of the warehouse's own catalog, as a source.
 
+use crate::error::{EngineError, ErrorKind};
 use std::collections::HashMap;
 
 use tamis_catalog::{
@@ -53,7 +54,14 @@ impl TableSource for CatalogTable {
         for entry in entries {
             // The Hive layout has only the present.
             let name = self.0.as_of.is_none().then_some(&*entry.name);
-            let mut reader = readers.reader(&entry.file, names[&entry.partition], name)?;
+            let reader = readers.reader(&entry.file, names[&entry.partition], name);
+            let mut reader = reader.map_err(|error| match self.0.as_of {
+                Some(version) if error.kind() == ErrorKind::Conflict => EngineError::new(
+                    ErrorKind::NotFound,
+                    format!("table {} cannot be read at version {version}, since {} has been changed or removed", table.name, entry.file.uri),
+                ),
+                _ => error,
+            })?;
             if !table.kind.owns_files() {
                 context.engine.roots.admit(&reader.meta().uri)?;
             }

@@ -53,6 +53,7 @@ fn check_allowed(context: &QueryContext, statement: &Statement) -> Result<()> {
         statement,
         Statement::Backup { .. }
             | Statement::Vacuum { dry_run: false, .. }
+            | Statement::Purge(_)
             | Statement::RepairFromBackup { .. }
             | Statement::ClaimLocation(_)
     );

@@ -203,4 +203,9 @@ fn a_damaged_or_missing_file_is_repaired_from_a_backup_that_has_it_whole() {
     );
     house.run(&format!("REPAIR TABLE t FROM {backup}; CHECK TABLE t; CHECK TABLE c"));
     assert_eq!(house.run("SELECT sum(id) FROM t"), ["4950"]);
+
+    house.run("TRUNCATE TABLE t");
+    fs::remove_file(data.join(&files[1])).unwrap();
+    house.run(&format!("REPAIR TABLE t FROM {backup}"));
+    assert!(house.warnings().contains("of version") && data.join(&files[1]).exists());
 }

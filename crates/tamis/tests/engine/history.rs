@@ -130,6 +130,8 @@ fn a_transaction_is_unseen_until_its_commit_and_conflicts_only_over_what_it_read
         ("INSERT INTO u SELECT n FROM t; DROP TABLE t", true),
         ("CREATE TABLE c CLONE t; TRUNCATE TABLE t PARTITION (dt = 1)", true),
         ("ALTER TABLE t CHANGE n n STRING", true),
+        ("SHOW PARTITIONS t; INSERT INTO t VALUES (0, 2)", true),
+        ("SELECT * FROM information_schema.partitions; INSERT INTO t VALUES (0, 2)", true),
     ] {
         let state = "SELECT count(*) FROM t; SELECT count(*) FROM u; SHOW TABLES";
         let before = other.run(state);
@@ -141,6 +143,62 @@ fn a_transaction_is_unseen_until_its_commit_and_conflicts_only_over_what_it_read
         assert_eq!(outcome, conflicts.then_some(ErrorKind::Conflict), "{work}");
         assert_eq!(other.run(state) == appended, conflicts, "{work}");
     }
+}
+
+#[test]
+fn what_relied_on_a_table_being_empty_or_dropped_conflicts_once_it_has_not_been() {
+    for (before, work, meanwhile) in [
+        (
+            "",
+            "ALTER TABLE t SET TBLPROPERTIES ('skip.header.line.count' = '1')",
+            "INSERT INTO t VALUES (1)",
+        ),
+        (
+            "DROP TABLE t",
+            "UNDROP TABLE t",
+            "UNDROP TABLE t; ALTER TABLE t ADD COLUMNS (fee INT); DROP TABLE t",
+        ),
+        ("", "DROP TABLE t PURGE", "ALTER TABLE t RENAME TO u; DROP TABLE u"),
+    ] {
+        let mut house = House::new();
+        house.run(&format!("CREATE TABLE t (n INT) STORED AS TEXTFILE; {before}; BEGIN; {work}"));
+        house.again(threads(1)).run(meanwhile);
+        assert_eq!(house.attempt("COMMIT").unwrap_err().kind(), ErrorKind::Conflict, "{work}");
+    }
+}
+
+#[test]
+fn a_loaded_file_stays_if_an_external_table_has_it_by_the_commit() {
+    let mut house = House::new();
+    let (file, inbox) = (house.save("inbox/a", "1\n"), house.quoted("inbox"));
+    house.run(&format!(
+        "CREATE TABLE t (n INT) STORED AS TEXTFILE; BEGIN; LOAD DATA INPATH {file} INTO TABLE t;
+         CREATE EXTERNAL TABLE e (n INT) STORED AS TEXTFILE LOCATION {inbox}; COMMIT"
+    ));
+    assert!(house.warnings().contains("the external table e reads it"));
+    assert_eq!(house.run("SELECT * FROM t; SELECT * FROM e"), ["1", "1"]);
+}
+
+#[test]
+fn a_catalog_that_a_copy_shares_is_not_written() {
+    let mut house = House::new();
+    house.run("CREATE TABLE t AS SELECT 1 AS n");
+    let shared = house.folder.path().join("catalog.sqlite");
+    fs::hard_link(house.path().join("_store/catalog.sqlite"), &shared).unwrap();
+    assert!(house.refusal("DROP TABLE t PURGE").contains("is a hard link"));
+    fs::remove_file(shared).unwrap();
+    assert_eq!(house.run("INSERT INTO t VALUES (2); SELECT sum(n) FROM t"), ["3"]);
+}
+
+#[test]
+fn markers_are_no_fault_and_a_namesake_of_the_file_list_is_kept() {
+    let mut house = House::new();
+    house.run("CREATE TABLE t AS SELECT 1 AS n");
+    house.save("warehouse/t/_SUCCESS", "");
+    house.run("CHECK TABLE t");
+    house.save("warehouse/t/tamis_files.txt", "my notes\n");
+    house.run("DROP TABLE t");
+    assert_eq!(files_in(&house.path().join("t")), ["_SUCCESS", "tamis_files.txt"]);
 }
 
 #[test]

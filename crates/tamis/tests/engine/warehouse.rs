@@ -1,4 +1,4 @@
-//! What is on disk: the view, clean-up, snapshots, damage and old formats.
+//! What is on disk: the Hive layout, clean-up, snapshots, damage and old formats.
 
 use std::fs;
 use std::os::unix::fs::{FileExt, PermissionsExt};
@@ -259,6 +259,14 @@ fn sessions_that_race_to_upgrade_a_warehouse_all_find_it_whole() {
         }
     });
     assert_eq!(house.again(threads(1)).run("SELECT count(*) FROM sales.fees"), ["8"]);
+}
+
+#[test]
+fn an_upgraded_view_knows_its_tables_columns() {
+    let mut house = House::new();
+    copy(&data("formats/1/warehouse"), &house.path());
+    house.run("ALTER TABLE sales.fees ALTER COLUMN note FIRST; ALTER TABLE sales.fees RENAME COLUMN id TO fee_id");
+    assert_eq!(house.run("SELECT fee FROM sales.first"), ["1"]);
 }
 
 #[test]

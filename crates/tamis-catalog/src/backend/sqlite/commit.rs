@@ -72,12 +72,11 @@ pub(super) fn write(
     for table in &draft.purged {
         expiry::purge(connection, real(*table, last_ids.tables), version)?;
     }
-    expiry::expire(
-        connection,
-        retention_days.unwrap_or(DEFAULT_RETENTION_DAYS),
-        request.expire_at.unwrap_or(now),
-        version,
-    )?;
+    let default_days = retention_days.unwrap_or(DEFAULT_RETENTION_DAYS);
+    expiry::expire(connection, default_days, now, version)?;
+    if let Some(simulated) = &request.simulated_time {
+        expiry::expire_simulated(connection, default_days, simulated, version)?;
+    }
     expiry::forget_commits(connection, &[previous])?;
     Ok(version)
 }

@@ -1,6 +1,7 @@
 //! Opens the SQLite file, or makes it.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -46,6 +47,19 @@ pub(super) fn exists(warehouse: &Path) -> Result<bool> {
     })
 }
 
+/// Refuses a catalog that a copy made by `cp -al` has too, since a commit would change both warehouses.
+pub(super) fn check_is_unshared(warehouse: &Path) -> Result<()> {
+    let catalog = catalog_path(warehouse);
+    if catalog.metadata().map_err(Error::io("open", &catalog))?.nlink() > 1 {
+        return Err(Error::invalid(format!(
+            "{} is a hard link that a copy of the warehouse shares, so a write would change both; while neither is in use, \
+             replace it with a plain copy of itself, and use BACKUP TO for copies",
+            catalog.display()
+        )));
+    }
+    Ok(())
+}
+
 /// Makes an empty warehouse, unless there is one.
 ///
 /// The catalog is built under another name and then renamed, so that nobody opens half of one.
@@ -63,6 +77,8 @@ pub(super) fn create(warehouse: &Path) -> Result<(), CatalogError> {
     // Remove any draft that a killed process left. SQLite then discards its journal.
     let draft = store.join("catalog.draft");
     let _ = fs::remove_file(&draft);
+    #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
+    super::file_locks::install_once()?;
     let connection = Connection::open(&draft)?;
     migrations::apply(&connection, MIGRATIONS, warehouse)?;
     connection.execute_batch("PRAGMA journal_mode = WAL")?;

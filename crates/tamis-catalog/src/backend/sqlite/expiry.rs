@@ -4,7 +4,10 @@
 //! an open snapshot still sees them. A file that no row names any more is retired, and waits until no
 //! lease can see it. All of this happens inside a write transaction.
 
+use super::rows::FORGOTTEN_NAMES;
+use crate::catalog::SimulatedTime;
 use rusqlite::{Connection, OptionalExtension};
+use tamis_model::TableName;
 
 use super::error::CatalogError;
 use super::history;
@@ -45,27 +48,55 @@ pub(super) fn expire(
     now: i64,
     version: Version,
 ) -> Result<(), CatalogError> {
+    due(connection, default_days, now)?.into_iter().try_for_each(|table| {
+        expire_table(connection, table, default_days, now, (version, version))
+    })
+}
+
+/// As [`expire`], but only for some tables, and never what the commit in hand ends.
+pub(super) fn expire_simulated(
+    connection: &Connection,
+    default_days: u32,
+    SimulatedTime { now, tables }: &SimulatedTime,
+    version: Version,
+) -> Result<(), CatalogError> {
+    let due = due(connection, default_days, *now)?.into_iter();
+    due.filter(|(table, _)| tables.contains(table)).try_for_each(|table| {
+        expire_table(connection, table, default_days, *now, (version - 1, version))
+    })
+}
+
+/// The tables that have a version to forget by `now`, each with its own retention.
+fn due(
+    connection: &Connection,
+    default_days: u32,
+    now: i64,
+) -> Result<Vec<(TableId, Option<u32>)>, CatalogError> {
     let is_due = format!(
         "WHERE coalesce(days, ?1) = 0 OR oldest_time <= ?2 - coalesce(days, ?1) * {DAY_MICROSECONDS}"
     );
-    let due: Vec<(TableId, Option<u32>)> =
-        EXPIRIES.select(connection, &is_due, (default_days, now), |row| {
-            Ok((row.get(0)?, row.get(1)?))
-        })?;
-    for (table, days) in due {
-        let cutoff = match days.unwrap_or(default_days) {
-            0 => i64::MAX,
-            days => now - i64::from(days) * DAY_MICROSECONDS,
-        };
-        let mut query = connection.prepare_cached(
-            "SELECT ended FROM table_versions CROSS JOIN commits ON version = ended WHERE table_id = ?1 AND time > ?2 ORDER BY ended LIMIT 1",
-        )?;
-        let first_kept =
-            query.query_row((table, cutoff), |row| row.get(0)).optional()?.unwrap_or(CURRENT);
-        forget_through(connection, table, first_kept - 1, version)?;
-        schedule(connection, table, days)?;
-    }
-    Ok(())
+    EXPIRIES.select(connection, &is_due, (default_days, now), |row| Ok((row.get(0)?, row.get(1)?)))
+}
+
+/// It keeps whatever ended after `last`.
+fn expire_table(
+    connection: &Connection,
+    (table, days): (TableId, Option<u32>),
+    default_days: u32,
+    now: i64,
+    (last, version): (Version, Version),
+) -> Result<(), CatalogError> {
+    let cutoff = match days.unwrap_or(default_days) {
+        0 => i64::MAX,
+        days => now - i64::from(days) * DAY_MICROSECONDS,
+    };
+    let mut query = connection.prepare_cached(
+        "SELECT ended FROM table_versions CROSS JOIN commits ON version = ended WHERE table_id = ?1 AND time > ?2 ORDER BY ended LIMIT 1",
+    )?;
+    let first_kept =
+        query.query_row((table, cutoff), |row| row.get(0)).optional()?.unwrap_or(CURRENT);
+    forget_through(connection, table, last.min(first_kept - 1), version)?;
+    schedule(connection, table, days)
 }
 
 /// Forgets all of a table's past.
@@ -94,9 +125,12 @@ pub(super) fn temporary_tables(
     connection: &Connection,
     owner: Option<&str>,
 ) -> Result<Vec<TableId>, CatalogError> {
-    TABLES.select(connection, "WHERE owner > '' AND (owner = ?1 OR ?1 IS NULL)", [owner], |row| {
-        Ok(row.get(0)?)
-    })
+    TABLES.select(
+        connection,
+        "WHERE session > '' AND (session = ?1 OR ?1 IS NULL)",
+        [owner],
+        |row| Ok(row.get(0)?),
+    )
 }
 
 /// Deletes a table's rows that ended at `last` or before.
@@ -128,7 +162,7 @@ fn forget_through(
     for relation in [FILES, PARTITIONS, INDEX_RUNS, INDEXED_FILES, TABLE_VERSIONS] {
         relation.delete(connection, expired, chosen)?;
     }
-    TABLES.delete(connection, "id = ?1 AND ended <= ?2", chosen)?;
+    forget_definitions(connection, table, last)?;
 
     let mut retire = connection.prepare_cached(&format!(
         "INSERT OR IGNORE INTO retired_files SELECT ?1, ?2 WHERE NOT {}",
@@ -136,6 +170,36 @@ fn forget_through(
     ))?;
     paths.iter().try_for_each(|path| retire.execute((path, version)).map(drop))?;
     forget_commits(connection, boundaries.as_flattened())
+}
+
+/// Deletes a table's definitions that ended at `last` or before, and notes that their names were taken.
+fn forget_definitions(
+    connection: &Connection,
+    table: TableId,
+    last: Version,
+) -> Result<(), CatalogError> {
+    let expired = "id = ?1 AND ended <= ?2";
+    let names = TABLES.select(
+        connection,
+        &format!("WHERE {expired} AND session = ''"),
+        (table, last),
+        |row| {
+            Ok((
+                TableName { database: row.get(1)?, table: row.get(2)? },
+                row.get::<_, Version>("ended")?,
+            ))
+        },
+    )?;
+    for (name, ended) in names {
+        let ended = ended.max(history::forgotten_until(connection, &name)?);
+        FORGOTTEN_NAMES.delete(
+            connection,
+            "database = ?1 AND name = ?2",
+            [&name.database, &name.table],
+        )?;
+        FORGOTTEN_NAMES.insert(connection, row![name.database, name.table, ended])?;
+    }
+    TABLES.delete(connection, expired, (table, last))
 }
 
 /// Forgets those of these commits that are not the latest, and that begin or end nothing.

@@ -57,12 +57,18 @@ fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
+/// It must be called before SQLite opens anything, since another thread may be in the calls that it replaces.
+pub(super) fn install_once() -> Result<()> {
+    static IS_INSTALLED: OnceLock<bool> = OnceLock::new();
+    let is_installed = IS_INSTALLED.get_or_init(install);
+    is_installed
+        .then_some(())
+        .ok_or_else(|| Error::internal("SQLite's system calls could not be replaced"))
+}
+
 /// It must be called before a catalog is opened.
 pub(super) fn prepare(catalog: &Path) -> Result<()> {
-    static IS_INSTALLED: OnceLock<bool> = OnceLock::new();
-    if !IS_INSTALLED.get_or_init(install) {
-        return Err(Error::internal("SQLite's system calls could not be replaced"));
-    }
+    install_once()?;
     let wanted = identity(&catalog.metadata().map_err(Error::io("open", catalog))?);
     if locked_files().iter().any(|file| file.identity == wanted && file.holder.is_none()) {
         return Err(Error::unsupported(

@@ -56,6 +56,20 @@ pub(super) fn unreferenced_remote_files(
     unseen(warehouse, connection, "*://*")
 }
 
+pub(super) fn has_retired_files(
+    connection: &Connection,
+    location: &Uri,
+) -> Result<bool, CatalogError> {
+    let mut query =
+        connection.prepare_cached("SELECT path FROM retired_files WHERE path GLOB '*://*'")?;
+    for path in query.query_map([], |row| row.get::<_, String>(0))? {
+        if Uri::from_stored(&path?).starts_with(location) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 pub(super) fn forget(connection: &Connection, files: &[Uri]) -> Result<(), CatalogError> {
     connection::write(connection, || {
         let mut delete = connection.prepare_cached("DELETE FROM retired_files WHERE path = ?1")?;

@@ -1,6 +1,8 @@
 //! Lists commits, and the versions that tables have had.
 
+use super::rows::FORGOTTEN_NAMES;
 use rusqlite::{Connection, Row};
+use tamis_model::TableName;
 
 use super::error::CatalogError;
 use super::rows::{
@@ -54,6 +56,18 @@ pub(super) fn database_versions(
     })
 }
 
+pub(super) fn forgotten_until(
+    connection: &Connection,
+    name: &TableName,
+) -> Result<Version, CatalogError> {
+    let named = [&name.database, &name.table];
+    let mut found =
+        FORGOTTEN_NAMES.select(connection, "WHERE database = ?1 AND name = ?2", named, |row| {
+            Ok(row.get(2)?)
+        })?;
+    Ok(found.pop().unwrap_or_default())
+}
+
 fn table_version_of(row: &Row) -> Result<Versioned<TableSizes>, CatalogError> {
     with_versions(row, tables::sizes_of(row)?)
 }
@@ -76,7 +90,7 @@ pub(super) fn retained_tables(
     connection: &Connection,
     database: Option<&str>,
 ) -> Result<Vec<RetainedTable>, CatalogError> {
-    let clauses = "AS own WHERE owner = '' AND (database = ?1 OR ?1 IS NULL) AND ended = (SELECT max(ended) FROM tables WHERE id = own.id)";
+    let clauses = "AS own WHERE session = '' AND (database = ?1 OR ?1 IS NULL) AND ended = (SELECT max(ended) FROM tables WHERE id = own.id)";
     TABLES.select(connection, clauses, [database], |row| {
         let id = row.get(0)?;
         let table = tables::table_of(row)?;

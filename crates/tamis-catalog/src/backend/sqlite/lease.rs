@@ -21,12 +21,20 @@ pub(super) struct FileLease {
     pub lock: LockFile,
     owns_tables: bool,
     files_named: AtomicUsize,
+    /// The process that took it. A forked child has a copy, which is not its to end.
+    process: u32,
 }
 
 impl FileLease {
     pub fn for_statement(warehouse: &Path) -> Result<Self> {
         let lock = LockFile::take(warehouse)?;
-        Ok(Self { warehouse: warehouse.into(), lock, owns_tables: false, files_named: 0.into() })
+        Ok(Self {
+            warehouse: warehouse.into(),
+            lock,
+            owns_tables: false,
+            files_named: 0.into(),
+            process: std::process::id(),
+        })
     }
 
     /// Temporary tables are in the catalog like any other, under the name of such a lease. So one
@@ -105,6 +113,8 @@ impl Lease for FileLease {
 impl Drop for FileLease {
     fn drop(&mut self) {
         // On failure the lease is left behind, dead, and the next write clears it.
-        let _ = self.end();
+        if self.process == std::process::id() {
+            let _ = self.end();
+        }
     }
 }

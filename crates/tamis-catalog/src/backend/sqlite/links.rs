@@ -34,7 +34,7 @@ impl<'a> Directory<'a> {
     ) -> Result<Self, CatalogError> {
         let mut query = connection.prepare_cached(&format!(
             "SELECT p.id, file_count FROM tables t CROSS JOIN partitions p ON p.table_id = t.id
-             WHERE (t.database, t.name, t.ended, t.owner) = (?1, ?2, {CURRENT}, '') AND p.ended = {CURRENT} AND p.name = ?3 AND location IS NULL"
+             WHERE (t.database, t.name, t.ended, t.session) = (?1, ?2, {CURRENT}, '') AND p.ended = {CURRENT} AND p.name = ?3 AND location IS NULL"
         ))?;
         let found = query.query_row([&table.database, &table.table, partition], |row| {
             Ok((row.get(0)?, count(row, 1)?))
@@ -167,7 +167,7 @@ pub(super) fn refresh(
     }
     reading.finish()?;
     if !done.is_empty() {
-        step("mark the view as current", warehouse)?;
+        step("mark the layout as current", warehouse)?;
         connection.execute(
             "DELETE FROM stale_links WHERE id IN (SELECT value FROM json_each(?1))",
             [json_list(&done)?],

@@ -89,6 +89,10 @@ impl Catalog for SqliteCatalog {
         self.connected(|connection| gc::unreferenced_remote_files(&self.warehouse, connection))
     }
 
+    fn has_retired_files(&self, location: &Uri) -> Result<bool> {
+        self.connected(|connection| gc::has_retired_files(connection, location))
+    }
+
     fn open_session(&self) -> Result<Arc<dyn Lease>> {
         // A warehouse of a later format is refused before anything is written in it.
         self.connected(|_| Ok(()))?;

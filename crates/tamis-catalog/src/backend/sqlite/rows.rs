@@ -40,6 +40,7 @@ pub(super) const WAREHOUSE: Relation = plain("warehouse");
 pub(super) const COMMITS: Relation = plain("commits");
 pub(super) const DATABASES: Relation = versioned("databases");
 pub(super) const TABLES: Relation = versioned("tables");
+pub(super) const FORGOTTEN_NAMES: Relation = plain("forgotten_names");
 pub(super) const TABLE_VERSIONS: Relation = versioned("table_versions");
 pub(super) const EXPIRIES: Relation = plain("expiries");
 pub(super) const PARTITIONS: Relation = versioned("partitions");

@@ -92,6 +92,7 @@ impl SqliteSnapshot {
         request: &CommitRequest,
         plan: &dyn Fn(Arc<dyn Snapshot>) -> Result<Draft>,
     ) -> Result<Version, CatalogError> {
+        connection::check_is_unshared(&self.warehouse)?;
         let new_files = self.lease.directory();
         if new_files.exists() {
             new_files.ancestors().take(3).try_for_each(sync_directory)?;
@@ -209,6 +210,10 @@ impl Snapshot for SqliteSnapshot {
 
     fn database_versions(&self, name: &str) -> Result<Vec<Versioned<Database>>> {
         self.read(|connection| history::database_versions(connection, name))
+    }
+
+    fn forgotten_until(&self, name: &TableName) -> Result<Version> {
+        self.read(|connection| history::forgotten_until(connection, name))
     }
 
     fn retained_tables(&self, database: Option<&str>) -> Result<Vec<RetainedTable>> {

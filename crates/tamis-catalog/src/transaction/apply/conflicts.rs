@@ -52,6 +52,16 @@ impl Applier {
         })
     }
 
+    /// For a table that this transaction has dropped, or that has been dropped ever since the base.
+    pub(super) fn check_is_still_dropped(&self, id: TableId, name: &TableName) -> Result<()> {
+        let is_dropped = match self.transaction.draft.tables.get(&id) {
+            Some(edits) => edits.is_dropped,
+            None => (self.transaction.table_versions(id)?.pop())
+                .is_none_or(|last| last.ended.is_some_and(|ended| ended <= self.base)),
+        };
+        is_dropped.then_some(()).ok_or_else(|| conflict(name, "was dropped or restored"))
+    }
+
     pub(super) fn check_is_kept(
         &self,
         id: TableId,

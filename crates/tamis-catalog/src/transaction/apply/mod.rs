@@ -54,15 +54,13 @@ impl Applier {
                 }
                 Change::ReviveTable { id, created_time, table } => {
                     self.check_name_is_free(table, &table.name)?;
-                    if !self.transaction.tables_of_any_owner(TableChoice::Id(*id))?.is_empty() {
-                        return Err(conflict(&table.name, "was restored"));
-                    }
+                    self.check_is_still_dropped(*id, &table.name)?;
                     self.add_table(*id, *created_time, table);
                 }
                 Change::AlterTable(table) => self.alter(table)?,
                 Change::RenameTable(table, to) => self.rename(table, to)?,
                 Change::DropTable(table) => self.drop_table(table)?,
-                Change::Purge(id) => self.purge(*id)?,
+                Change::Purge(id, name) => self.purge(*id, name)?,
                 Change::RequireVersion { id, name, version } => {
                     self.check_is_kept(*id, name, *version)?
                 }
@@ -71,6 +69,9 @@ impl Applier {
                 Change::AddIndexRun(table, run) => self.add_run(&self.unchanged(table)?, run)?,
                 Change::UpdatePartition { table, partition, update } => {
                     self.update_partition(table, partition, update)?
+                }
+                Change::RefreshDirectory(table, partition) => {
+                    self.refresh_directory(table, partition)?
                 }
                 Change::Export(export) => {
                     self.transaction.draft.exports.push_back_mut(export.clone())
@@ -217,9 +218,10 @@ impl Applier {
     }
 
     /// A table that still exists gets a version for it, so that its history shows why it starts there.
-    fn purge(&mut self, id: TableId) -> Result<()> {
-        if let Some(entry) = self.transaction.tables_of_any_owner(TableChoice::Id(id))?.pop() {
-            self.edits(&entry)?;
+    fn purge(&mut self, id: TableId, name: &TableName) -> Result<()> {
+        match self.transaction.tables_of_any_owner(TableChoice::Id(id))?.pop() {
+            Some(entry) => drop(self.edits(&self.unchanged(&entry.table)?)?),
+            None => self.check_is_still_dropped(id, name)?,
         }
         self.transaction.draft.purged.insert_mut(id);
         Ok(())

@@ -17,14 +17,7 @@ impl Applier {
         update: &PartitionUpdate,
     ) -> Result<()> {
         let entry = self.unchanged(table)?;
-        if let PartitionUpdate::RefreshDirectory = update {
-            let found = self
-                .transaction
-                .some_partitions(&entry, PartitionChoice::Named(&partition.name))?;
-            return found
-                .iter()
-                .try_for_each(|partition| self.mark_directory_stale(&entry, partition));
-        }
+
         let old = self.unchanged_partition(&entry, &partition.name)?;
         let mut new = Partition { changed_at: PENDING, ..old.clone() };
         let mut details = self.transaction.partition_details(&entry, old.id)?;
@@ -55,9 +48,15 @@ impl Applier {
                     .retain(|known| columns.iter().all(|found| found.column != known.column));
                 details.statistics.extend(columns.iter().cloned());
             }
-            PartitionUpdate::RefreshDirectory => {}
         }
         self.replace_partition(&entry, Some(&old), Some((new, details)))
+    }
+
+    /// It relies on nothing in the partition, which may have changed or gone.
+    pub(super) fn refresh_directory(&mut self, table: &Table, partition: &str) -> Result<()> {
+        let entry = self.unchanged(table)?;
+        let found = self.transaction.some_partitions(&entry, PartitionChoice::Named(partition))?;
+        found.iter().try_for_each(|partition| self.mark_directory_stale(&entry, partition))
     }
 
     pub(super) fn drop_partition(

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use tamis_catalog::WholeTable;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 use tamis_catalog::{Partition, TableEntry};
@@ -27,6 +28,7 @@ fn contents(
     entry: &TableEntry,
     conditions: &[PartitionCondition],
 ) -> Result<(Vec<Partition>, Vec<DataFile>)> {
+    context.transaction.note_read(entry, Arc::new(WholeTable));
     let partitions = choose_some(context, entry, conditions)?;
     let entries = context.transaction.files(entry, &Partition::ids(&partitions))?;
     Ok((partitions, entries.into_iter().map(|entry| entry.file).collect()))

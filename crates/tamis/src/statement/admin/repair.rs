@@ -1,12 +1,16 @@
-//! REPAIR TABLE t FROM 'backup': replaces a table's damaged files with the backup's copies of them.
+//! REPAIR TABLE t FROM 'backup': replaces a table's damaged files, its history's too, with the backup's
+//! copies of them.
 
+use crate::statement::history::restore::at_version;
+use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use tamis_catalog::{Change, Partition, TableEntry};
 
-use tamis_catalog::{PartitionUpdate, path_in_backup};
+use tamis_catalog::path_in_backup;
 use tamis_model::{DataFile, Error, ErrorKind, Uri};
 use tamis_sql::Name;
 use tamis_storage::store;
@@ -37,24 +41,28 @@ pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<
     ownership::check_writable(context, table)?;
 
     let warehouse = context.transaction.warehouse();
-    let mut readers = TableFiles::new(table, warehouse);
-    let mut is_whole = |file: &DataFile| match readers
-        .reader(file, "", None)?
-        .check_whole(&Arc::default())
-    {
-        Err(error) if matches!(error.kind, ErrorKind::Corrupt | ErrorKind::NotFound) => Ok(false),
-        checked => Ok::<_, EngineError>(checked.map(|()| true)?),
-    };
     let mut changes = Vec::new();
     let mut lacking = Vec::new();
-    for partition in context.transaction.partitions(&entry)? {
-        for found in context.transaction.files(&entry, &[partition.id])? {
+    let mut checked = HashSet::new();
+    for (version, partition) in kept_partitions(context, &entry)? {
+        let mut readers = TableFiles::new(&version.table, warehouse);
+        let mut is_whole =
+            |file: &DataFile| match readers.reader(file, "", None)?.check_whole(&Arc::default()) {
+                Err(error) if matches!(error.kind, ErrorKind::Corrupt | ErrorKind::NotFound) => {
+                    Ok(false)
+                }
+                checked => Ok::<_, EngineError>(checked.map(|()| true)?),
+            };
+        let mut files = context.transaction.files(&version, &[partition.id])?;
+        files.retain(|found| checked.insert(found.file.uri.clone()));
+        for found in files {
             cancel::check(&context.cancel)?;
             let copy = DataFile {
                 uri: backup.path().join(path_in_backup(&found.file.uri)).into(),
                 ..found.file.clone()
             };
-            let shown = Path::new(&partition.name).join(&found.name).display().to_string();
+            let mut shown = Path::new(&partition.name).join(&found.name).display().to_string();
+            shown.extend(version.as_of.map(|past| format!(" of version {past}")));
             if is_whole(&found.file)? {
                 continue;
             } else if !is_whole(&copy)? {
@@ -67,7 +75,7 @@ pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<
                 None => store::put(&[(copy.uri, damaged)])?,
             }
             context.recorder.warn(format!("table {}: repaired {shown}", table.name));
-            changes.push(PartitionUpdate::RefreshDirectory.of(table, &partition));
+            changes.push(Change::RefreshDirectory(Arc::clone(table), partition.name.clone()));
         }
     }
     if changes.is_empty() && lacking.is_empty() {
@@ -80,12 +88,29 @@ pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<
         Some(first) => Err(EngineError::new(
             ErrorKind::Corrupt,
             format!(
-                "table {}: the backup has no whole copy of {} of the damaged files, such as {first}; try another backup, or RESTORE or overwrite their partitions",
+                "table {}: the backup has no whole copy of {} of the damaged files, such as {first}; try another backup, or RESTORE or overwrite their partitions and PURGE TABLE",
                 table.name,
                 lacking.len()
             ),
         )),
     }
+}
+
+/// Each partition that the table has, and then each that its history has, with a version that has it.
+fn kept_partitions(
+    context: &QueryContext,
+    entry: &TableEntry,
+) -> Result<Vec<(TableEntry, Partition)>> {
+    let present = context.transaction.partitions(entry)?.into_iter();
+    let mut kept: Vec<_> = present.map(|partition| (entry.clone(), partition)).collect();
+    if entry.table.kind.owner().is_none() {
+        for past in context.transaction.partition_versions(entry.id)? {
+            if let Some(ended) = past.ended {
+                kept.push((at_version(context, entry.id, ended - 1)?, past.value));
+            }
+        }
+    }
+    Ok(kept)
 }
 
 /// In place, so that every hard link to the file is mended too. A kill leaves it no worse than it was.

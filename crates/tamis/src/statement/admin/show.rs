@@ -2,6 +2,8 @@
 
 use arrow::array::StringArray;
 use arrow::compute::ilike;
+use std::sync::Arc;
+use tamis_catalog::WholeTable;
 use tamis_functions::{function_named, functions};
 use tamis_model::INFORMATION_SCHEMA;
 use tamis_sql::{COMMENT, Show};
@@ -55,6 +57,7 @@ pub(crate) fn run(context: &QueryContext, what: Show) -> Result<Option<ResultSet
                     entry.table.name
                 )));
             }
+            context.transaction.note_read(&entry, Arc::new(WholeTable));
             listed(
                 "partition",
                 choose(context, &entry, conditions)?.into_iter().map(|partition| partition.name),

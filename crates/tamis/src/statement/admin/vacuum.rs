@@ -1,7 +1,9 @@
 //! VACUUM, which drops what has outlived its table's LIFECYCLE, forgets history that has outlived its
 //! retention, and removes from S3 the files that no version has any more.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use tamis_catalog::SimulatedTime;
 
 use tamis_catalog::{Change, Partition, PartitionSizes, PartitionUpdate, TableEntry, WholeTable};
 use tamis_model::Uri;
@@ -39,6 +41,13 @@ pub(crate) fn run(
     let scope: Option<Vec<Uri>> =
         table.map(|_| entries[0].table.kind.remote_location().into_iter().cloned().collect());
     let clear_remote = || ownership::remove_unreferenced(context, scope.as_deref(), dry_run);
+    let covered: HashSet<_> = match table {
+        Some(_) => [entries[0].id].into(),
+        None => {
+            let retained = context.transaction.retained_tables(Some(&context.settings.database))?;
+            retained.iter().map(|retained| retained.id).collect()
+        }
+    };
     let mut expired = Vec::new();
     for entry in entries.into_iter().filter(|_| !files_only) {
         let Some(lifecycle) = entry.table.lifecycle.filter(|lifecycle| lifecycle.is_enabled) else {
@@ -89,7 +98,10 @@ pub(crate) fn run(
     } else if context.transaction.lease().is_some() {
         context.commit_all(Writes {
             changes,
-            expire_at: Some(context.clock.now.timestamp_micros()),
+            simulated_time: Some(SimulatedTime {
+                now: context.clock.now.timestamp_micros(),
+                tables: covered,
+            }),
             ..Writes::default()
         })?;
     }

@@ -191,7 +191,7 @@ pub(super) fn change(
         )
     } else if !is_widening && !has_same_shape(from, to) {
         format!(
-            "{from} cannot become {to}, since a struct can only gain members; add a column and fill it with UPDATE"
+            "{from} cannot become {to}, since a struct can only gain members, and a map's keys keep their type; add a column and fill it with UPDATE"
         )
     } else if from != to
         && from.scalar().is_none()
@@ -253,7 +253,7 @@ fn has_same_shape(from: &ColumnType, to: &ColumnType) -> bool {
 }
 
 /// Whether every value keeps its meaning and its order. In text, `0.1` would be another DOUBLE than the
-/// FLOAT that it stood for.
+/// FLOAT that it stood for, and a CHAR has its padding.
 fn widens(from: &ColumnType, to: &ColumnType, is_text: bool) -> bool {
     use ColumnType::{Array, Map, Scalar, Struct};
     use ScalarType::{Char, Date, DateTime, Float, String, Timestamp, Varchar};
@@ -270,6 +270,7 @@ fn widens(from: &ColumnType, to: &ColumnType, is_text: bool) -> bool {
         }
         (Scalar(old), Scalar(new)) => match (*old, *new) {
             (Char(old), Char(new)) => old <= new,
+            (Char(_), _) if is_text => false,
             (Char(old), Varchar(new)) => u16::from(old) <= new,
             (Varchar(old), Varchar(new)) => old <= new,
             (old, new) if old.is_text() || new.is_text() => old.is_text() && new == String,

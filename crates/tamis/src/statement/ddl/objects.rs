@@ -33,7 +33,8 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
         }
         _ => {}
     }
-    let rows = Binder::of(context.for_binder(), &create.query)?.plan_view(&name, &create.query)?;
+    let (rows, inputs) =
+        Binder::of(context.for_binder(), &create.query)?.plan_view(&name, &create.query)?;
     let mut view = Table::new(name, columns_of(&rows)?);
     let outputs: Vec<_> = view.columns.iter().map(|column| column.name.clone()).collect();
     if !create.columns.is_empty() && create.columns.len() != outputs.len() {
@@ -51,6 +52,7 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
         query: create.text,
         database: context.settings.database.clone(),
         outputs,
+        inputs,
     });
     (view.comment, view.properties) = match old.clone().filter(|_| create.must_exist) {
         Some(old) => (old.comment, old.properties),

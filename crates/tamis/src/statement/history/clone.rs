@@ -1,6 +1,8 @@
 //! CREATE TABLE ... CLONE: a new table that starts with another's files, and goes its own way.
 
+use super::retention;
 use std::sync::Arc;
+use tamis_model::RETENTION_DAYS;
 
 use tamis_catalog::{Change, Partition, TableEntry, WholeTable};
 use tamis_model::{Table, TableKind, TableName};
@@ -55,7 +57,8 @@ pub(crate) fn run(
     context.commit(changes(context, &source, &partitions, name, kind)?)
 }
 
-/// Makes a table of some of `source`'s partitions. As with LIKE, it has no lifecycle.
+/// Makes a table of some of `source`'s partitions. As with LIKE, it has no lifecycle. Nor does it take
+/// a retention that is shorter than the warehouse's.
 pub(super) fn changes(
     context: &QueryContext,
     source: &TableEntry,
@@ -63,8 +66,12 @@ pub(super) fn changes(
     name: TableName,
     kind: TableKind,
 ) -> Result<Vec<Change>> {
-    let table = Arc::new(Table { name, kind, lifecycle: None, ..Table::clone(&source.table) });
+    let mut table = Table { name, kind, lifecycle: None, ..Table::clone(&source.table) };
+    if retention::days(context, &table)? < retention::of_warehouse(context)? {
+        table.properties.remove(RETENTION_DAYS);
+    }
     table.validate()?;
+    let table = Arc::new(table);
     let mut changes = vec![Change::CreateTable(Arc::clone(&table))];
     changes.extend(context.transaction.copy_partitions(
         source,

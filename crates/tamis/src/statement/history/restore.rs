@@ -1,5 +1,6 @@
 //! RESTORE and UNDROP. Each is a new commit that names old files, so it can be undone in its turn.
 
+use super::retention;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -35,8 +36,10 @@ pub(crate) fn run(context: &QueryContext, restore: Restore) -> Result<()> {
     let source = match (&restore.to, &present) {
         (Some(to), _) => {
             let version = Binder::new(context.for_binder()).version(to)?;
-            let [by_name, by_id] = names.past_namesakes(&name, version)?;
-            by_id.or(by_name).map_or_else(|| Err(names.not_kept(&name, version)?), Ok)?
+            match names.past_namesakes(&name, version)? {
+                [Some(by_name), _] => by_name,
+                _ => names.past_relation(&name, version)?,
+            }
         }
         (None, Some(present)) if !choices.is_empty() && restore.new_name.is_none() => {
             return context.commit(undrop_partitions(context, present, choices)?);
@@ -103,7 +106,11 @@ fn last_dropped(
     }
 }
 
-fn at_version(context: &QueryContext, id: TableId, version: Version) -> Result<TableEntry> {
+pub(crate) fn at_version(
+    context: &QueryContext,
+    id: TableId,
+    version: Version,
+) -> Result<TableEntry> {
     let entry = context.transaction.tables(TableChoice::Id(id), Some(version))?.pop();
     let entry =
         entry.ok_or_else(|| EngineError::internal("a version that is kept cannot be read"))?;
@@ -212,6 +219,11 @@ fn in_place_of(
 ) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     if let Some(present) = present {
+        if retention::days(context, &present.table)? == 0 {
+            return Err(EngineError::invalid(format!(
+                "{name} was another table then, and the one that has the name now keeps no history; DROP it first, or restore AS another name"
+            )));
+        }
         context.recorder.warn(format!("{name} was another table then, so the one that has the name now is dropped; UNDROP TABLE {name} AS another name brings it back"));
         changes.push(Change::DropTable(present.table));
     } else if context.names.database(&name.database).is_err() {
@@ -310,17 +322,22 @@ fn leave_out_unchanged(
     Ok(())
 }
 
-/// The table keeps its definition. A chosen partition that was not there then is dropped.
+/// The table keeps its definition, and a partition its exemption from the lifecycle. A chosen partition that was not there then is dropped.
 fn some_partitions(
     context: &QueryContext,
     present: &TableEntry,
     source: &TableEntry,
     choices: Choices,
 ) -> Result<Vec<Change>> {
-    let past = among(context, source, context.transaction.partitions(source)?, choices)?;
+    let mut past = among(context, source, context.transaction.partitions(source)?, choices)?;
     let now = among(context, present, context.transaction.partitions(present)?, choices)?;
     if past.is_empty() && now.is_empty() {
         return Err(none_kept(&present.table));
+    }
+    let exemptions: HashMap<_, _> =
+        now.iter().map(|partition| (&partition.name, partition.is_exempt)).collect();
+    for partition in &mut past {
+        partition.is_exempt = *exemptions.get(&partition.name).unwrap_or(&partition.is_exempt);
     }
     let mut changes = drops(&present.table, &now, &past);
     changes.extend(copy_back(context, present, source, &past)?);
@@ -374,6 +391,10 @@ fn undrop_partitions(
         transaction.partitions(present)?.into_iter().map(|partition| partition.name).collect();
     let mut versions = transaction.partition_versions(present.id)?;
     versions.sort_by_key(|versioned| versioned.began);
+    // A partition that was renamed was not dropped under its old name.
+    let last_began: HashMap<_, _> =
+        versions.iter().map(|versioned| (versioned.value.id, versioned.began)).collect();
+    versions.retain(|versioned| last_began[&versioned.value.id] == versioned.began);
     let mut last: HashMap<_, _> =
         versions.into_iter().map(|versioned| (versioned.value.name.clone(), versioned)).collect();
     last.retain(|name, _| !now.contains(name));

@@ -12,7 +12,7 @@ use crate::statement::result_set::ResultSet;
 use crate::statement::write::ownership;
 
 /// That of the tables which do not name their own.
-fn of_warehouse(context: &QueryContext) -> Result<u32> {
+pub(super) fn of_warehouse(context: &QueryContext) -> Result<u32> {
     Ok(context.transaction.warehouse_entry()?.retention_days.unwrap_or(DEFAULT_RETENTION_DAYS))
 }
 
@@ -57,7 +57,7 @@ pub(crate) fn purge(context: &QueryContext, written: &Name) -> Result<()> {
         return context.names.relation(&name).map(drop).map_err(Into::into);
     }
     let (changes, tables): (Vec<_>, Vec<_>) =
-        tables.into_iter().map(|(id, table)| (Change::Purge(id), table)).unzip();
+        tables.into_iter().map(|(id, table)| (Change::Purge(id, name.clone()), table)).unzip();
     commit_purge(context, changes, &tables)
 }
 
@@ -66,7 +66,8 @@ pub(crate) fn drop_and_purge(
     context: &QueryContext,
     TableEntry { id, table, .. }: TableEntry,
 ) -> Result<()> {
-    commit_purge(context, vec![Change::DropTable(Arc::clone(&table)), Change::Purge(id)], &[table])
+    let purge = Change::Purge(id, table.name.clone());
+    commit_purge(context, vec![Change::DropTable(Arc::clone(&table)), purge], &[table])
 }
 
 /// Commits changes that purge these tables, and removes what they leave in a remote store. In a

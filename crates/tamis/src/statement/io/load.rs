@@ -1,13 +1,14 @@
 //! LOAD DATA. Hive only moves the files. Here their rows are read, checked and bucketed.
 
-use std::collections::{HashMap, HashSet};
-use tamis_catalog::{HiveLayoutFault, Partition, TableChoice};
+use crate::external_paths::ExternalPaths;
+use std::collections::HashSet;
+use tamis_catalog::{HiveLayoutFault, TableChoice};
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use tamis_model::{Column, ErrorKind, Format, TableName, Uri};
+use tamis_model::{Column, ErrorKind, Format};
 use tamis_sql::Load;
 use tamis_storage::directory;
 use tamis_storage::{FileMeta, FileReader, store};
@@ -45,7 +46,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
             "LOAD DATA would remove its files from S3, which Tamis never does; write LOAD DATA LOCAL to copy them",
         ));
     } else if !load.is_local {
-        let external = external_paths(context, &files)?;
+        let external = ExternalPaths::near(&context.transaction, &files)?;
         for file in &files {
             check_unowned(context, file, &external)?;
             if format == Format::Parquet && file.bytes > 0 {
@@ -97,38 +98,6 @@ pub(crate) fn files(context: &QueryContext, written: &str) -> Result<Vec<FileMet
     }
 }
 
-/// The local directories of the external tables and their partitions, and those of their files that may be
-/// links to `loaded`, all with links followed.
-fn external_paths(
-    context: &QueryContext,
-    loaded: &[FileMeta],
-) -> Result<HashMap<PathBuf, TableName>> {
-    let transaction = &context.transaction;
-    let sizes: HashSet<_> = loaded.iter().map(|file| file.bytes).collect();
-    let mut paths = HashMap::new();
-    for database in transaction.databases(None)? {
-        for entry in transaction.tables(TableChoice::InDatabase(&database.name), None)? {
-            let Some(root) = entry.table.kind.external_location() else {
-                continue;
-            };
-            let partitions = transaction.partitions(&entry)?;
-            let files = transaction.files(&entry, &Partition::ids(&partitions))?;
-            let of_files = files
-                .iter()
-                .filter(|entry| sizes.contains(&entry.file.bytes))
-                .map(|entry| &entry.file.uri);
-            let of_partitions =
-                partitions.iter().filter_map(|partition| partition.location.as_ref());
-            let local = of_partitions.chain([root]).chain(of_files).filter_map(Uri::as_local);
-            paths
-                .extend(local.filter_map(|path| {
-                    Some((path.canonicalize().ok()?, entry.table.name.clone()))
-                }));
-        }
-    }
-    Ok(paths)
-}
-
 /// Whether somebody else put a file in a table's directory. `path` has no links in it.
 fn is_foreign(context: &QueryContext, path: &Path) -> Result<bool> {
     let warehouse = context.transaction.warehouse();
@@ -153,23 +122,15 @@ fn is_foreign(context: &QueryContext, path: &Path) -> Result<bool> {
     Ok(false)
 }
 
-/// Refuses to remove a file that a table has. `external` is from [`external_paths`].
-fn check_unowned(
-    context: &QueryContext,
-    file: &FileMeta,
-    external: &HashMap<PathBuf, TableName>,
-) -> Result<()> {
+/// Refuses to remove a file that a table has.
+fn check_unowned(context: &QueryContext, file: &FileMeta, external: &ExternalPaths) -> Result<()> {
     let real = file.uri.path().canonicalize().map_err(file.uri.io_error("open"))?;
-    // If it is a link, the link is what would be removed.
-    let parent = file.uri.path().with_file_name(".").canonicalize();
-    let parent = parent.map_err(file.uri.io_error("open"))?;
-    let external_table =
-        real.ancestors().chain(parent.ancestors()).find_map(|path| external.get(path));
+
     let owner = if super::output_file::belongs_to_warehouse(context, &real)?
         && !is_foreign(context, &real)?
     {
         "the warehouse's own".into()
-    } else if let Some(table) = external_table {
+    } else if let Some(table) = external.reader_of(file)? {
         format!("read by the external table {table}")
     } else {
         return Ok(());

@@ -123,12 +123,7 @@ fn is_in_use(
     let tables = transaction.retained_tables(None)?;
     let mut locations = tables.iter().filter_map(|retained| retained.table.kind.remote_location());
     Ok(locations.any(|other| other.starts_with(location) || location.starts_with(other))
-        || context
-            .engine
-            .catalog
-            .unreferenced_remote_files()?
-            .iter()
-            .any(|file| file.starts_with(location)))
+        || context.engine.catalog.has_retired_files(location)?)
 }
 
 /// CLAIM LOCATION.

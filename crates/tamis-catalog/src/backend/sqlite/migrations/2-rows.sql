@@ -16,6 +16,20 @@ SELECT commit_number, CAST(unixepoch('subsec') * 1000000 AS INTEGER), NULL, 'His
 
 CREATE TEMP VIEW new_databases AS SELECT name, comment, current.* FROM old_databases, current;
 
+-- A view is taken to read each table whose name is somewhere in its query. One too many does no harm.
+CREATE TEMP VIEW with_inputs AS
+SELECT id, database, name, owner, created_time,
+       iif(definition ->> '$.view' IS NULL, definition, json_set(definition, '$.view.inputs', json((
+           SELECT json_group_array(json_object('database', input.database, 'table', input.name, 'columns', json((
+               SELECT json_group_array(json_array(number, value ->> 'name') ORDER BY number)
+               FROM (SELECT key + 1 AS number, value FROM json_each(input.definition, '$.columns')
+                     UNION ALL
+                     SELECT json_array_length(input.definition, '$.columns') + key + 1, value
+                     FROM json_each(input.definition, '$.partition_columns'))))))
+           FROM old_tables AS input
+           WHERE input.owner = '' AND instr(lower(own.definition ->> '$.view.query'), input.name))))) AS definition
+FROM old_tables AS own;
+
 -- Format 1 stored the retention property without reading it, so it may hold anything.
 CREATE TEMP VIEW new_tables AS
 SELECT id, database, name, owner,
@@ -30,7 +44,7 @@ SELECT id, database, name, owner,
        created_time, current.*
 FROM (SELECT *, json_array_length(definition, '$.columns') AS width,
              definition ->> '$.properties."odps.timemachine.retention.days"' AS days
-      FROM old_tables), current;
+      FROM with_inputs), current;
 
 CREATE TEMP VIEW new_table_versions AS
 SELECT t.id, count(p.id), coalesce(sum(file_count), 0), coalesce(sum(row_count), 0), coalesce(sum(byte_count), 0), current.*

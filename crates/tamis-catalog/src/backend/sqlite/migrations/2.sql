@@ -5,7 +5,8 @@
 -- commit ends it, and adds another. It is deleted once its table's retention has passed. Any new kind
 -- of object, such as a user or a function, is to be kept in the same way.
 --
--- Ids are never used twice. A `_time` is in seconds since 1970, unless it says otherwise.
+-- Ids are never used twice, though a table that is undropped has its own again.
+-- A `_time` is in seconds since 1970, unless it says otherwise.
 
 -- One row. `id` is random, and `retention_days` is NULL for the default.
 CREATE TABLE warehouse (
@@ -39,12 +40,14 @@ CREATE TABLE databases (
     PRIMARY KEY (name, ended)
 ) STRICT, WITHOUT ROWID;
 
--- Views too. A temporary table's `owner` is its session's lease, and any other's is empty.
+-- Views too. A temporary table's `session` is its session's lease, and any other's is empty. Format 1
+-- called that `owner`. A program of then that is still running would take a temporary clone's files for
+-- its alone, so its query must fail.
 CREATE TABLE tables (
     id           INTEGER NOT NULL,
     database     TEXT NOT NULL,
     name         TEXT NOT NULL,
-    owner        TEXT NOT NULL,
+    session      TEXT NOT NULL,
     definition   TEXT NOT NULL,
     created_time INTEGER NOT NULL,
     began        INTEGER NOT NULL,
@@ -52,8 +55,17 @@ CREATE TABLE tables (
     checksum     INTEGER NOT NULL
 ) STRICT;
 CREATE UNIQUE INDEX tables_by_id ON tables (id, ended);
-CREATE UNIQUE INDEX tables_by_name ON tables (database, name, ended, owner);
-CREATE INDEX tables_by_owner ON tables (owner);
+CREATE UNIQUE INDEX tables_by_name ON tables (database, name, ended, session);
+CREATE INDEX tables_by_session ON tables (session);
+
+-- A row for each name that a deleted row of `tables` had, with the last version at which one `ended`.
+CREATE TABLE forgotten_names (
+    database TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    ended    INTEGER NOT NULL,
+    checksum INTEGER NOT NULL,
+    PRIMARY KEY (database, name)
+) STRICT, WITHOUT ROWID;
 
 -- A row for each commit that changes anything of a table. A table can be read at just those versions for
 -- which it has a row here.

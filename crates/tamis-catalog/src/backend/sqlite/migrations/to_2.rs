@@ -71,7 +71,7 @@ pub(super) fn migrate(catalog: &Connection, warehouse: &Path) -> Result<(), Cata
         catalog.execute_batch(&format!("DROP VIEW new_{table}"))?;
     }
     claim_old_links(catalog, warehouse)?;
-    catalog.execute_batch("DROP VIEW current")?;
+    catalog.execute_batch("DROP VIEW current; DROP VIEW with_inputs")?;
     OLD_TABLES
         .iter()
         .try_for_each(|table| Ok(catalog.execute_batch(&format!("DROP TABLE old_{table}"))?))

@@ -121,8 +121,13 @@ pub(crate) async fn register(
     if all.is_empty() { Ok(()) } else { context.commit(all) }
 }
 
+/// If it has none, the statement relies on that, and conflicts with a write that gives it some.
 pub(crate) fn has_files(context: &QueryContext, table: &TableName) -> Result<bool> {
-    Ok(context.names.find(table)?.is_some_and(|entry| entry.sizes.files > 0))
+    let entry = context.names.find(table)?;
+    if let Some(empty) = entry.as_ref().filter(|entry| entry.sizes.files == 0) {
+        context.transaction.note_read(empty, Arc::new(tamis_catalog::WholeTable));
+    }
+    Ok(entry.is_some_and(|entry| entry.sizes.files > 0))
 }
 
 /// The files that are new or changed, and the ids of those that are changed or gone.
@@ -159,7 +164,9 @@ pub(crate) async fn repair(
             if only_report { Vec::new() } else { context.transaction.partitions(&entry)? };
         let shown: Vec<_> = partitions
             .iter()
-            .map(|partition| PartitionUpdate::RefreshDirectory.of(&entry.table, partition))
+            .map(|partition| {
+                Change::RefreshDirectory(Arc::clone(&entry.table), partition.name.clone())
+            })
             .collect();
         return context.commit(shown).map(|()| None);
     }
