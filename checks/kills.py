@@ -25,7 +25,7 @@ from pathlib import Path
 TABLES = """
     CREATE TABLE entries (entry INT, line INT, amount INT) PARTITIONED BY (dt INT)
       CLUSTERED BY (entry, line) INTO 2 BUCKETS;
-    CREATE INDEX by_entry ON entries (entry);
+    CREATE INDEX by_entry ON entries (entry) INCLUDE (*);
     CREATE TABLE journal (entry INT) STORED AS TEXTFILE;
     CREATE TABLE accounts CLUSTERED BY (id) INTO 4 BUCKETS AS
       SELECT value AS id, 100 AS balance, '' AS transfers FROM range(8);

@@ -107,7 +107,7 @@ def cuts_during(script, root):
 
 TABLES = """
     CREATE TABLE t (id INT, code STRING) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 2 BUCKETS;
-    CREATE INDEX by_code ON t (code);
+    CREATE INDEX by_code ON t (code) INCLUDE (*);
     INSERT INTO t VALUES (1, 'a', 'x'), (2, 'b', 'y');
     DELETE FROM t WHERE id = 2;
     CREATE TABLE u (id INT) STORED AS TEXTFILE TBLPROPERTIES ('odps.timemachine.retention.days' = '0');

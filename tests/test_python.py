@@ -268,3 +268,21 @@ def test_a_forked_child_that_exits_leaves_its_parents_session_alone(trades):
     )
     refusal, *rest = printed.splitlines()
     assert "was forked" in refusal and rest == ["0", "(11,)"]
+
+
+def test_a_warm_connection_sees_each_change_and_a_warehouse_made_again(cli):
+    make = """SET odps.optimizer.force.dynamic.filter=true; CREATE TABLE t (k INT, n INT);
+        CREATE INDEX i ON t (k) INCLUDE (*); INSERT INTO t SELECT value, {} FROM range(20000)"""
+    cli("-w", "kept", "-e", make.format(1))
+    house = tamis.connect("kept")
+
+    def look_up():
+        rows = house.execute("SELECT sum(n) FROM t WHERE k IN (7, 8)").fetchall()
+        return rows, house.last_job["scans"][0]["indexes"][0]["bytes"]["read"] > 0
+
+    assert [look_up(), look_up()] == [([(2,)], True), ([(2,)], False)]
+    cli("-w", "kept", "-e", "UPDATE t SET n = 5 WHERE k = 7")
+    assert look_up() == ([(6,)], True)
+    shutil.rmtree("kept")
+    cli("-w", "kept", "-e", make.format(10))
+    assert look_up() == ([(20,)], True)

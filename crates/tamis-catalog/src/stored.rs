@@ -2,6 +2,7 @@
 //! change what is on disk.
 
 use std::collections::BTreeMap;
+use tamis_model::Included;
 use tamis_model::ViewInput;
 
 use std::sync::Arc;
@@ -36,6 +37,30 @@ struct StoredTable {
 struct StoredIndex {
     name: String,
     columns: Vec<usize>,
+    /// A covering index has one of these two.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    included: Option<Vec<usize>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    includes_all: bool,
+}
+
+impl From<Index> for StoredIndex {
+    fn from(Index { name, columns, included }: Index) -> Self {
+        let includes_all = included == Included::All;
+        let included = if let Included::Columns(listed) = included { Some(listed) } else { None };
+        Self { name, columns, included, includes_all }
+    }
+}
+
+impl From<StoredIndex> for Index {
+    fn from(StoredIndex { name, columns, included, includes_all }: StoredIndex) -> Self {
+        let included = if includes_all {
+            Included::All
+        } else {
+            included.map_or(Included::Nothing, Included::Columns)
+        };
+        Self { name, columns, included }
+    }
 }
 
 /// [`RangeBuckets`] as they are stored.
@@ -184,12 +209,7 @@ pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
         s3_location: table.kind.remote_location().map(Uri::to_string),
         comment: table.comment.clone(),
         properties: table.properties.clone(),
-        indexes: table
-            .indexes
-            .iter()
-            .cloned()
-            .map(|Index { name, columns }| StoredIndex { name, columns })
-            .collect(),
+        indexes: table.indexes.iter().cloned().map(StoredIndex::from).collect(),
         view: table.kind.as_view().cloned().map(StoredView::from),
         lifecycle: (table.lifecycle)
             .map(|Lifecycle { days, is_enabled }| StoredLifecycle { days, is_enabled }),
@@ -242,11 +262,7 @@ pub(crate) fn read_table(name: TableName, owner: String, json: &str) -> serde_js
 
         comment: stored.comment,
         properties: stored.properties,
-        indexes: stored
-            .indexes
-            .into_iter()
-            .map(|StoredIndex { name, columns }| Index { name, columns })
-            .collect(),
+        indexes: stored.indexes.into_iter().map(Index::from).collect(),
     })
 }
 

@@ -36,8 +36,8 @@ pub use memory::{compact, consolidate, used_bytes};
 pub use name::{DEFAULT_DATABASE, INFORMATION_SCHEMA, TableName, check_name};
 pub use order::sort_order;
 pub use table::{
-    BUCKETING_VERSION, Index, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS, RETENTION_DAYS,
-    RangeBuckets, SortKey, Table, VERIFY_LAYOUT, parse_retention_days,
+    BUCKETING_VERSION, Included, Index, Layout, Lifecycle, MAX_PAGE_ROWS, PAGE_ROWS,
+    RETENTION_DAYS, RangeBuckets, SortKey, Table, VERIFY_LAYOUT, parse_retention_days,
 };
 pub use table_kind::{TableKind, View, ViewInput};
 pub use time_pattern::TimePattern;

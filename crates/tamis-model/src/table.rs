@@ -58,6 +58,40 @@ pub struct RangeBuckets {
 pub struct Index {
     pub name: String,
     pub columns: Vec<usize>,
+    pub included: Included,
+}
+
+/// The columns whose values an index holds, beside its key's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Included {
+    /// Not even its key's: it is no covering index.
+    Nothing,
+    /// By position.
+    Columns(Vec<usize>),
+    /// Whichever the table has when a row is written.
+    All,
+}
+
+impl Index {
+    pub fn is_covering(&self) -> bool {
+        self.included != Included::Nothing
+    }
+
+    /// The positions that its definition names, its key's first.
+    pub fn named_columns(&self) -> impl Iterator<Item = usize> {
+        let listed = if let Included::Columns(listed) = &self.included { &listed[..] } else { &[] };
+        self.columns.iter().chain(listed).copied()
+    }
+
+    /// The positions whose values it holds, in order.
+    pub fn held_columns(&self, table: &Table) -> Vec<usize> {
+        let is_held = |position: &usize| match self.included {
+            Included::Nothing => false,
+            Included::Columns(_) => self.named_columns().any(|named| named == *position),
+            Included::All => true,
+        };
+        (0..table.columns.len()).filter(is_held).collect()
+    }
 }
 
 /// The definition of a table or a view.
@@ -163,11 +197,17 @@ impl Table {
     /// Its index of the same name as `other`'s `index`, if that is on the same columns.
     pub fn index_like(&self, other: &Self, index: &Index) -> Option<&Index> {
         let key = |table: &Self, index: &Index| {
-            Vec::from_iter(index.columns.iter().map(|&position| table.columns[position].id))
+            let ids =
+                Vec::from_iter(index.named_columns().map(|position| table.columns[position].id));
+            (ids, index.columns.len(), std::mem::discriminant(&index.included))
         };
         self.indexes
             .iter()
             .find(|own| own.name == index.name && key(self, own) == key(other, index))
+    }
+
+    pub fn columns_at(&self, positions: &[usize]) -> Vec<Column> {
+        positions.iter().map(|&position| self.columns[position].clone()).collect()
     }
 
     /// How long its history is kept, if that is not left to the warehouse.

@@ -26,6 +26,9 @@ use tamis::{JobLog, Options, Watcher};
 
 use self::waiting::interruptible;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const STREAM: &CStr = c"arrow_array_stream";
 
 fn as_json(job: &JobLog) -> PyResult<String> {
@@ -77,6 +80,8 @@ impl Session {
         options.memory_limit = memory_limit;
         options.read_only = read_only;
         options.log_plans = true;
+        options.cache_footers = true;
+        options.is_interrupted = Some(waiting::is_interrupted);
         options.workers = workers;
         options.access.token = token;
         options.access.tls_ca = tls_ca;
@@ -96,12 +101,11 @@ impl Session {
             }
             None => statement.0.clone(),
         };
-        let session = self.session.owned()?;
-        let rows = interruptible(py, &self.watcher, || session.lock().execute(&statement))?;
+        let rows = interruptible(py, self.session.owned()?, |session| session.execute(&statement))?;
         let rows = rows.map_err(raised)?;
         let schema = rows.schema();
-        let watcher = self.watcher.clone();
-        Ok(Rows { schema, rows: ProcessBound::new(rows.into()), watcher })
+
+        Ok(Rows { schema, rows: ProcessBound::new(rows.into()) })
     }
 
     fn define(&self, py: Python, name: &str, value: &str) -> PyResult<()> {
@@ -144,7 +148,6 @@ impl Session {
 struct Rows {
     schema: Option<SchemaRef>,
     rows: ProcessBound<Mutex<tamis::Rows>>,
-    watcher: Watcher,
 }
 
 #[pymethods]
@@ -156,8 +159,7 @@ impl Rows {
 
     /// The next batch, as a list for each column.
     fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Vec<Bound<'py, PyAny>>>>> {
-        let rows = self.rows.owned()?;
-        let batch = interruptible(py, &self.watcher, || rows.lock().next())?;
+        let batch = interruptible(py, self.rows.owned()?, Iterator::next)?;
         let columns = |batch: RecordBatch| {
             batch.columns().iter().map(|column| values::column(py, column)).collect()
         };
@@ -201,18 +203,18 @@ impl Iterator for Stream {
         let Ok(rows) = self.rows.rows.owned() else {
             return Some(Err(failed("the result is another process's".into())));
         };
-        let next = || rows.lock().next();
+
         let batch = if std::thread::current().id() == self.thread {
             Python::attach(|py| {
                 // The consumer will raise an error of its own, so Ctrl-C is handed back to Python.
-                interruptible(py, &self.rows.watcher, next).map_err(|_| {
+                interruptible(py, rows, Iterator::next).map_err(|_| {
                     _ = py
                         .import("_thread")
                         .and_then(|module| module.call_method0("interrupt_main"))
                 })
             })
         } else {
-            Ok(next())
+            Ok(rows.lock().next())
         };
         match batch {
             Ok(batch) => Some(batch?.map_err(|error| failed(error.to_string()))),

@@ -1,7 +1,9 @@
 //! Reads the statements about key indexes.
 
+use crate::Include;
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Token;
 
 use crate::parser_ext::{ParseResult, ParserExt};
 use crate::{IndexChange, Name, Statement};
@@ -18,7 +20,15 @@ fn names(parser: &mut Parser) -> ParseResult<(String, Name)> {
 pub(crate) fn create(parser: &mut Parser) -> ParseResult<Statement> {
     let if_not_exists = parser.if_not_exists();
     let (name, table) = names(parser)?;
-    let change = IndexChange::Create { columns: parser.list(ParserExt::name)?, if_not_exists };
+    let columns = parser.list(ParserExt::name)?;
+    let include = if !parser.word("include") {
+        None
+    } else if parser.consume_tokens(&[Token::LParen, Token::Mul, Token::RParen]) {
+        Some(Include::All)
+    } else {
+        Some(Include::Columns(parser.list(ParserExt::name)?))
+    };
+    let change = IndexChange::Create { columns, include, if_not_exists };
     Ok(Statement::Index { table, name, change })
 }
 

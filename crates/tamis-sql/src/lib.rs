@@ -45,8 +45,8 @@ pub use query::{FileOptions, FileReference, Hint, HintedRelation, Query, is_late
 pub use script::{StatementText, ends_with_semicolon, misplaced_hints, split, substitute};
 pub use statement::{
     Alteration, AsOf, Assignments, Clustering, ColumnPlace, CreateTable, CreateView, Export,
-    ExportTarget, Import, IndexChange, Insert, Load, Merge, MergeAction, MergeClause, MergeMatch,
-    MergeVerb, MultiInsert, NewColumn, PartitionChange, PartitionClause, PartitionColumn,
-    PartitionCondition, Restore, Show, Statement, TransactionCommand,
+    ExportTarget, Import, Include, IndexChange, Insert, Load, Merge, MergeAction, MergeClause,
+    MergeMatch, MergeVerb, MultiInsert, NewColumn, PartitionChange, PartitionClause,
+    PartitionColumn, PartitionCondition, Restore, Show, Statement, TransactionCommand,
 };
 pub use tokens::first_use;

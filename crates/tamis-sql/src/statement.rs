@@ -184,9 +184,16 @@ pub enum Show {
 /// What CREATE, DROP or ALTER INDEX does.
 #[derive(Debug)]
 pub enum IndexChange {
-    Create { columns: Vec<String>, if_not_exists: bool },
+    Create { columns: Vec<String>, include: Option<Include>, if_not_exists: bool },
     Drop { if_exists: bool },
     Rebuild,
+}
+
+/// What follows INCLUDE in CREATE INDEX.
+#[derive(Debug)]
+pub enum Include {
+    All,
+    Columns(Vec<String>),
 }
 
 /// What an ALTER TABLE changes in a table's definition.

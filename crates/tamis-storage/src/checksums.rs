@@ -92,7 +92,13 @@ impl PageTable {
         self.span(page, 1)
     }
 
+    /// Most pages have as many rows as the second, so that is tried before any search.
     pub fn page_with_row(&self, row: u32) -> Option<usize> {
+        let usual = self.rows(1.min(self.len().checked_sub(1)?)).len().max(1);
+        let guess = row as usize / usual + usize::from(self.rows(0).is_empty());
+        if guess < self.len() && self.rows(guess).contains(&row) {
+            return Some(guess);
+        }
         let page = self.entries().partition_point(|entry| Self::number(entry, 1) <= row);
         (page < self.len()).then_some(page)
     }

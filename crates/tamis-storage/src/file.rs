@@ -43,14 +43,16 @@ pub(crate) struct OpenFile {
 
 impl OpenFile {
     pub fn open(meta: &FileMeta, metrics: &Arc<ReadMetrics>) -> Result<Self> {
-        Self::open_with_checksums(meta, metrics, &mut None)
+        Self::open_with_checksums(meta, metrics, &mut None, 0)
     }
 
-    /// `known` keeps the checksums from one opening of a file to the next.
+    /// `known` keeps the checksums from one opening of a file to the next. See [`RangeReader::expect_tail`] for
+    /// `tail_bytes`.
     pub fn open_with_checksums(
         meta: &FileMeta,
         metrics: &Arc<ReadMetrics>,
         known: &mut Option<Arc<Checksums>>,
+        tail_bytes: u64,
     ) -> Result<Self> {
         let store = store::of(&meta.uri);
         let file = Self {
@@ -61,6 +63,9 @@ impl OpenFile {
             metrics: Arc::clone(metrics),
             failed_read: OnceLock::new(),
         };
+        if tail_bytes > 0 && known.is_none() {
+            file.source.expect_tail(tail_bytes);
+        }
         if let Some(root) = meta.checksums.as_ref().filter(|_| known.is_none()) {
             let loaded = Checksums::load(root, meta.bytes, &|range| file.fetch(&[], range));
             *known = Some(Arc::new(loaded.map_err(|cause| file.error(cause))?));
@@ -234,7 +239,8 @@ impl OpenFile {
         Ok(buffer.into())
     }
 
-    fn read_unchecked(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    /// For a caller that has checksums of its own.
+    pub fn read_unchecked(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         if buffer.is_empty() {
             return Ok(());
         }

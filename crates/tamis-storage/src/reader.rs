@@ -196,11 +196,18 @@ impl FileReader {
         request: ReadRequest,
         metrics: &Arc<ReadMetrics>,
     ) -> Result<BatchIterator> {
+        // What a keyed read of Parquet needs first is at the file's end, in under a sixty-fourth of it.
+        let tail_bytes = match self.kind {
+            FormatReader::Parquet(_) if request.is_keyed() && split.of == 1 => self.meta.bytes / 64,
+            _ => 0,
+        };
         let file = Arc::new(match split.of {
-            1 if !self.caches_footer => OpenFile::open(&self.meta, metrics)?,
+            1 if !self.caches_footer => {
+                OpenFile::open_with_checksums(&self.meta, metrics, &mut None, tail_bytes)?
+            }
             _ => {
                 let mut known = self.checksums.lock().unwrap_or_else(PoisonError::into_inner);
-                OpenFile::open_with_checksums(&self.meta, metrics, &mut known)?
+                OpenFile::open_with_checksums(&self.meta, metrics, &mut known, tail_bytes)?
             }
         });
         match &self.kind {

@@ -59,6 +59,11 @@ impl ReadRequest {
         }
     }
 
+    /// Whether it may want only some rows.
+    pub(crate) fn is_keyed(&self) -> bool {
+        !self.candidates.is_empty() || !self.row_filters.is_empty() || self.found_rows.is_some()
+    }
+
     /// The positions that are returned or tested, in order.
     pub(crate) fn columns_read(&self) -> Vec<usize> {
         let tested = self.row_filters.iter().flat_map(|row_filter| row_filter.columns());

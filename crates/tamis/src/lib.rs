@@ -51,6 +51,8 @@ mod external_paths;
 
 mod engine;
 
+mod file_cache;
+
 mod names;
 
 mod frame;

@@ -54,7 +54,7 @@ impl Resources {
 
     /// Files that a scan of a remote store reads side by side. Each mostly waits, and may hold a row group.
     pub fn remote_streams(self) -> usize {
-        (self.memory / (256 << 20)).min(16).max(self.threads)
+        (self.memory / (256 << 20)).min(64).max(self.threads)
     }
 
     /// For one filter's keys.

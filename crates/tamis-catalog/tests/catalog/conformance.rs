@@ -310,7 +310,11 @@ pub fn a_temporary_table_belongs_to_its_session(catalog: &dyn Catalog) -> Outcom
 }
 
 pub fn an_index_knows_which_files_it_covers(catalog: &dyn Catalog) -> Outcome {
-    let indexes = vec![Index { name: "by_id".into(), columns: vec![0] }];
+    let indexes = vec![Index {
+        name: "by_id".into(),
+        columns: vec![0],
+        included: tamis_model::Included::Nothing,
+    }];
     let table = create_in(catalog, Table { indexes, ..definition("bills") })?;
     commit_append(catalog, &table, "a", 1)?;
 

@@ -30,14 +30,16 @@ pub fn card(scan: &Value, out: &mut String) -> fmt::Result {
     out.push_str("</table>");
     for index in list(&scan["indexes"]).iter().filter(|index| index["applied"] == true) {
         let files = HumanCount(number(&index["files_ruled_out"]));
-        write!(out, "<p>Index <code>{}</code> ruled out {files} files.</p>", text(&index["name"]))?;
+        let did =
+            if index["gave_rows"] == true { "gave the rows, in place of" } else { "ruled out" };
+        write!(out, "<p>Index <code>{}</code> {did} {files} files.</p>", text(&index["name"]))?;
     }
     skew(list(&scan["bucket_bytes"]), out)?;
     let advice = &scan["advice"];
     if advice.is_object() {
         write!(
             out,
-            r#"<div class="note advice"><b>It skipped little.</b> {}"#,
+            r#"<div class="note advice"><b>It read much.</b> {}"#,
             text(&advice["reason"])
         )?;
         if advice["statement"].is_string() {

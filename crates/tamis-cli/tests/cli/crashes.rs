@@ -13,7 +13,7 @@ use crate::binary::{command, files_in, finish, rows, start};
 const TABLES: &str = "
     SETPROJECT odps.timemachine.retention.days=0;
     CREATE TABLE t (id INT, code STRING) PARTITIONED BY (dt STRING) CLUSTERED BY (id) INTO 1 BUCKETS;
-    CREATE INDEX by_code ON t (code);
+    CREATE INDEX by_code ON t (code) INCLUDE (*);
     CREATE TABLE u (id INT) STORED AS TEXTFILE;
     INSERT INTO t VALUES (1, 'a', 'x'), (2, 'b', 'y');
     INSERT INTO t VALUES (3, 'c', 'x');

@@ -253,3 +253,38 @@ fn space_on_s3_is_freed_without_applying_a_lifecycle() {
         "99\t4943\n99\n"
     );
 }
+
+#[test]
+fn a_lookup_takes_few_requests_and_none_from_the_cache_on_disk() {
+    let cloud = Cloud::new(Server::start());
+    cloud.run(
+        "SET tamis.page_rows=32; CREATE TABLE t CLUSTERED BY (id) INTO 1 BUCKETS LOCATION '${root}/t' AS
+         SELECT value AS id, md5(value) AS code FROM range(60000)",
+    );
+    cloud.server.watch.most_at_once.store(0, SeqCst);
+    let look_up = |variables: &[(&str, &str)]| {
+        let query = "SELECT count(*) FROM t JOIN range(0, 60000, 3000) r ON id = r.value WHERE code = md5(id)";
+        let done = cloud.attempt(query, variables);
+        assert_eq!(done.out, "20\n", "{}", done.err);
+        cloud.last_job()["scans"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|scan| scan["requests"].as_u64().unwrap())
+            .sum::<u64>()
+    };
+    // Each of 15 row groups has a key, and they are read side by side.
+    assert!(look_up(&[]) <= 1 + 2 * 15);
+    assert!(cloud.server.watch.most_at_once.load(SeqCst) > 4);
+
+    let cached = [("TAMIS_S3_CACHE", "cache")];
+    assert_eq!([look_up(&cached) > 0, look_up(&cached) > 0], [true, false]);
+    let blocks = || files_in(&cloud.folder.path().join("cache"));
+    for block in blocks() {
+        let mut bytes = fs::read(&block).unwrap();
+        bytes[0] ^= 1;
+        fs::write(block, bytes).unwrap();
+    }
+    assert!(look_up(&[cached[0], ("TAMIS_S3_CACHE_MIB", "1")]) > 0);
+    assert!(blocks().iter().map(|block| block.metadata().unwrap().len()).sum::<u64>() <= 1 << 20);
+}

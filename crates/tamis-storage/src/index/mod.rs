@@ -6,12 +6,20 @@
 //!
 //! An entry has 48 bits of its key's hash, and not the key. Two keys that share them cost a page
 //! read in vain, which at a billion rows happens to one key in 280,000. No row is ever missed.
+//!
+//! In a covering index an entry has the row's values too, so a lookup opens no data file.
 
+mod decode;
+mod encoding;
+mod entries;
+mod find;
+mod found;
+mod hot_keys;
 mod run;
+mod varint;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
+use bytes::Bytes;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
@@ -20,17 +28,30 @@ use tamis_model::convert::canonical;
 use tamis_model::{Error, Result};
 use twox_hash::XxHash64;
 
-pub use self::run::Run;
+pub use self::decode::RowDecoder;
+pub use self::encoding::{Encoding, RowEncoder};
+pub use self::entries::merged;
+pub use self::found::{FindLimits, Found, FoundEntry};
+pub use self::run::{Run, RunSize};
 
 const HASH_BITS: u32 = 48;
 
 /// One row in an index: the hash of its key, and where the row is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug)]
 pub struct Entry {
     pub hash: u64,
     /// A number of the run's own, which the catalog ties to a file.
     pub file: u32,
     pub row: u32,
+    /// Only in a covering index.
+    pub values: Option<RowValues>,
+}
+
+/// The columns of one row that a covering index holds.
+#[derive(Clone, Debug)]
+pub struct RowValues {
+    pub encoding: Arc<Encoding>,
+    pub bytes: Bytes,
 }
 
 /// In order of hash.
@@ -97,21 +118,4 @@ pub fn hashes_alike(from: &DataType, to: &DataType) -> bool {
                 || (from.is_floating() && to.is_floating())
         }
     }
-}
-
-pub fn merged(mut sources: Vec<Entries>) -> Result<Entries> {
-    let mut heads = BinaryHeap::new();
-    for (position, source) in sources.iter_mut().enumerate() {
-        heads.extend(source.next().transpose()?.map(|entry| Reverse((entry, position))));
-    }
-    Ok(Box::new(std::iter::from_fn(move || {
-        let mut head = heads.peek_mut()?;
-        let Reverse((entry, position)) = *head;
-        match sources[position].next() {
-            Some(Ok(next)) => *head = Reverse((next, position)),
-            Some(Err(error)) => return Some(Err(error)),
-            None => drop(PeekMut::pop(head)),
-        }
-        Some(Ok(entry))
-    })))
 }

@@ -1,7 +1,10 @@
 //! One column of one file: its bounds, and its values for chosen rows of a row group.
 
+use super::footer::PageBounds;
+use parquet::schema::types::TypePtr;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::OnceLock;
 
 use arrow::array::{ArrayRef, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
@@ -34,7 +37,8 @@ pub(super) struct Column {
     /// The column as the file has it.
     field: FieldRef,
     found: FileColumn,
-    levels: FieldLevels,
+    /// Made when the crate's decoder is first needed, which for a lookup may be never.
+    levels: OnceLock<FieldLevels>,
     /// Absent for a nested column, which has no usable index.
     flat: Option<Flat>,
 }
@@ -42,8 +46,16 @@ pub(super) struct Column {
 /// Where a column that is not nested lies in the file's schema.
 struct Flat {
     leaf: usize,
+    root: TypePtr,
+}
+
+impl Flat {
     /// A schema of this column only.
-    alone: SchemaDescPtr,
+    fn alone(&self) -> Result<SchemaDescPtr, DecodeError> {
+        let message =
+            Type::group_type_builder("schema").with_fields(vec![Arc::clone(&self.root)]).build()?;
+        Ok(Arc::new(SchemaDescriptor::new(Arc::new(message))))
+    }
 }
 
 /// Where a column's pages lie in one row group.
@@ -54,34 +66,23 @@ pub(super) struct Pages {
 }
 
 impl Column {
-    pub fn new(
-        file: &Arc<OpenFile>,
-        footer: &Arc<Footer>,
-        found: FileColumn,
-    ) -> Result<Self, DecodeError> {
+    pub fn new(file: &Arc<OpenFile>, footer: &Arc<Footer>, found: FileColumn) -> Self {
         let parquet = footer.metadata.file_metadata().schema_descr();
         let root = found.root;
         let field = Arc::clone(&footer.fields[found.root]);
         let leaf =
             (0..parquet.num_columns()).find(|&leaf| parquet.get_column_root_idx(leaf) == root);
-        let flat = match leaf.filter(|_| !field.data_type().is_nested()) {
-            None => None,
-            Some(leaf) => {
-                let only = vec![parquet.get_column_root_ptr(leaf)];
-                let root = Type::group_type_builder("schema").with_fields(only).build()?;
-                let alone = Arc::new(SchemaDescriptor::new(Arc::new(root)));
-                Some(Flat { leaf, alone })
-            }
-        };
-        let mask = ProjectionMask::roots(parquet, [root]);
-        Ok(Self {
+        let flat = leaf
+            .filter(|_| !field.data_type().is_nested())
+            .map(|leaf| Flat { leaf, root: parquet.get_column_root_ptr(leaf) });
+        Self {
             file: Arc::clone(file),
             footer: Arc::clone(footer),
-            levels: parquet_to_arrow_field_levels(parquet, mask, Some(&footer.fields))?,
+            levels: OnceLock::new(),
             field,
             found,
             flat,
-        })
+        }
     }
 
     /// Old writers ordered strings as signed bytes. They record no order, and are not believed.
@@ -139,26 +140,49 @@ impl Column {
         candidates: &Candidates,
     ) -> Result<BooleanBuffer, DecodeError> {
         let flat = self.flat.as_ref().ok_or("a nested column has no page bounds")?;
-        let index = self.read_index(flat, group, Optional, Skip)?;
-        let (Some(bounds), offsets) = (index.column_index(), &pages.index) else {
+        let offset = group.column(flat.leaf).column_index_offset();
+        let Some(bounds) =
+            self.footer.page_bounds(offset, || self.decode_bounds(flat, group, pages))?
+        else {
             return Ok(BooleanBuffer::new_set(pages.rows));
         };
-        let schema = Schema::new(vec![Arc::clone(&self.field)]);
-        let converter = StatisticsConverter::try_new(self.field.name(), &schema, &flat.alone)?;
-        let mins = converter.data_page_mins(bounds, offsets, &[0])?;
-        let hit = candidates.overlap(&mins, &converter.data_page_maxes(bounds, offsets, &[0])?)?;
+        let hit = candidates.overlap(&bounds.mins, &bounds.maxes)?;
         if hit.len() != pages.metas().len() {
             return Err("its page indexes disagree".into());
         }
-        let is_all_null = |page| match &bounds[0][0] {
-            ColumnIndexMetaData::NONE => false,
-            bounds => bounds.is_null_page(page),
-        };
         let mut rows = BooleanBufferBuilder::new(pages.rows);
-        for (page, hit) in hit.iter().enumerate() {
-            rows.append_n(pages.rows_of(page).len(), hit && !is_all_null(page));
+        for page in (&hit & &bounds.has_values).set_indices() {
+            let of_page = pages.rows_of(page);
+            rows.append_n(of_page.start - rows.len(), false);
+            rows.append_n(of_page.len(), true);
         }
+        rows.append_n(pages.rows - rows.len(), false);
         Ok(rows.finish())
+    }
+
+    fn decode_bounds(
+        &self,
+        flat: &Flat,
+        group: &RowGroupMetaData,
+        pages: &Pages,
+    ) -> Result<Option<PageBounds>, DecodeError> {
+        let index = self.read_index(flat, group, Optional, Skip)?;
+        let (Some(bounds), offsets) = (index.column_index(), &pages.index) else {
+            return Ok(None);
+        };
+        let schema = Schema::new(vec![Arc::clone(&self.field)]);
+        let alone = flat.alone()?;
+        let converter = StatisticsConverter::try_new(self.field.name(), &schema, &alone)?;
+        let mins = converter.data_page_mins(bounds, offsets, &[0])?;
+        let has_values = |page| match &bounds[0][0] {
+            ColumnIndexMetaData::NONE => true,
+            bounds => !bounds.is_null_page(page),
+        };
+        Ok(Some(PageBounds {
+            has_values: BooleanBuffer::collect_bool(mins.len(), has_values),
+            maxes: converter.data_page_maxes(bounds, offsets, &[0])?,
+            mins,
+        }))
     }
 
     /// `None` if the file does not say where its pages are.
@@ -202,10 +226,11 @@ impl Column {
         bounds: PageIndexPolicy,
         offsets: PageIndexPolicy,
     ) -> Result<ParquetMetaData, DecodeError> {
-        let group = RowGroupMetaData::builder(Arc::clone(&flat.alone))
+        let alone = flat.alone()?;
+        let group = RowGroupMetaData::builder(Arc::clone(&alone))
             .add_column_metadata(group.column(flat.leaf).clone())
             .build()?;
-        let header = FileMetaData::new(1, 0, None, None, Arc::clone(&flat.alone), None);
+        let header = FileMetaData::new(1, 0, None, None, alone, None);
         let metadata = ParquetMetaData::new(header, vec![group]);
         let mut decoder =
             ParquetMetaDataPushDecoder::try_new_with_metadata(self.file.meta.bytes, metadata)?
@@ -258,6 +283,16 @@ impl Column {
         }))
     }
 
+    fn levels(&self) -> Result<&FieldLevels, DecodeError> {
+        if let Some(levels) = self.levels.get() {
+            return Ok(levels);
+        }
+        let parquet = self.footer.metadata.file_metadata().schema_descr();
+        let mask = ProjectionMask::roots(parquet, [self.found.root]);
+        let levels = parquet_to_arrow_field_levels(parquet, mask, Some(&self.footer.fields))?;
+        Ok(self.levels.get_or_init(|| levels))
+    }
+
     /// The values of the rows set in `rows`, or of all rows, in arrays of `batch_rows`.
     pub fn values(
         &self,
@@ -285,7 +320,7 @@ impl Column {
         };
         let selection = selection.map(RowSelection::from_boolean_buffer);
         let reader = ParquetRecordBatchReader::try_new_with_row_groups(
-            &self.levels,
+            self.levels()?,
             &chosen,
             batch_rows,
             selection,

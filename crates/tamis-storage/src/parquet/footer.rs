@@ -1,5 +1,8 @@
 //! A Parquet file's footer.
 
+use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::datatypes::{DataType, Field, Fields, Schema};
@@ -27,6 +30,16 @@ pub(super) struct Footer {
     pub metadata: ParquetMetaData,
     /// The types to decode into: as near to ours as the reader gets without a conversion.
     pub fields: Fields,
+    /// Those that have been decoded, by where each chunk's column index is.
+    page_bounds: Mutex<HashMap<Option<i64>, Arc<PageBounds>>>,
+}
+
+/// The least and greatest value in each page of a chunk.
+#[derive(Debug)]
+pub(super) struct PageBounds {
+    pub mins: ArrayRef,
+    pub maxes: ArrayRef,
+    pub has_values: BooleanBuffer,
 }
 
 impl ParquetFile {
@@ -52,6 +65,21 @@ impl ParquetFile {
 }
 
 impl Footer {
+    /// Those of the column index at `offset`. `decode` is called only the first time.
+    pub fn page_bounds(
+        &self,
+        offset: Option<i64>,
+        decode: impl FnOnce() -> Result<Option<PageBounds>, DecodeError>,
+    ) -> Result<Option<Arc<PageBounds>>, DecodeError> {
+        let known = || self.page_bounds.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(bounds) = known().get(&offset) {
+            return Ok(Some(Arc::clone(bounds)));
+        }
+        Ok(decode()?
+            .map(Arc::new)
+            .inspect(|bounds| drop(known().insert(offset, Arc::clone(bounds)))))
+    }
+
     fn read(file: &OpenFile) -> Result<Self, DecodeError> {
         let not_parquet = "it does not end as a Parquet file does";
         let size = file.meta.bytes;
@@ -92,7 +120,7 @@ impl Footer {
             Field::new(field.name(), data_type, field.is_nullable())
         });
         let fields = decoded.collect();
-        Ok(Self { metadata, fields })
+        Ok(Self { metadata, fields, page_bounds: Mutex::default() })
     }
 }
 

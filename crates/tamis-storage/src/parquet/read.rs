@@ -1,6 +1,7 @@
 //! Narrows each row group to the rows that a request wants, and then fetches them.
 
 use std::collections::HashMap;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -18,6 +19,12 @@ use crate::matching::{self, MatchedRequest};
 use crate::request::chain;
 use crate::{BATCH_ROWS, BatchIterator, FileSchema, ReadRequest, Split};
 
+/// From a slow store, row groups with few wanted rows are read together, up to so many and so many bytes.
+const GROUPS_IN_A_WINDOW: usize = 32;
+const BYTES_IN_A_WINDOW: u64 = 8 << 20;
+/// Reads that lie near each other are merged, and so fetch up to about this many times what is wanted.
+const OVERREAD: u64 = 16;
+
 /// One column's values, a batch at a time.
 type Arrays = Box<dyn Iterator<Item = Result<ArrayRef, DecodeError>> + Send>;
 
@@ -32,9 +39,8 @@ pub(crate) fn read(
     let (reader, may_match) = file.decode(|| {
         let MatchedRequest { columns, request } =
             matching::match_columns(&file, &footer.fields, file_schema, &whole)?;
-        let open = |(position, found)| Ok((position, Column::new(&file, &footer, found)?));
-        let columns =
-            columns.into_iter().map(open).collect::<Result<HashMap<_, _>, DecodeError>>()?;
+        let open = |(position, found)| (position, Column::new(&file, &footer, found));
+        let columns = columns.into_iter().map(open).collect::<HashMap<_, _>>();
         let mut may_match = BooleanBuffer::new_set(footer.metadata.num_row_groups());
         for (position, candidates) in &request.candidates {
             may_match = &may_match & &columns[position].row_groups_with(candidates)?;
@@ -45,23 +51,33 @@ pub(crate) fn read(
     })?;
 
     let served = reader.request.columns.clone();
-    let groups = reader.footer.metadata.row_groups().iter();
-    let first_rows: Vec<i64> = groups
-        .scan(0, |next: &mut i64, group| {
-            Some(std::mem::replace(next, next.saturating_add(group.num_rows())))
-        })
-        .collect();
-    let batches = chain(split.chunks(may_match.len()).map(move |index| {
-        let group = reader.footer.metadata.row_group(index);
-        reader.file.metrics.rows_settled.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
+    let mut first = 0i64;
+    let mut places = Vec::new();
+    for (index, group) in reader.footer.metadata.row_groups().iter().enumerate() {
+        places.push(GroupPlace { index, first });
+        first = first.saturating_add(group.num_rows());
+    }
+    let mut waiting = VecDeque::new();
+    for index in split.chunks(may_match.len()) {
         if may_match.value(index) {
-            reader.file.decode(|| reader.read_group(group, first_rows[index]))
+            waiting.push_back(places[index]);
         } else {
-            reader.file.metrics.rows_skipped.fetch_add(group.num_rows().unsigned_abs(), Relaxed);
-            Ok(Box::new(std::iter::empty()) as BatchIterator)
+            let rows = reader.footer.metadata.row_group(index).num_rows().unsigned_abs();
+            reader.file.metrics.rows_settled.fetch_add(rows, Relaxed);
+            reader.file.metrics.rows_skipped.fetch_add(rows, Relaxed);
         }
-    }));
-    Ok(matching::complete(batches, served, whole))
+    }
+    let windows = std::iter::from_fn(move || {
+        (!waiting.is_empty()).then(|| reader.file.decode(|| reader.read_window(&mut waiting)))
+    });
+    Ok(matching::complete(chain(windows), served, whole))
+}
+
+/// A row group's number, and the place of its first row in the file.
+#[derive(Clone, Copy)]
+struct GroupPlace {
+    index: usize,
+    first: i64,
 }
 
 /// Reads one request from the row groups of an open Parquet file.
@@ -88,32 +104,68 @@ struct RowSelector<'a> {
 }
 
 impl GroupReader {
-    fn prefetch_indexes(&self, group: &RowGroupMetaData) {
-        let ReadRequest { candidates, row_filters, found_rows, .. } = &*self.request;
-        let is_keyed = !candidates.is_empty() || !row_filters.is_empty() || found_rows.is_some();
-        self.file.drop_prefetched();
-        for (position, column) in &self.columns {
-            column.prefetch_indexes(
-                group,
-                is_keyed,
-                candidates.iter().any(|(keyed, _)| keyed == position),
-            );
-        }
+    fn group(&self, place: GroupPlace) -> &RowGroupMetaData {
+        self.footer.metadata.row_group(place.index)
     }
 
-    /// `first` is the place of its first row in the file.
-    fn read_group(
+    /// Takes one row group or, from a slow store, several. Each step is then taken in all of them before
+    /// the next, so that they share its round trip.
+    fn read_window(
         &self,
-        group: &RowGroupMetaData,
-        first: i64,
+        waiting: &mut VecDeque<GroupPlace>,
     ) -> Result<BatchIterator, DecodeError> {
+        let request = &*self.request;
+        let is_slow = self.file.is_slow();
+        let most = if is_slow && request.is_keyed() { GROUPS_IN_A_WINDOW } else { 1 };
+        if is_slow {
+            self.file.drop_prefetched();
+            for place in waiting.iter().take(most) {
+                for (position, column) in &self.columns {
+                    let has_candidates =
+                        request.candidates.iter().any(|(keyed, _)| keyed == position);
+                    column.prefetch_indexes(self.group(*place), request.is_keyed(), has_candidates);
+                }
+            }
+        }
+        let mut window = Vec::new();
+        let mut bytes = 0;
+        while window.len() < most
+            && bytes < BYTES_IN_A_WINDOW
+            && let Some(place) = waiting.pop_front()
+        {
+            let selector = self.select_by_bounds(place)?;
+            let share =
+                (OVERREAD * selector.count as u64) as f64 / selector.rows.len().max(1) as f64;
+            // A LIMIT may need no more than one that is read nearly whole.
+            bytes += if share < 1.0 {
+                (share * selector.group.compressed_size() as f64) as u64
+            } else {
+                BYTES_IN_A_WINDOW
+            };
+            window.push((place, selector));
+        }
+        if window.len() > 1 {
+            let tested = request.row_filters.iter().flat_map(|row_filter| row_filter.columns());
+            for (_, selector) in window.iter_mut().filter(|(_, selector)| selector.count > 0) {
+                // A reader says what it will want as it is made.
+                tested.clone().try_for_each(|position| {
+                    selector.arrays(*position, selector.count).map(drop)
+                })?;
+            }
+        }
+        window.iter_mut().try_for_each(|(_, selector)| self.select_by_values(selector))?;
+        let batches = window.into_iter().map(|(place, selector)| self.fetch(selector, place.first));
+        Ok(Box::new(batches.collect::<Result<Vec<_>, _>>()?.into_iter().flatten()))
+    }
+
+    /// By what an index found, or else by the bounds of pages.
+    fn select_by_bounds(&self, place: GroupPlace) -> Result<RowSelector<'_>, DecodeError> {
+        let (group, first) = (self.group(place), place.first);
         let count = usize::try_from(group.num_rows())?;
         if count > u32::MAX as usize {
             return Err("a row group claims over 2^32 rows".into());
         }
-        if self.file.is_slow() {
-            self.prefetch_indexes(group);
-        }
+        self.file.metrics.rows_settled.fetch_add(count as u64, Relaxed);
         let mut selector = RowSelector {
             columns: &self.columns,
             group,
@@ -147,6 +199,11 @@ impl GroupReader {
             }
         }
         self.file.metrics.rows_skipped.fetch_add((count - selector.count) as u64, Relaxed);
+        Ok(selector)
+    }
+
+    fn select_by_values(&self, selector: &mut RowSelector) -> Result<(), DecodeError> {
+        let group = selector.group;
         for (position, candidates) in &self.request.candidates {
             let is_listed = candidates.is_listed() && self.columns[position].is_sorted(group);
             if selector.count > 0 && is_listed {
@@ -161,6 +218,12 @@ impl GroupReader {
                 selector.retain(kept)?;
             }
         }
+        Ok(())
+    }
+
+    /// The rows that are left. `first` is the place of the group's first row in the file.
+    fn fetch(&self, mut selector: RowSelector, first: i64) -> Result<BatchIterator, DecodeError> {
+        let group = selector.group;
         if selector.count == 0 {
             return Ok(Box::new(std::iter::empty()));
         }

@@ -9,16 +9,12 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
 
 use tamis_model::{Error, ErrorKind, Result, Uri};
 
 use super::{Access, Listing, RangeReader, Store, is_hidden, parse_pattern};
 use crate::file_meta::FileMeta;
 use crate::metrics::ReadMetrics;
-
-/// A read from the page cache takes far less than this, and a nanosecond for each byte.
-const SLOW_READ: Duration = Duration::from_micros(60);
 
 /// The store of every plain path.
 pub(super) struct LocalStore;
@@ -122,8 +118,8 @@ impl Store for LocalStore {
 /// An open file on this machine.
 ///
 /// A lookup's reads are small, and come one after another. From the page cache that is the quickest
-/// way, but from a disk each would wait its turn. So once a read has been slow, the system is told
-/// of those that are to come, and fetches them side by side.
+/// way, but from a disk each would wait its turn. So once a read has missed the cache, the system
+/// is told of those that are to come, and fetches them side by side.
 #[derive(Debug)]
 struct LocalFile {
     file: File,
@@ -131,15 +127,35 @@ struct LocalFile {
     is_cold: AtomicBool,
 }
 
+impl LocalFile {
+    /// Reads what the page cache has at `offset`, if the system can tell, and gives its length.
+    fn read_cached(&self, buffer: &mut [u8], offset: u64) -> usize {
+        #[cfg(target_os = "linux")]
+        if !self.is_slow() {
+            use rustix::io::{Errno, ReadWriteFlags, preadv2};
+            let read = preadv2(
+                &self.file,
+                &mut [io::IoSliceMut::new(buffer)],
+                offset,
+                ReadWriteFlags::NOWAIT,
+            );
+            if read.map_or_else(|errno| errno == Errno::AGAIN, |length| length < buffer.len()) {
+                self.is_cold.store(true, Relaxed);
+            }
+            return read.unwrap_or(0);
+        }
+        0
+    }
+}
+
 impl RangeReader for LocalFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64, metrics: &ReadMetrics) -> Result<()> {
-        let start = Instant::now();
-        self.file.read_exact_at(buffer, offset).map_err(|cause| {
-            Error::wrap(ErrorKind::Corrupt, format_args!("cannot read {}", self.shown), cause)
-        })?;
-        if start.elapsed() > SLOW_READ + Duration::from_nanos(buffer.len() as u64) {
-            self.is_cold.store(true, Relaxed);
-        }
+        let cached = self.read_cached(buffer, offset);
+        self.file.read_exact_at(&mut buffer[cached..], offset + cached as u64).map_err(
+            |cause| {
+                Error::wrap(ErrorKind::Corrupt, format_args!("cannot read {}", self.shown), cause)
+            },
+        )?;
         metrics.bytes.fetch_add(buffer.len() as u64, Relaxed);
         Ok(())
     }

@@ -62,7 +62,10 @@ pub trait RangeReader: Debug + Send + Sync {
     /// Says that these bytes will soon be read, so that many can be fetched side by side.
     fn prefetch(&self, range: Range<u64>);
 
-    /// Frees whatever was prefetched.
+    /// Says that much of about so many of its last bytes will be read, in several steps.
+    fn expect_tail(&self, _bytes: u64) {}
+
+    /// Frees whatever was prefetched, but for the tail.
     fn drop_prefetched(&self) {}
 }
 

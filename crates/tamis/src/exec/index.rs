@@ -1,7 +1,13 @@
 //! Makes a run of a key index from data files and older runs.
 
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use bytes::Bytes;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use tamis_storage::BATCH_ROWS;
+use tamis_storage::index::{Encoding, RowEncoder, RowValues, RunSize};
 
 use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
@@ -16,8 +22,16 @@ use crate::cancel;
 use crate::error::{EngineError, Result};
 use crate::resources::Resources;
 
-pub(crate) fn run_of(warehouse: &Path, entry: &RunEntry) -> Run {
-    Run { meta: FileMeta::plain(entry.uri.resolve(warehouse), entry.bytes), bits: entry.bits }
+/// An encoding is learned from the first batch of a few files.
+const SAMPLE_FILES: usize = 4;
+const SAMPLE_ROWS_OF_A_FILE: usize = 512;
+
+pub(crate) fn run_of(warehouse: &Path, index: &Index, entry: &RunEntry) -> Run {
+    Run::new(
+        FileMeta::plain(entry.uri.resolve(warehouse), entry.bytes),
+        entry.bits,
+        index.is_covering(),
+    )
 }
 
 /// Names the index whose run could not be read, and the remedy.
@@ -37,7 +51,9 @@ pub(crate) fn damaged_index(table: &Table, index: &Index, error: Error) -> Error
 pub(crate) struct IndexBuilder {
     /// The columns that files hold, and the key's positions among them.
     pub schema: SchemaRef,
-    pub columns: Vec<usize>,
+    pub key: Vec<usize>,
+    /// The positions whose values it holds, in order. None, unless it is a covering index.
+    pub held: Vec<usize>,
     pub resources: Resources,
     /// Where the run goes. Entries that do not fit in memory wait in runs beside it.
     pub uri: Uri,
@@ -46,49 +62,115 @@ pub(crate) struct IndexBuilder {
     pub cancel: CancellationToken,
 }
 
+/// The entries that one thread has made since it last spilled.
+#[derive(Default)]
+struct EntryBuffer {
+    entries: Vec<BufferedEntry>,
+    /// The bytes of each entry's row in turn, in a covering index.
+    values: Vec<u8>,
+}
+
+/// See [`Entry`].
+struct BufferedEntry {
+    hash: u64,
+    file: u32,
+    row: u32,
+    values: Range<usize>,
+}
+
+impl EntryBuffer {
+    fn size(&self) -> RunSize {
+        RunSize { entries: self.entries.len() as u64, value_bytes: self.values.len() as u64 }
+    }
+
+    fn in_order(mut self, encoding: Option<Arc<Encoding>>) -> Entries {
+        self.entries.sort_unstable_by_key(|entry| entry.hash);
+        let all = Bytes::from(self.values);
+        Box::new(self.entries.into_iter().map(move |BufferedEntry { hash, file, row, values }| {
+            let values =
+                encoding.clone().map(|encoding| RowValues { encoding, bytes: all.slice(values) });
+            Ok(Entry { hash, file, row, values })
+        }))
+    }
+}
+
 impl IndexBuilder {
-    /// Files are numbered in the order given, from 0. `older` are entries to take in, and `rows`
-    /// is how many rows both stand for.
+    /// Some rows of the columns that it holds, from which to learn an encoding.
+    pub fn sample(&self, files: &[Arc<FileReader>]) -> Result<RecordBatch> {
+        let mut parts = Vec::new();
+        for file in files.iter().step_by(files.len().div_ceil(SAMPLE_FILES).max(1)) {
+            let request = ReadRequest::all(Arc::clone(&self.schema), self.held.clone());
+            if let Some(batch) =
+                file.read(Split::WHOLE, request, &Arc::default())?.next().transpose()?
+            {
+                let step = batch.num_rows().div_ceil(SAMPLE_ROWS_OF_A_FILE).max(1);
+                let rows =
+                    UInt32Array::from_iter_values((0..batch.num_rows() as u32).step_by(step));
+                parts.push(take_record_batch(&batch, &rows)?);
+            }
+        }
+        Ok(concat_batches(&Arc::new(self.schema.project(&self.held)?), &parts)?)
+    }
+
+    /// Files are numbered in the order given, from 0. Only a covering index has an `encoding`. `older` are
+    /// entries to take in.
     pub async fn write(
         self,
         files: Vec<Arc<FileReader>>,
-        older: Vec<Entries>,
-        rows: u64,
+        encoding: Option<Arc<Encoding>>,
+        mut older: Vec<Entries>,
+        mut size: RunSize,
     ) -> Result<Run> {
+        let is_covering = encoding.is_some();
         let indexer = Arc::new(self);
         let threads = 0..files.len();
         let queue = Arc::new(Mutex::new((0u32..).zip(files)));
         let thread = |thread| {
             let indexer = Arc::clone(&indexer);
             let queue = Arc::clone(&queue);
+            let encoding = encoding.clone();
             async move {
+                let encoder = encoding.as_deref().map(RowEncoder::new);
                 let mut sorted = Vec::new();
-                let mut entries = Vec::new();
+                let mut buffer = EntryBuffer::default();
                 while let Some((number, file)) = { queue.lock().next() } {
-                    indexer.read(number, &file, &mut entries, &mut |full| {
+                    indexer.read(number, &file, encoder.as_ref(), &mut buffer, &mut |full| {
                         let extension = format!("{thread}-{}", sorted.len());
                         let beside = Uri::new(
                             indexer.uri.scheme(),
                             indexer.uri.path().with_extension(extension),
                         );
-                        sorted.push(
-                            Run::write(beside, full.len() as u64, in_order(full), false)?.entries(),
-                        );
+                        let size = full.size();
+                        let run = Run::write(
+                            beside,
+                            size,
+                            full.in_order(encoding.clone()),
+                            is_covering,
+                            false,
+                        )?;
+                        sorted.push((size, run.entries()));
                         Ok(())
                     })?;
                     tokio::task::consume_budget().await;
                 }
-                sorted.push(in_order(entries));
+                sorted.push((buffer.size(), buffer.in_order(encoding)));
                 Ok(sorted)
             }
         };
-        let sources = in_parallel(threads.take(indexer.resources.threads).map(thread)).await?;
-        Ok(Run::write(
-            indexer.uri.clone(),
-            rows,
-            merged(sources.into_iter().flatten().chain(older).collect())?,
-            true,
-        )?)
+        let new = in_parallel(threads.take(indexer.resources.threads).map(thread)).await?;
+        for (part, entries) in new.into_iter().flatten() {
+            size.entries += part.entries;
+            size.value_bytes += part.value_bytes;
+            older.push(entries);
+        }
+        let cancel = indexer.cancel.clone();
+        let until_cancelled = merged(older)?.enumerate().map(move |(count, entry)| {
+            match count % BATCH_ROWS == 0 && cancel.is_cancelled() {
+                true => Err(cancel::cancelled()),
+                false => entry,
+            }
+        });
+        Ok(Run::write(indexer.uri.clone(), size, Box::new(until_cancelled), is_covering, true)?)
     }
 
     /// Adds a file's entries, and hands them all to `spill` whenever they fill a thread's memory.
@@ -96,31 +178,48 @@ impl IndexBuilder {
         &self,
         number: u32,
         file: &FileReader,
-        entries: &mut Vec<Entry>,
-        spill: &mut dyn FnMut(Vec<Entry>) -> Result<()>,
+        encoder: Option<&RowEncoder>,
+        buffer: &mut EntryBuffer,
+        spill: &mut dyn FnMut(EntryBuffer) -> Result<()>,
     ) -> Result<()> {
-        let request = ReadRequest::all(Arc::clone(&self.schema), self.columns.clone());
+        let read = if encoder.is_some() { &self.held } else { &self.key };
+        let request = ReadRequest::all(Arc::clone(&self.schema), read.clone());
+        let key: Vec<_> = self
+            .key
+            .iter()
+            .filter_map(|key| read.iter().position(|column| column == key))
+            .collect();
         let mut next = 0u64;
         for batch in file.read(Split::WHOLE, request, &Arc::default())? {
             cancel::check(&self.cancel)?;
-            for hash in hashes(batch?.columns())? {
+            let batch = batch?;
+            let rows = encoder.map(|encoder| encoder.prepare(batch.columns())).transpose()?;
+            for (position, hash) in hashes(batch.project(&key)?.columns())?.into_iter().enumerate()
+            {
                 let row = u32::try_from(next).map_err(|_| {
                     EngineError::invalid(
                         "a file with over 2^32 rows cannot be indexed; use more buckets",
                     )
                 })?;
-                entries.extend(hash.map(|hash| Entry { hash, file: number, row }));
                 next += 1;
+                let Some(hash) = hash else { continue };
+                let start = buffer.values.len();
+                if let Some(rows) = &rows {
+                    rows.encode(position, &mut buffer.values)?;
+                }
+                buffer.entries.push(BufferedEntry {
+                    hash,
+                    file: number,
+                    row,
+                    values: start..buffer.values.len(),
+                });
             }
-            if size_of_val(&entries[..]) >= self.resources.sort_memory() {
-                spill(std::mem::take(entries))?;
+            if size_of_val(&buffer.entries[..]) + buffer.values.len()
+                >= self.resources.sort_memory()
+            {
+                spill(std::mem::take(buffer))?;
             }
         }
         Ok(())
     }
-}
-
-fn in_order(mut entries: Vec<Entry>) -> Entries {
-    entries.sort_unstable_by_key(|entry| entry.hash);
-    Box::new(entries.into_iter().map(Ok))
 }

@@ -15,6 +15,7 @@ mod scan;
 mod spill;
 mod write;
 
+use crate::error::EngineError;
 use std::future::Future;
 use std::sync::Arc;
 
@@ -86,4 +87,22 @@ where
         }
     };
     Ok(in_parallel((0..threads).map(thread)).await?.into_iter().flatten().collect())
+}
+
+/// Does `work` on each item at once, for a caller that cannot await: the first here, and each other on a
+/// thread of its own. The results are in order.
+pub(crate) fn on_threads<I: Send, T: Send>(
+    mut items: impl Iterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let first = items.next();
+    std::thread::scope(|scope| {
+        let start = |item| std::thread::Builder::new().spawn_scoped(scope, || work(item));
+        let others =
+            items.map(start).collect::<Result<Vec<_>, _>>().map_err(EngineError::no_threads)?;
+        let finish = |other: std::thread::ScopedJoinHandle<_>| {
+            other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        first.map(&work).into_iter().chain(others.into_iter().map(finish)).collect()
+    })
 }

@@ -28,6 +28,8 @@ use crate::cancel;
 use crate::error::{DataFusionResult, EngineError, Result};
 use crate::metrics::ScanMetrics;
 
+const LEAST_REMOTE_SPLIT: u64 = 8 << 20;
+
 /// A file that a scan is to read, with all that planning learned of it.
 #[derive(Clone, Debug)]
 pub(crate) struct ScanFile {
@@ -212,21 +214,27 @@ impl ScanConfig {
         let threads = ((total / BYTES_FOR_A_THREAD) as usize).clamp(1, threads);
         let mut shares = vec![(0, Vec::new()); threads];
         for file in files {
-            // In a remote store each split reads the footer again, so a file is split only if it is
-            // larger than a thread's whole load.
-            let parts_of_a_share = if file.is_remote() { 1 } else { 4 };
-            let is_large = file.bytes()
-                > BYTES_FOR_A_THREAD.max(total / (parts_of_a_share * threads as u64))
+            let is_large = file.bytes() > BYTES_FOR_A_THREAD.max(total / (4 * threads as u64))
                 && self.can_split(&file);
-            let of = if is_large { threads } else { 1 };
+            // In a remote store each split takes its own round trips, so a file gets one for each whole load.
+            let loads = u128::from(file.bytes()) * threads as u128 / u128::from(total.max(1));
+            let of = match (is_large, file.is_remote()) {
+                (false, _) => 1,
+                (true, true) => {
+                    (loads as u64).min(file.bytes() / LEAST_REMOTE_SPLIT).max(1) as usize
+                }
+                (true, false) => threads,
+            };
             for index in 0..of {
                 let lightest = (0..threads).min_by_key(|&thread| shares[thread].0).unwrap_or(0);
-                let (load, work) = &mut shares[if is_large { index } else { lightest }];
+                let (load, work) = &mut shares[if of == threads { index } else { lightest }];
                 *load += file.bytes() / of as u64;
                 work.push((Arc::clone(&file), Split { index, of }));
             }
         }
-        shares.into_iter().map(|(_, work)| work).collect()
+        let mut shares: Vec<_> = shares.into_iter().map(|(_, work)| work).collect();
+        shares.truncate(1 + shares.iter().rposition(|work| !work.is_empty()).unwrap_or(0));
+        shares
     }
 
     fn numbers_rows(&self, file: &ScanFile) -> bool {

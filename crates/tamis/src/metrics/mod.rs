@@ -108,7 +108,7 @@ pub struct ScanLog {
     pub advice: Option<Advice>,
 }
 
-/// Why a scan skipped little.
+/// Why a scan read much.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Advice {
@@ -138,6 +138,8 @@ pub struct IndexLog {
     pub name: String,
     /// False if its keys proved to be in so many rows that a scan was cheaper.
     pub applied: bool,
+    /// Whether it is a covering index that gave the rows, so that no data file was read.
+    pub gave_rows: bool,
     /// The runs that the index is kept in.
     pub runs: u64,
     /// Of those runs.

@@ -18,6 +18,9 @@ use super::warnings::Warnings;
 use super::{Advice, IndexLog, JobLog, JoinLog, Progress, ScanLog, Share, secrets};
 
 const ROWS_FOR_ADVICE: u64 = 100_000;
+/// A covering index is advised for a scan that read so much, and so many times what it gave.
+const BYTES_FOR_ADVICE: u64 = 16 << 20;
+const WASTE_FOR_ADVICE: u64 = 32;
 
 /// Gathers one statement's log from all its threads. It is only written to: no decision is taken
 /// from it.
@@ -43,12 +46,20 @@ pub(crate) struct ScanMetrics {
     totals: ScanLog,
     opened: Mutex<Opened>,
     indexes: Mutex<Vec<IndexLog>>,
-    /// The bytes of each bucket, and what to say if it skips little.
-    layout: Mutex<(Vec<u64>, Option<Advice>)>,
+    layout: Mutex<LayoutNotes>,
     pub read: Arc<ReadMetrics>,
     /// The rows of the files that are left to open after pruning.
     pub rows_planned: AtomicU64,
     pub rows_passed: AtomicU64,
+}
+
+/// What planning found of a scan's layout.
+#[derive(Clone, Debug, Default)]
+struct LayoutNotes {
+    bucket_bytes: Vec<u64>,
+    /// What to say if it skips little, and if it skips much but still reads far more than it gives.
+    advice: Option<Advice>,
+    advice_to_cover: Option<Advice>,
 }
 
 /// The partitions, buckets and files that a scan has opened.
@@ -97,8 +108,19 @@ impl ScanMetrics {
         opened.files.insert(file);
     }
 
-    pub fn note_layout(&self, bucket_bytes: Vec<u64>, advice: Advice) {
-        *self.layout.lock() = (bucket_bytes, Some(advice));
+    pub fn note_layout(
+        &self,
+        bucket_bytes: Vec<u64>,
+        advice: Advice,
+        advice_to_cover: Option<Advice>,
+    ) {
+        *self.layout.lock() = LayoutNotes { bucket_bytes, advice: Some(advice), advice_to_cover };
+    }
+
+    /// For the rows that a covering index gave, and the partitions that they are in.
+    pub fn add_index_rows(&self, rows: u64, partitions: HashSet<usize>) {
+        self.opened.lock().partitions.extend(partitions);
+        self.rows_passed.fetch_add(rows, Relaxed);
     }
 
     pub fn add_index(&self, lookup: IndexLog) {
@@ -109,7 +131,11 @@ impl ScanMetrics {
         let opened = self.opened.lock();
         let totals = &self.totals;
         let of = |total: Share, read: u64| Share { read, ..total };
-        let (bucket_bytes, advice) = self.layout.lock().clone();
+        let LayoutNotes { bucket_bytes, advice, advice_to_cover } = self.layout.lock().clone();
+        let bytes_given =
+            self.rows_passed.load(Relaxed) * totals.bytes.total.div_ceil(totals.rows.total.max(1));
+        let is_wasteful =
+            self.read.bytes.load(Relaxed) > BYTES_FOR_ADVICE.max(WASTE_FOR_ADVICE * bytes_given);
         let seen = self
             .read
             .rows_settled
@@ -118,7 +144,8 @@ impl ScanMetrics {
         ScanLog {
             bucket_bytes,
             advice: advice
-                .filter(|_| totals.rows.total >= ROWS_FOR_ADVICE && 2 * seen > totals.rows.total),
+                .filter(|_| totals.rows.total >= ROWS_FOR_ADVICE && 2 * seen > totals.rows.total)
+                .or(advice_to_cover.filter(|_| is_wasteful)),
             table: totals.table.clone(),
             indexes: self.indexes.lock().clone(),
             partitions: of(totals.partitions, opened.partitions.len() as u64),

@@ -103,7 +103,10 @@ impl Planner<'_> {
         mut logical: Plan,
         fragment: &ColocatedFragment,
     ) -> Result<EachBucketExec> {
-        let threads = self.resources.threads;
+        let is_remote = !self.is_for_workers
+            && logical.nodes().filter_map(Plan::scan).any(|scan| scan.is_remote());
+        let threads =
+            if is_remote { self.resources.remote_streams() } else { self.resources.threads };
         let count = fragment.distribution.spec.count;
         let heaviest = fragment.loads.values().copied().max().unwrap_or(1);
         let total = fragment.loads.values().sum::<u64>().max(1);

@@ -119,7 +119,17 @@ impl Planner<'_> {
             None => scan.among_threads(self.resources),
         };
         let mut exec = scan.to_exec(file_groups, &self.context.cancel)?;
-        if self.is_for_workers {
+        if let Some(rows) = &scan.index_rows {
+            let threads = self.resources.threads;
+            let given = MaterializedExec::new(
+                Arc::clone(rows),
+                threads,
+                "IndexRows".into(),
+                Some(Arc::new(exec)),
+            );
+            let given = if self.is_for_workers { given.with_partitions(threads) } else { given };
+            return Ok(PlannedRows::new(Arc::new(given), columns.to_vec(), Arrangement::default()));
+        } else if self.is_for_workers {
             exec = exec.with_partitions(self.resources.threads);
         }
         let order = exec.properties().output_ordering().into_iter().flatten().map_while(|key| {

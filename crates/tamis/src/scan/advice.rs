@@ -1,6 +1,7 @@
 //! What to tell the user, should a scan turn out to skip little.
 
 use std::collections::{BTreeMap, HashSet};
+use tamis_model::Index;
 
 use tamis_model::{Format, Table};
 
@@ -11,6 +12,8 @@ use crate::metrics::Advice;
 const BUCKET_BYTES: u64 = 128 << 20;
 const MANY_FILES_IN_A_BUCKET: usize = 4;
 const MAX_BUCKETS_SHOWN: u32 = 1024;
+/// What an index takes for each row, beside any values.
+const INDEX_ENTRY_BYTES: f64 = 9.0;
 
 fn quoted(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
@@ -86,6 +89,51 @@ impl Scan {
             let statement = format!("CREATE INDEX {index} ON {name} ({names})");
             advice(&format!("It is neither clustered nor indexed on {names}."), Some(statement))
         }
+    }
+
+    /// What to tell the user, should it turn out to read many bytes for each row that it gives.
+    pub(super) fn advice_to_cover(&self) -> Option<Advice> {
+        let entry = self.relation.entry()?;
+        let table = &entry.table;
+        let mut exact = self
+            .runtime_filters
+            .iter()
+            .filter(|runtime_filter| runtime_filter.filter.exact_keys().is_some());
+        let key = exact.find_map(|runtime_filter| {
+            runtime_filter.stored.iter().copied().collect::<Option<Vec<_>>>()
+        })?;
+        let serves = |index: &Index| {
+            index.columns.iter().all(|column| key.contains(column))
+                && self.is_covered_by(entry, index)
+        };
+        if table.indexes.iter().any(serves) {
+            return None;
+        }
+        let names = |positions: &[usize]| {
+            Vec::from_iter(positions.iter().map(|position| quoted(&table.columns[*position].name)))
+                .join(", ")
+        };
+        let read = self.stored_projection();
+        let included = if 2 * read.len() > table.columns.len() || read.is_empty() {
+            "*".into()
+        } else {
+            names(&read)
+        };
+        let index = quoted(&format!("rows_by_{}", table.columns[key[0]].name));
+        let name = format!("{}.{}", quoted(&table.name.database), quoted(&table.name.table));
+        let share =
+            if included == "*" { 1.0 } else { read.len() as f64 / table.columns.len() as f64 };
+        let megabytes =
+            (entry.sizes.bytes as f64 * share + INDEX_ENTRY_BYTES * entry.sizes.rows as f64) / 1e6;
+        Some(Advice {
+            reason: format!(
+                "It read a page of each column for each key. A covering index would read only the rows, and take about {megabytes:.0} MB."
+            ),
+            statement: Some(format!(
+                "CREATE INDEX {index} ON {name} ({}) INCLUDE ({included})",
+                names(&key)
+            )),
+        })
     }
 
     fn needs_compacting(&self, table: &Table) -> bool {

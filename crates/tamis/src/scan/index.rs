@@ -1,20 +1,21 @@
-//! Narrows a scan to the files and rows that a key index has for a filter's keys.
+//! Chooses an index for a filter's keys, and narrows the scan to the files and rows that it has for them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::array::ArrayRef;
-use tamis_catalog::{CoverageChoice, FileId, PartitionId, RunEntry, TableEntry};
+use tamis_catalog::{FileId, TableEntry};
 use tamis_model::Index;
 use tamis_model::key_filter::KeyFilter;
 use tamis_storage::ReadMetrics;
-use tamis_storage::index::hashes;
+use tamis_storage::index::FindLimits;
 
 use super::Scan;
+use super::lookup::{FoundRows, Lookup};
 use crate::context::QueryContext;
 use crate::error::Result;
-use crate::exec::{ScanFile, damaged_index, run_of};
+use crate::exec::ScanFile;
 use crate::metrics::{IndexLog, Share};
 
 /// Rough costs. The unit is the cost of testing one row's key.
@@ -24,21 +25,39 @@ const PAGE_ROWS: u64 = 256;
 /// An index is given up if more than one row in this many matches. Most pages then have a match,
 /// and a scan is cheaper.
 const ROWS_FOR_A_MATCH: u64 = 16;
+/// The memory that a row takes once it is found, without its values.
+const FOUND_ROW_BYTES: usize = 32;
 
-/// For each file that may match: its partition, and its rows that do, if the index covers it.
-type FoundRows = BTreeMap<FileId, (PartitionId, Option<Vec<u32>>)>;
+/// What an index is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum IndexUse {
+    /// To give the rows themselves, which takes one that covers the scan's columns.
+    Rows,
+    /// To say where they are.
+    Places,
+}
+
+/// What came of trying an index.
+pub(super) struct TriedIndex {
+    pub name: String,
+    /// The rows that are left. `None` if it was given up.
+    pub rows: Option<u64>,
+}
 
 impl Scan {
-    /// Uses the index that covers most of the filter's key, if any would pay. Gives the rows found.
+    /// Tries the index that has most of the filter's key, if any would pay. `given_up` names one not to try.
     pub(super) fn look_up(
         &mut self,
         context: &QueryContext,
-        stored: &[Option<usize>],
-        filter: &KeyFilter,
-    ) -> Result<Option<u64>> {
+        (stored, filter): (&[Option<usize>], &KeyFilter),
+        purpose: IndexUse,
+        given_up: Option<&str>,
+    ) -> Result<Option<TriedIndex>> {
         let relation = Arc::clone(&self.relation);
-        let Some((entry, keys)) =
-            relation.entry().zip(filter.exact_keys()).filter(|_| self.rows() > 0)
+        let Some((entry, keys)) = relation
+            .entry()
+            .zip(filter.exact_keys())
+            .filter(|_| self.file_count() > 0 && self.rows() > 0)
         else {
             return Ok(None);
         };
@@ -47,54 +66,83 @@ impl Scan {
                 Some(Arc::clone(&keys[stored.iter().position(|key| *key == Some(*position))?]))
             };
             // Rows with a NULL in the key have no entries.
-            index
-                .columns
-                .iter()
-                .map(column)
-                .collect::<Option<Vec<ArrayRef>>>()
-                .filter(|key| key.iter().all(|column| column.null_count() == 0))
+            let key = index.columns.iter().map(column).collect::<Option<Vec<ArrayRef>>>();
+            key.filter(|key| key.iter().all(|column| column.null_count() == 0))
         };
-        let usable = entry.table.indexes.iter().filter_map(|index| Some((index, key_of(index)?)));
-        let Some((index, key)) = usable.max_by_key(|(index, _)| index.columns.len()) else {
+        let suits = |index: &&Index| {
+            given_up != Some(&index.name)
+                && (purpose == IndexUse::Places || self.is_covered_by(entry, index))
+        };
+        let usable = entry
+            .table
+            .indexes
+            .iter()
+            .filter(suits)
+            .filter_map(|index| Some((index, key_of(index)?)));
+        let Some((index, key)) =
+            usable.max_by_key(|(index, _)| (index.columns.len(), !index.is_covering()))
+        else {
             return Ok(None);
         };
         let runs = context.transaction.index_runs(entry, &index.name)?;
         let is_forced = context.settings.force_filters;
         let probing = runs.len() as u64 * (OPENING_A_FILE + filter.keys() * PROBING_A_RUN);
-        if !is_forced && probing >= self.cost_without_index(entry, stored, filter.keys()) {
+        let columns_saved =
+            if purpose == IndexUse::Rows { self.stored_projection().len().max(1) } else { 1 };
+        if !is_forced
+            && probing
+                >= self.cost_without_index(entry, stored, filter.keys(), columns_saved as u64)
+        {
             return Ok(None);
         }
 
-        let most = if is_forced {
-            u64::MAX
-        } else {
-            (self.rows() / ROWS_FOR_A_MATCH).max(4 * filter.keys())
-        };
-        let most = most.min(context.engine.resources.filter_memory() as u64 / 32) as usize;
-        let metrics = Arc::<ReadMetrics>::default();
-        let found = find(context, entry, index, &runs, &key, most, &metrics)?;
         let files = self.file_count();
         let rows = self.rows();
-        let is_applied = found.is_some();
-        found.map_or(Ok(()), |found| self.keep_found(context, found))?;
-        let left =
+        let memory = context.engine.resources.filter_memory();
+        let most =
+            if is_forced { u64::MAX } else { (rows / ROWS_FOR_A_MATCH).max(4 * filter.keys()) };
+        let most = most.min((memory / FOUND_ROW_BYTES) as u64) as usize;
+        let entry_bytes =
+            runs.iter().map(|run| run.bytes.div_ceil(run.rows.max(1))).max().unwrap_or(0) as usize;
+        let limits = FindLimits {
+            entries: most,
+            bytes: memory.min((1 << 20) + 2 * entry_bytes * most),
+            keeps_values: purpose == IndexUse::Rows,
+        };
+        let metrics = Arc::<ReadMetrics>::default();
+        let lookup = Lookup::run(context, (entry, index, &runs), &key, limits, &metrics)?;
+        if let Some(lookup) = &lookup
+            && !(purpose == IndexUse::Rows && self.take_rows_from(context, lookup, &metrics)?)
+        {
+            self.keep_found(context, lookup.places())?;
+        }
+        let left_of =
             |file: &ScanFile| file.found_rows.as_ref().map_or(file.rows, |rows| rows.len() as u64);
-        let left = if is_applied { self.files.iter().map(left).sum() } else { rows };
+        let left =
+            lookup.map(|_| self.files.iter().map(left_of).sum::<u64>() + self.rows_from_index());
         self.metrics.add_index(IndexLog {
             name: index.name.clone(),
-            applied: is_applied,
+            applied: left.is_some(),
+            gave_rows: self.index_rows.is_some(),
             runs: runs.len() as u64,
             bytes: Share {
                 read: metrics.bytes.load(Relaxed),
                 total: runs.iter().map(|run| run.bytes).sum(),
             },
             files_ruled_out: files - self.file_count(),
-            rows_ruled_out: rows - left,
+            rows_ruled_out: rows - left.unwrap_or(rows),
         });
-        Ok(is_applied.then_some(left))
+        Ok(Some(TriedIndex { name: index.name.clone(), rows: left }))
     }
 
-    fn cost_without_index(&self, entry: &TableEntry, stored: &[Option<usize>], keys: u64) -> u64 {
+    /// `columns` is how many would be read of each page that is.
+    fn cost_without_index(
+        &self,
+        entry: &TableEntry,
+        stored: &[Option<usize>],
+        keys: u64,
+        columns: u64,
+    ) -> u64 {
         let layout = &entry.table.layout;
         let mut files = self.file_count();
         let mut rows = self.rows();
@@ -110,7 +158,7 @@ impl Scan {
             let keys_in_a_file = keys.div_ceil(spec.map_or(1, |spec| spec.count.into()));
             rows = rows.min(files.saturating_mul(keys_in_a_file * PAGE_ROWS));
         }
-        files * OPENING_A_FILE + rows
+        files * OPENING_A_FILE + rows + (columns - 1) * rows.min(keys * PAGE_ROWS)
     }
 
     fn keep_found(&mut self, context: &QueryContext, mut found: FoundRows) -> Result<()> {
@@ -136,48 +184,4 @@ impl Scan {
         });
         Ok(())
     }
-}
-
-/// `None` if there are over `most` rows.
-fn find(
-    context: &QueryContext,
-    entry: &TableEntry,
-    index: &Index,
-    runs: &[RunEntry],
-    key: &[ArrayRef],
-    mut most: usize,
-    metrics: &Arc<ReadMetrics>,
-) -> Result<Option<FoundRows>> {
-    let mut wanted: Vec<_> = hashes(key)?.into_iter().flatten().collect();
-    wanted.sort_unstable();
-    wanted.dedup();
-    let uncovered =
-        context.transaction.indexed_files(entry, &index.name, CoverageChoice::Uncovered)?;
-    let mut found: FoundRows =
-        uncovered.into_iter().map(|ids| (ids.file, (ids.partition, None))).collect();
-    for run in runs {
-        let entries = run_of(context.transaction.warehouse(), run).find(&wanted, most, metrics);
-        let Some(mut entries) =
-            entries.map_err(|error| damaged_index(&entry.table, index, error))?
-        else {
-            return Ok(None);
-        };
-        most -= entries.len();
-        entries.sort_unstable_by_key(|entry| entry.file);
-        let by_number: HashMap<_, _> = entries
-            .chunk_by(|a, b| a.file == b.file)
-            .map(|of_file| (of_file[0].file, of_file))
-            .collect();
-        let numbers: Vec<_> = by_number.keys().copied().collect();
-        for indexed in context.transaction.indexed_files(
-            entry,
-            &index.name,
-            CoverageChoice::Run(run.id, Some(&numbers)),
-        )? {
-            let entries = indexed.run.and_then(|(_, number)| by_number.get(&number));
-            let rows = entries.map(|entries| entries.iter().map(|entry| entry.row).collect());
-            found.insert(indexed.file, (indexed.partition, rows));
-        }
-    }
-    Ok(Some(found))
 }

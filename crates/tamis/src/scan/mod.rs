@@ -7,10 +7,13 @@
 mod advice;
 mod buckets;
 mod constants;
+mod covering;
 mod index;
 mod listing;
+mod lookup;
 mod prune;
 
+use crate::exec::MaterializedRows;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -51,6 +54,8 @@ pub(crate) struct Scan {
     pending_filters: Vec<(Vec<Option<usize>>, Arc<KeyFilter>)>,
     /// The files that have been listed, and are still to be read.
     files: Vec<ScanFile>,
+    /// All its rows, if a covering index has given them. It then has no files.
+    pub index_rows: Option<Arc<MaterializedRows>>,
     /// The filters that test its rows, whether they came from a join or from a constant.
     runtime_filters: Vec<Arc<RuntimeFilter>>,
     pub consumers: Vec<FilterConsumer>,
@@ -112,6 +117,7 @@ impl Scan {
             unlisted: Vec::new(),
             pending_filters: Vec::new(),
             files: Vec::new(),
+            index_rows: None,
             runtime_filters: Vec::new(),
             consumers: Vec::new(),
             metrics: Arc::default(),
@@ -140,10 +146,11 @@ impl Scan {
         }
     }
 
-    /// The rows of the files that are left.
+    /// The rows that are left.
     pub fn rows(&self) -> u64 {
         let unlisted = self.unlisted.iter().map(|&position| self.partitions[position].sizes.rows);
-        self.files.iter().map(|file| file.rows).chain(unlisted).sum()
+        self.files.iter().map(|file| file.rows).chain(unlisted).sum::<u64>()
+            + self.rows_from_index()
     }
 
     /// The size of the files that are listed.
@@ -151,10 +158,14 @@ impl Scan {
         self.files.iter().map(|file| file.bytes()).sum()
     }
 
+    /// Whether its files, which must have been listed, are in a remote store.
+    pub fn is_remote(&self) -> bool {
+        self.files.first().is_some_and(|file| file.is_remote())
+    }
+
     /// Its files, for any thread to read.
     pub fn among_threads(&self, resources: Resources) -> FileGroups {
-        let is_remote = self.files.first().is_some_and(|file| file.is_remote());
-        let threads = if is_remote { resources.remote_streams() } else { resources.threads };
+        let threads = if self.is_remote() { resources.remote_streams() } else { resources.threads };
         FileGroups::AmongThreads(self.files.clone(), threads)
     }
 
@@ -176,7 +187,7 @@ impl Scan {
         if let Some(all) = self.predicates.iter().cloned().reduce(Expr::and) {
             description += &format!(", where {}", all.human_display());
         }
-        self.metrics.note_layout(self.bucket_bytes(), self.advice());
+        self.metrics.note_layout(self.bucket_bytes(), self.advice(), self.advice_to_cover());
         let totals = self.metrics.log();
         description.extend(
             totals

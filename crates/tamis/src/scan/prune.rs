@@ -1,5 +1,7 @@
 //! Binds a filter to a scan, and drops what it rules out without opening a file.
 
+use super::index::IndexUse;
+use super::index::TriedIndex;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
@@ -71,24 +73,13 @@ impl Scan {
     ) -> Result<Arc<RuntimeFilter>> {
         let position = |key: &Expr| self.relation.schema.index_of(&key.try_as_col()?.name).ok();
         let stored: Vec<_> = keys.iter().map(position).collect();
-        let before = self.rows();
-        let share = self.share_passing(context, &stored, &filter)?;
-        if filter.keys() == 0 {
-            (self.files, self.unlisted) = Default::default();
+        // Rows from a covering index leave nothing to prune.
+        let tried = self.look_up(context, (&stored, &filter), IndexUse::Rows, None)?;
+        if self.index_rows.is_some() {
+            self.estimated_rows = self.estimated_rows.min(self.rows() as f64);
+        } else {
+            self.prune(context, (&stored, &filter), tried, is_constant)?;
         }
-        self.prune_unlisted(context, &stored, &filter)?;
-        self.pending_filters.push((stored.clone(), Arc::clone(&filter)));
-        // Bounds come before an index, unless so many files would have to be listed for them.
-        if self.file_count() <= FEW_FILES {
-            self.list(context)?;
-        }
-        let found = self.look_up(context, &stored, &filter)?;
-        if self.unlisted.is_empty() || !is_constant {
-            self.list(context)?;
-        }
-        let left = self.rows() as f64 / before.max(1) as f64;
-        self.estimated_rows =
-            (self.estimated_rows * share.min(left)).min(found.map_or(f64::MAX, |rows| rows as f64));
 
         let columns = self.relation.positions(keys);
         let keys =
@@ -96,6 +87,39 @@ impl Scan {
         let runtime_filter = Arc::new(RuntimeFilter::new(columns, stored, keys, filter));
         self.runtime_filters.push(Arc::clone(&runtime_filter));
         Ok(runtime_filter)
+    }
+
+    /// `tried` is any covering index that could not give the rows.
+    fn prune(
+        &mut self,
+        context: &QueryContext,
+        (stored, filter): (&[Option<usize>], &Arc<KeyFilter>),
+        mut tried: Option<TriedIndex>,
+        is_constant: bool,
+    ) -> Result<()> {
+        let before = self.rows();
+        let share = self.share_passing(context, stored, filter)?;
+        if filter.keys() == 0 {
+            (self.files, self.unlisted) = Default::default();
+        }
+        self.prune_unlisted(context, stored, filter)?;
+        self.pending_filters.push((stored.to_vec(), Arc::clone(filter)));
+        // Bounds come before an index, unless so many files would have to be listed for them.
+        if self.file_count() <= FEW_FILES {
+            self.list(context)?;
+        }
+        if tried.as_ref().is_none_or(|tried| tried.rows.is_none()) {
+            let given_up = tried.map(|tried| tried.name);
+            tried =
+                self.look_up(context, (stored, filter), IndexUse::Places, given_up.as_deref())?;
+        }
+        if self.unlisted.is_empty() || !is_constant {
+            self.list(context)?;
+        }
+        let left = self.rows() as f64 / before.max(1) as f64;
+        let found = tried.and_then(|tried| tried.rows).map_or(f64::MAX, |rows| rows as f64);
+        self.estimated_rows = (self.estimated_rows * share.min(left)).min(found);
+        Ok(())
     }
 
     /// Drops the partitions whose bounds hold no key.

@@ -3,7 +3,9 @@
 mod rows;
 mod run;
 mod script;
+mod wait;
 
+use crate::file_cache::FileCache;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,7 +19,7 @@ use self::rows::{Job, StartedStatement};
 use self::run::{Purpose, StatementRun};
 use crate::cluster::{Cluster, ClusterAccess};
 use crate::context::SessionState;
-use crate::engine::{Engine, FooterCache};
+use crate::engine::Engine;
 use crate::error::EngineError;
 use crate::error::public::Result;
 use crate::frame;
@@ -46,10 +48,13 @@ pub struct Options {
     pub read_only: bool,
     /// If set, SQL reaches no file outside the warehouse and these directories or `s3://` prefixes.
     pub roots: Option<Vec<PathBuf>>,
-    /// Whether to keep files' footers between statements, in a sixteenth of the memory limit.
+    /// Whether to keep files' footers and indexes' offsets between statements, in a sixteenth of the memory limit.
     pub cache_footers: bool,
     /// Whether to fill in [`JobLog::plan`].
     pub log_plans: bool,
+    /// Asked about every 50 ms, on the calling thread, while a call waits. If it says yes, the statement is
+    /// cancelled.
+    pub is_interrupted: Option<fn() -> bool>,
 }
 
 /// A connection to a warehouse, with its own settings.
@@ -63,6 +68,7 @@ pub struct Session {
     is_read_only: bool,
     watcher: Watcher,
     logs_plans: bool,
+    is_interrupted: Option<fn() -> bool>,
     runtime: Arc<Runtime>,
 }
 
@@ -84,7 +90,7 @@ impl Session {
             resources,
             cluster: cluster.map(Arc::new),
             roots: Arc::new(roots.unwrap_or_default()),
-            footers: options.cache_footers.then(|| FooterCache::new(resources)),
+            cache: FileCache::new(resources, options.cache_footers),
         };
         Ok(Self {
             runtime,
@@ -98,6 +104,7 @@ impl Session {
             is_read_only: options.read_only,
             watcher: Watcher::default(),
             logs_plans: options.log_plans,
+            is_interrupted: options.is_interrupted,
         })
     }
 
@@ -112,6 +119,7 @@ impl Session {
             is_read_only: self.is_read_only,
             watcher: Watcher::default(),
             logs_plans: self.logs_plans,
+            is_interrupted: self.is_interrupted,
             runtime: Arc::clone(&self.runtime),
         }
     }
@@ -186,7 +194,9 @@ impl Session {
         };
         let mut source = statement.source().clone();
         match self.run(statement, &mut source, &job, purpose) {
-            Ok((state, outcome)) => Ok((state, Rows::new(Arc::clone(&self.runtime), job, outcome))),
+            Ok((state, outcome)) => {
+                Ok((state, Rows::new(Arc::clone(&self.runtime), self.is_interrupted, job, outcome)))
+            }
             Err(failure) => {
                 let error = failure.located(&source);
                 job.end(Some(&error));
@@ -230,14 +240,14 @@ impl Session {
             let outcome = run.start(&mut state).await?;
             Ok::<_, EngineError>((state, outcome))
         });
-        let ended = self.runtime.block_on(async {
+        let ended = async {
             tokio::select! {
                 ended = &mut work => return ended,
                 () = job.cancel.cancelled() => work.abort(),
             }
             work.await
-        });
-        ended?
+        };
+        wait::wait_for(ended, self.is_interrupted, &job.cancel)?
     }
 }
 

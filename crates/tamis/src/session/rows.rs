@@ -1,5 +1,6 @@
 //! A statement from its start to its last row.
 
+use super::wait::wait_for;
 use std::sync::Arc;
 use std::time::Instant;
 use tamis_model::text::to_text;
@@ -137,10 +138,16 @@ pub struct Rows {
     /// The task that pulls batches from the plan, and where it puts them.
     pump: Option<(JoinHandle<()>, BatchReceiver)>,
     runtime: Arc<Runtime>,
+    is_interrupted: Option<fn() -> bool>,
 }
 
 impl Rows {
-    pub(super) fn new(runtime: Arc<Runtime>, mut job: Job, outcome: StartedStatement) -> Self {
+    pub(super) fn new(
+        runtime: Arc<Runtime>,
+        is_interrupted: Option<fn() -> bool>,
+        mut job: Job,
+        outcome: StartedStatement,
+    ) -> Self {
         let StartedStatement { kind, writes, context, result } = outcome;
         job.context = context;
         let schema = result.as_ref().map(|result| Arc::clone(&result.schema));
@@ -163,7 +170,8 @@ impl Rows {
             });
             (pump, receiver)
         });
-        let mut rows = Self { kind, writes, schema, job: Some(job), log: None, pump, runtime };
+        let mut rows =
+            Self { kind, writes, schema, job: Some(job), log: None, pump, runtime, is_interrupted };
         if rows.pump.is_none() {
             rows.finish(None);
         }
@@ -225,7 +233,10 @@ impl Iterator for Rows {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        match self.pump.as_mut().and_then(|(_, batches)| batches.blocking_recv()) {
+        let running = self.pump.as_mut().zip(self.job.as_ref());
+        match running.and_then(|((_, batches), job)| {
+            wait_for(batches.recv(), self.is_interrupted, &job.cancel)
+        }) {
             Some(Ok(batch)) => {
                 let mut log = self.job.as_ref()?.recorder.log();
                 // EXPLAIN ANALYZE of an INSERT has both. The rows written matter more.

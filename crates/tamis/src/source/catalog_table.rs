@@ -66,9 +66,7 @@ impl TableSource for CatalogTable {
                 context.engine.roots.admit(&reader.meta().uri)?;
             }
             if entry.file.rows > 0 {
-                if let Some(footers) = &context.engine.footers {
-                    reader = footers.share(reader);
-                }
+                reader = context.engine.cache.share_reader(reader);
                 let (layout, bucket) = entry.file.layout_in(table);
                 files.push(SourceFile {
                     id: entry.id,

@@ -80,7 +80,10 @@ fn random_changes_leave_the_rows_that_a_model_has() {
              CREATE TABLE t (id INT, amount INT) PARTITIONED BY (day INT) CLUSTERED BY (id) INTO 3 BUCKETS STORED AS {format}"
         ));
         if seed < 6 {
-            house.run("CREATE INDEX i ON t (id)");
+            house.run(
+                ["CREATE INDEX i ON t (id)", "CREATE INDEX i ON t (id) INCLUDE (*)"]
+                    [seed as usize / 3],
+            );
         }
         for _ in 0..20 {
             let statement = change(&mut random, &mut model);

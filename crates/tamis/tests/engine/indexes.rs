@@ -59,10 +59,52 @@ fn an_index_larger_than_memory_is_built_in_parts() {
 }
 
 #[test]
-fn no_damage_to_an_index_loses_a_row() {
+fn a_covering_index_takes_a_key_whose_rows_outgrow_memory() {
+    let mut options = threads(2);
+    options.memory_limit = Some(16 << 20);
+    let mut house = House::with(options);
+    house.run(
+        "CREATE TABLE t (k INT, note STRING); CREATE INDEX i ON t (k) INCLUDE (*);
+         INSERT INTO t SELECT if(value % 1000 = 0, value, 1), sha2(string(value), 512) FROM range(60000); CHECK TABLE t",
+    );
+    assert_eq!(house.run("SELECT note = sha2('7000', 512) FROM t WHERE k = 7000"), ["true"]);
+    assert!(house.scan("t").indexes[0].gave_rows);
+    assert_eq!(house.run("SELECT count(note) FROM t WHERE k = 1"), ["59940"]);
+    assert!(!house.scan("t").indexes[0].applied);
+}
+
+#[test]
+fn a_covering_index_gives_any_bytes_back_through_its_merges() {
     let mut house = House::new();
     house.run(&format!(
-        "{FORCE} CREATE TABLE t AS SELECT value AS k FROM range(100); CREATE INDEX i ON t (k)"
+        "{FORCE} CREATE TABLE t (k BIGINT, bytes BINARY); CREATE INDEX i ON t (k) INCLUDE (*)"
+    ));
+    // Mostly zeros, which pad a symbol too. Each load is unlike the one before.
+    for load in 0..9 {
+        house.run(&format!(
+            "INSERT INTO t SELECT value, unhex(substr(repeat(translate(md5(value), '0123456789ab', '00000000000{load}'), 1 + {load} * 4), 1, 2 * (value % 199)))
+             FROM range({}, {})",
+            load * 3000,
+            load * 3000 + 3000
+        ));
+    }
+    let query = "SELECT k, hex(bytes) FROM t JOIN range(27000) r ON k = r.value ORDER BY k";
+    let from_index = house.run(query);
+    assert!(house.scan("t").indexes[0].gave_rows && house.scan("t").indexes[0].runs < 9);
+    assert_eq!(from_index, house.run(&format!("SET tamis.optimizer=off; {query}")));
+}
+
+#[test]
+fn no_damage_to_an_index_loses_a_row() {
+    for include in ["", "INCLUDE (*)"] {
+        damage_is_refused(include);
+    }
+}
+
+fn damage_is_refused(include: &str) {
+    let mut house = House::new();
+    house.run(&format!(
+        "{FORCE} CREATE TABLE t AS SELECT value AS k FROM range(100); CREATE INDEX i ON t (k) {include}"
     ));
     let path = runs(&house).remove(0);
     let query = "SELECT count(*) FROM range(100) r JOIN t ON r.value = t.k";
@@ -83,6 +125,30 @@ fn no_damage_to_an_index_loses_a_row() {
     }
     assert_eq!(house.run(&format!("ALTER INDEX i ON t REBUILD; {query}")), ["100"]);
     assert!(house.scan("t").indexes[0].applied);
+}
+
+#[test]
+fn an_external_tables_covering_index_never_gives_what_its_files_would_not() {
+    let mut house = House::new();
+    house.save("ext/rows", "a,abcdef,7\nb,uvwxyz,8\n");
+    house.run(&format!(
+        "{FORCE} CREATE EXTERNAL TABLE t (k STRING, code VARCHAR(3)) ROW FORMAT DELIMITED FIELDS TERMINATED BY ',' LOCATION {};
+         CREATE INDEX i ON t (k) INCLUDE (*)",
+        house.quoted("ext")
+    ));
+    for (change, row, gave_rows) in [
+        ("", "a\tabc", true),
+        ("ALTER TABLE t CHANGE code code STRING", "a\tabcdef", false),
+        ("ALTER INDEX i ON t REBUILD", "a\tabcdef", true),
+        ("ALTER TABLE t ADD COLUMNS (n INT)", "a\tabcdef\t7", false),
+        ("CHECK TABLE t; ALTER INDEX i ON t REBUILD", "a\tabcdef\t7", true),
+    ] {
+        house.run(change);
+        assert_eq!(house.attempt("SELECT * FROM t WHERE k = 'a'").unwrap()[0].join("\t"), row);
+        assert_eq!(house.scan("t").indexes[0].gave_rows, gave_rows, "{change}");
+    }
+    house.save("ext/rows", "a,changed,9\n");
+    assert!(house.refusal("SELECT * FROM t WHERE k = 'a'").contains("run MSCK REPAIR TABLE t"));
 }
 
 #[test]

@@ -125,7 +125,7 @@ fn one_step(house: &mut House, random: &mut StdRng, race: &Race) -> Result<Optio
                 "ALTER TABLE t COMPACT".into(),
                 format!("ALTER TABLE t ADD COLUMNS (c{number} INT FIRST)"),
                 format!("ALTER TABLE t CLUSTERED BY (id) INTO {} BUCKETS", row + 1),
-                "CREATE INDEX IF NOT EXISTS i ON t (id)".into(),
+                "CREATE INDEX IF NOT EXISTS i ON t (id) INCLUDE (*)".into(),
                 "DROP INDEX IF EXISTS i ON t".into(),
                 "VACUUM".into(),
             ];

@@ -137,8 +137,9 @@ impl Generator {
                 0 => script += &format!("ALTER TABLE {name} COMPACT;\n"),
                 1..5 => {
                     script += &format!(
-                        "CREATE INDEX IF NOT EXISTS i{load} ON {name} ({});\n",
-                        self.pick([&["a", "a", "a, b"][..], &["b", "b, a"]][load as usize])
+                        "CREATE INDEX IF NOT EXISTS i{load} ON {name} ({}){};\n",
+                        self.pick([&["a", "a", "a, b"][..], &["b", "b, a"]][load as usize]),
+                        self.pick(&["", " INCLUDE (*)", " INCLUDE (*)", " INCLUDE (v)"])
                     )
                 }
                 _ => {}

@@ -71,7 +71,11 @@ fn about(job: &JobLog, words: &[&str]) -> Vec<String> {
             .collect(),
         ["indexes"] => (job.scans.iter().flat_map(|scan| &scan.indexes))
             .map(|index| {
-                let outcome = if index.applied { "applied" } else { "declined" };
+                let outcome = match (index.gave_rows, index.applied) {
+                    (true, _) => "gave rows",
+                    (_, true) => "applied",
+                    _ => "declined",
+                };
                 format!(
                     "{} {outcome} in {} runs, ruling out {} files",
                     index.name, index.runs, index.files_ruled_out

@@ -273,6 +273,12 @@ fn an_upgraded_view_knows_its_tables_columns() {
 fn a_warehouse_of_format_2_opens_whole_with_its_history() {
     let mut house = released_warehouse("2");
     assert!(house.scan("trades").indexes[0].applied);
+    let row = house.attempt(
+        "SET odps.optimizer.force.dynamic.filter=true; SELECT label, tags FROM covered WHERE k = 7",
+    );
+    assert_eq!(row.unwrap(), [["label of 7", r#"{"x":[3.5,null]}"#]]);
+    assert!(house.scan("covered").indexes[0].gave_rows);
+    house.run("INSERT INTO covered SELECT * FROM covered; CHECK TABLE covered");
     house.run("UNDROP DATABASE sales; RESTORE TABLE trades TO VERSION AS OF 5; INSERT INTO notes (id) VALUES (9)");
     for table in ["trades", "twin", "notes", "sales.fees", "prices"] {
         house.run(&format!("CHECK TABLE {table}"));

@@ -25,9 +25,14 @@ pub(super) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
     connection.busy_timeout(LONGEST_WAIT)?;
 
     // The version comes first, since a pragma may read a schema that is too new to parse.
-    migrations::upgrade(&connection, MIGRATIONS, warehouse)?;
+    check_format(&connection, warehouse)?;
     connection.execute_batch("PRAGMA synchronous = FULL")?;
     Ok(connection)
+}
+
+/// Upgrades an older format, and refuses a later one.
+pub(super) fn check_format(connection: &Connection, warehouse: &Path) -> Result<(), CatalogError> {
+    migrations::upgrade(connection, MIGRATIONS, warehouse)
 }
 
 /// Whether the warehouse has been made. Data files with no catalog are an error, and not an empty

@@ -18,6 +18,7 @@
     reason = "SQLite's system calls can be replaced only through its C interface"
 )]
 
+use super::idle::{self, IdleConnections};
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::fs::{File, Metadata};
@@ -101,12 +102,15 @@ fn install() -> bool {
 }
 
 thread_local! {
-    /// Held across a fork, so that the child gets the list whole.
-    static FORKING: Cell<Option<LockedFiles>> = const { Cell::new(None) };
+    /// Held across a fork, so that the child gets the lists whole.
+    static FORKING: Cell<Option<(LockedFiles, IdleConnections)>> = const { Cell::new(None) };
 }
 
+/// An idle connection would bar the child from its catalog.
 extern "C" fn before_fork() {
-    FORKING.set(Some(locked_files()));
+    let mut idle = idle::all();
+    idle.clear();
+    FORKING.set(Some((locked_files(), idle)));
 }
 
 extern "C" fn in_parent() {
@@ -115,7 +119,7 @@ extern "C" fn in_parent() {
 
 /// Closes the child's copy of each holder. It would keep a killed parent's locks alive.
 extern "C" fn in_child() {
-    if let Some(mut files) = FORKING.take() {
+    if let Some((mut files, _idle)) = FORKING.take() {
         files.iter_mut().for_each(|file| file.holder = None);
     }
 }

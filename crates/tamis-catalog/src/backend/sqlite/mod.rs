@@ -13,6 +13,7 @@ mod file_locks;
 mod files;
 mod gc;
 mod history;
+mod idle;
 mod indexes;
 mod integrity;
 mod lease;
@@ -52,6 +53,12 @@ impl SqliteCatalog {
     fn connected<T>(&self, work: impl FnOnce(&Connection) -> Result<T, CatalogError>) -> Result<T> {
         let done = connection::open(&self.warehouse).and_then(|connection| work(&connection));
         done.map_err(|error| error.in_warehouse(&self.warehouse))
+    }
+}
+
+impl Drop for SqliteCatalog {
+    fn drop(&mut self) {
+        idle::close(&self.warehouse);
     }
 }
 

@@ -1,6 +1,8 @@
 //! A snapshot as an open read transaction.
 
+use super::idle::{self, FileStamp};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rusqlite::Connection;
@@ -32,6 +34,32 @@ pub(super) struct SqliteSnapshot {
     /// Another, which commits and cleans up while the first still reads.
     writer: OnceLock<Arc<Mutex<Connection>>>,
     layouts: Mutex<Layouts>,
+    /// After `connection`, so that it holds that last.
+    keeper: Option<ConnectionKeeper>,
+}
+
+/// Keeps a snapshot's connection for the next, once it is dropped.
+#[derive(Debug)]
+struct ConnectionKeeper {
+    stamp: FileStamp,
+    connection: Option<Arc<Mutex<Connection>>>,
+    /// If so it is closed, so that the log can move into the catalog's file.
+    has_written: AtomicBool,
+}
+
+impl Drop for ConnectionKeeper {
+    fn drop(&mut self) {
+        let connection = self
+            .connection
+            .take()
+            .and_then(Arc::into_inner)
+            .and_then(|only| only.into_inner().ok());
+        if let Some(connection) = connection
+            .filter(|connection| !self.has_written.load(Relaxed) && roll_back(connection).is_ok())
+        {
+            idle::keep(self.stamp.clone(), connection);
+        }
+    }
 }
 
 fn locked<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -46,9 +74,19 @@ fn roll_back(connection: &Connection) -> Result<(), CatalogError> {
 impl SqliteSnapshot {
     pub fn take(warehouse: &Path) -> Result<Self, CatalogError> {
         // The format is checked first, so that a newer warehouse is refused untouched.
-        let connection = connection::open(warehouse)?;
+        let stamp = FileStamp::of(warehouse);
+        let connection = match stamp.as_ref().and_then(idle::take) {
+            Some(kept) => connection::check_format(&kept, warehouse).map(|()| kept)?,
+            None => connection::open(warehouse)?,
+        };
+        let connection = Arc::new(Mutex::new(connection));
         let lease = Arc::new(FileLease::for_statement(warehouse)?);
-        let snapshot = Self::begin(warehouse, lease, Arc::new(connection.into()), "BEGIN")?;
+        let keeper = stamp.map(|stamp| ConnectionKeeper {
+            stamp,
+            connection: Some(Arc::clone(&connection)),
+            has_written: false.into(),
+        });
+        let snapshot = Self { keeper, ..Self::begin(warehouse, lease, connection, "BEGIN")? };
         snapshot.lease.lock.record(snapshot.version)?;
         Ok(snapshot)
     }
@@ -68,6 +106,7 @@ impl SqliteSnapshot {
             connection,
             writer: OnceLock::new(),
             layouts: Mutex::default(),
+            keeper: None,
         })
     }
 
@@ -83,6 +122,7 @@ impl SqliteSnapshot {
         if let Some(writer) = self.writer.get() {
             return Ok(writer);
         }
+        self.keeper.iter().for_each(|keeper| keeper.has_written.store(true, Relaxed));
         let opened = connection::open(&self.warehouse)?;
         Ok(self.writer.get_or_init(|| Arc::new(opened.into())))
     }

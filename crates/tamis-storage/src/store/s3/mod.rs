@@ -1,6 +1,7 @@
 //! S3, and the stores that speak its protocol.
 
 mod client;
+mod disk_cache;
 mod object;
 
 use std::fs::File;

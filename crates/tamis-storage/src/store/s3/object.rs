@@ -1,14 +1,17 @@
 //! Reads ranges of one object in few round trips.
 //!
-//! A request costs about as much as a megabyte does, and decoders ask for one range at a time. So
+//! A request waits as long as three megabytes take, and decoders ask for one range at a time. So
 //! a reader first says which ranges it expects to want. At the first one that it asks for, all are
 //! fetched side by side, and those that lie near each other share a request.
 
+use super::disk_cache::DiskCache;
 use crate::store::RangeReader;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use tokio::sync::Semaphore;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,11 +19,22 @@ use object_store::{GetOptions, ObjectStore};
 use tamis_model::Result;
 
 use super::client::{Address, block_on_requests};
-use super::{CONCURRENT_REQUESTS, stamp};
+use super::stamp;
 use crate::{FileMeta, ReadMetrics};
 
-/// Ranges this near each other share a request.
-const NEAR_BYTES: u64 = 192 << 10;
+/// What a request waits for its first byte, what it takes to sign and send, and what a machine in a cloud
+/// receives in all.
+const LATENCY_MICROSECONDS: u64 = 30_000;
+const SENDING_MICROSECONDS: u64 = 150;
+const BYTES_A_MICROSECOND: u64 = 1600;
+/// Ranges this near each other share a request, since the gap costs less to receive than another request
+/// does. Those in flight wait together, so each bears only its share of the latency.
+const NEAR_BYTES: u64 =
+    (SENDING_MICROSECONDS + LATENCY_MICROSECONDS / REQUESTS_IN_FLIGHT as u64) * BYTES_A_MICROSECOND;
+/// In the whole process.
+const REQUESTS_IN_FLIGHT: usize = 256;
+/// The bounds of a tail that is fetched whole.
+const TAIL_BYTES: RangeInclusive<u64> = 64 << 10..=4 << 20;
 /// Longer ranges are not fetched ahead, and no gap is bridged to make one.
 const LONGEST_AHEAD: u64 = 8 << 20;
 
@@ -38,21 +52,28 @@ struct ReadAhead {
     requested: Vec<Range<u64>>,
     /// By offset.
     fetched_ranges: BTreeMap<u64, Bytes>,
+    /// Where the tail starts, if one is expected, and its bytes once any has been read.
+    tail: Option<(u64, Option<Bytes>)>,
 }
 
 impl ReadAhead {
     fn get(&self, range: &Range<u64>) -> Option<Bytes> {
-        let (start, bytes) = self.fetched_ranges.range(..=range.start).next_back()?;
+        let (start, bytes) = match &self.tail {
+            Some((start, Some(tail))) if *start <= range.start => (start, tail),
+            _ => self.fetched_ranges.range(..=range.start).next_back()?,
+        };
         let within = (range.start - start) as usize..(range.end - start) as usize;
         (within.end <= bytes.len()).then(|| bytes.slice(within))
     }
 }
 
 /// Each of `ranges` lies whole in one of those returned.
-fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
+fn merged(mut ranges: Vec<Range<u64>>, object_bytes: u64) -> Vec<Range<u64>> {
+    // Or a lookup would fetch most of each small object.
+    let near = NEAR_BYTES.min(object_bytes / 16);
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, run| {
-        let is_near = next.start <= run.end + NEAR_BYTES && next.end - run.start <= LONGEST_AHEAD;
+        let is_near = next.start <= run.end + near && next.end - run.start <= LONGEST_AHEAD;
         let joins = is_near || next.start < run.end;
         run.end = if joins { run.end.max(next.end) } else { run.end };
         joins
@@ -72,16 +93,22 @@ impl Object {
     /// `range` is not empty.
     fn read(&self, range: Range<u64>, metrics: &ReadMetrics) -> Result<Bytes> {
         let mut ahead = self.ahead();
+        if let Some((start, unread @ None)) = &mut ahead.tail
+            && *start < range.end
+        {
+            *start = range.start.min(*start);
+            *unread = Some(block_on_requests(self.fetch(*start..self.meta.bytes, metrics))?);
+        }
         if let Some(bytes) = ahead.get(&range) {
             return Ok(bytes);
         } else if ahead.requested.is_empty() {
-            return block_on_requests(self.request(range, metrics));
+            return block_on_requests(self.fetch(range, metrics));
         }
         ahead.requested.push(range.clone());
-        let each = stream::iter(merged(std::mem::take(&mut ahead.requested)))
-            .map(|run| async move { Ok((run.start, self.request(run, metrics).await?)) });
+        let each = stream::iter(merged(std::mem::take(&mut ahead.requested), self.meta.bytes))
+            .map(|run| async move { Ok((run.start, self.fetch(run, metrics).await?)) });
         let fetched: Vec<_> =
-            block_on_requests(each.buffer_unordered(CONCURRENT_REQUESTS).try_collect())?;
+            block_on_requests(each.buffer_unordered(REQUESTS_IN_FLIGHT).try_collect())?;
         for (start, bytes) in fetched {
             let end = start + bytes.len() as u64;
             // Drop the ranges that the new one contains, since a lookup would find them first.
@@ -90,10 +117,29 @@ impl Object {
                 .retain(|offset, bytes| *offset < start || offset + bytes.len() as u64 > end);
             ahead.fetched_ranges.insert(start, bytes);
         }
-        ahead.get(&range).map_or_else(|| block_on_requests(self.request(range, metrics)), Ok)
+        ahead.get(&range).map_or_else(|| block_on_requests(self.fetch(range, metrics)), Ok)
+    }
+
+    /// From the cache on disk, if there is one and it has them.
+    async fn fetch(&self, range: Range<u64>, metrics: &ReadMetrics) -> Result<Bytes> {
+        let Some(cache) = DiskCache::of_process()? else {
+            return self.request(range, metrics).await;
+        };
+        let cached = cache.object(&self.meta);
+        let blocks = cached.blocks_around(&range);
+        let bytes = match cached.read(&blocks) {
+            Some(bytes) => bytes,
+            None => self
+                .request(blocks.clone(), metrics)
+                .await
+                .inspect(|bytes| cached.write(blocks.start, bytes))?,
+        };
+        Ok(bytes.slice((range.start - blocks.start) as usize..(range.end - blocks.start) as usize))
     }
 
     async fn request(&self, range: Range<u64>, metrics: &ReadMetrics) -> Result<Bytes> {
+        static TURNS: Semaphore = Semaphore::const_new(REQUESTS_IN_FLIGHT);
+        let _turn = TURNS.acquire().await;
         let address = &self.address;
         let length = range.end - range.start;
         metrics.requests.fetch_add(1, Relaxed);
@@ -132,7 +178,13 @@ impl RangeReader for Object {
         }
     }
 
+    fn expect_tail(&self, bytes: u64) {
+        let length = bytes.clamp(*TAIL_BYTES.start(), *TAIL_BYTES.end());
+        self.ahead().tail = Some((self.meta.bytes.saturating_sub(length), None));
+    }
+
     fn drop_prefetched(&self) {
-        *self.ahead() = ReadAhead::default();
+        let mut ahead = self.ahead();
+        *ahead = ReadAhead { tail: ahead.tail.take(), ..ReadAhead::default() };
     }
 }

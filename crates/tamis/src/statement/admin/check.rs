@@ -1,22 +1,21 @@
 //! CHECK TABLE: reads all of a table, and tests everything that queries take on trust.
 
+use super::check_index::{self, IndexDigest, IndexDigester};
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Scalar, StringViewArray};
 use arrow::compute::kernels::cmp;
-use tamis_catalog::{CoverageChoice, FileEntry, Partition, TableEntry};
-use tamis_model::{Bounds, ColumnId, Error, ErrorKind, ScalarType, Table, convert};
+use tamis_catalog::{CoverageChoice, FileEntry, Partition};
+use tamis_model::{Bounds, ColumnId, ErrorKind, ScalarType, Table, convert};
 use tamis_sql::{Name, PartitionCondition};
-use tamis_storage::index::hashes;
 use tamis_storage::{FileReader, ReadMetrics, ReadRequest, Split, observe_layout};
 
 use crate::bind::information_schema::{batch_of, cell};
 use crate::cancel;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
-use crate::exec::{damaged_index, each_in_parallel, run_of};
+use crate::exec::each_in_parallel;
 use crate::metrics::ScanLog;
 use crate::source::TableFiles;
 use crate::statement::ddl::outdated;
@@ -24,15 +23,6 @@ use crate::statement::result_set::ResultSet;
 use crate::statement::write::partition_clause::choose_some;
 
 const FAULTS_SHOWN: usize = 20;
-
-/// For each index, a sum over a file's entries that does not depend on their order.
-type Digests = Vec<u64>;
-
-fn add(digest: &mut u64, hash: u64, row: u32) {
-    let mut hasher = DefaultHasher::new();
-    (hash, row).hash(&mut hasher);
-    *digest = digest.wrapping_add(hasher.finish());
-}
 
 /// Records damage in `faults`. Any other error, such as S3 being out of reach, ends the check.
 fn found<T>(outcome: Result<T>, faults: &mut Vec<String>) -> Result<Option<T>> {
@@ -137,7 +127,7 @@ pub(crate) async fn run(
                 index.name
             ));
         }
-        found(check_index(context, &entry, position, &digests), &mut faults)?;
+        found(check_index::run(context, &entry, position, &digests), &mut faults)?;
     }
     if table.kind.has_hive_layout() && entry.as_of.is_none() {
         let names: Vec<_> = partitions.iter().map(|partition| partition.name.as_str()).collect();
@@ -171,7 +161,7 @@ fn check_file(
     reader: &FileReader,
     bounds: &[(ColumnId, Bounds)],
     metrics: &Arc<ReadMetrics>,
-) -> Result<Digests> {
+) -> Result<Vec<IndexDigest>> {
     let file = &entry.file;
     let schema = table.stored_schema();
     reader.check_whole(metrics)?;
@@ -206,7 +196,9 @@ fn check_file(
         };
         ranges.push((position, end(min)?, end(max)?));
     }
-    let mut digests = vec![0; table.indexes.len()];
+    let digesters = table.indexes.iter().map(|index| IndexDigester::new(table, index));
+    let digesters = digesters.collect::<Result<Vec<_>>>()?;
+    let mut digests = vec![IndexDigest::default(); digesters.len()];
     let mut first = 0u32;
     let request = ReadRequest::all(Arc::clone(&schema), (0..schema.fields().len()).collect());
     let batches =
@@ -224,49 +216,10 @@ fn check_file(
                 return Err(EngineError::new(ErrorKind::Corrupt, message));
             }
         }
-        for (index, digest) in table.indexes.iter().zip(&mut digests) {
-            let key: Vec<_> =
-                index.columns.iter().map(|&position| Arc::clone(batch.column(position))).collect();
-            for (hash, row) in hashes(&key)?.into_iter().zip(0u32..) {
-                hash.into_iter().for_each(|hash| add(digest, hash, first.wrapping_add(row)));
-            }
+        for (digester, digest) in digesters.iter().zip(&mut digests) {
+            digester.add_rows(&batch, first, digest)?;
         }
         first = first.wrapping_add(batch.num_rows() as u32);
     }
     Ok(digests)
-}
-
-/// `digests` are those of the files that were read, by id.
-fn check_index(
-    context: &QueryContext,
-    entry: &TableEntry,
-    position: usize,
-    digests: &HashMap<i64, Digests>,
-) -> Result<()> {
-    let transaction = &context.transaction;
-    let index = &entry.table.indexes[position];
-    let damaged = |error| EngineError::from(damaged_index(&entry.table, index, error));
-    for run in transaction.index_runs(entry, &index.name)? {
-        cancel::check(&context.cancel)?;
-        let mut covered =
-            transaction.indexed_files(entry, &index.name, CoverageChoice::Run(run.id, None))?;
-        covered.retain(|indexed| digests.contains_key(&indexed.file));
-        let mut sums = HashMap::<u32, u64>::new();
-        for found in
-            run_of(transaction.warehouse(), &run).entries().take_while(|_| !covered.is_empty())
-        {
-            let found = found.map_err(damaged)?;
-            add(sums.entry(found.file).or_default(), found.hash, found.row);
-        }
-        if covered.iter().any(|indexed| {
-            indexed.run.and_then(|(_, number)| sums.get(&number)).unwrap_or(&0)
-                != &digests[&indexed.file][position]
-        }) {
-            return Err(damaged(Error::new(
-                ErrorKind::Corrupt,
-                "it does not match the table's rows",
-            )));
-        }
-    }
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! DESCRIBE and SHOW BUCKETS: a table's definition, and how its rows are laid out.
 
+use crate::statement::ddl::indexes::include_clause;
 use std::collections::HashMap;
 use std::sync::Arc;
 use tamis_catalog::WholeTable;
@@ -88,7 +89,15 @@ fn definition(table: &Table) -> Vec<Row> {
         facts.push(fact("Sort Columns", sorted.collect::<Vec<_>>().join(", ")));
     }
     facts.extend(table.indexes.iter().map(|index| {
-        fact("Index", format!("{} ({})", index.name, table.names_at(&index.columns)))
+        fact(
+            "Index",
+            format!(
+                "{} ({}){}",
+                index.name,
+                table.names_at(&index.columns),
+                include_clause(table, index)
+            ),
+        )
     }));
     facts.extend(table.lifecycle.map(|lifecycle| {
         fact(

@@ -3,6 +3,7 @@
 //! The catalog knows by id which columns each managed file holds, so none of this touches a file. An
 //! external file's columns are found by name or by position, so less can change there.
 
+use tamis_model::Included;
 use tamis_model::{Column, ColumnType, ScalarType, Table, convert};
 use tamis_sql::{ColumnPlace, NewColumn};
 use tamis_storage::index::hashes_alike;
@@ -103,6 +104,9 @@ fn rearrange(table: &mut Table, order: &[usize]) -> Result<()> {
     table.layout = table.layout.with_columns_moved(moved);
     for index in &mut table.indexes {
         index.columns = index.columns.iter().copied().filter_map(moved).collect();
+        if let Included::Columns(listed) = &mut index.included {
+            *listed = listed.iter().copied().filter_map(moved).collect();
+        }
     }
     table.columns = order.iter().map(|&position| table.columns[position].clone()).collect();
     Ok(())
@@ -127,7 +131,7 @@ pub(super) fn drop(table: &mut Table, names: &[String], if_exists: bool) -> Resu
                 "column {name}: the table is clustered or sorted by it; first give it another CLUSTERED BY, or NOT CLUSTERED"
             )));
         } else if let Some(index) =
-            table.indexes.iter().find(|index| index.columns.contains(&position))
+            table.indexes.iter().find(|index| index.named_columns().any(|named| named == position))
         {
             return Err(EngineError::invalid(format!(
                 "column {name}: index {} is on it; drop the index first",

@@ -1,6 +1,8 @@
 //! CREATE, DROP, SHOW and rebuild a key index.
 
 use std::sync::Arc;
+use tamis_model::Included;
+use tamis_sql::Include;
 
 use tamis_catalog::{Change, CoverageChoice, Partition, RunEntry, TableEntry};
 use tamis_model::{ErrorKind, Index, Table, check_name, suggestion};
@@ -30,8 +32,8 @@ pub(crate) async fn run(
                 table.name
             )));
         }
-        (IndexChange::Create { columns, .. }, None) => {
-            table.indexes.push(define(&table, name, &columns)?);
+        (IndexChange::Create { columns, include, .. }, None) => {
+            table.indexes.push(define(&table, name, &columns, include)?);
             table.indexes[table.indexes.len() - 1].clone()
         }
         (_, None) => {
@@ -49,9 +51,14 @@ pub(crate) async fn run(
     };
     let partitions = context.transaction.partitions(&entry)?;
     let files = context.transaction.files(&entry, &Partition::ids(&partitions))?;
-    let run =
-        write_run(context, &table, &index, &[], Some(Committed { entry, files, runs: Vec::new() }))
-            .await?;
+    let run = write_run(
+        context,
+        &table,
+        &index,
+        &[],
+        Some(Committed { entry, files, runs: Vec::new(), newest: None }),
+    )
+    .await?;
     let table = Arc::new(table);
     let alter = known.is_none().then(|| Change::AlterTable(Arc::clone(&table)));
     context.commit(Vec::from_iter(
@@ -59,7 +66,12 @@ pub(crate) async fn run(
     ))
 }
 
-fn define(table: &Table, name: String, listed: &[String]) -> Result<Index> {
+fn define(
+    table: &Table,
+    name: String,
+    listed: &[String],
+    include: Option<Include>,
+) -> Result<Index> {
     check_name("index", &name)?;
     let mut columns = Vec::new();
     for column in listed {
@@ -80,12 +92,27 @@ fn define(table: &Table, name: String, listed: &[String]) -> Result<Index> {
         .about(column)
         .into());
     }
-    match table.indexes.iter().find(|index| index.columns == columns) {
+    let included = match include {
+        None => Included::Nothing,
+        Some(Include::All) => Included::All,
+        Some(Include::Columns(names)) => {
+            let positions = names.iter().map(|name| Ok(table.column(name)?.0));
+            let mut positions = positions.collect::<Result<Vec<_>>>()?;
+            // It gives its key and the partition columns in any case.
+            positions
+                .retain(|position| *position < table.columns.len() && !columns.contains(position));
+            positions.sort_unstable();
+            positions.dedup();
+            Included::Columns(positions)
+        }
+    };
+    match table.indexes.iter().find(|index| index.columns == columns && index.included == included)
+    {
         Some(same) => Err(EngineError::invalid(format!(
             "index {} of table {} has those columns already",
             same.name, table.name
         ))),
-        None => Ok(Index { name, columns }),
+        None => Ok(Index { name, columns, included }),
     }
 }
 
@@ -98,7 +125,7 @@ pub(crate) fn show(context: &QueryContext, entry: &TableEntry) -> Result<Option<
             context.transaction.indexed_files(entry, &index.name, CoverageChoice::Uncovered)?.len();
         Ok(vec![
             cell(&index.name),
-            cell(names),
+            cell(names + &include_clause(&entry.table, index)),
             sum(|run| run.live_rows),
             sum(|run| run.bytes),
             cell(runs.len()),
@@ -110,4 +137,15 @@ pub(crate) fn show(context: &QueryContext, entry: &TableEntry) -> Result<Option<
         "index, columns, rows bigint, bytes bigint, runs bigint, uncovered_files bigint",
         &rows,
     )?)))
+}
+
+/// With a space before it. It is empty unless the index is a covering one.
+pub(crate) fn include_clause(table: &Table, index: &Index) -> String {
+    let names = match &index.included {
+        Included::Nothing => return String::new(),
+        Included::Columns(listed) if listed.is_empty() => table.names_at(&index.columns),
+        Included::Columns(listed) => table.names_at(listed),
+        Included::All => "*".into(),
+    };
+    format!(" INCLUDE ({names})")
 }

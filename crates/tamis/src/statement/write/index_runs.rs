@@ -1,6 +1,9 @@
 //! Keeps key indexes up to date: each write adds a run, and merges those that have piled up.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use tamis_storage::index::Encoding;
+use tamis_storage::index::RunSize;
 
 use tamis_catalog::{
     CoverageChoice, CoveredFile, FileEntry, NewRun, PartitionChoice, RunEntry, TableEntry,
@@ -27,6 +30,8 @@ pub(crate) struct Committed {
     pub files: Vec<FileEntry>,
     /// These are merged.
     pub runs: Vec<RunEntry>,
+    /// The index's last run, whose encoding may do for the new rows too.
+    pub newest: Option<RunEntry>,
 }
 
 /// A run for each of a table's indexes, to commit with its new files.
@@ -54,11 +59,10 @@ pub(crate) async fn cover(
                     &Vec::from_iter(uncovered.iter().map(|indexed| indexed.file)),
                 )?;
             }
-            let runs = to_merge(
-                transaction.index_runs(&entry, &index.name)?,
-                new.iter().map(|file| file.rows).sum(),
-            );
-            committed = Some(Committed { entry, files, runs });
+            let all = transaction.index_runs(&entry, &index.name)?;
+            let newest = all.last().cloned();
+            let runs = to_merge(all, new.iter().map(|file| file.rows).sum());
+            committed = Some(Committed { entry, files, runs, newest });
         }
         runs.extend(write_run(context, table, index, new, committed).await?);
     }
@@ -95,13 +99,22 @@ pub(crate) async fn write_run(
     let mut readers = Vec::new();
     let mut files = Vec::new();
     let mut rows = 0;
+    let is_covering = index.is_covering();
     for file in new.iter().filter(|file| file.rows > 0) {
         readers.push(opener.reader(file, "", None)?);
         files.push(CoveredFile::New(file.uri.clone()));
         rows += file.rows;
     }
     let mut sources: Vec<Entries> = Vec::new();
-    if let Some(Committed { entry: table_entry, files: to_read, runs: older }) = committed {
+    let mut older_size = RunSize::default();
+    let mut encodings = Vec::new();
+    if let Some(Committed { entry: table_entry, files: to_read, runs: older, newest }) = committed {
+        if let Some(newest) = newest {
+            // If it is damaged, a new encoding does as well.
+            encodings.extend_from_slice(
+                run_of(warehouse, index, &newest).encodings(&Arc::default()).unwrap_or_default(),
+            );
+        }
         let ids = Vec::from_iter(to_read.iter().map(|entry| entry.partition));
         let partitions = transaction.some_partitions(&table_entry, PartitionChoice::Ids(&ids))?;
         let partition_names: HashMap<_, _> =
@@ -136,15 +149,17 @@ pub(crate) async fn write_run(
             }
             let table = table.clone();
             let index = index.clone();
-            sources.push(Box::new(run_of(warehouse, run).entries().filter_map(move |entry| {
-                match entry {
+            sources.push(Box::new(run_of(warehouse, &index, run).entries().filter_map(
+                move |entry| match entry {
                     Ok(entry) => {
                         Some(Ok(Entry { file: (*numbers.get(entry.file as usize)?)?, ..entry }))
                     }
                     Err(error) => Some(Err(damaged_index(&table, &index, error))),
-                }
-            })));
-            rows += run.live_rows;
+                },
+            )));
+            older_size.entries += run.live_rows;
+            older_size.value_bytes +=
+                if is_covering { run.bytes / run.rows.max(1) * run.live_rows } else { 0 };
         }
     }
     if files.is_empty() {
@@ -154,19 +169,32 @@ pub(crate) async fn write_run(
     let name = lease.name_file(".index")?;
     let indexer = IndexBuilder {
         schema: table.stored_schema(),
-        columns: index.columns.clone(),
+        key: index.columns.clone(),
+        held: index.held_columns(table),
         resources: context.engine.resources,
         uri: name.full,
         _lease: lease,
         cancel: context.cancel.clone(),
     };
-    let run = indexer.write(readers, sources, rows).await?;
+    let encoding = match is_covering {
+        true => {
+            let columns = table.columns_at(&indexer.held);
+            Some(Encoding::choose(
+                &columns,
+                table.last_column_id,
+                (&indexer.sample(&readers)?, rows),
+                &encodings,
+            )?)
+        }
+        false => None,
+    };
+    let run = indexer.write(readers, encoding, sources, older_size).await?;
     Ok(Some(NewRun {
         index: index.name.clone(),
         uri: name.stored,
         bytes: run.meta.bytes,
         bits: run.bits,
-        rows,
+        rows: rows + older_size.entries,
         files: (0..).zip(files).collect(),
     }))
 }

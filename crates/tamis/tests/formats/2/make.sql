@@ -43,3 +43,8 @@ DROP DATABASE sales CASCADE;
 -- 25 and 26: tables whose files are elsewhere, and that have none yet.
 CREATE EXTERNAL TABLE outside (id INT) PARTITIONED BY (dt INT) STORED AS ORC LOCATION '/data/outside';
 ALTER TABLE outside ADD PARTITION (dt = 1);
+
+-- 27 to 29
+CREATE TABLE covered (k INT, label STRING, tags MAP<STRING,ARRAY<DOUBLE>>);
+CREATE INDEX whole ON covered (k) INCLUDE (*);
+INSERT INTO covered SELECT value, concat('label of ', value), map('x', array(value / 2, NULL)) FROM range(300);

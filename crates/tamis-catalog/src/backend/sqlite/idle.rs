@@ -1,0 +1,69 @@
+//! Connections that are kept from one statement to the next, with their prepared statements and pages.
+//!
+//! The list is the whole process's, since all must be closed before a fork: see `file_locks`. Where that
+//! module is not built, none is kept.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rusqlite::Connection;
+
+use super::error::catalog_path;
+
+const MOST_IDLE: usize =
+    if cfg!(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))) {
+        16
+    } else {
+        0
+    };
+
+/// Tells a catalog's file from one that has since been put in its place, or written over it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct FileStamp {
+    warehouse: PathBuf,
+    /// The device and the inode.
+    identity: (u64, u64),
+    changed: (i64, i64),
+}
+
+impl FileStamp {
+    pub fn of(warehouse: &Path) -> Option<Self> {
+        let file = catalog_path(warehouse).metadata().ok()?;
+        Some(Self {
+            warehouse: warehouse.into(),
+            identity: (file.dev(), file.ino()),
+            changed: (file.ctime(), file.ctime_nsec()),
+        })
+    }
+}
+
+/// The connections that are in no transaction, oldest first, locked.
+pub(super) type IdleConnections = MutexGuard<'static, Vec<(FileStamp, Connection)>>;
+
+pub(super) fn all() -> IdleConnections {
+    static IDLE: Mutex<Vec<(FileStamp, Connection)>> = Mutex::new(Vec::new());
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// One to the file as it is now. Any to what it was before are closed.
+pub(super) fn take(stamp: &FileStamp) -> Option<Connection> {
+    let mut idle = all();
+    idle.retain(|(known, _)| known.warehouse != stamp.warehouse || known == stamp);
+    let position = idle.iter().rposition(|(known, _)| known == stamp)?;
+    Some(idle.remove(position).1)
+}
+
+/// `stamp` is from before the connection was opened or taken.
+pub(super) fn keep(stamp: FileStamp, connection: Connection) {
+    let mut idle = all();
+    idle.push((stamp, connection));
+    if idle.len() > MOST_IDLE {
+        idle.remove(0);
+    }
+}
+
+/// Closing a catalog's last connection moves its log into the file.
+pub(super) fn close(warehouse: &Path) {
+    all().retain(|(known, _)| known.warehouse != warehouse);
+}
