@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -106,3 +107,10 @@ def ensure_tables(tamis: str, folder: Path, *tables: str) -> None:
     for table in tables:
         if not (folder / "warehouse" / table / "dt=20240818").exists():
             subprocess.run(tamis_command(tamis, folder, load_sql(folder, table)), check=True)
+
+
+def report(verdicts: dict[str, bool]) -> None:
+    """Prints whether each target was met, and exits."""
+    for text, is_met in verdicts.items():
+        print(f"- {text}" if is_met else f"- MISSED {text}")
+    sys.exit(not all(verdicts.values()))

@@ -148,9 +148,7 @@ def main() -> None:
         fastest = min(results[engine][keys]["warm"] for engine in peers.ENGINES)
         lead = fastest / results["Tamis"][keys]["warm"]
         verdicts[f"{keys}: {lead:.2f} times the fastest peer (at least {target})"] = lead >= target
-    for text, is_met in verdicts.items():
-        print(f"- {text}" if is_met else f"- MISSED {text}")
-    sys.exit(not all(verdicts.values()))
+    billing.report(verdicts)
 
 
 if __name__ == "__main__":

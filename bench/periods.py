@@ -3,7 +3,7 @@
 
     bench/periods.py TAMIS DIR [--days N] [--rows N]
 
-DIR must not exist, and is removed afterwards. Each figure is a ratio of two tables that take turns
+DIR must not exist, and is removed afterwards. Each figure is a ratio of tables that take turns
 in the same run. Exits 1 if one is over its target.
 """
 
@@ -35,23 +35,29 @@ class Warehouse:
         return time.perf_counter() - start
 
 
-def daily_loads(binary: str, folder: Path, days: int, rows: int) -> float:
-    houses = [Warehouse(binary, folder / name) for name in ("plain", "indexed")]
-    for house in houses:
+def daily_loads(binary: str, folder: Path, days: int, rows: int) -> tuple[float, float]:
+    """The time with an index, and with a covering one, each over the time with none."""
+    houses = {name: Warehouse(binary, folder / name) for name in ("plain", "indexed", "covered")}
+    for house in houses.values():
         house.seconds(f"""CREATE TABLE t ({COLUMNS}) PARTITIONED BY (dt STRING)
                           CLUSTERED BY (id) INTO 32 BUCKETS""")
-    houses[1].seconds("CREATE INDEX by_order ON t (order_no)")
-    file, log, totals = folder / "day.parquet", folder / "log", [0.0, 0.0]
+    houses["indexed"].seconds("CREATE INDEX by_order ON t (order_no)")
+    houses["covered"].seconds("CREATE INDEX by_order ON t (order_no) INCLUDE (*)")
+    file, log, totals = folder / "day.parquet", folder / "log", dict.fromkeys(houses, 0.0)
     for day in range(1000, 1000 + days):
-        houses[0].seconds(f"COPY ({DAY.format(day=day, first=day * rows, rows=rows)}) TO '{file}'")
-        for at in (day % 2, 1 - day % 2):
-            load = f"INSERT OVERWRITE TABLE t PARTITION (dt = '{day}') SELECT * FROM '{file}'"
-            totals[at] += houses[at].seconds(load)
-    houses[1].seconds(f"SELECT * FROM t WHERE order_no = md5({1000 * rows})", "--job-log", str(log))
-    index = json.loads(log.read_text())["scans"][0]["indexes"][0]
-    print(f"{days} loads of {rows:,} rows: {totals[1]:.1f} s indexed, {totals[0]:.1f} s not")
-    print(f"{index['runs']} runs, {index['bytes']['total'] / days / rows:.1f} bytes a row")
-    return totals[1] / totals[0]
+        rows_of_day = DAY.format(day=day, first=day * rows, rows=rows)
+        houses["plain"].seconds(f"COPY ({rows_of_day}) TO '{file}'")
+        load = f"INSERT OVERWRITE TABLE t PARTITION (dt = '{day}') SELECT * FROM '{file}'"
+        for name in [*houses, *houses][day % 3 :][:3]:
+            totals[name] += houses[name].seconds(load)
+    print(f"{days} loads of {rows:,} rows: {totals['plain']:.1f} s with no index")
+    for name in ("indexed", "covered"):
+        lookup = f"SELECT * FROM t WHERE order_no = md5({1000 * rows})"
+        houses[name].seconds(lookup, "--job-log", str(log))
+        index = json.loads(log.read_text().splitlines()[-1])["scans"][0]["indexes"][0]
+        size = index["bytes"]["total"] / days / rows
+        print(f"{name}: {totals[name]:.1f} s, {index['runs']} runs, {size:.1f} bytes a row")
+    return totals["indexed"] / totals["plain"], totals["covered"] / totals["plain"]
 
 
 def planning(binary: str, folder: Path) -> float:
@@ -75,10 +81,10 @@ def main() -> None:
     flags = parser.parse_args()
     flags.folder.mkdir()
     try:
+        indexed, covered = daily_loads(flags.tamis, flags.folder, flags.days, flags.rows)
         ratios = {
-            ("indexed / plain load", 1.3): daily_loads(
-                flags.tamis, flags.folder, flags.days, flags.rows
-            ),
+            ("indexed / plain load", 1.3): indexed,
+            ("covered / plain load", 2.0): covered,
             ("60,000 / 60 partitions", 1.2): planning(flags.tamis, flags.folder),
         }
     finally:

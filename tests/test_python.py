@@ -286,3 +286,28 @@ def test_a_warm_connection_sees_each_change_and_a_warehouse_made_again(cli):
     shutil.rmtree("kept")
     cli("-w", "kept", "-e", make.format(10))
     assert look_up() == ([(20,)], True)
+
+
+def test_a_signals_handler_may_use_the_connection_that_it_interrupts():
+    house, answers = tamis.connect("signalled"), []
+
+    def stop(*_):
+        house.cancel()
+        answers.append(house.execute("SELECT 7").fetchall())
+
+    before = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    try:
+        with pytest.raises(tamis.Error, match="cancelled"):
+            house.execute("SELECT (SELECT max(value) FROM range(1000000000000))")
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert answers == [[(7,)]]
+
+
+def test_an_idle_connection_keeps_no_commit_in_the_catalogs_log(cli):
+    cli("-w", "idle", "-e", "CREATE TABLE t (n INT)")
+    with tamis.connect("idle") as house:
+        house.execute("SELECT * FROM t").fetchall()
+        cli("-w", "idle", "-e", "INSERT INTO t VALUES (1)")
+        assert os.path.getsize("idle/_store/catalog.sqlite-wal") == 0

@@ -1,9 +1,9 @@
 //! The changes that a commit can make. They own their data, so they can wait for a later commit.
 
+use std::collections::BTreeMap;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use std::collections::BTreeMap;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Bounds, ColumnId, DataFile, Table, TableName, Uri};
 

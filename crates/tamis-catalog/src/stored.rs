@@ -2,12 +2,11 @@
 //! change what is on disk.
 
 use std::collections::BTreeMap;
-use tamis_model::Included;
-use tamis_model::ViewInput;
-
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, de};
+use tamis_model::Included;
+use tamis_model::ViewInput;
 use tamis_model::{
     BucketSpec, Column, ColumnId, DataFile, Delimited, Format, Index, Layout, Lifecycle,
     RangeBuckets, Result, SortKey, Table, TableKind, TableName, Uri, View,

@@ -20,11 +20,12 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::CommandFactory;
+use tamis::Statement;
+
 use flags::{Command, Flags, Script};
 use log_file::LogFile;
 use runner::Runner;
 use stop::Stop;
-use tamis::Statement;
 
 // A scan allocates a buffer for every page, and the system's allocator returns each to the kernel.
 #[global_allocator]

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::column::{Column, ColumnId};
 use crate::table_kind::TableKind;
-
 use crate::{
     BucketHash, BucketSpec, ColumnType, Error, Format, Result, ScalarType, TableName, check_name,
     suggestion,

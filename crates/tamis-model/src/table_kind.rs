@@ -1,9 +1,9 @@
 //! Whose a table's files are, and where.
 
-use crate::ColumnId;
-use crate::name::TableName;
 use serde::{Deserialize, Serialize};
 
+use crate::ColumnId;
+use crate::name::TableName;
 use crate::uri::Uri;
 
 /// What sort of table it is, which decides what Tamis may do to its files.

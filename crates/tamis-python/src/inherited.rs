@@ -1,8 +1,10 @@
 //! What a forked child inherits is its parent's, and the child must leave it alone.
 
-use crate::errors::exception;
-use pyo3::PyResult;
 use std::sync::Arc;
+
+use pyo3::PyResult;
+
+use crate::errors::exception;
 
 /// A value that only the process that made it drops. A child has none of its threads to wait for.
 pub(crate) struct ProcessBound<T> {
@@ -16,10 +18,10 @@ impl<T> ProcessBound<T> {
     }
 
     /// Refuses a child, in which any wait on the value would never end.
-    pub fn owned(&self) -> PyResult<&T> {
+    pub fn owned(&self) -> PyResult<&Arc<T>> {
         let refusal = "this process was forked, and the connection is its parent's; connect again";
         (!self.is_inherited())
-            .then_some(&*self.value)
+            .then_some(&self.value)
             .ok_or_else(|| exception("InterfaceError", refusal.into()))
     }
 

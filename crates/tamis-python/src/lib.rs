@@ -7,11 +7,10 @@ mod inherited;
 mod values;
 mod waiting;
 
-use self::errors::{exception, raised};
-use self::inherited::ProcessBound;
 use std::ffi::CStr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::thread::ThreadId;
 
 use parking_lot::Mutex;
@@ -24,6 +23,8 @@ use tamis::arrow::error::ArrowError;
 use tamis::arrow::ffi_stream::{ArrowArrayStreamReader, FFI_ArrowArrayStream};
 use tamis::{JobLog, Options, Watcher};
 
+use self::errors::{exception, raised};
+use self::inherited::ProcessBound;
 use self::waiting::interruptible;
 
 #[global_allocator]
@@ -81,7 +82,7 @@ impl Session {
         options.read_only = read_only;
         options.log_plans = true;
         options.cache_footers = true;
-        options.is_interrupted = Some(waiting::is_interrupted);
+
         options.workers = workers;
         options.access.token = token;
         options.access.tls_ca = tls_ca;
@@ -101,11 +102,12 @@ impl Session {
             }
             None => statement.0.clone(),
         };
-        let rows = interruptible(py, self.session.owned()?, |session| session.execute(&statement))?;
+        let session = Arc::clone(self.session.owned()?);
+        let rows = interruptible(py, &self.watcher, move || session.lock().execute(&statement))?;
         let rows = rows.map_err(raised)?;
         let schema = rows.schema();
 
-        Ok(Rows { schema, rows: ProcessBound::new(rows.into()) })
+        Ok(Rows { schema, rows: ProcessBound::new(rows.into()), watcher: self.watcher.clone() })
     }
 
     fn define(&self, py: Python, name: &str, value: &str) -> PyResult<()> {
@@ -148,6 +150,7 @@ impl Session {
 struct Rows {
     schema: Option<SchemaRef>,
     rows: ProcessBound<Mutex<tamis::Rows>>,
+    watcher: Watcher,
 }
 
 #[pymethods]
@@ -159,7 +162,8 @@ impl Rows {
 
     /// The next batch, as a list for each column.
     fn fetch<'py>(&self, py: Python<'py>) -> PyResult<Option<Vec<Vec<Bound<'py, PyAny>>>>> {
-        let batch = interruptible(py, self.rows.owned()?, Iterator::next)?;
+        let rows = Arc::clone(self.rows.owned()?);
+        let batch = interruptible(py, &self.watcher, move || rows.lock().next())?;
         let columns = |batch: RecordBatch| {
             batch.columns().iter().map(|column| values::column(py, column)).collect()
         };
@@ -204,17 +208,19 @@ impl Iterator for Stream {
             return Some(Err(failed("the result is another process's".into())));
         };
 
+        let rows = Arc::clone(rows);
+        let next = move || rows.lock().next();
         let batch = if std::thread::current().id() == self.thread {
             Python::attach(|py| {
                 // The consumer will raise an error of its own, so Ctrl-C is handed back to Python.
-                interruptible(py, rows, Iterator::next).map_err(|_| {
+                interruptible(py, &self.rows.watcher, next).map_err(|_| {
                     _ = py
                         .import("_thread")
                         .and_then(|module| module.call_method0("interrupt_main"))
                 })
             })
         } else {
-            Ok(rows.lock().next())
+            Ok(next())
         };
         match batch {
             Ok(batch) => Some(batch?.map_err(|error| failed(error.to_string()))),

@@ -1,44 +1,57 @@
 //! Waits for the engine without the interpreter's lock, and without missing Ctrl-C.
 
-use std::cell::RefCell;
+use std::cell::Cell;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
+use tamis::Watcher;
+
+use crate::inherited::ProcessBound;
 
 const BETWEEN_CHECKS: Duration = Duration::from_millis(50);
 
+/// Gives work to a thread, which ends when this is dropped.
+type Helper = ProcessBound<Sender<Box<dyn FnOnce() + Send>>>;
+
 thread_local! {
-    /// Set while this thread is in [`interruptible`], to what a signal's handler has raised meanwhile.
-    static WAITING: RefCell<Option<PyResult<()>>> = const { RefCell::new(None) };
+    /// It is taken out while it works, since a signal's handler may run a statement too.
+    static HELPER: Cell<Option<Helper>> = const { Cell::new(None) };
 }
 
-/// Runs Python's signal handlers, which run only when its main thread asks. Says whether one has raised.
-pub fn is_interrupted() -> bool {
-    // A handler may itself wait for a statement.
-    let checked =
-        WAITING.take().map(|so_far| so_far.and_then(|()| Python::attach(|py| py.check_signals())));
-    let has_raised = matches!(checked, Some(Err(_)));
-    WAITING.set(checked);
-    has_raised
+fn start_helper() -> PyResult<Helper> {
+    let (sender, jobs) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+    std::thread::Builder::new().spawn(move || jobs.into_iter().for_each(|job| job()))?;
+    Ok(ProcessBound::new(sender))
 }
 
-/// Does `work` on a value that another thread may hold for long. If a handler raises, the statement is
-/// cancelled, and is waited for.
-pub fn interruptible<S: Send, T: Send>(
+/// Python runs signal handlers only when its main thread asks, so `work` is done on another. If a handler
+/// raises, the statement is cancelled, and is waited for.
+pub fn interruptible<T: Send + 'static>(
     py: Python,
-    shared: &Mutex<S>,
-    work: impl FnOnce(&mut S) -> T + Send,
+    watcher: &Watcher,
+    work: impl FnOnce() -> T + Send + 'static,
 ) -> PyResult<T> {
-    py.detach(|| {
-        let mut locked = loop {
-            match shared.try_lock_for(BETWEEN_CHECKS) {
-                Some(locked) => break locked,
-                None => Python::attach(|py| py.check_signals())?,
+    let helper =
+        HELPER.take().filter(|helper| !helper.is_inherited()).map_or_else(start_helper, Ok)?;
+    let (sender, done) = mpsc::channel();
+    // If the helper has died, the job is dropped, and the wait says so.
+    let _ = helper.owned()?.send(Box::new(move || _ = sender.send(work())));
+    py.detach(move || {
+        let mut raised = None;
+        loop {
+            match done.recv_timeout(BETWEEN_CHECKS) {
+                Ok(outcome) => {
+                    HELPER.set(Some(helper));
+                    return raised.map_or(Ok(outcome), Err);
+                }
+                Err(RecvTimeoutError::Timeout) => {
+                    raised = raised.or_else(|| Python::attach(|py| py.check_signals()).err());
+                    raised.iter().for_each(|_| watcher.cancel());
+                }
+                Err(_) => return Err(PyRuntimeError::new_err("the engine's thread has died")),
             }
-        };
-        WAITING.set(Some(Ok(())));
-        let outcome = work(&mut locked);
-        WAITING.take().unwrap_or(Ok(())).map(|()| outcome)
+        }
     })
 }

@@ -3,8 +3,6 @@
 //! Drivers send BEGIN unasked, so it is accepted. But each statement commits by itself.
 
 use std::sync::Arc;
-use tamis::StatementKind;
-use tamis_sql::{ClientCommand, client_command};
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -12,7 +10,9 @@ use pgwire::api::portal::Format;
 use pgwire::api::results::{FieldInfo, QueryResponse, Tag};
 use pgwire::error::{PgWireError, PgWireResult};
 use pgwire::messages::data::DataRow;
+use tamis::StatementKind;
 use tamis::{ErrorKind, Parameter, Rows, Session, Statement};
+use tamis_sql::{ClientCommand, client_command};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 

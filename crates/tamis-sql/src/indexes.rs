@@ -1,10 +1,10 @@
 //! Reads the statements about key indexes.
 
-use crate::Include;
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 
+use crate::Include;
 use crate::parser_ext::{ParseResult, ParserExt};
 use crate::{IndexChange, Name, Statement};
 

@@ -1,13 +1,13 @@
 //! Reads one statement, by its first words.
 
-use crate::parameter::{Parameter, text_with_values};
-use crate::tokens::Placeholders;
 use sqlparser::keywords::Keyword as K;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::Token;
 use tamis_model::{Error, Result};
 
+use crate::parameter::{Parameter, text_with_values};
 use crate::parser_ext::{ParseResult, ParserExt, unsupported};
+use crate::tokens::Placeholders;
 use crate::tokens::{parser_of, tokenize};
 use crate::{
     Query, Show, Statement, StatementText, alter, copy, history, indexes, insert, merge, objects,

@@ -13,10 +13,10 @@
 //! | `user`, `sample`, `at`, `before`, `changes` | names, and not keywords |
 
 use std::collections::VecDeque;
-use tamis_model::markers::{self, DISTRIBUTE, SORT};
 
 use sqlparser::keywords::Keyword as K;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Whitespace};
+use tamis_model::markers::{self, DISTRIBUTE, SORT};
 
 #[rustfmt::skip]
 const TIME_UNITS: [K; 14] = [

@@ -6,9 +6,9 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use tamis_model::ErrorKind;
 
 use bytes::{Buf, Bytes};
+use tamis_model::ErrorKind;
 use tamis_model::{BoxedError, Error, Result};
 
 use crate::checksums::{Checksums, PageTable};
@@ -89,6 +89,7 @@ impl OpenFile {
 
     /// What to report when decoding has failed with `cause`: the failed read behind it, if any.
     pub fn error(&self, cause: impl Into<DecodeError>) -> Error {
+        store::of(&self.meta.uri).forget_cached(&self.meta);
         if let Some(failed_read) = self.failed_read.get() {
             return failed_read.clone();
         }

@@ -140,6 +140,7 @@ impl FileReader {
 
     /// Tests all its checksums, if it has any.
     pub fn check_whole(&self, metrics: &Arc<ReadMetrics>) -> Result<()> {
+        crate::store::of(&self.meta.uri).forget_cached(&self.meta);
         Arc::new(OpenFile::open(&self.meta, metrics)?).check_whole()
     }
 

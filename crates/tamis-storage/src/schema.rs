@@ -1,9 +1,8 @@
 //! What a table's definition says of its files.
 
 use serde::{Deserialize, Serialize};
-use tamis_model::Format;
-
 use tamis_model::Column;
+use tamis_model::Format;
 
 /// The columns and format that a table's files are expected to have.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

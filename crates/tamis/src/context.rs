@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use tamis_sql::Parameter;
 
 use tamis_catalog::{Change, Lease, Transaction};
+use tamis_sql::Parameter;
 use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 

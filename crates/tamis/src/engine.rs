@@ -1,11 +1,11 @@
 //! What a session shares with the sessions that are forked from it.
 
-use crate::file_cache::FileCache;
 use std::sync::Arc;
 
 use tamis_catalog::Catalog;
 
 use crate::cluster::Cluster;
+use crate::file_cache::FileCache;
 use crate::resources::Resources;
 use crate::roots::Roots;
 

@@ -1,20 +1,20 @@
 //! Finds tables and databases by name, and says what was probably meant when there is none.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use arrow::array::timezone::Tz;
 use arrow::array::{Scalar, StringViewArray};
 use arrow::compute::kernels::cmp;
 use chrono::DateTime;
 use chrono::Utc;
-use std::collections::HashMap;
-use std::sync::Arc;
-use tamis_model::ColumnType;
-use tamis_model::partition::PartitionValues;
-
 use datafusion::datasource::MemTable;
 use tamis_catalog::{
     Database, Lease, PartitionChoice, ReadSet, TableChoice, TableEntry, Transaction, Version,
 };
+use tamis_model::ColumnType;
 use tamis_model::RETENTION_DAYS;
+use tamis_model::partition::PartitionValues;
 use tamis_model::{Error, ErrorKind, INFORMATION_SCHEMA, Result, TableName, convert, suggestion};
 use tamis_sql::Name;
 

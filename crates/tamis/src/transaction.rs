@@ -1,17 +1,17 @@
 //! A transaction of several statements, and the commit that ends it or a lone statement.
 
-use crate::external_paths::ExternalPaths;
-use chrono::{DateTime, Utc};
 use std::sync::Arc;
-use tamis_catalog::SimulatedTime;
-use tamis_model::Error;
 
+use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
+use tamis_catalog::SimulatedTime;
 use tamis_catalog::{Catalog, Change, CommitRequest, Transaction};
+use tamis_model::Error;
 use tamis_storage::directory::ChangeDetector;
 use tamis_storage::{FileMeta, store};
 
 use crate::error::{EngineError, ErrorKind, Result};
+use crate::external_paths::ExternalPaths;
 use crate::metrics::{JobRecorder, without_secrets};
 
 /// A commit keeps this many characters of its statements.

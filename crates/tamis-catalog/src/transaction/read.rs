@@ -1,6 +1,5 @@
 //! Reads a transaction's draft over its snapshot. The past is read from the snapshot alone.
 
-use crate::entries::TableId;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tamis_model::{Bounds, ColumnId, DEFAULT_DATABASE, Result, TableName};
@@ -8,6 +7,7 @@ use tamis_model::{Bounds, ColumnId, DEFAULT_DATABASE, Result, TableName};
 use super::Transaction;
 use crate::choice::{CoverageChoice, FileChoice, PartitionChoice, TableChoice};
 use crate::draft::{FIRST_PROVISIONAL_ID, TableDraft};
+use crate::entries::TableId;
 use crate::entries::{
     ColumnStatistics, Database, ExportedFile, FileEntry, FileId, IndexedFile, Partition,
     PartitionDetails, PartitionId, RunEntry, TableEntry, Version, WarehouseEntry,

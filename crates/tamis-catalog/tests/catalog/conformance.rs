@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
-use tamis_catalog::SimulatedTime;
 
+use tamis_catalog::SimulatedTime;
 use tamis_catalog::{
     Catalog, Change, CommitRequest, CoverageChoice, CoveredFile, FileEntry, NewFile, NewPartition,
     NewRun, Partition, PartitionChoice, PartitionUpdate, Replaces, TableChoice, TableEntry,

@@ -2,9 +2,9 @@
 
 mod editor;
 
-use clap::ValueEnum;
 use std::path::PathBuf;
 
+use clap::ValueEnum;
 use rustyline::error::ReadlineError;
 use rustyline::history::FileHistory;
 use rustyline::{CompletionType, Config, Editor};

@@ -279,6 +279,12 @@ fn a_lookup_takes_few_requests_and_none_from_the_cache_on_disk() {
 
     let cached = [("TAMIS_S3_CACHE", "cache")];
     assert_eq!([look_up(&cached) > 0, look_up(&cached) > 0], [true, false]);
+    // A check believes no cache.
+    assert_eq!(cloud.attempt("CHECK TABLE t", &cached).status, 0);
+    assert!(
+        cloud.last_job()["scans"][0]["bytes"]["read"].as_u64()
+            >= cloud.last_job()["scans"][0]["bytes"]["total"].as_u64()
+    );
     let blocks = || files_in(&cloud.folder.path().join("cache"));
     for block in blocks() {
         let mut bytes = fs::read(&block).unwrap();

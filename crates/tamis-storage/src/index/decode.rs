@@ -120,6 +120,7 @@ enum ValuesBuilder {
 struct TextBuilder {
     symbols: [[u8; SYMBOL_BYTES]; 256],
     lengths: [u8; 256],
+    has_symbols: bool,
     /// It has room to spare after `end`, since each symbol is written at its full width.
     bytes: Vec<u8>,
     end: usize,
@@ -131,11 +132,18 @@ impl TextBuilder {
     fn push(&mut self, codes: &[u8]) -> Option<()> {
         let most = self.end + SYMBOL_BYTES * codes.len();
         if self.bytes.len() < most {
-            self.bytes.resize(most + (16 << 10), 0);
+            self.bytes.resize(most + most.min(16 << 10), 0);
         }
         let room = &mut self.bytes[self.end..];
         let mut length = 0;
-        let mut codes = codes.iter();
+        let mut codes = match self.has_symbols {
+            true => codes.iter(),
+            false => {
+                length = codes.len();
+                room[..length].copy_from_slice(codes);
+                [].iter()
+            }
+        };
         while let Some(&code) = codes.next() {
             if code == ESCAPE_CODE {
                 *room.get_mut(length)? = *codes.next()?;
@@ -164,6 +172,7 @@ impl ColumnBuilder {
                 ValuesBuilder::Text(Box::new(TextBuilder {
                     symbols: std::array::from_fn(|code| symbol(code).0.to_le_bytes()),
                     lengths: std::array::from_fn(|code| symbol(code).1.min(SYMBOL_BYTES as u8)),
+                    has_symbols: !symbols.is_empty(),
                     bytes: Vec::new(),
                     end: 0,
                     offsets,

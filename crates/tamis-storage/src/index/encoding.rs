@@ -7,16 +7,16 @@
 //! | For | The number | And then |
 //! |---|---|---|
 //! | A number, a time or a BOOLEAN | Its bits as an integer, less a base, zigzagged | |
-//! | Text or BINARY | A count of bytes | FSST's codes: each a symbol's number, or 255 before a plain byte |
+//! | Text or BINARY | A count of bytes | FSST's codes: each a symbol's number, or 255 before a plain byte. With no symbols, the bytes themselves. |
 //! | An array or a map | A count of items | The items, of which a map's are structs |
 //! | A struct | 0 | Its members |
 //!
 //! The bases and the symbols are learned from a sample. FSST is from Boncz, Neumann and Leis, "FSST: Fast
 //! Random Access String Compression", 2020.
 
-use arrow::array::new_empty_array;
 use std::sync::Arc;
 
+use arrow::array::new_empty_array;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, RecordBatch};
 use arrow::buffer::{NullBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::compute::cast;
@@ -31,6 +31,8 @@ use super::varint;
 const ENOUGH_SAMPLE_ROWS: usize = 256;
 /// An encoding is learned anew if that should save a tenth of a write's bytes, and at least these.
 const LEAST_SAVING: f64 = 256e3;
+/// Each takes 160 kB to write with, so any further text is left as it is.
+const MOST_SYMBOL_TABLES: usize = 64;
 
 /// What is needed to read some rows. This is part of the format, as MessagePack.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -116,7 +118,7 @@ impl Values {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    fn learn(&self) -> Scheme {
+    fn learn(&self, tables_left: &mut usize) -> Scheme {
         match &self.shape {
             Shape::Number(numbers) => {
                 let valid = numbers.iter().enumerate().filter(|(row, _)| !self.is_null(*row));
@@ -126,13 +128,25 @@ impl Values {
                     sorted.get(sorted.len() / 2).and_then(|number| i64::try_from(*number).ok());
                 Scheme::Number { base: median.unwrap_or_default() }
             }
+            Shape::Text(texts) if *tables_left == 0 || texts.null_count() == texts.len() => {
+                Scheme::Text(Vec::new())
+            }
             Shape::Text(texts) => {
+                *tables_left -= 1;
                 let trained = Compressor::train(&texts.iter().flatten().collect());
                 let symbols = trained.symbol_table().iter().map(|symbol| symbol.to_u64());
-                Scheme::Text(symbols.zip(trained.symbol_lengths().iter().copied()).collect())
+                let symbols = symbols.zip(trained.symbol_lengths().iter().copied());
+                // One that ended in a zero could match the padding after a value.
+                Scheme::Text(
+                    symbols
+                        .filter(|(bytes, length)| *length == 1 || bytes >> (8 * (length - 1)) != 0)
+                        .collect(),
+                )
             }
-            Shape::List(_, items) => Scheme::List(Box::new(items.learn())),
-            Shape::Struct(members) => Scheme::Struct(members.iter().map(Self::learn).collect()),
+            Shape::List(_, items) => Scheme::List(Box::new(items.learn(tables_left))),
+            Shape::Struct(members) => {
+                Scheme::Struct(members.iter().map(|member| member.learn(tables_left)).collect())
+            }
         }
     }
 }
@@ -140,11 +154,12 @@ impl Values {
 impl Encoding {
     /// `sample` has an array for each of `columns`.
     fn learn(columns: &[Column], last_column_id: ColumnId, sample: &[ArrayRef]) -> Result<Self> {
+        let mut tables_left = MOST_SYMBOL_TABLES;
         let learn = |(column, values): (&Column, &ArrayRef)| {
             Ok(EncodedColumn {
                 id: column.id,
                 column_type: column.column_type.to_string(),
-                scheme: Values::of(values)?.learn(),
+                scheme: Values::of(values)?.learn(&mut tables_left),
             })
         };
         let columns = columns.iter().zip(sample).map(learn).collect::<Result<_>>()?;
@@ -211,7 +226,7 @@ impl Encoding {
 /// A [`Scheme`], ready to write with.
 enum ValueEncoder {
     Number { base: i128 },
-    Text(Box<Compressor>),
+    Text(Option<Box<Compressor>>),
     List(Box<ValueEncoder>),
     Struct(Vec<ValueEncoder>),
 }
@@ -220,12 +235,13 @@ impl ValueEncoder {
     fn new(scheme: &Scheme) -> Self {
         match scheme {
             Scheme::Number { base } => Self::Number { base: (*base).into() },
+            Scheme::Text(symbols) if symbols.is_empty() => Self::Text(None),
             Scheme::Text(symbols) => {
                 let symbol = |(bytes, length): &(u64, u8)| {
                     (Symbol::from_slice(&bytes.to_le_bytes()), *length)
                 };
                 let (symbols, lengths): (Vec<_>, Vec<_>) = symbols.iter().map(symbol).unzip();
-                Self::Text(Box::new(Compressor::rebuild_from(symbols, lengths)))
+                Self::Text(Some(Box::new(Compressor::rebuild_from(symbols, lengths))))
             }
             Scheme::List(items) => Self::List(Box::new(Self::new(items))),
             Scheme::Struct(members) => Self::Struct(members.iter().map(Self::new).collect()),
@@ -244,9 +260,11 @@ impl ValueEncoder {
                 );
             }
             (Self::Text(compressor), Shape::Text(texts)) => {
-                let codes = compressor.compress(texts.value(row));
+                let codes =
+                    compressor.as_ref().map(|compressor| compressor.compress(texts.value(row)));
+                let codes = codes.as_deref().unwrap_or(texts.value(row));
                 varint::put(codes.len() as u64 + 1, out);
-                out.extend_from_slice(&codes);
+                out.extend_from_slice(codes);
             }
             (Self::List(encoder), Shape::List(offsets, items)) => {
                 let mut rows = offsets[row] as usize..offsets[row + 1] as usize;

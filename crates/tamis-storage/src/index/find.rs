@@ -1,13 +1,13 @@
 //! Looks keys up in a run.
 
-use super::found::{FindLimits, Found};
-use super::hot_keys;
-use super::run::RunCache;
 use std::ops::Range;
 use std::sync::Arc;
 
 use tamis_model::Result;
 
+use super::found::{FindLimits, Found};
+use super::hot_keys;
+use super::run::RunCache;
 use super::run::{OffsetPage, Run};
 use crate::ReadMetrics;
 use crate::file::OpenFile;

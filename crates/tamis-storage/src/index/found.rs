@@ -5,9 +5,11 @@ use std::ops::Range;
 /// What a lookup may cost before it is given up.
 #[derive(Clone, Copy, Debug)]
 pub struct FindLimits {
+    /// How many it may find.
     pub entries: usize,
     /// For any one read, and for all the values that are kept.
     pub bytes: usize,
+    /// If not, a covering index gives only where its rows are.
     pub keeps_values: bool,
 }
 

@@ -18,12 +18,12 @@ mod hot_keys;
 mod run;
 mod varint;
 
-use bytes::Bytes;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
+use bytes::Bytes;
 use tamis_model::convert::canonical;
 use tamis_model::{Error, Result};
 use twox_hash::XxHash64;

@@ -14,8 +14,6 @@
 //! small reads, or one once the offsets are cached. A wrong offset fails the checksum as a wrong entry
 //! does, so no damage can hide a row. Parquet would give neither.
 
-use super::found::StoredEntry;
-use super::hot_keys::{self, HotKeys};
 use std::collections::HashMap;
 use std::io::{BufWriter, Write};
 use std::ops::Range;
@@ -26,6 +24,8 @@ use tamis_model::fail_point::step;
 use tamis_model::{Error, Result, Uri};
 
 use super::encoding::Encoding;
+use super::found::StoredEntry;
+use super::hot_keys::{self, HotKeys};
 use super::{Entries, Entry, HASH_BITS, varint};
 use crate::file::OpenFile;
 use crate::store::{self, Access};
@@ -155,7 +155,9 @@ impl Run {
         if is_kept {
             step("sync an index").and_then(|()| out.get_ref().sync_all()).map_err(&failed)?;
         }
-        Ok(Self::new(FileMeta::plain(uri.clone(), end + offsets.len() as u64), bits, is_covering))
+        let run =
+            Self::new(FileMeta::plain(uri.clone(), end + offsets.len() as u64), bits, is_covering);
+        Ok(Self { encodings: encodings.distinct.into(), ..run })
     }
 
     pub(super) fn block_of(&self, hash: u64) -> u64 {
@@ -305,13 +307,13 @@ impl BlockWriter {
 #[derive(Default)]
 struct EncodingNumbers {
     distinct: Vec<Arc<Encoding>>,
-    copies: Vec<(Arc<Encoding>, u32)>,
+    /// By address. Each is held, so that no other gets its address.
+    copies: HashMap<usize, (Arc<Encoding>, u32), ahash::RandomState>,
 }
 
 impl EncodingNumbers {
     fn number_of(&mut self, encoding: &Arc<Encoding>) -> u32 {
-        if let Some((_, number)) = self.copies.iter().find(|(copy, _)| Arc::ptr_eq(copy, encoding))
-        {
+        if let Some((_, number)) = self.copies.get(&Arc::as_ptr(encoding).addr()) {
             return *number;
         }
         let number =
@@ -319,7 +321,7 @@ impl EncodingNumbers {
                 self.distinct.push(Arc::clone(encoding));
                 self.distinct.len() - 1
             });
-        self.copies.push((Arc::clone(encoding), number as u32));
+        self.copies.insert(Arc::as_ptr(encoding).addr(), (Arc::clone(encoding), number as u32));
         number as u32
     }
 }

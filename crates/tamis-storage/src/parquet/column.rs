@@ -1,7 +1,5 @@
 //! One column of one file: its bounds, and its values for chosen rows of a row group.
 
-use super::footer::PageBounds;
-use parquet::schema::types::TypePtr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::OnceLock;
@@ -21,11 +19,13 @@ use parquet::file::metadata::{
 };
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::{OffsetIndexMetaData, PageLocation};
+use parquet::schema::types::TypePtr;
 use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type};
 use tamis_model::key_filter::Candidates;
 
 use super::chunk::ChosenPages;
 use super::footer::Footer;
+use super::footer::PageBounds;
 use super::gather::PageGatherer;
 use crate::file::{DecodeError, OpenFile};
 use crate::matching::FileColumn;

@@ -1,10 +1,10 @@
 //! A Parquet file's footer.
 
-use arrow::array::ArrayRef;
-use arrow::buffer::BooleanBuffer;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::array::ArrayRef;
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Fields, Schema};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::basic::Type as PhysicalType;

@@ -37,6 +37,9 @@ pub trait Store: Send + Sync {
     /// Opens a file for reading. This or a later read fails if it is no longer as `file` has it.
     fn open(&self, file: &FileMeta) -> Result<Box<dyn RangeReader>>;
 
+    /// Has the next reads of a file go to the store itself, and not to any cache of it.
+    fn forget_cached(&self, _: &FileMeta) {}
+
     /// Makes a new file, to be written in place and read back. A store that cannot do that takes
     /// finished files through [`Self::put`].
     fn create(&self, file: &Uri, _: Access) -> Result<File> {

@@ -1,7 +1,6 @@
 //! The relations in FROM: tables, views, files, subqueries and LATERAL VIEWs.
 
 use std::sync::{Arc, LazyLock};
-use tamis_catalog::Version;
 
 use arrow::datatypes::DataType;
 use datafusion::catalog::{TableFunctionArgs, TableProvider};
@@ -9,6 +8,7 @@ use datafusion::common::ScalarValue;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::lit;
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, JoinOperator, ObjectName, TableFactor};
+use tamis_catalog::Version;
 use tamis_functions::TypedExpr;
 use tamis_model::{Error, INFORMATION_SCHEMA, TableName};
 

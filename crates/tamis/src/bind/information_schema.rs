@@ -1,11 +1,11 @@
 //! The tables of `information_schema`, made from the catalog when they are read.
 
 use std::sync::Arc;
-use tamis_catalog::WholeTable;
 
 use arrow::array::{ArrayRef, RecordBatch, StringViewArray};
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::MemTable;
+use tamis_catalog::WholeTable;
 use tamis_catalog::{TableEntry, Transaction};
 use tamis_model::{ErrorKind, ScalarType, Table, TableKind, convert};
 

@@ -29,19 +29,18 @@ mod window;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use tamis_catalog::{TableId, Version};
-use tamis_model::ViewInput;
 
 use datafusion::logical_expr::Expr;
 use parking_lot::Mutex;
 use sqlparser::ast;
+use tamis_catalog::{TableId, Version};
 use tamis_functions::{Environment, TypedExpr};
+use tamis_model::ViewInput;
 use tamis_model::{ColumnType, TableName};
 use tamis_sql::{Hint, Parameter, Query};
 use tokio_util::sync::CancellationToken;
 
 use self::budget::Budget;
-
 use self::scope::{Ctes, Enclosing, Scope};
 use self::view::ParsedView;
 use super::logical::{Attribute, NewColumns, Operator, Plan};

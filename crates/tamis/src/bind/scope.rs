@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use tamis_model::markers::{HintMarker, is_marker};
 
 use datafusion::logical_expr::Expr;
 use sqlparser::ast::{self, Ident, NamedWindowDefinition, TableAlias, With};
 use tamis_functions::TypedExpr;
+use tamis_model::markers::{HintMarker, is_marker};
 use tamis_model::{Error, ErrorLocation, suggestion};
 
 use crate::error::{EngineError, Result};

@@ -8,7 +8,6 @@
 //! clause is replaced by the column of the operator that computes it.
 
 use std::collections::HashSet;
-use tamis_model::markers;
 
 use datafusion::logical_expr::{Expr, Operator as Op};
 use sqlparser::ast::{
@@ -17,6 +16,7 @@ use sqlparser::ast::{
 };
 use tamis_functions::TypedExpr;
 use tamis_model::Error;
+use tamis_model::markers;
 
 use super::Binder;
 use super::aggregate::{Aggregation, is_aggregate_of};

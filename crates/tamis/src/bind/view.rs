@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use tamis_catalog::Transaction;
-use tamis_model::{Table, TableName, ViewInput};
 
 use tamis_catalog::TableEntry;
+use tamis_catalog::Transaction;
 use tamis_model::View;
+use tamis_model::{Table, TableName, ViewInput};
 use tamis_sql::Query;
 
 use super::scope::{Enclosing, NamedColumn, Relation};

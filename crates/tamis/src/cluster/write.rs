@@ -9,7 +9,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use tamis_model::ColumnId;
 
 use arrow::array::{AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema};
@@ -25,6 +24,7 @@ use datafusion::physical_plan::{
 use serde::{Deserialize, Serialize};
 use tamis_catalog::{FileName, NewFile};
 use tamis_functions::InBucket;
+use tamis_model::ColumnId;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Bounds, DataFile, Uri, wire};
 use tamis_storage::{SpillBuffer, store};

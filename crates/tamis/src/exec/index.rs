@@ -1,18 +1,20 @@
 //! Makes a run of a key index from data files and older runs.
 
-use arrow::array::{RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
-use bytes::Bytes;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use tamis_storage::BATCH_ROWS;
-use tamis_storage::index::{Encoding, RowEncoder, RowValues, RunSize};
+use tamis_storage::ReadMetrics;
 
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tamis_catalog::{Lease, RunEntry};
 use tamis_model::{Error, ErrorKind, Index, Table, Uri};
+use tamis_storage::BATCH_ROWS;
+use tamis_storage::index::{Encoding, RowEncoder, RowValues, RunSize};
 use tamis_storage::index::{Entries, Entry, Run, hashes, merged};
 use tamis_storage::{FileMeta, FileReader, ReadRequest, Split};
 use tokio_util::sync::CancellationToken;
@@ -25,6 +27,8 @@ use crate::resources::Resources;
 /// An encoding is learned from the first batch of a few files.
 const SAMPLE_FILES: usize = 4;
 const SAMPLE_ROWS_OF_A_FILE: usize = 512;
+/// What each run holds while it is merged.
+const MERGE_INPUT_BYTES: usize = 320 << 10;
 
 pub(crate) fn run_of(warehouse: &Path, index: &Index, entry: &RunEntry) -> Run {
     Run::new(
@@ -52,9 +56,11 @@ pub(crate) struct IndexBuilder {
     /// The columns that files hold, and the key's positions among them.
     pub schema: SchemaRef,
     pub key: Vec<usize>,
-    /// The positions whose values it holds, in order. None, unless it is a covering index.
+    /// The positions whose values it holds, in order. Empty, unless it is a covering index.
     pub held: Vec<usize>,
     pub resources: Resources,
+    /// For what it meets in the files.
+    pub metrics: Arc<ReadMetrics>,
     /// Where the run goes. Entries that do not fit in memory wait in runs beside it.
     pub uri: Uri,
     /// Keeps the lease that `uri` is under until the last thread has stopped.
@@ -119,9 +125,10 @@ impl IndexBuilder {
         files: Vec<Arc<FileReader>>,
         encoding: Option<Arc<Encoding>>,
         mut older: Vec<Entries>,
-        mut size: RunSize,
+        older_size: RunSize,
     ) -> Result<Run> {
         let is_covering = encoding.is_some();
+        let encoder = encoding.as_deref().map(|encoding| Arc::new(RowEncoder::new(encoding)));
         let indexer = Arc::new(self);
         let threads = 0..files.len();
         let queue = Arc::new(Mutex::new((0u32..).zip(files)));
@@ -129,26 +136,18 @@ impl IndexBuilder {
             let indexer = Arc::clone(&indexer);
             let queue = Arc::clone(&queue);
             let encoding = encoding.clone();
+            let encoder = encoder.clone();
             async move {
-                let encoder = encoding.as_deref().map(RowEncoder::new);
                 let mut sorted = Vec::new();
                 let mut buffer = EntryBuffer::default();
                 while let Some((number, file)) = { queue.lock().next() } {
-                    indexer.read(number, &file, encoder.as_ref(), &mut buffer, &mut |full| {
-                        let extension = format!("{thread}-{}", sorted.len());
-                        let beside = Uri::new(
-                            indexer.uri.scheme(),
-                            indexer.uri.path().with_extension(extension),
-                        );
-                        let size = full.size();
-                        let run = Run::write(
-                            beside,
-                            size,
+                    indexer.read(number, &file, encoder.as_deref(), &mut buffer, &mut |full| {
+                        let name = format!("{thread}-{}", sorted.len());
+                        sorted.push(indexer.spill(
+                            name,
+                            full.size(),
                             full.in_order(encoding.clone()),
-                            is_covering,
-                            false,
-                        )?;
-                        sorted.push((size, run.entries()));
+                        )?);
                         Ok(())
                     })?;
                     tokio::task::consume_budget().await;
@@ -158,19 +157,35 @@ impl IndexBuilder {
             }
         };
         let new = in_parallel(threads.take(indexer.resources.threads).map(thread)).await?;
-        for (part, entries) in new.into_iter().flatten() {
-            size.entries += part.entries;
-            size.value_bytes += part.value_bytes;
-            older.push(entries);
+        let mut parts: VecDeque<_> = new.into_iter().flatten().collect();
+        let fan_in = (indexer.resources.operator_memory() / 2 / MERGE_INPUT_BYTES).max(8);
+        while parts.len() > fan_in {
+            let name = format!("merged-{}", parts.len());
+            let (sizes, sources): (Vec<_>, _) = parts.drain(..fan_in).unzip();
+            parts.push_back(indexer.spill(name, sum(sizes), indexer.merged(sources)?)?);
         }
-        let cancel = indexer.cancel.clone();
-        let until_cancelled = merged(older)?.enumerate().map(move |(count, entry)| {
-            match count % BATCH_ROWS == 0 && cancel.is_cancelled() {
-                true => Err(cancel::cancelled()),
-                false => entry,
+        let (mut sizes, sources): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+        sizes.push(older_size);
+        older.extend(sources);
+        Ok(Run::write(indexer.uri.clone(), sum(sizes), indexer.merged(older)?, is_covering, true)?)
+    }
+
+    /// Puts entries that are in order in a run beside its own, and gives them back to be read from there.
+    fn spill(&self, name: String, size: RunSize, entries: Entries) -> Result<(RunSize, Entries)> {
+        let beside = Uri::new(self.uri.scheme(), self.uri.path().with_extension(name));
+        Ok((size, Run::write(beside, size, entries, !self.held.is_empty(), false)?.entries()))
+    }
+
+    /// They end in an error if the statement is cancelled.
+    fn merged(&self, sources: Vec<Entries>) -> Result<Entries> {
+        let cancel = self.cancel.clone();
+        Ok(Box::new(merged(sources)?.enumerate().map(move |(count, entry)| {
+            if count % BATCH_ROWS == 0 && cancel.is_cancelled() {
+                Err(cancel::cancelled())
+            } else {
+                entry
             }
-        });
-        Ok(Run::write(indexer.uri.clone(), size, Box::new(until_cancelled), is_covering, true)?)
+        })))
     }
 
     /// Adds a file's entries, and hands them all to `spill` whenever they fill a thread's memory.
@@ -190,7 +205,7 @@ impl IndexBuilder {
             .filter_map(|key| read.iter().position(|column| column == key))
             .collect();
         let mut next = 0u64;
-        for batch in file.read(Split::WHOLE, request, &Arc::default())? {
+        for batch in file.read(Split::WHOLE, request, &self.metrics)? {
             cancel::check(&self.cancel)?;
             let batch = batch?;
             let rows = encoder.map(|encoder| encoder.prepare(batch.columns())).transpose()?;
@@ -221,5 +236,12 @@ impl IndexBuilder {
             }
         }
         Ok(())
+    }
+}
+
+fn sum(sizes: Vec<RunSize>) -> RunSize {
+    RunSize {
+        entries: sizes.iter().map(|size| size.entries).sum(),
+        value_bytes: sizes.iter().map(|size| size.value_bytes).sum(),
     }
 }

@@ -15,12 +15,13 @@ mod scan;
 mod spill;
 mod write;
 
-use crate::error::EngineError;
 use std::future::Future;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
+
+use crate::error::EngineError;
 
 pub(crate) use self::barrier::{Barrier, BarrierExec};
 pub(crate) use self::consolidate::{ConsolidateExec, ConsolidateStrings};

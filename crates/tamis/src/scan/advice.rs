@@ -1,8 +1,8 @@
 //! What to tell the user, should a scan turn out to skip little.
 
 use std::collections::{BTreeMap, HashSet};
-use tamis_model::Index;
 
+use tamis_model::Index;
 use tamis_model::{Format, Table};
 
 use super::Scan;

@@ -17,7 +17,7 @@ use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::exec::{MaterializedRows, damaged_index, on_threads};
 
-/// A batch is made from at most about so many encoded bytes.
+/// A batch is made from at most about so many encoded bytes, which may grow sixteenfold.
 const BATCH_BYTES: usize = 4 << 20;
 
 /// The files that a scan reads among those that one number of a run stands for, each with the position of
@@ -98,10 +98,11 @@ impl Scan {
         }
 
         let schema = Arc::new(self.relation.schema.project(&self.projection)?);
+        let batch_bytes = BATCH_BYTES.min(context.engine.resources.sort_memory() / 16);
         let decode = |of_runs: &Vec<Found>| {
             let mut batches = Vec::new();
             for (found, (files, decoders)) in of_runs.iter().zip(&runs) {
-                for (encoding, encoded) in into_batches(found, files) {
+                for (encoding, encoded) in into_batches(found, files, batch_bytes) {
                     cancel::check(&context.cancel)?;
                     let Some(Some(decoder)) = decoders.get(encoding as usize) else {
                         return Ok(None);
@@ -153,13 +154,17 @@ impl Scan {
 }
 
 /// The rows that are in `files`, each batch with its encoding's number.
-fn into_batches<'a>(found: &'a Found, files: &FilesRead) -> Vec<(u32, EncodedBatch<'a>)> {
+fn into_batches<'a>(
+    found: &'a Found,
+    files: &FilesRead,
+    batch_bytes: usize,
+) -> Vec<(u32, EncodedBatch<'a>)> {
     let mut full = Vec::new();
     let mut open = BTreeMap::<_, EncodedBatch>::new();
     for entry in &found.entries {
         for (file, partition) in files.get(&entry.file).into_iter().flatten() {
             let batch = open.entry(entry.encoding).or_default();
-            if batch.values.len() == BATCH_ROWS || batch.bytes >= BATCH_BYTES {
+            if batch.values.len() == BATCH_ROWS || batch.bytes >= batch_bytes {
                 full.push((entry.encoding, std::mem::take(batch)));
             }
             let values = found.values_of(entry);

@@ -13,7 +13,6 @@ mod listing;
 mod lookup;
 mod prune;
 
-use crate::exec::MaterializedRows;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -28,6 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::context::QueryContext;
 use crate::error::Result;
+use crate::exec::MaterializedRows;
 use crate::exec::{
     FileGroups, FilterConsumer, KeyExprs, RuntimeFilter, ScanConfig, ScanExec, ScanFile,
 };

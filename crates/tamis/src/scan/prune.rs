@@ -1,7 +1,5 @@
 //! Binds a filter to a scan, and drops what it rules out without opening a file.
 
-use super::index::IndexUse;
-use super::index::TriedIndex;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringViewArray};
@@ -13,6 +11,8 @@ use tamis_model::key_filter::KeyFilter;
 use tamis_model::{Bounds, ScalarType, convert};
 
 use super::Scan;
+use super::index::IndexUse;
+use super::index::TriedIndex;
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::exec::{FileKeys, KeyExprs, RuntimeFilter};

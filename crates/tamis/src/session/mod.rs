@@ -3,9 +3,7 @@
 mod rows;
 mod run;
 mod script;
-mod wait;
 
-use crate::file_cache::FileCache;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,6 +20,7 @@ use crate::context::SessionState;
 use crate::engine::Engine;
 use crate::error::EngineError;
 use crate::error::public::Result;
+use crate::file_cache::FileCache;
 use crate::frame;
 use crate::metrics::JobLog;
 use crate::names::SessionTables;
@@ -52,9 +51,6 @@ pub struct Options {
     pub cache_footers: bool,
     /// Whether to fill in [`JobLog::plan`].
     pub log_plans: bool,
-    /// Asked about every 50 ms, on the calling thread, while a call waits. If it says yes, the statement is
-    /// cancelled.
-    pub is_interrupted: Option<fn() -> bool>,
 }
 
 /// A connection to a warehouse, with its own settings.
@@ -68,7 +64,6 @@ pub struct Session {
     is_read_only: bool,
     watcher: Watcher,
     logs_plans: bool,
-    is_interrupted: Option<fn() -> bool>,
     runtime: Arc<Runtime>,
 }
 
@@ -104,7 +99,6 @@ impl Session {
             is_read_only: options.read_only,
             watcher: Watcher::default(),
             logs_plans: options.log_plans,
-            is_interrupted: options.is_interrupted,
         })
     }
 
@@ -119,7 +113,6 @@ impl Session {
             is_read_only: self.is_read_only,
             watcher: Watcher::default(),
             logs_plans: self.logs_plans,
-            is_interrupted: self.is_interrupted,
             runtime: Arc::clone(&self.runtime),
         }
     }
@@ -194,9 +187,7 @@ impl Session {
         };
         let mut source = statement.source().clone();
         match self.run(statement, &mut source, &job, purpose) {
-            Ok((state, outcome)) => {
-                Ok((state, Rows::new(Arc::clone(&self.runtime), self.is_interrupted, job, outcome)))
-            }
+            Ok((state, outcome)) => Ok((state, Rows::new(Arc::clone(&self.runtime), job, outcome))),
             Err(failure) => {
                 let error = failure.located(&source);
                 job.end(Some(&error));
@@ -240,14 +231,14 @@ impl Session {
             let outcome = run.start(&mut state).await?;
             Ok::<_, EngineError>((state, outcome))
         });
-        let ended = async {
+        let ended = self.runtime.block_on(async {
             tokio::select! {
                 ended = &mut work => return ended,
                 () = job.cancel.cancelled() => work.abort(),
             }
             work.await
-        };
-        wait::wait_for(ended, self.is_interrupted, &job.cancel)?
+        });
+        ended?
     }
 }
 

@@ -1,16 +1,16 @@
 //! A statement from its start to its last row.
 
-use super::wait::wait_for;
 use std::sync::Arc;
 use std::time::Instant;
-use tamis_model::text::to_text;
-use tamis_sql::StatementKind;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use chrono::{SecondsFormat, Utc};
 use cpu_time::ProcessTime;
 use futures::StreamExt;
 use parking_lot::Mutex;
+use tamis_model::text::to_text;
+use tamis_sql::StatementKind;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -24,7 +24,6 @@ use crate::explain;
 use crate::metrics::{JobLog, JobRecorder, Progress};
 use crate::statement::ResultSet;
 use crate::transaction::OpenTransaction;
-use chrono::{SecondsFormat, Utc};
 
 /// Follows or cancels a session's running statements from another thread.
 #[derive(Clone, Debug, Default)]
@@ -138,16 +137,10 @@ pub struct Rows {
     /// The task that pulls batches from the plan, and where it puts them.
     pump: Option<(JoinHandle<()>, BatchReceiver)>,
     runtime: Arc<Runtime>,
-    is_interrupted: Option<fn() -> bool>,
 }
 
 impl Rows {
-    pub(super) fn new(
-        runtime: Arc<Runtime>,
-        is_interrupted: Option<fn() -> bool>,
-        mut job: Job,
-        outcome: StartedStatement,
-    ) -> Self {
+    pub(super) fn new(runtime: Arc<Runtime>, mut job: Job, outcome: StartedStatement) -> Self {
         let StartedStatement { kind, writes, context, result } = outcome;
         job.context = context;
         let schema = result.as_ref().map(|result| Arc::clone(&result.schema));
@@ -170,8 +163,7 @@ impl Rows {
             });
             (pump, receiver)
         });
-        let mut rows =
-            Self { kind, writes, schema, job: Some(job), log: None, pump, runtime, is_interrupted };
+        let mut rows = Self { kind, writes, schema, job: Some(job), log: None, pump, runtime };
         if rows.pump.is_none() {
             rows.finish(None);
         }
@@ -233,10 +225,7 @@ impl Iterator for Rows {
     type Item = Result<RecordBatch>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let running = self.pump.as_mut().zip(self.job.as_ref());
-        match running.and_then(|((_, batches), job)| {
-            wait_for(batches.recv(), self.is_interrupted, &job.cancel)
-        }) {
+        match self.pump.as_mut().and_then(|(_, batches)| batches.blocking_recv()) {
             Some(Ok(batch)) => {
                 let mut log = self.job.as_ref()?.recorder.log();
                 // EXPLAIN ANALYZE of an INSERT has both. The rows written matter more.

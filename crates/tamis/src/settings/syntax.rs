@@ -1,9 +1,9 @@
 //! How each kind of setting's value is read and shown.
 
 use std::ops::RangeInclusive;
-use tamis_model::convert::ParsedTime;
 
 use chrono::NaiveDateTime;
+use tamis_model::convert::ParsedTime;
 
 use crate::error::{EngineError, Result};
 

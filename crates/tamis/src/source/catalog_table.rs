@@ -1,6 +1,5 @@
 //! A table of the warehouse's own catalog, as a source.
 
-use crate::error::{EngineError, ErrorKind};
 use std::collections::HashMap;
 
 use tamis_catalog::{
@@ -12,6 +11,7 @@ use super::table_files::TableFiles;
 use super::table_source::{SourceFile, TableSource};
 use crate::context::QueryContext;
 use crate::error::Result;
+use crate::error::{EngineError, ErrorKind};
 
 /// A managed, temporary or external table. The catalog has the files of each.
 #[derive(Debug)]

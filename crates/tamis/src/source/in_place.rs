@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use tamis_catalog::PartitionChoice;
 
 use arrow::array::timezone::Tz;
 use arrow::datatypes::{DataType, Field, Schema};
+use tamis_catalog::PartitionChoice;
 use tamis_catalog::{FileId, Partition, PartitionSizes};
 use tamis_model::{Column, Format};
 use tamis_sql::FileReference;

@@ -147,6 +147,9 @@ fn an_external_tables_covering_index_never_gives_what_its_files_would_not() {
         assert_eq!(house.attempt("SELECT * FROM t WHERE k = 'a'").unwrap()[0].join("\t"), row);
         assert_eq!(house.scan("t").indexes[0].gave_rows, gave_rows, "{change}");
     }
+    house.save("ext/more", "c,x,oops\n");
+    house.run("MSCK REPAIR TABLE t");
+    assert!(house.warnings().contains("index i of table t: 1 field did not parse"));
     house.save("ext/rows", "a,changed,9\n");
     assert!(house.refusal("SELECT * FROM t WHERE k = 'a'").contains("run MSCK REPAIR TABLE t"));
 }

@@ -111,3 +111,12 @@ pub(super) fn write<T>(
 pub(super) fn fill_reserve(warehouse: &Path) -> Result<()> {
     crate::reserve::fill(warehouse, catalog_path(warehouse).metadata().map_or(0, |file| file.len()))
 }
+
+/// Moves the log into the catalog's file, unless a statement is reading it. An idle session would otherwise
+/// keep the log there, to be replayed over any file that is put in the catalog's place.
+pub(super) fn empty_log(connection: &Connection) -> Result<(), CatalogError> {
+    connection.busy_timeout(Duration::ZERO)?;
+    let emptied = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+    connection.busy_timeout(LONGEST_WAIT)?;
+    Ok(emptied?)
+}

@@ -4,17 +4,17 @@
 //! an open snapshot still sees them. A file that no row names any more is retired, and waits until no
 //! lease can see it. All of this happens inside a write transaction.
 
-use super::rows::FORGOTTEN_NAMES;
-use crate::catalog::SimulatedTime;
 use rusqlite::{Connection, OptionalExtension};
 use tamis_model::TableName;
 
 use super::error::CatalogError;
 use super::history;
+use super::rows::FORGOTTEN_NAMES;
 use super::rows::{
     BOUNDS, COMMITS, CURRENT, EXPIRIES, FILES, INDEX_RUNS, INDEXED_FILES, PARTITION_BOUNDS,
     PARTITION_DETAILS, PARTITIONS, TABLE_VERSIONS, TABLES, json_list, row,
 };
+use crate::catalog::SimulatedTime;
 use crate::entries::{TableId, Version};
 
 const DAY_MICROSECONDS: i64 = 86_400_000_000;

@@ -18,7 +18,6 @@
     reason = "SQLite's system calls can be replaced only through its C interface"
 )]
 
-use super::idle::{self, IdleConnections};
 use std::cell::Cell;
 use std::ffi::{CStr, OsStr, c_char, c_int, c_void};
 use std::fs::{File, Metadata};
@@ -32,6 +31,8 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rusqlite::ffi;
 use tamis_model::{Error, Result};
+
+use super::idle::{self, IdleConnections};
 
 /// The names of the files that SQLite locks.
 const LOCKED_NAMES: [&str; 2] = ["catalog.sqlite", "catalog.sqlite-shm"];

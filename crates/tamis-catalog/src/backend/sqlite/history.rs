@@ -1,10 +1,10 @@
 //! Lists commits, and the versions that tables have had.
 
-use super::rows::FORGOTTEN_NAMES;
 use rusqlite::{Connection, Row};
 use tamis_model::TableName;
 
 use super::error::CatalogError;
+use super::rows::FORGOTTEN_NAMES;
 use super::rows::{
     COMMITS, CURRENT, DATABASES, PARTITIONS, TABLE_VERSIONS, TABLES, count, json_list,
     with_versions,

@@ -1,6 +1,5 @@
 //! A snapshot as an open read transaction.
 
-use super::idle::{self, FileStamp};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -10,6 +9,7 @@ use tamis_model::{Bounds, ColumnId, Error, Result, TableName};
 
 use super::error::CatalogError;
 use super::files::{self, Layouts};
+use super::idle::{self, FileStamp};
 use super::lease::FileLease;
 use super::{backup, commit, connection, gc, history, indexes, links, partitions, tables};
 use crate::catalog::{BackupRequest, CommitRequest, Lease, Snapshot};
@@ -302,6 +302,8 @@ impl Snapshot for SqliteSnapshot {
                 ));
             }
         }
+        // Whoever closes the catalog last does this too.
+        let _ = self.writer().and_then(|writer| connection::empty_log(&locked(writer)));
         // If the disk has no room for it, the next write of data says so.
         let _ = connection::fill_reserve(warehouse);
         warnings

@@ -1,8 +1,8 @@
 //! An optional copy, on this machine, of the blocks of objects that have been read.
 //!
 //! Each block is a file, with a checksum. Its name comes from the object's address, size and version, so it
-//! is never stale, and any number of processes may share the directory. A block that cannot be read or
-//! written is only a miss.
+//! outlasts no change but one behind Tamis's back, and any number of processes may share the directory. A block that cannot be read or
+//! written is only a miss. An object that proves to be damaged is forgotten.
 
 use std::env;
 use std::fs::{self, DirBuilder, File};
@@ -62,8 +62,8 @@ impl DiskCache {
             Error::invalid(format!("{SIZE_VARIABLE} must be a whole number over 0"))
         })?;
         let directory = Path::new(&root).join(BLOCKS);
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
-        made.map_err(|cause| Error::io("create", &directory)(cause).within(DIRECTORY_VARIABLE))?;
+        make_directory(&directory)
+            .map_err(|cause| Error::io("create", &directory)(cause).within(DIRECTORY_VARIABLE))?;
         Ok(Some(Self {
             directory,
             most_bytes: mebibytes.saturating_mul(1 << 20),
@@ -126,6 +126,12 @@ impl CachedObject<'_> {
         XxHash64::oneshot(XxHash64::oneshot(start, self.identity.as_bytes()), block).to_le_bytes()
     }
 
+    pub fn forget(&self) {
+        (0..self.bytes)
+            .step_by(BLOCK_BYTES as usize)
+            .for_each(|start| drop(fs::remove_file(self.path(start))));
+    }
+
     /// `None` unless it has every one of them.
     pub fn read(&self, blocks: &Range<u64>) -> Option<Bytes> {
         let mut bytes = vec![0; (blocks.end - blocks.start) as usize];
@@ -147,6 +153,7 @@ impl CachedObject<'_> {
     /// `bytes` are whole blocks, from `start` on.
     pub fn write(&self, start: u64, bytes: &[u8]) {
         let write = |(block, start): (&[u8], u64)| {
+            make_directory(&self.cache.directory)?;
             self.cache.note_written(block.len() as u64)?;
             let mut draft = tempfile::NamedTempFile::new_in(&self.cache.directory)?;
             draft.write_all(block)?;
@@ -158,4 +165,9 @@ impl CachedObject<'_> {
             .zip((start..).step_by(BLOCK_BYTES as usize))
             .try_for_each(write);
     }
+}
+
+/// It may have been removed since the last time.
+fn make_directory(directory: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)
 }

@@ -99,6 +99,12 @@ fn list_all(directory: &Uri) -> Result<Listing> {
 }
 
 impl Store for S3Store {
+    fn forget_cached(&self, file: &FileMeta) {
+        if let Ok(Some(cache)) = disk_cache::DiskCache::of_process() {
+            cache.object(file).forget();
+        }
+    }
+
     fn is_remote(&self) -> bool {
         true
     }

@@ -4,22 +4,22 @@
 //! a reader first says which ranges it expects to want. At the first one that it asks for, all are
 //! fetched side by side, and those that lie near each other share a request.
 
-use super::disk_cache::DiskCache;
-use crate::store::RangeReader;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use tokio::sync::Semaphore;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{GetOptions, ObjectStore};
 use tamis_model::Result;
+use tokio::sync::Semaphore;
 
 use super::client::{Address, block_on_requests};
+use super::disk_cache::DiskCache;
 use super::stamp;
+use crate::store::RangeReader;
 use crate::{FileMeta, ReadMetrics};
 
 /// What a request waits for its first byte, what it takes to sign and send, and what a machine in a cloud

@@ -1,6 +1,5 @@
 //! CHECK TABLE: reads all of a table, and tests everything that queries take on trust.
 
-use super::check_index::{self, IndexDigest, IndexDigester};
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,6 +10,7 @@ use tamis_model::{Bounds, ColumnId, ErrorKind, ScalarType, Table, convert};
 use tamis_sql::{Name, PartitionCondition};
 use tamis_storage::{FileReader, ReadMetrics, ReadRequest, Split, observe_layout};
 
+use super::check_index::{self, IndexDigest, IndexDigester};
 use crate::bind::information_schema::{batch_of, cell};
 use crate::cancel;
 use crate::context::QueryContext;

@@ -1,17 +1,17 @@
 //! DESCRIBE and SHOW BUCKETS: a table's definition, and how its rows are laid out.
 
-use crate::statement::ddl::indexes::include_clause;
 use std::collections::HashMap;
 use std::sync::Arc;
-use tamis_catalog::WholeTable;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
+use tamis_catalog::WholeTable;
 use tamis_catalog::{Partition, TableEntry};
 use tamis_model::{Column, DataFile, Layout, Table, TableKind, Uri};
 use tamis_sql::{Name, PartitionCondition};
 
 use crate::context::QueryContext;
 use crate::error::Result;
+use crate::statement::ddl::indexes::include_clause;
 use crate::statement::history::retention;
 use crate::statement::result_set::ResultSet;
 use crate::statement::write::partition_clause::choose_some;

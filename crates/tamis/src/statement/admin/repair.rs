@@ -1,16 +1,15 @@
 //! REPAIR TABLE t FROM 'backup': replaces a table's damaged files, its history's too, with the backup's
 //! copies of them.
 
-use crate::statement::history::restore::at_version;
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use tamis_catalog::{Change, Partition, TableEntry};
 
 use tamis_catalog::path_in_backup;
+use tamis_catalog::{Change, Partition, TableEntry};
 use tamis_model::{DataFile, Error, ErrorKind, Uri};
 use tamis_sql::Name;
 use tamis_storage::store;
@@ -19,6 +18,7 @@ use crate::cancel;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::source::TableFiles;
+use crate::statement::history::restore::at_version;
 use crate::statement::write::ownership;
 
 pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<()> {

@@ -1,8 +1,9 @@
 //! SHOW, and SET with no value.
 
+use std::sync::Arc;
+
 use arrow::array::StringArray;
 use arrow::compute::ilike;
-use std::sync::Arc;
 use tamis_catalog::WholeTable;
 use tamis_functions::{function_named, functions};
 use tamis_model::INFORMATION_SCHEMA;

@@ -3,8 +3,8 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use tamis_catalog::SimulatedTime;
 
+use tamis_catalog::SimulatedTime;
 use tamis_catalog::{Change, Partition, PartitionSizes, PartitionUpdate, TableEntry, WholeTable};
 use tamis_model::Uri;
 use tamis_sql::Name;

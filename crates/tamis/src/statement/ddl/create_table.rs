@@ -18,7 +18,6 @@ use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::{Attribute, Plan};
-
 use crate::statement::write::ownership;
 use crate::statement::write::partition_clause::fitted;
 use crate::statement::write::target::{WriteTarget, left_out};

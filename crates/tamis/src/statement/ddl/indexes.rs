@@ -1,11 +1,11 @@
 //! CREATE, DROP, SHOW and rebuild a key index.
 
 use std::sync::Arc;
-use tamis_model::Included;
-use tamis_sql::Include;
 
 use tamis_catalog::{Change, CoverageChoice, Partition, RunEntry, TableEntry};
+use tamis_model::Included;
 use tamis_model::{ErrorKind, Index, Table, check_name, suggestion};
+use tamis_sql::Include;
 use tamis_sql::{IndexChange, Name};
 
 use crate::bind::information_schema::{batch_of, cell};

@@ -9,7 +9,6 @@ use crate::bind::{Binder, Relation};
 use crate::context::QueryContext;
 use crate::error::Result;
 use crate::logical::{Plan, SharedRows};
-
 use crate::statement::result_set::Plans;
 use crate::statement::write::target::WriteTarget;
 use crate::statement::write::{commit, partition_clause};

@@ -7,13 +7,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use tamis_model::markers::{FILE_ID, IS_SOURCE, ROW_NUMBER, TARGET};
 
 use arrow::array::{AsArray, BooleanBufferBuilder};
 use arrow::datatypes::{DataType, Int64Type};
 use datafusion::logical_expr::{Case, Expr, lit};
 use tamis_catalog::{FileEntry, FileId, PartitionChoice, TableEntry};
 use tamis_functions::TypedExpr;
+use tamis_model::markers::{FILE_ID, IS_SOURCE, ROW_NUMBER, TARGET};
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Column, Table};
 use tamis_sql::{Assignments, Merge, MergeAction, MergeMatch};

@@ -1,13 +1,13 @@
 //! CREATE TABLE ... CLONE: a new table that starts with another's files, and goes its own way.
 
-use super::retention;
 use std::sync::Arc;
-use tamis_model::RETENTION_DAYS;
 
 use tamis_catalog::{Change, Partition, TableEntry, WholeTable};
+use tamis_model::RETENTION_DAYS;
 use tamis_model::{Table, TableKind, TableName};
 use tamis_sql::{AsOf, CreateTable, Name};
 
+use super::retention;
 use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};

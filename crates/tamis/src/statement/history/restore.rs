@@ -1,6 +1,5 @@
 //! RESTORE and UNDROP. Each is a new commit that names old files, so it can be undone in its turn.
 
-use super::retention;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -13,6 +12,7 @@ use tamis_sql::{PartitionCondition, Restore};
 use tamis_storage::index::hashes_alike;
 
 use super::clone;
+use super::retention;
 use crate::bind::Binder;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};

@@ -1,13 +1,11 @@
 //! LOAD DATA. Hive only moves the files. Here their rows are read, checked and bucketed.
 
-use crate::external_paths::ExternalPaths;
 use std::collections::HashSet;
-use tamis_catalog::{HiveLayoutFault, TableChoice};
-
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use tamis_catalog::{HiveLayoutFault, TableChoice};
 use tamis_model::{Column, ErrorKind, Format};
 use tamis_sql::Load;
 use tamis_storage::directory;
@@ -16,6 +14,7 @@ use tamis_storage::{FileMeta, FileReader, store};
 use crate::adaptive::{AdaptiveDriver, Mode};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
+use crate::external_paths::ExternalPaths;
 use crate::logical::Plan;
 use crate::source::in_place::to_load;
 use crate::statement::write::target::WriteTarget;

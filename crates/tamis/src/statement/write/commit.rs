@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use tamis_storage::FileMeta;
 
 use tamis_catalog::{Change, NewFile, NewPartition, Replaces, Write};
 use tamis_model::Table;
 use tamis_model::partition::PartitionValues;
+use tamis_storage::FileMeta;
 
 use super::{index_runs, upload};
 use crate::context::QueryContext;

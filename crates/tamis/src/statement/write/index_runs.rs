@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use tamis_storage::index::Encoding;
-use tamis_storage::index::RunSize;
 
 use tamis_catalog::{
     CoverageChoice, CoveredFile, FileEntry, NewRun, PartitionChoice, RunEntry, TableEntry,
 };
 use tamis_model::{DataFile, Index, Table};
+use tamis_storage::index::Encoding;
+use tamis_storage::index::RunSize;
 use tamis_storage::index::{Entries, Entry};
 
 use crate::context::QueryContext;
@@ -167,11 +167,13 @@ pub(crate) async fn write_run(
     }
     let lease = context.lease()?;
     let name = lease.name_file(".index")?;
+    let metrics = Arc::default();
     let indexer = IndexBuilder {
         schema: table.stored_schema(),
         key: index.columns.clone(),
         held: index.held_columns(table),
         resources: context.engine.resources,
+        metrics: Arc::clone(&metrics),
         uri: name.full,
         _lease: lease,
         cancel: context.cancel.clone(),
@@ -189,6 +191,10 @@ pub(crate) async fn write_run(
         false => None,
     };
     let run = indexer.write(readers, encoding, sources, older_size).await?;
+    // No lookup will read the files, and so none could say this.
+    for warning in metrics.warnings().into_iter().filter(|_| is_covering) {
+        context.recorder.warn(format!("index {} of table {}: {warning}", index.name, table.name));
+    }
     Ok(Some(NewRun {
         index: index.name.clone(),
         uri: name.stored,

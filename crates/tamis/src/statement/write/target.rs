@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use tamis_catalog::Change;
 
 use datafusion::common::ScalarValue;
 use datafusion::physical_plan::ExecutionPlan;
 use sqlparser::ast::{self, SetExpr};
+use tamis_catalog::Change;
 use tamis_functions::TypedExpr;
 use tamis_model::partition::PartitionValues;
 use tamis_model::{Column, ErrorKind, Table};
