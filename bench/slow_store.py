@@ -7,6 +7,7 @@ It answers only what a load and a lookup ask, and lists nothing.
 
 from __future__ import annotations
 
+import contextlib
 import shutil
 import sys
 import time
@@ -31,6 +32,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: object) -> None:
         pass
+
+    def handle(self) -> None:
+        with contextlib.suppress(ConnectionError):
+            super().handle()
 
     def asked(self) -> tuple[str, dict[str, str], bytes]:
         url = urlsplit(self.path)
