@@ -10,10 +10,9 @@ in the same run. Exits 1 if one is over its target.
 import argparse
 import shutil
 import statistics
-import sys
 from pathlib import Path
 
-from periods import Warehouse
+from periods import Warehouse, report
 
 DAYS, DAYS_REWRITTEN, APPENDS = 365, 7, 2000
 TABLE = """
@@ -72,9 +71,7 @@ def main() -> None:
         }
     finally:
         shutil.rmtree(flags.folder)
-    for (name, most), ratio in ratios.items():
-        print(f"{name}: {ratio:.2f}, {'met' if ratio <= most else 'MISSED'}: at most {most}")
-    sys.exit(any(ratio > most for (_, most), ratio in ratios.items()))
+    report(ratios)
 
 
 if __name__ == "__main__":

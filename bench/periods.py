@@ -35,6 +35,13 @@ class Warehouse:
         return time.perf_counter() - start
 
 
+def report(ratios: dict[tuple[str, float], float]) -> None:
+    """Prints each ratio beside its name and the most that it may be, and exits."""
+    for (name, most), ratio in ratios.items():
+        print(f"{name}: {ratio:.2f}, {'met' if ratio <= most else 'MISSED'}: at most {most}")
+    sys.exit(any(ratio > most for (_, most), ratio in ratios.items()))
+
+
 def daily_loads(binary: str, folder: Path, days: int, rows: int) -> tuple[float, float]:
     """The time with an index, and with a covering one, each over the time with none."""
     houses = {name: Warehouse(binary, folder / name) for name in ("plain", "indexed", "covered")}
@@ -89,9 +96,7 @@ def main() -> None:
         }
     finally:
         shutil.rmtree(flags.folder)
-    for (name, most), ratio in ratios.items():
-        print(f"{name}: {ratio:.2f}, {'met' if ratio <= most else 'MISSED'}: at most {most}")
-    sys.exit(any(ratio > most for (_, most), ratio in ratios.items()))
+    report(ratios)
 
 
 if __name__ == "__main__":

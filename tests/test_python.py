@@ -213,8 +213,16 @@ def test_copying_the_warehouse_with_a_cursor_open_harms_neither(house, cli):
     assert cli("-w", "copy", "-e", "SELECT count(*) FROM paid").split() == ["0"]
 
 
+def lines_printed_by(script):
+    """Runs it in a process of its own, which may fork, since pytest's has other threads."""
+    package = {"PYTHONPATH": os.path.dirname(tamis.__path__[0])}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | package, text=True, timeout=120
+    )
+    return printed.splitlines()
+
+
 def test_a_child_forked_with_a_cursor_open_is_refused_and_any_other_can_write(trades):
-    # In a process of its own, since pytest's has other threads.
     script = """if True:
         import os, tamis
 
@@ -236,11 +244,7 @@ def test_a_child_forked_with_a_cursor_open_is_refused_and_any_other_can_write(tr
         unread.close()
         insert_in_child()
         print(house.execute("SELECT count(*) FROM paid").fetchone())"""
-    package = {"PYTHONPATH": os.path.dirname(tamis.__path__[0])}
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script], env=os.environ | package, text=True, timeout=120
-    )
-    refusal, *rest = printed.splitlines()
+    refusal, *rest = lines_printed_by(script)
     assert "was forked" in refusal and rest == ["inserted", "(1,)"]
 
 
@@ -262,11 +266,7 @@ def test_a_forked_child_that_exits_leaves_its_parents_session_alone(trades):
             tamis.connect("warehouse").execute("CREATE TABLE other (n INT)")
             house.commit()
             print(house.execute("SELECT sum(n) FROM mine").fetchone())"""
-    package = {"PYTHONPATH": os.path.dirname(tamis.__path__[0])}
-    printed = subprocess.check_output(
-        [sys.executable, "-c", script], env=os.environ | package, text=True, timeout=120
-    )
-    refusal, *rest = printed.splitlines()
+    refusal, *rest = lines_printed_by(script)
     assert "was forked" in refusal and rest == ["0", "(11,)"]
 
 
