@@ -6,12 +6,14 @@ Polars is already running, and reads one sorted file. Tamis is a whole process, 
 cache. Each figure is the best of two. It prints Markdown, and exits 1 if a target is missed.
 """
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import billing
@@ -55,25 +57,31 @@ def compare(tamis: str, folder: Path, scratch: Path) -> dict[str, bool]:
     return verdicts
 
 
+@contextlib.contextmanager
+def slow_store(objects: Path) -> Iterator[str]:
+    """Points the environment at a store of these files, and gives its URL."""
+    store = [sys.executable, str(Path(__file__).with_name("slow_store.py")), str(objects)]
+    with subprocess.Popen(store, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert server.stdout
+            for name in [name for name in os.environ if name.startswith(("AWS_", "TAMIS_S3"))]:
+                del os.environ[name]
+            os.environ.update(
+                AWS_ENDPOINT_URL=f"http://127.0.0.1:{server.stdout.readline().strip()}",
+                AWS_ACCESS_KEY_ID="bench",
+                AWS_SECRET_ACCESS_KEY="made-up-secret",
+                AWS_REGION="us-east-1",
+                AWS_ALLOW_HTTP="true",
+            )
+            yield os.environ["AWS_ENDPOINT_URL"]
+        finally:
+            server.terminate()
+
+
 def main() -> None:
     tamis, folder = sys.argv[1], Path(sys.argv[2]).absolute()
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        store = [sys.executable, str(Path(__file__).with_name("slow_store.py")), scratch]
-        with subprocess.Popen(store, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                assert server.stdout
-                for name in [name for name in os.environ if name.startswith(("AWS_", "TAMIS_S3"))]:
-                    del os.environ[name]
-                os.environ.update(
-                    AWS_ENDPOINT_URL=f"http://127.0.0.1:{server.stdout.readline().strip()}",
-                    AWS_ACCESS_KEY_ID="bench",
-                    AWS_SECRET_ACCESS_KEY="made-up-secret",
-                    AWS_REGION="us-east-1",
-                    AWS_ALLOW_HTTP="true",
-                )
-                verdicts = compare(tamis, folder, Path(scratch))
-            finally:
-                server.terminate()
+    with tempfile.TemporaryDirectory(dir=folder) as scratch, slow_store(Path(scratch)):
+        verdicts = compare(tamis, folder, Path(scratch))
     billing.report(verdicts)
 
 

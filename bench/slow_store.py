@@ -60,6 +60,8 @@ class Handler(BaseHTTPRequestHandler):
         key, query, _ = self.asked()
         if "list-type" in query:
             return self.answer(200, "<ListBucketResult></ListBucketResult>")
+        if "uploads" in query:
+            return self.answer(200, "<ListMultipartUploadsResult></ListMultipartUploadsResult>")
         size = object_file(key).stat().st_size
         first, last = self.headers.get("Range", "bytes=0-")[len("bytes=") :].split("-")
         span = (
@@ -73,11 +75,18 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_PUT(self) -> None:
         key, query, body = self.asked()
+        time.sleep(LATENCY_SECONDS + len(body) / BYTES_A_SECOND)
         object_file(key + (f"#{query['partNumber']}" if query else "")).write_bytes(body)
         self.answer(200)
 
     def do_POST(self) -> None:
         key, query, body = self.asked()
+        if "delete" in query:
+            keys = [part.partition("</Key>")[0] for part in body.decode().split("<Key>")[1:]]
+            for name in keys:
+                object_file(f"{key.rstrip('/')}/{name}").unlink(missing_ok=True)
+            deleted = "".join(f"<Deleted><Key>{name}</Key></Deleted>" for name in keys)
+            return self.answer(200, f"<DeleteResult>{deleted}</DeleteResult>")
         if "uploads" in query:
             return self.answer(200, "<Result><UploadId>1</UploadId></Result>")
         with object_file(key).open("wb") as whole:

@@ -34,6 +34,7 @@ ALLOWED_USERS = {
     "datafusion": {"tamis", "tamis-functions"},
     "sqlparser": {"tamis", "tamis-sql", "tamis-server"},
     "rusqlite": {"tamis-catalog"},
+    "tokio-postgres": {"tamis-catalog"},
     "object_store": {"tamis-storage"},
     "hdfs-native-object-store": {"tamis-storage"},
     "arrow-avro": {"tamis-storage"},

@@ -78,16 +78,25 @@ def wait_for(url: str) -> None:
     raise RuntimeError(f"nothing answered at {url}")
 
 
+def weed_ports() -> dict[str, int]:
+    """A free port for each of SeaweedFS's flags."""
+    services = [f"{name}.port" for name in ("master", "volume", "filer", "s3")]
+    listeners = [*services, *(f"{name}.grpc" for name in services), "s3.port.iceberg"]
+    return dict(zip(listeners, free_ports(len(listeners))))
+
+
+def weed_command(home: Path, address: str, ports: dict[str, int]) -> list[str]:
+    command = [str(installed("seaweedfs/bin/weed")), "server", f"-dir={home}", "-s3"]
+    command += [f"-ip={address}", f"-ip.bind={address}", "-master.telemetry=false"]
+    command += ["-master.volumeSizeLimitMB=64", "-volume.max=100"]
+    return command + [f"-{name}={port}" for name, port in ports.items()]
+
+
 @contextlib.contextmanager
 def seaweedfs(home: Path) -> Iterator[tuple[str, str]]:
     """Gives the URLs of its S3 and of its REST catalog, whose warehouse is `s3://lake/`."""
-    weed = str(installed("seaweedfs/bin/weed"))
-    services = [f"{name}.port" for name in ("master", "volume", "filer", "s3")]
-    listeners = [*services, *(f"{name}.grpc" for name in services), "s3.port.iceberg"]
-    ports = dict(zip(listeners, free_ports(len(listeners))))
-    command = [weed, "server", f"-dir={home}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]
-    command += ["-master.telemetry=false", "-master.volumeSizeLimitMB=64", "-volume.max=100"]
-    command += [f"-{name}={port}" for name, port in ports.items()]
+    ports = weed_ports()
+    command = weed_command(home, "127.0.0.1", ports)
     s3, rest = (f"http://127.0.0.1:{ports[name]}" for name in ("s3.port", "s3.port.iceberg"))
     home.mkdir(parents=True, exist_ok=True)
     with (
@@ -99,7 +108,7 @@ def seaweedfs(home: Path) -> Iterator[tuple[str, str]]:
             master = f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
             script = "s3tables.bucket -create -name lake -account admin"
             subprocess.run(
-                [weed, "shell", master],
+                [command[0], "shell", master],
                 input=script,
                 text=True,
                 stdout=log,

@@ -33,12 +33,16 @@ def connect(
     read_only: bool = False,
     workers: Sequence[str] = (),
 ) -> Connection:
-    """Opens a warehouse, which is made on first write. `memory_limit` is in bytes.
+    """Opens a warehouse: a directory, which is made on first write, or a `postgresql://` URL.
+
+    `memory_limit` is in bytes.
 
     `workers` are a cluster's, and are called with $TAMIS_CLUSTER_TOKEN and $TAMIS_TLS_CA.
     """
     access = os.environ.get("TAMIS_CLUSTER_TOKEN", ""), os.environ.get("TAMIS_TLS_CA")
-    path = os.path.abspath(warehouse)
+    path = os.fspath(warehouse)
+    if "://" not in path and not path.startswith(("postgresql:", "postgres:")):
+        path = os.path.abspath(path)
     return Connection(_native.Session(path, threads, memory_limit, read_only, workers, *access))
 
 

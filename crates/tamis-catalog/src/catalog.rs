@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Debug;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tamis_model::{Bounds, ColumnId, Result, TableName, Uri};
@@ -12,8 +12,8 @@ use crate::choice::{CoverageChoice, FileChoice, PartitionChoice, TableChoice};
 use crate::draft::Draft;
 use crate::entries::{
     AttachedCatalog, ColumnStatistics, Database, ExportedFile, FileEntry, FileId, FunctionEntry,
-    IndexedFile, Observation, Partition, PartitionDetails, PartitionId, RunEntry, Summaries,
-    TableEntry, TableId, TableSizes, Version, WarehouseEntry,
+    IndexedFile, Observation, Partition, PartitionDetails, PartitionId, PublishedTable, RunEntry,
+    Summaries, TableEntry, TableId, TableSizes, Version, WarehouseEntry,
 };
 use crate::history::{CommitEntry, RetainedTable, Versioned};
 use crate::hive_layout::HiveLayoutFault;
@@ -22,14 +22,18 @@ use crate::principal::Principal;
 
 /// One warehouse's metadata. Any number of processes may share it.
 pub trait Catalog: Debug + Send + Sync {
+    /// What a user gives to open it, less any password.
+    fn name(&self) -> &str;
+
     /// The directory at which relative URIs start.
-    fn warehouse(&self) -> &Path;
+    fn warehouse(&self) -> &Uri;
 
     /// Makes an empty warehouse, unless there is one.
     fn create(&self) -> Result<()>;
 
-    /// Holds the latest commit open for reading. `None` if the warehouse does not exist.
-    fn snapshot(&self) -> Result<Option<Arc<dyn Snapshot>>>;
+    /// Holds the latest commit open for reading. `None` if the warehouse does not exist. The tables that
+    /// `statement` names may be fetched with it.
+    fn snapshot(&self, statement: &str) -> Result<Option<Arc<dyn Snapshot>>>;
 
     /// A lease to own a session's temporary tables. They go when it is dropped or, if its process is
     /// killed, with the next commit's clean-up. The warehouse must exist.
@@ -37,6 +41,15 @@ pub trait Catalog: Debug + Send + Sync {
 
     /// Tells this warehouse from any copy of it, which has the same [`WarehouseEntry::id`].
     fn instance(&self) -> Result<String>;
+
+    /// Makes a copy of a shared catalog the owner of the files that it names. Until then it commits nothing.
+    fn adopt(&self) -> Result<()>;
+
+    /// What the user should be told, once, of how the warehouse is being used.
+    fn take_warning(&self) -> Option<String>;
+
+    /// Waits for a lock that every process of the warehouse heeds. It is held until the value is dropped.
+    fn lock(&self, name: &str) -> Result<Box<dyn Send>>;
 
     /// Gives up the room that is held back so that a full disk can be freed. Says whether there was any.
     fn release_reserve(&self) -> bool;
@@ -51,7 +64,7 @@ pub trait Catalog: Debug + Send + Sync {
         partitions: &[&str],
     ) -> Result<Vec<(PathBuf, HiveLayoutFault)>>;
 
-    /// The files in remote stores that no version of any table has, and that no lease can see.
+    /// The files in tables' own locations that no version of any table has, and that no lease can see.
     fn unreferenced_remote_files(&self) -> Result<Vec<Uri>>;
 
     /// Whether any file below a remote location is yet to be removed, though no version has it.
@@ -62,6 +75,21 @@ pub trait Catalog: Debug + Send + Sync {
 
     /// Forgets remote files that have been removed.
     fn forget_remote_files(&self, files: &[Uri]) -> Result<()>;
+
+    /// Lists all of a shared warehouse's directory, and removes the files that neither the catalog nor a lease has. Gives
+    /// their count.
+    fn remove_orphans(&self) -> Result<usize>;
+
+    fn published_tables(&self) -> Result<Vec<PublishedTable>>;
+
+    /// This and the next are no commits, and make no version.
+    fn note_published(&self, table: PublishedTable) -> Result<()>;
+
+    fn forget_published(&self, table: TableId) -> Result<()>;
+
+    /// Copies the latest version with its history, while others go on writing. Gives warnings of what a whole backup lacks.
+    /// One that fails leaves nothing on a disk, and leaves any earlier one whole in a remote store.
+    fn back_up(&self, request: &BackupRequest) -> Result<Vec<String>>;
 }
 
 /// A version of the catalog, with all the history that it keeps.
@@ -70,6 +98,12 @@ pub trait Catalog: Debug + Send + Sync {
 /// asked about a table is answered as of [`TableEntry::as_of`]. Lists are in any order.
 pub trait Snapshot: Debug + Send + Sync {
     fn version(&self) -> Version;
+
+    /// The time now by the catalog's clock, in microseconds since 1970, if machines with clocks of their own share it.
+    fn shared_time(&self) -> Option<i64>;
+
+    /// A number that no file's name in the Hive layout has as its copy's, nor any later one, if it is dear to ask about names.
+    fn first_unused_copy(&self) -> Option<u64>;
 
     fn lease(&self) -> Arc<dyn Lease>;
 
@@ -194,10 +228,6 @@ pub trait Snapshot: Debug + Send + Sync {
     /// After [`Self::clean_up`], makes every pending move, and removes the staged and kept files that nothing
     /// needs. Failures come back as warnings, and are tried again after the next commit.
     fn move_files(&self, mover: &dyn FileMover) -> Vec<String>;
-
-    /// Copies the snapshot into a new warehouse, while others go on writing. A backup that fails leaves
-    /// nothing. Gives warnings of what a whole one lacks.
-    fn back_up(&self, request: &BackupRequest) -> Result<Vec<String>>;
 }
 
 /// Who commits, and why.
@@ -216,15 +246,16 @@ pub struct SimulatedTime {
     pub tables: HashSet<TableId>,
 }
 
-/// Copies a remote file of a given size to a path on this machine.
-pub type Download<'a> = &'a dyn Fn(&Uri, u64, &Path) -> Result<()>;
+/// Refuses a file that may not be read.
+pub type Admit<'a> = &'a dyn Fn(&Uri) -> Result<()>;
 
 /// What a backup is to be.
 pub struct BackupRequest<'a> {
-    pub to: &'a Path,
-    /// With this, managed tables in a remote store become tables on the backup's own disk.
-    pub download: Option<Download<'a>>,
-    /// Asked before each file.
+    pub to: &'a Uri,
+    /// With this, managed tables in a remote store become tables in the backup's own directory. It is asked about each of
+    /// their files.
+    pub admit_remote_file: Option<Admit<'a>>,
+    /// Asked between files.
     pub check_cancelled: &'a dyn Fn() -> Result<()>,
 }
 
@@ -236,18 +267,39 @@ pub trait Lease: Debug + Send + Sync {
     /// No other lease has it.
     fn name(&self) -> &str;
 
-    /// A name for a new file under this lease. Nothing is there yet.
-    fn name_file(&self, extension: &str) -> Result<FileName>;
+    /// A name that no other file of this lease has.
+    fn unused_name(&self, extension: &str) -> String;
 
-    /// The directory of those files, which is made if need be.
-    fn files_directory(&self) -> Result<Uri>;
+    /// Such a name in its directory, which is [noted](Self::note_file). Nothing is there yet.
+    fn name_file(&self, extension: &str) -> Result<FileName> {
+        let (FileName { full, stored }, name) =
+            (self.files_directory()?, self.unused_name(extension));
+        self.note_file(&stored.join(&name));
+        Ok(FileName { full: full.join(&name), stored: stored.join(&name) })
+    }
 
-    /// A directory on the warehouse's own disk for temporary files that have no name.
+    /// The directory of its files, which is made if need be.
+    fn files_directory(&self) -> Result<FileName>;
+
+    /// Says that a file may be made under it. `stored` is as a commit would name that, or else stands
+    /// for files whose names are not known yet.
+    fn note_file(&self, stored: &Uri);
+
+    /// Takes that back.
+    fn forget_file(&self, stored: &Uri);
+
+    /// A directory on this machine for temporary files that have no name.
     fn scratch_directory(&self) -> PathBuf;
 
-    /// Records what is about to be uploaded. What a dead writer left is then
-    /// known without listing the store, so nothing that another warehouse wrote there is removed.
-    fn note_uploads(&self, files: &[Uri]) -> Result<()>;
+    /// One for those that have. They go with the lease.
+    fn spill_directory(&self) -> Result<PathBuf>;
+
+    /// Records that files are about to be uploaded below a directory in a table's own location. Each must have the lease's
+    /// name in its own, by which those of a dead writer are found.
+    fn note_uploads(&self, directory: &Uri) -> Result<()>;
+
+    /// For a session's lease. Fails if it has been lost, and so its temporary tables.
+    fn check_held(&self) -> Result<()>;
 
     /// Records what is about to be staged for external tables, so that it is removed if no commit comes to show it.
     fn note_staged(&self, files: &[Uri]) -> Result<()>;

@@ -32,6 +32,8 @@ pub enum PartitionChoice<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum FileChoice<'a> {
     InPartitions(&'a [PartitionId]),
+    /// Of those, at least the ones in these of the table's present buckets, and all that have another layout.
+    InBuckets(&'a [PartitionId], &'a [u32]),
     /// Those that exist.
     Ids(&'a [FileId]),
     /// The one that has this name in a partition's directory.
@@ -42,7 +44,9 @@ pub enum FileChoice<'a> {
 #[derive(Clone, Copy, Debug)]
 pub enum CoverageChoice<'a> {
     Uncovered,
-    /// Those that a run still covers. With a list, only those that have these numbers in it.
-    Run(RunId, Option<&'a [u32]>),
+    /// Those that a run still covers.
+    Run(RunId),
+    /// Those of them that have these numbers in each of these runs.
+    Numbered(&'a [(RunId, Vec<u32>)]),
     Files(&'a [FileId]),
 }

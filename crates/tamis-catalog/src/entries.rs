@@ -24,6 +24,9 @@ pub type FileId = i64;
 /// The least and the greatest value as text, both included. `None` leaves that end open.
 pub type ValueRange = [Option<String>; 2];
 
+/// How many [`Partition::sample`] takes.
+pub(crate) const SAMPLED_PARTITIONS: usize = 8;
+
 /// A namespace of tables and views.
 #[derive(Clone, Debug, Default)]
 pub struct Database {
@@ -109,6 +112,16 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// Those whose statistics a plan reads: a few of the ones that have rows, evenly spread.
+    pub fn sample(partitions: &[Self]) -> Vec<&Self> {
+        let with_rows =
+            Vec::from_iter(partitions.iter().filter(|partition| partition.sizes.rows > 0));
+        let count = with_rows.len().min(SAMPLED_PARTITIONS);
+        (0..count)
+            .map(|number| with_rows[number * (with_rows.len() - 1) / (count - 1).max(1)])
+            .collect()
+    }
+
     /// The id of each, in order.
     pub fn ids(partitions: &[Self]) -> Vec<PartitionId> {
         partitions.iter().map(|partition| partition.id).collect()
@@ -192,6 +205,14 @@ pub struct ExportedFile {
     pub bytes: u64,
     /// In nanoseconds since 1970.
     pub modified: i64,
+}
+
+/// A table that may have Iceberg's metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PublishedTable {
+    pub id: TableId,
+    /// The oldest and the newest that the metadata lists. `None` while it is being changed.
+    pub versions: Option<(Version, Version)>,
 }
 
 /// What holds for the whole warehouse.

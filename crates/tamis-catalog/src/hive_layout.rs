@@ -20,21 +20,22 @@ const FILE_LIST: &str = "tamis_files.txt";
 
 /// A name for a new file that is not taken. `ordinal` numbers one that is in no bucket.
 ///
-/// A bucket's files are its copies 0, 1, 2 and so on. Spark finds the bucket at the end of the name, and
+/// A bucket's files are its copies 0, 1, 2 and so on, or those from `first_copy` on. Spark finds the bucket at the end of the name, and
 /// Hive at its start.
 pub fn free_name(
     file: &DataFile,
     ordinal: u32,
+    first_copy: u64,
     is_taken: impl Fn(&str) -> Result<bool>,
 ) -> Result<String> {
     let uses_spark_hash =
         file.written_layout.buckets.as_ref().is_some_and(|spec| spec.hash == BucketHash::Spark);
     let extension = file.uri.file_name().rfind('.').map_or("", |dot| &file.uri.file_name()[dot..]);
     let number = file.bucket.unwrap_or(ordinal);
-    let name = |copy: u64| match copy {
-        _ if uses_spark_hash => format!("part-{copy:05}-tamis_{number:05}{extension}"),
+    let name = |copy: u64| match first_copy + copy {
+        copy if uses_spark_hash => format!("part-{copy:05}-tamis_{number:05}{extension}"),
         0 => format!("{number:06}_0{extension}"),
-        _ => format!("{number:06}_0_copy_{copy}{extension}"),
+        copy => format!("{number:06}_0_copy_{copy}{extension}"),
     };
     // Doubles until a copy is free, and then bisects for the end of those that are taken.
     let mut taken = 0;

@@ -7,6 +7,8 @@
 //! DIR/_store/leases/LEASE               one locked file for each running statement
 //! ```
 //!
+//! A shared warehouse has its catalog and its leases in PostgreSQL. Its `DIR` may be in a remote store, and then has no Hive layout.
+//!
 //! A statement begins a [`Transaction`], and plans from that snapshot alone. It writes any new files
 //! under the transaction's [`Lease`], and makes them visible by committing a list of [`Change`]s.
 //!
@@ -21,16 +23,18 @@ mod change;
 mod choice;
 mod draft;
 mod entries;
+mod file_store;
 mod history;
 mod hive_layout;
 mod moves;
 mod principal;
 mod reserve;
+mod spill_directory;
 mod stored;
 mod transaction;
 mod warehouse_files;
 
-pub use backend::open;
+pub use backend::{Destination, Moved, create, move_to, open, restore};
 pub use catalog::{BackupRequest, Catalog, CommitRequest, FileName, Lease, SimulatedTime};
 pub use change::{
     Change, CoveredFile, Export, NewFile, NewPartition, NewRun, PartitionUpdate, ReadSet, Replaces,
@@ -39,12 +43,14 @@ pub use change::{
 pub use choice::{CoverageChoice, PartitionChoice, TableChoice};
 pub use entries::{
     AttachedCatalog, ColumnStatistics, Database, ExportedFile, FileEntry, FileId, FunctionEntry,
-    IndexedFile, Observation, Partition, PartitionId, PartitionSizes, RunEntry, Summaries,
-    TableEntry, TableId, TableSizes, ValueRange, Version,
+    IndexedFile, Observation, Partition, PartitionId, PartitionSizes, PublishedTable, RunEntry,
+    Summaries, TableEntry, TableId, TableSizes, ValueRange, Version,
 };
+pub use file_store::{FileCopy, FileStore};
 pub use history::{CommitEntry, DEFAULT_RETENTION_DAYS, RetainedTable};
 pub use hive_layout::{HiveLayoutFault, free_name};
 pub use moves::{FileMove, FileMover, MoveKind, keeper};
 pub use principal::{Grant, Principal, Securable};
+pub use spill_directory::SpillDirectory;
 pub use transaction::Transaction;
 pub use warehouse_files::{STORE, path_in_backup};

@@ -11,10 +11,20 @@ use tamis_model::{Error, Result, Uri};
 /// The directory in a warehouse that holds everything but the Hive layout.
 pub const STORE: &str = "_store";
 
+/// The file that gives the URL of its catalog, in the directory of a warehouse that is shared.
+pub(crate) const SHARED_MARKER: &str = "_store/catalog.url";
+
+/// The directory of the files written under a lease, relative to the warehouse.
+pub(crate) fn lease_directory(lease: &str) -> String {
+    format!("{STORE}/data/{lease}")
+}
+
 /// Where a backup has a managed file, relative to its own directory. A remote file's name is unique.
-pub fn path_in_backup(file: &Uri) -> std::path::PathBuf {
-    file.as_local()
-        .map_or_else(|| Path::new(STORE).join("data/remote").join(file.file_name()), Into::into)
+pub fn path_in_backup(file: &Uri) -> Uri {
+    file.as_local().map_or_else(
+        || Uri::from_stored(&lease_directory("remote")).join(file.file_name()),
+        Into::into,
+    )
 }
 
 /// Tells a warehouse from any copy of it. A directory keeps its inode and its time of birth when it is renamed, and a
@@ -44,13 +54,8 @@ pub(crate) fn remove_file(path: &Path) -> Result<()> {
     }
 }
 
-/// Waits for the lock that guards what no transaction does: making the catalog, and changing the Hive layout.
-pub(crate) fn lock(warehouse: &Path) -> Result<File> {
-    lock_named(warehouse, "lock")
-}
-
 /// Waits for the lock of this name.
-pub(crate) fn lock_named(warehouse: &Path, name: &str) -> Result<File> {
+pub(crate) fn lock(warehouse: &Path, name: &str) -> Result<File> {
     let path = warehouse.join(STORE).join(name);
     let file = File::create(&path).map_err(Error::io("create", &path))?;
     file.lock().map_err(Error::io("lock", &path))?;

@@ -26,12 +26,13 @@ pub struct Flags {
     #[command(subcommand)]
     pub command: Option<Command>,
 
-    /// The warehouse's directory. It is made on first write
+    /// The warehouse: a directory, which is made on first write, or a postgresql:// URL
     #[arg(
         short,
         long,
-        value_name = "DIR",
+        value_name = "DIR|URL",
         env = "TAMIS_WAREHOUSE",
+        hide_env_values = true,
         default_value = "warehouse",
         global = true
     )]
@@ -102,6 +103,24 @@ pub enum Command {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
+    /// Make an empty warehouse whose catalog is in PostgreSQL, for many machines to share
+    Init(NewWarehouse),
+    /// Move a warehouse, with its history and grants, to PostgreSQL or back to a directory
+    Move {
+        /// The warehouse's directory or URL. It refuses every statement afterwards
+        #[arg(value_name = "FROM")]
+        from: PathBuf,
+        #[command(flatten)]
+        to: NewWarehouse,
+    },
+    /// Make a warehouse from a backup
+    Restore {
+        /// The prefix or the directory that BACKUP TO wrote
+        #[arg(value_name = "BACKUP")]
+        backup: String,
+        #[command(flatten)]
+        to: NewWarehouse,
+    },
     /// Run tasks for coordinators that have the token in $TAMIS_CLUSTER_TOKEN
     Worker(crate::worker::Flags),
     /// Serve PostgreSQL clients that have the password in $TAMIS_PASSWORD
@@ -117,6 +136,17 @@ pub enum Command {
     },
     /// Print the script that lets a shell complete these flags
     Completions { shell: clap_complete::Shell },
+}
+
+/// Where a warehouse is to be made.
+#[derive(Debug, clap::Args)]
+pub struct NewWarehouse {
+    /// A postgresql://user@host:port/database URL, or a directory. $PGPASSWORD holds the password
+    #[arg(value_name = "WAREHOUSE")]
+    pub place: PathBuf,
+    /// With a URL, where its files go: s3://bucket/prefix, or a directory that all machines mount
+    #[arg(long, value_name = "LOCATION")]
+    pub data: Option<String>,
 }
 
 /// Where some statements come from: `-e`, `-f` or stdin.

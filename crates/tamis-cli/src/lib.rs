@@ -78,6 +78,15 @@ fn run(flags: &Flags, scripts: Vec<Script>) -> Result<(), Stop> {
     match &flags.command {
         Some(Command::Demo { rows }) => return demo::run(*rows, flags.options()),
         Some(Command::Check { files }) => return check::run(runner::open(flags)?, files),
+        Some(Command::Init(to)) => {
+            return made(tamis::init(&to.place, to.data.as_deref()).map(|()| Vec::new()));
+        }
+        Some(Command::Move { from, to }) => {
+            return made(tamis::move_warehouse(from, &to.place, to.data.as_deref()));
+        }
+        Some(Command::Restore { backup, to }) => {
+            return made(tamis::restore_backup(backup, &to.place, to.data.as_deref()));
+        }
         Some(Command::Worker(worker_flags)) => return worker::run(worker_flags, flags.options()),
         Some(Command::Serve(serve_flags)) => {
             let job_log = flags.job_log.as_deref().map(LogFile::open).transpose()?;
@@ -98,6 +107,13 @@ fn run(flags: &Flags, scripts: Vec<Script>) -> Result<(), Stop> {
         output::say(&format!("warning: {message}"));
     }
     outcome
+}
+
+/// Reports what came of making a warehouse.
+fn made(outcome: tamis::Result<Vec<String>>) -> Result<(), Stop> {
+    let warnings = outcome.map_err(|error| Stop::Failed(error.to_string()))?;
+    warnings.iter().for_each(|warning| output::say(&format!("warning: {warning}")));
+    Ok(())
 }
 
 fn run_scripts(

@@ -27,7 +27,11 @@ pub struct Runner {
 /// A session as the flags describe it.
 pub fn open(flags: &Flags) -> Result<Session, Stop> {
     let wrong = |error: tamis::Error| Stop::WrongFlag(error.to_string());
-    let mut session = Session::open(&flags.warehouse, flags.options()).map_err(wrong)?;
+    let mut session =
+        Session::open(&flags.warehouse, flags.options()).map_err(|error| match error.kind() {
+            tamis::ErrorKind::Unavailable => Stop::Failed(error.to_string()),
+            _ => wrong(error),
+        })?;
     for (key, value) in &flags.set {
         if let Some(notice) = session.set(key, value).map_err(wrong)? {
             say(&format!("warning: {notice}"));

@@ -20,6 +20,7 @@ mod name;
 mod number;
 mod order;
 pub mod partition;
+mod per_process;
 mod privilege;
 pub mod sql_state;
 mod summary;
@@ -46,6 +47,7 @@ pub use name::{
     DEFAULT_DATABASE, INFORMATION_SCHEMA, OWN_CATALOG, TableName, check_name, split_catalog,
 };
 pub use order::{order_of_rows, sort_order};
+pub use per_process::PerProcess;
 pub use privilege::{PrincipalId, Privilege};
 pub use summary::{ColumnSummary, DistinctSketch};
 pub use table::{

@@ -1,5 +1,6 @@
 //! The SQLSTATEs that errors have, by PostgreSQL's names for them. Drivers choose an exception's class by these.
 
+pub const TRANSACTION_RESOLUTION_UNKNOWN: &str = "08007";
 pub const FEATURE_NOT_SUPPORTED: &str = "0A000";
 pub const CARDINALITY_VIOLATION: &str = "21000";
 pub const STRING_DATA_RIGHT_TRUNCATION: &str = "22001";

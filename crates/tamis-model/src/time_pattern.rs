@@ -29,11 +29,11 @@ const READABLE: &str = "yMdDHhkKmsSaEXZ";
 const ONLY_WRITABLE: &str = "YwuQ";
 
 /// A parsed pattern, such as `yyyy-MM-dd`, for formatting and parsing times.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct TimePattern(Vec<PatternItem>);
 
 /// A literal character of a pattern, or a field.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 enum PatternItem {
     Plain(char),
     /// One of Java's letters, and how often it is repeated.

@@ -172,8 +172,10 @@ impl Uri {
     }
 
     /// With a relative path taken to start at `base`.
-    pub fn resolve(&self, base: &Path) -> Self {
-        self.as_local().map_or_else(|| self.clone(), |path| base.join(path).into())
+    pub fn resolve(&self, base: &Self) -> Self {
+        self.as_local()
+            .filter(|path| path.is_relative())
+            .map_or_else(|| self.clone(), |path| Self::new(base.scheme, base.path.join(path)))
     }
 
     /// With a relative path taken to start at the current directory.
@@ -251,7 +253,8 @@ mod tests {
 
     #[test]
     fn only_a_relative_local_path_starts_at_the_base() {
-        let resolved = |text| Uri::from_stored(text).resolve(Path::new("/warehouse")).to_string();
+        let resolved =
+            |text| Uri::from_stored(text).resolve(&Uri::from_stored("/warehouse")).to_string();
         assert_eq!(resolved("_store/1"), "/warehouse/_store/1");
         assert_eq!(resolved("/other/1"), "/other/1");
         assert_eq!(resolved("s3://books/1"), "s3://books/1");

@@ -86,7 +86,8 @@ impl Session {
         options.workers = workers;
         options.access.token = token;
         options.access.tls_ca = tls_ca;
-        let session = tamis::Session::open(warehouse, options).map_err(raised)?;
+        let session = Python::attach(|py| py.detach(|| tamis::Session::open(warehouse, options)))
+            .map_err(raised)?;
         Ok(Self { watcher: session.watcher(), session: ProcessBound::new(session.into()) })
     }
 

@@ -8,6 +8,8 @@ use tamis_model::{Bounds, Layout, Result};
 
 /// A finished file, synced to disk.
 pub struct WrittenFile {
+    /// In a remote store, the file is not there until this has been waited for.
+    pub upload: crate::store::PendingUpload,
     pub rows: u64,
     pub bytes: u64,
     pub pages: u64,

@@ -49,7 +49,10 @@ pub fn rename(from: &Uri, to: &Uri) -> Result<()> {
 /// Brings a finished file from the warehouse to a hidden name on any disk of this machine.
 pub fn bring(from: &Uri, to: &Uri) -> Result<FileMeta> {
     let (source, target) = (from.path(), to.path());
-    let put = || match fs::rename(source, target) {
+    if from.as_local().is_none() {
+        store::of(to).receive(&store::of(from).head(from)?, to)?;
+    }
+    let put = || match from.as_local().map_or(Ok(()), |source| fs::rename(source, target)) {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
             fs::copy(source, target).and_then(|_| File::open(target)?.sync_all())
         }

@@ -48,6 +48,8 @@ pub struct ReaderMessage {
     meta: FileMeta,
     /// Needed for a file that is no table's.
     format: Option<SelfDescribing>,
+    /// Or else, for CSV and JSON, what the first pass found.
+    records: Option<Arc<RecordFile>>,
     zone: NamedZone,
 }
 
@@ -114,31 +116,42 @@ impl FileReader {
         Self { zone: NamedZone(zone), ..self }
     }
 
-    /// Whether a worker can read it. CSV and JSON need what the first pass over them found.
+    /// Whether a worker can read it.
     pub fn can_be_sent(&self) -> bool {
-        !self.is_records()
+        !matches!(&self.kind, FormatReader::Records(records) if !records.can_be_sent())
             && [&self.meta.uri, &self.meta.shown].iter().all(|uri| uri.path().to_str().is_some())
     }
 
     pub fn to_message(&self) -> Result<(ReaderMessage, Option<&Arc<FileSchema>>)> {
-        let meta = FileMeta { uri: self.meta.uri.absolute()?, ..self.meta.clone() };
+        let records = if let FormatReader::Records(records) = &self.kind {
+            Some(Arc::clone(records))
+        } else {
+            None
+        };
+        let meta =
+            records.as_ref().and_then(|records| records.original.as_ref()).unwrap_or(&self.meta);
+        let meta = FileMeta { uri: meta.uri.absolute()?, ..meta.clone() };
         let format = match self.kind {
             FormatReader::Parquet(_) => Some(SelfDescribing::Parquet),
             FormatReader::Orc(_) => Some(SelfDescribing::Orc),
             FormatReader::Avro => Some(SelfDescribing::Avro),
             FormatReader::Delimited(_) | FormatReader::Records(_) => None,
         };
-        Ok((ReaderMessage { meta, format, zone: self.zone }, self.file_schema.as_ref()))
+        Ok((ReaderMessage { meta, format, records, zone: self.zone }, self.file_schema.as_ref()))
     }
 
     pub fn from_message(
         message: ReaderMessage,
         file_schema: Option<&Arc<FileSchema>>,
     ) -> Result<Self> {
-        let reader = match (file_schema, message.format) {
-            (Some(file_schema), _) => Self::of_table(message.meta, file_schema),
-            (None, Some(format)) => Self::new(message.meta, None, format.into()),
-            (None, None) => return Err(Error::internal("a file was sent without its format")),
+        let reader = match (file_schema, message.format, message.records.and_then(Arc::into_inner))
+        {
+            (Some(file_schema), ..) => Self::of_table(message.meta, file_schema),
+            (None, Some(format), _) => Self::new(message.meta, None, format.into()),
+            (None, None, Some(records)) => Self::records(records.at(message.meta)),
+            (None, None, None) => {
+                return Err(Error::internal("a file was sent without its format"));
+            }
         };
         Ok(reader.in_zone(message.zone.0))
     }

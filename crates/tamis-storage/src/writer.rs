@@ -1,8 +1,5 @@
 //! Writes one data file, in its table's format.
 
-use std::fs::File;
-use std::io::Write;
-
 use arrow::array::RecordBatch;
 
 use tamis_model::fail_point::step;
@@ -10,7 +7,7 @@ use tamis_model::{Codec, Error, Format, Result, Table, Uri};
 
 use crate::WriteOptions;
 use crate::bounds::{KeyBounds, WrittenFile};
-use crate::checksums;
+use crate::checksums::{ChecksummedFile, Finished};
 use crate::delimited::Encoder;
 use crate::orc::OrcWriter;
 use crate::parquet::ParquetWriter;
@@ -31,11 +28,10 @@ enum FormatWriter {
 /// A text file or SequenceFile that is being written.
 struct DelimitedWriter {
     uri: Uri,
-    file: File,
+    file: ChecksummedFile,
     container: Container,
     bounds: KeyBounds,
     rows: u64,
-    bytes: u64,
 }
 
 /// What wraps delimited rows in a file.
@@ -54,7 +50,7 @@ impl FileWriter {
         sample: &RecordBatch,
     ) -> Result<Self> {
         step("create a file").map_err(uri.io_error("create"))?;
-        let file = store::of(&uri).create(&uri, access)?;
+        let file = ChecksummedFile::new(store::of(&uri).create(&uri, access)?);
         let text_options = match &table.format {
             Format::Parquet => {
                 let writer = ParquetWriter::new(file, uri, table, &options, sample)?;
@@ -85,7 +81,7 @@ impl FileWriter {
             (sequence.header(), Container::Sequence(sequence))
         };
         let bounds = KeyBounds::new(&table.layout);
-        let mut writer = DelimitedWriter { uri, file, container, bounds, rows: 0, bytes: 0 };
+        let mut writer = DelimitedWriter { uri, file, container, bounds, rows: 0 };
         writer.put(&header)?;
         Ok(Self(FormatWriter::Delimited(Box::new(writer))))
     }
@@ -103,7 +99,7 @@ impl FileWriter {
         match &self.0 {
             FormatWriter::Parquet(writer) => writer.bytes_written(),
             FormatWriter::Orc(writer) => writer.bytes_written(),
-            FormatWriter::Delimited(writer) => writer.bytes,
+            FormatWriter::Delimited(writer) => writer.file.size(),
         }
     }
 
@@ -118,9 +114,8 @@ impl FileWriter {
 
 impl DelimitedWriter {
     fn put(&mut self, bytes: &[u8]) -> Result<()> {
-        self.bytes += bytes.len() as u64;
         step("write rows")
-            .and_then(|()| self.file.write_all(bytes))
+            .and_then(|()| self.file.write_in_blocks(bytes))
             .map_err(self.uri.io_error("write"))
     }
 
@@ -139,18 +134,16 @@ impl DelimitedWriter {
 
     fn finish(mut self) -> Result<WrittenFile> {
         let (footer, width) = match &self.container {
-            Container::Text(text) => (text.footer(self.bytes == 0)?, text.rows.columns.len()),
+            Container::Text(text) => (text.footer(self.file.size() == 0)?, text.rows.columns.len()),
             Container::Sequence(sequence) => (Vec::new(), sequence.rows.columns.len()),
         };
         self.put(&footer)?;
-        let checksums = checksums::of_blocks(&self.file, self.bytes);
-        let checksums = checksums.map_err(self.uri.io_error("read back"))?;
-        step("sync a file")
-            .and_then(|()| self.file.sync_all())
-            .map_err(self.uri.io_error("sync"))?;
+        let Finished { root: checksums, bytes, upload } =
+            self.file.finish_blocks().map_err(self.uri.io_error("write"))?;
         Ok(WrittenFile {
             rows: self.rows,
-            bytes: self.bytes,
+            bytes,
+            upload,
             pages: 0,
             checksums,
             bounds: self.bounds.finish(width),

@@ -98,8 +98,19 @@ impl QueryContext {
             Some(open) => open
                 .read()
                 .map(|(transaction, token)| (transaction, Some((Arc::clone(open), token))))?,
-            None => (transaction::begin(&*session.engine.catalog)?, None),
+            None => {
+                let sql = recorder.log().sql.clone();
+                (transaction::begin_for(&*session.engine.catalog, &sql)?, None)
+            }
         };
+        session
+            .engine
+            .catalog
+            .take_warning()
+            .into_iter()
+            .for_each(|warning| recorder.warn(warning));
+        // If the session's lease is still held now, then the snapshot has its temporary tables.
+        session.tables.lease.iter().try_for_each(|lease| lease.check_held())?;
         let SessionState { engine, settings, tables, user, user_id, is_dry_run, .. } = session;
         let (mut rights, mut principals) = (Rights::default(), None);
         if let Some(id) = user_id {
@@ -115,7 +126,7 @@ impl QueryContext {
             principals = Some(latest.into());
         }
         let transaction = Arc::new(transaction.in_session(tables.lease.clone()));
-        let clock = settings.clock()?;
+        let clock = settings.clock(transaction.shared_time())?;
 
         let mut names = Namespace {
             lake: Arc::new(Lake::new(rights.is_administrator().then(|| Arc::clone(&engine.roots)))),

@@ -25,6 +25,8 @@
 // Modules follow the way a query goes. Each imports only from those after it.
 mod session;
 
+mod warehouse;
+
 mod statement;
 
 mod adaptive;
@@ -46,6 +48,8 @@ mod source;
 mod context;
 
 mod transaction;
+
+mod ownership;
 
 mod publication;
 
@@ -87,6 +91,8 @@ mod resources;
 
 mod roots;
 
+mod stores;
+
 mod library_text;
 
 mod error;
@@ -105,4 +111,5 @@ pub use metrics::{
 pub use password::PasswordVerifier;
 pub use session::{Options, Rows, Session, Statement, User, is_complete, split, to_json, to_text};
 pub use tamis_sql::{Parameter, StatementKind};
+pub use warehouse::{init, move_warehouse, restore_backup};
 pub use watcher::Watcher;

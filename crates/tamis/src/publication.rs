@@ -3,19 +3,22 @@
 //! It is written just after a commit, and before any file is removed, so every snapshot that is listed has its files. It
 //! follows the latest version, whoever made that. So if a process dies in between, the next commit catches up.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 
-use tamis_catalog::{Catalog, Change, STORE, TableChoice, TableEntry, TableId, Transaction};
+use tamis_catalog::{
+    Catalog, Change, PublishedTable, STORE, TableChoice, TableEntry, TableId, Transaction,
+};
 use tamis_lake::iceberg::publish::{NameMapping, Publication, PublishedFile, PublishedPartition};
-use tamis_model::{Error, ErrorKind, Result, Table, TableName};
+use tamis_model::{Error, ErrorKind, Result, Table, TableName, Uri};
 use tamis_storage::FileMeta;
 
 use crate::metrics::Warnings;
 
-fn directory(catalog: &dyn Catalog) -> PathBuf {
-    catalog.warehouse().join(STORE).join("published")
+/// The warehouse's directory, as other engines are to reach it.
+fn absolute(warehouse: &Uri) -> Result<Uri> {
+    warehouse.as_local().map_or(Ok(warehouse.clone()), |path| {
+        Ok(path.canonicalize().map_err(Error::io("find", path))?.into())
+    })
 }
 
 /// The name that a published table has after a change, if the change defines one or writes to one.
@@ -47,10 +50,7 @@ fn files_of(
     entry: &TableEntry,
     partition: i64,
 ) -> Result<Vec<PublishedFile>> {
-    let warehouse = transaction
-        .warehouse()
-        .canonicalize()
-        .map_err(Error::io("find", transaction.warehouse()))?;
+    let warehouse = absolute(transaction.warehouse())?;
     let files = transaction.files(entry, &[partition])?;
     let bounds =
         transaction.all_file_bounds(entry, &Vec::from_iter(files.iter().map(|entry| entry.id)))?;
@@ -70,17 +70,26 @@ fn files_of(
 /// After a commit, brings up to date every table that has been published, and those of these names. The commit stands
 /// whatever happens, so failures are warnings.
 pub(crate) fn refresh(catalog: &dyn Catalog, changed: &[TableName], warnings: &Warnings) {
-    if changed.is_empty() && !directory(catalog).exists() {
-        return;
-    }
-    let refreshed = locked(catalog, |root, latest| {
-        let listed = fs::read_dir(root).map_err(Error::io("list", root))?.flatten();
-        let mut ids: BTreeSet<TableId> =
-            listed.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let refresh_all = |latest: &Transaction, mut listed: Listed| {
+        let mut ids = Vec::from_iter(listed.keys().copied());
         for name in changed {
-            ids.extend(latest.table(name, None)?.map(|entry| entry.id));
+            ids.extend(
+                latest
+                    .table(name, None)?
+                    .map(|entry| entry.id)
+                    .filter(|id| !listed.contains_key(id)),
+            );
         }
-        ids.into_iter().try_for_each(|id| refresh_table(root, latest, id, warnings).map(drop))
+        for id in ids {
+            let known = listed.remove(&id);
+            if !known.map_or(Ok(false), |known| is_current(latest, known))? {
+                refresh_listed(catalog, latest, (id, known), warnings)?;
+            }
+        }
+        Ok(())
+    };
+    let refreshed = catalog.published_tables().and_then(|all| {
+        if all.is_empty() && changed.is_empty() { Ok(()) } else { locked(catalog, refresh_all) }
     });
     if let Err(error) = refreshed {
         warnings.add(format!(
@@ -95,38 +104,88 @@ pub(crate) fn metadata_location(
     id: TableId,
     warnings: &Warnings,
 ) -> Result<Option<String>> {
-    locked(catalog, |root, latest| refresh_table(root, latest, id, warnings))
+    locked(catalog, |latest, mut listed| {
+        refresh_listed(catalog, latest, (id, listed.remove(&id)), warnings)
+    })
 }
 
-/// Gives `work` the absolute directory and the latest version, while no other process publishes.
+/// The catalog's list of the tables that may have metadata.
+type Listed = BTreeMap<TableId, PublishedTable>;
+
+/// Gives `work` the latest version and the list, while no other process publishes.
 fn locked<T>(
     catalog: &dyn Catalog,
-    work: impl FnOnce(&Path, &Transaction) -> Result<T>,
+    work: impl FnOnce(&Transaction, Listed) -> Result<T>,
 ) -> Result<T> {
-    let root = directory(catalog);
-    let lock = || {
-        fs::create_dir_all(&root)?;
-        let file = File::create(root.join("lock"))?;
-        file.lock().and_then(|()| Ok((file, root.canonicalize()?)))
-    };
-    let (_held, root) = tokio::task::block_in_place(lock).map_err(Error::io("lock", &root))?;
-    work(&root, &Transaction::begin(catalog)?)
+    let _held = tokio::task::block_in_place(|| catalog.lock("published.lock"))?;
+    work(
+        &Transaction::begin(catalog)?,
+        catalog.published_tables()?.into_iter().map(|table| (table.id, table)).collect(),
+    )
 }
 
-/// As [`metadata_location`]. If it fails, the table stays as it was last published, so long as that version's files are kept.
+/// Whether the catalog alone shows that a table's metadata has its latest version, and none that has been forgotten.
+fn is_current(
+    latest: &Transaction,
+    PublishedTable { id, versions }: PublishedTable,
+) -> Result<bool> {
+    let Some((oldest, newest)) = versions else {
+        return Ok(false);
+    };
+    let at = |version| Ok::<_, Error>(latest.tables(TableChoice::Id(id), version)?.pop());
+    Ok(at(None)?.is_some_and(|entry| entry.changed_at == newest) && at(Some(oldest))?.is_some())
+}
+
+/// As [`metadata_location`]. The table is in the list before it has any metadata. Its versions are noted there only in a remote
+/// store, where each look at the metadata takes several requests.
+fn refresh_listed(
+    catalog: &dyn Catalog,
+    latest: &Transaction,
+    (id, known): (TableId, Option<PublishedTable>),
+    warnings: &Warnings,
+) -> Result<Option<String>> {
+    let unknown = PublishedTable { id, versions: None };
+    if known != Some(unknown) {
+        catalog.note_published(unknown)?;
+    }
+    let directory =
+        absolute(catalog.warehouse())?.join(STORE).join("published").join(&id.to_string());
+    Ok(match refresh_table(&directory, latest, id, warnings)? {
+        Outcome::Current(publication) => {
+            let versions = publication.versions();
+            if directory.as_local().is_none() {
+                catalog.note_published(PublishedTable {
+                    id,
+                    versions: versions.first().copied().zip(versions.last().copied()),
+                })?;
+            }
+            Some(publication.metadata_location())
+        }
+        Outcome::Behind => None,
+        Outcome::Withdrawn => catalog.forget_published(id).map(|()| None)?,
+    })
+}
+
+/// What a table's metadata has come to.
+enum Outcome {
+    Current(Box<Publication>),
+    Behind,
+    Withdrawn,
+}
+
+/// If it fails, the table stays as it was last published, so long as that version's files are kept.
 fn refresh_table(
-    root: &Path,
+    directory: &Uri,
     latest: &Transaction,
     id: TableId,
     warnings: &Warnings,
-) -> Result<Option<String>> {
-    let directory = root.join(id.to_string());
+) -> Result<Outcome> {
     let Some(entry) =
         latest.tables(TableChoice::Id(id), None)?.pop().filter(|entry| entry.table.is_published())
     else {
-        return Publication::withdraw(&directory).map(|()| None);
+        return Publication::withdraw(directory).map(|()| Outcome::Withdrawn);
     };
-    let mut publication = Publication::open(&directory)?;
+    let mut publication = Publication::open(directory)?;
     let versions = publication.versions();
     let mut oldest_kept = None;
     for version in &versions {
@@ -138,23 +197,27 @@ fn refresh_table(
     let is_current = versions.last() == Some(&entry.changed_at);
     // A warehouse that has been put back from a backup has earlier versions than were published.
     if versions.last() > Some(&entry.changed_at) {
-        Publication::withdraw(&directory)?;
-        return refresh_table(root, latest, id, warnings);
+        Publication::withdraw(directory)?;
+        return refresh_table(directory, latest, id, warnings);
     }
     let added = if is_current { Ok(()) } else { add(&mut publication, latest, &entry) };
     let name = &entry.table.name;
+    let trim = |oldest| {
+        Publication::open(directory).and_then(|mut earlier| earlier.commit(oldest)).is_ok()
+    };
     match added.and_then(|()| publication.commit(oldest_kept.unwrap_or(entry.changed_at))) {
-        Ok(()) => return Ok(Some(publication.metadata_location())),
+        Ok(()) => Ok(Outcome::Current(publication.into())),
         // Its oldest snapshots must not stay listed once their files may go.
-Err(error) if error.kind != ErrorKind::Unsupported && oldest_kept.is_some_and(|oldest| Publication::open(&directory).and_then(|mut earlier| earlier.commit(oldest)).is_ok()) => {
-            warnings.add(format!("table {name} could not be published, so other engines see an earlier version until the next write: {error}"))
+        Err(error) if error.kind != ErrorKind::Unsupported && oldest_kept.is_some_and(trim) => {
+            warnings.add(format!("table {name} could not be published, so other engines see an earlier version until the next write: {error}"));
+            Ok(Outcome::Behind)
         }
         Err(error) => {
-            Publication::withdraw(&directory)?;
+            Publication::withdraw(directory)?;
             warnings.add(format!("table {name} is not published: {error}"));
+            Ok(Outcome::Withdrawn)
         }
     }
-    Ok(None)
 }
 
 fn add(publication: &mut Publication, latest: &Transaction, entry: &TableEntry) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The places that a worker, or a server's client, may read and write.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, PathBuf};
 use tamis_model::Result;
 
 use tamis_model::{Error, ErrorKind, Uri};
@@ -39,12 +39,12 @@ pub(crate) fn without_links(uri: &Uri) -> Option<Uri> {
 
 impl Roots {
     /// Each is a directory that exists, or a prefix in a remote store. A warehouse need not exist yet.
-    pub fn new(given: &[PathBuf], warehouse: Option<&Path>) -> Result<Self> {
+    pub fn new(given: &[PathBuf], warehouse: Option<&Uri>) -> Result<Self> {
         let resolve = |root: &PathBuf| match Uri::parse_remote(&root.to_string_lossy())? {
             Some(remote) => Ok(remote),
             None => Ok(root.canonicalize().map_err(Error::io("use the root", root))?.into()),
         };
-        let warehouse = warehouse.and_then(|path| without_links(&path.into()));
+        let warehouse = warehouse.and_then(without_links);
         let allowed = given.iter().map(resolve).chain(warehouse.map(Ok)).collect::<Result<_>>()?;
         Ok(Self { allowed: Some(allowed), ..Self::default() })
     }

@@ -13,17 +13,21 @@ use tamis_storage::{FileMeta, store};
 use crate::error::{EngineError, ErrorKind, Result};
 use crate::external_moves::ExternalMover;
 use crate::external_paths::ExternalPaths;
-use crate::metrics::{JobRecorder, without_secrets};
-use crate::publication;
+use crate::metrics::{JobRecorder, Warnings, without_secrets};
+use crate::{ownership, publication};
 
 /// A commit keeps this many characters of its statements.
 const STATEMENT_CHARS: usize = 2000;
 
-/// Takes a snapshot. Even that writes a little, so on a full disk it spends the catalog's reserve.
 pub(crate) fn begin(catalog: &dyn Catalog) -> Result<Transaction> {
-    Ok(match Transaction::begin(catalog) {
+    begin_for(catalog, "")
+}
+
+/// Takes a snapshot for a statement. Even that writes a little, so on a full disk it spends the catalog's reserve.
+pub(crate) fn begin_for(catalog: &dyn Catalog, sql: &str) -> Result<Transaction> {
+    Ok(match Transaction::begin_for(catalog, sql) {
         Err(error) if error.kind == ErrorKind::Unavailable && catalog.release_reserve() => {
-            Transaction::begin(catalog)?
+            Transaction::begin_for(catalog, sql)?
         }
         begun => begun?,
     })
@@ -121,6 +125,13 @@ impl Work {
         }
         let mut warnings = self.transaction.clean_up();
         warnings.extend(self.transaction.move_files(&ExternalMover));
+        // A statement that is run to free space does this by itself, and reports it.
+        if !self.frees_space
+            && let Err(error) =
+                ownership::remove_unreferenced(catalog, None, false, &Warnings::default())
+        {
+            warnings.push(format!("committed, but could not remove old files from a table's location, which the next write retries: {error}"));
+        }
         warnings.into_iter().for_each(|warning| recorder.warn(warning));
         Ok(())
     }
@@ -180,14 +191,13 @@ impl OpenState {
 
 impl OpenTransaction {
     pub fn new(transaction: Transaction, is_read_only: bool) -> Self {
+        let begun_at = transaction
+            .shared_time()
+            .and_then(DateTime::from_timestamp_micros)
+            .unwrap_or_else(Utc::now);
         let state =
             OpenState { work: Work::new(transaction), savepoints: Vec::new(), has_failed: false };
-        Self {
-            is_read_only,
-            begun_at: Utc::now(),
-            state: Mutex::new(Some(state)),
-            readers: Arc::default(),
-        }
+        Self { is_read_only, begun_at, state: Mutex::new(Some(state)), readers: Arc::default() }
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut OpenState) -> Result<T>) -> Result<T> {

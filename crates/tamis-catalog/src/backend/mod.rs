@@ -1,17 +1,31 @@
-//! The places where a catalog can be kept.
+//! The places where a catalog can be kept, and the ways from one to another.
 //!
-//! To add one, implement [`Catalog`], [`Snapshot`](crate::catalog::Snapshot) and
-//! [`Lease`](crate::Lease), choose it in [`open`], and name it in `tests/catalog/main.rs`, which
-//! runs the conformance suite on it.
+//! To add a database, implement [`Backend`] and [`Connection`](relational::connection::Connection) in a directory beside
+//! `postgres`, choose it in `Place`, and name it in `tests/catalog/main.rs`, which runs the conformance suite on it.
 
+mod backup;
+mod file_copies;
+mod place;
+mod postgres;
+mod relational;
 mod sqlite;
+mod transfer;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::catalog::Catalog;
+use tamis_model::Result;
 
-/// The catalog of the warehouse at `warehouse`. Nothing is read or created until it is used.
-pub fn open(warehouse: &Path) -> Arc<dyn Catalog> {
-    Arc::new(sqlite::SqliteCatalog { warehouse: warehouse.into() })
+use self::place::Place;
+use self::relational::backend::Backend;
+use self::relational::catalog::RelationalCatalog;
+pub use self::transfer::{Destination, Moved, create, move_to, restore};
+use crate::catalog::Catalog;
+use crate::file_store::FileStore;
+
+/// The catalog of a warehouse, which is a directory or the URL of a PostgreSQL database. Nothing is read or created in a
+/// directory until it is used.
+pub fn open(warehouse: &Path, store: Arc<dyn FileStore>) -> Result<Arc<dyn Catalog>> {
+    let backend: Arc<dyn Backend> = Place::parse(warehouse)?.open(&store)?;
+    Ok(Arc::new(RelationalCatalog { backend, back_up: backup::run }))
 }

@@ -10,14 +10,14 @@ mod past;
 mod read;
 
 use std::fmt;
-use std::path::Path;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rpds::VectorSync;
-use tamis_model::{Error, Result};
+use tamis_model::{Error, Result, Uri};
 
 use self::apply::Applier;
-use crate::catalog::{BackupRequest, Catalog, CommitRequest, Lease, Snapshot};
+use crate::catalog::{Catalog, CommitRequest, Lease, Snapshot};
 use crate::change::{Change, ReadSet};
 use crate::draft::Draft;
 use crate::entries::{TableEntry, TableId, Version};
@@ -29,7 +29,7 @@ use crate::moves::FileMover;
 /// savepoint is an earlier value, and to roll back is to drop the later.
 #[derive(Clone)]
 pub struct Transaction {
-    warehouse: Arc<Path>,
+    warehouse: Arc<Uri>,
     /// `None` if the warehouse does not exist, which reads as empty.
     snapshot: Option<Arc<dyn Snapshot>>,
     /// The lease whose temporary tables it sees. They hide others of the same name.
@@ -54,10 +54,15 @@ impl fmt::Debug for Transaction {
 impl Transaction {
     /// Takes a snapshot of the latest commit.
     pub fn begin(catalog: &dyn Catalog) -> Result<Self> {
-        Ok(Self::over(catalog.warehouse().into(), catalog.snapshot()?))
+        Self::begin_for(catalog, "")
     }
 
-    fn over(warehouse: Arc<Path>, snapshot: Option<Arc<dyn Snapshot>>) -> Self {
+    /// The same, given the text of the statement that is to read it.
+    pub fn begin_for(catalog: &dyn Catalog, statement: &str) -> Result<Self> {
+        Ok(Self::over(catalog.warehouse().clone().into(), catalog.snapshot(statement)?))
+    }
+
+    fn over(warehouse: Arc<Uri>, snapshot: Option<Arc<dyn Snapshot>>) -> Self {
         Self {
             warehouse,
             snapshot,
@@ -74,7 +79,7 @@ impl Transaction {
     }
 
     /// The directory at which relative URIs start.
-    pub fn warehouse(&self) -> &Path {
+    pub fn warehouse(&self) -> &Uri {
         &self.warehouse
     }
 
@@ -88,10 +93,15 @@ impl Transaction {
         self.snapshot.as_ref().map_or(0, |snapshot| snapshot.version())
     }
 
+    /// See [`Snapshot::shared_time`].
+    pub fn shared_time(&self) -> Option<i64> {
+        self.snapshot.as_ref()?.shared_time()
+    }
+
     fn existing(&self) -> Result<&Arc<dyn Snapshot>> {
-        self.snapshot.as_ref().ok_or_else(|| {
-            Error::invalid(format!("there is no warehouse at {}", self.warehouse.display()))
-        })
+        self.snapshot
+            .as_ref()
+            .ok_or_else(|| Error::invalid(format!("there is no warehouse at {}", self.warehouse)))
     }
 
     /// Asks the snapshot. A warehouse that does not exist has nothing.
@@ -131,6 +141,7 @@ impl Transaction {
     /// a change relies on, or what was [read](Self::note_read). [`Self::clean_up`] should follow.
     pub fn commit(&self, last: &[Change], time: i64, request: &CommitRequest) -> Result<Version> {
         let snapshot = self.existing()?;
+        self.session.iter().try_for_each(|lease| lease.check_held())?;
         let reads = self.reads.lock().unwrap_or_else(PoisonError::into_inner).clone();
         snapshot.commit(request, &|latest| {
             let latest = Self::over(Arc::clone(&self.warehouse), Some(latest));
@@ -157,10 +168,5 @@ impl Transaction {
     /// See [`Snapshot::move_files`].
     pub fn move_files(&self, mover: &dyn FileMover) -> Vec<String> {
         self.snapshot.iter().flat_map(|snapshot| snapshot.move_files(mover)).collect()
-    }
-
-    /// See [`Snapshot::back_up`]. Staged changes are no part of it.
-    pub fn back_up(&self, request: &BackupRequest) -> Result<Vec<String>> {
-        self.existing()?.back_up(request)
     }
 }

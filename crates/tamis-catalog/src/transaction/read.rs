@@ -257,7 +257,20 @@ impl Transaction {
 
     /// The files of each partition in turn, in the order in which they were written.
     pub fn files(&self, table: &TableEntry, partitions: &[PartitionId]) -> Result<Vec<FileEntry>> {
-        let mut files = self.some_files(table, FileChoice::InPartitions(partitions))?;
+        self.files_in_buckets(table, partitions, None)
+    }
+
+    /// The same. With `buckets`, it may leave out the files that are in the table's other present buckets.
+    pub fn files_in_buckets(
+        &self,
+        table: &TableEntry,
+        partitions: &[PartitionId],
+        buckets: Option<&[u32]>,
+    ) -> Result<Vec<FileEntry>> {
+        let choice = buckets.map_or(FileChoice::InPartitions(partitions), |buckets| {
+            FileChoice::InBuckets(partitions, buckets)
+        });
+        let mut files = self.some_files(table, choice)?;
         let positions = positions(partitions);
         files.sort_by_cached_key(|entry| (positions.get(&entry.partition), entry.id));
         Ok(files)
@@ -292,7 +305,7 @@ impl Transaction {
                 .map(|(_, id)| id)
         };
         let new: Vec<_> = match choice {
-            FileChoice::InPartitions(partitions) => {
+            FileChoice::InPartitions(partitions) | FileChoice::InBuckets(partitions, _) => {
                 partitions.iter().flat_map(in_partition).collect()
             }
             FileChoice::Ids(ids) => ids.iter().collect(),
@@ -366,12 +379,17 @@ impl Transaction {
                 CoverageChoice::Uncovered => {
                     files.extend(edited.filter(|indexed| indexed.run.is_none()))
                 }
-                CoverageChoice::Run(wanted, numbers) => {
-                    let numbers = numbers.map(HashSet::<&u32>::from_iter);
-                    let is_chosen = |(run, number)| {
-                        run == wanted && numbers.as_ref().is_none_or(|all| all.contains(&number))
-                    };
-                    files.extend(edited.filter(|indexed| indexed.run.is_some_and(is_chosen)));
+                CoverageChoice::Run(wanted) => files.extend(
+                    edited.filter(|indexed| indexed.run.is_some_and(|(run, _)| run == wanted)),
+                ),
+                CoverageChoice::Numbered(runs) => {
+                    let wanted: HashSet<_> = runs
+                        .iter()
+                        .flat_map(|(run, numbers)| numbers.iter().map(|number| (*run, *number)))
+                        .collect();
+                    files.extend(edited.filter(|indexed| {
+                        indexed.run.is_some_and(|place| wanted.contains(&place))
+                    }));
                 }
                 CoverageChoice::Files(ids) => {
                     files.extend(ids.iter().filter_map(|id| *edits.coverage.get(&key(*id))?))

@@ -129,7 +129,7 @@ pub fn a_missing_warehouse_reads_as_empty(catalog: &dyn Catalog) -> Outcome {
     let transaction = Transaction::begin(catalog)?;
     assert!(transaction.tables(TableChoice::InDatabase(DEFAULT_DATABASE), None)?.is_empty());
     assert!(transaction.lease().is_none());
-    assert!(!transaction.warehouse().exists());
+    assert!(!transaction.warehouse().path().exists());
     Ok(())
 }
 
@@ -338,7 +338,7 @@ pub fn an_index_knows_which_files_it_covers(catalog: &dyn Catalog) -> Outcome {
     let entry = entry(&reader, &table)?;
     let listed = files(&reader, &table)?;
     let runs = reader.index_runs(&entry, "by_id")?;
-    let covered = reader.indexed_files(&entry, "by_id", CoverageChoice::Run(runs[0].id, None))?;
+    let covered = reader.indexed_files(&entry, "by_id", CoverageChoice::Run(runs[0].id))?;
     assert_eq!(
         Vec::from_iter(covered.iter().map(|file| (file.run, file.file))),
         [(Some((runs[0].id, 0)), listed[1].id)]

@@ -1,13 +1,22 @@
 //! Runs the conformance suite on each back end.
 
 mod conformance;
+mod disk;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tamis_catalog::{Catalog, Destination};
+
+use self::conformance::Outcome;
+use self::disk::Disk;
 
 /// Makes a test of each case, in a module named for the back end. `$open` takes a new, empty
 /// directory, and gives a catalog whose warehouse is there.
 macro_rules! conforms {
     ($backend:ident, $open:expr) => {
         conforms!($backend, $open;
-            a_missing_warehouse_reads_as_empty,
+
             a_snapshot_does_not_see_later_commits,
             a_commit_applies_all_its_changes_or_none,
             appends_never_conflict,
@@ -33,10 +42,22 @@ macro_rules! conforms {
             $(#[test]
             fn $case() -> crate::conformance::Outcome {
                 let directory = tempfile::tempdir()?;
-                crate::conformance::$case(&*$open(&directory.path().join("warehouse")))
+                crate::conformance::$case(&*$open(&directory.path().join("warehouse"))?)
             })*
         }
     };
 }
 
-conforms!(sqlite, tamis_catalog::open);
+fn in_sqlite(directory: &Path) -> Outcome<Arc<dyn Catalog>> {
+    Ok(tamis_catalog::open(directory, Arc::new(Disk))?)
+}
+
+fn in_postgres(directory: &Path) -> Outcome<Arc<dyn Catalog>> {
+    let url = tamis_testing::new_catalog_url();
+    tamis_catalog::create(&Destination::new(Path::new(&url), directory.to_str(), Arc::new(Disk))?)?;
+    Ok(tamis_catalog::open(Path::new(&url), Arc::new(Disk))?)
+}
+
+conforms!(sqlite, crate::in_sqlite);
+conforms!(postgres, crate::in_postgres);
+conforms!(unmade, crate::in_sqlite; a_missing_warehouse_reads_as_empty);

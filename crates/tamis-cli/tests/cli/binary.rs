@@ -6,6 +6,9 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
+/// A folder that has this file has its catalog at the URL in it.
+pub const CATALOG_URL: &str = "catalog.url";
+
 pub struct Finished {
     pub status: i32,
     pub bytes: Vec<u8>,
@@ -19,6 +22,9 @@ pub fn command(folder: &TempDir, flags: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tamis"));
     command.args(flags).current_dir(folder).env_clear();
     command.env("TMPDIR", folder.path()).env("HOME", folder.path());
+    if let Ok(url) = std::fs::read_to_string(folder.path().join(CATALOG_URL)) {
+        command.env("TAMIS_WAREHOUSE", url);
+    }
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

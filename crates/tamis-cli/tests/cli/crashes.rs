@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tempfile::{TempDir, tempdir};
 
-use crate::binary::{command, files_in, finish, rows, start};
+use crate::binary::{CATALOG_URL, command, files_in, finish, rows, start, tamis};
 
 /// Three runs of the index, so that the next write merges them.
 const TABLES: &str = "
@@ -34,6 +34,24 @@ fn copy_of(original: &TempDir) -> TempDir {
     folder
 }
 
+/// The same, with its catalog in PostgreSQL.
+fn shared_copy_of(original: &TempDir) -> TempDir {
+    let (folder, url) = (tempdir().unwrap(), tamis_testing::new_catalog_url());
+    let done = tamis(
+        &folder,
+        &[
+            "restore",
+            original.path().join("warehouse").to_str().unwrap(),
+            &url,
+            "--data",
+            "warehouse",
+        ],
+    );
+    assert_eq!(done.status, 0, "{}", done.err);
+    std::fs::write(folder.path().join(CATALOG_URL), url).unwrap();
+    folder
+}
+
 /// After one more write, nothing is left but what the tables and indexes have.
 fn assert_tidy(folder: &TempDir, context: &str) {
     let report =
@@ -48,8 +66,19 @@ fn assert_tidy(folder: &TempDir, context: &str) {
     assert!(files_in(&store.join("leases")).is_empty(), "{context}");
 }
 
-/// Stops the statement at each of its steps in turn, and gives their names.
+/// Stops the statement at each of its steps in turn, with each kind of catalog, and gives their names.
 fn stop_everywhere(statement: &str, how: &str) -> BTreeSet<String> {
+    let [alone, shared] =
+        [copy_of, shared_copy_of].map(|copy| stop_on_copies(statement, how, copy));
+    assert_eq!(alone, shared);
+    alone
+}
+
+fn stop_on_copies(
+    statement: &str,
+    how: &str,
+    copy_of: fn(&TempDir) -> TempDir,
+) -> BTreeSet<String> {
     let original = tempdir().unwrap();
     let mut names = BTreeSet::new();
     let old = rows(&original, &format!("{TABLES}; {STATE}"));

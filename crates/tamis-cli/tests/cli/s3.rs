@@ -66,7 +66,7 @@ const NO_HISTORY: &str = "SETPROJECT odps.timemachine.retention.days=0";
 const IN_PLACE: &str = "SELECT count(*), sum(id) FROM '${root}/t/*/*.parquet'";
 
 #[test]
-fn a_managed_table_lives_on_s3_and_its_old_files_wait_for_vacuum() {
+fn a_managed_table_lives_on_s3_and_its_old_files_go_with_its_history() {
     let cloud = Cloud::new(Server::start().or_another());
     cloud.run(TRADES);
     assert_eq!(cloud.run("SELECT id, dt FROM t WHERE code = md5(70)"), "70\tb/c d\n");
@@ -90,8 +90,8 @@ fn a_managed_table_lives_on_s3_and_its_old_files_wait_for_vacuum() {
     assert_ne!(cloud.run(IN_PLACE), "100\t4950\n");
     assert_eq!(cloud.run(&format!("VACUUM t; {IN_PLACE}")), "100\t4950\n");
     assert!(cloud.run("SHOW CREATE TABLE t").contains(&format!("LOCATION '{}/t'", cloud.root)));
-    assert_eq!(cloud.run(&format!("DROP TABLE t; {IN_PLACE}")), "100\t4950\n");
-    assert!(cloud.refusal(&format!("VACUUM; {IN_PLACE}")).contains("no file matches"));
+
+    assert!(cloud.refusal(&format!("DROP TABLE t; {IN_PLACE}")).contains("no file matches"));
 }
 
 #[test]

@@ -20,6 +20,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use tamis_model::fail_point::step;
 use tamis_model::{Error, Result, Uri};
 
@@ -28,7 +29,7 @@ use super::found::StoredEntry;
 use super::hot_keys::{self, HotKeys};
 use super::{Entries, Entry, HASH_BITS, varint};
 use crate::file::OpenFile;
-use crate::store::{self, Access};
+use crate::store::{self, Access, NewFile};
 use crate::{FileMeta, ReadMetrics};
 
 /// A block has at most about so many entries, and so many bytes unless it has just one.
@@ -58,7 +59,7 @@ pub(super) struct RunCache {
 }
 
 /// About how large a new run will be.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct RunSize {
     pub entries: u64,
     /// Of the rows that it holds.
@@ -94,7 +95,7 @@ impl Run {
         8 * ((1 << self.bits) + 1)
     }
 
-    /// Either every entry has values, or none has. The file is not synced unless `is_kept`.
+    /// Either every entry has values, or none has. Unless it `is_kept`, the file is on a disk, and is not synced.
     pub fn write(
         uri: Uri,
         size: RunSize,
@@ -153,7 +154,7 @@ impl Run {
         step("write an index").map_err(&failed)?;
         out.write_all(&offsets).and_then(|()| out.flush()).map_err(&failed)?;
         if is_kept {
-            step("sync an index").and_then(|()| out.get_ref().sync_all()).map_err(&failed)?;
+            step("sync an index").and_then(|()| out.get_mut().finish()).map_err(&failed)?.wait()?;
         }
         let run =
             Self::new(FileMeta::plain(uri.clone(), end + offsets.len() as u64), bits, is_covering);
@@ -278,7 +279,7 @@ impl Run {
 
 /// Writes blocks, each with its checksum.
 struct BlockWriter {
-    out: BufWriter<std::fs::File>,
+    out: BufWriter<Box<dyn NewFile>>,
     /// How many bytes have been written.
     end: u64,
     /// What has yet to be, of the block in hand.

@@ -1,7 +1,6 @@
 //! Writes one ORC file, shaped for the keyed read.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StructArray};
@@ -19,7 +18,7 @@ use super::proto::{
 use super::statistics::Summary;
 use super::write_stripe::StripeEncoder;
 use crate::bounds::{KeyBounds, WrittenFile};
-use crate::checksums::{self, Piece};
+use crate::checksums::{ChecksummedFile, Finished, Piece};
 use crate::{WriteOptions, batch_bytes, times};
 
 /// A lookup decodes a row group of every column for each key, so a sorted file wants small ones.
@@ -31,7 +30,7 @@ const STRIPE_BYTES: usize = 16 << 20;
 /// An ORC file that is being written.
 pub(crate) struct OrcWriter {
     uri: Uri,
-    file: File,
+    file: ChecksummedFile,
     compressor: Compressor,
     /// The type of a whole row.
     root: ColumnType,
@@ -50,7 +49,12 @@ pub(crate) struct OrcWriter {
 }
 
 impl OrcWriter {
-    pub fn new(file: File, uri: Uri, table: &Table, options: &WriteOptions) -> Result<Self> {
+    pub fn new(
+        file: ChecksummedFile,
+        uri: Uri,
+        table: &Table,
+        options: &WriteOptions,
+    ) -> Result<Self> {
         let members =
             table.columns.iter().map(|column| (column.name.clone(), column.column_type.clone()));
         let root = ColumnType::Struct(members.collect());
@@ -116,8 +120,11 @@ impl OrcWriter {
         let start = self.bytes_written();
         let pages = chunk_ends.iter().map(|&end| (start + end as u64, 0));
         let pages = if chunk_ends.len() > 1 { pages.collect() } else { Vec::new() };
-        self.pieces.push(Piece { end: start + bytes.len() as u64, pages });
-        self.file.write_all(bytes).map_err(self.uri.io_error("write"))
+        let end = start + bytes.len() as u64;
+        self.pieces.push(Piece { end, pages });
+        self.file
+            .write(bytes, chunk_ends.iter().map(|&end| start + end as u64).chain([end]))
+            .map_err(self.uri.io_error("write"))
     }
 
     fn write_stripe(&mut self) -> Result<()> {
@@ -199,13 +206,18 @@ impl OrcWriter {
     pub fn finish(mut self) -> Result<WrittenFile> {
         self.write_stripe()?;
         let tail = step("add checksums").and_then(|()| self.tail());
-        let added = tail.and_then(|tail| checksums::add_trailer(&self.file, &self.pieces, &tail));
-        let (checksums, bytes) = added.map_err(self.uri.io_error("write"))?;
-        step("sync a file")
-            .and_then(|()| self.file.sync_all())
-            .map_err(self.uri.io_error("sync"))?;
+        let finished = tail.and_then(|tail| self.file.finish_pieces(&self.pieces, &tail));
+        let Finished { root: checksums, bytes, upload } =
+            finished.map_err(self.uri.io_error("write"))?;
         let bounds = self.bounds.finish(self.width);
-        Ok(WrittenFile { rows: self.footer.number_of_rows(), bytes, pages: 0, bounds, checksums })
+        Ok(WrittenFile {
+            rows: self.footer.number_of_rows(),
+            bytes,
+            pages: 0,
+            bounds,
+            checksums,
+            upload,
+        })
     }
 }
 

@@ -14,6 +14,7 @@ pub(super) const RLE_DICTIONARY: i64 = 8;
 pub(super) struct Header {
     /// After decompression.
     pub body_bytes: usize,
+    pub stored_bytes: usize,
     pub values: usize,
     pub encoding: i64,
 }
@@ -41,9 +42,10 @@ impl Header {
                 _ => return None,
             }
         }
-        let [_kind, body_bytes, _stored_bytes, values, encoding, ..] = integers;
+        let [_kind, body_bytes, stored_bytes, values, encoding, ..] = integers;
         Some(Self {
             body_bytes: body_bytes.try_into().ok()?,
+            stored_bytes: stored_bytes.try_into().ok()?,
             values: values.try_into().ok()?,
             encoding,
         })

@@ -25,6 +25,7 @@ mod prefix;
 mod read;
 mod search;
 mod selection;
+mod sink;
 mod values;
 mod write;
 

@@ -1,7 +1,5 @@
 //! Writes one data file, shaped for the keyed read.
 
-use std::fs::File;
-
 use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
@@ -21,9 +19,11 @@ use tamis_model::{
 
 use super::column_encoding::ColumnEncoding;
 use super::legacy;
+use super::sink::ParquetSink;
 use crate::bounds::{WrittenFile, as_text, has_bounds};
+use crate::checksums::{ChecksummedFile, Finished};
 use crate::field_ids::with_id;
-use crate::{WriteOptions, checksums, times};
+use crate::{WriteOptions, times};
 
 /// A lookup fetches a page of every column for each key, so a sorted file wants small ones.
 const SORTED_PAGE_ROWS: usize = 256;
@@ -45,7 +45,7 @@ const DICTIONARY_BYTES_PER_PAGE_ROW: usize = 32;
 pub(crate) struct ParquetWriter {
     uri: Uri,
     schema: SchemaRef,
-    writer: ArrowWriter<File>,
+    writer: ArrowWriter<ParquetSink>,
     /// If it is in the legacy format, the zone whose clocks its times are readings of.
     legacy_zone: Option<Tz>,
 }
@@ -53,7 +53,7 @@ pub(crate) struct ParquetWriter {
 impl ParquetWriter {
     /// Encodings are chosen from `sample`.
     pub fn new(
-        file: File,
+        file: ChecksummedFile,
         uri: Uri,
         table: &Table,
         options: &WriteOptions,
@@ -76,7 +76,7 @@ impl ParquetWriter {
             .with_properties(properties(&table.layout, options, &parquet, &stored)?)
             .with_parquet_schema(parquet)
             .with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(file, schema, options);
+        let writer = ArrowWriter::try_new_with_options(ParquetSink::new(file), schema, options);
         Ok(Self {
             writer: writer.map_err(|cause| failed(&uri, cause))?,
             schema: sample.schema(),
@@ -96,15 +96,16 @@ impl ParquetWriter {
     }
 
     pub fn finish(mut self) -> Result<WrittenFile> {
+        self.writer.flush().map_err(|cause| failed(&self.uri, cause))?;
+        self.writer.sync().map_err(self.uri.io_error("write"))?;
+        self.writer.inner_mut().end_pages();
         let metadata = self.writer.finish().map_err(|cause| failed(&self.uri, cause))?;
         let footer = self.legacy_zone.map(|_| legacy::footer(&metadata));
         let footer = footer.transpose().map_err(|cause| failed(&self.uri, cause))?;
-        let file = self.writer.inner();
-        let added = step("add checksums").and_then(|()| {
-            checksums::add_to_parquet(file, self.bytes_written(), &metadata, footer)
-        });
-        let (checksums, bytes) = added.map_err(self.uri.io_error("write"))?;
-        step("sync a file").and_then(|()| file.sync_all()).map_err(self.uri.io_error("sync"))?;
+        let finished =
+            step("add checksums").and_then(|()| self.writer.inner_mut().finish(&metadata, footer));
+        let Finished { root: checksums, bytes, upload } =
+            finished.map_err(self.uri.io_error("write"))?;
         let chunks = metadata.offset_index().into_iter().flatten().flatten();
         let positions = 0..self.schema.fields().len();
         let bounds = |position: usize| {
@@ -116,6 +117,7 @@ impl ParquetWriter {
             rows: metadata.file_metadata().num_rows().unsigned_abs(),
             bytes,
             checksums,
+            upload,
             pages: chunks.map(|chunk| chunk.page_locations().len() as u64).sum(),
             bounds: positions.map(bounds).collect(),
         })

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use serde::{Deserialize, Serialize};
 use tamis_model::ScalarType;
 
 use super::FileOptions;
@@ -89,11 +90,26 @@ impl<'a> Amount<'a> {
     }
 }
 
+/// One of [`SIGNS`] or [`CODES`].
+type Currency = &'static str;
+
+fn known_currency<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Currency>, D::Error> {
+    let known = |text: String| {
+        SIGNS
+            .into_iter()
+            .chain(CODES)
+            .find(|known| *known == text)
+            .ok_or_else(|| serde::de::Error::custom("an unknown currency"))
+    };
+    Option::deserialize(from)?.map(known).transpose()
+}
+
 /// What has been seen of one column's amounts.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct AmountProfile {
     /// That of the first amount which has one.
-    pub currency: Option<&'static str>,
+    #[serde(deserialize_with = "known_currency")]
+    pub currency: Option<Currency>,
     pub has_other_currency: bool,
     /// Whether an amount that is not zero names none.
     has_bare_amount: bool,

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde::{Deserialize, Serialize};
 use tamis_model::{Error, Result};
 
 use super::encode::as_text_cell;
@@ -18,10 +19,11 @@ const MAX_BAD_ROWS: usize = 100_000;
 type BadRow = (Range<u64>, String);
 
 /// What is done with the rows of one file that cannot be read.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct BadRows {
     meta: FileMeta,
     /// `None` if a bad row is an error.
+    #[serde(skip)]
     listed: Option<Mutex<Vec<BadRow>>>,
 }
 

@@ -30,7 +30,7 @@ impl RecordFile {
         let shown = original.shown.clone();
         let unreadable = shown.io_error("read");
         let named = |error: Error| error.within(&shown);
-        let PlainFile { meta, copy, options } = plain_copy::open(original, options)?;
+        let PlainFile { meta, copy, original, options } = plain_copy::open(original, options)?;
         let file = Arc::new(OpenFile::open(&meta, metrics)?);
         let head = file.read(0..meta.bytes.min(HEAD_BYTES));
         let head = head.map_err(&unreadable)?;
@@ -61,6 +61,7 @@ impl RecordFile {
             rows_end: meta.bytes,
             meta,
             _copy: copy,
+            original,
             options,
             framing,
             chunk_offsets: Vec::new(),

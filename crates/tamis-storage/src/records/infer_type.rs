@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
 use tamis_model::{ScalarType, json};
 
 use super::amounts::Amount;
@@ -10,7 +11,7 @@ use super::normalize::{self, DateOrder, Spelling, Time};
 use super::{FileOptions, Purpose, guards};
 
 /// The narrowest kind that fits all of a column's values so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ValueKind {
     #[default]
     Unknown,

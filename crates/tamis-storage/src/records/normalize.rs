@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use chrono::{Datelike, NaiveDate, NaiveDateTime, TimeDelta};
+use serde::{Deserialize, Serialize};
 use tamis_model::convert::{has_more_decimals, parse_time, parse_time_in};
 use tamis_model::zone::{self, Tz};
 use tamis_model::{ScalarType, TimePattern};
@@ -15,7 +16,7 @@ use super::FileOptions;
 use super::amounts::{Amount, AmountProfile};
 
 /// Which number comes first in a column's dates that end with their year.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum DateOrder {
     #[default]
     Unknown,
@@ -36,7 +37,7 @@ impl DateOrder {
 }
 
 /// What all of a column's values say of how each is to be read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Spelling {
     pub date_order: DateOrder,
     pub amounts: AmountProfile,

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8};
+use serde::{Deserialize, Serialize};
 use tamis_model::zone::Tz;
 use tamis_model::{Codec, Error, Result, TimePattern, suggestion};
 
 use crate::SelfDescribing;
 
 /// The format of a file that belongs to no table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FileFormat {
     Csv,
     Tsv,
@@ -20,7 +21,7 @@ pub enum FileFormat {
 }
 
 /// What a statement does with a file, which decides the options that it may give.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Purpose {
     /// `FROM 'path'`
     Query,
@@ -29,8 +30,25 @@ pub enum Purpose {
     Export,
 }
 
+fn utf_8() -> &'static Encoding {
+    encoding_rs::UTF_8
+}
+
+mod zone_by_name {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use tamis_model::zone::{NamedZone, Tz};
+
+    pub fn serialize<S: Serializer>(zone: &Tz, to: S) -> Result<S::Ok, S::Error> {
+        NamedZone(*zone).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Tz, D::Error> {
+        NamedZone::deserialize(from).map(|named| named.0)
+    }
+}
+
 /// A statement's options for a file, checked and with their defaults.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileOptions {
     pub format: FileFormat,
     /// The options that the statement gave, by their usual names.
@@ -45,9 +63,12 @@ pub struct FileOptions {
     pub null_text: Option<String>,
     pub date_pattern: Option<TimePattern>,
     /// The session's zone, in which a time with an offset is shown.
+    #[serde(with = "zone_by_name")]
     pub zone: Tz,
     /// `None` takes only the numbers that can be read in one way.
     pub decimal_comma: Option<bool>,
+    /// A file in any other than UTF-8 is read through a copy, and so is sent to no worker.
+    #[serde(skip, default = "utf_8")]
     pub encoding: &'static Encoding,
     /// The file to list bad rows in, if they are not to stop the load.
     pub bad_rows: Option<String>,

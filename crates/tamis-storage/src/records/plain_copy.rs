@@ -19,6 +19,8 @@ pub(super) struct PlainFile {
     pub meta: FileMeta,
     /// The copy that `meta` names, if one was needed.
     pub copy: Option<TempPath>,
+    /// The file itself, unless the copy has other bytes.
+    pub original: Option<FileMeta>,
     /// With this file's own format.
     pub options: FileOptions,
 }
@@ -56,20 +58,25 @@ pub(super) fn open(meta: FileMeta, options: &FileOptions) -> Result<PlainFile> {
     if let Some(codec) = codec {
         bytes = codec::decompress(codec, BufReader::new(bytes)).map_err(failed)?;
     }
+    let is_plain = options.format != FileFormat::Workbook
+        && options.encoding == UTF_8
+        && !is_archive
+        && codec.is_none();
+    let original = is_plain.then(|| meta.clone());
     let copy = if options.format == FileFormat::Workbook {
         workbook::to_csv(copied(bytes).map_err(failed)?.as_file(), &options).map_err(named)?
     } else if options.encoding != UTF_8 {
         let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
         copied(decoder.encoding(Some(options.encoding)).bom_override(true).build(bytes))
             .map_err(failed)?
-    } else if is_archive || codec.is_some() || store::of(&meta.uri).is_remote() {
+    } else if !is_plain || store::of(&meta.uri).is_remote() {
         copied(bytes).map_err(failed)?
     } else {
-        return Ok(PlainFile { meta, copy: None, options });
+        return Ok(PlainFile { meta, copy: None, original, options });
     };
     let size = copy.as_file().metadata().map_err(failed)?.len();
     let meta = FileMeta { shown: meta.shown, ..FileMeta::plain(copy.path().into(), size) };
-    Ok(PlainFile { meta, copy: Some(copy.into_temp_path()), options })
+    Ok(PlainFile { meta, copy: Some(copy.into_temp_path()), original, options })
 }
 
 /// The name and the bytes of an archive's one file, or of the one that the options name.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use encoding_rs::UTF_8;
+use serde::{Deserialize, Serialize};
 use tamis_model::{Column, Result};
 use tempfile::TempPath;
 
@@ -16,7 +17,7 @@ use crate::{BATCH_ROWS, FileMeta};
 const CHUNK_BYTES: u64 = 4 << 20;
 
 /// How a file's bytes are divided into records.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Framing {
     /// `is_spaced` says that a space follows every separator, as in `a, b`.
     Csv {
@@ -29,11 +30,15 @@ pub(super) enum Framing {
 }
 
 /// A CSV or JSON file after the first pass, when its columns and row boundaries are known.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct RecordFile {
     pub(crate) meta: FileMeta,
     /// See [`super::plain_copy`].
+    #[serde(skip)]
     pub(super) _copy: Option<TempPath>,
+    /// What another machine can read in place of `meta`, if anything.
+    #[serde(skip)]
+    pub(crate) original: Option<FileMeta>,
     pub(super) options: FileOptions,
     pub(super) framing: Framing,
     /// The offset of each chunk of rows, and then the end of the last.
@@ -66,6 +71,16 @@ pub(super) fn folded(name: Cow<'_, str>) -> Cow<'_, str> {
 impl RecordFile {
     pub fn shown(&self) -> &tamis_model::Uri {
         &self.meta.shown
+    }
+
+    /// Whether another machine can read it: not through a plain copy that is here, nor with a list of bad rows that is kept here.
+    pub(crate) fn can_be_sent(&self) -> bool {
+        self.original.is_some() && !self.bad_rows.are_listed()
+    }
+
+    /// The same, on a machine that knows it as `meta`.
+    pub(crate) fn at(self, meta: FileMeta) -> Self {
+        Self { bad_rows: BadRows::new(&meta, false).into(), meta, ..self }
     }
 
     /// An object may leave out a name, which a row of any other file cannot.

@@ -3,7 +3,7 @@
 //! Files are read with `pread` and never mapped, so that every byte is counted.
 
 use std::fs::{self, File, Metadata};
-use std::io;
+use std::io::{self, Write};
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -12,7 +12,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tamis_model::{Error, ErrorKind, Result, Uri};
 
-use super::{Access, Listing, RangeReader, Store, is_hidden, parse_pattern};
+use super::{
+    Access, Listing, NewFile, PendingUpload, RangeReader, Store, copy_out, is_hidden, parse_pattern,
+};
 use crate::file_meta::FileMeta;
 use crate::metrics::ReadMetrics;
 
@@ -22,6 +24,38 @@ pub(super) struct LocalStore;
 /// In nanoseconds since 1970.
 fn modified(file: &Metadata) -> i64 {
     file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec())
+}
+
+/// Makes a new file on this machine, which can be read back.
+pub fn create_on_disk(file: &Uri, access: Access) -> Result<File> {
+    let mode = if access == Access::ReadOnly { 0o444 } else { 0o666 };
+    File::options()
+        .read(true)
+        .write(true)
+        .create_new(true)
+        .mode(mode)
+        .open(file.path())
+        .map_err(file.io_error("create"))
+}
+
+/// Has `write` make a file under a hidden name, and then gives that its own. Its directory is made if need be.
+fn replace(file: &Uri, write: impl FnOnce(&Uri) -> Result<File>) -> Result<()> {
+    let draft = Uri::from(file.path().with_file_name(format!(".{}.draft", file.file_name())));
+    file.path().parent().map_or(Ok(()), fs::create_dir_all).map_err(file.io_error("create"))?;
+    let _ = fs::remove_file(draft.path());
+    let named = write(&draft).and_then(|written| {
+        written
+            .sync_all()
+            .and_then(|()| fs::rename(draft.path(), file.path()))
+            .map_err(file.io_error("write"))
+    });
+    named.inspect_err(|_| drop(fs::remove_file(draft.path())))
+}
+
+impl NewFile for File {
+    fn finish(&mut self) -> io::Result<PendingUpload> {
+        self.sync_all().map(|()| PendingUpload::default())
+    }
 }
 
 impl LocalStore {
@@ -55,17 +89,35 @@ impl Store for LocalStore {
     }
 
     fn list(&self, directory: &Uri) -> Result<Listing> {
-        let entries = match directory.path().read_dir() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Listing::default()),
-            entries => entries.map_err(directory.io_error("list"))?,
-        };
-        let uris = entries.map(|entry| Ok(Uri::from(entry?.path())));
-        let mut uris = uris.collect::<Result<Vec<_>, _>>().map_err(directory.io_error("list"))?;
+        let mut uris = self.list_names(directory)?;
         uris.retain(|uri| !is_hidden(uri));
         if let Some(path) = uris.iter().map(Uri::path).find(|path| path.to_str().is_none()) {
             return Err(Error::invalid(format!("the name of {path:?} is not UTF-8; rename it")));
         }
         self.split_files_and_directories(uris)
+    }
+
+    fn list_names(&self, directory: &Uri) -> Result<Vec<Uri>> {
+        let entries = match directory.path().read_dir() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(directory.io_error("list"))?,
+        };
+        entries
+            .map(|entry| Ok(Uri::from(entry?.path())))
+            .collect::<Result<_, _>>()
+            .map_err(directory.io_error("list"))
+    }
+
+    fn list_below(&self, directory: &Uri) -> Result<Vec<(Uri, u64)>> {
+        let mut files = Vec::new();
+        for uri in self.list_names(directory)? {
+            match uri.path().symlink_metadata() {
+                Ok(found) if found.is_dir() => files.append(&mut self.list_below(&uri)?),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                found => files.push((uri.clone(), found.map_err(uri.io_error("open"))?.len())),
+            }
+        }
+        Ok(files)
     }
 
     fn is_directory(&self, uri: &Uri) -> Result<bool> {
@@ -99,17 +151,27 @@ impl Store for LocalStore {
         Ok(Box::new(LocalFile { file, shown: meta.shown.clone(), is_cold: false.into() }))
     }
 
-    fn create(&self, file: &Uri, access: Access) -> Result<File> {
-        let mode = if access == Access::ReadOnly { 0o444 } else { 0o666 };
-        let created =
-            File::options().read(true).write(true).create_new(true).mode(mode).open(file.path());
-        created.map_err(file.io_error("create"))
+    fn create(&self, file: &Uri, access: Access) -> Result<Box<dyn NewFile>> {
+        Ok(Box::new(create_on_disk(file, access)?))
     }
 
-    fn put(&self, files: &[(Uri, Uri)]) -> Result<()> {
-        files.iter().try_for_each(|(from, to)| {
-            fs::rename(from.path(), to.path())
-                .map_err(|cause| Error::from_io(format_args!("cannot move {from} to {to}"), cause))
+    fn receive(&self, from: &FileMeta, to: &Uri) -> Result<()> {
+        replace(to, |draft| match from.uri.as_local() {
+            // Some file systems then share the blocks.
+            Some(original) => fs::copy(original, draft.path())
+                .and_then(|_| File::open(draft.path()))
+                .map_err(to.io_error(&format!("copy {} to", from.shown))),
+            None => create_on_disk(draft, Access::Writable).and_then(|mut file| {
+                copy_out(from, &mut file, to.io_error("write")).map(|()| file)
+            }),
+        })
+    }
+
+    fn write_whole(&self, file: &Uri, bytes: &[u8]) -> Result<()> {
+        replace(file, |draft| {
+            create_on_disk(draft, Access::Writable).and_then(|mut created| {
+                created.write_all(bytes).map(|()| created).map_err(file.io_error("write"))
+            })
         })
     }
 

@@ -7,16 +7,17 @@ mod local;
 mod remote;
 
 use std::fmt::Debug;
-use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use tamis_model::{Error, ErrorKind, Result, Scheme, Uri};
 
 use crate::file_meta::FileMeta;
 use crate::metrics::ReadMetrics;
 
-pub use self::remote::block_on_requests;
+pub use self::local::create_on_disk;
+pub use self::remote::{PendingUpload, block_on_requests};
 
 /// A place that holds files: a disk, HDFS or an object store. Every call blocks.
 pub trait Store: Send + Sync {
@@ -30,6 +31,12 @@ pub trait Store: Send + Sync {
     /// directory is empty.
     fn list(&self, directory: &Uri) -> Result<Listing>;
 
+    /// The files and directories in one, hidden ones too.
+    fn list_names(&self, directory: &Uri) -> Result<Vec<Uri>>;
+
+    /// Every file at any depth, hidden ones too, with its size.
+    fn list_below(&self, directory: &Uri) -> Result<Vec<(Uri, u64)>>;
+
     /// In an object store, a directory exists while it holds something.
     fn is_directory(&self, uri: &Uri) -> Result<bool>;
 
@@ -42,15 +49,19 @@ pub trait Store: Send + Sync {
     /// Has the next reads of a file go to the store itself, and not to any cache of it.
     fn forget_cached(&self, _: &FileMeta) {}
 
-    /// Makes a new file, to be written in place and read back. A store that cannot do that takes
-    /// finished files through [`Self::put`].
-    fn create(&self, file: &Uri, _: Access) -> Result<File> {
-        Err(Error::unsupported(format!("{file} cannot be written in place")))
-    }
+    /// Makes a new file. On a disk its directory must exist.
+    fn create(&self, file: &Uri, access: Access) -> Result<Box<dyn NewFile>>;
 
-    /// Gives each finished file on this machine a name in this store. It appears there whole, or
-    /// not at all. The original may be gone afterwards.
-    fn put(&self, files: &[(Uri, Uri)]) -> Result<()>;
+    /// Writes a copy of a file from any store, in place of any of that name. It appears whole, or not at all.
+    fn receive(&self, from: &FileMeta, to: &Uri) -> Result<()>;
+
+    /// As [`Self::receive`], for a small file of metadata. On a disk its directory is not synced.
+    fn write_whole(&self, file: &Uri, bytes: &[u8]) -> Result<()>;
+
+    /// Ends the unfinished uploads below a directory whose files `is_abandoned` chooses.
+    fn abort_uploads(&self, _directory: &Uri, _is_abandoned: &dyn Fn(&Uri) -> bool) -> Result<()> {
+        Ok(())
+    }
 
     /// Gives a file another name in this store, whose directory is made if need be. See [`can_rename`].
     fn rename(&self, from: &Uri, _to: &Uri) -> Result<()> {
@@ -64,6 +75,12 @@ pub trait Store: Send + Sync {
 
     /// A file that is already gone counts as removed.
     fn remove(&self, files: &[Uri]) -> Result<()>;
+}
+
+/// A file that is being written, from its start to its end.
+pub trait NewFile: Write + Send {
+    /// Syncs it, or starts the last of its upload.
+    fn finish(&mut self) -> io::Result<PendingUpload>;
 }
 
 /// An open file in a [`Store`].
@@ -135,10 +152,24 @@ pub fn read_whole(file: &FileMeta) -> Result<Vec<u8>> {
     copy_out(file, &mut bytes, file.shown.io_error("read")).map(|()| bytes)
 }
 
-/// [`Store::put`], wherever each file is going.
-pub fn put(files: &[(Uri, Uri)]) -> Result<()> {
-    let mut batches = files.chunk_by(|(_, a), (_, b)| a.scheme() == b.scheme());
-    batches.try_for_each(|batch| of(&batch[0].1).put(batch))
+/// [`Store::receive`] for each file, several at once.
+pub fn copy_all(files: &[(FileMeta, Uri)]) -> Result<()> {
+    const COPIES_AT_ONCE: usize = 6;
+    let queue = Mutex::new(files.iter());
+    let next = || queue.lock().unwrap_or_else(PoisonError::into_inner);
+    let copy = || {
+        let copied = std::iter::from_fn(|| next().next())
+            .try_for_each(|(from, to)| of(to).receive(from, to));
+        // The other threads stop too.
+        copied.inspect_err(|_| *next() = [].iter())
+    };
+    std::thread::scope(|scope| {
+        let others =
+            Vec::from_iter((1..files.len().min(COPIES_AT_ONCE)).map(|_| scope.spawn(copy)));
+        others.into_iter().fold(copy(), |first, other| {
+            first.and(other.join().unwrap_or_else(|_| Err(Error::internal("a copy has panicked"))))
+        })
+    })
 }
 
 /// [`Store::remove`], wherever each file is.
@@ -151,7 +182,7 @@ pub fn remove(files: &[Uri]) -> Result<()> {
 pub fn copy_out(
     file: &FileMeta,
     to: &mut dyn Write,
-    failed: impl Fn(std::io::Error) -> Error,
+    failed: impl Fn(io::Error) -> Error,
 ) -> Result<()> {
     const CHUNK_BYTES: u64 = 8 << 20;
     let reader = of(&file.uri).open(file)?;

@@ -29,12 +29,12 @@ fn a_listing_leaves_out_what_hive_hides() -> Outcome {
 }
 
 #[test]
-fn a_file_is_put_read_and_removed() -> Outcome {
+fn a_file_is_copied_read_and_removed() -> Outcome {
     let directory = tempfile::tempdir()?;
     let root = Uri::new(Scheme::File, directory.path());
     let [draft, name] = ["draft", "final"].map(|name| root.join(name));
     std::fs::write(draft.path(), "0123456789")?;
-    store::put(&[(draft, name.clone())])?;
+    store::copy_all(&[(store::of(&draft).head(&draft)?, name.clone())])?;
 
     let store = store::of(&root);
     let meta = store.head(&name)?;

@@ -65,16 +65,20 @@ fn url_of(file: &Uri) -> String {
     if file.as_local().is_some() { format!("file://{file}") } else { file.to_string() }
 }
 
-/// A managed table's files have the paths at which other engines see them.
+/// A managed table's files have the paths at which other engines see them, if the warehouse has a Hive layout.
 fn paths(transaction: &Transaction, entry: &TableEntry) -> Result<HashMap<FileId, String>> {
     let partitions = transaction.partitions(entry)?;
     let names: HashMap<_, _> =
         partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
-    let directory = transaction.warehouse().join(entry.table.name.directory());
+    let directory = transaction
+        .warehouse()
+        .as_local()
+        .filter(|_| entry.table.kind.has_hive_layout())
+        .map(|path| path.join(entry.table.name.directory()));
     let mut paths = HashMap::new();
     for file in transaction.files(entry, &Partition::ids(&partitions))? {
-        let uri = match names.get(&file.partition).filter(|_| entry.table.kind.has_hive_layout()) {
-            Some(partition) => Uri::from(directory.join(partition).join(&file.name)),
+        let uri = match names.get(&file.partition).zip(directory.as_ref()) {
+            Some((partition, directory)) => Uri::from(directory.join(partition).join(&file.name)),
             None => file.file.uri.resolve(transaction.warehouse()),
         };
         paths.insert(file.id, url_of(&uri.absolute()?));

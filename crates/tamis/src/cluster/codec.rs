@@ -1,6 +1,7 @@
 //! A task's plan as bytes, and back.
 //!
 //! A plan is sent as a flat list of operators, inputs first. Its leaves hold only the task's share.
+//! A producer's rows go before it, a batch at a time, so that neither end need hold them in memory.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -12,10 +13,11 @@ use datafusion_distributed::{BroadcastExec, NetworkBoundaryExt};
 use serde::{Deserialize, Serialize};
 use tamis_model::key_filter::KeyFilterMessage;
 use tamis_model::wire::{Batch, Blob};
-use tamis_storage::SpillBuffer;
+use tamis_storage::BufferedBatch;
 use tokio_util::sync::CancellationToken;
 
 use super::assignment::{self, BucketKeys, FilesMessage, TaskAssignment};
+use super::index::{IndexExec, IndexMessage};
 use super::proto::{
     BoundaryMessage, Exec, decode_expr, decode_operator, encode_expr, encode_operator,
 };
@@ -55,10 +57,12 @@ enum OperatorMessage {
     /// In a template it has no count of partitions.
     Materialized {
         schema: Batch,
-        batches: Vec<(u32, Batch)>,
+        /// The bucket of each of its batches.
+        buckets: Vec<u32>,
         partitions: Option<usize>,
     },
     Scan(Box<ScanMessage>),
+    Index(Box<IndexMessage>),
 }
 
 /// A scan, with its files and filters, as it is sent to a worker.
@@ -85,12 +89,17 @@ struct FilterMessage {
     filter: KeyFilterMessage,
 }
 
+/// A batch of a producer's rows, by its position among them.
+pub(super) type HeldBatch = (Arc<MaterializedRows>, usize);
+
 /// Encodes the tasks of one attempt. Each leaf is divided among them only once.
 #[derive(Default)]
 pub(super) struct TaskEncoder {
     /// Cached for all tasks, by the memory address of each scan and of each filter.
     shares: HashMap<usize, Vec<TaskAssignment>>,
     keys: HashMap<usize, BucketKeys>,
+    /// Those of the task in hand, in the order in which its operators take them.
+    batches: Vec<HeldBatch>,
 }
 
 /// Selects the part of each leaf's input that one task reads.
@@ -101,10 +110,16 @@ enum TaskSelection<'a> {
 }
 
 impl TaskEncoder {
-    pub fn send(&mut self, body: &Exec, number: usize, of: usize) -> Result<PlanMessage> {
+    pub fn send(
+        &mut self,
+        body: &Exec,
+        number: usize,
+        of: usize,
+    ) -> Result<(PlanMessage, Vec<HeldBatch>)> {
+        self.batches.clear();
         let mut nodes = Vec::new();
         self.add(body, TaskSelection::Task { number, of }, &mut nodes)?;
-        Ok(PlanMessage(nodes))
+        Ok((PlanMessage(nodes), std::mem::take(&mut self.batches)))
     }
 
     fn add(
@@ -119,19 +134,20 @@ impl TaskEncoder {
         let node = if let Some(scan) = operator.downcast_ref::<ScanExec>() {
             OperatorMessage::Scan(Box::new(self.scan(scan, selection)?))
         } else if let Some(materialized) = operator.downcast_ref::<MaterializedExec>() {
-            let mut batches = Vec::new();
+            let mut placed = Vec::new();
             for (position, (bucket, batch)) in materialized.placed().into_iter().enumerate() {
                 if match selection {
                     TaskSelection::Task { number, of } => position % of == number,
                     TaskSelection::Buckets(buckets) => buckets.contains_key(&bucket),
                 } {
-                    batches.push((bucket, Batch(batch.get()?)));
+                    placed.push(bucket);
+                    self.batches.push((Arc::clone(&materialized.rows), batch));
                 }
             }
             let partitions = matches!(selection, TaskSelection::Task { .. }).then_some(partitions);
             OperatorMessage::Materialized {
                 schema: Batch::of_schema(&materialized.schema()),
-                batches,
+                buckets: placed,
                 partitions,
             }
         } else if let (Some(each), TaskSelection::Task { number, of }) =
@@ -143,6 +159,10 @@ impl TaskEncoder {
             let count = each.count;
             let numbers_buckets = each.numbers_buckets();
             OperatorMessage::EachBucket { count, loads, partitions, numbers_buckets }
+        } else if let (Some(index), TaskSelection::Task { number, of }) =
+            (operator.downcast_ref::<IndexExec>(), selection)
+        {
+            OperatorMessage::Index(Box::new(index.to_message(number, of)?))
         } else if let Some(write) = operator.downcast_ref::<WriteExec>() {
             OperatorMessage::Write(Box::new(write.request.clone()))
         } else if operator.is::<ConsolidateExec>() {
@@ -198,13 +218,16 @@ impl TaskEncoder {
 }
 
 impl PlanMessage {
+    /// `batches` are those that came before it.
     pub fn receive(
         self,
+        batches: Vec<BufferedBatch>,
         task: &TaskContext,
         roots: &Roots,
         cancel: &CancellationToken,
     ) -> Result<Exec> {
         let mut stack: Vec<Exec> = Vec::new();
+        let mut batches = batches.into_iter();
         let short = || EngineError::internal("a task's plan is incomplete");
         for node in self.0 {
             let operator: Exec = match node {
@@ -225,7 +248,7 @@ impl PlanMessage {
                     Arc::new(BroadcastExec::new(stack.pop().ok_or_else(short)?, 1))
                 }
                 OperatorMessage::Write(request) => {
-                    roots.admit(&request.directory)?;
+                    roots.admit(request.place.root())?;
                     Arc::new(WriteExec::new(stack.pop().ok_or_else(short)?, *request))
                 }
                 OperatorMessage::EachBucket { count, loads, partitions, numbers_buckets } => {
@@ -233,11 +256,10 @@ impl PlanMessage {
                     let each = EachBucketExec::new(template, count, loads, partitions);
                     Arc::new(each.with_partitions(partitions, numbers_buckets))
                 }
-                OperatorMessage::Materialized { schema, batches, partitions } => {
-                    let spill_buffer = SpillBuffer::new(usize::MAX, std::env::temp_dir());
-                    let held = batches
+                OperatorMessage::Materialized { schema, buckets, partitions } => {
+                    let held = buckets
                         .into_iter()
-                        .map(|(position, batch)| Ok((position, spill_buffer.put(batch.0)?)));
+                        .map(|bucket| Ok((bucket, batches.next().ok_or_else(short)?)));
                     let rows = MaterializedRows::of_buckets(
                         schema.0.schema(),
                         held.collect::<Result<_>>()?,
@@ -249,6 +271,7 @@ impl PlanMessage {
                         None => materialized.by_bucket(u32::MAX),
                     })
                 }
+                OperatorMessage::Index(index) => Arc::new(index.receive(roots, cancel)?),
                 OperatorMessage::Scan(scan) => Arc::new(scan.receive(task, roots, cancel)?),
             };
             stack.push(operator);

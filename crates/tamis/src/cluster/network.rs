@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arrow::array::{ArrayRef, StringViewArray};
@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 use tamis_model::key_filter::hash_rows;
-use tamis_model::{Error, ErrorKind};
+use tamis_model::{Error, ErrorKind, PerProcess};
 use tokio::runtime::{Builder, Runtime};
 use tonic::codegen::http::{HeaderValue, Request};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
@@ -65,7 +65,7 @@ pub(super) struct WorkerInfo {
 }
 
 /// It goes up whenever a message between a coordinator and its workers changes.
-const PROTOCOL: u32 = 2;
+const PROTOCOL: u32 = 3;
 
 /// The version, and a sample of the hashes that shuffles and Bloom filters rely on. They may
 /// differ between processors, and rows would then be lost in silence.
@@ -89,22 +89,27 @@ pub(super) fn read_pem(path: &Path) -> Result<Vec<u8>> {
     }
 }
 
+/// Connections have threads to themselves, so that busy scans cannot time them out.
+fn runtime() -> Result<&'static Runtime> {
+    static RUNTIME: PerProcess<Runtime> = PerProcess::empty();
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let built = RUNTIME.get_or_try_init(|| {
+        Builder::new_multi_thread().worker_threads(cores.div_ceil(4)).enable_all().build()
+    });
+    built.map_err(|cause| EngineError::no_threads(&cause))
+}
+
 /// The credentials for calling workers, and the open connections to them.
 #[derive(Clone, Debug)]
 pub(super) struct Network {
     token: HeaderValue,
     tls: Option<ClientTlsConfig>,
-    /// Connections have threads to themselves, so that busy scans cannot time them out.
-    runtime: &'static Runtime,
+
     channels: Arc<Mutex<HashMap<Url, Channel>>>,
 }
 
 impl Network {
     pub fn new(access: &ClusterAccess) -> Result<Self> {
-        static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            Builder::new_multi_thread().worker_threads(cores.div_ceil(4)).enable_all().build()
-        });
         if access.token.trim().is_empty() {
             return Err(EngineError::invalid(
                 "a cluster needs a token; set TAMIS_CLUSTER_TOKEN to the same secret everywhere",
@@ -117,7 +122,7 @@ impl Network {
         Ok(Self {
             token,
             tls: access.tls_ca.as_deref().map(read_pem).transpose()?.map(trust),
-            runtime: RUNTIME.as_ref().map_err(EngineError::no_threads)?,
+
             channels: Arc::default(),
         })
     }
@@ -162,7 +167,7 @@ impl Network {
                 if let Some(tls) = self.tls.clone() {
                     endpoint = endpoint.tls_config(tls).map_err(|cause| wrong(&cause))?;
                 }
-                let _inside = self.runtime.enter();
+                let _inside = runtime()?.enter();
                 channels.entry(url.clone()).or_insert(endpoint.connect_lazy()).clone()
             }
         };
@@ -178,7 +183,7 @@ impl Network {
     pub async fn handshake(&self, address: &str) -> Result<WorkerInfo> {
         let url = self.url(address)?;
         let mut client = self.client(&url)?;
-        let asked = self.runtime.spawn(async move {
+        let asked = runtime()?.spawn(async move {
             tokio::time::timeout(SILENCE_TIMEOUT, client.get_worker_info(GetWorkerInfoRequest {}))
                 .await
         });
@@ -226,7 +231,7 @@ impl Network {
 
     /// As [`Self::handshake`], outside any runtime.
     pub fn handshake_blocking(&self, address: &str) -> Result<WorkerInfo> {
-        self.runtime.block_on(self.handshake(address))
+        runtime()?.block_on(self.handshake(address))
     }
 }
 

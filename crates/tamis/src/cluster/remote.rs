@@ -17,9 +17,7 @@ use datafusion::physical_plan::{
 use datafusion_distributed::NetworkBoundaryExt;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use tamis_catalog::NewFile;
-use tamis_model::Uri;
-use tamis_model::partition::PartitionValues;
+
 use tamis_storage::BufferedBatch;
 
 use super::proto::Exec;
@@ -28,26 +26,24 @@ use super::sendable;
 use super::staging::StagedAttempt;
 use super::task::decode_error;
 use super::worker_set::WorkerSet;
-use super::write::{WriteExec, WriteRequest, take_files};
+
 use crate::error::{DataFusionResult, EngineError, ErrorKind, Result};
 use crate::exec::leaf::{self, childless};
 use crate::exec::{
     BarrierExec, ConsolidateExec, EachBucketExec, MaterializedExec, MetricTotals, OperatorMetrics,
-    ScanExec, TableWriter,
+    ScanExec,
 };
 use crate::library_text::{ConnectionFault, with_causes};
 use crate::metrics::{CoordinatorLog, StageLog, WorkerLog};
 
 /// Workers that keep restarting do not hold a statement for ever.
 const MAX_TRIES: usize = 8;
-/// Materialized rows travel inside a task's message, so larger ones are joined on the coordinator.
-const MAX_MATERIALIZED_BYTES: usize = 512 << 20;
 
 /// The operator that runs a plan on the workers, and starts it again if one is lost.
 #[derive(Clone, Debug)]
 pub(crate) struct RemoteExec {
-    source: Exec,
-    workers: Arc<WorkerSet>,
+    pub(super) source: Exec,
+    pub(super) workers: Arc<WorkerSet>,
     staged_plan: Arc<Mutex<StagedPlan>>,
     properties: Arc<PlanProperties>,
 }
@@ -83,12 +79,27 @@ fn reads_files(plan: &Exec) -> bool {
     plan.exists(is_scan).unwrap_or(false)
 }
 
+/// Whether it scans a CSV or JSON file.
+fn reads_records(plan: &Exec) -> bool {
+    let is_such = |scan: &ScanExec| scan.files().iter().any(|file| file.reader.is_records());
+    plan.exists(|operator| Ok(operator.downcast_ref().is_some_and(is_such))).unwrap_or(false)
+}
+
 fn log_on_coordinator(workers: &WorkerSet, operator: &Exec, reason: String) {
     let operator = operator.name().trim_end_matches("Exec").into();
     workers.recorder.log().on_coordinator.push(CoordinatorLog { operator, reason });
 }
 
 impl RemoteExec {
+    pub(super) fn new(source: Exec, workers: &Arc<WorkerSet>) -> Self {
+        Self {
+            properties: leaf::properties(source.schema(), 1, None),
+            staged_plan: Arc::new(Mutex::new(StagedPlan::of(&source))),
+            source,
+            workers: Arc::clone(workers),
+        }
+    }
+
     /// The stages of `operator`, if it is one of these.
     pub fn staged_plan(operator: &dyn ExecutionPlan) -> Option<StagedPlan> {
         Some(operator.downcast_ref::<Self>()?.staged_plan.lock().clone())
@@ -100,12 +111,11 @@ impl RemoteExec {
         workers: &Arc<WorkerSet>,
         task: &TaskContext,
     ) -> Result<Exec> {
-        let most = MAX_MATERIALIZED_BYTES.min(workers.resources.buffer_memory());
         let mut can_go = HashMap::new();
         plan.clone().transform_up(|operator| {
             let inputs_can =
                 operator.children().iter().all(|input| can_go[&Arc::as_ptr(input).addr()]);
-            let refusal = inputs_can.then(|| sendable::check(&operator, most).err()).flatten();
+            let refusal = inputs_can.then(|| sendable::check(&operator).err()).flatten();
             can_go.insert(Arc::as_ptr(&operator).addr(), inputs_can && refusal.is_none());
             if let Some(reason) = refusal {
                 log_on_coordinator(workers, &operator, reason);
@@ -141,8 +151,7 @@ impl RemoteExec {
                 let remote = Arc::new(Self {
                     properties: leaf::properties(plan.schema(), 1, order),
                     staged_plan: Arc::new(Mutex::new(StagedPlan::of(&staged.plan))),
-                    source: plan,
-                    workers: Arc::clone(workers),
+                    ..Self::new(plan, workers)
                 });
                 let spread = match partitioning {
                     _ if is_whole => return Ok(remote),
@@ -161,27 +170,16 @@ impl RemoteExec {
         Ok(replace_children_if_necessary(plan, inputs)?)
     }
 
-    /// Has the workers write these rows. `directory` is the statement's own, for new files.
-    pub async fn write(
+    /// Runs a plan that stands on its own, and takes its place in what EXPLAIN shows.
+    pub(super) async fn run_instead(
         &self,
-        writer: &TableWriter,
-        directory: &Uri,
-    ) -> Result<Vec<(PartitionValues, NewFile)>> {
-        let directory =
-            directory.join(&format!("workers-{}", uuid::Uuid::new_v4().simple())).absolute()?;
-        std::fs::create_dir(directory.path()).map_err(directory.io_error("create"))?;
-        let request = WriteRequest { to: writer.to.clone(), directory };
-        let rows = Arc::clone(&self.source);
-        let source =
-            Arc::new(WriteExec::plan(rows, request.clone(), self.workers.resources.threads)?);
-        let mut files = Vec::new();
-        for receipts in (Self { source, ..self.clone() }).run(&writer.task).await? {
-            files.extend(take_files(&receipts.get()?, &request, writer)?);
-        }
-        Ok(files)
+        source: Exec,
+        task: &Arc<TaskContext>,
+    ) -> Result<Vec<BufferedBatch>> {
+        Self { source, ..self.clone() }.run(task).await
     }
 
-    async fn run(&self, task: &Arc<TaskContext>) -> Result<Vec<BufferedBatch>> {
+    pub(super) async fn run(&self, task: &Arc<TaskContext>) -> Result<Vec<BufferedBatch>> {
         let workers = &self.workers;
         for _ in 0..MAX_TRIES {
             let members = workers.members();
@@ -204,7 +202,17 @@ impl RemoteExec {
             };
             drop(staged);
             if let Some(failure) = decode_error(&error) {
-                return Err(failure);
+                if !reads_records(&self.source) {
+                    return Err(failure);
+                }
+                // People keep such files on their own machines. Any other fault is met again here.
+                log_on_coordinator(
+                    workers,
+                    &self.source,
+                    format!("a worker failed on a CSV or JSON file: {}", failure.public()),
+                );
+                workers.recorder.log().retries += 1;
+                break;
             } else if tamis_model::Error::find_in(&error).is_some()
                 || !workers.has_lost_any(&members).await?
             {

@@ -37,7 +37,7 @@ use crate::exec::{BarrierExec, ConsolidateExec, EachBucketExec, MaterializedExec
 pub(super) type Reason = String;
 
 /// Whether a worker would get the same operator, whatever becomes of its inputs.
-pub(super) fn check(operator: &Exec, max_materialized_bytes: usize) -> Result<(), Reason> {
+pub(super) fn check(operator: &Exec) -> Result<(), Reason> {
     if let Some(scan) = operator.downcast_ref::<ScanExec>() {
         scan.config
             .runtime_filters
@@ -50,25 +50,23 @@ pub(super) fn check(operator: &Exec, max_materialized_bytes: usize) -> Result<()
         )?;
         require(
             scan.files().iter().all(|file| file.reader.can_be_sent()),
-            "workers do not read its kind of file",
-        )
-    } else if let Some(materialized) = operator.downcast_ref::<MaterializedExec>() {
-        require(
-            materialized.rows.bytes() <= max_materialized_bytes,
-            "its rows are too large to send",
+            "its file is read through a copy on the coordinator, or its bad rows are listed there",
         )
     } else if let Some(each) = operator.downcast_ref::<EachBucketExec>() {
-        check_all(&each.template, max_materialized_bytes)
-    } else if operator.is::<ConsolidateExec>() || operator.is::<BarrierExec>() {
+        check_all(&each.template)
+    } else if operator.is::<ConsolidateExec>()
+        || operator.is::<BarrierExec>()
+        || operator.is::<MaterializedExec>()
+    {
         Ok(())
     } else {
         check_datafusion_operator(operator)
     }
 }
 
-fn check_all(plan: &Exec, max_materialized_bytes: usize) -> Result<(), Reason> {
-    check(plan, max_materialized_bytes)?;
-    plan.children().into_iter().try_for_each(|input| check_all(input, max_materialized_bytes))
+fn check_all(plan: &Exec) -> Result<(), Reason> {
+    check(plan)?;
+    plan.children().into_iter().try_for_each(check_all)
 }
 
 fn require(holds: bool, otherwise: &str) -> Result<(), Reason> {

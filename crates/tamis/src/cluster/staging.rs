@@ -38,6 +38,8 @@ use url::Url;
 
 use super::assignment;
 use super::codec::TaskEncoder;
+use super::feed;
+use super::index::IndexExec;
 use super::network::Network;
 use super::proto::Exec;
 use super::report::{TaskReport, body};
@@ -149,7 +151,8 @@ fn tasks_for(
     let pieces = match (event.plan.downcast_ref(), event.plan.downcast_ref::<EachBucketExec>()) {
         (Some::<&ScanExec>(scan), _) => assignment::pieces(scan),
         (_, Some(each)) => each.loads.len(),
-        _ => event.plan.is::<MaterializedExec>().then_some(1)?,
+        _ if event.plan.is::<MaterializedExec>() => 1,
+        _ => event.plan.downcast_ref::<IndexExec>()?.jobs.len(),
     };
     // A leaf with one partition has promised the operators above it all of its rows.
     Some(Ok(match event.plan.properties().partitioning.partition_count() {
@@ -277,16 +280,23 @@ impl WorkerChannel for WorkerChannelProxy {
         let key = request.task_key;
         let dispatcher = Arc::clone(&self.dispatcher);
         let body = body(stage);
-        let plan = dispatcher.sender.lock().send(body, key.task_number, request.task_count);
-        let sent = plan.and_then(|plan| TaskExec::to_send(body, &plan, &self.worker));
-        let (sent, bytes) = sent.map_err(|failure| dispatcher.fail(failure.into()))?;
-        request.plan = MaybeEncoded::Decoded(Arc::new(sent));
+        let encoded = dispatcher.sender.lock().send(body, key.task_number, request.task_count);
+        let (plan, batches) = encoded.map_err(|failure| dispatcher.fail(failure.into()))?;
+        request.plan = MaybeEncoded::Decoded(Arc::new(TaskExec::to_send(body, &self.worker)));
+        request.work_unit_feed_declarations = vec![feed::declaration()];
         let position = {
             let mut tasks = dispatcher.tasks.lock();
             let worker = self.worker.clone();
-            tasks.push(DispatchedTask { stage: key.stage_id, worker, bytes, report: None });
+            tasks.push(DispatchedTask { stage: key.stage_id, worker, bytes: 0, report: None });
             tasks.len() - 1
         };
+        let counter = Arc::clone(&dispatcher);
+        let parts = feed::parts(plan, batches).map_while(move |part| {
+            let part = part.map_err(|failure| counter.fail(failure.into())).ok()?;
+            counter.tasks.lock()[position].bytes += part.len();
+            Some(part)
+        });
+        let messages = feed::send(parts, messages);
         let answers = self.inner.coordinator_channel(headers, request, messages, metrics, task);
         let answers =
             answers.await.map_err(|error| dispatcher.fail(error))?.inspect_ok(move |answer| {

@@ -17,17 +17,19 @@ use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, Pla
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tamis_model::{Error, ErrorKind, wire};
+use tamis_model::wire::Batch;
+use tamis_model::{ErrorKind, wire};
 use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tokio_util::sync::DropGuard;
 
-use super::codec::PlanMessage;
+use super::feed;
 use super::proto::Exec;
 use super::report::TaskReport;
 use crate::error::{DataFusionResult, EngineError, Result};
-use crate::exec::leaf::childless;
+use crate::exec::leaf::{self, childless};
 use crate::roots::Roots;
 
 const REPORT: &str = "tamis_report";
@@ -86,10 +88,10 @@ pub(super) struct TaskExec {
     properties: Arc<PlanProperties>,
 }
 
-/// A task as bytes on the coordinator, or as a running plan on a worker.
+/// A task as the coordinator sends it, with the address of its worker, or as that runs it.
 #[derive(Debug)]
 enum TaskState {
-    ToSend(Vec<u8>),
+    ToSend(String),
     Received(Arc<Running>),
 }
 
@@ -100,26 +102,43 @@ struct Running {
     worker: String,
     compute: Handle,
     cancel: CancellationToken,
-    progress: Mutex<TaskProgress>,
+    _cancel_when_forgotten: DropGuard,
+    /// It has a value once the plan has come, or has failed to.
+    arrival: watch::Receiver<Option<Result<(), Arc<DataFusionError>>>>,
+    progress: Arc<Mutex<TaskProgress>>,
+}
+
+impl Running {
+    async fn plan(&self) -> DataFusionResult<Exec> {
+        let arrival =
+            self.arrival.clone().wait_for(Option::is_some).await.map(|arrival| arrival.clone());
+        arrival.ok().flatten().map_or_else(
+            || internal_err!("worker {} is stopping", self.worker),
+            |arrival| arrival.map_err(DataFusionError::Shared),
+        )?;
+        self.progress
+            .lock()
+            .plan
+            .clone()
+            .map_or_else(|| internal_err!("a task was run after its end"), Ok)
+    }
 }
 
 /// How far a received task has got.
 #[derive(Debug)]
 struct TaskProgress {
-    /// The plan, until its last partition ends, and then its report. datafusion-distributed keeps a
-    /// task for longer than its plan is needed.
-    plan: Result<Exec, TaskReport>,
+    /// Until its last partition ends, and then there is its report. datafusion-distributed keeps a task for longer than its
+    /// plan is needed.
+    plan: Option<Exec>,
+    report: Option<TaskReport>,
     rows: usize,
     partitions_left: usize,
 }
 
 impl TaskExec {
-    /// A task for the coordinator to send, and its size in bytes.
-    pub fn to_send(body: &Exec, plan: &PlanMessage, worker: &str) -> Result<(Self, usize)> {
-        let bytes = wire::to_bytes(&(worker, plan))?;
-        let size = bytes.len();
-        let properties = Arc::clone(body.properties());
-        Ok((Self { state: TaskState::ToSend(bytes), properties }, size))
+    /// A task for the coordinator to send. It says only what its rows are like, and its plan follows in a [`feed`].
+    pub fn to_send(body: &Exec, worker: &str) -> Self {
+        Self { state: TaskState::ToSend(worker.into()), properties: Arc::clone(body.properties()) }
     }
 }
 
@@ -135,9 +154,11 @@ impl Drop for PartitionGuard {
     fn drop(&mut self) {
         let mut progress = self.running.progress.lock();
         progress.partitions_left = progress.partitions_left.saturating_sub(1);
-        if let (0, Ok(plan)) = (progress.partitions_left, &progress.plan) {
+        if progress.partitions_left == 0 {
             self.running.cancel.cancel();
-            progress.plan = Err(TaskReport::of(plan, progress.rows, true));
+            if let Some(plan) = progress.plan.take() {
+                progress.report = Some(TaskReport::of(&plan, progress.rows, true));
+            }
         }
     }
 }
@@ -158,14 +179,12 @@ impl ExecutionPlan for TaskExec {
         let TaskState::Received(running) = &self.state else {
             return internal_err!("a task was run before it was sent");
         };
-        let Ok(plan) = running.progress.lock().plan.as_ref().map(Arc::clone).map_err(drop) else {
-            return internal_err!("a task was run after its end");
-        };
+        let received = Arc::clone(running);
         let (sender, batches) = mpsc::channel(2);
         let mut pump = JoinSet::new();
         let work = async move {
             let run = async {
-                let mut batches = plan.execute(partition, task)?;
+                let mut batches = received.plan().await?.execute(partition, task)?;
                 while let Some(batch) = batches.next().await
                     && sender.send(Some(Ok(batch?))).await.is_ok()
                 {}
@@ -197,8 +216,8 @@ impl ExecutionPlan for TaskExec {
         };
         let progress = running.progress.lock();
         let report = match &progress.plan {
-            Ok(plan) => serde_json::to_string(&TaskReport::of(plan, progress.rows, true)),
-            Err(report) => serde_json::to_string(report),
+            Some(plan) => serde_json::to_string(&TaskReport::of(plan, progress.rows, true)),
+            None => serde_json::to_string(progress.report.as_ref()?),
         };
         let metrics = ExecutionPlanMetricsSet::new();
         MetricBuilder::new(&metrics).with_new_label(REPORT, report.ok()?).global_counter(REPORT);
@@ -224,11 +243,17 @@ impl PhysicalExtensionCodec for TaskCodec {
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> DataFusionResult<()> {
-        let Some(TaskExec { state: TaskState::ToSend(encoded), .. }) = operator.downcast_ref()
+        let Some(TaskExec { state: TaskState::ToSend(worker), properties }) =
+            operator.downcast_ref()
         else {
             return internal_err!("{} is no task", operator.name());
         };
-        bytes.clone_from(encoded);
+        let header = (
+            worker,
+            Batch::of_schema(&operator.schema()),
+            properties.partitioning.partition_count(),
+        );
+        *bytes = wire::to_bytes(&header).map_err(EngineError::from)?;
         Ok(())
     }
 
@@ -241,16 +266,37 @@ impl PhysicalExtensionCodec for TaskCodec {
     ) -> DataFusionResult<Exec> {
         let (roots, compute) =
             self.0.as_ref().ok_or_else(|| EngineError::internal("this is no worker"))?;
-        let (worker, sent): (String, PlanMessage) =
-            wire::from_bytes(bytes).map_err(|error: Error| EngineError::from(error))?;
+        let (worker, schema, partitions): (String, Batch, usize) =
+            wire::from_bytes(bytes).map_err(EngineError::from)?;
+        let properties = leaf::properties(schema.0.schema(), partitions, None);
         let cancel = CancellationToken::new();
-        // Building a large filter takes a while, during which pings must still be answered.
-        let received = tokio::task::block_in_place(|| sent.receive(task, roots, &cancel));
-        let plan = received.map_err(|failure| encode_error(failure.into(), &worker))?;
-        let properties = Arc::clone(plan.properties());
-        let partitions_left = properties.partitioning.partition_count();
-        let progress = Mutex::new(TaskProgress { plan: Ok(plan), rows: 0, partitions_left });
-        let running = Running { worker, compute: compute.clone(), cancel, progress };
+        let progress = Arc::new(Mutex::new(TaskProgress {
+            plan: None,
+            report: None,
+            rows: 0,
+            partitions_left: partitions,
+        }));
+        let (announce, arrival) = watch::channel(None);
+        let received = feed::receive(task, Arc::clone(roots), cancel.clone())?;
+        let shared = Arc::clone(&progress);
+        compute.spawn(cancel.clone().run_until_cancelled_owned(async move {
+            let kept = received.await.and_then(|plan| {
+                if plan.properties().partitioning.partition_count() != partitions {
+                    return internal_err!("a task has other partitions than it was said to");
+                }
+                shared.lock().plan = Some(plan);
+                Ok(())
+            });
+            announce.send_replace(Some(kept.map_err(Arc::new)));
+        }));
+        let running = Running {
+            worker,
+            compute: compute.clone(),
+            _cancel_when_forgotten: cancel.clone().drop_guard(),
+            cancel,
+            arrival,
+            progress,
+        };
         Ok(Arc::new(TaskExec { state: TaskState::Received(Arc::new(running)), properties }))
     }
 }

@@ -1,7 +1,7 @@
 //! The part of a write that workers do: they sort and write buckets, and the coordinator commits.
 //!
-//! Rows are shuffled so that each file's rows meet in one task. Files are made in a directory of
-//! their own, under the statement's lease, and come back as rows that describe them. The
+//! Rows are shuffled so that each file's rows meet in one task. Files are made under the
+//! statement's lease, in a remote store with their final names, and come back as rows that describe them. The
 //! coordinator takes just those that the try which succeeded names, so no row is written twice.
 
 use std::collections::BTreeMap;
@@ -22,27 +22,27 @@ use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PhysicalExpr, PlanProperties,
 };
 use serde::{Deserialize, Serialize};
-use tamis_catalog::{FileName, NewFile, Summaries};
+use tamis_catalog::{NewFile, Summaries};
 use tamis_functions::InBucket;
 use tamis_model::ColumnId;
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, DataFile, Uri, wire};
-use tamis_storage::{SpillBuffer, store};
+use tamis_model::{Bounds, DataFile, wire};
+use tamis_storage::SpillBuffer;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{DataFusionResult, EngineError, Result};
-use crate::exec::{TableWriter, WriteDestination, leaf};
+use crate::exec::{FilePlace, TableWriter, WriteDestination, leaf};
 use crate::resources::Resources;
 
 /// What a worker needs in order to write files of a table.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct WriteRequest {
     pub to: WriteDestination,
-    /// An absolute directory for the new files.
-    pub directory: Uri,
+    /// It is absolute.
+    pub place: FilePlace,
 }
 
-/// What one task wrote. The path of each file is its name in the request's directory.
+/// What one task wrote.
 #[derive(Serialize, Deserialize)]
 struct WriteReceipt {
     files: Vec<(PartitionValues, DataFile, BTreeMap<ColumnId, Bounds>, Summaries)>,
@@ -64,11 +64,13 @@ impl WriteExec {
         Self { properties: leaf::properties(schema, partitions, None), input, request }
     }
 
-    /// As [`Self::new`], with the shuffle that `rows` need.
+    /// As [`Self::new`], with the shuffle that `rows` need. With no buckets they need none: each task writes its own files, unless it
+    /// `gathers` each partition.
     pub fn plan(
         rows: Arc<dyn ExecutionPlan>,
         request: WriteRequest,
         partitions: usize,
+        gathers: bool,
     ) -> DataFusionResult<Self> {
         let schema = rows.schema();
         let table = &request.to.table;
@@ -78,6 +80,9 @@ impl WriteExec {
             let function = Arc::new(function);
             Ok(Arc::new(ScalarFunctionExpr::try_new(function, arguments, &schema, Arc::default())?))
         };
+        if table.layout.clustering().is_none() && !gathers {
+            return Ok(Self::new(rows, request));
+        }
         let mut key = Vec::new();
         for partition_column in table.columns.len()..schema.fields().len() {
             key.push(call(tamis_functions::partition_text(), vec![column(partition_column)])?);
@@ -85,13 +90,11 @@ impl WriteExec {
         if let Some(spec) = &table.layout.buckets {
             let arguments = spec.columns.iter().map(|&position| column(position)).collect();
             key.push(call(InBucket::new(spec.clone(), None).into(), arguments)?);
-        } else if table.layout.ranges.is_some() {
-            // A partition's ranges are cut from a sample of all its rows.
+        } else {
+            // A partition's ranges are cut from a sample of all its rows. This is also a key for a table with no partitions.
             key.push(lit(0));
         }
-        if key.is_empty() {
-            return Ok(Self::new(rows, request));
-        }
+
         let shuffled = RepartitionExec::try_new(rows, Partitioning::Hash(key, partitions))?;
         Ok(Self::new(Arc::new(shuffled), request))
     }
@@ -106,15 +109,20 @@ async fn write(
     let resources = *resources.ok_or_else(|| EngineError::internal("a task has no resources"))?;
     let unique = uuid::Uuid::new_v4().simple();
     let begun = AtomicUsize::new(0);
-    let new_file = move |_: &str| {
-        let name = format!("{unique}-{}", begun.fetch_add(1, Relaxed));
-        Ok(FileName { full: request.directory.join(&name), stored: Uri::from_stored(&name) })
+    let (place, table) = (request.place, Arc::clone(&request.to.table));
+    let new_file = move |group: &_, extension: &str| {
+        Ok(place.name(
+            &table,
+            group,
+            &format!("{unique}-{}{extension}", begun.fetch_add(1, Relaxed)),
+        )?)
     };
     let writer = Arc::new(TableWriter {
         layout: Arc::new(request.to.table.layout.clone()),
         to: request.to,
         pad_except: None,
         new_file: Box::new(new_file),
+        uploads: Default::default(),
         spill_buffer: SpillBuffer::new(resources.buffer_memory(), std::env::temp_dir()),
         task,
         resources,
@@ -128,25 +136,20 @@ async fn write(
     })
 }
 
-/// Moves the files that `receipts` name to where `writer` would have put them.
-pub(super) fn take_files(
+/// The files that `receipts` name.
+pub(super) fn files_in(
     receipts: &RecordBatch,
-    request: &WriteRequest,
     writer: &TableWriter,
 ) -> Result<Vec<(PartitionValues, NewFile)>> {
-    let mut taken = Vec::new();
+    let mut files = Vec::new();
     for receipt in receipts.column(0).as_binary::<i32>().iter().flatten() {
         let receipt: WriteReceipt = wire::from_bytes(receipt)?;
         writer.recorder.spilled_on_workers.fetch_add(receipt.spilled_bytes, Relaxed);
-        for (values, mut file, bounds, summaries) in receipt.files {
-            let from = request.directory.join(file.uri.file_name());
-            let name = (writer.new_file)(request.to.extension())?;
-            store::put(&[(from, name.full)])?;
-            file.uri = name.stored;
-            taken.push((values, NewFile { file, bounds, summaries }));
-        }
+        files.extend(receipt.files.into_iter().map(|(values, file, bounds, summaries)| {
+            (values, NewFile { file, bounds, summaries })
+        }));
     }
-    Ok(taken)
+    Ok(files)
 }
 
 impl ExecutionPlan for WriteExec {

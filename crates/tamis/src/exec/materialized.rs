@@ -77,6 +77,10 @@ impl MaterializedRows {
         self.batches.iter().map(|batch| batch.bytes).sum()
     }
 
+    pub fn batch(&self, position: usize) -> Result<RecordBatch> {
+        Ok(self.batches[position].get()?)
+    }
+
     pub fn batches(&self) -> impl Iterator<Item = Result<RecordBatch>> {
         self.batches.iter().map(|batch| Ok(batch.get()?))
     }
@@ -136,17 +140,14 @@ impl MaterializedExec {
         Self { properties: leaf::properties(self.schema(), partitions, None), ..self }
     }
 
-    /// Each batch, with its bucket if this is a template.
-    pub fn placed(&self) -> Vec<(u32, &BufferedBatch)> {
-        let all = &self.rows.batches;
+    /// The position of each batch, with its bucket if this is a template.
+    pub fn placed(&self) -> Vec<(u32, usize)> {
         let Some(buckets) = &self.by_bucket else {
-            return all.iter().map(|batch| (0, batch)).collect();
+            return (0..self.rows.batches.len()).map(|position| (0, position)).collect();
         };
         buckets
             .iter()
-            .flat_map(|(bucket, positions)| {
-                positions.iter().map(|&position| (*bucket, &all[position]))
-            })
+            .flat_map(|(bucket, positions)| positions.iter().map(|&position| (*bucket, position)))
             .collect()
     }
 }

@@ -33,7 +33,7 @@ pub(crate) use self::consolidate::{ConsolidateExec, ConsolidateStrings};
 pub(crate) use self::each_bucket::EachBucketExec;
 pub(crate) use self::environment::ExecEnvironment;
 pub(crate) use self::file_keys::FileKeys;
-pub(crate) use self::index::{IndexBuilder, damaged_index, run_of};
+pub(crate) use self::index::{IndexJob, MergedRun, WrittenRun, damaged_index, run_of, sample};
 pub(crate) use self::materialized::{BucketedBatches, MaterializedExec, MaterializedRows};
 pub(crate) use self::operator_metrics::{MetricTotals, OperatorMetrics};
 pub(crate) use self::pool::{OperatorPool, configure};
@@ -41,7 +41,7 @@ pub(crate) use self::runtime_filter::{FilterConsumer, KeyExprs, RuntimeFilter};
 pub(crate) use self::scan::{FileGroups, ScanConfig, ScanExec, ScanFile, ScanWork, Splits};
 
 pub(crate) use self::spill::SpillSpace;
-pub(crate) use self::write::{TableWriter, WriteDestination};
+pub(crate) use self::write::{FilePlace, TableWriter, WriteDestination};
 use crate::error::Result;
 
 /// Whether each result of a join comes from one row of its probe side, whatever that side's other rows are. Then any

@@ -1,5 +1,4 @@
-//! Where operators spill: under the statement's lease, so that the files are on the
-//! warehouse's disk, and those of a killed process go with the rest of what it left.
+//! Where operators spill: under the statement's lease, so that those of a killed process go with the rest of what it left.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -66,8 +65,8 @@ impl TempFileFactory for SpillFiles {
         let mode = match &self.lease {
             None => DiskManagerMode::OsTmpDirectory,
             Some(lease) => {
-                let directory = lease.files_directory().map_err(EngineError::from)?;
-                DiskManagerMode::Directories(vec![directory.path().into()])
+                let directory = lease.spill_directory().map_err(EngineError::from)?;
+                DiskManagerMode::Directories(vec![directory])
             }
         };
         // The disk is the only limit.

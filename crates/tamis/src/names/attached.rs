@@ -170,7 +170,7 @@ impl Namespace {
         if let Some(known) = self.lake.roots.get() {
             return Ok(Arc::clone(known));
         }
-        let mut own = vec![self.transaction.warehouse().into()];
+        let mut own = vec![self.transaction.warehouse().clone()];
         for database in self.transaction.databases(None)? {
             let tables = self.transaction.tables(TableChoice::InDatabase(&database.name), None)?;
             own.extend(

@@ -108,7 +108,7 @@ impl Namespace {
         let refusal = self.rights.refusal(format_args!("lacks {privilege} ON LOCATION there; an administrator can GRANT it, outside the warehouse"));
         Arc::new(self.roots.within(GrantedPaths {
             locations,
-            warehouse: self.transaction.warehouse().into(),
+            warehouse: self.transaction.warehouse().clone(),
             refusal,
         }))
     }
@@ -341,7 +341,7 @@ impl Namespace {
                     format!(
                         "; database {} of the warehouse {} has no tables",
                         name.database,
-                        self.transaction.warehouse().display()
+                        self.transaction.warehouse()
                     )
                 }
                 near if near.is_empty() => "; SHOW TABLES lists those that do".into(),

@@ -16,6 +16,8 @@ use crate::metrics::{ScanLog, Share};
 use crate::source::SourceFile;
 
 const SAMPLED_PARTITIONS: usize = 3;
+/// Among fewer, to ask the catalog for just some buckets saves nothing.
+const MANY_FILES: u64 = 256;
 
 impl Scan {
     /// Keeps the partitions that constant predicates leave, and gives the totals of what they hold.
@@ -111,12 +113,34 @@ impl Scan {
         self.list_only(context, None)
     }
 
+    /// The buckets that a waiting filter leaves, if they are few and the files are many.
+    fn few_buckets(&self) -> Result<Option<Vec<u32>>> {
+        let table =
+            self.relation.entry().map(|entry| &entry.table).filter(|table| table.kind.owns_files());
+        if let Some(spec) = table
+            .and_then(|table| table.layout.buckets.as_ref())
+            .filter(|_| self.file_count() > MANY_FILES)
+        {
+            for (stored, filter) in self
+                .pending_filters
+                .iter()
+                .filter(|(_, filter)| filter.keys() <= u64::from(spec.count) / 2)
+            {
+                if let Some(by_bucket) = filter.by_bucket(spec, stored)? {
+                    return Ok(Some(by_bucket.into_keys().collect()));
+                }
+            }
+        }
+        Ok(None)
+    }
+
     /// As [`Self::list`]. With `only`, the unlisted partitions' other files are ruled out.
     pub(super) fn list_only(
         &mut self,
         context: &QueryContext,
         only: Option<&[FileId]>,
     ) -> Result<()> {
+        let buckets = if only.is_none() { self.few_buckets()? } else { None };
         let unlisted = std::mem::take(&mut self.unlisted);
         let partitions: Vec<_> =
             unlisted.iter().map(|&position| &self.partitions[position]).collect();
@@ -124,6 +148,8 @@ impl Scan {
             partitions.iter().map(|partition| partition.id).zip(unlisted).collect();
         let files = if partitions.is_empty() {
             Vec::new()
+        } else if let Some(buckets) = buckets {
+            self.relation.source.files_in_buckets(context, &partitions, &buckets)?
         } else {
             self.relation.source.files(context, &partitions, only)?
         };

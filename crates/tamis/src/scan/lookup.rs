@@ -1,6 +1,6 @@
 //! Looks keys up in every run of an index, and ties what is found to the table's files.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -82,24 +82,32 @@ impl<'a> Lookup<'a> {
             return Ok(None);
         }
 
-        let mut probed = Vec::new();
-        for (position, (run, run_entry)) in runs.into_iter().zip(run_entries).enumerate() {
-            let found = shares.iter().flat_map(|of_runs| &of_runs[position].entries);
-            let mut numbers: Vec<_> = found.map(|found| found.file).collect();
-            numbers.sort_unstable();
-            numbers.dedup();
-            let mut files = HashMap::<_, Vec<_>>::new();
-            if !numbers.is_empty() {
-                let choice = CoverageChoice::Run(run_entry.id, Some(&numbers));
-                for indexed in transaction.indexed_files(entry, &index.name, choice)? {
-                    indexed
-                        .run
-                        .iter()
-                        .for_each(|(_, number)| files.entry(*number).or_default().push(indexed));
-                }
-            }
-            probed.push(ProbedRun { run, files });
+        let numbers_found = |(position, run): (usize, &RunEntry)| {
+            let numbers = BTreeSet::from_iter(
+                shares
+                    .iter()
+                    .flat_map(|of_runs| &of_runs[position].entries)
+                    .map(|found| found.file),
+            );
+            (!numbers.is_empty()).then(|| (run.id, Vec::from_iter(numbers)))
+        };
+        let numbered = Vec::from_iter(run_entries.iter().enumerate().filter_map(numbers_found));
+        let mut files = HashMap::<_, HashMap<_, Vec<_>>>::new();
+        for indexed in
+            transaction.indexed_files(entry, &index.name, CoverageChoice::Numbered(&numbered))?
+        {
+            indexed.run.into_iter().for_each(|(run, number)| {
+                files.entry(run).or_default().entry(number).or_default().push(indexed)
+            });
         }
+        let probed = runs
+            .into_iter()
+            .zip(run_entries)
+            .map(|(run, run_entry)| ProbedRun {
+                run,
+                files: files.remove(&run_entry.id).unwrap_or_default(),
+            })
+            .collect();
         let uncovered = transaction.indexed_files(entry, &index.name, CoverageChoice::Uncovered)?;
         Ok(Some(Self { entry, index, runs: probed, shares, uncovered }))
     }

@@ -16,20 +16,13 @@ use super::selectivity::ColumnEstimate;
 use crate::context::QueryContext;
 use crate::error::Result;
 
-/// Planning reads the statistics of so many partitions, however many there are.
-const SAMPLED_PARTITIONS: usize = 8;
 /// A text column that was not counted may have few distinct values, like a status, or many, like an id.
 const UNKNOWN_TEXT_VALUES: f64 = 10.0;
 
 impl Scan {
     /// Estimates each column that it gives or tests.
     pub(super) fn estimate_columns(&mut self, context: &QueryContext) -> Result<()> {
-        let with_rows: Vec<_> =
-            self.partitions.iter().filter(|partition| partition.sizes.rows > 0).collect();
-        let count = with_rows.len().min(SAMPLED_PARTITIONS);
-        let sample: Vec<_> = (0..count)
-            .map(|number| with_rows[number * (with_rows.len() - 1) / (count - 1).max(1)])
-            .collect();
+        let sample = Partition::sample(&self.partitions);
         let ids: Vec<_> = sample.iter().map(|partition| partition.id).collect();
         let relation = &self.relation;
         let mut positions = relation.positions(&self.predicates);

@@ -57,19 +57,31 @@ impl Lease for NoFiles {
         "dry-run"
     }
 
-    fn name_file(&self, _: &str) -> tamis_model::Result<FileName> {
+    fn unused_name(&self, extension: &str) -> String {
+        extension.into()
+    }
+
+    fn files_directory(&self) -> tamis_model::Result<FileName> {
         no_files()
     }
 
-    fn files_directory(&self) -> tamis_model::Result<Uri> {
+    fn note_file(&self, _: &Uri) {}
+
+    fn forget_file(&self, _: &Uri) {}
+
+    fn spill_directory(&self) -> tamis_model::Result<PathBuf> {
         no_files()
+    }
+
+    fn check_held(&self) -> tamis_model::Result<()> {
+        Ok(())
     }
 
     fn scratch_directory(&self) -> PathBuf {
         std::env::temp_dir()
     }
 
-    fn note_uploads(&self, _: &[Uri]) -> tamis_model::Result<()> {
+    fn note_uploads(&self, _: &Uri) -> tamis_model::Result<()> {
         no_files()
     }
 

@@ -81,7 +81,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// Nothing is created in `warehouse` until the first table is.
+    /// `warehouse` is a directory, in which nothing is created until the first table is. Or it is the `postgresql://` URL of
+    /// one that [`init`](crate::init) has made.
     pub fn open(warehouse: impl AsRef<Path>, options: Options) -> Result<Self> {
         Self::try_open(warehouse.as_ref(), &options).map_err(EngineError::public)
     }
@@ -90,11 +91,15 @@ impl Session {
         let resources = Resources::new(options.threads, options.memory_limit)?;
         let workers = Some(&options.workers).filter(|all| !all.is_empty());
         let cluster = workers.map(|all| Cluster::new(all, &options.access)).transpose()?;
-        let roots =
-            options.roots.as_ref().map(|all| Roots::new(all, Some(warehouse))).transpose()?;
+        let catalog = tamis_catalog::open(warehouse, crate::stores::any())?;
+        let roots = options
+            .roots
+            .as_ref()
+            .map(|all| Roots::new(all, Some(catalog.warehouse())))
+            .transpose()?;
         let runtime = Arc::new(resources.runtime(cluster.is_some())?);
         let engine = Engine {
-            catalog: tamis_catalog::open(warehouse),
+            catalog,
             resources,
             memory: MemoryBudget::new(resources),
             cluster: cluster.map(Arc::new),
@@ -191,8 +196,11 @@ impl Session {
 
     /// Lets this session's queries read these rows as the table `name`, in place of any other.
     pub fn register(&mut self, name: &str, mut rows: impl RecordBatchReader) -> Result<()> {
-        let table =
-            self.state.settings.clock().and_then(|clock| frame::to_table(&mut rows, clock.zone));
+        let table = self
+            .state
+            .settings
+            .clock(None)
+            .and_then(|clock| frame::to_table(&mut rows, clock.zone));
         let table = Arc::new(table.map_err(EngineError::public)?);
         Arc::make_mut(&mut self.state.tables.frames).insert(name.to_lowercase(), table);
         Ok(())
@@ -217,7 +225,7 @@ impl Session {
         body: impl Fn(&[ArrayRef], usize) -> Result<ArrayRef, FunctionError> + Send + Sync + 'static,
     ) -> Result<()> {
         let name = name.to_lowercase();
-        let zone = self.state.settings.clock().map_err(EngineError::public)?.zone;
+        let zone = self.state.settings.clock(None).map_err(EngineError::public)?.zone;
         let function = host_function::new(&name, parameters, returns, zone, body)
             .map_err(|error| EngineError::from(error).public())?;
         Arc::make_mut(&mut self.state.tables.functions).insert(name, UserFunction::Host(function));

@@ -277,10 +277,14 @@ impl Settings {
     }
 
     /// The present, and the zone in which to show it.
-    pub fn clock(&self) -> Result<Clock> {
+    /// `shared_time` is the catalog's, in microseconds since 1970. It prevails over this machine's.
+    pub fn clock(&self, shared_time: Option<i64>) -> Result<Clock> {
         let zone = tamis_functions::zone(&self.time_zone)?;
         let fixed = self.clock.and_then(|time| tamis_functions::universal(zone, time));
-        Ok(Clock { now: fixed.map_or_else(Utc::now, |time| time.and_utc()), zone })
+        let now = fixed
+            .map(|time| time.and_utc())
+            .or(shared_time.and_then(chrono::DateTime::from_timestamp_micros));
+        Ok(Clock { now: now.unwrap_or_else(Utc::now), zone })
     }
 
     pub fn variable_names(&self) -> Vec<&str> {

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tamis_catalog::{
-    ColumnStatistics, FileId, Partition, PartitionChoice, PartitionId, Summaries, TableEntry,
+    ColumnStatistics, FileEntry, FileId, Partition, PartitionChoice, PartitionId, Summaries,
+    TableEntry,
 };
 use tamis_model::{Bounds, Format};
 
@@ -18,36 +19,15 @@ use crate::error::{EngineError, ErrorKind};
 #[derive(Debug)]
 pub(super) struct CatalogTable(pub TableEntry);
 
-impl TableSource for CatalogTable {
-    fn entry(&self) -> Option<&TableEntry> {
-        Some(&self.0)
-    }
-
-    fn partition_count(&self) -> u64 {
-        self.0.sizes.partitions
-    }
-
-    fn partitions(
-        &self,
-        context: &QueryContext,
-        choice: PartitionChoice,
-    ) -> Result<Vec<Partition>> {
-        Ok(context.transaction.some_partitions(&self.0, choice)?)
-    }
-
-    fn files(
+impl CatalogTable {
+    /// `entries` are files of `partitions`.
+    fn readers(
         &self,
         context: &QueryContext,
         partitions: &[&Partition],
-        only: Option<&[FileId]>,
+        entries: Vec<FileEntry>,
     ) -> Result<Vec<SourceFile>> {
         let table = &self.0.table;
-        let entries = match only {
-            Some(files) => context.transaction.files_by_id(&self.0, files)?,
-            None => context
-                .transaction
-                .files(&self.0, &Vec::from_iter(partitions.iter().map(|partition| partition.id)))?,
-        };
         let names: HashMap<_, _> =
             partitions.iter().map(|partition| (partition.id, &partition.name)).collect();
         let mut readers = TableFiles::new(table, context)
@@ -81,6 +61,53 @@ impl TableSource for CatalogTable {
             }
         }
         Ok(files)
+    }
+}
+
+impl TableSource for CatalogTable {
+    fn entry(&self) -> Option<&TableEntry> {
+        Some(&self.0)
+    }
+
+    fn partition_count(&self) -> u64 {
+        self.0.sizes.partitions
+    }
+
+    fn partitions(
+        &self,
+        context: &QueryContext,
+        choice: PartitionChoice,
+    ) -> Result<Vec<Partition>> {
+        Ok(context.transaction.some_partitions(&self.0, choice)?)
+    }
+
+    fn files(
+        &self,
+        context: &QueryContext,
+        partitions: &[&Partition],
+        only: Option<&[FileId]>,
+    ) -> Result<Vec<SourceFile>> {
+        let entries = match only {
+            Some(files) => context.transaction.files_by_id(&self.0, files)?,
+            None => context
+                .transaction
+                .files(&self.0, &Vec::from_iter(partitions.iter().map(|partition| partition.id)))?,
+        };
+        self.readers(context, partitions, entries)
+    }
+
+    fn files_in_buckets(
+        &self,
+        context: &QueryContext,
+        partitions: &[&Partition],
+        buckets: &[u32],
+    ) -> Result<Vec<SourceFile>> {
+        let ids = Vec::from_iter(partitions.iter().map(|partition| partition.id));
+        self.readers(
+            context,
+            partitions,
+            context.transaction.files_in_buckets(&self.0, &ids, Some(buckets))?,
+        )
     }
 
     /// An external file is checked for changes even if it will be skipped, since it would be skipped

@@ -1,7 +1,7 @@
 //! Makes readers for a table's files.
 
 use std::collections::HashMap;
-use std::path::Path;
+
 use std::sync::Arc;
 
 use tamis_catalog::{TableEntry, Transaction};
@@ -17,7 +17,7 @@ use crate::roots::Roots;
 /// Makes a reader for each of one table's files. An external file that has changed, or is outside the roots, is refused.
 pub(crate) struct TableFiles<'a> {
     table: &'a Table,
-    warehouse: &'a Path,
+    warehouse: &'a Uri,
     roots: &'a Roots,
     /// By the columns that a file holds.
     file_schemas: HashMap<Arc<[ColumnId]>, Arc<FileSchema>>,
@@ -81,7 +81,7 @@ impl<'a> TableFiles<'a> {
         let shown = match name.filter(|_| table.kind.has_hive_layout() && uri.as_local().is_some())
         {
             Some(name) => {
-                self.warehouse.join(table.name.directory()).join(partition).join(name).into()
+                self.warehouse.path().join(table.name.directory()).join(partition).join(name).into()
             }
             None => uri.clone(),
         };

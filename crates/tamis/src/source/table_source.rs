@@ -38,6 +38,16 @@ pub(crate) trait TableSource: Debug + Send + Sync {
         only: Option<&[FileId]>,
     ) -> Result<Vec<SourceFile>>;
 
+    /// As [`Self::files`], given that only these of the table's present buckets are wanted. It may give others too.
+    fn files_in_buckets(
+        &self,
+        context: &QueryContext,
+        partitions: &[&Partition],
+        _buckets: &[u32],
+    ) -> Result<Vec<SourceFile>> {
+        self.files(context, partitions, None)
+    }
+
     /// Whether a scan may put off [`Self::files`], and skip whole partitions by their bounds.
     fn can_defer_listing(&self) -> bool {
         false

@@ -153,7 +153,7 @@ pub(crate) async fn run(
             backup::run(context, &directory, with_remote_files)?
         }
         Statement::RepairFromBackup { table, backup } => repair::run(context, &table, &backup)?,
-        Statement::ClaimLocation(location) => write::ownership::take_over(context, &location)?,
+        Statement::ClaimLocation(location) => backup::claim_location(context, &location)?,
         Statement::Restore(statement) => restore::run(context, *statement)?,
         Statement::UndropDatabase(name) => restore::database(context, &name)?,
         Statement::Purge(table) => retention::purge(context, &table)?,

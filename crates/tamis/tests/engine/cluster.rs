@@ -108,7 +108,8 @@ fn workers_write_one_file_for_each_bucket_and_an_index_guides_them() {
          INSERT INTO t SELECT n, id, CASE n % 3 WHEN 0 THEN '' WHEN 1 THEN NULL ELSE 'x' END FROM history",
     );
     let job = house.job();
-    assert_eq!((job.rows, job.writes[0].files, tasks(&job)), (40000, 8, vec![2, 2]));
+    // Two stages write the files, and two more the index.
+    assert_eq!((job.rows, job.writes[0].files, tasks(&job)), (40000, 8, vec![2, 2, 2, 1]));
     assert!(house.run("CHECK TABLE t")[0].starts_with("t\tok\t8\t40000"));
     assert_eq!(house.run("SELECT n FROM t WHERE code = md5(77)"), ["77"]);
     assert_eq!((house.scan("t").files.read, tasks(&house.job())), (1, vec![1]));

@@ -10,6 +10,14 @@ use tempfile::TempDir;
 pub struct House {
     pub folder: Arc<TempDir>,
     pub session: Session,
+    /// The directory, or the URL of the catalog.
+    pub name: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Sqlite,
+    Postgres,
 }
 
 /// Has replaced files go at once.
@@ -77,11 +85,26 @@ impl House {
     }
 
     pub fn with(options: Options) -> Self {
-        Self::within(Arc::new(tempfile::tempdir().unwrap()), options)
+        Self::on(Backend::Sqlite, options)
+    }
+
+    /// Its files are at [`Self::path`] on either.
+    pub fn on(backend: Backend, options: Options) -> Self {
+        let folder = Arc::new(tempfile::tempdir().unwrap());
+        let mut name = folder.path().join("warehouse");
+        if backend == Backend::Postgres {
+            let data = std::mem::replace(&mut name, tamis_testing::new_catalog_url().into());
+            tamis::init(&name, data.to_str()).unwrap();
+        }
+        Self::within(folder, name, options)
     }
 
     /// With two workers, which get even the smallest scan.
-    pub fn on_workers(mut options: Options) -> Self {
+    pub fn on_workers(options: Options) -> Self {
+        Self::on_workers_and(Backend::Sqlite, options)
+    }
+
+    pub fn on_workers_and(backend: Backend, mut options: Options) -> Self {
         const TOKEN: &str = "made up";
         static WORKERS: LazyLock<[Worker; 2]> = LazyLock::new(|| {
             let mut options = WorkerOptions::default();
@@ -91,19 +114,19 @@ impl House {
         });
         options.workers = WORKERS.iter().map(|worker| worker.address().to_string()).collect();
         options.access.token = TOKEN.into();
-        let mut house = Self::with(options);
+        let mut house = Self::on(backend, options);
         house.run("SET tamis.cluster.min_bytes=0");
         house
     }
 
     /// Another session on the same warehouse.
     pub fn again(&self, options: Options) -> Self {
-        Self::within(Arc::clone(&self.folder), options)
+        Self::within(Arc::clone(&self.folder), self.name.clone(), options)
     }
 
-    fn within(folder: Arc<TempDir>, options: Options) -> Self {
-        let session = Session::open(folder.path().join("warehouse"), options).unwrap();
-        Self { folder, session }
+    fn within(folder: Arc<TempDir>, name: PathBuf, options: Options) -> Self {
+        let session = Session::open(&name, options).unwrap();
+        Self { folder, session, name }
     }
 
     pub fn path(&self) -> PathBuf {

@@ -235,7 +235,11 @@ fn sessions_that_share_a_limit_take_turns_and_none_fails() {
         "SELECT count(*), max(length(a.memo) + length(b.memo)) FROM t a JOIN t b ON a.id = b.id";
     std::thread::scope(|scope| {
         for _ in 0..6 {
-            let mut client = House { folder: house.folder.clone(), session: house.session.fork() };
+            let mut client = House {
+                name: house.name.clone(),
+                folder: house.folder.clone(),
+                session: house.session.fork(),
+            };
             scope.spawn(move || assert_eq!(client.run(query), ["20000\t2000"]));
         }
     });

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use rand::prelude::*;
 use tamis::{Error, ErrorKind};
 
-use crate::house::{House, files_in, seeds, threads};
+use crate::house::{Backend, House, files_in, seeds, threads};
 
 /// The rows that are updated have the ids below this. A row's partition is its id modulo 2.
 const ROWS: usize = 3;
@@ -211,9 +211,18 @@ fn apply(tables: &mut Tables, write: &Write, versions: &[Tables]) {
 
 #[test]
 fn racing_sessions_take_effect_in_the_order_of_their_versions_or_fail_with_a_conflict() {
+    race_on(Backend::Sqlite);
+}
+
+#[test]
+fn so_do_those_whose_catalog_is_in_postgres() {
+    race_on(Backend::Postgres);
+}
+
+fn race_on(backend: Backend) {
     let mut conflicts = 0;
     for seed in seeds(0..3) {
-        let mut house = House::new();
+        let mut house = House::on(backend, threads(2));
         house.run(&format!(
             "BEGIN;
              CREATE TABLE t (id INT, list STRING) PARTITIONED BY (p INT) CLUSTERED BY (id) INTO 2 BUCKETS;

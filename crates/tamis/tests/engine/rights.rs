@@ -53,7 +53,11 @@ fn team() -> (House, House) {
     house.save("ids.csv", "id\n1\n");
     house.run(WAREHOUSE);
     house.session.list_as_client("test");
-    let mut ana = House { folder: house.folder.clone(), session: house.session.fork() };
+    let mut ana = House {
+        name: house.name.clone(),
+        folder: house.folder.clone(),
+        session: house.session.fork(),
+    };
     ana.session.act_as(&house.session.find_user("ana").unwrap().unwrap());
     (house, ana)
 }

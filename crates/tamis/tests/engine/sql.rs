@@ -4,7 +4,8 @@
 //! `JOB scans partitions buckets` gives those figures for each scan, and `JOB filters`,
 //! `JOB joins`, `JOB indexes`, `JOB writes`, `JOB versions` and `JOB warnings` give those lists.
 //!
-//! Each statement also runs on workers and in the plain mode. `TAMIS_SQL_FILE=text` chooses the files
+//! Each statement also runs in the plain mode, and on workers with the catalog in PostgreSQL.
+//! `TAMIS_SQL_FILE=text` chooses the files
 //! whose names hold that text.
 //!
 //! `traps/*.sql` are ways in which other engines' filters have lost rows, and `answers/*.sql` ways in
@@ -18,7 +19,7 @@ use std::path::PathBuf;
 use sqllogictest::{DB, DBOutput, DefaultColumnType, Runner};
 use tamis::{JobLog, Share};
 
-use crate::house::{House, data, threads};
+use crate::house::{Backend, House, data, threads};
 
 fn listed(directory: &str, extension: &str) -> Vec<PathBuf> {
     let paths = data(directory).read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -171,7 +172,11 @@ fn sql_files_pass() {
         let failure = Runner::new(|| async {
             let mut plain = House::new();
             plain.run("SET tamis.optimizer=off");
-            Ok(Triplets { alone: House::new(), on_workers: House::on_workers(threads(2)), plain })
+            Ok(Triplets {
+                alone: House::new(),
+                on_workers: House::on_workers_and(Backend::Postgres, threads(2)),
+                plain,
+            })
         })
         .run_file(path)
         .err()?;

@@ -1,122 +1,210 @@
-//! Opens the SQLite file, or makes it.
+//! A connection to the SQLite file.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::time::Duration;
+use std::borrow::Cow;
+use std::cell::{Cell as Flag, RefCell};
 
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
-use tamis_model::{Error, ErrorKind, Result};
+use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::error::{CatalogError, catalog_path};
-use super::migrations::{self, MIGRATIONS};
-use crate::warehouse_files::{STORE, lock, names_in, step, sync_directory};
+use rusqlite::types::{Assign, ValueRef};
+use rusqlite::{CachedStatement, ErrorCode, ToSql};
+use tamis_model::ErrorKind;
 
-/// How long a commit waits for others' commits.
-const LONGEST_WAIT: Duration = Duration::from_secs(600);
+use super::idle::{self, FileStamp, IdleConnection};
+use crate::backend::relational::connection::{Connection, RowReader};
+use crate::backend::relational::error::CatalogError;
+use crate::backend::relational::read_cache::ReadCache;
+use crate::backend::relational::value::{Cell, Row, Value};
 
-/// Opens a catalog that exists, and brings an older format up to date.
-pub(super) fn open(warehouse: &Path) -> Result<Connection, CatalogError> {
-    #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-    super::file_locks::prepare(&catalog_path(warehouse))?;
-    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let connection = Connection::open_with_flags(catalog_path(warehouse), flags)?;
-    connection.set_prepared_statement_cache_capacity(128);
-    connection.busy_timeout(LONGEST_WAIT)?;
-
-    // The version comes first, since a pragma may read a schema that is too new to parse.
-    check_format(&connection, warehouse)?;
-    connection.execute_batch("PRAGMA synchronous = FULL")?;
-    Ok(connection)
-}
-
-/// Upgrades an older format, and refuses a later one.
-pub(super) fn check_format(connection: &Connection, warehouse: &Path) -> Result<(), CatalogError> {
-    migrations::upgrade(connection, MIGRATIONS, warehouse)
-}
-
-/// Whether the warehouse has been made. Data files with no catalog are an error, and not an empty
-/// warehouse.
-pub(super) fn exists(warehouse: &Path) -> Result<bool> {
-    let catalog = catalog_path(warehouse);
-    let has_catalog = || catalog.try_exists().map_err(Error::io("open", &catalog));
-    if has_catalog()? {
-        return Ok(true);
+impl From<rusqlite::Error> for CatalogError {
+    fn from(cause: rusqlite::Error) -> Self {
+        let kind = match cause.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => ErrorKind::Corrupt,
+            _ => ErrorKind::Unavailable,
+        };
+        Self::Database(kind, cause.into())
     }
-    if names_in(&warehouse.join(STORE).join("data"))?.is_empty() {
-        return Ok(false);
+}
+
+impl ToSql for Value {
+    fn to_sql(&self, parameter: Assign) -> rusqlite::Result<()> {
+        let failed =
+            |cause: serde_json::Error| rusqlite::Error::ToSqlConversionFailure(cause.into());
+        match self {
+            Self::Null => rusqlite::types::Null.to_sql(parameter),
+            Self::Integer(number) => number.to_sql(parameter),
+            Self::Text(text) => text.to_sql(parameter),
+            Self::Blob(bytes) => bytes.to_sql(parameter),
+            Self::Integers(list) => serde_json::to_string(list).map_err(failed)?.to_sql(parameter),
+            Self::Texts(list) => serde_json::to_string(list).map_err(failed)?.to_sql(parameter),
+        }
     }
-    // Another process may have made both meanwhile.
-    has_catalog()?.then_some(true).ok_or_else(|| {
-        Error::new(ErrorKind::Corrupt, format!("{} is missing, though the warehouse has data files; put it back, or restore a backup", catalog.display()))
-    })
 }
 
-/// Refuses a catalog that a copy made by `cp -al` has too, since a commit would change both warehouses.
-pub(super) fn check_is_unshared(warehouse: &Path) -> Result<()> {
-    let catalog = catalog_path(warehouse);
-    if catalog.metadata().map_err(Error::io("open", &catalog))?.nlink() > 1 {
-        return Err(Error::invalid(format!(
-            "{} is a hard link that a copy of the warehouse shares, so a write would change both; while neither is in use, \
-             replace it with a plain copy of itself, and use BACKUP TO for copies",
-            catalog.display()
-        )));
+/// A connection, which is kept for the next snapshot if it has a `stamp`.
+#[derive(Debug)]
+pub struct SqliteConnection {
+    /// `None` only as it is dropped.
+    sqlite: Option<rusqlite::Connection>,
+    stamp: RefCell<Option<FileStamp>>,
+    cache: RefCell<ReadCache>,
+    /// That of the cache. SQLite changes it whenever another connection has committed anything, clean-ups too.
+    data_version: Flag<Option<i64>>,
+}
+
+impl SqliteConnection {
+    pub fn new(sqlite: rusqlite::Connection) -> Self {
+        Self {
+            sqlite: Some(sqlite),
+            stamp: RefCell::default(),
+            cache: RefCell::default(),
+            data_version: Flag::default(),
+        }
     }
-    Ok(())
-}
 
-/// Makes an empty warehouse, unless there is one.
-///
-/// The catalog is built under another name and then renamed, so that nobody opens half of one.
-pub(super) fn create(warehouse: &Path) -> Result<(), CatalogError> {
-    let store = warehouse.join(STORE);
-    let catalog = catalog_path(warehouse);
-    if exists(warehouse)? {
-        return Ok(());
+    pub fn kept_under(self, stamp: Option<FileStamp>) -> Self {
+        self.stamp.replace(stamp);
+        self
     }
-    fs::create_dir_all(&store).map_err(Error::io("create", &store))?;
-    let _alone = lock(warehouse)?;
-    if catalog.exists() {
-        return Ok(());
+
+    /// Runs statements that are SQLite's own.
+    pub fn execute_batch(&self, sql: &str) -> Result<(), CatalogError> {
+        Ok(self.sqlite()?.execute_batch(sql)?)
     }
-    // Remove any draft that a killed process left. SQLite then discards its journal.
-    let draft = store.join("catalog.draft");
-    let _ = fs::remove_file(&draft);
-    #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
-    super::file_locks::install_once()?;
-    let connection = Connection::open(&draft)?;
-    migrations::apply(&connection, MIGRATIONS, warehouse)?;
-    connection.execute_batch("PRAGMA journal_mode = WAL")?;
-    connection.close().map_err(|(_, error)| error)?;
-    step("name the catalog", warehouse)?;
-    fs::rename(&draft, &catalog).map_err(Error::io("create", &catalog))?;
-    sync_directory(&store)?;
-    sync_directory(warehouse)?;
-    Ok(sync_directory(&warehouse.join(".."))?)
+
+    pub fn sqlite(&self) -> Result<&rusqlite::Connection, CatalogError> {
+        self.sqlite.as_ref().ok_or_else(|| CatalogError::Disconnected("it is closed".into()))
+    }
+
+    pub fn close(mut self) -> Result<(), CatalogError> {
+        Ok(self
+            .sqlite
+            .take()
+            .map_or(Ok(()), |sqlite| sqlite.close().map_err(|(_, error)| error))?)
+    }
+
+    fn prepare(
+        &self,
+        sql: &str,
+        parameters: &[Value],
+    ) -> Result<CachedStatement<'_>, CatalogError> {
+        let mut sql = Cow::Borrowed(sql);
+        for (number, _) in (1..)
+            .zip(parameters)
+            .filter(|(_, value)| matches!(value, Value::Integers(_) | Value::Texts(_)))
+        {
+            sql = sql
+                .replace(
+                    &format!("IN ?{number}"),
+                    &format!("IN (SELECT value FROM json_each(?{number}))"),
+                )
+                .into();
+        }
+        Ok(self.sqlite()?.prepare_cached(&sql)?)
+    }
 }
 
-/// Runs `work` in a write transaction, which is rolled back if it fails.
-pub(super) fn write<T>(
-    connection: &Connection,
-    work: impl FnOnce() -> Result<T, CatalogError>,
-) -> Result<T, CatalogError> {
-    let transaction =
-        rusqlite::Transaction::new_unchecked(connection, TransactionBehavior::Immediate)?;
-    let done = work()?;
-    transaction.commit()?;
-    Ok(done)
+impl From<IdleConnection> for SqliteConnection {
+    fn from(IdleConnection { connection, cache, data_version, .. }: IdleConnection) -> Self {
+        Self {
+            sqlite: Some(connection),
+            stamp: RefCell::default(),
+            cache: cache.into(),
+            data_version: data_version.into(),
+        }
+    }
 }
 
-/// Holds back room for the catalog's next writes.
-pub(super) fn fill_reserve(warehouse: &Path) -> Result<()> {
-    crate::reserve::fill(warehouse, catalog_path(warehouse).metadata().map_or(0, |file| file.len()))
+impl Connection for SqliteConnection {
+    fn query(&self, sql: &str, parameters: &[Value], read: RowReader) -> Result<(), CatalogError> {
+        let mut statement = self.prepare(sql, parameters)?;
+        let width = statement.column_count();
+        let mut rows = statement.query(rusqlite::params_from_iter(parameters))?;
+        while let Some(row) = rows.next()? {
+            let cell = |column| {
+                Ok(match row.get_ref(column)? {
+                    ValueRef::Integer(number) => Cell::Integer(number),
+                    ValueRef::Text(bytes) => Cell::Text(bytes),
+                    ValueRef::Blob(bytes) => Cell::Blob(bytes),
+                    // Only damage makes a real.
+                    ValueRef::Null | ValueRef::Real(_) => Cell::Null,
+                })
+            };
+            read(&Row(&(0..width).map(cell).collect::<rusqlite::Result<Vec<_>>>()?))?;
+        }
+        Ok(())
+    }
+
+    fn execute(&self, sql: &str, parameters: Vec<Value>) -> Result<(), CatalogError> {
+        Ok(self
+            .prepare(sql, &parameters)?
+            .execute(rusqlite::params_from_iter(&parameters))
+            .map(drop)?)
+    }
+
+    fn insert(&self, table: &'static str, values: Vec<Value>) -> Result<(), CatalogError> {
+        self.execute(
+            &format!("INSERT INTO {table} VALUES (?{})", ", ?".repeat(values.len() - 1)),
+            values,
+        )
+    }
+
+    fn begin_reading(&self) -> Result<(), CatalogError> {
+        self.execute("BEGIN", Vec::new())?;
+        let data_version =
+            Some(self.prepare("PRAGMA data_version", &[])?.query_row([], |row| row.get(0))?);
+        if self.data_version.replace(data_version) != data_version {
+            self.cache.take();
+        }
+        Ok(())
+    }
+
+    fn begin_writing(&self) -> Result<(), CatalogError> {
+        self.data_version.take();
+        self.cache.take();
+        self.execute("BEGIN IMMEDIATE", Vec::new())
+    }
+
+    fn commit(&self) -> Result<(), CatalogError> {
+        self.execute("COMMIT", Vec::new())
+    }
+
+    fn roll_back(&self) -> Result<(), CatalogError> {
+        if self.sqlite()?.is_autocommit() { Ok(()) } else { self.execute("ROLLBACK", Vec::new()) }
+    }
+
+    fn clock(&self) -> (String, Vec<Value>) {
+        let now = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .map_or(0, |since| since.as_micros() as i64);
+        ("SELECT ?1".into(), vec![now.into()])
+    }
+
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    fn cache(&self) -> &RefCell<ReadCache> {
+        &self.cache
+    }
+
+    /// It is then closed after use, so that the log can move into the catalog's file.
+    fn note_other_writer(&self) {
+        self.stamp.take();
+    }
 }
 
-/// Moves the log into the catalog's file, unless a statement is reading it. An idle session would otherwise
-/// keep the log there, to be replayed over any file that is put in the catalog's place.
-pub(super) fn empty_log(connection: &Connection) -> Result<(), CatalogError> {
-    connection.busy_timeout(Duration::ZERO)?;
-    let emptied = connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
-    connection.busy_timeout(LONGEST_WAIT)?;
-    Ok(emptied?)
+impl Drop for SqliteConnection {
+    fn drop(&mut self) {
+        if let Some(stamp) = self.stamp.take()
+            && self.roll_back().is_ok()
+            && let Some(connection) = self.sqlite.take()
+        {
+            idle::keep(IdleConnection {
+                stamp,
+                connection,
+                cache: self.cache.take(),
+                data_version: self.data_version.get(),
+            });
+        }
+    }
 }

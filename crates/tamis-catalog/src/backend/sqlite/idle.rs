@@ -9,8 +9,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rusqlite::Connection;
 
-use super::error::catalog_path;
-use super::read_cache::ReadCache;
+use crate::backend::relational::read_cache::ReadCache;
+use crate::warehouse_files::STORE;
 
 const MOST_IDLE: usize =
     if cfg!(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))) {
@@ -19,9 +19,13 @@ const MOST_IDLE: usize =
         0
     };
 
+pub fn catalog_path(warehouse: &Path) -> PathBuf {
+    warehouse.join(STORE).join("catalog.sqlite")
+}
+
 /// Tells a catalog's file from one that has since been put in its place, or written over it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct FileStamp {
+pub struct FileStamp {
     warehouse: PathBuf,
     /// The device and the inode.
     identity: (u64, u64),
@@ -40,30 +44,31 @@ impl FileStamp {
 }
 
 /// A connection that is in no transaction, and what it has read.
-pub(super) struct IdleConnection {
+pub struct IdleConnection {
     /// From before the connection was opened or taken.
     pub stamp: FileStamp,
     pub connection: Connection,
     pub cache: ReadCache,
+    pub data_version: Option<i64>,
 }
 
 /// The connections that are in no transaction, oldest first, locked.
-pub(super) type IdleConnections = MutexGuard<'static, Vec<IdleConnection>>;
+pub type IdleConnections = MutexGuard<'static, Vec<IdleConnection>>;
 
-pub(super) fn all() -> IdleConnections {
+pub fn all() -> IdleConnections {
     static IDLE: Mutex<Vec<IdleConnection>> = Mutex::new(Vec::new());
     IDLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One to the file as it is now. Any to what it was before are closed.
-pub(super) fn take(stamp: &FileStamp) -> Option<IdleConnection> {
+pub fn take(stamp: &FileStamp) -> Option<IdleConnection> {
     let mut idle = all();
     idle.retain(|kept| kept.stamp.warehouse != stamp.warehouse || kept.stamp == *stamp);
     let position = idle.iter().rposition(|kept| kept.stamp == *stamp)?;
     Some(idle.remove(position))
 }
 
-pub(super) fn keep(connection: IdleConnection) {
+pub fn keep(connection: IdleConnection) {
     let mut idle = all();
     idle.push(connection);
     if idle.len() > MOST_IDLE {
@@ -72,6 +77,6 @@ pub(super) fn keep(connection: IdleConnection) {
 }
 
 /// Closing a catalog's last connection moves its log into the file.
-pub(super) fn close(warehouse: &Path) {
+pub fn close(warehouse: &Path) {
     all().retain(|kept| kept.stamp.warehouse != warehouse);
 }

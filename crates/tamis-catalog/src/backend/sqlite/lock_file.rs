@@ -15,18 +15,19 @@ use crate::warehouse_files::{STORE, names_in, remove_file};
 
 /// A locked file in the directory of leases.
 #[derive(Debug)]
-pub(super) struct LockFile {
+pub struct LockFile {
     pub name: String,
     path: PathBuf,
     file: File,
 }
 
 /// What the leases allow a clean-up to remove.
-pub(super) struct LeaseScan {
+pub struct LeaseScan {
     /// The oldest commit that a live statement may be reading.
     pub oldest_read: i64,
     /// Leases whose statements are gone, now locked by us.
     pub dead: Vec<LockFile>,
+    pub has_live: bool,
 }
 
 impl LockFile {
@@ -52,15 +53,9 @@ impl LockFile {
         self.file.write_all_at(text.as_bytes(), 0).map_err(Error::io("write", &self.path))
     }
 
-    /// The directory of the files written under this lease, relative to the warehouse.
-    pub fn data_directory(&self) -> String {
-        format!("{STORE}/data/{}", self.name)
-    }
-
-    /// Whether the lease of this name is live, or has yet to be cleared up.
-    pub fn exists(warehouse: &Path, name: &str) -> Result<bool> {
-        let path = leases(warehouse).join(name);
-        path.try_exists().map_err(Error::io("open", &path))
+    /// Those of the leases that are live, or that have yet to be cleared up.
+    pub fn names(warehouse: &Path) -> Result<Vec<String>> {
+        names_in(&leases(warehouse))
     }
 
     /// Removes the lease while it is still locked.
@@ -73,6 +68,7 @@ impl LockFile {
         let directory = leases(warehouse);
         let mut oldest_read = i64::MAX;
         let mut dead = Vec::new();
+        let mut has_live = false;
         for name in names_in(&directory)? {
             let path = directory.join(&name);
             // NFS grants an exclusive lock only on a file that is open for writing.
@@ -87,6 +83,7 @@ impl LockFile {
             match file.try_lock() {
                 Ok(()) => dead.push(Self { name, path, file }),
                 Err(TryLockError::WouldBlock) => {
+                    has_live = true;
                     let mut commit = String::new();
                     file.read_to_string(&mut commit).map_err(Error::io("read", &path))?;
                     oldest_read = oldest_read.min(commit.parse().unwrap_or(0));
@@ -94,7 +91,7 @@ impl LockFile {
                 Err(TryLockError::Error(error)) => return Err(Error::io("lock", &path)(error)),
             }
         }
-        Ok(LeaseScan { oldest_read, dead })
+        Ok(LeaseScan { oldest_read, dead, has_live })
     }
 }
 

@@ -1,130 +1,157 @@
 //! The catalog as one SQLite file in the warehouse, with leases as locked files beside it.
 //!
-//! A snapshot is a read transaction in WAL mode, so readers never wait. A commit is a short write
-//! transaction on a second connection.
+//! The file is in WAL mode, so readers never wait. That mode shares memory between processes, which ties them to one machine.
 
-mod backup;
-mod commit;
+mod catalog_file;
+mod claim;
 mod connection;
-mod error;
-mod expiry;
 #[cfg(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64")))]
 mod file_locks;
-mod files;
-mod gc;
-mod history;
 mod idle;
-mod indexes;
-mod integrity;
-mod lease;
-mod links;
 mod lock_file;
+mod machine;
 mod migrations;
-mod moves;
-mod observations;
-mod partitions;
-mod read_cache;
-mod rows;
-mod snapshot;
-mod tables;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use rusqlite::Connection;
-use tamis_model::{Result, TableName, Uri};
+use tamis_model::Result;
 
-use crate::catalog::{Catalog, Lease, Snapshot};
-use crate::entries::{Observation, TableId};
-use crate::hive_layout::HiveLayoutFault;
+pub use self::catalog_file::{install, write_draft};
+use self::claim::FileClaim;
+
+pub use self::idle::catalog_path;
+use self::lock_file::LockFile;
+use super::relational::backend::{Backend, Claim, Reading, Warehouse, locked};
+use super::relational::connection::Connection;
+use super::relational::error::CatalogError;
+use super::relational::query::Query;
+use crate::entries::Version;
+use crate::file_store::FileStore;
 use crate::reserve;
-use crate::warehouse_files::instance;
-use error::{CatalogError, catalog_path};
-use lease::FileLease;
-use snapshot::SqliteSnapshot;
+use crate::warehouse_files::{instance, lock};
 
-/// The catalog of a warehouse on this machine. Each transaction has a connection of its own.
+/// The database of a warehouse on this machine.
 #[derive(Debug)]
-pub(super) struct SqliteCatalog {
-    pub warehouse: PathBuf,
+pub struct SqliteBackend {
+    directory: PathBuf,
+    warehouse: Warehouse,
+    /// `None` until it is known which machine last had the warehouse. Then it has any warning that is yet to be given.
+    machine_warning: Mutex<Option<Option<String>>>,
 }
 
-impl SqliteCatalog {
-    fn connected<T>(&self, work: impl FnOnce(&Connection) -> Result<T, CatalogError>) -> Result<T> {
-        let done = connection::open(&self.warehouse).and_then(|connection| work(&connection));
-        done.map_err(|error| error.in_warehouse(&self.warehouse))
+impl SqliteBackend {
+    /// Nothing is read or created until it is used.
+    pub fn new(directory: &Path, store: Arc<dyn FileStore>) -> Self {
+        let warehouse = Warehouse {
+            name: directory.display().to_string(),
+            catalog: catalog_path(directory).display().to_string(),
+            data: directory.into(),
+            store,
+        };
+        Self { directory: directory.into(), warehouse, machine_warning: Mutex::default() }
+    }
+
+    fn check_machine(&self) -> Result<()> {
+        let mut warning = locked(&self.machine_warning);
+        if warning.is_none() {
+            *warning = Some(machine::check(&self.directory)?);
+        }
+        Ok(())
     }
 }
 
-impl Drop for SqliteCatalog {
+impl Drop for SqliteBackend {
     fn drop(&mut self) {
-        idle::close(&self.warehouse);
+        idle::close(&self.directory);
     }
 }
 
-impl Catalog for SqliteCatalog {
-    fn create(&self) -> Result<()> {
-        connection::create(&self.warehouse).map_err(|error| error.in_warehouse(&self.warehouse))
-    }
-
-    fn warehouse(&self) -> &Path {
+impl Backend for SqliteBackend {
+    fn warehouse(&self) -> &Warehouse {
         &self.warehouse
     }
 
-    fn snapshot(&self) -> Result<Option<Arc<dyn Snapshot>>> {
-        let snapshot = connection::exists(&self.warehouse)?
-            .then(|| SqliteSnapshot::take(&self.warehouse))
-            .transpose();
-        Ok(snapshot
-            .map_err(|error| error.in_warehouse(&self.warehouse))?
-            .map(|snapshot| Arc::new(snapshot) as _))
+    fn create(&self) -> Result<(), CatalogError> {
+        catalog_file::create(&self.directory)
     }
 
-    fn instance(&self) -> Result<String> {
-        instance(&self.warehouse)
+    fn connect(&self) -> Result<Box<dyn Connection>, CatalogError> {
+        Ok(Box::new(catalog_file::open(&self.directory)?))
+    }
+
+    fn begin(self: Arc<Self>) -> Result<Option<Reading>, CatalogError> {
+        if !catalog_file::exists(&self.directory)? {
+            return Ok(None);
+        }
+        // The format is checked first, so that a newer warehouse is refused untouched.
+        let connection = catalog_file::open_to_read(&self.directory)?;
+        self.check_machine()?;
+        let claim = FileClaim::take(self, false)?;
+        connection.begin_reading()?;
+        Ok(Some((Arc::new(Mutex::new(Box::new(connection))), Box::new(claim))))
+    }
+
+    fn open_session(self: Arc<Self>) -> Result<Box<dyn Claim>, CatalogError> {
+        // A warehouse of a later format is refused before anything is written in it.
+        self.connect()?;
+        let claim = FileClaim::take(self, true)?;
+        claim.release_snapshot()?;
+        Ok(Box::new(claim))
+    }
+
+    fn instance(&self) -> Result<String, CatalogError> {
+        Ok(instance(&self.directory)?)
+    }
+
+    fn lock(&self, name: &str) -> Result<Box<dyn Send>, CatalogError> {
+        Ok(Box::new(lock(&self.directory, name)?))
+    }
+
+    fn oldest_read(&self, _: &dyn Connection) -> Result<Version, CatalogError> {
+        Ok(LockFile::scan(&self.directory)?.oldest_read)
+    }
+
+    fn leases(&self, _: &dyn Connection) -> Result<HashSet<String>, CatalogError> {
+        Ok(LockFile::names(&self.directory)?.into_iter().collect())
+    }
+
+    fn clear_dead_leases(&self, connection: &dyn Connection) -> Result<(), CatalogError> {
+        let dead = LockFile::scan(&self.directory)?.dead;
+        // One that fails holds up no other.
+        Vec::from_iter(dead.iter().map(|lock| claim::clear_dead(&self.warehouse, connection, lock)))
+            .into_iter()
+            .collect()
+    }
+
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    fn check_writable(&self) -> Result<(), CatalogError> {
+        Ok(catalog_file::check_is_unshared(&self.directory)?)
+    }
+
+    fn tidy(&self, connection: &dyn Connection) {
+        // Whoever closes the catalog last does this too.
+        let _ = catalog_file::empty_log(connection);
+        // If the disk has no room for it, the next write of data says so.
+        let _ = catalog_file::fill_reserve(&self.directory);
+    }
+
+    fn storage_faults(&self, connection: &dyn Connection) -> Result<Vec<String>, CatalogError> {
+        let mut faults =
+            Query::<String>::column("PRAGMA integrity_check(5)", Vec::new()).all(connection)?;
+        faults.retain(|line| line != "ok");
+        Ok(faults)
     }
 
     fn release_reserve(&self) -> bool {
-        reserve::release(&self.warehouse)
+        reserve::release(&self.directory)
     }
 
-    fn unreferenced_remote_files(&self) -> Result<Vec<Uri>> {
-        self.connected(|connection| gc::unreferenced_remote_files(&self.warehouse, connection))
-    }
-
-    fn has_retired_files(&self, location: &Uri) -> Result<bool> {
-        self.connected(|connection| gc::has_retired_files(connection, location))
-    }
-
-    fn open_session(&self) -> Result<Arc<dyn Lease>> {
-        // A warehouse of a later format is refused before anything is written in it.
-        self.connected(|_| Ok(()))?;
-        Ok(Arc::new(FileLease::for_session(&self.warehouse)?))
-    }
-
-    fn integrity_faults(&self, table: TableId) -> Result<Vec<String>> {
-        let faults = self.connected(|connection| integrity::faults(connection, table))?;
-        let path = catalog_path(&self.warehouse);
-        Ok(faults.iter().map(|fault| format!("catalog {}: {fault}", path.display())).collect())
-    }
-
-    fn hive_layout_faults(
-        &self,
-        table: &TableName,
-        partitions: &[&str],
-    ) -> Result<Vec<(PathBuf, HiveLayoutFault)>> {
-        self.connected(|connection| links::faults(&self.warehouse, connection, table, partitions))
-    }
-
-    fn remember(&self, observations: &[Observation]) -> Result<()> {
-        connection::check_is_unshared(&self.warehouse)?;
-        self.connected(|connection| {
-            observations::write(connection, observations)?;
-            connection::empty_log(connection)
-        })
-    }
-
-    fn forget_remote_files(&self, files: &[Uri]) -> Result<()> {
-        self.connected(|connection| gc::forget(connection, files))
+    fn take_warning(&self) -> Option<String> {
+        locked(&self.machine_warning).as_mut()?.take()
     }
 }

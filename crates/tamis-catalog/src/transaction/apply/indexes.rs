@@ -59,7 +59,7 @@ impl Applier {
             indexed.extend(self.transaction.indexed_files(
                 table,
                 index,
-                CoverageChoice::Run(run.id, None),
+                CoverageChoice::Run(run.id),
             )?);
         }
         self.uncover(table, index, &indexed)

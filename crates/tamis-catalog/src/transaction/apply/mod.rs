@@ -46,7 +46,7 @@ impl Applier {
     pub fn apply(&mut self, changes: &[Change], time: i64) -> Result<()> {
         self.time = time;
         for change in changes {
-            step("apply a change", &self.transaction.warehouse)?;
+            step("apply a change", self.transaction.warehouse.path())?;
             match change {
                 Change::CreateDatabase(database) => self.create_database(database)?,
                 Change::DropDatabase(name) => self.drop_database(name)?,
@@ -186,7 +186,11 @@ impl Applier {
     /// version, so this can be told only at the commit.
     fn check_directory_is_free(&self, table: &Table, name: &TableName) -> Result<()> {
         let transaction = &self.transaction;
-        let directory = transaction.warehouse.join(name.directory());
+        let Some(directory) =
+            transaction.warehouse.as_local().map(|path| path.join(name.directory()))
+        else {
+            return Ok(());
+        };
         if !self.is_committing
             || !table.kind.has_hive_layout()
             || names_in(&directory)?.iter().all(|name| name == HIDDEN_DIRECTORY)

@@ -119,7 +119,7 @@ impl Applier {
         partition: &str,
         files: &[FileEntry],
     ) {
-        if !table.table.kind.has_hive_layout() {
+        if !table.table.kind.has_hive_layout() || self.transaction.warehouse.as_local().is_none() {
             return;
         }
         let named = files.iter().map(|entry| Some((entry.name.clone(), entry.file.uri.clone())));

@@ -13,7 +13,7 @@ use crate::change::{NewFile, NewPartition, Replaces, Write};
 use crate::choice::{FileChoice, PartitionChoice};
 use crate::draft::{DraftFile, PENDING, next_id};
 use crate::entries::{
-    FileEntry, Partition, PartitionDetails, PartitionSizes, Summaries, TableEntry,
+    FileEntry, Partition, PartitionDetails, PartitionId, PartitionSizes, Summaries, TableEntry,
 };
 use crate::{hive_layout, stored};
 
@@ -73,6 +73,7 @@ impl Applier {
             }
         }
         let mut added = Vec::new();
+        let had_files = partition.sizes.files > 0;
         for (ordinal, new_file) in (0..).zip(&new.files) {
             summarize(
                 &table.table,
@@ -84,7 +85,7 @@ impl Applier {
             for (column, summary) in &new_file.summaries {
                 details.summaries.entry(*column).or_default().merge(summary);
             }
-            added.push(self.add_file(table, &partition, new_file, ordinal)?);
+            added.push(self.add_file(table, &partition, new_file, (ordinal, had_files))?);
         }
         for index in &table.table.indexes {
             self.add_to_index(table, &index.name, &added)?;
@@ -140,13 +141,38 @@ impl Applier {
         Ok(())
     }
 
-    /// `ordinal` is its place among the files that the write gives the partition.
+    /// A shared catalog is not asked about names, since each question would hold up every other commit for a round trip.
+    fn free_name(
+        &self,
+        table: &TableEntry,
+        partition: PartitionId,
+        file: &DataFile,
+        (ordinal, had_files): (u32, bool),
+    ) -> Result<String> {
+        let transaction = &self.transaction;
+        match transaction.snapshot.as_ref().and_then(|snapshot| snapshot.first_unused_copy()) {
+            Some(unused) => {
+                let edits = transaction.draft.tables.get(&table.id);
+                let is_taken = |name: &str| {
+                    Ok(edits.is_some_and(|edits| {
+                        edits.file_names.contains_key(&(partition, name.into()))
+                    }))
+                };
+                hive_layout::free_name(file, ordinal, if had_files { unused } else { 0 }, is_taken)
+            }
+            None => hive_layout::free_name(file, ordinal, 0, |name| {
+                Ok(!transaction.some_files(table, FileChoice::Named(partition, name))?.is_empty())
+            }),
+        }
+    }
+
+    /// `ordinal` is its place among the files that the write gives the partition, and `had_files` says whether that has others.
     fn add_file(
         &mut self,
         table: &TableEntry,
         partition: &Partition,
         new: &NewFile,
-        ordinal: u32,
+        (ordinal, had_files): (u32, bool),
     ) -> Result<FileEntry> {
         let uri = &new.file.uri;
         let name = match &partition.location {
@@ -157,12 +183,7 @@ impl Applier {
                 .display()
                 .to_string(),
             None if uri.as_local().is_none() => uri.file_name().into(),
-            None => hive_layout::free_name(&new.file, ordinal, |name| {
-                Ok(!self
-                    .transaction
-                    .some_files(table, FileChoice::Named(partition.id, name))?
-                    .is_empty())
-            })?,
+            None => self.free_name(table, partition.id, &new.file, (ordinal, had_files))?,
         };
         let id = next_id(&mut self.transaction.draft.new_ids.files);
         let new = NewFile {

@@ -207,7 +207,7 @@ impl ManifestWriter {
             });
             let data_file = vec![
                 AvroValue::Long(0),
-                text(&super::url_of(file.meta.uri.path())),
+                text(&super::url_of(&file.meta.uri)),
                 text("PARQUET"),
                 AvroValue::Record(partition.collect()),
                 AvroValue::Long(file.rows.cast_signed()),

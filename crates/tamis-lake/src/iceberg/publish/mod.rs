@@ -13,14 +13,13 @@ mod manifests;
 mod schema;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde_json::json;
 use tamis_model::partition::PartitionValues;
-use tamis_model::{Bounds, ColumnId, Error, Result, Table, Uri};
-use tamis_storage::FileMeta;
+use tamis_model::{Bounds, ColumnId, Error, ErrorKind, Result, Table, Uri};
+use tamis_storage::external::sync_directory;
+use tamis_storage::{FileMeta, store};
 
 use self::manifests::ManifestWriter;
 pub use self::schema::NameMapping;
@@ -60,34 +59,39 @@ pub struct PublishedFile {
 
 /// A table's directory of metadata. Only one at a time may change it.
 pub struct Publication {
-    directory: PathBuf,
+    directory: Uri,
     /// That of the current metadata file. 0 if there is none.
     number: u64,
     metadata: TableMetadata,
     has_changed: bool,
 }
 
-fn url_of(path: &Path) -> String {
-    format!("file://{}", path.display())
+fn url_of(uri: &Uri) -> String {
+    if uri.as_local().is_some() { format!("file://{uri}") } else { uri.to_string() }
 }
 
-fn metadata_file(directory: &Path, number: u64) -> PathBuf {
-    directory.join(format!("v{number}.metadata.json"))
+fn metadata_file(directory: &Uri, number: u64) -> Uri {
+    directory.join(&format!("v{number}.metadata.json"))
 }
 
 /// It appears whole, or not at all.
-fn put(path: &Path, bytes: &[u8]) -> Result<()> {
-    let draft = path.with_file_name(".draft");
-    let write = || {
-        tamis_model::fail_point::step("publish a file")?;
-        let mut file = File::create(&draft)?;
-        file.write_all(bytes).and_then(|()| file.sync_all()).and_then(|()| fs::rename(&draft, path))
-    };
-    write().map_err(Error::io("write", path))
+fn put(file: &Uri, bytes: &[u8]) -> Result<()> {
+    tamis_model::fail_point::step("publish a file").map_err(file.io_error("write"))?;
+    store::of(file).write_whole(file, bytes)
 }
 
-fn sync(directory: &Path) -> Result<()> {
-    File::open(directory).and_then(|opened| opened.sync_all()).map_err(Error::io("sync", directory))
+/// `None` if there is no such file.
+fn find(file: &Uri) -> Result<Option<FileMeta>> {
+    match store::of(file).head(file) {
+        Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// The number that a directory's hint has. 0 if it has none.
+fn read_hint(directory: &Uri) -> Result<u64> {
+    let text = find(&directory.join(VERSION_HINT))?.as_ref().map(store::read_whole).transpose()?;
+    Ok(String::from_utf8_lossy(&text.unwrap_or_default()).parse().unwrap_or(0))
 }
 
 /// The id of an equal item, or else of a new one.
@@ -106,45 +110,47 @@ fn id_among<T>(
 
 impl Publication {
     /// `directory` is absolute. It starts afresh if its metadata is damaged, or was written where a warehouse used to be.
-    pub fn open(directory: &Path) -> Result<Self> {
+    pub fn open(directory: &Uri) -> Result<Self> {
         let location = url_of(directory);
         let file_of = |number: u64| metadata_file(&directory.join("metadata"), number);
         // The hint is written last, so it may lag.
-        let hint = fs::read_to_string(directory.join("metadata").join(VERSION_HINT))
-            .ok()
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(0);
-        let number = (hint..).find(|number| !file_of(number + 1).exists());
-        let metadata =
-            match IcebergTable::of_file(&file_of(number.unwrap_or(0)).into(), &|_| Ok(())) {
-                Ok(table) if table.metadata.location == location => table.metadata,
-                Err(error) if error.kind == tamis_model::ErrorKind::Unavailable => {
-                    return Err(error);
+        let mut number = read_hint(&directory.join("metadata"))?;
+        while find(&file_of(number + 1))?.is_some() {
+            number += 1;
+        }
+        let metadata = match IcebergTable::of_file(&file_of(number), &|_| Ok(())) {
+            Ok(table) if table.metadata.location == location => table.metadata,
+            Err(error) if error.kind == ErrorKind::Unavailable => {
+                return Err(error);
+            }
+            _ => {
+                Self::withdraw(directory)?;
+                TableMetadata {
+                    format_version: 2,
+                    table_uuid: Some(uuid::Uuid::new_v4().to_string()),
+                    location,
+                    sort_orders: vec![json!({"order-id": 0, "fields": []})],
+                    default_sort_order_id: Some(0),
+                    // Before version 1.10, Iceberg's vectorized reader fails on some of our encodings.
+                    properties: [
+                        ("read.parquet.vectorization.enabled".into(), "false".into()),
+                        ("gc.enabled".into(), "false".into()),
+                    ]
+                    .into(),
+                    ..TableMetadata::default()
                 }
-                _ => {
-                    Self::withdraw(directory)?;
-                    TableMetadata {
-                        format_version: 2,
-                        table_uuid: Some(uuid::Uuid::new_v4().to_string()),
-                        location,
-                        sort_orders: vec![json!({"order-id": 0, "fields": []})],
-                        default_sort_order_id: Some(0),
-                        // Before version 1.10, Iceberg's vectorized reader fails on some of our encodings.
-                        properties: [
-                            ("read.parquet.vectorization.enabled".into(), "false".into()),
-                            ("gc.enabled".into(), "false".into()),
-                        ]
-                        .into(),
-                        ..TableMetadata::default()
-                    }
-                }
-            };
-        let number = number.filter(|_| !metadata.snapshots.is_empty()).unwrap_or(0);
+            }
+        };
+        let number = if metadata.snapshots.is_empty() { 0 } else { number };
         Ok(Self { directory: directory.join("metadata"), number, metadata, has_changed: false })
     }
 
     /// Removes all of a table's metadata.
-    pub fn withdraw(directory: &Path) -> Result<()> {
+    pub fn withdraw(directory: &Uri) -> Result<()> {
+        let Some(directory) = directory.as_local() else {
+            let files = store::of(directory).list_below(directory)?;
+            return store::remove(&Vec::from_iter(files.into_iter().map(|(file, _)| file)));
+        };
         match fs::remove_dir_all(directory) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
             removed => removed.map_err(Error::io("remove", directory)),
@@ -169,7 +175,6 @@ impl Publication {
         partitions: &[PublishedPartition],
         files_of: &dyn Fn(i64) -> Result<Vec<PublishedFile>>,
     ) -> Result<()> {
-        fs::create_dir_all(&self.directory).map_err(Error::io("create", &self.directory))?;
         let metadata = &mut self.metadata;
         let (fields, last_id) = schema::fields(table)?;
         let spec_fields = schema::partition_fields(table);
@@ -221,7 +226,7 @@ impl Publication {
                     (unchanged.path.clone(), unchanged.bytes, unchanged.sequence_number)
                 }
                 None => {
-                    let path = self.directory.join(format!("{stem}-{version}.avro"));
+                    let path = self.directory.join(&format!("{stem}-{version}.avro"));
                     let files = files_of(partition.id)?;
                     files
                         .iter()
@@ -235,7 +240,7 @@ impl Publication {
             };
             list.push(writer.list_entry(partition, (url, bytes), added_at)?);
         }
-        let list_path = self.directory.join(format!("snap-{version}.avro"));
+        let list_path = self.directory.join(&format!("snap-{version}.avro"));
         let parent_snapshot_id = previous.map(|snapshot| snapshot.snapshot_id);
         put(&list_path, &writer.list(&list, parent_snapshot_id))?;
 
@@ -300,15 +305,15 @@ impl Publication {
         self.metadata.snapshot_log.drain(..expired.min(self.metadata.snapshot_log.len()));
         if self.has_changed || expired > 0 {
             self.number += 1;
-            sync(&self.directory)?;
+            sync_directory(&self.directory)?;
             put(
                 &metadata_file(&self.directory, self.number),
                 json!(self.metadata).to_string().as_bytes(),
             )?;
         }
         let hint = self.directory.join(VERSION_HINT);
-        if fs::read_to_string(&hint).ok() != Some(self.number.to_string()) {
-            sync(&self.directory)?;
+        if read_hint(&self.directory)? != self.number {
+            sync_directory(&self.directory)?;
             put(&hint, self.number.to_string().as_bytes())?;
         }
         if expired > 0 { self.remove_expired() } else { Ok(()) }
@@ -325,13 +330,10 @@ impl Publication {
         let in_oldest: HashSet<_> =
             listed.into_iter().flatten().map(|manifest| manifest.path).collect();
         let mut metadata_files = BTreeMap::new();
-        for path in fs::read_dir(&self.directory)
-            .map_err(Error::io("list", &self.directory))?
-            .flatten()
-            .map(|entry| entry.path())
-        {
-            let name = Uri::from(path.as_path()).file_name().to_string();
-            metadata_files.extend(version_in(&name).map(|number| (number, path.clone())));
+        let mut expired = Vec::new();
+        for path in store::of(&self.directory).list_names(&self.directory)? {
+            let name = path.file_name();
+            metadata_files.extend(version_in(name).map(|number| (number, path.clone())));
             let parts: Vec<_> = name.strip_suffix(".avro").unwrap_or_default().split('-').collect();
             let is_earlier = |version: &str| {
                 version.parse().is_ok_and(|version: i64| version < oldest.snapshot_id)
@@ -342,17 +344,17 @@ impl Publication {
                 _ => false,
             };
             if is_expired {
-                fs::remove_file(&path).map_err(Error::io("remove", &path))?;
+                expired.push(path);
             }
         }
-        for path in metadata_files.values() {
-            if IcebergTable::of_file(&path.as_path().into(), &|_| Ok(()))
+        for path in metadata_files.into_values() {
+            if IcebergTable::of_file(&path, &|_| Ok(()))
                 .is_ok_and(|table| table.metadata.current_snapshot_id >= Some(oldest.snapshot_id))
             {
                 break;
             }
-            fs::remove_file(path).map_err(Error::io("remove", path))?;
+            expired.push(path);
         }
-        Ok(())
+        store::remove(&expired)
     }
 }

@@ -8,11 +8,12 @@ use std::time::Duration;
 use hdfs_native_object_store::HdfsObjectStoreBuilder;
 use object_store::ObjectStore;
 use object_store::path::Path as Key;
-use tamis_model::{Error, ErrorKind, Result, Scheme, Uri};
+use tamis_model::{Error, ErrorKind, PerProcess, Result, Scheme, Uri};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
 use super::s3;
+use super::unfinished::SignedBucket;
 
 /// The client of HDFS has no time limit of its own.
 const HDFS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -20,28 +21,31 @@ const HDFS_TIMEOUT: Duration = Duration::from_secs(60);
 /// In the whole process.
 pub(super) const REQUESTS_IN_FLIGHT: usize = 256;
 
-/// One process's connections. A child that is forked has none of its parent's threads, so it makes its own.
+/// What is on its way to a store is counted in turns of this size. The process has so many for each core, or for four.
+pub(super) const UPLOAD_TURN_BYTES: usize = 1 << 20;
+const UPLOAD_TURNS_FOR_A_CORE: usize = 8;
+
+/// One process's connections.
 pub(super) struct Network {
-    process: u32,
     /// Connections have a thread to themselves, so that busy scans cannot time them out.
-    runtime: Runtime,
+    pub runtime: Runtime,
     /// By scheme and authority.
     stores: Mutex<BTreeMap<(Scheme, String), Connection>>,
     /// One for each read that is in flight.
     pub turns: Semaphore,
+    pub upload_turns: Semaphore,
 }
 
-/// The client of one bucket or name node.
-type Connection = Arc<dyn ObjectStore>;
+/// The client of one name node or bucket, and for a bucket the means to send it other requests.
+type Connection = (Arc<dyn ObjectStore>, Option<Arc<SignedBucket>>);
 
 impl Network {
     pub fn of_process() -> Result<&'static Self> {
-        static CURRENT: Mutex<Option<&Network>> = Mutex::new(None);
-        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
-        let process = std::process::id();
-        if let Some(own) = current.filter(|network| network.process == process) {
-            return Ok(own);
-        }
+        static NETWORK: PerProcess<Network> = PerProcess::empty();
+        NETWORK.get_or_try_init(Self::new)
+    }
+
+    fn new() -> Result<Self> {
         let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(
             |cause| {
                 Error::new(
@@ -50,13 +54,15 @@ impl Network {
                 )
             },
         )?;
-        // It is never dropped, which in a child would wait for its parent's thread.
-        Ok(current.insert(Box::leak(Box::new(Self {
-            process,
+        Ok(Self {
             runtime,
             stores: Mutex::default(),
             turns: Semaphore::new(REQUESTS_IN_FLIGHT),
-        }))))
+            upload_turns: Semaphore::new(
+                UPLOAD_TURNS_FOR_A_CORE
+                    * std::thread::available_parallelism().map_or(1, usize::from).max(4),
+            ),
+        })
     }
 }
 
@@ -70,6 +76,7 @@ pub fn block_on_requests<T>(requests: impl Future<Output = Result<T>>) -> Result
 #[derive(Debug)]
 pub(super) struct Address {
     pub store: Arc<dyn ObjectStore>,
+    pub bucket: Option<Arc<SignedBucket>>,
     scheme: Scheme,
     /// The bucket, or the name node. It is empty for Hadoop's default file system.
     authority: String,
@@ -85,12 +92,12 @@ impl Address {
         let scheme = uri.scheme();
         let mut stores =
             Network::of_process()?.stores.lock().unwrap_or_else(PoisonError::into_inner);
-        let store = match stores.get(&(scheme, authority.into())) {
-            Some(store) => Arc::clone(store),
+        let (store, bucket) = match stores.get(&(scheme, authority.into())) {
+            Some(connection) => connection.clone(),
             None => connect(scheme, authority).map_err(|error| error.within(uri))?,
         };
-        stores.insert((scheme, authority.into()), Arc::clone(&store));
-        Ok(Self { store, scheme, authority: authority.into(), key })
+        stores.insert((scheme, authority.into()), (Arc::clone(&store), bucket.clone()));
+        Ok(Self { store, bucket, scheme, authority: authority.into(), key })
     }
 
     pub fn uri_of(&self, key: &Key) -> Uri {
@@ -147,16 +154,17 @@ impl Address {
     }
 }
 
-fn connect(scheme: Scheme, authority: &str) -> Result<Arc<dyn ObjectStore>> {
+fn connect(scheme: Scheme, authority: &str) -> Result<Connection> {
+    let of_bucket = |(store, signed): s3::Clients| (Arc::new(store) as _, signed.map(Arc::new));
     Ok(match scheme {
-        Scheme::S3 => Arc::new(s3::connect(authority)?),
-        Scheme::Oss => Arc::new(s3::connect_to_oss(authority)?),
+        Scheme::S3 => of_bucket(s3::connect(authority)?),
+        Scheme::Oss => of_bucket(s3::connect_to_oss(authority)?),
         _ => {
             let builder =
                 HdfsObjectStoreBuilder::new().with_url(format!("{}{authority}/", scheme.prefix()));
             let built =
                 builder.with_io_runtime(Network::of_process()?.runtime.handle().clone()).build();
-            Arc::new(built.map_err(|cause| Error::wrap(ErrorKind::Invalid, "give the name node's host and port, or set HADOOP_CONF_DIR to the directory of core-site.xml and hdfs-site.xml", cause))?)
+            (Arc::new(built.map_err(|cause| Error::wrap(ErrorKind::Invalid, "give the name node's host and port, or set HADOOP_CONF_DIR to the directory of core-site.xml and hdfs-site.xml", cause))?), None)
         }
     })
 }

@@ -6,29 +6,28 @@ mod disk_cache;
 mod object;
 mod s3;
 mod throttling;
+mod unfinished;
+mod upload;
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
-use tamis_model::{ErrorKind, Result, Uri, fail_point};
+use tamis_model::{ErrorKind, Result, Uri};
 use twox_hash::XxHash64;
 
 use self::client::Address;
 pub use self::client::block_on_requests;
 use self::object::Object;
-use super::{Listing, RangeReader, Store, is_hidden, parse_pattern};
+pub use self::upload::PendingUpload;
+use self::upload::Upload;
+use super::{Access, Listing, NewFile, RangeReader, Store, copy_out, is_hidden, parse_pattern};
 use crate::FileMeta;
 
 /// Requests that one call keeps in flight.
 const CONCURRENT_REQUESTS: usize = 16;
-const CONCURRENT_UPLOADS: usize = 6;
-const PART_BYTES: u64 = 8 << 20;
-/// S3's limit.
-const MAX_PARTS: u64 = 10_000;
+
 /// Older Hadoops mark a directory with an empty object beside it, whose name ends so.
 const OLD_MARKER: &str = "_$folder$";
 
@@ -56,36 +55,6 @@ async fn file_metas(near: &Address, objects: Vec<ObjectMeta>) -> Result<Vec<File
         ))
     };
     stream::iter(objects).map(complete).buffered(CONCURRENT_REQUESTS).try_collect().await
-}
-
-async fn upload(from: &Uri, to: &Uri) -> Result<()> {
-    fail_point::step("upload a file").map_err(to.io_error("write"))?;
-    let address = Address::of(to)?;
-    let unreadable = from.io_error("read");
-    let file = File::open(from.path()).map_err(&unreadable)?;
-
-    let size = file.metadata().map_err(&unreadable)?.len();
-    let part_bytes = PART_BYTES.max(size.div_ceil(MAX_PARTS));
-    let part = |start: u64| {
-        let mut bytes = vec![0; part_bytes.min(size - start) as usize];
-        file.read_exact_at(&mut bytes, start).map(|()| bytes.into()).map_err(&unreadable)
-    };
-    if size <= part_bytes {
-        return address.request("write", address.store.put(&address.key, part(0)?)).await.map(drop);
-    }
-    let mut upload = address.request("write", address.store.put_multipart(&address.key)).await?;
-    let sent = async {
-        for start in (0..size).step_by(part_bytes as usize) {
-            address.request("write", upload.put_part(part(start)?)).await?;
-        }
-        address.request("write", upload.complete()).await.map(drop)
-    };
-    let outcome = sent.await;
-    if outcome.is_err() {
-        // The first failure is the one to report.
-        let _ = address.request("write", upload.abort()).await;
-    }
-    outcome
 }
 
 /// The store of every URL.
@@ -142,6 +111,28 @@ impl Store for RemoteStore {
         listing.files.retain(|file| !is_hidden(&file.uri));
         listing.directories.retain(|uri| !is_hidden(uri));
         Ok(listing)
+    }
+
+    fn list_names(&self, directory: &Uri) -> Result<Vec<Uri>> {
+        let (Listing { files, directories }, _) = list_all(directory)?;
+        Ok(files.into_iter().map(|file| file.uri).chain(directories).collect())
+    }
+
+    fn list_below(&self, directory: &Uri) -> Result<Vec<(Uri, u64)>> {
+        let address = Address::of(directory)?;
+        let objects: Vec<_> = match block_on_requests(
+            address.request("list", address.store.list(Some(&address.key)).try_collect()),
+        ) {
+            Err(error) if error.kind == ErrorKind::NotFound && directory.scheme().is_hadoop() => {
+                Vec::new()
+            }
+            listed => listed?,
+        };
+        Ok(objects
+            .iter()
+            .filter(|object| object.location != address.key)
+            .map(|object| (address.uri_of(&object.location), object.size))
+            .collect())
     }
 
     fn is_directory(&self, uri: &Uri) -> Result<bool> {
@@ -201,9 +192,40 @@ impl Store for RemoteStore {
         Ok(Box::new(Object::new(file)?))
     }
 
-    fn put(&self, files: &[(Uri, Uri)]) -> Result<()> {
-        let uploads = stream::iter(files).map(|(from, to)| upload(from, to));
-        block_on_requests(uploads.buffer_unordered(CONCURRENT_UPLOADS).try_collect())
+    fn create(&self, file: &Uri, _: Access) -> Result<Box<dyn NewFile>> {
+        Ok(Box::new(Upload::new(file)?))
+    }
+
+    fn receive(&self, from: &FileMeta, to: &Uri) -> Result<()> {
+        let mut upload = Upload::new(to)?;
+        copy_out(from, &mut upload, to.io_error("write"))?;
+        upload.finish().map_err(to.io_error("write"))?.wait()
+    }
+
+    fn write_whole(&self, file: &Uri, bytes: &[u8]) -> Result<()> {
+        let address = Address::of(file)?;
+        block_on_requests(
+            address.request("write", address.store.put(&address.key, bytes.to_vec().into())),
+        )
+        .map(drop)
+    }
+
+    fn abort_uploads(&self, directory: &Uri, is_abandoned: &dyn Fn(&Uri) -> bool) -> Result<()> {
+        let address = Address::of(directory)?;
+        let Some(bucket) = &address.bucket else {
+            return Ok(());
+        };
+        let uploads =
+            block_on_requests(address.request("list", bucket.uploads_below(&address.key)))?;
+        for (key, id) in uploads.iter().filter(|(key, _)| is_abandoned(&address.uri_of(key))) {
+            match block_on_requests(
+                address.request("remove an unfinished upload in", bucket.abort(key, id)),
+            ) {
+                Err(error) if error.kind == ErrorKind::NotFound => {}
+                aborted => aborted?,
+            }
+        }
+        Ok(())
     }
 
     fn copy(&self, from: &Uri, to: &Uri) -> Result<()> {

@@ -11,10 +11,16 @@ use url::Url;
 
 use super::aws_profile::Profile;
 use super::throttling::PatientConnector;
+use super::unfinished::SignedBucket;
 
+/// The library's.
+const DEFAULT_REGION: &str = "us-east-1";
 /// For any failure but throttling.
 const RETRIES: usize = 6;
 const LONGEST_RETRYING: Duration = Duration::from_secs(120);
+
+/// A bucket's client and, unless its requests go unsigned, the means to send it others.
+pub(super) type Clients = (AmazonS3, Option<SignedBucket>);
 
 /// The secrets that clients have been given.
 static SECRETS: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -37,6 +43,11 @@ fn has_credentials() -> bool {
     ];
     ways.iter().any(|names| names.iter().all(|name| env::var(name).is_ok()))
         || env::var("AWS_SKIP_SIGNATURE").is_ok_and(|value| value == "true")
+}
+
+fn is_on(builder: &AmazonS3Builder, setting: Setting) -> bool {
+    let value = builder.get_config_value(&setting).unwrap_or_default();
+    ["1", "true", "on", "yes", "y"].iter().any(|word| value.eq_ignore_ascii_case(word))
 }
 
 fn endpoint_of(builder: &AmazonS3Builder) -> Option<String> {
@@ -96,7 +107,7 @@ fn check_values(builder: &AmazonS3Builder) -> Result<()> {
     Ok(())
 }
 
-fn build(mut builder: AmazonS3Builder, bucket: &str) -> Result<AmazonS3> {
+fn build(mut builder: AmazonS3Builder, bucket: &str) -> Result<Clients> {
     check_values(&builder)?;
     let secrets = [Setting::SecretAccessKey, Setting::Token]
         .map(|setting| builder.get_config_value(&setting));
@@ -111,12 +122,24 @@ fn build(mut builder: AmazonS3Builder, bucket: &str) -> Result<AmazonS3> {
     }
     let retry = RetryConfig {
         max_retries: RETRIES,
-        retry_timeout: LONGEST_RETRYING.min(connector.0),
+        retry_timeout: LONGEST_RETRYING.min(connector.patience),
         ..RetryConfig::default()
     };
-    let built =
-        builder.with_bucket_name(bucket).with_retry(retry).with_http_connector(connector).build();
-    built.map_err(|cause| Error::wrap(ErrorKind::Invalid, "check the AWS_* variables", cause))
+    let [is_unsigned, is_requester_paying] =
+        [Setting::SkipSignature, Setting::RequestPayer].map(|setting| is_on(&builder, setting));
+    let region = builder.get_config_value(&Setting::Region).unwrap_or(DEFAULT_REGION.into());
+    let built = builder
+        .with_bucket_name(bucket)
+        .with_retry(retry)
+        .with_http_connector(connector.clone())
+        .build();
+    let store = built
+        .map_err(|cause| Error::wrap(ErrorKind::Invalid, "check the AWS_* variables", cause))?;
+    let client = connector.last_client().filter(|_| !is_unsigned);
+    Ok((
+        store.clone(),
+        client.map(|client| SignedBucket { store, client, region, is_requester_paying }),
+    ))
 }
 
 /// The environment prevails. The default profile is read only if that has no credentials.
@@ -142,11 +165,9 @@ fn configured() -> Result<AmazonS3Builder> {
     Ok(builder)
 }
 
-pub(super) fn connect(bucket: &str) -> Result<AmazonS3> {
+pub(super) fn connect(bucket: &str) -> Result<Clients> {
     let builder = configured()?;
-    let style = builder.get_config_value(&Setting::VirtualHostedStyleRequest).unwrap_or_default();
-    let is_virtual_hosted =
-        ["1", "true", "on", "yes", "y"].iter().any(|word| style.eq_ignore_ascii_case(word));
+    let is_virtual_hosted = is_on(&builder, Setting::VirtualHostedStyleRequest);
     match endpoint_of(&builder).as_deref().map(parse_endpoint).transpose()? {
         Some(endpoint) if is_virtual_hosted => build(in_host(builder, endpoint, bucket)?, bucket),
         Some(endpoint) => build(
@@ -158,7 +179,7 @@ pub(super) fn connect(bucket: &str) -> Result<AmazonS3> {
 }
 
 /// `authority` is the bucket, which Alibaba's own tools may follow with the endpoint's host.
-pub(super) fn connect_to_oss(authority: &str) -> Result<AmazonS3> {
+pub(super) fn connect_to_oss(authority: &str) -> Result<Clients> {
     let variable = |name| env::var(name).ok().filter(|value: &String| !value.is_empty());
     let mut builder = match (variable("OSS_ACCESS_KEY_ID"), variable("OSS_ACCESS_KEY_SECRET")) {
         (Some(id), Some(secret)) => {

@@ -4,6 +4,7 @@
 //! can take minutes to make room for a burst of requests.
 
 use std::env;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use object_store::ClientOptions;
@@ -23,8 +24,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 const THROTTLED: [u16; 2] = [429, 503];
 
 /// Makes clients that send a throttled request again, for up to so long.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct PatientConnector(pub Duration);
+#[derive(Clone, Debug)]
+pub(super) struct PatientConnector {
+    pub patience: Duration,
+    last_client: Arc<Mutex<Option<HttpClient>>>,
+}
 
 /// One such client.
 #[derive(Debug)]
@@ -34,9 +38,16 @@ struct PatientClient {
 }
 
 impl PatientConnector {
+    /// The library makes a bucket's own client after any that fetch credentials.
+    pub fn last_client(&self) -> Option<HttpClient> {
+        self.last_client.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     pub fn of_environment() -> Result<Self> {
         match env::var(PATIENCE).map_or(Ok(DEFAULT_SECONDS), |written| written.parse()) {
-            Ok(seconds @ 1..=MOST_SECONDS) => Ok(Self(Duration::from_secs(seconds))),
+            Ok(seconds @ 1..=MOST_SECONDS) => {
+                Ok(Self { patience: Duration::from_secs(seconds), last_client: Arc::default() })
+            }
             _ => Err(Error::invalid(format!(
                 "{PATIENCE} must be a whole number, from 1 to {MOST_SECONDS}"
             ))),
@@ -47,7 +58,8 @@ impl PatientConnector {
 impl HttpConnector for PatientConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let client = ReqwestConnector::default().connect(options)?;
-        Ok(HttpClient::new(PatientClient { client, patience: self.0 }))
+        let patient = HttpClient::new(PatientClient { client, patience: self.patience });
+        Ok(self.last_client.lock().unwrap_or_else(PoisonError::into_inner).insert(patient).clone())
     }
 }
 

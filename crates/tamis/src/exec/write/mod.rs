@@ -7,6 +7,7 @@
 //! partition, and then by range. So memory and open files do not grow with the table, or with the
 //! number of partitions.
 
+mod names;
 mod ranges;
 mod scatter;
 
@@ -24,14 +25,16 @@ use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tamis_catalog::{FileName, NewFile};
 use tamis_model::partition::PartitionValues;
 use tamis_model::{ColumnSummary, DataFile, Layout, RangeBuckets, SortKey, Table};
-use tamis_storage::store::Access;
+use tamis_storage::store::{Access, PendingUpload};
 use tamis_storage::{BufferedBatch, FileWriter, SpillBuffer, WriteOptions};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::names::FilePlace;
 use self::ranges::RangeBoundaries;
 use self::scatter::RowPartitioner;
 use super::bounded::{OperatorRun, sort};
@@ -52,7 +55,7 @@ type Pending = (BucketKey, Arc<Layout>, Vec<BufferedBatch>);
 type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
 /// Names a new file, given its extension.
-type NameFile = dyn Fn(&str) -> Result<FileName> + Send + Sync;
+type NameFile = dyn Fn(&BucketKey, &str) -> Result<FileName> + Send + Sync;
 
 /// The table and partition that a write goes to, and how its files are to be made.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -80,6 +83,8 @@ pub(crate) struct TableWriter {
     /// needs that, since it takes a partition's n-th file to be its n-th bucket.
     pub pad_except: Option<BTreeSet<PartitionValues>>,
     pub new_file: Box<NameFile>,
+    /// The files that are still on their way to a remote store.
+    pub uploads: Mutex<Vec<PendingUpload>>,
     pub spill_buffer: Arc<SpillBuffer>,
     pub task: Arc<TaskContext>,
     pub resources: Resources,
@@ -108,7 +113,13 @@ impl TableWriter {
             }
             _ => self.write_groups(self.cut(self.scatter(inputs).await?).await?).await?,
         };
+        self.await_uploads(|_| true)?;
         Ok(written.into_iter().flatten().collect())
+    }
+
+    fn await_uploads(&self, is_chosen: impl Fn(&PendingUpload) -> bool) -> Result<()> {
+        let chosen = Vec::from_iter(self.uploads.lock().extract_if(.., |upload| is_chosen(upload)));
+        Ok(chosen.into_iter().try_for_each(PendingUpload::wait)?)
     }
 
     /// Adds the empty files that Hive expects to all that were written, here or by workers. A
@@ -131,6 +142,7 @@ impl TableWriter {
                     .flatten(),
             );
         }
+        self.await_uploads(|_| true)?;
         written.sort_by_key(|(_, new)| new.file.bucket);
         let mut partitions: BTreeMap<_, Vec<_>> =
             self.to.partition.iter().map(|values| (values.clone(), vec![])).collect();
@@ -295,7 +307,7 @@ impl TableWriter {
         layout: Arc<Layout>,
         rows: BatchStream,
     ) -> Result<Vec<(PartitionValues, NewFile)>> {
-        let (values, bucket) = group;
+        let (values, bucket) = group.clone();
         let schema = self.to.table.stored_schema();
         let mut rows = rows.try_filter(|batch| std::future::ready(batch.num_rows() > 0)).fuse();
         let relabel = |batch: RecordBatch| {
@@ -309,7 +321,7 @@ impl TableWriter {
         while let Some(first) =
             rows.try_next().await?.or(empty.clone().filter(|_| files.is_empty()))
         {
-            let name = (self.new_file)(self.to.extension())?;
+            let name = (self.new_file)(&group, self.to.extension())?;
             let first = relabel(first)?;
             let mut file = FileWriter::create(
                 name.full,
@@ -334,6 +346,8 @@ impl TableWriter {
                 tokio::task::consume_budget().await;
             }
             let written = file.finish()?;
+            self.uploads.lock().push(written.upload);
+            self.await_uploads(PendingUpload::is_finished)?;
             let file = DataFile {
                 uri: name.stored,
                 written_layout: Arc::clone(&layout),

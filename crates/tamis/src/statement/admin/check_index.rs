@@ -143,7 +143,7 @@ pub(super) fn run(
     let mut outdated_files = 0;
     for run in transaction.index_runs(entry, &index.name)? {
         let mut covered =
-            transaction.indexed_files(entry, &index.name, CoverageChoice::Run(run.id, None))?;
+            transaction.indexed_files(entry, &index.name, CoverageChoice::Run(run.id))?;
         covered.retain(|indexed| digests.contains_key(&indexed.file));
         if covered.is_empty() {
             continue;

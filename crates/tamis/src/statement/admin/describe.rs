@@ -225,7 +225,7 @@ fn storage(
 ) -> Result<Vec<Row>> {
     let table = &entry.table;
     let (partitions, files) = contents(context, entry, conditions)?;
-    let in_warehouse = Uri::from(context.transaction.warehouse().join(table.name.directory()));
+    let in_warehouse = Uri::from(table.name.directory()).resolve(context.transaction.warehouse());
     let directory = table.kind.location().cloned().unwrap_or(in_warehouse);
     let location = match &partitions[..] {
         [only] if !conditions.is_empty() => {

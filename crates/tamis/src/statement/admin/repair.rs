@@ -12,14 +12,14 @@ use tamis_catalog::path_in_backup;
 use tamis_catalog::{Change, Partition, TableEntry};
 use tamis_model::{DataFile, Error, ErrorKind, Uri};
 use tamis_sql::Name;
-use tamis_storage::store;
+use tamis_storage::{FileMeta, store};
 
 use crate::cancel;
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
+use crate::ownership;
 use crate::source::TableFiles;
 use crate::statement::history::restore::at_version;
-use crate::statement::write::ownership;
 
 pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<()> {
     let entry = context.names.table(name)?;
@@ -30,15 +30,15 @@ pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<
             table.name
         )));
     }
-    let backup = Uri::from(Uri::parse_local(written)?).absolute()?;
+    let backup = Uri::parse(written)?.absolute()?;
     context.engine.roots.admit(&backup)?;
-    if !backup.path().join(tamis_catalog::STORE).is_dir() {
+    if !store::of(&backup).is_directory(&backup.join(tamis_catalog::STORE))? {
         return Err(EngineError::new(
             ErrorKind::NotFound,
             format!("{backup} is no backup; give the directory that BACKUP TO wrote"),
         ));
     }
-    ownership::check_writable(context, table)?;
+    ownership::check_writable(&*context.engine.catalog, &context.transaction, table)?;
 
     let warehouse = context.transaction.warehouse();
     let mut changes = Vec::new();
@@ -58,7 +58,7 @@ pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<
         for found in files {
             cancel::check(&context.cancel)?;
             let copy = DataFile {
-                uri: backup.path().join(path_in_backup(&found.file.uri)).into(),
+                uri: path_in_backup(&found.file.uri).resolve(&backup),
                 ..found.file.clone()
             };
             let mut shown = Path::new(&partition.name).join(&found.name).display().to_string();
@@ -70,9 +70,10 @@ pub(crate) fn run(context: &QueryContext, name: &Name, written: &str) -> Result<
                 continue;
             }
             let damaged = found.file.uri.resolve(warehouse);
+            let whole = FileMeta::plain(copy.uri, copy.bytes);
             match damaged.as_local() {
-                Some(path) => overwrite(path, copy.uri.path()).map_err(Error::io("write", path))?,
-                None => store::put(&[(copy.uri, damaged)])?,
+                Some(path) => overwrite(path, &whole).map_err(Error::io("write", path))?,
+                None => store::of(&damaged).receive(&whole, &damaged)?,
             }
             context.recorder.warn(format!("table {}: repaired {shown}", table.name));
             changes.push(Change::RefreshDirectory(Arc::clone(table), partition.name.clone()));
@@ -114,14 +115,14 @@ fn kept_partitions(
 }
 
 /// In place, so that every hard link to the file is mended too. A kill leaves it no worse than it was.
-fn overwrite(damaged: &Path, whole: &Path) -> io::Result<()> {
+fn overwrite(damaged: &Path, whole: &FileMeta) -> io::Result<()> {
     let directory = damaged.parent().unwrap_or(damaged);
     fs::create_dir_all(directory)?;
     if damaged.exists() {
         fs::set_permissions(damaged, Permissions::from_mode(0o644))?;
     }
     let mut file = File::create(damaged)?;
-    io::copy(&mut File::open(whole)?, &mut file)?;
+    store::copy_out(whole, &mut file, Error::io("write", damaged)).map_err(io::Error::other)?;
     file.set_permissions(Permissions::from_mode(0o444))?;
     file.sync_all()?;
     directory.ancestors().take(2).try_for_each(|level| File::open(level)?.sync_all())

@@ -12,8 +12,8 @@ use tamis_sql::Name;
 use crate::bind::information_schema::{batch_of, cell, time_cell};
 use crate::context::QueryContext;
 use crate::error::Result;
+use crate::ownership;
 use crate::statement::result_set::ResultSet;
-use crate::statement::write::ownership;
 use crate::transaction::Writes;
 
 const DAY_SECONDS: i64 = 86_400;
@@ -40,7 +40,27 @@ pub(crate) fn run(
     // With no table, files are removed wherever they are.
     let scope: Option<Vec<Uri>> =
         table.map(|_| entries[0].table.kind.remote_location().into_iter().cloned().collect());
-    let clear_remote = || ownership::remove_unreferenced(context, scope.as_deref(), dry_run);
+    let clear_remote = || {
+        let catalog = &*context.engine.catalog;
+        if context.transaction.lease().is_some() {
+            ownership::remove_unreferenced(
+                catalog,
+                scope.as_deref(),
+                dry_run,
+                &context.recorder.warnings,
+            )?;
+        }
+        if table.is_none()
+            && !dry_run
+            && let count @ 1.. = catalog.remove_orphans()?
+        {
+            context.recorder.warn(format!(
+                "removed {count} of the files in {}, which writers that were cut off had left",
+                catalog.warehouse()
+            ));
+        }
+        Ok::<_, tamis_model::Error>(())
+    };
     let covered: HashSet<_> = match table {
         Some(_) => [entries[0].id].into(),
         None => {

@@ -19,8 +19,8 @@ use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::logical::{Attribute, Plan};
 use crate::names::ResolvedTable;
+use crate::ownership;
 use crate::statement::result_set::Plans;
-use crate::statement::write::ownership;
 use crate::statement::write::partition_clause::fitted;
 use crate::statement::write::target::{WriteTarget, left_out};
 
@@ -99,7 +99,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
         };
         table.validate()?;
         if !context.is_dry_run() {
-            ownership::claim_if_new(context, &table)?;
+            ownership::claim_if_new(&*context.engine.catalog, &context.transaction, &table)?;
             if !table.kind.owns_files() {
                 return external::create(context, table).await.map(|()| Plans::new());
             }
@@ -138,7 +138,7 @@ pub(crate) async fn run(context: &Arc<QueryContext>, mut create: CreateTable) ->
             .await?;
         return context.commit(changes).map(|()| vec![(format!("Create: {name}"), planned.plan)]);
     }
-    ownership::claim_if_new(context, &target.table)?;
+    ownership::claim_if_new(&*context.engine.catalog, &context.transaction, &target.table)?;
     if let Some(location) = target.table.kind.external_location()
         && directory::list(location)
             .map(|listing| listing.files.len() + listing.directories.len())?
@@ -278,7 +278,7 @@ fn default_location(context: &QueryContext, name: &TableName) -> Result<Uri> {
                 "the directory of the table {name} that this transaction dropped is cleared only by its COMMIT; create the external table after that, or give it a LOCATION"
             )));
         }
-        None => context.transaction.warehouse().join(name.directory()).display().to_string(),
+        None => Uri::from(name.directory()).resolve(context.transaction.warehouse()).to_string(),
     };
     external::absolute(context, &path)
 }

@@ -8,8 +8,9 @@ use tamis_sql::Name;
 
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
+use crate::ownership;
 use crate::statement::result_set::ResultSet;
-use crate::statement::write::{external, ownership};
+use crate::statement::write::external;
 
 /// SETPROJECT.
 pub(crate) fn set(context: &QueryContext, key: &str, value: &str) -> Result<()> {
@@ -59,18 +60,23 @@ pub(crate) fn drop_and_purge(context: &QueryContext, entry: TableEntry) -> Resul
 }
 
 /// Commits changes that purge these tables, and removes what they leave in a remote store. In a
-/// transaction, that is left to VACUUM.
+/// transaction, that is left to the next write.
 fn commit_purge(context: &QueryContext, changes: Vec<Change>, tables: &[Arc<Table>]) -> Result<()> {
     let locations: Vec<_> =
         tables.iter().filter_map(|table| table.kind.remote_location().cloned()).collect();
     locations.iter().try_for_each(|location| context.engine.roots.admit(location))?;
     context.commit(changes)?;
     if context.open_transaction().is_none()
-        && let Err(error) = ownership::remove_unreferenced(context, Some(&locations), false)
+        && let Err(error) = ownership::remove_unreferenced(
+            &*context.engine.catalog,
+            Some(&locations),
+            false,
+            &context.recorder.warnings,
+        )
     {
         context.recorder.warn(format!(
             "committed, but could not remove the files on S3, which VACUUM retries: {}",
-            error.public()
+            error
         ));
     }
     Ok(())

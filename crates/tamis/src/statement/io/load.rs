@@ -89,7 +89,9 @@ pub(crate) async fn run(context: &Arc<QueryContext>, load: Load) -> Result<()> {
 
 /// Whether somebody else put a file in a table's directory. `path` has no links in it.
 fn is_foreign(context: &QueryContext, path: &Path) -> Result<bool> {
-    let warehouse = context.transaction.warehouse();
+    let Some(warehouse) = context.transaction.warehouse().as_local() else {
+        return Ok(false);
+    };
     let root = warehouse.canonicalize().unwrap_or_default();
     let Ok(relative) = path.strip_prefix(root) else {
         return Ok(false);

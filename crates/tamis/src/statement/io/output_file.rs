@@ -16,7 +16,8 @@ use crate::error::{EngineError, Result};
 
 /// Whether a path, with no links left in it, is among the warehouse's own files or in its Hive layout.
 pub(crate) fn belongs_to_warehouse(context: &QueryContext, path: &Path) -> Result<bool> {
-    let warehouse = context.transaction.warehouse().canonicalize().ok();
+    let warehouse =
+        context.transaction.warehouse().as_local().and_then(|path| path.canonicalize().ok());
     let first = warehouse
         .and_then(|root| path.strip_prefix(root).ok())
         .and_then(|relative| relative.iter().next()?.to_str());
@@ -104,7 +105,7 @@ impl OutputFile {
     /// Makes the draft, for a writer of plain bytes.
     pub fn create_draft(&self) -> Result<File> {
         let draft = self.draft();
-        Ok(store::of(&draft).create(&draft, Access::Writable)?)
+        Ok(store::create_on_disk(&draft, Access::Writable)?)
     }
 
     pub fn is_ours(&self, name: &str) -> bool {
@@ -140,6 +141,7 @@ impl OutputFile {
             new,
             gone,
         }))?;
-        Ok(store::put(&[(draft, path.into())])?)
+        Ok(std::fs::rename(draft.path(), &path)
+            .map_err(Error::io(&format!("move {draft} to"), &path))?)
     }
 }

@@ -10,7 +10,7 @@ use tamis_model::partition::PartitionValues;
 use tamis_storage::FileMeta;
 
 use super::metastore::MetastoreWrites;
-use super::{external, index_runs, upload};
+use super::{external, index_runs};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
 use crate::metrics::WriteLog;
@@ -104,12 +104,11 @@ pub(crate) async fn commit(context: &Arc<QueryContext>, all: Vec<PendingWrite>) 
         warnings.extend(skew(&write).filter(|_| write.replaced.is_empty()));
 
         let table = Arc::clone(&write.table);
-        let mut partitions =
-            place(context, &mut write, &mut later_changes, &mut metastores).await?;
+        let partitions = place(context, &mut write, &mut later_changes, &mut metastores).await?;
         let files: Vec<_> =
             partitions.iter().flat_map(|partition| &partition.files).map(|new| &new.file).collect();
-        let mut runs = index_runs::cover(context, &table, &files).await?;
-        upload::run(context, &table, &mut partitions, &mut runs)?;
+        let runs = index_runs::cover(context, &table, &files).await?;
+
         later_changes
             .extend(runs.into_iter().map(|run| Change::AddIndexRun(Arc::clone(&table), run)));
         writes.changes.append(&mut write.definition);

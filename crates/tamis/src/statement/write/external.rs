@@ -69,7 +69,7 @@ impl<'a> MovePlanner<'a> {
     fn empty(&mut self, kind: MoveKind, directory: &Uri, known: &[FileEntry]) -> Result<()> {
         staging::check_directory(self.context, directory)?;
         let (unknown, _) = differences(known, self.lister.files(directory, known)?);
-        let warehouse = Uri::from(self.context.transaction.warehouse()).absolute()?;
+        let warehouse = self.context.transaction.warehouse().absolute()?;
         let mut all =
             unknown.iter().map(|file| &file.uri).chain(known.iter().map(|entry| &entry.file.uri));
         if let Some(inside) =
@@ -277,12 +277,9 @@ pub(super) async fn stage(
             };
             staging::make_directory(&directory)?;
             for (ordinal, new) in (0..).zip(std::mem::take(&mut files)) {
-                let name =
-                    free_name(
-                        &new.file,
-                        ordinal,
-                        |name| Ok(taken.contains(&directory.join(name))),
-                    )?;
+                let name = free_name(&new.file, ordinal, 0, |name| {
+                    Ok(taken.contains(&directory.join(name)))
+                })?;
                 taken.insert(directory.join(&name));
                 arrivals.push((partitions.len(), new, directory.join(&name)));
             }

@@ -9,12 +9,12 @@ use tamis_catalog::{
 use tamis_model::{DataFile, Index, Table, Uri};
 use tamis_storage::FileReader;
 use tamis_storage::index::Encoding;
-use tamis_storage::index::RunSize;
-use tamis_storage::index::{Entries, Entry, RowDecoder};
+use tamis_storage::index::{RowDecoder, RunSize};
 
+use crate::cluster;
 use crate::context::QueryContext;
-use crate::error::Result;
-use crate::exec::{IndexBuilder, damaged_index, run_of};
+use crate::error::{EngineError, Result};
+use crate::exec::{IndexJob, MergedRun, WrittenRun, run_of, sample};
 use crate::source::TableFiles;
 
 /// When this many runs are of about one size, they become one. So a row is rewritten once each
@@ -152,8 +152,7 @@ pub(crate) async fn write_run(
         files.push(CoveredFile::New(file.uri.clone()));
         rows += file.rows;
     }
-    let mut sources: Vec<Entries> = Vec::new();
-    let mut older_size = RunSize::default();
+    let mut merged = Vec::new();
     let mut encodings = Vec::new();
     if let Some(Committed { entry: table_entry, files: to_read, runs: older, newest }) = committed {
         if let Some(newest) = newest {
@@ -176,13 +175,11 @@ pub(crate) async fn write_run(
             rows += entry.file.rows;
         }
         for run in &older {
-            // Maps each file number of the old run to its number in the new one. `None` if the file is
-            // gone.
             let mut numbers: Vec<Option<u32>> = Vec::new();
             let covered = transaction.indexed_files(
                 &table_entry,
                 &index.name,
-                CoverageChoice::Run(run.id, None),
+                CoverageChoice::Run(run.id),
             )?;
             for (number, file) in
                 covered.iter().filter_map(|indexed| Some((indexed.run?.1, indexed.file)))
@@ -194,60 +191,70 @@ pub(crate) async fn write_run(
                     files.push(CoveredFile::Id(file));
                 }
             }
-            let table = table.clone();
-            let index = index.clone();
-            sources.push(Box::new(run_of(warehouse, &index, run).entries().filter_map(
-                move |entry| match entry {
-                    Ok(entry) => {
-                        Some(Ok(Entry { file: (*numbers.get(entry.file as usize)?)?, ..entry }))
-                    }
-                    Err(error) => Some(Err(damaged_index(&table, &index, error))),
-                },
-            )));
-            older_size.entries += run.live_rows;
-            older_size.value_bytes +=
+            let value_bytes =
                 if is_covering { run.bytes / run.rows.max(1) * run.live_rows } else { 0 };
+            merged.push(MergedRun {
+                meta: run_of(warehouse, index, run).meta,
+                bits: run.bits,
+                numbers: Some(numbers),
+                size: RunSize { entries: run.live_rows, value_bytes },
+            });
         }
     }
     if files.is_empty() {
         return Ok(None);
     }
-    let lease = context.lease()?;
-    let name = lease.name_file(".index")?;
-    let metrics = Arc::default();
-    let indexer = IndexBuilder {
-        schema: table.stored_schema(),
-        key: index.columns.clone(),
-        held: index.held_columns(table),
-        resources: context.engine.resources,
-        metrics: Arc::clone(&metrics),
-        uri: name.full,
-        _lease: lease,
-        cancel: context.cancel.clone(),
+    let readers = Vec::from_iter((0..).zip(readers));
+    let choose = || {
+        Ok::<_, EngineError>(Encoding::choose(
+            &table.columns_at(&index.held_columns(table)),
+            table.last_column_id,
+            (&sample(table, index, &readers)?, rows),
+            &encodings,
+        )?)
     };
-    let encoding = match is_covering {
-        true => {
-            let columns = table.columns_at(&indexer.held);
-            Some(Encoding::choose(
-                &columns,
-                table.last_column_id,
-                (&indexer.sample(&readers)?, rows),
-                &encodings,
-            )?)
-        }
-        false => None,
+    let encoding = is_covering.then(choose).transpose()?;
+    rows += merged.iter().map(|run| run.size.entries).sum::<u64>();
+    let job = IndexJob {
+        table: table.clone().into(),
+        index: index.clone(),
+        encoding,
+        files: readers,
+        merged,
     };
-    let run = indexer.write(readers, encoding, sources, older_size).await?;
+    let (WrittenRun { run, warnings }, uri) = run_job(context, job).await?;
     // No lookup will read the files, and so none could say this.
-    for warning in metrics.warnings().into_iter().filter(|_| is_covering) {
+    for warning in warnings.into_iter().filter(|_| is_covering) {
         context.recorder.warn(format!("index {} of table {}: {warning}", index.name, table.name));
     }
     Ok(Some(NewRun {
         index: index.name.clone(),
-        uri: name.stored,
+        uri,
         bytes: run.meta.bytes,
         bits: run.bits,
-        rows: rows + older_size.entries,
+        rows,
         files: (0..).zip(files).collect(),
     }))
+}
+
+/// Gives the run's name for the commit too.
+async fn run_job(context: &QueryContext, job: IndexJob) -> Result<(WrittenRun, Uri)> {
+    let lease = context.lease()?;
+    // Workers need not see a warehouse's disk for the sake of a table that is elsewhere.
+    let is_within_reach = (job.table.kind.owns_files() && job.table.kind.location().is_none())
+        || context.transaction.warehouse().as_local().is_none();
+    if is_within_reach
+        && job.files.iter().all(|(_, file)| file.can_be_sent())
+        && let Some(workers) = context.workers(job.bytes()).await?
+    {
+        return cluster::build_index(job, &workers, &*lease, (&context.exec.task, &context.cancel))
+            .await;
+    }
+    let name = lease.name_file(".index")?;
+    let spill_directory = Box::new(move || Ok(lease.spill_directory()?));
+    Ok((
+        job.run(name.full, context.engine.resources, spill_directory, context.cancel.clone())
+            .await?,
+        name.stored,
+    ))
 }

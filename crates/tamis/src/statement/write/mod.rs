@@ -5,8 +5,7 @@ pub(crate) mod external;
 pub(crate) mod index_runs;
 pub(crate) mod layouts;
 pub(crate) mod metastore;
-pub(crate) mod ownership;
+
 pub(crate) mod partition_clause;
 mod staging;
 pub(crate) mod target;
-pub(crate) mod upload;

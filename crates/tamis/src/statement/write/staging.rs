@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use tamis_catalog::{STORE, TableChoice};
 use tamis_model::{DataFile, Error, ExternalFile, HIDDEN_DIRECTORY, Table, Uri};
 use tamis_storage::external::{self, MAX_REMOTE_BYTES};
-use tamis_storage::store;
+use tamis_storage::{FileMeta, store};
 
 use crate::context::QueryContext;
 use crate::error::{EngineError, ErrorKind, Result};
@@ -32,7 +32,7 @@ pub(super) fn run(
         file.pages = 0;
         check_copyable(&file.as_external())?;
         if is_remote {
-            uploads.push((written, file.as_external().staged(root)));
+            uploads.push((FileMeta::plain(written, file.bytes), file.as_external().staged(root)));
         } else {
             let draft = file
                 .as_external()
@@ -45,7 +45,7 @@ pub(super) fn run(
     let first_names =
         drafts.iter().map(|(_, draft, _)| draft).chain(uploads.iter().map(|(_, staged)| staged));
     lease.note_staged(&Vec::from_iter(first_names.cloned()))?;
-    store::put(&uploads)?;
+    store::copy_all(&uploads)?;
     let mut staged = Vec::new();
     for (written, draft, file) in &mut drafts {
         file.modified = external::bring(written, draft)?.modified;
@@ -116,9 +116,9 @@ fn real(path: &Path) -> Result<PathBuf> {
 pub(super) fn check_directory(context: &QueryContext, directory: &Uri) -> Result<()> {
     context.engine.roots.admit(directory)?;
     let transaction = &context.transaction;
-    let warehouse = real(transaction.warehouse())?;
-    let path = directory.as_local().map(real).transpose()?;
-    if path.as_ref().is_some_and(|path| !path.starts_with(&warehouse)) {
+    let real = |uri: &Uri| uri.as_local().map_or(Ok(uri.clone()), |path| real(path).map(Uri::from));
+    let (warehouse, path) = (real(transaction.warehouse())?, real(directory)?);
+    if path.as_local().is_some() && !path.starts_with(&warehouse) {
         return Ok(());
     }
     let refusal = |whose: String| {
@@ -126,19 +126,17 @@ pub(super) fn check_directory(context: &QueryContext, directory: &Uri) -> Result
             "{directory} is {whose}, so an external table cannot change it; give that another LOCATION"
         )))
     };
-    if path
-        .as_ref()
-        .is_some_and(|path| *path == warehouse || path.starts_with(warehouse.join(STORE)))
-    {
+    if path == warehouse || path.starts_with(&warehouse.join(STORE)) {
         return refusal("the warehouse's own".into());
     }
     for database in transaction.databases(None)? {
         for entry in transaction.tables(TableChoice::InDatabase(&database.name), None)? {
             let kind = &entry.table.kind;
-            let is_within = path
-                .as_ref()
-                .is_some_and(|path| path.starts_with(warehouse.join(entry.table.name.directory())))
-                || kind.remote_location().is_some_and(|location| directory.starts_with(location));
+            let is_within = path.as_local().is_some_and(|path| {
+                path.starts_with(warehouse.path().join(entry.table.name.directory()))
+            }) || kind
+                .remote_location()
+                .is_some_and(|location| directory.starts_with(location));
             if is_within && kind.has_hive_layout() {
                 return refusal(format!("in the managed table {}", entry.table.name));
             }

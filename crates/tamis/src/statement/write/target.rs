@@ -13,15 +13,16 @@ use tamis_model::{Column, Format, Table};
 use tamis_sql::Query;
 
 use super::commit::{self, PendingWrite};
-use super::ownership;
+
 use super::partition_clause::{self, StaticPartition, fitted};
 use crate::adaptive::PlannedQuery;
 use crate::bind::Binder;
-use crate::cluster::RemoteExec;
+use crate::cluster::{self, RemoteExec};
 use crate::context::QueryContext;
 use crate::error::{EngineError, Result};
-use crate::exec::{TableWriter, WriteDestination};
+use crate::exec::{FilePlace, TableWriter, WriteDestination};
 use crate::logical::{Attribute, NewColumns, Plan};
+use crate::ownership;
 use crate::settings::Settings;
 
 /// Where a query's rows go.
@@ -35,6 +36,8 @@ pub(crate) struct WriteTarget {
     pub definition: Vec<Change>,
     /// The buckets whose files are being replaced.
     pub emptied: Vec<(PartitionValues, Option<u32>)>,
+    /// Whether its rows are those of files that it replaces.
+    is_rewrite: bool,
 }
 
 impl WriteTarget {
@@ -73,6 +76,7 @@ impl WriteTarget {
             overwrite: false,
             definition: Vec::new(),
             emptied: Vec::new(),
+            is_rewrite: false,
         })
     }
 
@@ -84,7 +88,7 @@ impl WriteTarget {
                 table.name
             )));
         }
-        Self::new(table, Vec::new(), Vec::new())
+        Ok(Self { is_rewrite: true, ..Self::new(table, Vec::new(), Vec::new())? })
     }
 
     /// If all of a partition's files are being replaced, gives it those that a first write would.
@@ -240,9 +244,18 @@ impl WriteTarget {
         partition
             .iter()
             .try_for_each(|values| values.name(&self.table.partition_columns).map(drop))?;
-        ownership::check_writable(context, &self.table)?;
-        let lease = context.lease()?;
-        let new_file = move |extension: &str| Ok(lease.name_file(extension)?);
+        ownership::check_writable(&*context.engine.catalog, &context.transaction, &self.table)?;
+        let (lease, table) = (context.lease()?, Arc::clone(&self.table));
+        let new_file = move |group: &_, extension: &str| {
+            let Some(root) = table.kind.remote_location() else {
+                return Ok(lease.name_file(extension)?);
+            };
+            let name = FilePlace::Location { root: root.clone(), lease: lease.name().into() }
+                .name(&table, group, &lease.unused_name(extension))?;
+            name.full.parent().iter().try_for_each(|directory| lease.note_uploads(directory))?;
+            lease.note_file(&name.stored);
+            Ok(name)
+        };
         let writer = Arc::new(TableWriter {
             to: WriteDestination {
                 table: self.table.clone(),
@@ -253,18 +266,20 @@ impl WriteTarget {
             layout: Arc::new(self.table.layout.clone()),
             pad_except: self.pad_except(context)?,
             new_file: Box::new(new_file),
+            uploads: Default::default(),
             spill_buffer: Arc::clone(&context.exec.spill_buffer),
             task: Arc::clone(&context.exec.task),
             resources: context.engine.resources,
             recorder: Arc::clone(&context.recorder),
             cancel: context.cancel.clone(),
         });
-        // A table outside the warehouse is written by way of the warehouse's disk, which workers need not see.
-        let files = match rows
-            .downcast_ref::<RemoteExec>()
-            .filter(|_| self.table.kind.location().is_none())
-        {
-            Some(remote) => remote.write(&writer, &context.lease()?.files_directory()?).await?,
+        // An external table is written by way of the warehouse's directory. If that is on a disk, workers need not see it.
+        let is_within_reach = self.table.kind.external_location().is_none()
+            || context.transaction.warehouse().as_local().is_none();
+        let files = match rows.downcast_ref::<RemoteExec>().filter(|_| is_within_reach) {
+            Some(remote) => {
+                cluster::write(remote, &writer, &*context.lease()?, self.is_rewrite).await?
+            }
             None => {
                 context.exec.grant.admit_write().await;
                 writer.write_rows(rows).await?

@@ -306,5 +306,18 @@ CREATE TABLE staged_files (
     instance TEXT NOT NULL
 ) STRICT, WITHOUT ROWID;
 
+-- The tables that may have Iceberg's metadata, with the oldest and the newest version that it lists. Those
+-- are NULL while it is being changed.
+CREATE TABLE publications (
+    table_id INTEGER PRIMARY KEY,
+    oldest   INTEGER,
+    newest   INTEGER
+) STRICT;
+
+-- It has a row once the warehouse has been moved, and then no statement runs.
+CREATE TABLE successor (
+    location TEXT NOT NULL
+) STRICT;
+
 -- `retired_files` and `exports` are as `1.sql` made them. A file is retired when the last row that has its
 -- path is deleted.

@@ -11,25 +11,27 @@ mod to_2;
 
 use std::path::Path;
 
-use rusqlite::{Connection, TransactionBehavior};
 use tamis_model::{Error, Result};
 
-use super::error::CatalogError;
+use super::connection::SqliteConnection;
+use crate::backend::relational::connection::Connection;
+use crate::backend::relational::error::CatalogError;
+use crate::backend::relational::query::Query;
 use crate::warehouse_files::step;
 
 /// Takes a catalog from the format before its own. The path is the warehouse's.
-pub(super) type Migration = fn(&Connection, &Path) -> Result<(), CatalogError>;
+pub type Migration = fn(&SqliteConnection, &Path) -> Result<(), CatalogError>;
 
-pub(super) const MIGRATIONS: &[Migration] =
-    &[|catalog, _| Ok(catalog.execute_batch(include_str!("1.sql"))?), to_2::migrate];
+pub const MIGRATIONS: &[Migration] =
+    &[|catalog, _| catalog.execute_batch(include_str!("1.sql")), to_2::migrate];
 
-fn version(catalog: &Connection) -> rusqlite::Result<i64> {
-    catalog.query_row("PRAGMA user_version", [], |row| row.get(0))
+fn version(catalog: &SqliteConnection) -> Result<i64, CatalogError> {
+    Query::column("PRAGMA user_version", Vec::new()).one(catalog)
 }
 
 /// Brings an existing catalog to the latest format. One in a later format is refused untouched.
-pub(super) fn upgrade(
-    catalog: &Connection,
+pub fn upgrade(
+    catalog: &SqliteConnection,
     migrations: &[Migration],
     warehouse: &Path,
 ) -> Result<(), CatalogError> {
@@ -49,25 +51,24 @@ pub(super) fn upgrade(
 }
 
 /// Runs the migrations that the catalog has not had, all or none, and gives its version.
-pub(super) fn apply(
-    catalog: &Connection,
+pub fn apply(
+    catalog: &SqliteConnection,
     migrations: &[Migration],
     warehouse: &Path,
 ) -> Result<i64, CatalogError> {
     // Format 1 has them, and they would slow the dropping of its tables.
     catalog.execute_batch("PRAGMA foreign_keys = OFF")?;
-    let transaction =
-        rusqlite::Transaction::new_unchecked(catalog, TransactionBehavior::Immediate)?;
-    // Read under the lock, since another process may have had it first.
-    let mut reached = version(catalog)?;
-    for migration in migrations.iter().skip(reached as usize) {
-        migration(catalog, warehouse)?;
-        reached += 1;
-        catalog.pragma_update(None, "user_version", reached)?;
-    }
-    step("commit an upgrade", warehouse)?;
-    transaction.commit()?;
-    Ok(reached)
+    (catalog as &dyn Connection).write(|| {
+        // Read under the lock, since another process may have had it first.
+        let mut reached = version(catalog)?;
+        for migration in migrations.iter().skip(reached as usize) {
+            migration(catalog, warehouse)?;
+            reached += 1;
+            catalog.execute_batch(&format!("PRAGMA user_version = {reached}"))?;
+        }
+        step("commit an upgrade", warehouse)?;
+        Ok(reached)
+    })
 }
 
 #[cfg(test)]
@@ -75,20 +76,20 @@ mod tests {
     use super::*;
 
     const FIRST: Migration =
-        |catalog, _| Ok(catalog.execute_batch("CREATE TABLE t (n); INSERT INTO t VALUES (1)")?);
-    const DOUBLE: Migration = |catalog, _| Ok(catalog.execute_batch("UPDATE t SET n = 2 * n")?);
-    const FAIL: Migration = |catalog, _| Ok(catalog.execute_batch("DROP TABLE missing")?);
+        |catalog, _| catalog.execute_batch("CREATE TABLE t (n); INSERT INTO t VALUES (1)");
+    const DOUBLE: Migration = |catalog, _| catalog.execute_batch("UPDATE t SET n = 2 * n");
+    const FAIL: Migration = |catalog, _| catalog.execute_batch("DROP TABLE missing");
 
-    fn state(catalog: &Connection) -> (i64, i64) {
+    fn state(catalog: &SqliteConnection) -> (i64, i64) {
         (
             version(catalog).unwrap(),
-            catalog.query_row("SELECT n FROM t", [], |row| row.get(0)).unwrap(),
+            Query::column("SELECT n FROM t", Vec::new()).one(catalog).unwrap(),
         )
     }
 
     #[test]
     fn an_upgrade_that_stops_half_way_leaves_the_old_format() {
-        let catalog = Connection::open_in_memory().unwrap();
+        let catalog = SqliteConnection::new(rusqlite::Connection::open_in_memory().unwrap());
         apply(&catalog, &[FIRST], Path::new("w")).unwrap();
         assert!(upgrade(&catalog, &[FIRST, DOUBLE, FAIL], Path::new("w")).is_err());
         assert_eq!(state(&catalog), (1, 1));
@@ -99,7 +100,11 @@ mod tests {
     #[test]
     fn racing_upgrades_run_each_migration_once() {
         let folder = tempfile::tempdir().unwrap();
-        let connect = || Connection::open(folder.path().join("catalog")).unwrap();
+        let connect = || {
+            SqliteConnection::new(
+                rusqlite::Connection::open(folder.path().join("catalog")).unwrap(),
+            )
+        };
         apply(&connect(), &[FIRST], Path::new("w")).unwrap();
         std::thread::scope(|scope| {
             for _ in 0..8 {
@@ -111,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_later_format_and_a_foreign_database_are_refused() {
-        let catalog = Connection::open_in_memory().unwrap();
+        let catalog = SqliteConnection::new(rusqlite::Connection::open_in_memory().unwrap());
         let refusal = |catalog| upgrade(catalog, &[FIRST], Path::new("w")).unwrap_err().to_string();
         assert!(refusal(&catalog).contains("format version 0"));
         apply(&catalog, &[FIRST, DOUBLE], Path::new("w")).unwrap();

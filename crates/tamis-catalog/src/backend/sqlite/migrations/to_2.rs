@@ -5,11 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rusqlite::Connection;
-use rusqlite::types::Value;
 use tamis_model::TableName;
 
-use crate::backend::sqlite::error::CatalogError;
-use crate::backend::sqlite::rows;
+use crate::backend::relational::error::CatalogError;
+use crate::backend::relational::query::Query;
+use crate::backend::relational::rows::{self, Relation};
+use crate::backend::sqlite::connection::SqliteConnection;
 use crate::warehouse_files::{names_in, step};
 
 /// Each comes before any that it refers to.
@@ -29,21 +30,21 @@ const OLD_TABLES: [&str; 13] = [
     "databases",
 ];
 
-/// Those that take rows from the old, and whether each is versioned.
-const NEW_TABLES: [(&str, bool); 13] = [
-    ("warehouse", false),
-    ("commits", false),
-    ("databases", true),
-    ("tables", true),
-    ("table_versions", true),
-    ("partitions", true),
-    ("partition_bounds", false),
-    ("partition_details", false),
-    ("layouts", false),
-    ("files", true),
-    ("bounds", false),
-    ("index_runs", true),
-    ("indexed_files", true),
+/// Those that take rows from the old.
+const NEW_TABLES: [Relation; 13] = [
+    rows::WAREHOUSE,
+    rows::COMMITS,
+    rows::DATABASES,
+    rows::TABLES,
+    rows::TABLE_VERSIONS,
+    rows::PARTITIONS,
+    rows::PARTITION_BOUNDS,
+    rows::PARTITION_DETAILS,
+    rows::LAYOUTS,
+    rows::FILES,
+    rows::BOUNDS,
+    rows::INDEX_RUNS,
+    rows::INDEXED_FILES,
 ];
 
 /// Format 2 has no triggers, and uses these indexes' names again.
@@ -51,30 +52,25 @@ const DROP_OLD_OBJECTS: &str = "
     DROP TRIGGER partition_added; DROP TRIGGER partition_removed; DROP TRIGGER file_covered; DROP TRIGGER file_uncovered;
     DROP INDEX tables_by_owner; DROP INDEX partitions_by_lead; DROP INDEX files_by_path; DROP INDEX indexed_files_by_run";
 
-pub(super) fn migrate(catalog: &Connection, warehouse: &Path) -> Result<(), CatalogError> {
+pub(super) fn migrate(catalog: &SqliteConnection, warehouse: &Path) -> Result<(), CatalogError> {
     catalog.execute_batch(DROP_OLD_OBJECTS)?;
     for table in OLD_TABLES {
         catalog.execute_batch(&format!("ALTER TABLE {table} RENAME TO old_{table}"))?;
     }
     catalog.execute_batch(include_str!("2.sql"))?;
     catalog.execute_batch(include_str!("2-rows.sql"))?;
-    for (table, is_versioned) in NEW_TABLES {
+    for relation in NEW_TABLES {
+        let table = relation.name;
         step("upgrade a table of the catalog", warehouse)?;
-        let mut query = catalog.prepare(&format!("SELECT * FROM new_{table}"))?;
-        let width = query.column_count();
-        let mut old_rows = query.query([])?;
-        while let Some(row) = old_rows.next()? {
-            let values =
-                (0..width).map(|position| row.get(position)).collect::<Result<Vec<Value>, _>>()?;
-            rows::insert_values(catalog, table, is_versioned, values)?;
-        }
+        Query::new(format!("SELECT * FROM new_{table}"), Vec::new(), |row| row.to_values())
+            .for_each(catalog, |values| relation.insert(catalog, values))?;
         catalog.execute_batch(&format!("DROP VIEW new_{table}"))?;
     }
-    claim_old_links(catalog, warehouse)?;
+    claim_old_links(catalog.sqlite()?, warehouse)?;
     catalog.execute_batch("DROP VIEW current; DROP VIEW with_inputs")?;
     OLD_TABLES
         .iter()
-        .try_for_each(|table| Ok(catalog.execute_batch(&format!("DROP TABLE old_{table}"))?))
+        .try_for_each(|table| catalog.execute_batch(&format!("DROP TABLE old_{table}")))
 }
 
 /// Format 1 did not record which links a stale directory has to lose. They are those that are a stored

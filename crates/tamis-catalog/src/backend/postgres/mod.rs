@@ -1,0 +1,214 @@
+//! The catalog as one schema of a PostgreSQL database, which any number of machines share.
+//!
+//! Every lock is an advisory one, which the server drops with its connection. So a pooler must keep a client's session.
+
+mod address;
+mod claim;
+mod connection;
+mod pool;
+mod tls;
+mod wire;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tamis_model::{Error, ErrorKind, Uri};
+
+use self::address::Address;
+pub use self::address::is_url;
+use self::claim::{FORMAT, RowClaim};
+use self::connection::{LOCK_SPACE, PostgresConnection};
+use self::pool::Pool;
+use super::relational::backend::{Backend, Claim, Reading, Warehouse, locked};
+use super::relational::connection::Connection;
+use super::relational::error::CatalogError;
+use super::relational::query::Query;
+use super::relational::value::values;
+use crate::entries::Version;
+use crate::file_store::FileStore;
+
+/// Tells a schema from any that is restored from its dump. A standby has the same.
+const INSTANCE: &str = "SELECT concat_ws('-', system_identifier, (SELECT oid FROM pg_database WHERE datname = current_database()),
+    (SELECT oid FROM pg_namespace WHERE nspname = current_schema())) FROM pg_control_system()";
+
+/// A schema that may or may not have a catalog yet.
+#[derive(Debug)]
+pub struct Schema(Arc<Pool>);
+
+/// Fills a new catalog's tables. It is given the catalog's instance.
+type Fill<'a> = &'a dyn Fn(&dyn Connection, &str) -> Result<(), CatalogError>;
+
+impl Schema {
+    pub fn new(url: &str) -> tamis_model::Result<Self> {
+        Pool::new(Address::parse(url)?).map(Self)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.address.name
+    }
+
+    /// `None` if it has no catalog.
+    pub fn open(
+        &self,
+        store: &Arc<dyn FileStore>,
+    ) -> Result<Option<PostgresBackend>, CatalogError> {
+        let connection = PostgresConnection::take(&self.0)?;
+        let query = Query::new(
+            format!("SELECT format, data, instance, ({INSTANCE}) FROM catalog"),
+            values![],
+            |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?, row.get(3)?)),
+        );
+        let (format, data, owner, instance): (i64, Uri, String, String) =
+            match query.one(&connection) {
+                Err(CatalogError::Database(ErrorKind::NotFound, _)) => return Ok(None),
+                found => found?,
+            };
+        let name = self.name();
+        if format != FORMAT {
+            return Err(Error::unsupported(format!("warehouse {name} has format version {format}, and this Tamis reads version {FORMAT}; install the Tamis that wrote it, or a later one")).into());
+        }
+        let warehouse =
+            Warehouse { name: name.into(), catalog: name.into(), data, store: Arc::clone(store) };
+        Ok(Some(PostgresBackend {
+            pool: Arc::clone(&self.0),
+            warehouse,
+            owns_data: (owner == instance).into(),
+            instance,
+        }))
+    }
+
+    /// Makes a catalog in one transaction.
+    pub fn install(&self, data: &Uri, fill: Fill) -> Result<(), CatalogError> {
+        let own = PostgresConnection::take(&self.0)?;
+        let (connection, schema): (&dyn Connection, _) = (&own, &self.0.address.schema);
+        let encoding =
+            Query::<String>::column("SELECT current_setting('server_encoding')", values![])
+                .one(connection)?;
+        if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
+            return Err(Error::unsupported(format!("the database of {} has the encoding {encoding}; make one with `createdb --encoding UTF8 --template template0`", self.name())).into());
+        }
+        own.execute_batch("BEGIN")?;
+        let installed = (|| {
+            // To make a schema takes a right that its owner may not have.
+            if Query::<i64>::column(
+                "SELECT count(*) FROM pg_namespace WHERE nspname = ?1",
+                values![schema],
+            )
+            .one(connection)?
+                == 0
+            {
+                own.execute_batch(&format!("CREATE SCHEMA \"{schema}\""))?;
+            }
+            own.execute_batch(include_str!("schema.sql"))?;
+            let instance = Query::<String>::column(INSTANCE, values![]).one(connection)?;
+            connection.insert("catalog", values![FORMAT, data.to_string(), instance])?;
+            fill(connection, &instance)?;
+            connection.commit()
+        })();
+        installed.inspect_err(|_| drop(connection.execute("ROLLBACK", Vec::new())))
+    }
+}
+
+/// The database of a shared warehouse.
+#[derive(Debug)]
+pub struct PostgresBackend {
+    pool: Arc<Pool>,
+    warehouse: Warehouse,
+    instance: String,
+    /// A copy of the catalog names the same files as the original, and must remove none.
+    owns_data: AtomicBool,
+}
+
+/// Holds a named lock.
+struct NamedLock(PostgresConnection);
+
+impl Drop for NamedLock {
+    fn drop(&mut self) {
+        let _ = self.0.execute("SELECT pg_advisory_unlock_all()", Vec::new());
+    }
+}
+
+impl Backend for PostgresBackend {
+    fn warehouse(&self) -> &Warehouse {
+        &self.warehouse
+    }
+
+    /// It was there when this was opened.
+    fn create(&self) -> Result<(), CatalogError> {
+        Ok(())
+    }
+
+    fn connect(&self) -> Result<Box<dyn Connection>, CatalogError> {
+        Ok(Box::new(PostgresConnection::take(&self.pool)?))
+    }
+
+    fn begin(self: Arc<Self>) -> Result<Option<Reading>, CatalogError> {
+        let claim = RowClaim::take(Arc::clone(&self) as _, self.pool.address.grace_seconds, false)?;
+        locked(&claim.connection).begin_reading()?;
+        Ok(Some((Arc::clone(&claim.connection), Box::new(claim))))
+    }
+
+    fn open_session(self: Arc<Self>) -> Result<Box<dyn Claim>, CatalogError> {
+        let claim = RowClaim::take(Arc::clone(&self) as _, self.pool.address.grace_seconds, true)?;
+        locked(&claim.connection).execute_now("SELECT", Vec::new())?;
+        Ok(Box::new(claim))
+    }
+
+    fn instance(&self) -> Result<String, CatalogError> {
+        Ok(self.instance.clone())
+    }
+
+    fn lock(&self, name: &str) -> Result<Box<dyn Send>, CatalogError> {
+        let held = NamedLock(PostgresConnection::take(&self.pool)?);
+        let key = crc32fast::hash(name.as_bytes()) >> 1 | 1;
+        (&held.0 as &dyn Connection)
+            .execute_now(&format!("SELECT pg_advisory_lock({LOCK_SPACE}, {key})"), Vec::new())?;
+        Ok(Box::new(held))
+    }
+
+    fn oldest_read(&self, connection: &dyn Connection) -> Result<Version, CatalogError> {
+        let oldest: Option<Version> =
+            Query::column("SELECT min(read_version) FROM leases WHERE has_ended = 0", values![])
+                .one(connection)?;
+        Ok(oldest.unwrap_or(Version::MAX))
+    }
+
+    fn leases(&self, connection: &dyn Connection) -> Result<HashSet<String>, CatalogError> {
+        Ok(HashSet::from_iter(Query::column("SELECT name FROM leases", values![]).all(connection)?))
+    }
+
+    fn clear_dead_leases(&self, connection: &dyn Connection) -> Result<(), CatalogError> {
+        claim::clear_dead(self, connection)
+    }
+
+    fn is_shared(&self) -> bool {
+        true
+    }
+
+    fn adopt(&self) -> Result<(), CatalogError> {
+        let connection = &*self.connect()?;
+        connection.write(|| {
+            for table in ["moved_files", "staged_files", "catalog"] {
+                connection.execute(&format!("UPDATE {table} SET instance = ?1 WHERE instance = (SELECT instance FROM catalog)"), values![self.instance])?;
+            }
+            Ok(())
+        })?;
+        self.owns_data.store(true, Relaxed);
+        Ok(())
+    }
+
+    fn check_writable(&self) -> Result<(), CatalogError> {
+        let Warehouse { name, data, .. } = &self.warehouse;
+        if self.owns_data.load(Relaxed) {
+            return Ok(());
+        }
+        let message = format!(
+            "catalog {name} is a copy, as pg_restore or pg_upgrade makes, and the original owns {data}"
+        );
+        Err(Error::new(ErrorKind::Forbidden, message)
+            .with_remedy(format!("if that one is no longer in use, run CLAIM LOCATION '{data}'"))
+            .into())
+    }
+}
