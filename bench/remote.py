@@ -72,6 +72,7 @@ def slow_store(objects: Path) -> Iterator[str]:
                 AWS_SECRET_ACCESS_KEY="made-up-secret",
                 AWS_REGION="us-east-1",
                 AWS_ALLOW_HTTP="true",
+                AWS_EC2_METADATA_DISABLED="true",
             )
             yield os.environ["AWS_ENDPOINT_URL"]
         finally:

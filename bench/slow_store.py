@@ -17,6 +17,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 LATENCY_SECONDS = 0.03
 BYTES_A_SECOND = 90e6
+PIECE_BYTES = 1 << 20
 VERSION = {"ETag": '"1"', "Last-Modified": "Sun, 18 Aug 2024 00:00:00 GMT"}
 
 
@@ -67,11 +68,15 @@ class Handler(BaseHTTPRequestHandler):
         span = (
             range(size)[int(first) : int(last or size) + 1] if first else range(size)[-int(last) :]
         )
-        time.sleep(LATENCY_SECONDS + len(span) / BYTES_A_SECOND)
+        time.sleep(LATENCY_SECONDS)
         extent = f"bytes {span[0]}-{span[-1]}/{size}"
         self.answer(206, headers={"Content-Length": str(len(span)), "Content-Range": extent})
         with object_file(key).open("rb") as file:
-            self.connection.sendfile(file, span[0], len(span))
+            # A piece at a time, since a client may ask for the rest of a file and hang up early.
+            for start in span[::PIECE_BYTES]:
+                length = min(PIECE_BYTES, span.stop - start)
+                time.sleep(length / BYTES_A_SECOND)
+                self.connection.sendfile(file, start, length)
 
     def do_PUT(self) -> None:
         key, query, body = self.asked()

@@ -107,8 +107,21 @@ def test_init_takes_only_a_new_schema_and_an_empty_prefix(cli, shared, unmade):
     assert "already" in cli("init", shared.url, "--data", other.data, status=1)
     assert "not empty" in cli("init", other.url, "--data", shared.data, status=1)
     assert "--data" in cli("init", other.url, status=1)
+    assert "s3cret" not in cli("restore", "postgresql://ana:s3cret@db/books", "new", status=1)
     cli("init", other.url, "--data", "mounted")
     assert other.schema in cli("-w", "mounted", "-e", "CREATE TABLE t (n INT)", status=1)
+
+
+def test_a_directory_that_is_not_mounted_or_is_anothers_is_left_alone(cli, unmade):
+    ours, theirs = unmade(), unmade()
+    cli("init", ours.url, "--data", "mounted")
+    ours.run(TRADES)
+    os.rename("mounted", "away")
+    assert "is mounted" in ours.run("INSERT INTO t VALUES (1, '', 1)", status=1)
+    cli("init", theirs.url, "--data", "mounted")
+    theirs.run(TRADES)
+    assert "does not belong" in ours.run("VACUUM", status=1)
+    assert theirs.run(SUM) == "300\t44850\n"
 
 
 def test_a_bound_with_a_zero_byte_still_finds_its_row(shared):
@@ -125,6 +138,7 @@ def test_a_commit_that_is_cut_off_is_looked_up(shared, lost):
         said = shared.run(insert, url=url, status=0 if lost == "lose_answer" else 1)
         assert getattr(relay, lost) is None
     if lost == "lose_answer":
+        assert not shared.job["warnings"]
         assert shared.job["committed_version"] and shared.run(SUM) == "301\t45850\n"
     else:
         assert "nothing was committed" in said and shared.run(SUM) == "300\t44850\n"
@@ -282,6 +296,8 @@ def test_a_warehouse_moves_there_and_back_with_its_history_and_grants(cli, unmad
     assert there.run(f"INSERT INTO placed VALUES (2); {state}") == before
     cli("move", there.url, "back")
     assert "moved to" in there.run(SUM, status=1)
+    cli("move", "--undo", there.url)
+    assert there.run(SUM) == "200\t39900\n"
     assert cli("-w", "back", "-e", f"INSERT INTO placed VALUES (4); {state}") == before
     assert cli("-w", "back", "-e", "SELECT sum(n) FROM placed") == "7\n"
     assert cli("-e", "SELECT count(*) FROM 'back/t/*/*.parquet'", "-w", "none") == "200\n"
@@ -345,6 +361,23 @@ def test_a_backup_to_the_store_copies_only_what_is_new(cli, shared, unmade):
     assert shared.store.keys(f"{backup}/_store/data/") == []
 
 
+def test_a_backup_that_has_lost_its_lock_harms_no_later_one(cli, shared):
+    backup = f"s3://{BUCKET}/{shared.schema}-backup"
+    shared.run(NO_HISTORY)
+    store_port = int(shared.store.endpoint.rpartition(":")[2])
+    with Relay(shared.postgres.port) as catalog, Relay(store_port) as store:
+        store.hold_request = b"/catalog-0"
+        slow = os.environ | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{store.port}"}
+        command = [BINARY, "-w", shared.through(catalog), "-e", f"BACKUP TO '{backup}'"]
+        with subprocess.Popen(command, env=slow):
+            assert store.is_holding.wait(30)
+            catalog.cut()
+            shared.run(f"DELETE FROM t WHERE id > 0; BACKUP TO '{backup}'")
+            store.hold_request = None
+    cli("restore", backup, "warehouse")
+    assert cli("-e", SUM) == "1\t0\n"
+
+
 def test_a_restored_dump_changes_nothing_until_it_claims_the_files(shared):
     postgres = shared.postgres
     place = ["-h", str(postgres.home), "-p", str(postgres.port), "-U", "tamis"]
@@ -356,6 +389,7 @@ def test_a_restored_dump_changes_nothing_until_it_claims_the_files(shared):
     assert len(shared.files()) == 13
     shared.run(f"CLAIM LOCATION '{shared.data}'; DROP TABLE t PURGE", url=copy)
     assert shared.files() == []
+    assert "does not belong" in shared.run("CREATE TABLE u (n INT)", status=1)
 
 
 def test_tls_and_a_password_for_a_user_who_owns_only_a_schema(cli, monkeypatch):

@@ -138,7 +138,7 @@ def left_over(run: Run, postgres: Postgres, store: Seaweed) -> dict[str, int]:
     checks = run.rows("; ".join(f"CHECK TABLE {table}" for table in TABLES))
     named = sum(int(line.split("\t")[2]) for line in checks)
     named += int(run.rows("SHOW INDEXES ON entries")[0].split("\t")[4])
-    stored = [key for key in store.keys("") if not key.endswith(("_tamis_owner", "catalog.url"))]
+    stored = [key for key in store.keys("") if "owner" not in key and "catalog.url" not in key]
     return {
         "files left over": len(stored) - named,
         "unfinished uploads": len(store.unfinished_uploads()),

@@ -12,7 +12,7 @@ class Relay:
     """Each answer waits for `delay` seconds, so that all of a pipeline has been sent by then.
 
     `lose_request` and `lose_answer` are bytes. The first request that has them is lost with its
-    connection, or else its answer is.
+    connection, or else its answer is. One that has `hold_request` waits until that is unset.
     """
 
     def __init__(self, port: int, delay: float = 0.0) -> None:
@@ -21,6 +21,8 @@ class Relay:
         self.port: int = self.listener.getsockname()[1]
         self.lose_request: bytes | None = None
         self.lose_answer: bytes | None = None
+        self.hold_request: bytes | None = None
+        self.is_holding = threading.Event()
         # What was sent in each round trip.
         self.round_trips: list[bytes] = []
         self.sockets: list[socket.socket] = []
@@ -71,6 +73,9 @@ class Link:
                 if relay.lose_request and relay.lose_request in request:
                     relay.lose_request = None
                     break
+                while (held := relay.hold_request) and held in request:
+                    relay.is_holding.set()
+                    time.sleep(0.05)
                 if relay.lose_answer and relay.lose_answer in request:
                     relay.lose_answer, self.is_doomed = None, True
                 if self.is_answered or not relay.round_trips:

@@ -48,8 +48,9 @@ pub trait Catalog: Debug + Send + Sync {
     /// What the user should be told, once, of how the warehouse is being used.
     fn take_warning(&self) -> Option<String>;
 
-    /// Waits for a lock that every process of the warehouse heeds. It is held until the value is dropped.
-    fn lock(&self, name: &str) -> Result<Box<dyn Send>>;
+    /// Waits for a lock that every process of the warehouse heeds. A shared catalog waits only briefly, since the holder's machine
+    /// may be frozen. It is then a [conflict](tamis_model::ErrorKind::Conflict).
+    fn lock(&self, name: &str) -> Result<Box<dyn Lock>>;
 
     /// Gives up the room that is held back so that a full disk can be freed. Says whether there was any.
     fn release_reserve(&self) -> bool;
@@ -221,13 +222,19 @@ pub trait Snapshot: Debug + Send + Sync {
     /// Lets go of the files that it names. Nothing more can be read from it.
     fn release(&self) -> Result<()>;
 
-    /// After a commit, brings the Hive layout up to date, and removes the files that nobody can see. The
+    /// After a commit, brings the Hive layout up to date, and may remove the files that nobody can see. The
     /// commit stands whatever happens, so failures come back as warnings.
-    fn clean_up(&self) -> Vec<String>;
+    fn clean_up(&self, removes_files: bool) -> Vec<String>;
 
     /// After [`Self::clean_up`], makes every pending move, and removes the staged and kept files that nothing
     /// needs. Failures come back as warnings, and are tried again after the next commit.
     fn move_files(&self, mover: &dyn FileMover) -> Vec<String>;
+}
+
+/// A lock that is held until it is dropped, or until the connection to a shared catalog is lost.
+pub trait Lock: Send {
+    /// Fails if it has been lost. Ask before each step that would harm a later holder's work.
+    fn check(&self) -> Result<()>;
 }
 
 /// Who commits, and why.

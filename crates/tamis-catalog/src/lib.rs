@@ -34,8 +34,8 @@ mod stored;
 mod transaction;
 mod warehouse_files;
 
-pub use backend::{Destination, Moved, create, move_to, open, restore};
-pub use catalog::{BackupRequest, Catalog, CommitRequest, FileName, Lease, SimulatedTime};
+pub use backend::{Destination, Moved, create, move_to, open, restore, undo_move};
+pub use catalog::{BackupRequest, Catalog, CommitRequest, FileName, Lease, Lock, SimulatedTime};
 pub use change::{
     Change, CoveredFile, Export, NewFile, NewPartition, NewRun, PartitionUpdate, ReadSet, Replaces,
     WholeTable, Write,

@@ -14,6 +14,11 @@ pub const STORE: &str = "_store";
 /// The file that gives the URL of its catalog, in the directory of a warehouse that is shared.
 pub(crate) const SHARED_MARKER: &str = "_store/catalog.url";
 
+/// The file that shows a shared warehouse's directory to be that of the catalog with this instance.
+pub(crate) fn owner_marker(data: &Uri, instance: &str) -> Uri {
+    data.join(STORE).join(&format!("owner-{instance}"))
+}
+
 /// The directory of the files written under a lease, relative to the warehouse.
 pub(crate) fn lease_directory(lease: &str) -> String {
     format!("{STORE}/data/{lease}")

@@ -110,8 +110,15 @@ pub enum Command {
         /// The warehouse's directory or URL. It refuses every statement afterwards
         #[arg(value_name = "FROM")]
         from: PathBuf,
-        #[command(flatten)]
-        to: NewWarehouse,
+        /// A postgresql://user@host:port/database URL, or a directory
+        #[arg(value_name = "TO", required_unless_present = "undo")]
+        to: Option<PathBuf>,
+        /// With a URL, where its files go: s3://bucket/prefix, or a directory that all machines mount
+        #[arg(long, value_name = "LOCATION")]
+        data: Option<String>,
+        /// Open FROM again, as it was when it was moved
+        #[arg(long, conflicts_with_all = ["to", "data"])]
+        undo: bool,
     },
     /// Make a warehouse from a backup
     Restore {

@@ -81,8 +81,11 @@ fn run(flags: &Flags, scripts: Vec<Script>) -> Result<(), Stop> {
         Some(Command::Init(to)) => {
             return made(tamis::init(&to.place, to.data.as_deref()).map(|()| Vec::new()));
         }
-        Some(Command::Move { from, to }) => {
-            return made(tamis::move_warehouse(from, &to.place, to.data.as_deref()));
+        Some(Command::Move { from, to: Some(to), data, .. }) => {
+            return made(tamis::move_warehouse(from, to, data.as_deref()));
+        }
+        Some(Command::Move { from, to: None, .. }) => {
+            return made(tamis::undo_move(from).map(|()| Vec::new()));
         }
         Some(Command::Restore { backup, to }) => {
             return made(tamis::restore_backup(backup, &to.place, to.data.as_deref()));

@@ -79,6 +79,11 @@ impl Uri {
         if path.is_empty() {
             Err(Error::invalid("the path is empty"))
         } else if path.contains("://") || (path != written && !path.starts_with('/')) {
+            // Another kind of URL may hold a password.
+            let written = written
+                .split_once("://")
+                .filter(|(_, rest)| rest.contains(['@', '?']))
+                .map_or(written.into(), |(scheme, _)| format!("{scheme}://..."));
             Err(Error::unsupported(format!(
                 "'{written}' is not on this machine; Tamis also reads s3://, oss://, hdfs:// and viewfs:// paths, and keeps tables \
                  there, but other files must be copied or mounted here"

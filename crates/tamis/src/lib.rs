@@ -111,5 +111,5 @@ pub use metrics::{
 pub use password::PasswordVerifier;
 pub use session::{Options, Rows, Session, Statement, User, is_complete, split, to_json, to_text};
 pub use tamis_sql::{Parameter, StatementKind};
-pub use warehouse::{init, move_warehouse, restore_backup};
+pub use warehouse::{init, move_warehouse, restore_backup, undo_move};
 pub use watcher::Watcher;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use tamis_catalog::{
-    Catalog, Change, PublishedTable, STORE, TableChoice, TableEntry, TableId, Transaction,
+    Catalog, Change, Lock, PublishedTable, STORE, TableChoice, TableEntry, TableId, Transaction,
 };
 use tamis_lake::iceberg::publish::{NameMapping, Publication, PublishedFile, PublishedPartition};
 use tamis_model::{Error, ErrorKind, Result, Table, TableName, Uri};
@@ -68,9 +68,9 @@ fn files_of(
 }
 
 /// After a commit, brings up to date every table that has been published, and those of these names. The commit stands
-/// whatever happens, so failures are warnings.
-pub(crate) fn refresh(catalog: &dyn Catalog, changed: &[TableName], warnings: &Warnings) {
-    let refresh_all = |latest: &Transaction, mut listed: Listed| {
+/// whatever happens, so failures are warnings. Gives false if another process was too long at it, and no file may be removed yet.
+pub(crate) fn refresh(catalog: &dyn Catalog, changed: &[TableName], warnings: &Warnings) -> bool {
+    let refresh_all = |latest: &Transaction, mut listed: Listed, lock: &dyn Lock| {
         let mut ids = Vec::from_iter(listed.keys().copied());
         for name in changed {
             ids.extend(
@@ -83,7 +83,7 @@ pub(crate) fn refresh(catalog: &dyn Catalog, changed: &[TableName], warnings: &W
         for id in ids {
             let known = listed.remove(&id);
             if !known.map_or(Ok(false), |known| is_current(latest, known))? {
-                refresh_listed(catalog, latest, (id, known), warnings)?;
+                refresh_listed(catalog, (latest, lock), (id, known), warnings)?;
             }
         }
         Ok(())
@@ -91,11 +91,12 @@ pub(crate) fn refresh(catalog: &dyn Catalog, changed: &[TableName], warnings: &W
     let refreshed = catalog.published_tables().and_then(|all| {
         if all.is_empty() && changed.is_empty() { Ok(()) } else { locked(catalog, refresh_all) }
     });
-    if let Err(error) = refreshed {
+    if let Err(error) = &refreshed {
         warnings.add(format!(
             "committed, but could not publish as Iceberg, which the next write retries: {error}"
         ));
     }
+    !refreshed.is_err_and(|error| error.kind == ErrorKind::Conflict)
 }
 
 /// The URL of a table's current metadata file. `None` if it is not published.
@@ -104,8 +105,8 @@ pub(crate) fn metadata_location(
     id: TableId,
     warnings: &Warnings,
 ) -> Result<Option<String>> {
-    locked(catalog, |latest, mut listed| {
-        refresh_listed(catalog, latest, (id, listed.remove(&id)), warnings)
+    locked(catalog, |latest, mut listed, lock| {
+        refresh_listed(catalog, (latest, lock), (id, listed.remove(&id)), warnings)
     })
 }
 
@@ -115,12 +116,13 @@ type Listed = BTreeMap<TableId, PublishedTable>;
 /// Gives `work` the latest version and the list, while no other process publishes.
 fn locked<T>(
     catalog: &dyn Catalog,
-    work: impl FnOnce(&Transaction, Listed) -> Result<T>,
+    work: impl FnOnce(&Transaction, Listed, &dyn Lock) -> Result<T>,
 ) -> Result<T> {
-    let _held = tokio::task::block_in_place(|| catalog.lock("published.lock"))?;
+    let lock = tokio::task::block_in_place(|| catalog.lock("published.lock"))?;
     work(
         &Transaction::begin(catalog)?,
         catalog.published_tables()?.into_iter().map(|table| (table.id, table)).collect(),
+        &*lock,
     )
 }
 
@@ -140,7 +142,7 @@ fn is_current(
 /// store, where each look at the metadata takes several requests.
 fn refresh_listed(
     catalog: &dyn Catalog,
-    latest: &Transaction,
+    (latest, lock): (&Transaction, &dyn Lock),
     (id, known): (TableId, Option<PublishedTable>),
     warnings: &Warnings,
 ) -> Result<Option<String>> {
@@ -150,7 +152,7 @@ fn refresh_listed(
     }
     let directory =
         absolute(catalog.warehouse())?.join(STORE).join("published").join(&id.to_string());
-    Ok(match refresh_table(&directory, latest, id, warnings)? {
+    Ok(match refresh_table(&directory, (latest, lock), id, warnings)? {
         Outcome::Current(publication) => {
             let versions = publication.versions();
             if directory.as_local().is_none() {
@@ -176,10 +178,11 @@ enum Outcome {
 /// If it fails, the table stays as it was last published, so long as that version's files are kept.
 fn refresh_table(
     directory: &Uri,
-    latest: &Transaction,
+    (latest, lock): (&Transaction, &dyn Lock),
     id: TableId,
     warnings: &Warnings,
 ) -> Result<Outcome> {
+    lock.check()?;
     let Some(entry) =
         latest.tables(TableChoice::Id(id), None)?.pop().filter(|entry| entry.table.is_published())
     else {
@@ -198,14 +201,19 @@ fn refresh_table(
     // A warehouse that has been put back from a backup has earlier versions than were published.
     if versions.last() > Some(&entry.changed_at) {
         Publication::withdraw(directory)?;
-        return refresh_table(directory, latest, id, warnings);
+        return refresh_table(directory, (latest, lock), id, warnings);
     }
     let added = if is_current { Ok(()) } else { add(&mut publication, latest, &entry) };
     let name = &entry.table.name;
     let trim = |oldest| {
         Publication::open(directory).and_then(|mut earlier| earlier.commit(oldest)).is_ok()
     };
-    match added.and_then(|()| publication.commit(oldest_kept.unwrap_or(entry.changed_at))) {
+    lock.check()?;
+    let committed =
+        added.and_then(|()| publication.commit(oldest_kept.unwrap_or(entry.changed_at)));
+    // What has failed may be a later holder's doing.
+    lock.check()?;
+    match committed {
         Ok(()) => Ok(Outcome::Current(publication.into())),
         // Its oldest snapshots must not stay listed once their files may go.
         Err(error) if error.kind != ErrorKind::Unsupported && oldest_kept.is_some_and(trim) => {

@@ -118,12 +118,12 @@ impl Work {
         {
             recorder.warn(format!("the files were loaded, but not removed: {}", error.public()));
         }
-        publication::refresh(catalog, &self.published, &recorder.warnings);
+        let removes_files = publication::refresh(catalog, &self.published, &recorder.warnings);
         // A lease that is not released only keeps files for longer.
         if !is_still_read {
             let _ = self.transaction.release();
         }
-        let mut warnings = self.transaction.clean_up();
+        let mut warnings = self.transaction.clean_up(removes_files);
         warnings.extend(self.transaction.move_files(&ExternalMover));
         // A statement that is run to free space does this by itself, and reports it.
         if !self.frees_space
@@ -298,6 +298,9 @@ impl OpenTransaction {
         let committed =
             work.commit(catalog, (&Writes::default(), 0), user, recorder, is_still_read);
         committed.map_err(|error| {
+            if error.sql_state() == tamis_model::sql_state::TRANSACTION_RESOLUTION_UNKNOWN {
+                return error;
+            }
             error
                 .within("the transaction was rolled back")
                 .with_remedy(ErrorKind::Conflict, "run it again from its BEGIN")

@@ -46,6 +46,12 @@ pub fn move_warehouse(
     })
 }
 
+/// Opens a warehouse that [`move_warehouse`] has closed, as it was then. It has nothing that has been written in the new place.
+pub fn undo_move(warehouse: impl AsRef<Path>) -> Result<()> {
+    tamis_catalog::undo_move(warehouse.as_ref(), stores::any())
+        .map_err(|error| EngineError::from(error).public())
+}
+
 /// Makes a warehouse from what `BACKUP TO` wrote, in a place as [`init`] takes it. If this is cut short, it can be called
 /// again. Gives warnings.
 pub fn restore_backup(

@@ -19,7 +19,7 @@ use tamis_model::Result;
 use self::place::Place;
 use self::relational::backend::Backend;
 use self::relational::catalog::RelationalCatalog;
-pub use self::transfer::{Destination, Moved, create, move_to, restore};
+pub use self::transfer::{Destination, Moved, create, move_to, restore, undo_move};
 use crate::catalog::Catalog;
 use crate::file_store::FileStore;
 

@@ -22,7 +22,7 @@ use super::relational::{links, tables};
 use super::sqlite::{self, SqliteBackend, catalog_path};
 use crate::file_store::{FileCopy, FileStore};
 use crate::spill_directory::SpillDirectory;
-use crate::warehouse_files::{SHARED_MARKER, STORE, instance, step};
+use crate::warehouse_files::{SHARED_MARKER, STORE, instance, owner_marker, step};
 
 /// Where a new warehouse is to be.
 pub struct Destination {
@@ -84,10 +84,13 @@ impl Destination {
     ) -> Result<(), CatalogError> {
         match &self.place {
             Place::Directory(path) => {
-                sqlite::install(path, &|catalog| fill(catalog, &instance(path)?))
+                sqlite::install(path, &|catalog| fill(catalog, &instance(path)?))?
+                    .then_some(())
+                    .ok_or_else(|| self.taken().into())
             }
             Place::Postgres(schema) => schema.install(&self.data, &|catalog, instance| {
                 fill(catalog, instance)?;
+                self.store.write(&owner_marker(&self.data, instance), b"")?;
                 Ok(self
                     .store
                     .write(&self.data.join(SHARED_MARKER), format!("{}\n", self.name).as_bytes())?)
@@ -95,13 +98,13 @@ impl Destination {
         }
     }
 
-    /// Marks the directory as one that is being filled from `source`.
+    /// The name of the file that marks the directory as one that is being filled from `source`.
+    fn marker(&self, source: &str) -> String {
+        format!("copying-{:08x}", crc32fast::hash(format!("{source} {}", self.name).as_bytes()))
+    }
+
     fn occupy(&self, source: &str) -> Result<()> {
-        let marker = format!(
-            "copying-{:08x}",
-            crc32fast::hash(format!("{source} {}", self.name).as_bytes())
-        );
-        let is_ours = file_copies::occupy(&*self.store, &self.data, &marker)?;
+        let is_ours = file_copies::occupy(&*self.store, &self.data, &self.marker(source))?;
         is_ours.then_some(()).ok_or_else(|| self.not_empty())
     }
 
@@ -122,7 +125,7 @@ impl Destination {
         from: &dyn Connection,
         original: Option<&str>,
     ) -> Result<(), CatalogError> {
-        self.store.remove(&self.copy_files(source, from)?)?;
+        let spare = self.copy_files(source, from)?;
         self.store.abort_uploads(&self.data.join(STORE), &|_| true)?;
         self.install(&|to, copy| {
             let purpose = original
@@ -130,7 +133,9 @@ impl Destination {
                     Purpose::Successor { original, copy }
                 });
             copy::rows(from, to, purpose, self.data.as_local().is_some())
-        })
+        })?;
+        // Only now is it certain that no other run had made a warehouse of them.
+        Ok(self.store.remove(&spare)?)
     }
 
     /// Gives warnings.
@@ -187,6 +192,10 @@ pub fn move_to(from: &Path, to: &Destination) -> Result<(Moved, Vec<String>)> {
     let backend = existing(&place, &to.store)?;
     let source = backend.warehouse();
     let failed = |error| source.error(error);
+    let lock = backend
+        .lock("move.lock")
+        .map_err(failed)
+        .map_err(|error| error.within("cannot move the warehouse"))?;
     let connection = &*backend.connect().map_err(failed)?;
     let moved = Moved {
         id: tables::warehouse().one(connection).map_err(failed)?.entry.id,
@@ -234,31 +243,47 @@ pub fn move_to(from: &Path, to: &Destination) -> Result<(Moved, Vec<String>)> {
         };
         connection.write(close).map_err(failed)?;
     }
-    if let Err(error) = connection.read(|| to.fill(source, connection, Some(&moved.instance))) {
-        // Unless the new catalog is certainly not there, the original stays closed.
-        let is_open_again = !matches!(error, CatalogError::Disconnected(_))
-            && to.place.find(&to.store).is_ok_and(|found| found.is_none())
-            && connection.execute_now("DELETE FROM successor", Vec::new()).is_ok();
-        let state = if is_open_again {
-            "the warehouse is still where it was"
-        } else {
-            "the warehouse is closed until this is run again"
-        };
-        return Err(error.in_catalog(&format!("{} or {}", source.catalog, to.name)).within(state));
-    }
+    lock.check()?;
+    connection.read(|| to.fill(source, connection, Some(&moved.instance))).map_err(|error| {
+        let state = format!(
+            "the warehouse is closed until this is run again, or until `tamis move --undo '{}'`",
+            source.name
+        );
+        error.in_catalog(&format!("{} or {}", source.catalog, to.name)).within(state)
+    })?;
     Ok((moved, to.finish()?))
+}
+
+/// Opens a warehouse that a move has closed, as it was then.
+pub fn undo_move(warehouse: &Path, store: Arc<dyn FileStore>) -> Result<()> {
+    let backend = existing(&Place::parse(warehouse)?, &store)?;
+    let undo = || {
+        let (_lock, connection) = (backend.lock("move.lock")?, backend.connect()?);
+        tables::successor().optional(&*connection)?.ok_or_else(|| {
+            Error::invalid(format!("{} has not been moved", backend.warehouse().name))
+        })?;
+        connection.execute_now("DELETE FROM successor", Vec::new())
+    };
+    undo().map_err(|error| backend.warehouse().error(error))
 }
 
 /// Makes a warehouse from a backup, which stays as it is. Gives warnings.
 pub fn restore(backup: &str, to: &Destination) -> Result<Vec<String>> {
     let backup = Uri::parse(backup)?.absolute()?;
-    let catalog = Uri::new(backup.scheme(), catalog_path(backup.path()));
+    let catalog = match backup.as_local() {
+        Some(directory) => catalog_path(directory).into(),
+        None => backup::catalogs_in(&*to.store, &backup)?
+            .pop()
+            .unwrap_or(backup.join(STORE).join("catalog.sqlite")),
+    };
     let Some(bytes) = to.store.size(&catalog)? else {
         return Err(Error::new(ErrorKind::NotFound, format!("{backup} is no backup"))
             .with_remedy("give the place that BACKUP TO wrote"));
     };
     if to.place.find(&to.store)?.is_some() {
-        return Err(to.taken());
+        let is_unfinished =
+            to.store.size(&to.data.join(STORE).join(&to.marker(&backup.to_string())))?.is_some();
+        return if is_unfinished { to.finish() } else { Err(to.taken()) };
     }
     to.occupy(&backup.to_string())?;
     let spills = SpillDirectory::new()?;

@@ -161,8 +161,8 @@ impl Transaction {
     }
 
     /// See [`Snapshot::clean_up`].
-    pub fn clean_up(&self) -> Vec<String> {
-        self.snapshot.iter().flat_map(|snapshot| snapshot.clean_up()).collect()
+    pub fn clean_up(&self, removes_files: bool) -> Vec<String> {
+        self.snapshot.iter().flat_map(|snapshot| snapshot.clean_up(removes_files)).collect()
     }
 
     /// See [`Snapshot::move_files`].

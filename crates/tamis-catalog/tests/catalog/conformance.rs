@@ -30,7 +30,7 @@ impl Finish for Transaction {
     fn finish(&self, changes: &[Change]) -> tamis_model::Result<Version> {
         let version = self.commit(changes, TIME, &CommitRequest::default())?;
         self.release()?;
-        assert_eq!(self.clean_up(), Vec::<String>::new());
+        assert_eq!(self.clean_up(true), Vec::<String>::new());
         Ok(version)
     }
 }
@@ -409,7 +409,7 @@ pub fn history_goes_once_its_retention_has_passed(catalog: &dyn Catalog) -> Outc
             &CommitRequest { simulated_time, ..CommitRequest::default() },
         )?;
         transaction.release()?;
-        transaction.clean_up();
+        transaction.clean_up(true);
         for (version, rows) in versions.iter().zip(kept) {
             assert_eq!(
                 past_file(catalog, &table, *version)?.map(|file| file.rows),

@@ -30,8 +30,8 @@ impl FileStore for Disk {
             .map_err(file.io_error("write"))
     }
 
-    fn size(&self, _: &Uri) -> Result<Option<u64>> {
-        unused()
+    fn size(&self, file: &Uri) -> Result<Option<u64>> {
+        Ok(file.path().metadata().ok().map(|found| found.len()))
     }
 
     fn list_below(&self, _: &Uri) -> Result<Vec<(Uri, u64)>> {

@@ -67,6 +67,10 @@ impl EngineError {
         Self(self.0.coded(sql_state))
     }
 
+    pub fn sql_state(&self) -> &'static str {
+        self.0.sql_state()
+    }
+
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }

@@ -101,11 +101,12 @@ impl Address {
         let authorities = take("sslrootcert").or_else(|| variable("PGSSLROOTCERT"));
 
         let parsed = format!("postgresql://{place}?{}", parameters.join("&")).parse::<Config>();
-        let mut config = parsed.map_err(|error| {
-            malformed(format_args!(
+        let mut config = parsed.map_err(|error| match query.contains("password=") {
+            true => malformed("cannot be read").with_remedy("put the password in PGPASSWORD"),
+            false => malformed(format_args!(
                 "has an {}",
                 std::error::Error::source(&error).unwrap_or(&error)
-            ))
+            )),
         })?;
         if config.get_hosts().is_empty() {
             return Err(malformed("names no host"));
@@ -204,6 +205,7 @@ mod tests {
             "postgresql://ana:x?s3cret@db/b",
             "postgresql://ana:s3cret@db:port/b",
             "postgresql:ana:s3cret@db",
+            "postgresql://db/b?password=x&s3cret=1",
         ] {
             assert!(!Address::parse(url).unwrap_err().to_string().contains("s3cret"), "{url}");
         }

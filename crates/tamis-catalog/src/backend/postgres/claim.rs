@@ -188,7 +188,7 @@ impl Claim for RowClaim {
             self.backend.warehouse().catalog
         );
         let remedy = format!(
-            "before you run the statement again, see whether SHOW HISTORY has it as version {version}"
+            "before you run it again, look for its rows, or for version {version} in SHOW HISTORY FOR TABLE, which has that only while history is kept"
         );
         Err(Error::new(ErrorKind::Unavailable, message)
             .coded(tamis_model::sql_state::TRANSACTION_RESOLUTION_UNKNOWN)

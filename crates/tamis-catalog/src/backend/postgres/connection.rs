@@ -49,6 +49,9 @@ impl From<tokio_postgres::Error> for CatalogError {
             Some(refusal) if refusal.code() == &SqlState::UNDEFINED_TABLE => {
                 Some(ErrorKind::NotFound)
             }
+            Some(refusal) if refusal.code() == &SqlState::LOCK_NOT_AVAILABLE => {
+                Some(ErrorKind::Conflict)
+            }
             Some(_) => Some(ErrorKind::Unavailable),
             None => None,
         };

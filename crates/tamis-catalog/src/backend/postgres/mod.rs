@@ -26,12 +26,17 @@ use super::relational::connection::Connection;
 use super::relational::error::CatalogError;
 use super::relational::query::Query;
 use super::relational::value::values;
+use crate::catalog::Lock;
 use crate::entries::Version;
 use crate::file_store::FileStore;
+use crate::warehouse_files::{STORE, owner_marker};
 
 /// Tells a schema from any that is restored from its dump. A standby has the same.
 const INSTANCE: &str = "SELECT concat_ws('-', system_identifier, (SELECT oid FROM pg_database WHERE datname = current_database()),
     (SELECT oid FROM pg_namespace WHERE nspname = current_schema())) FROM pg_control_system()";
+
+/// For a named lock.
+const LOCK_WAIT: &str = "10s";
 
 /// A schema that may or may not have a catalog yet.
 #[derive(Debug)]
@@ -74,7 +79,8 @@ impl Schema {
         Ok(Some(PostgresBackend {
             pool: Arc::clone(&self.0),
             warehouse,
-            owns_data: (owner == instance).into(),
+            is_copy: (owner != instance).into(),
+            has_seen_marker: false.into(),
             instance,
         }))
     }
@@ -118,11 +124,29 @@ pub struct PostgresBackend {
     warehouse: Warehouse,
     instance: String,
     /// A copy of the catalog names the same files as the original, and must remove none.
-    owns_data: AtomicBool,
+    is_copy: AtomicBool,
+    /// In a remote store it is looked for once. A directory may be unmounted at any time.
+    has_seen_marker: AtomicBool,
+}
+
+impl PostgresBackend {
+    fn not_ours(&self) -> Error {
+        let Warehouse { name, data, .. } = &self.warehouse;
+        Error::new(ErrorKind::Forbidden, format!("{data}, as this machine sees it, does not belong to warehouse {name}"))
+            .with_remedy("check that it is mounted, that the store's endpoint is right, and that no copy of the catalog has claimed it")
+    }
 }
 
 /// Holds a named lock.
 struct NamedLock(PostgresConnection);
+
+impl Lock for NamedLock {
+    fn check(&self) -> tamis_model::Result<()> {
+        (&self.0 as &dyn Connection)
+            .execute_now("SELECT", Vec::new())
+            .map_err(|error| error.in_catalog(&format!("{:?}", self.0)))
+    }
+}
 
 impl Drop for NamedLock {
     fn drop(&mut self) {
@@ -160,12 +184,20 @@ impl Backend for PostgresBackend {
         Ok(self.instance.clone())
     }
 
-    fn lock(&self, name: &str) -> Result<Box<dyn Send>, CatalogError> {
+    fn lock(&self, name: &str) -> Result<Box<dyn Lock>, CatalogError> {
         let held = NamedLock(PostgresConnection::take(&self.pool)?);
         let key = crc32fast::hash(name.as_bytes()) >> 1 | 1;
-        (&held.0 as &dyn Connection)
-            .execute_now(&format!("SELECT pg_advisory_lock({LOCK_SPACE}, {key})"), Vec::new())?;
-        Ok(Box::new(held))
+        let take = format!(
+            "SELECT pg_advisory_lock({LOCK_SPACE}, {key}) WHERE set_config('lock_timeout', '{LOCK_WAIT}', true) IS NOT NULL"
+        );
+        match (&held.0 as &dyn Connection).execute_now(&take, Vec::new()) {
+            Err(CatalogError::Database(ErrorKind::Conflict, _)) => Err(Error::new(
+                ErrorKind::Conflict,
+                format!("another process has been doing that for over {LOCK_WAIT}"),
+            )
+            .into()),
+            taken => taken.map(|()| Box::new(held) as _),
+        }
     }
 
     fn oldest_read(&self, connection: &dyn Connection) -> Result<Version, CatalogError> {
@@ -189,19 +221,39 @@ impl Backend for PostgresBackend {
 
     fn adopt(&self) -> Result<(), CatalogError> {
         let connection = &*self.connect()?;
+        let Warehouse { data, store, .. } = &self.warehouse;
+        let owner =
+            Query::<String>::column("SELECT instance FROM catalog", values![]).one(connection)?;
+        let [old, new] = [&owner, &self.instance].map(|instance| owner_marker(data, instance));
+
+        let markers = Vec::from_iter(
+            store
+                .list(&data.join(STORE))?
+                .into_iter()
+                .filter(|file| file.file_name().starts_with("owner-") && *file != new),
+        );
+        if !markers.contains(&old) && store.size(&new)?.is_none() {
+            return Err(self.not_ours().into());
+        }
+        store.write(&new, b"")?;
+        store.remove(&markers)?;
         connection.write(|| {
             for table in ["moved_files", "staged_files", "catalog"] {
                 connection.execute(&format!("UPDATE {table} SET instance = ?1 WHERE instance = (SELECT instance FROM catalog)"), values![self.instance])?;
             }
             Ok(())
         })?;
-        self.owns_data.store(true, Relaxed);
+        self.is_copy.store(false, Relaxed);
         Ok(())
     }
 
     fn check_writable(&self) -> Result<(), CatalogError> {
-        let Warehouse { name, data, .. } = &self.warehouse;
-        if self.owns_data.load(Relaxed) {
+        let Warehouse { name, data, store, .. } = &self.warehouse;
+        if !self.is_copy.load(Relaxed) {
+            if !self.has_seen_marker.load(Relaxed) {
+                store.size(&owner_marker(data, &self.instance))?.ok_or_else(|| self.not_ours())?;
+                self.has_seen_marker.store(data.as_local().is_none(), Relaxed);
+            }
             return Ok(());
         }
         let message = format!(

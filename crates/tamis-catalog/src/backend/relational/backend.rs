@@ -9,6 +9,7 @@ use tamis_model::{Error, Result, Uri};
 
 use super::connection::Connection;
 use super::error::CatalogError;
+use crate::catalog::Lock;
 use crate::entries::Version;
 use crate::file_store::FileStore;
 
@@ -58,8 +59,8 @@ pub trait Backend: Debug + Send + Sync {
     /// See [`Catalog::instance`](crate::Catalog::instance).
     fn instance(&self) -> Result<String, CatalogError>;
 
-    /// Waits for a lock that guards what no transaction does. It is held until the value is dropped.
-    fn lock(&self, name: &str) -> Result<Box<dyn Send>, CatalogError>;
+    /// See [`Catalog::lock`](crate::Catalog::lock).
+    fn lock(&self, name: &str) -> Result<Box<dyn Lock>, CatalogError>;
 
     /// The oldest version that a lease may be reading.
     fn oldest_read(&self, connection: &dyn Connection) -> Result<Version, CatalogError>;
@@ -78,7 +79,7 @@ pub trait Backend: Debug + Send + Sync {
         Ok(())
     }
 
-    /// Comes before a write that is no commit.
+    /// Comes before anything is written or removed.
     fn check_writable(&self) -> Result<(), CatalogError> {
         Ok(())
     }

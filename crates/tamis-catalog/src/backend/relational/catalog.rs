@@ -11,12 +11,13 @@ use super::error::CatalogError;
 use super::lease::HeldLease;
 use super::snapshot::RelationalSnapshot;
 use super::{gc, integrity, links, observations, publications};
-use crate::catalog::{BackupRequest, Catalog, Lease, Snapshot};
+use crate::catalog::{BackupRequest, Catalog, Lease, Lock, Snapshot};
 use crate::entries::{Observation, PublishedTable, TableId};
 use crate::hive_layout::HiveLayoutFault;
 
-/// Writes a backup from a connection that is in a snapshot's transaction. Gives warnings.
-pub type BackUp = fn(&dyn Backend, &dyn Connection, &BackupRequest) -> Result<Vec<String>>;
+/// Writes a backup from a connection that is in a snapshot's transaction. One in a remote store has a lock. Gives warnings.
+pub type BackUp =
+    fn(&dyn Backend, &dyn Connection, &BackupRequest, Option<&dyn Lock>) -> Result<Vec<String>>;
 
 /// A warehouse's catalog. Each transaction has a connection of its own.
 #[derive(Debug)]
@@ -89,7 +90,7 @@ impl Catalog for RelationalCatalog {
         self.backend.take_warning()
     }
 
-    fn lock(&self, name: &str) -> Result<Box<dyn Send>> {
+    fn lock(&self, name: &str) -> Result<Box<dyn Lock>> {
         self.retried(|| self.backend.lock(name))
     }
 
@@ -141,7 +142,11 @@ impl Catalog for RelationalCatalog {
 
     fn remove_orphans(&self) -> Result<usize> {
         if self.backend.is_shared() {
-            self.connected(|connection| gc::remove_orphans(&*self.backend, connection))
+            self.connected(|connection| {
+                self.backend
+                    .check_writable()
+                    .and_then(|()| gc::remove_orphans(&*self.backend, connection))
+            })
         } else {
             Ok(0)
         }
@@ -169,8 +174,19 @@ impl Catalog for RelationalCatalog {
     }
 
     fn back_up(&self, request: &BackupRequest) -> Result<Vec<String>> {
-        let _exclusive =
-            request.to.as_local().is_none().then(|| self.lock("backup.lock")).transpose()?;
-        self.with_snapshot(|connection| Ok((self.back_up)(&*self.backend, connection, request)?))
+        let lock = request
+            .to
+            .as_local()
+            .is_none()
+            .then(|| {
+                self.lock(&format!(
+                    "backup-{:08x}.lock",
+                    crc32fast::hash(request.to.to_string().as_bytes())
+                ))
+            })
+            .transpose()?;
+        self.with_snapshot(|connection| {
+            Ok((self.back_up)(&*self.backend, connection, request, lock.as_deref())?)
+        })
     }
 }

@@ -34,7 +34,6 @@ impl CatalogError {
             Self::Database(kind, cause) => Error::wrap(kind, context, cause),
             Self::Disconnected(_) => {
                 Error::new(ErrorKind::Unavailable, format!("{context}: {self}"))
-                    .with_remedy("nothing was committed, so run the statement again")
             }
         }
     }

@@ -70,6 +70,7 @@ pub fn remove_retired(
     if unseen.is_empty() {
         return Ok(());
     }
+    backend.check_writable()?;
     remove(backend.warehouse(), &unseen, "remove a replaced file")?;
     step("forget removed files", backend.warehouse().data.path())?;
     forget(connection, &unseen)

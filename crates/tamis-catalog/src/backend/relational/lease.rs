@@ -78,6 +78,9 @@ impl Lease for HeldLease {
 
     fn files_directory(&self) -> Result<FileName> {
         let full = self.directory();
+        if self.backend.is_shared() {
+            self.backend.check_writable().map_err(|error| self.backend.warehouse().error(error))?;
+        }
         if let Some(path) = full.as_local().filter(|path| !path.exists()) {
             self.claim
                 .prepare_for_files()

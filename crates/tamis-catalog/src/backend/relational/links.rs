@@ -167,7 +167,13 @@ pub fn refresh(
     let Some(warehouse) = backend.warehouse().data.as_local() else {
         return Ok(());
     };
-    let _exclusive = backend.lock(LOCK)?;
+    if Query::<i64>::column("SELECT id FROM stale_links LIMIT 1", values![])
+        .optional(connection)?
+        .is_none()
+    {
+        return Ok(());
+    }
+    let lock = backend.lock(LOCK)?;
 
     let mut done = Vec::new();
     let mut first_failure = None;
@@ -184,6 +190,7 @@ pub fn refresh(
         Ok(())
     })?;
     if !done.is_empty() {
+        lock.check()?;
         step("mark the layout as current", warehouse)?;
         connection.execute_now("DELETE FROM stale_links WHERE id IN ?1", values![done])?;
     }

@@ -154,7 +154,7 @@ pub fn run(
     {
         return Ok(());
     }
-    let _exclusive = backend.lock("moves.lock")?;
+    let lock = backend.lock("moves.lock")?;
     let warehouse_id = tables::warehouse().one(connection)?.entry.id;
     let own_instance = backend.instance()?;
     // In this order: a lease that has ended has made its commit already, if it made one.
@@ -167,6 +167,7 @@ pub fn run(
     for RecordedMove { table, planned, .. } in
         moves::net(recorded.iter().collect(), |recorded| &recorded.planned)
     {
+        lock.check()?;
         match mover.perform(planned, &keeper(&warehouse_id, *table)) {
             Ok(()) => performed.push(planned),
             Err(failure) => {
@@ -179,6 +180,7 @@ pub fn run(
     let staged_path = |planned: &FileMove| planned.file.staged(&planned.root).to_string();
     let done = recorded.iter().filter(|recorded| !stuck.contains(&staged_path(&recorded.planned)));
     let done = Vec::from_iter(done.map(|recorded| recorded.id));
+    lock.check()?;
     step("mark the moves as made", backend.warehouse().data.path())?;
     connection.write(|| {
         connection
@@ -201,6 +203,7 @@ pub fn run(
         .iter()
         .filter(|(_, instance)| *instance == own_instance)
         .map(|(path, _)| Uri::from_stored(path));
+    lock.check()?;
     mover.remove(&Vec::from_iter(kept.chain(staged)))?;
     connection.write(|| {
         let ids = Vec::from_iter(unseen.iter().map(|recorded| recorded.id));

@@ -183,13 +183,22 @@ impl RelationalSnapshot {
         Ok(self.writer.get_or_init(|| Arc::new(opened.into())))
     }
 
+    /// For what follows a commit, and can be done twice. The commit may have been looked up after its connection was lost.
     fn with_writer(
         &self,
-        work: impl FnOnce(&dyn Connection) -> Result<(), CatalogError>,
+        mut work: impl FnMut(&dyn Connection) -> Result<(), CatalogError>,
     ) -> Result<()> {
-        self.writer()
-            .and_then(|writer| work(&**locked(writer)))
-            .map_err(|error| self.backend.warehouse().error(error))
+        let mut attempt = || {
+            let mut writer = locked(self.writer()?);
+            match work(&**writer) {
+                Err(CatalogError::Disconnected(_)) => {
+                    *writer = self.backend.connect()?;
+                    work(&**writer)
+                }
+                done => done,
+            }
+        };
+        attempt().map_err(|error| self.backend.warehouse().error(error))
     }
 
     fn try_commit(
@@ -447,7 +456,14 @@ impl Snapshot for RelationalSnapshot {
         request: &CommitRequest,
         plan: &dyn Fn(Arc<dyn Snapshot>) -> Result<Draft>,
     ) -> Result<Version> {
-        self.try_commit(request, plan).map_err(|error| self.backend.warehouse().error(error))
+        self.try_commit(request, plan).map_err(|error| match error {
+            CatalogError::Disconnected(_) => self
+                .backend
+                .warehouse()
+                .error(error)
+                .with_remedy("nothing was committed, so run the statement again"),
+            _ => self.backend.warehouse().error(error),
+        })
     }
 
     fn release(&self) -> Result<()> {
@@ -458,7 +474,7 @@ impl Snapshot for RelationalSnapshot {
             .map_err(|error| self.backend.warehouse().error(error))
     }
 
-    fn clean_up(&self) -> Vec<String> {
+    fn clean_up(&self, removes_files: bool) -> Vec<String> {
         let backend = &*self.backend;
         let mut warnings = Vec::new();
         let tasks = [
@@ -470,7 +486,12 @@ impl Snapshot for RelationalSnapshot {
                 "clear up after a writer that died",
                 self.with_writer(|writer| backend.clear_dead_leases(writer)),
             ),
-            ("remove old files", self.with_writer(|writer| gc::remove_retired(backend, writer))),
+            (
+                "remove old files",
+                self.with_writer(|writer| {
+                    if removes_files { gc::remove_retired(backend, writer) } else { Ok(()) }
+                }),
+            ),
         ];
         for (task, done) in tasks {
             warnings.extend(done.err().map(|cause| {

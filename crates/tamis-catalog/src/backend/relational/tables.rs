@@ -70,7 +70,7 @@ impl Opening {
         let warehouse = self.warehouse.one(connection)?;
         if let Some(successor) = self.successor.optional(connection)? {
             return Err(Error::invalid(format!(
-                "this warehouse has been moved to {successor}; use that one or, if the move was cut short, run the same `tamis move` again"
+                "this warehouse has been moved to {successor}; use that one, once the `tamis move` has ended. If it was cut short, run it again"
             ))
             .into());
         }

@@ -84,22 +84,22 @@ pub fn check_is_unshared(warehouse: &Path) -> Result<()> {
 
 /// Makes an empty warehouse, unless there is one.
 pub fn create(warehouse: &Path) -> Result<(), CatalogError> {
-    if exists(warehouse)? { Ok(()) } else { install(warehouse, &|_| Ok(())) }
+    if exists(warehouse)? { Ok(()) } else { install(warehouse, &|_| Ok(())).map(drop) }
 }
 
 /// Fills a new catalog's tables.
 type Fill<'a> = &'a dyn Fn(&dyn Connection) -> Result<(), CatalogError>;
 
-/// Gives a directory a catalog, unless it has one.
+/// Gives a directory a catalog, unless it has one. Says whether it did.
 ///
 /// The catalog is built under another name and then renamed, so that nobody opens half of one.
-pub fn install(warehouse: &Path, fill: Fill) -> Result<(), CatalogError> {
+pub fn install(warehouse: &Path, fill: Fill) -> Result<bool, CatalogError> {
     let store = warehouse.join(STORE);
     let catalog = catalog_path(warehouse);
     fs::create_dir_all(&store).map_err(Error::io("create", &store))?;
     let _alone = lock(warehouse, links::LOCK)?;
     if catalog.exists() {
-        return Ok(());
+        return Ok(false);
     }
     let draft = store.join("catalog.draft");
     write_draft(&draft, fill)?;
@@ -107,7 +107,8 @@ pub fn install(warehouse: &Path, fill: Fill) -> Result<(), CatalogError> {
     fs::rename(&draft, &catalog).map_err(Error::io("create", &catalog))?;
     sync_directory(&store)?;
     sync_directory(warehouse)?;
-    Ok(sync_directory(&warehouse.join(".."))?)
+    sync_directory(&warehouse.join(".."))?;
+    Ok(true)
 }
 
 /// Writes a whole catalog to one file.

@@ -27,6 +27,7 @@ use super::relational::backend::{Backend, Claim, Reading, Warehouse, locked};
 use super::relational::connection::Connection;
 use super::relational::error::CatalogError;
 use super::relational::query::Query;
+use crate::catalog::Lock;
 use crate::entries::Version;
 use crate::file_store::FileStore;
 use crate::reserve;
@@ -58,6 +59,12 @@ impl SqliteBackend {
         if warning.is_none() {
             *warning = Some(machine::check(&self.directory)?);
         }
+        Ok(())
+    }
+}
+
+impl Lock for std::fs::File {
+    fn check(&self) -> Result<()> {
         Ok(())
     }
 }
@@ -105,7 +112,7 @@ impl Backend for SqliteBackend {
         Ok(instance(&self.directory)?)
     }
 
-    fn lock(&self, name: &str) -> Result<Box<dyn Send>, CatalogError> {
+    fn lock(&self, name: &str) -> Result<Box<dyn Lock>, CatalogError> {
         Ok(Box::new(lock(&self.directory, name)?))
     }
 
