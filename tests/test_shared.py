@@ -387,7 +387,14 @@ def test_a_restored_dump_changes_nothing_until_it_claims_the_files(shared):
     assert shared.run(SUM, url=copy) == "300\t44850\n"
     assert "CLAIM LOCATION" in shared.run("DROP TABLE t PURGE", url=copy, status=1)
     assert len(shared.files()) == 13
-    shared.run(f"CLAIM LOCATION '{shared.data}'; DROP TABLE t PURGE", url=copy)
+    with tamis.connect(shared.url) as running:
+        running.execute("VACUUM")
+        shared.run(f"CLAIM LOCATION '{shared.data}'; INSERT INTO t VALUES (1, '', 0)", url=copy)
+        for statement in ("VACUUM", "DROP TABLE t PURGE"):
+            with pytest.raises(tamis.Error, match="does not belong"):
+                running.execute(statement)
+    assert shared.run(SUM, url=copy) == "301\t44851\n"
+    shared.run("DROP TABLE t PURGE", url=copy)
     assert shared.files() == []
     assert "does not belong" in shared.run("CREATE TABLE u (n INT)", status=1)
 

@@ -178,6 +178,11 @@ pub fn create(to: &Destination) -> Result<()> {
     install().map_err(|error| to.error(error))
 }
 
+/// For `map_err`: gives a remedy to the error of a file that is not there.
+fn if_missing(remedy: &str) -> impl Fn(Error) -> Error {
+    move |error| if error.kind == ErrorKind::NotFound { error.with_remedy(remedy) } else { error }
+}
+
 fn existing(place: &Place, store: &Arc<dyn FileStore>) -> Result<Arc<dyn Backend>> {
     let name = place.name()?;
     place
@@ -235,7 +240,9 @@ pub fn move_to(from: &Path, to: &Destination) -> Result<(Moved, Vec<String>)> {
     to.occupy(&place.name()?)?;
     if successor.is_none() {
         let catalog = RelationalCatalog { backend: Arc::clone(&backend), back_up: backup::run };
-        catalog.with_snapshot(|from| to.copy_files(source, from))?;
+        catalog.with_snapshot(|from| to.copy_files(source, from)).map_err(if_missing(
+            "CHECK TABLE names the table; mend it with REPAIR TABLE, or drop it with PURGE",
+        ))?;
         step("close the warehouse", source.data.path())?;
         let close = || {
             tables::Opening::send(connection).receive(connection)?;
@@ -303,9 +310,11 @@ pub fn restore(backup: &str, to: &Destination) -> Result<Vec<String>> {
         data: backup.clone(),
         store: Arc::clone(&to.store),
     };
-    RelationalCatalog { backend, back_up: backup::run }.with_snapshot(|from| {
-        to.fill(&source, from, None)
-            .map_err(|error| error.in_catalog(&format!("{catalog} or {}", to.name)).into())
-    })?;
+    RelationalCatalog { backend, back_up: backup::run }
+        .with_snapshot(|from| {
+            to.fill(&source, from, None)
+                .map_err(|error| error.in_catalog(&format!("{catalog} or {}", to.name)).into())
+        })
+        .map_err(if_missing("if a later backup has just replaced this one, run this again"))?;
     to.finish()
 }

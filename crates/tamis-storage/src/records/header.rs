@@ -57,9 +57,16 @@ pub(super) fn find(head: &[u8], options: &FileOptions) -> Result<Preamble> {
     }
     let first = reading.rows.get(title_lines).and_then(ByteRecord::position);
     let first = first.ok_or_else(|| Error::invalid("it has no rows, and no header"))?;
+    // A title may have been put above a file that had a mark.
+    let mut table = &body[first.byte() as usize..];
+    while let Some(rest) =
+        [BYTE_ORDER_MARK, b"\r", b"\n"].iter().find_map(|lead| table.strip_prefix(*lead))
+    {
+        table = rest;
+    }
     Ok(Preamble {
         separator: reading.separator,
-        start: (head.len() - body.len()) as u64 + first.byte(),
+        start: (head.len() - table.len()) as u64,
         has_title: title_lines > 0,
     })
 }

@@ -1,6 +1,7 @@
 //! The second pass: turns chunks of a file into batches.
 
 use std::collections::{BTreeMap, HashMap};
+use std::io::Read;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -97,7 +98,9 @@ fn split(
     let is_skipped = |row: &Range<u64>| records.skipped.binary_search(&row.end).is_ok();
     match records.framing {
         Framing::Csv { separator, .. } => {
-            let mut reader = reader(separator, &records.options, bytes);
+            // The parser would take a U+FEFF that starts its first read for a byte order mark, and drop it.
+            let (first, rest) = bytes.split_at(bytes.len().min(1));
+            let mut reader = reader(separator, &records.options, first.chain(rest));
             let mut row = ByteRecord::new();
             while reader.read_byte_record(&mut row).map_err(changed)? {
                 let range = start + row.position().map_or(0, |position| position.byte())

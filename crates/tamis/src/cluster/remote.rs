@@ -181,6 +181,7 @@ impl RemoteExec {
 
     pub(super) async fn run(&self, task: &Arc<TaskContext>) -> Result<Vec<BufferedBatch>> {
         let workers = &self.workers;
+        let mut warning = None;
         for _ in 0..MAX_TRIES {
             let members = workers.members();
             if members.is_empty() {
@@ -206,11 +207,9 @@ impl RemoteExec {
                     return Err(failure);
                 }
                 // People keep such files on their own machines. Any other fault is met again here.
-                log_on_coordinator(
-                    workers,
-                    &self.source,
-                    format!("a worker failed on a CSV or JSON file: {}", failure.public()),
-                );
+                let reason = format!("a worker failed on a CSV or JSON file: {}", failure.public());
+                warning = Some(format!("a phase ran without the workers, since {reason}"));
+                log_on_coordinator(workers, &self.source, reason);
                 workers.recorder.log().retries += 1;
                 break;
             } else if tamis_model::Error::find_in(&error).is_some()
@@ -223,6 +222,9 @@ impl RemoteExec {
         }
         let alone = reset_plan_states(Arc::clone(&self.source))?;
         let rows = self.keep(execute_stream(Arc::clone(&alone), Arc::clone(task))?).await?;
+        if let Some(warning) = warning {
+            workers.recorder.warn(warning);
+        }
         let staged_plan = StagedPlan::of(&alone);
         let shuffled = TaskReport::of(&alone, 0, false).add_to(&alone, &staged_plan.totals);
         workers.recorder.log().shuffled_rows += shuffled;

@@ -29,6 +29,17 @@ fn read(house: &House, name: &str) -> String {
 }
 
 #[test]
+fn only_a_mark_before_the_first_row_is_a_byte_order_mark() {
+    let mut house = House::new();
+    let query = format!("SELECT hex(name), count(*) FROM {} GROUP BY 1", house.quoted("a.csv"));
+    let rows = String::from_iter((0..20_000).map(|id| format!("\u{feff}x,{id}\n")));
+    for head in ["", "\u{feff}", "\u{feff}\u{feff}", "Statement\r\n\u{feff}"] {
+        house.save("a.csv", format!("{head}name,id\n{rows}"));
+        assert_eq!(house.run(&query), ["EFBBBF78\t20000"], "{head:?}");
+    }
+}
+
+#[test]
 fn a_file_loads_the_same_rows_however_it_was_saved() {
     let ways = [
         ("a.csv", "trade_id,code,day,amount\n#1,007,2024-08-25,1234.5\n#2,商户,2024-08-03,\n", ""),

@@ -10,9 +10,10 @@ mod tls;
 mod wire;
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use tamis_model::{Error, ErrorKind, Uri};
 
@@ -37,6 +38,9 @@ const INSTANCE: &str = "SELECT concat_ws('-', system_identifier, (SELECT oid FRO
 
 /// For a named lock.
 const LOCK_WAIT: &str = "10s";
+
+/// For how long a writer trusts that it has seen its marker in a remote store. To ask at each commit would slow it by half.
+const MARKER_TRUSTED_FOR: Duration = Duration::from_secs(2);
 
 /// A schema that may or may not have a catalog yet.
 #[derive(Debug)]
@@ -80,7 +84,7 @@ impl Schema {
             pool: Arc::clone(&self.0),
             warehouse,
             is_copy: (owner != instance).into(),
-            has_seen_marker: false.into(),
+            marker_seen_at: Mutex::default(),
             instance,
         }))
     }
@@ -125,8 +129,8 @@ pub struct PostgresBackend {
     instance: String,
     /// A copy of the catalog names the same files as the original, and must remove none.
     is_copy: AtomicBool,
-    /// In a remote store it is looked for once. A directory may be unmounted at any time.
-    has_seen_marker: AtomicBool,
+    /// Only for a remote store, since it is cheap to look in a directory.
+    marker_seen_at: Mutex<Option<Instant>>,
 }
 
 impl PostgresBackend {
@@ -248,13 +252,21 @@ impl Backend for PostgresBackend {
     }
 
     fn check_writable(&self) -> Result<(), CatalogError> {
+        let seen_at = *locked(&self.marker_seen_at);
+        if seen_at.is_some_and(|time| time.elapsed() < MARKER_TRUSTED_FOR) {
+            return Ok(());
+        }
+        self.check_owns_files()
+    }
+
+    fn check_owns_files(&self) -> Result<(), CatalogError> {
         let Warehouse { name, data, store, .. } = &self.warehouse;
         if !self.is_copy.load(Relaxed) {
-            if !self.has_seen_marker.load(Relaxed) {
-                store.size(&owner_marker(data, &self.instance))?.ok_or_else(|| self.not_ours())?;
-                self.has_seen_marker.store(data.as_local().is_none(), Relaxed);
-            }
-            return Ok(());
+            let asked_at = Instant::now();
+            let is_there = store.size(&owner_marker(data, &self.instance))?.is_some();
+            *locked(&self.marker_seen_at) =
+                (is_there && data.as_local().is_none()).then_some(asked_at);
+            return is_there.then_some(()).ok_or_else(|| self.not_ours().into());
         }
         let message = format!(
             "catalog {name} is a copy, as pg_restore or pg_upgrade makes, and the original owns {data}"

@@ -79,9 +79,14 @@ pub trait Backend: Debug + Send + Sync {
         Ok(())
     }
 
-    /// Comes before anything is written or removed.
+    /// Comes before anything is written. It may go by what it has found a moment ago.
     fn check_writable(&self) -> Result<(), CatalogError> {
         Ok(())
+    }
+
+    /// Comes after files are listed and before they are removed, since a copy of the catalog may have claimed them.
+    fn check_owns_files(&self) -> Result<(), CatalogError> {
+        self.check_writable()
     }
 
     /// Comes after a statement's last write.

@@ -142,11 +142,7 @@ impl Catalog for RelationalCatalog {
 
     fn remove_orphans(&self) -> Result<usize> {
         if self.backend.is_shared() {
-            self.connected(|connection| {
-                self.backend
-                    .check_writable()
-                    .and_then(|()| gc::remove_orphans(&*self.backend, connection))
-            })
+            self.connected(|connection| gc::remove_orphans(&*self.backend, connection))
         } else {
             Ok(0)
         }

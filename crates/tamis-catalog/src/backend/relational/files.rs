@@ -42,10 +42,15 @@ impl Selection {
                     format!("< {layout}"),
                     format!("> {layout}"),
                 ];
-                let found = ranges.map(|range| format!("SELECT id FROM files WHERE partition_id IN ?1 AND {visible} AND layout_id {range}"));
+                let found = ranges.map(|range| format!("SELECT id FROM files WHERE partition_id = wanted AND {visible} AND layout_id {range}"));
+                // Given a list of partitions or of ids to join, PostgreSQL would rather scan a whole table.
+                let found = format!(
+                    "SELECT id FROM unnest(?1) wanted, LATERAL ({}) found",
+                    found.join(" UNION ALL ")
+                );
                 let buckets = Vec::from_iter(buckets.iter().copied().map(i64::from));
                 return Ok(Self {
-                    clauses: format!("WHERE id IN ({})", found.join(" UNION ALL ")),
+                    clauses: format!("WHERE id = ANY(ARRAY({found}))"),
                     parameters: values![ids, buckets, present],
                 });
             }

@@ -70,7 +70,7 @@ pub fn remove_retired(
     if unseen.is_empty() {
         return Ok(());
     }
-    backend.check_writable()?;
+    backend.check_owns_files()?;
     remove(backend.warehouse(), &unseen, "remove a replaced file")?;
     step("forget removed files", backend.warehouse().data.path())?;
     forget(connection, &unseen)
@@ -190,11 +190,12 @@ pub fn remove_orphans(
     let is_orphaned = |file: &Uri| {
         file.parent().is_some_and(|directory| {
             backend.leases(connection).is_ok_and(|all| !all.contains(directory.file_name()))
-        })
+        }) && backend.check_owns_files().is_ok()
     };
     warehouse.store.abort_uploads(&root, &is_orphaned)?;
     let files = warehouse.store.list_below(&root)?;
     let leases = backend.leases(connection)?;
+    backend.check_owns_files()?;
     let mut paths = BTreeSet::new();
     for (file, _) in files {
         if let Some(directory) =

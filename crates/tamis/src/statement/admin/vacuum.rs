@@ -55,7 +55,7 @@ pub(crate) fn run(
             && let count @ 1.. = catalog.remove_orphans()?
         {
             context.recorder.warn(format!(
-                "removed {count} of the files in {}, which writers that were cut off had left",
+                "removed {count} of the files in {}, which no table and no running statement had",
                 catalog.warehouse()
             ));
         }
