@@ -40,15 +40,18 @@ BUCKETS = 1000
 PARTITIONS_IN_A_WRITE = 50
 WRITERS = 8
 WRITING_SECONDS = 10
-# Every file has one row, and the files of a bucket have the same id.
-FILL = """INSERT INTO history SELECT b.value, concat(b.value, '-', d.value), d.value
+# Every file has one row, and the files of a bucket have the same id. Odd buckets leave gaps in a partition's bounds.
+FILL = """INSERT INTO history SELECT b.value + b.value % 2 * {buckets}, concat(b.value, '-', d.value), d.value
           FROM range({buckets}) b, range({first}, {end}) d"""
 JOIN = "SELECT count(*) FROM wanted k JOIN history h ON k.{0} = h.{0} WHERE k.name = '{1}'"
 LOOKUPS = {
     "2,000 keys through an index": JOIN.format("code", "scattered"),
     "100 keys by bucket, in one partition": JOIN.format("id", "hundred") + " AND h.dt = 0",
-    "One key by bucket, in every partition": JOIN.format("id", "one"),
+    "One key by bucket, in every partition, that files' bounds rule out": JOIN.format("id", "absent"),
+    "One key by bucket, that every partition has": JOIN.format("id", "one"),
 }
+# The target is for planning, and this one also reads a file of each partition.
+UNTIMED = JOIN.format("id", "one")
 
 
 class Bench:
@@ -76,7 +79,7 @@ class Bench:
         return last - first
 
     def planning(self) -> None:
-        print("| Files | Lookup | Round trips | The whole statement, ms |\n|--:|---|--:|--:|")
+        print("| Files | Lookup | Opened | Round trips | Whole, ms |\n|--:|---|--:|--:|--:|")
         for partitions in (1, 1000):
             url, log = self.init(f"days{partitions}"), self.scratch / "log"
             self.run(
@@ -86,7 +89,7 @@ class Bench:
                   TBLPROPERTIES ('bucketing_version' = '1');
                 CREATE INDEX by_code ON history (code) INCLUDE (*);
                 CREATE TABLE wanted (id INT, code STRING) PARTITIONED BY (name STRING);
-                INSERT INTO wanted VALUES (7, '', 'one');
+                INSERT INTO wanted VALUES (8, '', 'one'), (7, '', 'absent');
                 INSERT INTO wanted SELECT value * 10, '', 'hundred' FROM range(100);
                 INSERT INTO wanted SELECT 0, concat(value % 1000, '-', value * 7 % 997), 'scattered' FROM range(2000)""",
             )
@@ -98,11 +101,14 @@ class Bench:
             for name, sql in LOOKUPS.items():
                 self.run(url, ";".join([sql] * 5), "--job-log", str(log))
                 jobs = [json.loads(line) for line in log.read_text().splitlines()[-5:]]
-                files, trips = jobs[0]["scans"][-1]["files"]["total"], self.round_trips(url, sql)
+                files, trips = jobs[0]["scans"][-1]["files"], self.round_trips(url, sql)
                 taken = statistics.median(job["wall_ms"] for job in jobs)
-                print(f"| {files:,} | {name} | {trips} | {taken:.0f} |", flush=True)
+                cells = [f"{files['total']:,}", name, f"{files['read']:,}", trips, f"{taken:.0f}"]
+                print("|", *(f"{cell} |" for cell in cells), flush=True)
                 said = f"{name}, of {partitions * BUCKETS:,} files: {trips} round trips (at most 6)"
-                self.verdicts[f"{said}, {taken:.0f} ms (under 100)"] = trips <= 6 and taken < 100
+                self.verdicts[said] = trips <= 6
+                if sql != UNTIMED:
+                    self.verdicts[f"{said}, {taken:.0f} ms (under 100)"] = taken < 100
 
     def commits(self) -> None:
         for place, is_remote in {"a directory": False, "the slow store": True}.items():

@@ -350,6 +350,47 @@ def test_the_functions_that_a_view_of_sparks_may_call_give_what_they_do_there(la
     assert [each for each in zip(calls.split(";"), theirs, ours) if each[1] != each[2]] == []
 
 
+def test_a_view_of_sparks_fails_on_a_value_that_spark_converts_otherwise(lake, house):
+    lake.spark.sql("""
+        CREATE TABLE t (n INT, big BIGINT, day DATE, f FLOAT, s STRING, dt STRING) USING parquet PARTITIONED BY (dt);
+        CREATE TABLE plain USING parquet AS SELECT 1 AS n, 5L AS big, DATE '2024-01-01' AS day, '1' AS s, '2024-01-01' AS moment;
+        INSERT INTO t VALUES (1, 1, DATE '2024-01-01', 1.1, '1', '20240101'), (1, 1, NULL, NULL, '2', '20240102')""")
+    # Each value is one for which Spark 3.5 and Tamis's own SQL give different rows.
+    cases = [
+        ("SELECT n FROM {} WHERE s = n", "s", "'1.5'"),
+        ("SELECT n FROM {} WHERE s NOT IN (7, 8)", "s", "'abc'"),
+        ("SELECT n FROM {} WHERE n IN (SELECT s FROM {})", "s", "'01'"),
+        ("SELECT a.n FROM {} a JOIN (SELECT s AS n FROM {}) b USING (n)", "s", "'1.5'"),
+        ("SELECT (SELECT max(cast(s AS INT)) FROM {}) AS n", "s", "'1e2'"),
+        ("SELECT s + 1 AS n FROM {}", "s", "'1d'"),
+        ("SELECT cast(big AS INT) AS n FROM {}", "big", "4294967297"),
+        ("SELECT year(moment) AS n FROM {}", "moment", "'2024-01'"),
+        ("SELECT cast(moment AS DATE) AS n FROM {}", "moment", "'2024/01/01'"),
+        ("SELECT n FROM {} WHERE moment <= day", "moment", "'2024-01-01 10:00:00'"),
+        ("SELECT n FROM {} WHERE moment = DATE '2024-01-01'", "moment", "'2024-01-01 10:00:00'"),
+    ]
+    for query, column, value in cases:
+        columns = [value if name == column else name for name in ("n", "big", "day", "s", "moment")]
+        odd = f"(SELECT * FROM plain UNION ALL SELECT {', '.join(columns)} FROM plain)"
+        lake.spark.sql(f"""
+            CREATE OR REPLACE VIEW clean AS {query.replace("{}", "plain")}; DROP TABLE IF EXISTS odd;
+            CREATE TABLE odd USING parquet AS {odd}; CREATE OR REPLACE VIEW v AS {query.replace("{}", "odd")}""")
+        lake.agree("SELECT * FROM clean")
+        assert value.strip("'") in lake.refusal("SELECT * FROM v"), query
+    for condition, cause in {
+        "n = '1.5'": "'1.5'",
+        "day = '2024-01-01 10:00:00'": "10:00:00",
+        "f = 1.1": "FLOAT",
+        "cast(dt AS VARCHAR(4)) = '2024'": "varchar",
+    }.items():
+        lake.spark.sql(f"CREATE OR REPLACE VIEW v AS SELECT n FROM t WHERE {condition}")
+        assert cause in lake.refusal("SELECT * FROM v")
+    for condition in ["dt = '20240101'", "dt = 20240101", "dt IN ('20240101') AND n = '1'"]:
+        lake.spark.sql(f"CREATE OR REPLACE VIEW v AS SELECT n FROM t WHERE {condition}")
+        lake.agree("SELECT * FROM v", count=1)
+        assert house.scan("t")["partitions"]["read"] == 1
+
+
 def test_a_write_that_spark_would_misread_is_refused(lake):
     lake.spark.sql("""
         CREATE TABLE times (k TIMESTAMP) USING parquet CLUSTERED BY (k) INTO 4 BUCKETS;

@@ -1,5 +1,6 @@
 """The PostgreSQL port, through psycopg 3."""
 
+import contextlib
 import datetime
 import json
 import os
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pandas
 import psycopg
+import psycopg2
 import pytest
 from conftest import BIG, ENDLESS, PASSWORD, SLY, psql, random_texts, self_signed
 from psycopg import errors
@@ -131,6 +133,17 @@ def test_parameters_of_the_connection_are_honoured_or_refused(serve, cli):
             client.execute("SET LOCAL timezone = 'UTC'")
             assert client.execute("SHOW timezone").fetchall() == [("UTC",)]
         assert client.execute(where).fetchone() == first
+        # As PostgreSQL 15 has them.
+        for script, zone in [
+            ("SET timezone = 'Asia/Tokyo'; ROLLBACK", "Asia/Shanghai"),
+            ("SAVEPOINT a; SET timezone = 'UTC'; ROLLBACK TO a; COMMIT", "Asia/Shanghai"),
+            ("SET timezone = 'Asia/Tokyo'; SET LOCAL timezone = 'UTC'; COMMIT", "Asia/Tokyo"),
+            ("SET LOCAL timezone = 'UTC'; SET timezone = 'Asia/Seoul'; COMMIT", "Asia/Seoul"),
+            ("RESET ALL; ROLLBACK", "Asia/Seoul"),
+            ("RESET ALL; COMMIT", "Asia/Shanghai"),
+        ]:
+            client.execute(f"BEGIN; {script}")
+            assert client.execute("SHOW timezone").fetchall() == [(zone,)], script
         for sql, error in [
             ("SET client_encoding TO 'GBK'", errors.InvalidParameterValue),
             ("SET DateStyle = German", errors.InvalidParameterValue),
@@ -158,6 +171,14 @@ def test_an_amount_that_is_bound_as_text_keeps_its_digits(serve):
         client.execute("UPDATE trade SET amount = amount + %s WHERE note = %s", ["0.01", "007"])
         found = client.execute("SELECT max(coalesce(amount, %s)) FROM trade", ["0"]).fetchone()
         assert found == (Decimal("1234567890123456.79"),)
+
+
+def test_an_amount_that_psycopg2_writes_with_an_exponent_keeps_its_digits(serve):
+    with contextlib.closing(psycopg2.connect(serve())) as client:
+        cursor = client.cursor()
+        amounts = [Decimal("1E+2"), Decimal("0.00000001")]
+        cursor.execute("SELECT 1234567890123456.78 + %s - %s", amounts)
+        assert cursor.fetchone() == (Decimal("1234567890123556.77999999"),)
 
 
 def test_a_statement_in_a_variable_is_in_its_transaction(serve):

@@ -17,6 +17,7 @@ use tamis_model::zone::{self, Tz};
 use tamis_model::{ColumnType, ScalarType, convert, sql_state};
 
 use crate::error::external;
+use crate::spark_disputes::{Use, first_disputed};
 
 /// Hive's CAST: a bad value gives NULL.
 pub fn cast(expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
@@ -187,12 +188,15 @@ pub(crate) fn is_fit(expr: &Expr) -> bool {
     conversion(expr).is_some_and(|(done, _)| {
         matches!(
             done.kind,
-            ConversionKind::Fit(..) | ConversionKind::FitIn(..) | ConversionKind::FitLosslessly(..)
+            ConversionKind::Fit(..)
+                | ConversionKind::FitIn(..)
+                | ConversionKind::FitLosslessly(..)
+                | ConversionKind::AsInSpark(..)
         )
     })
 }
 
-fn conversion(expr: &Expr) -> Option<(&Conversion, &Expr)> {
+pub(crate) fn conversion(expr: &Expr) -> Option<(&Conversion, &Expr)> {
     let Expr::ScalarFunction(call) = expr else {
         return None;
     };
@@ -239,6 +243,9 @@ pub(crate) enum ConversionKind {
     PartitionText,
     OrderedBytes,
     PerRow,
+    Deferred,
+    /// With the name of the view.
+    AsInSpark(Use, String),
 }
 
 impl Conversion {
@@ -282,7 +289,15 @@ impl Conversion {
                 Arc::new(named.collect::<StringViewArray>()) as _
             }),
             ConversionKind::OrderedBytes => return ordered_bytes_of(array),
-            ConversionKind::PerRow => Ok(ArrayRef::clone(array)),
+            ConversionKind::PerRow | ConversionKind::Deferred => Ok(ArrayRef::clone(array)),
+            ConversionKind::AsInSpark(purpose, view) => {
+                match first_disputed(array, *purpose).map_err(external)? {
+                    None => Ok(ArrayRef::clone(array)),
+                    Some(value) => Err(tamis_model::Error::unsupported(format!(
+                        "view {view} is Spark's, and converts or compares '{value}', which Spark may read otherwise; write its query as a view of Tamis's"
+                    ))),
+                }
+            }
             ConversionKind::AtMostOneRow => {
                 match array.as_primitive_opt::<Int64Type>().and_then(arrow::compute::max) {
                     Some(2..) => Err(tamis_model::Error::invalid(MORE_THAN_ONE_ROW)
@@ -331,6 +346,8 @@ impl ScalarUDFImpl for Conversion {
             | ConversionKind::Canonical
             | ConversionKind::Required(_)
             | ConversionKind::AtMostOneRow
+            | ConversionKind::Deferred
+            | ConversionKind::AsInSpark(..)
             | ConversionKind::PerRow => Ok(from.clone()),
         }
     }

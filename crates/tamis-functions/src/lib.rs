@@ -25,6 +25,8 @@ mod resolve;
 mod result_checks;
 mod row;
 mod sample;
+mod spark_disputes;
+mod spark_guards;
 mod template;
 mod typed;
 
@@ -51,4 +53,5 @@ pub use resolve::{
 };
 pub use result_checks::may_fail;
 pub use sample::InBucket;
+pub use spark_guards::{deferred_literal, guard_as_in_spark};
 pub use typed::TypedExpr;

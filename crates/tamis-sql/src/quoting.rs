@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `"name"` | a name |
 //! | `'a\b'`, `$$a\b$$` | a string, in which a backslash and `${x}` are ordinary characters |
+//! | `1E-8`, `1.5E+3` | a DECIMAL, if one holds it. Python and Java write a decimal so, with a capital and a sign. |
 //! | `E'a\n'` | a string with PostgreSQL's escapes. This holds with Hive's quoting too. |
 
 use tamis_model::{Error, Result, sql_state};
@@ -73,6 +74,13 @@ pub fn next_statement(script: &mut &str, quoting: Quoting) -> Result<Option<Stri
             && matches!(rest.as_bytes(), [b'U' | b'u', b'&', b'\'' | b'"', ..])
         {
             return Err(Error::unsupported(r"U&'...' is not supported; write E'\uXXXX'"));
+        } else if is_standard
+            && !follows_name
+            && !statement.ends_with('.')
+            && let Some((number, after)) = decimal_with_exponent(rest)
+        {
+            statement.extend([number, "BD"]);
+            after
         } else {
             let Some((kind, range)) = pieces(rest).next() else { break };
             if kind == SpanKind::Semicolon && !statement.is_empty() && !is_in_block(&statement) {
@@ -87,6 +95,22 @@ pub fn next_statement(script: &mut &str, quoting: Quoting) -> Result<Option<Stri
         };
     }
     Ok((!statement.is_empty()).then_some(statement))
+}
+
+/// A number such as `1.5E-8`, if `rest` starts with one that a DECIMAL holds, and what follows that.
+fn decimal_with_exponent(rest: &str) -> Option<(&str, &str)> {
+    const MOST_DIGITS: i64 = 38;
+    let digit_count = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
+    let (whole, after) = rest.split_at(digit_count(rest));
+    let after = after.strip_prefix('.').unwrap_or(after);
+    let (fraction, after) = after.split_at(digit_count(after));
+    let signed = after.strip_prefix('E')?;
+    let (exponent, after) = signed.split_at(1 + digit_count(signed.strip_prefix(['+', '-'])?));
+    let exponent = i64::from(exponent.parse::<i32>().ok()?);
+    let digits = (whole.len() as i64 + exponent).max(0) + (fraction.len() as i64 - exponent).max(0);
+    let has_suffix = after.starts_with(|c: char| c.is_alphanumeric() || c == '_');
+    (!whole.is_empty() && digits <= MOST_DIGITS && !has_suffix)
+        .then(|| rest.split_at(rest.len() - after.len()))
 }
 
 /// The text up to a `quote` that is not doubled, and what follows that.

@@ -11,6 +11,7 @@ use super::command::{Command, Runnable};
 use super::portal::{Portal, PortalState, Prepared};
 use super::results::{Formats, RowEncoder, send_description};
 use super::session::PgSession;
+use super::transaction::Savepoint;
 use super::wire::{Body, Wire, put_text};
 use super::{copy, parameters, variables};
 use crate::client::Running;
@@ -31,8 +32,8 @@ pub(super) struct Connection<'a> {
     portals: HashMap<String, Portal>,
     prepared: HashMap<String, Rc<Prepared>>,
     session: PgSession<'a>,
-    /// Those of the open transaction, oldest first, each with how many had been made before it.
-    savepoints: Vec<(String, u64)>,
+    /// Those of the open transaction, oldest first.
+    savepoints: Vec<Savepoint>,
     savepoints_made: u64,
 }
 
@@ -161,15 +162,20 @@ impl<'a> Connection<'a> {
 
     /// A rollback to a savepoint closes the cursors that were opened since, which may have read what it undid.
     fn follow_savepoint(&mut self, kind: StatementKind, name: &str) {
-        match (kind, self.savepoints.iter().rposition(|(known, _)| known == name)) {
+        match (kind, self.savepoints.iter().rposition(|savepoint| savepoint.name == name)) {
             (StatementKind::Rollback, Some(position)) => {
-                self.portals
-                    .retain(|_, portal| portal.savepoints_before <= self.savepoints[position].1);
+                let savepoint = &self.savepoints[position];
+                self.portals.retain(|_, portal| portal.savepoints_before <= savepoint.number);
+                self.session.roll_parameters_back_to(savepoint.parameters_mark);
                 self.savepoints.truncate(position + 1);
             }
             (StatementKind::Release, Some(position)) => self.savepoints.truncate(position),
             _ => {
-                self.savepoints.push((name.into(), self.savepoints_made));
+                self.savepoints.push(Savepoint {
+                    name: name.into(),
+                    number: self.savepoints_made,
+                    parameters_mark: self.session.mark_parameters(),
+                });
                 self.savepoints_made += 1;
             }
         }

@@ -1,11 +1,13 @@
 //! A client's session as PostgreSQL has it: with run-time parameters, transaction blocks and `pg_catalog`.
 
+use std::collections::BTreeMap;
+
 use tamis::arrow::datatypes::SchemaRef;
 use tamis::{Parameter, Session, Statement, StatementKind};
 
 use super::catalog::{CatalogContext, Oids};
 use super::command::Runnable;
-use super::transaction::{Block, Modes};
+use super::transaction::{Block, ChangedParameter, ChangedParameters, Modes};
 use super::types::{self, Oid};
 use super::variables::{self, DEFAULT_ISOLATION, DEFAULT_READ_ONLY, Variables};
 use crate::client::{Client, Running, one_statement};
@@ -93,7 +95,7 @@ impl<'a> PgSession<'a> {
             is_read_only,
             is_repeatable,
             has_failed: false,
-            local_settings: Vec::new(),
+            changed_parameters: vec![ChangedParameters::new()],
         });
     }
 
@@ -142,12 +144,42 @@ impl<'a> PgSession<'a> {
             // It was cancelled or refused before it began. No later statement may join what is left.
             ended = ended.map_err(ClientError::fatal);
         }
-        for (name, value) in block.local_settings.into_iter().rev() {
-            if let Err(error) = self.variables.set(&mut self.client, &name, &value) {
+        self.set_back(block.changed_parameters, commits && ended.is_ok());
+        ended.map(|()| commits)
+    }
+
+    /// Gives the mark for [`Self::roll_parameters_back_to`].
+    pub fn mark_parameters(&mut self) -> usize {
+        let Some(block) = &mut self.block else { return 0 };
+        if block.changed_parameters.last().is_none_or(|latest| !latest.is_empty()) {
+            block.changed_parameters.push(ChangedParameters::new());
+        }
+        block.changed_parameters.len() - 1
+    }
+
+    pub fn roll_parameters_back_to(&mut self, mark: usize) {
+        let Some(block) = &mut self.block else { return };
+        let later = block.changed_parameters.drain(mark..).collect();
+        block.changed_parameters.push(ChangedParameters::new());
+        self.set_back(later, false);
+    }
+
+    /// `changes` are oldest first.
+    fn set_back(&mut self, changes: Vec<ChangedParameters>, has_committed: bool) {
+        let mut values = BTreeMap::new();
+        for (name, changed) in changes.into_iter().flatten() {
+            let value = values.entry(name).or_insert(changed.on_rollback);
+            if let Some(lasting) = changed.on_commit.filter(|_| has_committed) {
+                *value = lasting;
+            }
+        }
+        for (name, value) in values {
+            if self.variables.get(&self.client, &name).as_ref() != Some(&value)
+                && let Err(error) = self.variables.set(&mut self.client, &name, &value)
+            {
                 self.client.reports.notify(format!("{name} was not set back: {}", error.message));
             }
         }
-        ended.map(|()| commits)
     }
 
     /// With no value, it takes the one that the connection began with.
@@ -162,25 +194,37 @@ impl<'a> PgSession<'a> {
             .or(initial)
             .or_else(|| self.first_session.setting(name))
             .ok_or_else(|| variables::unknown(name))?;
-        let before = self.variables.get(&self.client, name);
         if is_local && self.block.is_none() {
             return self.check_in_explicit_block("SET LOCAL");
         }
+        self.changed_parameter(name);
         self.variables.set(&mut self.client, name, &value)?;
-        if let Some(block) = &mut self.block {
-            let is_saved = |(saved, _): &(String, String)| saved.eq_ignore_ascii_case(name);
-            if !is_local {
-                block.local_settings.retain(|saved| !is_saved(saved));
-            } else if !block.local_settings.iter().any(is_saved) {
-                block.local_settings.extend(before.map(|before| (name.into(), before)));
-            }
+        let lasting = self.variables.get(&self.client, name);
+        if let Some(changed) = self.changed_parameter(name).filter(|_| !is_local) {
+            changed.on_commit = lasting;
         }
         Ok(())
     }
 
+    /// The open block's note of a parameter. The first call for it must come before it changes.
+    fn changed_parameter(&mut self, name: &str) -> Option<&mut ChangedParameter> {
+        let changes = self.block.as_mut()?.changed_parameters.last_mut()?;
+        let on_rollback = self.variables.get(&self.client, name)?;
+        Some(
+            changes
+                .entry(name.to_lowercase())
+                .or_insert(ChangedParameter { on_rollback, on_commit: None }),
+        )
+    }
+
     /// With `discards`, temporary tables, functions and variables go too.
     pub fn reset(&mut self, discards: bool) -> Result<()> {
+        let mut names: Vec<_> = self.initial.iter().map(|(name, _)| name.clone()).collect();
+        names.dedup();
         if !discards {
+            for name in &names {
+                self.changed_parameter(name);
+            }
             self.client.query("RESET")?;
         } else if self.is_in_explicit_block() || self.client.session.in_transaction() {
             return Err(ClientError::new(
@@ -190,8 +234,6 @@ impl<'a> PgSession<'a> {
         } else {
             self.client.session.reset_to(self.first_session);
         }
-        let mut names: Vec<_> = self.initial.iter().map(|(name, _)| name.clone()).collect();
-        names.dedup();
         names.iter().try_for_each(|name| self.set(name, None, false))
     }
 

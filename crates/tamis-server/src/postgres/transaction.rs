@@ -3,6 +3,8 @@
 //! Tamis's own transaction reads one snapshot. Under READ COMMITTED it therefore begins only at the block's first write, so
 //! that a client that never commits still sees what others do, and keeps no old files alive.
 
+use std::collections::BTreeMap;
+
 use crate::client::Client;
 use crate::error::{ClientError, Result, code};
 use crate::verbs::{may_write, stands_alone};
@@ -22,8 +24,27 @@ pub(super) struct Block {
     pub is_repeatable: bool,
     /// It then takes only a rollback.
     pub has_failed: bool,
-    /// What SET LOCAL has changed, with the values to go back to, oldest first.
-    pub local_settings: Vec<(String, String)>,
+    /// What SET has changed since it began, and then since each of its savepoints.
+    pub changed_parameters: Vec<ChangedParameters>,
+}
+
+/// A savepoint of a block.
+pub(super) struct Savepoint {
+    pub name: String,
+    /// How many its connection had made before it.
+    pub number: u64,
+    /// Where the changes that follow it start, in [`Block::changed_parameters`].
+    pub parameters_mark: usize,
+}
+
+/// By name, in lower case.
+pub(super) type ChangedParameters = BTreeMap<String, ChangedParameter>;
+
+/// The values that a parameter may go back to.
+pub(super) struct ChangedParameter {
+    pub on_rollback: String,
+    /// The last that was not given by SET LOCAL.
+    pub on_commit: Option<String>,
 }
 
 impl Block {

@@ -124,6 +124,9 @@ impl Binder<'_> {
                 self.name(&names.iter().map(folded).collect::<Vec<_>>(), scope)
             }
             E::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, scope),
+            E::Value(value) if self.is_in_spark_view => {
+                self.literal(&value.value).map(functions::deferred_literal)
+            }
             E::Value(value) => self.literal(&value.value),
             E::TypedString(typed) => self.typed_literal(
                 self.literal(&typed.value.value)?,

@@ -1,13 +1,15 @@
 //! Refuses the views of a metastore that would mean something else here than in the engine that made them.
 
 use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::logical_expr::{Expr, ScalarUDF};
 use sqlparser::tokenizer::Token;
 use tamis_lake::{SPARK_VERSION, SPARK_VIEW_ZONE};
 use tamis_model::zone::{NamedZone, Tz};
 use tamis_model::{Table, View};
 
-use crate::error::{EngineError, Result};
-use crate::logical::Plan;
+use crate::error::{DataFusionResult, EngineError, Result};
+use crate::logical::{Plan, Subquery, SubqueryKind};
 
 /// The functions that a view of Spark's may call. Ours follow Hive, and many others differ, as `greatest` and `stddev` do.
 const AS_IN_SPARK: &str = "abs array array_contains avg bigint boolean bround ceil ceiling coalesce collect_list concat \
@@ -21,6 +23,32 @@ const AS_IN_SPARK: &str = "abs array array_contains avg bigint boolean bround ce
 const OF_THE_CLOCK: [&str; 4] =
     ["current_date", "current_timestamp", "from_unixtime", "unix_timestamp"];
 
+pub(super) fn is_sparks(view: &Table) -> bool {
+    view.name.catalog().is_some() && view.properties.contains_key(SPARK_VERSION)
+}
+
+/// Spark reads most values as we do, so only the others are refused, as they are met.
+pub(super) fn guard_conversions(plan: &mut Plan, view: &str) -> DataFusionResult<()> {
+    plan.for_each_mut(&mut |node| node.operator.rewrite(|expr| guarded(expr, view)))
+}
+
+fn guarded(expr: Expr, view: &str) -> DataFusionResult<Expr> {
+    let entered = expr.transform_up(|part| {
+        let Some((subquery, arguments)) = Subquery::of(&part) else {
+            return Ok(Transformed::no(part));
+        };
+        let mut subquery = subquery.clone();
+        guard_conversions(&mut subquery.plan, view)?;
+        if let SubqueryKind::Any(comparisons) = &mut subquery.kind {
+            for comparison in comparisons {
+                *comparison = guarded(std::mem::take(comparison), view)?;
+            }
+        }
+        Ok(Transformed::yes(ScalarUDF::from(subquery).call(arguments.to_vec())))
+    });
+    tamis_functions::guard_as_in_spark(entered.data()?, view)
+}
+
 /// `plan` is the view's query, as it has been bound in the session's zone.
 pub(super) fn check(table: &Table, view: &View, plan: &Plan, zone: Tz) -> Result<()> {
     let refusal = |what: String| {
@@ -29,7 +57,7 @@ pub(super) fn check(table: &Table, view: &View, plan: &Plan, zone: Tz) -> Result
             table.name
         ))
     };
-    let is_sparks = table.properties.contains_key(SPARK_VERSION);
+    let is_sparks = is_sparks(table);
     let mut tokens = tamis_sql::tokens(&view.query)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     let is_time = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
@@ -43,6 +71,8 @@ pub(super) fn check(table: &Table, view: &View, plan: &Plan, zone: Tz) -> Result
             return Err(refusal(
                 "has a DECIMAL with no precision, which has no decimals there and 18 here".into(),
             ));
+        } else if is_sparks && is_called && ["char", "varchar"].contains(&name.as_str()) {
+            return Err(refusal(format!("is Spark's, and has a {name}, which cuts no text there")));
         } else if OF_THE_CLOCK.contains(&name.as_str()) {
             needs_zone = true;
         } else if is_sparks

@@ -98,6 +98,8 @@ pub(crate) struct Binder<'a> {
     variables: Variables,
     /// Whether it binds the text of a view or a function that is being made.
     is_defining: bool,
+    /// Whether it binds a view that Spark has made.
+    is_in_spark_view: bool,
     /// Whether its query names `INPUT__FILE__NAME`.
     reads_file_names: bool,
     /// What the innermost of them read when it was made.
@@ -159,6 +161,7 @@ impl<'a> Binder<'a> {
             variables: Variables::default(),
             reads_file_names: false,
             is_defining: false,
+            is_in_spark_view: false,
             view_inputs: Vec::new(),
             inputs: Mutex::default(),
             statement,

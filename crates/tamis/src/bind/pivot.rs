@@ -70,7 +70,7 @@ impl Binder<'_> {
         values: &PivotValueSource,
         enclosing: Enclosing,
     ) -> Result<Relation> {
-        rows.columns.iter().try_for_each(NamedColumn::check_readable)?;
+        rows.columns.iter().try_for_each(NamedColumn::check_implied)?;
         let PivotValueSource::List(values) = values else {
             return Err(EngineError::unsupported(
                 "PIVOT needs its values listed, since they name its columns",

@@ -73,6 +73,17 @@ impl NamedColumn {
         self.refusal.as_deref().map_or(Ok(()), |refusal| Err(refusal.clone().into()))
     }
 
+    /// As [`Self::check_readable`], where the query has not named it. So the refusal does not either.
+    pub fn check_implied(&self) -> Result<()> {
+        let Some(refusal) = &self.refusal else { return Ok(()) };
+        let table = self.table.as_deref().unwrap_or("a table");
+        let message =
+            format!("permission denied: this takes in a column of {table} that is not granted");
+        Err(Error::new(refusal.kind, message)
+            .with_remedy("select the columns that are, by name")
+            .into())
+    }
+
     /// Whether `qualifiers` is nothing, its table, or its database and table.
     pub fn is_under(&self, qualifiers: &[String]) -> bool {
         let is = |known: &Option<String>, written| known.as_ref() == Some(written);

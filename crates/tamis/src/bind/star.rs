@@ -98,7 +98,7 @@ impl Binder<'_> {
             .map(folded)
             .collect();
         let columns = shown(&qualifiers, scope);
-        columns.iter().try_for_each(|column| column.check_readable())?;
+        columns.iter().try_for_each(|column| column.check_implied())?;
         if let Some(lost) = columns.iter().find_map(|column| column.lost_sibling.as_ref()) {
             let star = [&qualifiers[..], &["*".into()]].concat().join(".");
             return Err(EngineError::invalid(format!(
@@ -148,12 +148,13 @@ impl Binder<'_> {
         let whole = TypedExpr::literal(format!("(?i)\\A(?:{pattern})\\z").as_str());
         let mut columns = Vec::new();
         for column in shown(&names[..names.len() - 1], scope) {
+            // Whether it matches would tell of its name.
+            column.check_implied()?;
             let test = self.plain_call(
                 "regexp_like",
                 vec![TypedExpr::literal(column.name.as_str()), whole.clone()],
             )?;
             if exprs::constant(&test.expr)? == ScalarValue::from(true) {
-                column.check_readable()?;
                 columns.push(column.into());
             }
         }

@@ -11,7 +11,7 @@ use tamis_model::{Table, TableName, ViewInput};
 use tamis_sql::Query;
 
 use super::scope::{Enclosing, NamedColumn, Relation};
-use super::{BindContext, Binder};
+use super::{BindContext, Binder, lake_view};
 use crate::error::{EngineError, Result};
 
 use crate::logical::{Alias, Operator};
@@ -62,15 +62,19 @@ impl Binder<'_> {
         let binder = Binder {
             sources: parsed.sources.clone(),
             view_inputs: view.inputs.clone(),
+            is_in_spark_view: lake_view::is_sparks(table),
             variables,
             calls: self.calls.clone(),
             reads_file_names: parsed.query.reads_file_names,
             within: [&self.within[..], std::slice::from_ref(name)].concat(),
             ..inner
         };
-        let rows = binder.query(&parsed.query.tree, Enclosing::default())?;
+        let mut rows = binder.query(&parsed.query.tree, Enclosing::default())?;
         if name.catalog().is_some() {
-            super::lake_view::check(table, view, &rows.plan, self.context.clock.zone)?;
+            lake_view::check(table, view, &rows.plan, self.context.clock.zone)?;
+        }
+        if binder.is_in_spark_view {
+            lake_view::guard_conversions(&mut rows.plan, &name.to_string())?;
         }
         let declared = table.columns.iter().zip(outputs(&rows.columns, view)?);
         let columns = declared

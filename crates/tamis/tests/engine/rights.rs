@@ -126,6 +126,18 @@ fn a_grant_of_columns_opens_no_other_by_any_route() {
     ] {
         assert!(is_refused(&mut ana, statement), "{statement}");
     }
+    for statement in [
+        "SELECT * FROM pay",
+        "SELECT struct(p.*) FROM pay p",
+        "SELECT `s.*` FROM pay",
+        "SELECT `z.*` FROM pay",
+        "SELECT * FROM pay PIVOT (count(id) FOR id IN (1))",
+        "SELECT salry FROM pay",
+    ] {
+        let said = ana.refusal(statement);
+        assert!(!said.contains("salary") && !said.contains("card"), "{said}");
+        assert_eq!(said.contains("not granted"), !statement.contains("salry"), "{said}");
+    }
     house.run("DROP ROLE clerk");
     assert!(is_refused(&mut ana, "SELECT id FROM pay"));
 }
