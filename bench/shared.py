@@ -47,7 +47,9 @@ JOIN = "SELECT count(*) FROM wanted k JOIN history h ON k.{0} = h.{0} WHERE k.na
 LOOKUPS = {
     "2,000 keys through an index": JOIN.format("code", "scattered"),
     "100 keys by bucket, in one partition": JOIN.format("id", "hundred") + " AND h.dt = 0",
-    "One key by bucket, in every partition, that files' bounds rule out": JOIN.format("id", "absent"),
+    "One key by bucket, in every partition, that files' bounds rule out": JOIN.format(
+        "id", "absent"
+    ),
     "One key by bucket, that every partition has": JOIN.format("id", "one"),
 }
 # The target is for planning, and this one also reads a file of each partition.

@@ -153,6 +153,20 @@ def test_equality_deletes_apply_to_older_rows_of_their_partition(ice, tmp_path):
     ice.agree("SELECT code, amount FROM t", count=36)
 
 
+def test_equality_deletes_by_nanoseconds_are_refused(ice, house, tmp_path):
+    keys = pa.schema([pa.field("at", pa.timestamp("us"), metadata={"PARQUET:field_id": "1"})])
+    pq.write_table(pa.table([[0]], keys), tmp_path / "keys.parquet")
+    ice.spark.sql(f"""
+        CREATE TABLE t (at TIMESTAMP_NTZ, n INT) LOCATION '{tmp_path}/t' TBLPROPERTIES ('format-version' = '3');
+        INSERT INTO t VALUES (TIMESTAMP_NTZ '1970-01-01', 1), (TIMESTAMP_NTZ '1971-01-01', 2)""")
+    ice.spark.add_equality_deletes(f"hive.{ice.name}.t", tmp_path / "keys.parquet", 1, [1], "")
+    assert ice.rows("SELECT n FROM t") == [(2,)]
+    # Spark has no such type.
+    latest = max((tmp_path / "t/metadata").glob("*.metadata.json"))
+    latest.write_text(latest.read_text().replace('"timestamp"', '"timestamp_ns"'))
+    assert "nanoseconds" in ice.refusal("SELECT n FROM t")
+
+
 @pytest.mark.parametrize("format", ["parquet", "orc", "avro"])
 def test_columns_are_followed_by_id_through_changes(ice, format):
     ice.spark.sql(f"""
@@ -349,6 +363,10 @@ def test_a_rest_catalogs_secret_comes_from_the_environment_and_goes_nowhere_else
                 return self.answer(
                     401, {"error": {"message": f"bad {self.headers['Authorization']}"}}
                 )
+            if self.path.endswith("/tables/t"):
+                config = {"scan-planning-mode": "server"}
+                table = {"metadata-location": "s3://a/b", "metadata": {}, "config": config}
+                return self.answer(200, table)
             is_last = "pageToken" in self.path
             self.answer(
                 200,
@@ -371,6 +389,7 @@ def test_a_rest_catalogs_secret_comes_from_the_environment_and_goes_nowhere_else
             assert "catalog ice" in house.refusal("SHOW DATABASES IN ice")
             house.environment[f"TAMIS_CATALOG_ICE_{variable}"] = right
             assert house.rows("SHOW DATABASES IN ice") == [("a",), ("b",)]
+        assert "plans its scans itself" in house.refusal("SELECT * FROM ice.a.t")
         server.shutdown()
     kept = b"".join(file.read_bytes() for file in [house.log, *house.path.rglob("catalog*")])
     assert b"s3cret" not in kept and b"granted" not in kept

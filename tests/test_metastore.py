@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import re
 import shutil
 import socket
@@ -229,6 +230,11 @@ def test_what_is_not_supported_is_refused_by_name(lake, metastore):
     lake.agree("SELECT * FROM t", count=1)
     shutil.rmtree(directory(lake))
     assert "does not exist" in lake.refusal("SELECT * FROM t")
+    with thrift_client(metastore) as client:
+        (table,) = client.get_table_objects_by_name(lake.name, ["t"])
+        table.tableName, table.tableType = "totals", "MATERIALIZED_VIEW"
+        client.create_table(table)
+    assert "materialized view" in lake.refusal("INSERT INTO totals VALUES (1)")
 
 
 @pytest.mark.parametrize(("kind", "scheme"), [("hive", "thrift"), ("iceberg", "http")])
@@ -279,6 +285,27 @@ def test_a_new_partition_never_takes_over_files_unseen(lake, tmp_path):
     assert "is no partition in the metastore" in lake.refusal("INSERT INTO t VALUES (3, 'lost')")
     lake.run("INSERT OVERWRITE t VALUES (4, 'lost')")
     assert lake.rows("SELECT * FROM t") == [(1, "old"), (4, "lost")]
+
+
+def test_a_partition_is_registered_only_with_all_its_rows(lake, house):
+    lake.spark.sql(TABLES["hive"])
+    outcomes = set()
+    for step in itertools.count():
+        house.environment["FAILPOINTS"] = f"step={step}*off->return(full)"
+        insert = f"INSERT INTO t SELECT value, value, 'd{step}' FROM range(40)"
+        done = house.attempt(f"USE lake.{lake.name}; {insert}")
+        del house.environment["FAILPOINTS"]
+        said = done.stderr.decode()
+        if "fail point" not in said:
+            break
+        ((rows,),) = lake.spark.sql(f"REFRESH TABLE t; SELECT count(*) FROM t WHERE dt = 'd{step}'")
+        assert rows == (0 if done.returncode else 40), said
+        outcomes.add((done.returncode, "do not insert them again" in said))
+        if "do not insert them again" in said:
+            house.run(f"CREATE TABLE next{step} (n INT)")
+            lake.spark.sql("MSCK REPAIR TABLE t")
+            lake.agree(f"SELECT * FROM t WHERE dt = 'd{step}'", count=40)
+    assert outcomes == {(1, False), (1, True)}
 
 
 def test_a_streams_table_is_refused_and_a_half_copied_file_skipped(lake):

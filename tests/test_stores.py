@@ -1,11 +1,13 @@
 """Object stores as they really behave, against a mock on loopback."""
 
+import io
 import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import pyarrow.parquet
 import pytest
 from conftest import ROOT
 
@@ -29,8 +31,8 @@ class Store(BaseHTTPRequestHandler):
         signed = self.headers["Authorization"].split("Credential=")[1].split("/")
         self.server.seen.append((self.headers["Host"], signed[0], signed[2]))
         key = unquote(url.path).removeprefix("/books").removeprefix("/")
-        if self.server.refusals:
-            self.answer(self.server.refusals.pop(), str(self.headers).encode())
+        if refusal := self.server.refusals and self.server.refusals.pop():
+            self.answer(refusal, str(self.headers).encode())
         elif "list-type" in url.query:
             prefix = parse_qs(url.query).get("prefix", [""])[0]
             ends = {
@@ -45,9 +47,13 @@ class Store(BaseHTTPRequestHandler):
                 )
             self.answer(200, f"<ListBucketResult>{''.join(items)}</ListBucketResult>".encode())
         elif key in objects:
-            whole = f"bytes 0-{len(objects[key]) - 1}/{len(objects[key])}"
+            size = len(objects[key])
+            first, last = map(
+                int, self.headers.get("Range", f"=0-{size - 1}").split("=")[1].split("-", 1)
+            )
+            body, part = objects[key][first : last + 1], f"bytes {first}-{last}/{size}"
             status = 206 if self.headers["Range"] else 200
-            self.answer(status, objects[key], Content_Range=whole, Last_Modified=WHEN, ETag="one")
+            self.answer(status, body, Content_Range=part, Last_Modified=WHEN, ETag="one")
         else:
             self.answer(404)
 
@@ -97,6 +103,17 @@ def test_throttling_is_waited_out_for_longer_than_other_failures(house, store):
     house.environment["TAMIS_S3_THROTTLE_SECONDS"] = "1"
     assert "503" in house.refusal(READ)
     assert len(store.refusals) > 950
+
+
+@pytest.mark.parametrize("statement", [READ, "INSERT INTO t SELECT * FROM 's3://books/a.parquet'"])
+def test_a_cancel_ends_the_wait_for_a_store_that_throttles(house, store, statement):
+    pyarrow.parquet.write_table(pyarrow.table({"id": [1]}), file := io.BytesIO())
+    store.objects["a.parquet"] = file.getvalue()
+    house.run(f"CREATE TABLE t (id INT); {statement}")
+    # The last request is made as a CSV file is bound, and as a Parquet file is scanned.
+    store.refusals = [503] * 1000 + [None] * (len(store.seen) - 1)
+    assert "cancelled" in house.refusal(f"SET tamis.statement_timeout=1s; {statement}")
+    assert len(store.refusals) < 1000
 
 
 def test_a_profile_gives_what_the_environment_does_not(house, store, tmp_path):

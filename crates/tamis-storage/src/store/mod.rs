@@ -17,7 +17,7 @@ use crate::file_meta::FileMeta;
 use crate::metrics::ReadMetrics;
 
 pub use self::local::create_on_disk;
-pub use self::remote::{PendingUpload, block_on_requests};
+pub use self::remote::{CANCELLED_BY, PendingUpload, block_on_requests};
 
 /// A place that holds files: a disk, HDFS or an object store. Every call blocks.
 pub trait Store: Send + Sync {

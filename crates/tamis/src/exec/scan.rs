@@ -373,7 +373,13 @@ impl ExecutionPlan for ScanExec {
             current: None,
             small: Coalescer::new(self.schema(), task.session_config().batch_size()),
         };
-        let batches = std::iter::from_fn(move || cursor.advance().map_err(Into::into).transpose());
+        let batches = std::iter::from_fn(move || {
+            let cancel = cursor.config.cancel.clone();
+            store::CANCELLED_BY
+                .sync_scope(cancel, || cursor.advance())
+                .map_err(Into::into)
+                .transpose()
+        });
         let bytes: u64 = shares[partition].iter().map(|(file, _)| file.bytes()).sum();
         let batches = leaf::yielding(batches, bytes >= BYTES_FOR_A_THREAD);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arrow::datatypes::DataType;
 use tamis_sql::{Parameter, Statement, StatementText, TransactionCommand};
+use tamis_storage::store::CANCELLED_BY;
 use tokio_util::sync::CancellationToken;
 
 use super::dry_run;
@@ -154,7 +155,9 @@ impl StatementRun {
             }
             other => {
                 self.prepare(session, &other)?;
-                let (context, result) = self.with_retries(session, other).await?;
+                let cancel = if writes { CancellationToken::new() } else { self.cancel.clone() };
+                let (context, result) =
+                    CANCELLED_BY.scope(cancel, self.with_retries(session, other)).await?;
                 (Some(context), result)
             }
         };

@@ -11,6 +11,7 @@ use object_store::path::Path as Key;
 use tamis_model::{Error, ErrorKind, PerProcess, Result, Scheme, Uri};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use super::s3;
 use super::unfinished::SignedBucket;
@@ -66,10 +67,18 @@ impl Network {
     }
 }
 
+tokio::task_local! {
+    /// In its scope, requests are given up once it is cancelled. That is only for reading: a write that was given up
+    /// could still arrive, after its writer had cleared up.
+    pub static CANCELLED_BY: CancellationToken;
+}
+
 /// Runs requests to their end. Meanwhile the caller's own runtime carries on with other work.
 pub fn block_on_requests<T>(requests: impl Future<Output = Result<T>>) -> Result<T> {
     let runtime = &Network::of_process()?.runtime;
-    tokio::task::block_in_place(|| runtime.block_on(requests))
+    let cancel = CANCELLED_BY.try_get().unwrap_or_default();
+    tokio::task::block_in_place(|| runtime.block_on(cancel.run_until_cancelled(requests)))
+        .unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "the statement was cancelled")))
 }
 
 /// A key, and the connection to its bucket or name node.

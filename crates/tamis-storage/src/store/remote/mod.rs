@@ -18,7 +18,7 @@ use tamis_model::{ErrorKind, Result, Uri};
 use twox_hash::XxHash64;
 
 use self::client::Address;
-pub use self::client::block_on_requests;
+pub use self::client::{CANCELLED_BY, block_on_requests};
 use self::object::Object;
 pub use self::upload::PendingUpload;
 use self::upload::Upload;
