@@ -386,6 +386,13 @@ def test_a_view_of_sparks_fails_on_a_value_that_spark_converts_otherwise(lake, h
     cases = [
         ("SELECT n FROM {} WHERE s = n", "s", "'1.5'"),
         ("SELECT n FROM {} WHERE s NOT IN (7, 8)", "s", "'abc'"),
+        ("SELECT get_json_object(concat('[', s, ']'), '$[0]') AS n FROM {}", "s", "'10.50'"),
+        ("SELECT to_date(moment) AS n FROM {}", "moment", "'2024-01-01T23:00:00-08:00'"),
+        (
+            "SELECT n FROM {} WHERE moment IN (SELECT day FROM {})",
+            "moment",
+            "'2024-01-01 00:00:00'",
+        ),
         ("SELECT n FROM {} WHERE n IN (SELECT s FROM {})", "s", "'01'"),
         ("SELECT a.n FROM {} a JOIN (SELECT s AS n FROM {}) b USING (n)", "s", "'1.5'"),
         ("SELECT (SELECT max(cast(s AS INT)) FROM {}) AS n", "s", "'1e2'"),
@@ -393,8 +400,11 @@ def test_a_view_of_sparks_fails_on_a_value_that_spark_converts_otherwise(lake, h
         ("SELECT cast(big AS INT) AS n FROM {}", "big", "4294967297"),
         ("SELECT year(moment) AS n FROM {}", "moment", "'2024-01'"),
         ("SELECT cast(moment AS DATE) AS n FROM {}", "moment", "'2024/01/01'"),
-        ("SELECT n FROM {} WHERE moment <= day", "moment", "'2024-01-01 10:00:00'"),
-        ("SELECT n FROM {} WHERE moment = DATE '2024-01-01'", "moment", "'2024-01-01 10:00:00'"),
+        (
+            "SELECT a.n FROM {} a JOIN (SELECT moment AS day FROM {}) b USING (day)",
+            "moment",
+            "'2024-01-01 10:00:00'",
+        ),
     ]
     for query, column, value in cases:
         columns = [value if name == column else name for name in ("n", "big", "day", "s", "moment")]
@@ -406,12 +416,27 @@ def test_a_view_of_sparks_fails_on_a_value_that_spark_converts_otherwise(lake, h
         assert value.strip("'") in lake.refusal("SELECT * FROM v"), query
     for condition, cause in {
         "n = '1.5'": "'1.5'",
-        "day = '2024-01-01 10:00:00'": "10:00:00",
-        "f = 1.1": "FLOAT",
+        "f = '1.1'": "FLOAT",
+        "s + INTERVAL 1 DAY = s": "interval",
+        "extract(SECOND FROM day) = 0": "fraction",
+        "s IN (1.0, 2.0)": "as text",
+        "to_date(dt, 'yyyyMM') = day": "pattern",
+        "regexp_replace(dt, '(2)', '\\\\1') = dt": "backslash",
+        "cast(day - day AS STRING) = '0'": "interval",
         "cast(dt AS VARCHAR(4)) = '2024'": "varchar",
     }.items():
         lake.spark.sql(f"CREATE OR REPLACE VIEW v AS SELECT n FROM t WHERE {condition}")
         assert cause in lake.refusal("SELECT * FROM v")
+    items = """day = '2024-01-01 10:00:00'; day BETWEEN '2024-01-01 01:00:00' AND '2024-01-31 23:59:59'; f = 1.1; f > 1.1; f * 1.5;
+        round(f, 1); concat('0', s) = 1; string(to_date(dt, 'yyyyMMdd')); named_struct('d1', n); day IN ('2024-01-01');
+        concat(day, ' 10:00:00') <= day; concat(day, ' 10:00:00') > TIMESTAMP '2024-01-01'; s IN (1, 3);
+        cast(get_json_object('{"a": 10.50}', '$.a') AS DOUBLE); cast(get_json_object(concat('[', s, '.50]'), '$[0]') AS DECIMAL(9,2))"""
+    for item in items.split(";"):
+        lake.spark.sql(f"CREATE OR REPLACE VIEW v AS SELECT {item} AS x FROM t")
+        assert lake.rows("SELECT * FROM v") == in_order(lake.spark.sql("SELECT * FROM v")), item
+    joins = "t a, t b RIGHT JOIN (VALUES (1), (2)) c (n) ON b.n = c.n"
+    lake.spark.sql(f"CREATE OR REPLACE VIEW v AS SELECT a.s, c.n FROM {joins}")
+    lake.agree("SELECT * FROM v", count=5)
     for condition in ["dt = '20240101'", "dt = 20240101", "dt IN ('20240101') AND n = '1'"]:
         lake.spark.sql(f"CREATE OR REPLACE VIEW v AS SELECT n FROM t WHERE {condition}")
         lake.agree("SELECT * FROM v", count=1)

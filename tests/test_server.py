@@ -133,13 +133,16 @@ def test_parameters_of_the_connection_are_honoured_or_refused(serve, cli):
             client.execute("SET LOCAL timezone = 'UTC'")
             assert client.execute("SHOW timezone").fetchall() == [("UTC",)]
         assert client.execute(where).fetchone() == first
-        # As PostgreSQL 15 has them.
+        # As in PostgreSQL, if the zone's two names are taken for one.
         for script, zone in [
             ("SET timezone = 'Asia/Tokyo'; ROLLBACK", "Asia/Shanghai"),
             ("SAVEPOINT a; SET timezone = 'UTC'; ROLLBACK TO a; COMMIT", "Asia/Shanghai"),
             ("SET timezone = 'Asia/Tokyo'; SET LOCAL timezone = 'UTC'; COMMIT", "Asia/Tokyo"),
             ("SET LOCAL timezone = 'UTC'; SET timezone = 'Asia/Seoul'; COMMIT", "Asia/Seoul"),
             ("RESET ALL; ROLLBACK", "Asia/Seoul"),
+            ("SET timezone = 'UTC'; SET odps.sql.timezone TO 'Asia/Tokyo'; ROLLBACK", "Asia/Seoul"),
+            ("SET timezone = 'UTC'; SET odps.sql.timezone=Asia/Tokyo; COMMIT", "Asia/Tokyo"),
+            ("SET LOCAL timezone = 'UTC'; SET odps.sql.timezone=Asia/Seoul; COMMIT", "Asia/Seoul"),
             ("RESET ALL; COMMIT", "Asia/Shanghai"),
         ]:
             client.execute(f"BEGIN; {script}")

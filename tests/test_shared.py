@@ -394,7 +394,9 @@ def test_a_restored_dump_changes_nothing_until_it_claims_the_files(shared):
             with pytest.raises(tamis.Error, match="does not belong"):
                 running.execute(statement)
     assert shared.run(SUM, url=copy) == "301\t44851\n"
-    shared.run("DROP TABLE t PURGE", url=copy)
+    shared.run(f"CLAIM LOCATION '{shared.data}'; CREATE TABLE back (n INT)")
+    assert "does not belong" in shared.run("DROP TABLE t PURGE", url=copy, status=1)
+    shared.run(f"CLAIM LOCATION '{shared.data}'; DROP TABLE t PURGE", url=copy)
     assert shared.files() == []
     assert "does not belong" in shared.run("CREATE TABLE u (n INT)", status=1)
 

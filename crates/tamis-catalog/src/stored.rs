@@ -95,15 +95,15 @@ struct StoredView {
 struct StoredViewInput {
     database: String,
     table: String,
+    table_id: Option<TableId>,
     columns: Vec<(ColumnId, String)>,
 }
 
-impl From<View> for StoredView {
-    fn from(View { query, database, outputs, inputs, parameters, owner: _ }: View) -> Self {
-        let store = |ViewInput { name: TableName { database, table }, columns }| StoredViewInput {
-            database,
-            table,
-            columns,
+impl StoredView {
+    fn of(view: View, committed: impl Fn(TableId) -> TableId) -> Self {
+        let View { query, database, outputs, inputs, parameters, owner: _ } = view;
+        let store = |ViewInput { name: TableName { database, table }, table_id, columns }| {
+            StoredViewInput { database, table, table_id: table_id.map(&committed), columns }
         };
         let parameters =
             parameters.into_iter().map(|(name, declared)| (name, declared.to_string())).collect();
@@ -115,16 +115,15 @@ impl From<View> for StoredView {
             parameters,
         }
     }
-}
 
-impl StoredView {
     fn load(self, owner: Option<String>) -> Result<View> {
         let Self { query, database, outputs, inputs, parameters } = self;
         let parameters = parameters
             .into_iter()
             .map(|(name, declared)| Ok((name, declared.parse()?)))
             .collect::<Result<_>>()?;
-        let load = |StoredViewInput { database, table, columns }| ViewInput {
+        let load = |StoredViewInput { database, table, table_id, columns }| ViewInput {
+            table_id,
             name: TableName { database, table },
             columns,
         };
@@ -246,7 +245,11 @@ struct StoredSortKey {
     descending: bool,
 }
 
-pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
+/// `committed` is as for [`write_principal`].
+pub(crate) fn write_table(
+    table: &Table,
+    committed: impl Fn(TableId) -> TableId,
+) -> serde_json::Result<String> {
     let store = |column: &Column| StoredColumn {
         id: column.id,
         name: column.name.clone(),
@@ -268,7 +271,7 @@ pub(crate) fn write_table(table: &Table) -> serde_json::Result<String> {
         comment: table.comment.clone(),
         properties: table.properties.clone(),
         indexes: table.indexes.iter().cloned().map(StoredIndex::from).collect(),
-        view: table.kind.as_view().cloned().map(StoredView::from),
+        view: table.kind.as_view().cloned().map(|view| StoredView::of(view, committed)),
         lifecycle: (table.lifecycle)
             .map(|Lifecycle { days, is_enabled }| StoredLifecycle { days, is_enabled }),
     })

@@ -17,7 +17,7 @@ use tamis_model::zone::{self, Tz};
 use tamis_model::{ColumnType, ScalarType, convert, sql_state};
 
 use crate::error::external;
-use crate::spark_disputes::{Use, first_disputed};
+use crate::spark_disputes::{SparkUse, first_disputed};
 
 /// Hive's CAST: a bad value gives NULL.
 pub fn cast(expr: Expr, to: impl Into<ColumnType>) -> Result<Expr> {
@@ -245,7 +245,7 @@ pub(crate) enum ConversionKind {
     PerRow,
     Deferred,
     /// With the name of the view.
-    AsInSpark(Use, String),
+    AsInSpark(SparkUse, String),
 }
 
 impl Conversion {
@@ -255,7 +255,7 @@ impl Conversion {
     }
 
     /// A literal is converted at once, because some functions need to see one when planned.
-    fn apply(self, expr: Expr) -> Result<Expr> {
+    pub fn apply(self, expr: Expr) -> Result<Expr> {
         match expr {
             Expr::Literal(value, _) => Ok(lit(self.convert_one(&value)?)),
             other => Ok(ScalarUDF::from(self).call(vec![other])),

@@ -53,5 +53,6 @@ pub use resolve::{
 };
 pub use result_checks::may_fail;
 pub use sample::InBucket;
-pub use spark_guards::{deferred_literal, guard_as_in_spark};
+pub use spark_disputes::SparkUse;
+pub use spark_guards::{deferred_literal, guard_conversions, guarded_value};
 pub use typed::TypedExpr;

@@ -11,12 +11,18 @@ use tamis_model::{Result, ScalarType, convert};
 
 /// What a value is about to become.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) enum Use {
+pub enum SparkUse {
     Cast(ScalarType),
     /// Text, beside numbers of so many whole digits and decimals. Spark casts it to their integer type, or else to DOUBLE.
     ComparedWithNumber(u8, u8),
-    /// Text, beside a date. Spark drops its time of day.
+    /// Text, beside a date.
     ComparedWithDate,
+    /// Text, in an IN with integers. Spark compares them as text.
+    AmongIntegers,
+    /// Spark ignores the zone that text names, and we show its instant in the session's.
+    CastToDateOutsideUtc,
+    /// Spark spells a number with a point as Java does a DOUBLE, and we as the JSON did.
+    TakenFromJson,
 }
 
 macro_rules! pattern {
@@ -33,6 +39,12 @@ static WITH_TYPE_LETTER: Pattern = pattern!(r"^\s*[+-]?[0-9.]+([eE][+-]?[0-9]+)?
 /// A year, a month, a time of day, or a date with slashes.
 static PARTIAL_TIME: Pattern =
     pattern!(r"^\s*([+-]?[0-9]{4,7}(-[0-9]{1,2})?\s*$|T?[0-9]{1,2}:|[0-9]+/[0-9]+/)");
+static WITH_OFFSET: Pattern = pattern!(r":[0-9.]+\s*[+-]");
+static WITH_ZONE: Pattern = pattern!(r":[0-9.]+\s*[+A-Za-z-]");
+/// With a last 0, an exponent or too many digits, or of a size that Java gives an exponent.
+static RESPELT_NUMBER: Pattern = pattern!(
+    r"(^|[:,\[])-?([0-9]+\.([0-9]+0|[0-9]{9,})|[0-9]{8,}\.[0-9]+|0\.000[0-9]+|[0-9.]+[eE][+-]?[0-9]+)($|[,\]}])"
+);
 static PLAIN_DATE: Pattern = pattern!(r"^[0-9]{4}-[0-9]{2}-[0-9]{2}$");
 /// No two of these are the same DOUBLE.
 static SHORT_DECIMAL: Pattern = pattern!(r"^-?([0-9]{1,15}|[0-9.]{3,16})$");
@@ -45,31 +57,38 @@ pub(crate) fn is_plain_date(text: &str) -> bool {
     matches(&PLAIN_DATE, text)
 }
 
-/// Whether it is written as an integer of a type with so many digits would be.
-fn is_plain_integer(text: &str, digits: u8) -> bool {
+/// Whether it is an integer that a type of so many digits holds.
+fn is_integer(text: &str, digits: u8) -> bool {
     let bits = match digits {
         ..=3 => 8,
         4..=5 => 16,
         6..=10 => 32,
         _ => 64,
     };
-    text.parse::<i64>()
-        .is_ok_and(|number| matches!(number >> (bits - 1), 0 | -1) && number.to_string() == text)
+    text.parse::<i64>().is_ok_and(|number| matches!(number >> (bits - 1), 0 | -1))
 }
 
-fn is_disputed(text: &str, purpose: Use) -> bool {
+fn is_disputed(text: &str, purpose: SparkUse) -> bool {
     match purpose {
-        Use::Cast(to) if to.arrow().is_integer() => matches(&WITH_EXPONENT, text),
-        Use::Cast(to) if to.arrow().is_floating() => matches(&WITH_TYPE_LETTER, text),
-        Use::Cast(to) => to.arrow().is_temporal() && matches(&PARTIAL_TIME, text),
-        Use::ComparedWithNumber(whole, 0) => !is_plain_integer(text, whole),
-        Use::ComparedWithNumber(..) => !matches(&SHORT_DECIMAL, text),
-        Use::ComparedWithDate => !is_plain_date(text),
+        SparkUse::Cast(to) if to.arrow().is_integer() => matches(&WITH_EXPONENT, text),
+        SparkUse::Cast(to) if to.arrow().is_floating() => matches(&WITH_TYPE_LETTER, text),
+        SparkUse::Cast(ScalarType::Date) => {
+            matches(&PARTIAL_TIME, text) || matches(&WITH_OFFSET, text)
+        }
+        SparkUse::Cast(to) => to.arrow().is_temporal() && matches(&PARTIAL_TIME, text),
+        SparkUse::ComparedWithNumber(whole, 0) => !is_integer(text, whole),
+        SparkUse::AmongIntegers => {
+            !text.parse::<i64>().is_ok_and(|number| number.to_string() == text)
+        }
+        SparkUse::TakenFromJson => matches(&RESPELT_NUMBER, text),
+        SparkUse::CastToDateOutsideUtc => matches(&PARTIAL_TIME, text) || matches(&WITH_ZONE, text),
+        SparkUse::ComparedWithNumber(..) => !matches(&SHORT_DECIMAL, text),
+        SparkUse::ComparedWithDate => !is_plain_date(text),
     }
 }
 
 /// The first of `values` that may come out otherwise in Spark.
-pub(crate) fn first_disputed(values: &ArrayRef, purpose: Use) -> Result<Option<String>> {
+pub(crate) fn first_disputed(values: &ArrayRef, purpose: SparkUse) -> Result<Option<String>> {
     let from = values.data_type();
     let position = match purpose {
         _ if from.is_string() => {
@@ -80,7 +99,7 @@ pub(crate) fn first_disputed(values: &ArrayRef, purpose: Use) -> Result<Option<S
                 .position(|text| text.is_some_and(|text| is_disputed(text, purpose)))
         }
         // Spark wraps around, where Hive gives NULL.
-        Use::Cast(to)
+        SparkUse::Cast(to)
             if to.arrow().is_integer()
                 && (from.is_numeric() || matches!(from, DataType::Timestamp(..))) =>
         {
@@ -88,7 +107,7 @@ pub(crate) fn first_disputed(values: &ArrayRef, purpose: Use) -> Result<Option<S
             (0..values.len()).find(|&row| values.is_valid(row) && integers.is_null(row))
         }
         // Spark makes it a DOUBLE first, which has other digits.
-        Use::Cast(ScalarType::Decimal(..)) if *from == DataType::Float32 => {
+        SparkUse::Cast(ScalarType::Decimal(..)) if *from == DataType::Float32 => {
             (0..values.len()).find(|&row| values.is_valid(row))
         }
         _ => None,

@@ -4,22 +4,20 @@ use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{Expr, ScalarUDF};
-use tamis_model::{Error, ScalarType};
+use tamis_model::ScalarType;
 
 use crate::comparison::is_comparison;
 use crate::conversion::{Conversion, ConversionKind, conversion};
-use crate::error::external;
-use crate::spark_disputes::{Use, is_plain_date};
+use crate::spark_disputes::{SparkUse, is_plain_date};
 use crate::typed::TypedExpr;
-
-const DAY_MICROS: i64 = 86_400_000_000;
 
 /// A literal is converted as it is bound, which no guard would see. This puts that off, for one that may be a number or a time.
 pub fn deferred_literal(literal: TypedExpr) -> TypedExpr {
     let text =
         literal.expr.as_literal().and_then(ScalarValue::try_as_str).flatten().unwrap_or_default();
-    let is_numeral = text.contains(|c: char| c.is_ascii_digit())
-        && text.chars().all(|c| c.is_ascii_digit() || " +-./:eEdDfFTZ".contains(c));
+    let is_numeral =
+        text.trim_start_matches([' ', '+', '-', '.']).starts_with(|c: char| c.is_ascii_digit())
+            && text.chars().all(|c| c.is_ascii_digit() || " +-./:eEdDfFTZ".contains(c));
     if !is_numeral || is_plain_date(text) {
         return literal;
     }
@@ -27,24 +25,31 @@ pub fn deferred_literal(literal: TypedExpr) -> TypedExpr {
     TypedExpr { expr: deferred.call(vec![literal.expr]), ..literal }
 }
 
+fn guard(purpose: SparkUse, view: &str) -> Conversion {
+    Conversion::new("as_in_spark".into(), ConversionKind::AsInSpark(purpose, view.into()))
+}
+
+/// The same value, or an error that names `view`.
+pub fn guarded_value(value: TypedExpr, purpose: SparkUse, view: &str) -> Result<TypedExpr> {
+    Ok(TypedExpr { expr: guard(purpose, view).apply(value.expr)?, ..value })
+}
+
 /// Guards each conversion in an expression of `view`. It does not enter subqueries.
-pub fn guard_as_in_spark(expr: Expr, view: &str) -> Result<Expr> {
+pub fn guard_conversions(expr: Expr, view: &str) -> Result<Expr> {
+    let is_widened_to_time = |side: &Expr| matches!(side, Expr::Cast(cast) if matches!(cast.field.data_type(), DataType::Timestamp(..)));
     let guarded = expr.transform_down(|mut node| {
-        match &mut node {
-            Expr::BinaryExpr(binary) if is_comparison(binary.op) => {
-                guard_beside_dates(vec![&mut binary.left, &mut binary.right], view)
+        // A date and text, as the keys of USING are compared.
+        if let Expr::BinaryExpr(binary) = &mut node
+            && is_comparison(binary.op)
+            && (is_widened_to_time(&binary.left) || is_widened_to_time(&binary.right))
+        {
+            for side in [&mut binary.left, &mut binary.right] {
+                if purpose_of(side) == Some(SparkUse::Cast(ScalarType::Timestamp)) {
+                    guard_operand(side, SparkUse::ComparedWithDate, view);
+                }
             }
-            Expr::InList(list) => guard_beside_dates([&mut *list.expr].into_iter().chain(&mut list.list).collect(), view),
-            Expr::Between(range) => guard_beside_dates(vec![&mut range.expr, &mut range.low, &mut range.high], view),
-            _ => {}
         }
-        let purpose = purpose_of(&node);
-        if purpose == Some(Use::Cast(ScalarType::Float)) || matches!(node, Expr::Literal(ScalarValue::Float32(_), _)) {
-            return Err(external(Error::unsupported(format!(
-                "view {view} is Spark's, and computes in FLOAT where Spark may use DOUBLE; write its query as a view of Tamis's"
-            ))));
-        }
-        if let Some(purpose) = purpose {
+        if let Some(purpose) = purpose_of(&node) {
             guard_operand(&mut node, purpose, view);
         }
         Ok(Transformed::yes(node))
@@ -52,43 +57,30 @@ pub fn guard_as_in_spark(expr: Expr, view: &str) -> Result<Expr> {
     guarded.data()
 }
 
-fn purpose_of(expr: &Expr) -> Option<Use> {
+fn purpose_of(expr: &Expr) -> Option<SparkUse> {
     match &conversion(expr)?.0.kind {
-        ConversionKind::Cast(to) | ConversionKind::CastIn(to, _) => {
-            to.scalar().filter(|to| !to.is_text()).map(Use::Cast)
+        ConversionKind::CastIn(to, _) if to.scalar() == Some(ScalarType::Date) => {
+            Some(SparkUse::CastToDateOutsideUtc)
         }
-        ConversionKind::Comparable(whole, scale) => Some(Use::ComparedWithNumber(*whole, *scale)),
+        ConversionKind::Cast(to) | ConversionKind::CastIn(to, _) => {
+            to.scalar().filter(|to| !to.is_text()).map(SparkUse::Cast)
+        }
+        ConversionKind::Comparable(whole, scale) => {
+            Some(SparkUse::ComparedWithNumber(*whole, *scale))
+        }
         _ => None,
     }
 }
 
-/// `sides` are compared as timestamps, if one was a date and another is text.
-fn guard_beside_dates(sides: Vec<&mut Expr>, view: &str) {
-    let may_be_date = |side: &&mut Expr| match &**side {
-        Expr::Cast(cast) => matches!(cast.field.data_type(), DataType::Timestamp(..)),
-        Expr::Literal(ScalarValue::TimestampMicrosecond(Some(micros), _), _) => {
-            micros % DAY_MICROS == 0
-        }
-        _ => false,
+fn guard_operand(converted: &mut Expr, purpose: SparkUse, view: &str) {
+    let Expr::ScalarFunction(call) = converted else { return };
+    let [operand] = &mut call.args[..] else { return };
+    let unguarded = match conversion(operand).map(|(inner, value)| (&inner.kind, value)) {
+        // Once it is a number, it does not matter how JSON spelt it.
+        Some((ConversionKind::AsInSpark(SparkUse::TakenFromJson, _), value)) => value.clone(),
+        // One guard is enough, as when views nest.
+        Some((ConversionKind::AsInSpark(..), _)) => return,
+        _ => std::mem::take(operand),
     };
-    if sides.iter().any(may_be_date) {
-        for side in sides {
-            if purpose_of(side) == Some(Use::Cast(ScalarType::Timestamp)) {
-                guard_operand(side, Use::ComparedWithDate, view);
-            }
-        }
-    }
-}
-
-/// One guard is enough, as when views nest.
-fn guard_operand(converted: &mut Expr, purpose: Use, view: &str) {
-    if let Expr::ScalarFunction(call) = converted
-        && let [operand] = &mut call.args[..]
-        && !conversion(operand)
-            .is_some_and(|(inner, _)| matches!(inner.kind, ConversionKind::AsInSpark(..)))
-    {
-        let guard =
-            Conversion::new("as_in_spark".into(), ConversionKind::AsInSpark(purpose, view.into()));
-        *operand = ScalarUDF::from(guard).call(vec![std::mem::take(operand)]);
-    }
+    *operand = ScalarUDF::from(guard(purpose, view)).call(vec![unguarded]);
 }

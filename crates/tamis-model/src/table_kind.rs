@@ -44,6 +44,8 @@ pub struct View {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewInput {
     pub name: TableName,
+    /// The ids of its columns mean nothing in another table of that name. `None` if another system numbers them.
+    pub table_id: Option<i64>,
     pub columns: Vec<(ColumnId, String)>,
 }
 

@@ -78,6 +78,7 @@ pub fn next_statement(script: &mut &str, quoting: Quoting) -> Result<Option<Stri
             && !follows_name
             && !statement.ends_with('.')
             && let Some((number, after)) = decimal_with_exponent(rest)
+            && !statement.get(..3).is_some_and(|verb| verb.eq_ignore_ascii_case("set"))
         {
             statement.extend([number, "BD"]);
             after

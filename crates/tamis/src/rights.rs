@@ -167,10 +167,10 @@ impl Rights {
         self.has_on_database(privilege, database).then_some(()).ok_or_else(lack)
     }
 
+    /// The refusal does not name the column, which the user may not know of.
     pub fn check_column(&self, entry: &TableEntry, column: &Column) -> Result<()> {
         let lack = || {
-            self.lacks(format_args!("SELECT ({}) ON TABLE {}", column.name, entry.table.name))
-                .about(&column.name)
+            self.lacks(format_args!("SELECT on a column of {} that this reads", entry.table.name))
         };
         self.may_read_column(entry, column).then_some(()).ok_or_else(lack)
     }

@@ -1,6 +1,6 @@
 //! A client's session as PostgreSQL has it: with run-time parameters, transaction blocks and `pg_catalog`.
 
-use std::collections::BTreeMap;
+use std::collections::HashSet;
 
 use tamis::arrow::datatypes::SchemaRef;
 use tamis::{Parameter, Session, Statement, StatementKind};
@@ -166,15 +166,16 @@ impl<'a> PgSession<'a> {
 
     /// `changes` are oldest first.
     fn set_back(&mut self, changes: Vec<ChangedParameters>, has_committed: bool) {
-        let mut values = BTreeMap::new();
-        for (name, changed) in changes.into_iter().flatten() {
-            let value = values.entry(name).or_insert(changed.on_rollback);
-            if let Some(lasting) = changed.on_commit.filter(|_| has_committed) {
-                *value = lasting;
-            }
-        }
-        for (name, value) in values {
-            if self.variables.get(&self.client, &name).as_ref() != Some(&value)
+        let mut settled = HashSet::new();
+        for ChangedParameter { name, before, lasting, local } in changes.into_iter().flatten().rev()
+        {
+            let now = self.variables.get(&self.client, &name);
+            // USE, or Hive's SET, may have followed a SET LOCAL.
+            let is_still_local = local == now && !settled.contains(&name);
+            settled.extend(lasting.is_some().then(|| name.clone()));
+            let value = lasting.filter(|_| has_committed).unwrap_or(before);
+            if (is_still_local || !has_committed)
+                && now.as_ref() != Some(&value)
                 && let Err(error) = self.variables.set(&mut self.client, &name, &value)
             {
                 self.client.reports.notify(format!("{name} was not set back: {}", error.message));
@@ -199,9 +200,11 @@ impl<'a> PgSession<'a> {
         }
         self.changed_parameter(name);
         self.variables.set(&mut self.client, name, &value)?;
-        let lasting = self.variables.get(&self.client, name);
-        if let Some(changed) = self.changed_parameter(name).filter(|_| !is_local) {
-            changed.on_commit = lasting;
+        let now = self.variables.get(&self.client, name);
+        match self.changed_parameter(name) {
+            Some(changed) if is_local => changed.local = now,
+            Some(changed) => (changed.lasting, changed.local) = (now, None),
+            None => {}
         }
         Ok(())
     }
@@ -209,12 +212,17 @@ impl<'a> PgSession<'a> {
     /// The open block's note of a parameter. The first call for it must come before it changes.
     fn changed_parameter(&mut self, name: &str) -> Option<&mut ChangedParameter> {
         let changes = self.block.as_mut()?.changed_parameters.last_mut()?;
-        let on_rollback = self.variables.get(&self.client, name)?;
-        Some(
-            changes
-                .entry(name.to_lowercase())
-                .or_insert(ChangedParameter { on_rollback, on_commit: None }),
-        )
+        let name = name.to_lowercase();
+        if changes.iter().all(|changed| changed.name != name) {
+            let before = self.variables.get(&self.client, &name)?;
+            changes.push(ChangedParameter {
+                name: name.clone(),
+                before,
+                lasting: None,
+                local: None,
+            });
+        }
+        changes.iter_mut().find(|changed| changed.name == name)
     }
 
     /// With `discards`, temporary tables, functions and variables go too.

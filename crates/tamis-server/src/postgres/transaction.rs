@@ -3,8 +3,6 @@
 //! Tamis's own transaction reads one snapshot. Under READ COMMITTED it therefore begins only at the block's first write, so
 //! that a client that never commits still sees what others do, and keeps no old files alive.
 
-use std::collections::BTreeMap;
-
 use crate::client::Client;
 use crate::error::{ClientError, Result, code};
 use crate::verbs::{may_write, stands_alone};
@@ -37,14 +35,18 @@ pub(super) struct Savepoint {
     pub parameters_mark: usize,
 }
 
-/// By name, in lower case.
-pub(super) type ChangedParameters = BTreeMap<String, ChangedParameter>;
+/// In the order in which each was first changed. Two names may be one setting's.
+pub(super) type ChangedParameters = Vec<ChangedParameter>;
 
 /// The values that a parameter may go back to.
 pub(super) struct ChangedParameter {
-    pub on_rollback: String,
+    /// In lower case.
+    pub name: String,
+    pub before: String,
     /// The last that was not given by SET LOCAL.
-    pub on_commit: Option<String>,
+    pub lasting: Option<String>,
+    /// What SET LOCAL has given it since.
+    pub local: Option<String>,
 }
 
 impl Block {

@@ -57,6 +57,7 @@ fn a_postgresql_clients_quoting_becomes_hives() -> Result<()> {
             "SELECT -1E-8, 1.5E+3, 1e-8, 1E8, 1E+38, 1E-8D, a1E-8, t.1E-8, '1E-8'",
             "SELECT -1E-8BD, 1.5E+3BD, 1e-8, 1E8, 1E+38, 1E-8D, a1E-8, t.1E-8, '1E-8'",
         ),
+        ("set hivevar:batch=12E-3", "set hivevar:batch=12E-3"),
         ("SELECT $a$ $$';\r${x}$a$, $1", r"SELECT ' $$\';\r\u0024{x}', $1"),
         (
             "; /* a /* ' */ ; */ SELECT /*+ mapjoin(a) */ 1 -- '\n; -- end",

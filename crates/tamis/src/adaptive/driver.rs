@@ -158,11 +158,11 @@ struct QueryRun<'a> {
 impl QueryRun<'_> {
     /// Runs the plan's scalar subqueries, and then the logical rules.
     async fn optimize(&mut self, mut logical: Plan) -> Result<Plan> {
-        let QueryContext { settings, cancel, .. } = &**self.context;
+        let QueryContext { settings, names, cancel, .. } = &**self.context;
         if self.mode == Mode::Run {
             Box::pin(self.inline_scalar_subqueries(&mut logical)).await?;
         }
-        super::strict::check(&logical, settings, cancel)?;
+        super::strict::check(&logical, settings, &names.rights, cancel)?;
         optimize::logical(logical, settings.optimizer, cancel)
     }
 

@@ -6,31 +6,39 @@ use tokio_util::sync::CancellationToken;
 use crate::error::{EngineError, Result};
 use crate::logical::{Operator, Plan};
 use crate::optimize;
+use crate::rights::Rights;
 use crate::settings::Settings;
 
 /// The plain mode reads every partition, but the checks are about how the query was written, so they optimize it.
-pub(super) fn check(logical: &Plan, settings: &Settings, cancel: &CancellationToken) -> Result<()> {
+pub(super) fn check(
+    logical: &Plan,
+    settings: &Settings,
+    rights: &Rights,
+    cancel: &CancellationToken,
+) -> Result<()> {
     let (partitions, keys) = (settings.partition_filter_check(), settings.join_key_check());
     if partitions.or(keys).is_none() {
         return Ok(());
     }
     for node in optimize::logical(logical.clone(), true, cancel)?.nodes() {
-        partitions.map_or(Ok(()), |remedy| refuse_full_scan(node, remedy))?;
+        partitions.map_or(Ok(()), |remedy| refuse_full_scan(node, rights, remedy))?;
         keys.map_or(Ok(()), |remedy| refuse_product(node, remedy))?;
     }
     Ok(())
 }
 
 /// Partitions that Tamis itself has chosen are no full scan.
-fn refuse_full_scan(node: &Plan, remedy: &str) -> Result<()> {
+fn refuse_full_scan(node: &Plan, rights: &Rights, remedy: &str) -> Result<()> {
     if let Operator::Table { source, predicates } = &node.operator
         && let Some(entry) = source.entry().filter(|_| source.only_partitions.is_none())
         && let Some(first) = entry.table.partition_columns.first()
         && !predicates.iter().any(|predicate| source.reads_only_partitions(predicate))
     {
+        let is_visible = rights.visible_columns(entry).any(|column| column.id == first.id);
         return Err(EngineError::invalid(format!(
             "table {} would be read in full; add a predicate on {}, or SET {remedy}",
-            entry.table.name, first.name
+            entry.table.name,
+            if is_visible { &first.name } else { "a partition column" }
         )));
     }
     Ok(())

@@ -94,7 +94,9 @@ impl Binder<'_> {
         }
         let Some(window) = call.over.as_ref().map(|over| self.window(over, scope)).transpose()?
         else {
-            return Ok(tamis_functions::call(&name, arguments, clauses, &self.environment)?);
+            return self.call_as_in_spark(&name, arguments, |arguments| {
+                tamis_functions::call(&name, arguments, clauses, &self.environment)
+            });
         };
         if arguments.iter().map(|argument| &argument.expr).chain(&clauses.filter).any(has_window) {
             return Err(nested());

@@ -91,12 +91,13 @@ impl Binder<'_> {
                 {
                     return self.compare_rows(left, op, right, scope);
                 }
-                let operands = [self.expr(left, scope)?, self.expr(right, scope)?];
+                let mut operands = [self.expr(left, scope)?, self.expr(right, scope)?];
                 // What is added to a date is no date.
                 let is_typical = |operand: &&TypedExpr| {
                     comparison(op).is_some() || !operand.data_type.is_temporal()
                 };
                 self.expect_alike([&**left, right], operands.iter().filter(is_typical));
+                self.coerce_as_in_spark(comparison(op).is_none().then_some(op), &mut operands)?;
                 let [left, right] = operands;
                 self.binary(left, op, right)
             }
@@ -113,7 +114,8 @@ impl Binder<'_> {
             Ok(TypedExpr::boolean(apply(bind(test)?.into_condition("IS")?)))
         };
         let compare = |left, op, right| {
-            let operands = [bind(left)?, bind(right)?];
+            let mut operands = [bind(left)?, bind(right)?];
+            self.coerce_as_in_spark(None, &mut operands)?;
             self.expect_alike([left, right], &operands);
             let [left, right] = operands;
             Ok(functions::compare(left, op, right, zone)?)
@@ -124,7 +126,7 @@ impl Binder<'_> {
                 self.name(&names.iter().map(folded).collect::<Vec<_>>(), scope)
             }
             E::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain, scope),
-            E::Value(value) if self.is_in_spark_view => {
+            E::Value(value) if self.spark_view.is_some() => {
                 self.literal(&value.value).map(functions::deferred_literal)
             }
             E::Value(value) => self.literal(&value.value),
@@ -150,7 +152,8 @@ impl Binder<'_> {
             E::IsDistinctFrom(left, right) => compare(left, Operator::IsDistinctFrom, right),
             E::IsNotDistinctFrom(left, right) => compare(left, Operator::IsNotDistinctFrom, right),
             E::Between { expr, negated, low, high } => {
-                let operands = [bind(expr)?, bind(low)?, bind(high)?];
+                let mut operands = [bind(expr)?, bind(low)?, bind(high)?];
+                self.coerce_as_in_spark(None, &mut operands)?;
                 self.expect_alike([&**expr, low, high], &operands);
                 let test = functions::between(operands, environment)?;
                 Ok(negated_if(*negated, test))
@@ -390,10 +393,11 @@ impl Binder<'_> {
 
     fn in_list(&self, tested: &ast::Expr, items: &[ast::Expr], scope: &Scope) -> Result<TypedExpr> {
         let ast::Expr::Tuple(keys) = tested else {
-            let value = self.expr(tested, scope)?;
-            let bound = self.exprs(items, scope)?;
-            self.expect_alike(items.iter().chain([tested]), [&value].into_iter().chain(&bound));
-            return Ok(functions::in_list(value, bound, &self.environment)?);
+            let mut bound = vec![self.expr(tested, scope)?];
+            bound.extend(self.exprs(items, scope)?);
+            self.expect_alike(items.iter().chain([tested]), &bound);
+            self.coerce_in_as_in_spark(&mut bound)?;
+            return Ok(functions::in_list(bound.remove(0), bound, &self.environment)?);
         };
         let row = |item: &ast::Expr| match item {
             ast::Expr::Tuple(values) if values.len() == keys.len() => self.exprs(values, scope),

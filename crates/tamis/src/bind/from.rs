@@ -218,6 +218,7 @@ impl Binder<'_> {
             let resolved = self.resolve(&name, as_of)?;
             let entry = resolved.entry.clone();
             let definition = entry.clone();
+            let table_id = resolved.lake.is_none().then_some(entry.id);
             self.statement.tables_read.lock().extend(entry.as_of.is_none().then(|| entry.clone()));
             let mut file_name = None;
             let rows = match entry.table.kind.as_view() {
@@ -251,8 +252,12 @@ impl Binder<'_> {
                 }
                 None => scan(Arc::new(BaseRelation::table(resolved))),
             };
-            let mut rows =
-                self.as_view_input(name, &definition.table, self.readable(&definition, rows)?);
+            let mut rows = self.as_view_input(
+                name,
+                table_id,
+                &definition.table,
+                self.readable(&definition, rows)?,
+            );
             rows.columns.extend(file_name);
             rows
         };

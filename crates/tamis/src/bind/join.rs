@@ -41,6 +41,7 @@ impl Binder<'_> {
         items: &[TableWithJoins],
         enclosing: Enclosing,
     ) -> Result<Relation> {
+        let is_in_lake_view = self.within.last().is_some_and(|view| view.catalog().is_some());
         let mut earlier: Option<Relation> = None;
         for item in items {
             let mut rows = self.table_factor(&item.relation, enclosing)?;
@@ -49,6 +50,12 @@ impl Binder<'_> {
             if let Some(before) = earlier.take_if(|_| item.joins.iter().all(commutes_with_comma)) {
                 rows.plan = before.plan.join(rows.plan, JoinType::Inner, Vec::new());
                 visible = before.columns;
+            } else if let Some(before) = earlier.take_if(|_| is_in_lake_view) {
+                // Hive and Spark join from left to right.
+                rows = Relation {
+                    plan: before.plan.join(rows.plan, JoinType::Inner, Vec::new()),
+                    columns: [before.columns, rows.columns].concat(),
+                };
             }
             let before_comma = Scope::new(&visible, enclosing);
             for join in &item.joins {
@@ -106,6 +113,12 @@ impl Binder<'_> {
                 let mut shared = names(&left);
                 let others = names(&right);
                 shared.retain(|name| others.contains(name));
+                let mut keys = left
+                    .columns
+                    .iter()
+                    .chain(&right.columns)
+                    .filter(|column| shared.contains(&column.name));
+                keys.try_for_each(NamedColumn::check_implied)?;
                 return self.join_using(left, right, kind, shared);
             }
         };

@@ -1,15 +1,13 @@
 //! Refuses the views of a metastore that would mean something else here than in the engine that made them.
 
 use arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::logical_expr::{Expr, ScalarUDF};
 use sqlparser::tokenizer::Token;
 use tamis_lake::{SPARK_VERSION, SPARK_VIEW_ZONE};
 use tamis_model::zone::{NamedZone, Tz};
 use tamis_model::{Table, View};
 
-use crate::error::{DataFusionResult, EngineError, Result};
-use crate::logical::{Plan, Subquery, SubqueryKind};
+use crate::error::{EngineError, Result};
+use crate::logical::Plan;
 
 /// The functions that a view of Spark's may call. Ours follow Hive, and many others differ, as `greatest` and `stddev` do.
 const AS_IN_SPARK: &str = "abs array array_contains avg bigint boolean bround ceil ceiling coalesce collect_list concat \
@@ -27,28 +25,6 @@ pub(super) fn is_sparks(view: &Table) -> bool {
     view.name.catalog().is_some() && view.properties.contains_key(SPARK_VERSION)
 }
 
-/// Spark reads most values as we do, so only the others are refused, as they are met.
-pub(super) fn guard_conversions(plan: &mut Plan, view: &str) -> DataFusionResult<()> {
-    plan.for_each_mut(&mut |node| node.operator.rewrite(|expr| guarded(expr, view)))
-}
-
-fn guarded(expr: Expr, view: &str) -> DataFusionResult<Expr> {
-    let entered = expr.transform_up(|part| {
-        let Some((subquery, arguments)) = Subquery::of(&part) else {
-            return Ok(Transformed::no(part));
-        };
-        let mut subquery = subquery.clone();
-        guard_conversions(&mut subquery.plan, view)?;
-        if let SubqueryKind::Any(comparisons) = &mut subquery.kind {
-            for comparison in comparisons {
-                *comparison = guarded(std::mem::take(comparison), view)?;
-            }
-        }
-        Ok(Transformed::yes(ScalarUDF::from(subquery).call(arguments.to_vec())))
-    });
-    tamis_functions::guard_as_in_spark(entered.data()?, view)
-}
-
 /// `plan` is the view's query, as it has been bound in the session's zone.
 pub(super) fn check(table: &Table, view: &View, plan: &Plan, zone: Tz) -> Result<()> {
     let refusal = |what: String| {
@@ -60,6 +36,18 @@ pub(super) fn check(table: &Table, view: &View, plan: &Plan, zone: Tz) -> Result
     let is_sparks = is_sparks(table);
     let mut tokens = tamis_sql::tokens(&view.query)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let has_word = |wanted: &str| {
+        tokens.iter().any(|token| matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted)))
+    };
+    if !is_sparks && has_word("intersect") && ["union", "except", "minus"].into_iter().any(has_word)
+    {
+        return Err(refusal(
+            "has INTERSECT and another set operation, which Hive takes in another order".into(),
+        ));
+    }
+    if is_sparks && has_word("extract") && has_word("second") {
+        return Err(refusal("is Spark's, where EXTRACT of a second has a fraction".into()));
+    }
     let is_time = |data_type: &DataType| matches!(data_type, DataType::Timestamp(..));
     let mut needs_zone =
         plan.nodes().flat_map(|node| &node.defines).any(|column| is_time(&column.data_type));

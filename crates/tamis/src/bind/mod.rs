@@ -30,6 +30,7 @@ mod scope;
 mod select;
 mod set_operation;
 mod sort;
+mod spark_view;
 mod star;
 mod subquery;
 mod user_function;
@@ -98,8 +99,8 @@ pub(crate) struct Binder<'a> {
     variables: Variables,
     /// Whether it binds the text of a view or a function that is being made.
     is_defining: bool,
-    /// Whether it binds a view that Spark has made.
-    is_in_spark_view: bool,
+    /// The name of the view that it binds, if Spark has made that.
+    spark_view: Option<String>,
     /// Whether its query names `INPUT__FILE__NAME`.
     reads_file_names: bool,
     /// What the innermost of them read when it was made.
@@ -161,7 +162,7 @@ impl<'a> Binder<'a> {
             variables: Variables::default(),
             reads_file_names: false,
             is_defining: false,
-            is_in_spark_view: false,
+            spark_view: None,
             view_inputs: Vec::new(),
             inputs: Mutex::default(),
             statement,

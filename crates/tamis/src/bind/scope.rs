@@ -69,19 +69,16 @@ impl NamedColumn {
         }
     }
 
+    /// For a column that the query has named. The refusal says where.
     pub fn check_readable(&self) -> Result<()> {
-        self.refusal.as_deref().map_or(Ok(()), |refusal| Err(refusal.clone().into()))
+        self.refusal
+            .as_deref()
+            .map_or(Ok(()), |refusal| Err(refusal.clone().about(&self.name).into()))
     }
 
-    /// As [`Self::check_readable`], where the query has not named it. So the refusal does not either.
+    /// For one that it takes in otherwise, as `*` does.
     pub fn check_implied(&self) -> Result<()> {
-        let Some(refusal) = &self.refusal else { return Ok(()) };
-        let table = self.table.as_deref().unwrap_or("a table");
-        let message =
-            format!("permission denied: this takes in a column of {table} that is not granted");
-        Err(Error::new(refusal.kind, message)
-            .with_remedy("select the columns that are, by name")
-            .into())
+        self.refusal.as_deref().map_or(Ok(()), |refusal| Err(refusal.clone().into()))
     }
 
     /// Whether `qualifiers` is nothing, its table, or its database and table.
@@ -186,7 +183,7 @@ impl Relation {
         // They are new columns only so that plans show their new names.
         let mut renamed = NewColumns::default();
         for (column, written) in aliased.columns.iter_mut().zip(&alias.columns) {
-            column.check_readable()?;
+            column.check_implied()?;
             column.name = folded(&written.name);
             let value = column.attribute.expr();
             column.attribute = column.attribute.renamed(&name, &column.name);

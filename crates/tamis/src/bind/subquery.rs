@@ -69,9 +69,11 @@ impl Binder<'_> {
         check_widths(values.len(), rows.columns.len())?;
         let mut comparisons = Vec::new();
         for (value, column) in values.into_iter().zip(rows.attributes()) {
+            let mut sides = [value, column.typed()];
+            self.coerce_in_as_in_spark(&mut sides)?;
+            let [value, candidate] = sides;
             // The value is converted outside, so that a literal is seen as one.
-            let compared =
-                tamis_functions::compare(value, op, column.typed(), self.environment.zone)?;
+            let compared = tamis_functions::compare(value, op, candidate, self.environment.zone)?;
             let Expr::BinaryExpr(mut compared) = compared.expr else {
                 return Err(EngineError::internal("a comparison has no sides"));
             };

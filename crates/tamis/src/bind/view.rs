@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use sqlparser::ast;
-use tamis_catalog::TableEntry;
+use tamis_catalog::{TableEntry, TableId};
 
 use tamis_model::View;
 use tamis_model::{Table, TableName, ViewInput};
 use tamis_sql::Query;
 
 use super::scope::{Enclosing, NamedColumn, Relation};
-use super::{BindContext, Binder, lake_view};
+use super::{BindContext, Binder, lake_view, spark_view};
 use crate::error::{EngineError, Result};
 
 use crate::logical::{Alias, Operator};
@@ -62,7 +62,7 @@ impl Binder<'_> {
         let binder = Binder {
             sources: parsed.sources.clone(),
             view_inputs: view.inputs.clone(),
-            is_in_spark_view: lake_view::is_sparks(table),
+            spark_view: lake_view::is_sparks(table).then(|| name.to_string()),
             variables,
             calls: self.calls.clone(),
             reads_file_names: parsed.query.reads_file_names,
@@ -73,8 +73,8 @@ impl Binder<'_> {
         if name.catalog().is_some() {
             lake_view::check(table, view, &rows.plan, self.context.clock.zone)?;
         }
-        if binder.is_in_spark_view {
-            lake_view::guard_conversions(&mut rows.plan, &name.to_string())?;
+        if let Some(view) = &binder.spark_view {
+            spark_view::guard_plan(&mut rows.plan, view)?;
         }
         let declared = table.columns.iter().zip(outputs(&rows.columns, view)?);
         let columns = declared
@@ -91,23 +91,33 @@ impl Binder<'_> {
 
     /// Notes that `table` is read under `name`. In a view, its rows get the columns that they had when the
     /// view was made: each by its name or, if it has been renamed, by its id.
-    pub(super) fn as_view_input(&self, name: TableName, table: &Table, rows: Relation) -> Relation {
+    pub(super) fn as_view_input(
+        &self,
+        name: TableName,
+        table_id: Option<TableId>,
+        table: &Table,
+        rows: Relation,
+    ) -> Relation {
         let Some(input) = self.view_inputs.iter().find(|input| input.name == name) else {
             let mut inputs = self.inputs.lock();
             if !self.within.is_empty() && inputs.iter().all(|input| input.name != name) {
                 let columns = table.all_columns().map(|column| (column.id, column.name.clone()));
-                inputs.push(ViewInput { name, columns: columns.collect() });
+                inputs.push(ViewInput { name, table_id, columns: columns.collect() });
             }
             return rows;
         };
         let mut by_name: HashMap<_, _> =
             rows.columns.iter().map(|column| (&column.name, column)).collect();
         let same: Vec<_> = input.columns.iter().map(|(_, name)| by_name.remove(name)).collect();
+        let is_same_table = table_id.is_some() && table_id == input.table_id;
         let mut columns = Vec::new();
         let mut lost = None;
         for ((id, name), same) in input.columns.iter().zip(same) {
-            let mut renamed =
-                || by_name.remove(&table.all_columns().find(|column| column.id == *id)?.name);
+            let mut renamed = || {
+                by_name.remove(
+                    &table.all_columns().find(|column| is_same_table && column.id == *id)?.name,
+                )
+            };
             match same.or_else(&mut renamed) {
                 Some(column) => columns.push(NamedColumn { name: name.clone(), ..column.clone() }),
                 None => lost = Some(Arc::from(&**name)),

@@ -132,14 +132,42 @@ fn a_grant_of_columns_opens_no_other_by_any_route() {
         "SELECT `s.*` FROM pay",
         "SELECT `z.*` FROM pay",
         "SELECT * FROM pay PIVOT (count(id) FOR id IN (1))",
+        "SELECT a.id FROM pay a NATURAL JOIN pay b",
+        "SELECT a FROM pay p (a, b, c, d)",
+        "SHOW PARTITIONS pay",
+        "SELECT max_pt('pay')",
         "SELECT salry FROM pay",
     ] {
         let said = ana.refusal(statement);
-        assert!(!said.contains("salary") && !said.contains("card"), "{said}");
-        assert_eq!(said.contains("not granted"), !statement.contains("salry"), "{said}");
+        assert!(!["salary", "card", "dt"].iter().any(|name| said.contains(name)), "{said}");
+        assert_eq!(said.contains("on a column"), !statement.contains("salry"), "{said}");
     }
+    let said = ana.refusal("SET odps.sql.allow.fullscan=false; SELECT id FROM pay");
+    assert!(said.contains("on a partition column"), "{said}");
     house.run("DROP ROLE clerk");
     assert!(is_refused(&mut ana, "SELECT id FROM pay"));
+}
+
+#[test]
+fn a_grant_of_a_views_column_follows_its_name_and_opens_no_other() {
+    let (mut house, mut ana) = team();
+    house.run("CREATE VIEW v AS SELECT salary, id, card FROM pay; GRANT SELECT (id) ON v TO ana");
+    for change in [
+        "SELECT 1",
+        "ALTER VIEW v AS SELECT card, salary, id FROM pay",
+        "CREATE OR REPLACE VIEW v AS SELECT id, salary, card FROM pay",
+    ] {
+        house.run(change);
+        assert_eq!(ana.run("SELECT id FROM v"), ["1"]);
+        assert_eq!(ana.run("SELECT column_name FROM information_schema.columns"), ["id"]);
+        for column in ["salary", "card", "*"] {
+            assert!(is_refused(&mut ana, &format!("SELECT {column} FROM v")), "{change}");
+        }
+    }
+    house.run(
+        "ALTER VIEW v AS SELECT card FROM pay; ALTER VIEW v AS SELECT card, salary AS id FROM pay",
+    );
+    assert!(is_refused(&mut ana, "SELECT id FROM v"));
 }
 
 #[test]

@@ -137,7 +137,7 @@ impl PostgresBackend {
     fn not_ours(&self) -> Error {
         let Warehouse { name, data, .. } = &self.warehouse;
         Error::new(ErrorKind::Forbidden, format!("{data}, as this machine sees it, does not belong to warehouse {name}"))
-            .with_remedy("check that it is mounted, that the store's endpoint is right, and that no copy of the catalog has claimed it")
+            .with_remedy("check that it is mounted, that the store's endpoint is right, and that no copy of the catalog has claimed it; CLAIM LOCATION takes it back")
     }
 }
 
@@ -236,7 +236,19 @@ impl Backend for PostgresBackend {
                 .into_iter()
                 .filter(|file| file.file_name().starts_with("owner-") && *file != new),
         );
-        if !markers.contains(&old) && store.size(&new)?.is_none() {
+        // Another copy may have claimed it since. No other warehouse has a file of the same name.
+        let sql = format!(
+            "SELECT path FROM files WHERE path > '{STORE}/' AND path < '{STORE}0' ORDER BY id DESC LIMIT 10"
+        );
+        let mut proofs = vec![old, new.clone()];
+        proofs.extend(
+            Query::<Uri>::column(sql, values![])
+                .all(connection)?
+                .iter()
+                .map(|file| file.resolve(data)),
+        );
+        let sizes = proofs.iter().map(|file| store.size(file)).collect::<Result<Vec<_>, _>>()?;
+        if sizes.iter().all(Option::is_none) {
             return Err(self.not_ours().into());
         }
         store.write(&new, b"")?;

@@ -203,7 +203,7 @@ impl DraftWriter<'_> {
                     table.name.database,
                     table.name.table,
                     owner,
-                    stored::write_table(table)?,
+                    stored::write_table(table, |read| real(read, self.last_ids.tables))?,
                     created_time,
                     version,
                     CURRENT

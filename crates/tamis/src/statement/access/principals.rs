@@ -216,6 +216,12 @@ fn grants_of(
             let entry = entry.ok_or_else(|| {
                 EngineError::unsupported("only SELECT ON TABLE can be limited to columns")
             })?;
+            if entry.table.kind.iceberg_location().is_some() {
+                return Err(EngineError::unsupported(format!(
+                    "another writer numbers the columns of {}, so a grant could pass to another; grant a view of those columns",
+                    entry.table.name
+                )));
+            }
             grants.push(Grant {
                 on: Securable::Column(entry.id, entry.table.column(name)?.1.id),
                 privilege,

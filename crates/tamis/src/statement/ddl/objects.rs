@@ -75,6 +75,14 @@ pub(crate) fn create_view(context: &QueryContext, create: CreateView) -> Result<
     for (column, listed) in view.columns.iter_mut().zip(create.columns) {
         (column.name, column.comment) = listed;
     }
+    // A column keeps its id, and so its grants, for as long as it keeps its name.
+    if let Some(old) = &old {
+        view.last_column_id = old.last_column_id;
+        for column in &mut view.columns {
+            column.id = old.column(&column.name).map_or(0, |(_, same)| same.id);
+        }
+    }
+    view.number_columns();
     view.kind = TableKind::View(View {
         query: create.text,
         database: context.settings.database.clone(),

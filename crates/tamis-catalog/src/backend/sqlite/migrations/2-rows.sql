@@ -20,7 +20,7 @@ CREATE TEMP VIEW new_databases AS SELECT name, comment, NULL, '{}', current.* FR
 CREATE TEMP VIEW with_inputs AS
 SELECT id, database, name, owner, created_time,
        iif(definition ->> '$.view' IS NULL, definition, json_set(definition, '$.view.inputs', json((
-           SELECT json_group_array(json_object('database', input.database, 'table', input.name, 'columns', json((
+           SELECT json_group_array(json_object('database', input.database, 'table', input.name, 'table_id', input.id, 'columns', json((
                SELECT json_group_array(json_array(number, value ->> 'name') ORDER BY number)
                FROM (SELECT key + 1 AS number, value FROM json_each(input.definition, '$.columns')
                      UNION ALL
