@@ -445,6 +445,13 @@ def test_spark_and_pyiceberg_follow_a_published_table(house, spark):
     assert not list(house.path.glob("_store/published/*/*"))
 
 
+def test_a_table_that_comes_back_is_published_under_new_names(house):
+    show = "SHOW TBLPROPERTIES t ('metadata_location')"
+    house.run("CREATE TABLE t (n INT) TBLPROPERTIES ('tamis.publish' = 'iceberg')")
+    steps = ["INSERT INTO t VALUES (1)", "DROP TABLE t; UNDROP TABLE t", "INSERT INTO t VALUES (2)"]
+    assert len({house.run(f"{step}; {show}") for step in steps}) == 3
+
+
 def test_what_cannot_be_published_is_refused(house, tmp_path):
     for clause in ["STORED AS ORC", f"STORED AS PARQUET LOCATION '{tmp_path}/t'"]:
         refusal = house.refusal(

@@ -85,6 +85,19 @@ def test_psycopg_gets_its_values_back(serve, connect):
         assert cursor.fetchall() == [("老街",)]
 
 
+def test_asyncpg_gets_no_value_under_another_columns_name(serve):
+    async def work(url):
+        client = await asyncpg.connect(url)
+        await client.execute("CREATE TABLE t AS SELECT 100 AS net, 5 AS fee")
+        assert dict(await client.fetchrow("SELECT * FROM t")) == {"net": 100, "fee": 5}
+        await client.execute("ALTER TABLE t ALTER COLUMN fee FIRST")
+        # It has kept the columns, and asks again only if the server says that they have changed.
+        assert dict(await client.fetchrow("SELECT * FROM t")) == {"net": 100, "fee": 5}
+        await client.close()
+
+    asyncio.run(work(serve()))
+
+
 def test_asyncpg_is_told_the_types_of_its_values(serve):
     async def run(url):
         async with asyncpg.create_pool(url, min_size=1) as pool:

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use tamis_model::{ColumnId, PrincipalId, Privilege, Uri};
 
-use crate::entries::TableId;
+use crate::entries::{TableId, Version};
 
 /// A user or a role. The two share one space of names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Principal {
     pub name: String,
     pub id: PrincipalId,
+    /// Commits up to this one were not its own, whatever name they have.
+    pub created_after: Version,
     /// What a user's password is checked by. A role has none.
     pub verifier: Option<String>,
     /// Some may have been dropped.

@@ -14,7 +14,7 @@ use tamis_model::{
     Table, TableKind, TableName, Uri, View,
 };
 
-use crate::entries::{ColumnStatistics, Summaries, TableId};
+use crate::entries::{ColumnStatistics, Summaries, TableId, Version};
 use crate::principal::{Grant, Principal, Securable};
 
 /// A [`Table`] as it is stored.
@@ -95,6 +95,8 @@ struct StoredView {
 struct StoredViewInput {
     database: String,
     table: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    qualifier: String,
     table_id: Option<TableId>,
     columns: Vec<(ColumnId, String)>,
 }
@@ -102,9 +104,16 @@ struct StoredViewInput {
 impl StoredView {
     fn of(view: View, committed: impl Fn(TableId) -> TableId) -> Self {
         let View { query, database, outputs, inputs, parameters, owner: _ } = view;
-        let store = |ViewInput { name: TableName { database, table }, table_id, columns }| {
-            StoredViewInput { database, table, table_id: table_id.map(&committed), columns }
-        };
+        let store =
+            |ViewInput { name: TableName { database, table }, qualifier, table_id, columns }| {
+                StoredViewInput {
+                    database,
+                    table,
+                    qualifier,
+                    table_id: table_id.map(&committed),
+                    columns,
+                }
+            };
         let parameters =
             parameters.into_iter().map(|(name, declared)| (name, declared.to_string())).collect();
         Self {
@@ -122,7 +131,8 @@ impl StoredView {
             .into_iter()
             .map(|(name, declared)| Ok((name, declared.parse()?)))
             .collect::<Result<_>>()?;
-        let load = |StoredViewInput { database, table, table_id, columns }| ViewInput {
+        let load = |StoredViewInput { database, table, qualifier, table_id, columns }| ViewInput {
+            qualifier,
             table_id,
             name: TableName { database, table },
             columns,
@@ -520,6 +530,8 @@ impl From<StoredFormat> for Format {
 #[derive(Serialize, Deserialize)]
 struct StoredPrincipal {
     id: PrincipalId,
+    #[serde(default)]
+    created_after: Version,
     verifier: Option<String>,
     roles: Vec<PrincipalId>,
     grants: Vec<(String, StoredSecurable)>,
@@ -551,6 +563,7 @@ pub(crate) fn write_principal(
     };
     serde_json::to_string(&StoredPrincipal {
         id: principal.id,
+        created_after: principal.created_after,
         verifier: principal.verifier.clone(),
         roles: principal.roles.iter().copied().collect(),
         grants: principal.grants.iter().map(store).collect(),
@@ -558,7 +571,8 @@ pub(crate) fn write_principal(
 }
 
 pub(crate) fn read_principal(name: String, json: &str) -> serde_json::Result<Principal> {
-    let StoredPrincipal { id, verifier, roles, grants } = serde_json::from_str(json)?;
+    let StoredPrincipal { id, created_after, verifier, roles, grants } =
+        serde_json::from_str(json)?;
     let load = |(keyword, on): (String, StoredSecurable)| {
         let privilege = Privilege::ALL.into_iter().find(|privilege| privilege.keyword() == keyword);
         let on = match on {
@@ -573,5 +587,5 @@ pub(crate) fn read_principal(name: String, json: &str) -> serde_json::Result<Pri
         })
     };
     let grants = grants.into_iter().map(load).collect::<serde_json::Result<_>>()?;
-    Ok(Principal { name, id, verifier, roles: roles.into_iter().collect(), grants })
+    Ok(Principal { name, id, created_after, verifier, roles: roles.into_iter().collect(), grants })
 }

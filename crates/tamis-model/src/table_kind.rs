@@ -39,11 +39,13 @@ pub struct View {
     pub owner: Option<String>,
 }
 
-/// A table or a view that a view reads, as it was when the view was made. `*` goes on meaning these
+/// A table, a view, a file or a struct that a view reads, as it was when the view was made. `*` goes on meaning these
 /// columns, in this order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewInput {
     pub name: TableName,
+    /// What tells it from other inputs of that name, such as its `AS OF`. Usually it is empty.
+    pub qualifier: String,
     /// The ids of its columns mean nothing in another table of that name. `None` if another system numbers them.
     pub table_id: Option<i64>,
     pub columns: Vec<(ColumnId, String)>,

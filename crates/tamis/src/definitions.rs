@@ -57,8 +57,8 @@ pub(crate) struct TableVariable {
     /// The tables and views that it read, as they were then.
     pub reads: Vec<TableEntry>,
     pub version: Version,
-    /// How many statements of an open transaction had written.
-    pub staged_count: usize,
+    /// Stands for what an open transaction had written.
+    pub staged_id: u64,
 }
 
 /// The type that each placeholder was found to need, by its number from 1.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use tamis_catalog::{Grant, Principal, Securable, TableEntry};
+use tamis_catalog::{CommitEntry, Grant, Principal, Securable, TableEntry, Version};
 use tamis_model::{Column, Error, ErrorKind, PrincipalId, Privilege, Result, Uri, split_catalog};
 
 /// The role that has every right. It is built in, and not in the catalog.
@@ -26,6 +26,7 @@ pub(crate) struct Rights {
 #[derive(Debug)]
 struct Granted {
     user_name: String,
+    created_after: Version,
     grants: BTreeSet<Grant>,
 }
 
@@ -51,14 +52,15 @@ fn is_in_catalog(on: &Securable, catalog: &str) -> bool {
 impl Rights {
     /// `None` if the user has been dropped.
     pub fn of_user(id: PrincipalId, all: &[Arc<Principal>]) -> Option<Self> {
-        let user_name = all.iter().find(|principal| principal.id == id)?.name.clone();
+        let user = all.iter().find(|principal| principal.id == id)?;
+        let (user_name, created_after) = (user.name.clone(), user.created_after);
         let held = with_roles(id, all);
         let grants = all
             .iter()
             .filter(|principal| held.contains(&principal.id))
             .flat_map(|principal| principal.grants.iter().cloned());
         let granted = (!held.contains(&ADMIN_ROLE_ID))
-            .then(|| Arc::new(Granted { user_name, grants: grants.collect() }));
+            .then(|| Arc::new(Granted { user_name, created_after, grants: grants.collect() }));
         Some(Self { user: Some(id), granted, confined_to: None })
     }
 
@@ -118,6 +120,14 @@ impl Rights {
     pub fn sees_catalog(&self, catalog: &str) -> bool {
         let is_within = |grant: &Grant| is_in_catalog(&grant.on, catalog);
         self.granted.as_ref().is_none_or(|granted| granted.grants.iter().any(is_within))
+    }
+
+    /// Whether it may see a commit's statement, which may hold values of other tables.
+    pub fn sees_statement(&self, commit: &CommitEntry) -> bool {
+        self.granted.as_ref().is_none_or(|granted| {
+            commit.user.as_ref() == Some(&granted.user_name)
+                && commit.version > granted.created_after
+        })
     }
 
     /// Whether the table is listed for it.

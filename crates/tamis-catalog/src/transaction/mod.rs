@@ -10,7 +10,8 @@ mod past;
 mod read;
 
 use std::fmt;
-
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rpds::VectorSync;
@@ -37,6 +38,7 @@ pub struct Transaction {
     draft: Draft,
     /// The changes that made the draft, each list with its statement's time.
     staged: VectorSync<(Vec<Change>, i64)>,
+    staged_id: u64,
     /// Shared with the values that it came from. What was read before a rollback to a savepoint is
     /// still known to the client.
     reads: Arc<Mutex<Vec<TableRead>>>,
@@ -69,6 +71,7 @@ impl Transaction {
             session: None,
             draft: Draft::default(),
             staged: VectorSync::default(),
+            staged_id: 0,
             reads: Arc::default(),
         }
     }
@@ -122,12 +125,17 @@ impl Transaction {
     pub fn stage(&self, changes: Vec<Change>, time: i64) -> Result<Self> {
         let mut applier = Applier::staging(self.clone());
         applier.apply(&changes, time)?;
-        Ok(Self { staged: self.staged.push_back((changes, time)), ..applier.transaction })
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Ok(Self {
+            staged: self.staged.push_back((changes, time)),
+            staged_id: NEXT_ID.fetch_add(1, Relaxed),
+            ..applier.transaction
+        })
     }
 
-    /// How many statements have staged changes.
-    pub fn staged_count(&self) -> usize {
-        self.staged.len()
+    /// Two transactions of one process have the same only if they have the same staged changes.
+    pub fn staged_id(&self) -> u64 {
+        self.staged_id
     }
 
     /// Whether any change has been staged.

@@ -24,7 +24,7 @@ pub(super) struct Prepared {
     declared_types: Vec<Oid>,
     /// What the client has been told, and may not ask again: the types of the values, and of the columns if it has any.
     parameter_types: OnceCell<Vec<Oid>>,
-    column_types: OnceCell<Option<Vec<Oid>>>,
+    told_columns: OnceCell<Option<Vec<(String, Oid)>>>,
 }
 
 impl Prepared {
@@ -46,7 +46,7 @@ impl Prepared {
             text_bytes,
             declared_types,
             parameter_types: OnceCell::new(),
-            column_types: OnceCell::new(),
+            told_columns: OnceCell::new(),
         })
     }
 
@@ -120,18 +120,18 @@ impl Prepared {
 
     /// Notes the columns that the client is told of.
     pub fn describe_columns(&self, schema: Option<&Schema>) {
-        self.column_types.get_or_init(|| schema.map(column_types));
+        self.told_columns.get_or_init(|| schema.map(names_and_types));
     }
 
     /// Whether the client was told that it gives no rows.
     pub fn has_no_data(&self) -> bool {
-        self.column_types.get().is_some_and(Option::is_none)
+        self.told_columns.get().is_some_and(Option::is_none)
     }
 
     /// Refuses columns other than those that the client was told of.
     pub fn check_columns(&self, schema: &Schema) -> Result<()> {
-        match self.column_types.get() {
-            Some(Some(told)) if *told != column_types(schema) => {
+        match self.told_columns.get() {
+            Some(Some(told)) if *told != names_and_types(schema) => {
                 Err(ClientError::unsupported(STALE_PLAN))
             }
             _ => Ok(()),
@@ -139,8 +139,12 @@ impl Prepared {
     }
 }
 
-fn column_types(schema: &Schema) -> Vec<Oid> {
-    schema.fields().iter().map(|field| types::of_column(field.data_type())).collect()
+fn names_and_types(schema: &Schema) -> Vec<(String, Oid)> {
+    schema
+        .fields()
+        .iter()
+        .map(|field| (field.name().clone(), types::of_column(field.data_type())))
+        .collect()
 }
 
 /// A statement with its values, or a cursor.

@@ -181,7 +181,8 @@ impl Binder<'_> {
                 // That of an UPDATE or a MERGE has to carry the columns that stay as they are.
                 Some(match source.entry() {
                     Some(target) => self.with_forbidden_names(target, rows),
-                    None => rows,
+                    None if self.within.is_empty() => rows,
+                    None => self.file_as_view_input(alias.as_deref().unwrap_or_default(), rows),
                 })
             } else if let Some(rows) = self.cte(table, enclosing)? {
                 Some(rows)
@@ -215,7 +216,7 @@ impl Binder<'_> {
             )
         } else {
             let name = TableName { database: database.clone(), table: table.into() };
-            let resolved = self.resolve(&name, as_of)?;
+            let resolved = self.resolve(&name, as_of.clone())?;
             let entry = resolved.entry.clone();
             let definition = entry.clone();
             let table_id = resolved.lake.is_none().then_some(entry.id);
@@ -252,8 +253,8 @@ impl Binder<'_> {
                 }
                 None => scan(Arc::new(BaseRelation::table(resolved))),
             };
-            let mut rows = self.as_view_input(
-                name,
+            let mut rows = self.table_as_view_input(
+                (name, as_of.as_ref()),
                 table_id,
                 &definition.table,
                 self.readable(&definition, rows)?,

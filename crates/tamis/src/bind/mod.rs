@@ -36,6 +36,7 @@ mod subquery;
 mod user_function;
 mod variable;
 mod view;
+mod view_inputs;
 mod window;
 
 use std::collections::HashMap;
@@ -54,6 +55,7 @@ use tokio_util::sync::CancellationToken;
 use self::budget::Budget;
 use self::scope::{Ctes, Enclosing, Scope};
 use self::view::ParsedView;
+use self::view_inputs::ViewInputs;
 use super::logical::{Attribute, NewColumns, Operator, Plan};
 use crate::definitions::{InferredTypes, Variable, Variables};
 use crate::error::{EngineError, Result};
@@ -103,10 +105,7 @@ pub(crate) struct Binder<'a> {
     spark_view: Option<String>,
     /// Whether its query names `INPUT__FILE__NAME`.
     reads_file_names: bool,
-    /// What the innermost of them read when it was made.
-    view_inputs: Vec<ViewInput>,
-    /// What it has read itself, and not through a view.
-    inputs: Mutex<Vec<ViewInput>>,
+    view_inputs: Mutex<ViewInputs>,
     statement: Arc<StatementState>,
 }
 
@@ -163,8 +162,7 @@ impl<'a> Binder<'a> {
             reads_file_names: false,
             is_defining: false,
             spark_view: None,
-            view_inputs: Vec::new(),
-            inputs: Mutex::default(),
+            view_inputs: Mutex::default(),
             statement,
         }
     }
@@ -249,7 +247,7 @@ impl<'a> Binder<'a> {
         self.variables = Arc::new(parameters.iter().map(stand_in).collect::<Result<_>>()?);
         self.within.push(name.clone());
         self.is_defining = true;
-        Ok((self.plan(query)?, self.inputs.into_inner()))
+        Ok((self.plan(query)?, self.view_inputs.into_inner().known))
     }
 
     /// For a `SELECT * FROM ... [WHERE ...]` that the parser made of another statement's clauses.

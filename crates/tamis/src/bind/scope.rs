@@ -46,11 +46,9 @@ pub(super) struct NamedColumn {
     pub needs_qualifier: bool,
     /// Whether it has its name from a struct's member.
     pub is_member: bool,
-    /// In a view, a column that its table had when the view was made, and has no more.
-    pub lost_sibling: Option<Arc<str>>,
     /// Whether `*` leaves it out, as it does `INPUT__FILE__NAME`.
     pub is_virtual: bool,
-    /// What naming it gives, if the user may not read it.
+    /// What naming it gives, if the user may not read it, or if a view has lost it.
     pub refusal: Option<Arc<Error>>,
 }
 
@@ -63,7 +61,6 @@ impl NamedColumn {
             attribute,
             needs_qualifier: false,
             is_member: false,
-            lost_sibling: None,
             is_virtual: false,
             refusal: None,
         }

@@ -99,23 +99,20 @@ impl Binder<'_> {
             .collect();
         let columns = shown(&qualifiers, scope);
         columns.iter().try_for_each(|column| column.check_implied())?;
-        if let Some(lost) = columns.iter().find_map(|column| column.lost_sibling.as_ref()) {
-            let star = [&qualifiers[..], &["*".into()]].concat().join(".");
-            return Err(EngineError::invalid(format!(
-                "its query no longer gives the column {lost}, which {star} stood for; give it the query again with ALTER VIEW"
-            )));
-        }
         match qualifiers.last() {
             Some(last) if columns.is_empty() => match self.name(&qualifiers, scope) {
                 Ok(ref value @ TypedExpr { data_type: DataType::Struct(ref members), .. }) => {
                     let column = |name: &String| {
                         Ok(SelectColumn {
-                            name: name.to_lowercase(),
+                            name: name.clone(),
                             value: self.member(value.clone(), TypedExpr::literal(name.as_str()))?,
                             is_member: true,
                         })
                     };
-                    members.iter().map(|member| column(member.name())).collect()
+                    self.members_as_view_input(&qualifiers.join("."), members)?
+                        .iter()
+                        .map(column)
+                        .collect()
                 }
                 _ => Err(Error::invalid(format!(
                     "FROM has no table {last}, and no struct of that name"

@@ -112,8 +112,8 @@ impl Binder<'_> {
         // All the changes of one transaction have the same version.
         let is_staged = then.changed_at > variable.version;
         let may_be_rewritten = is_staged
-            && (names.transaction.staged_count(), names.transaction.version())
-                != (variable.staged_count, variable.version);
+            && (names.transaction.staged_id(), names.transaction.version())
+                != (variable.staged_id, variable.version);
         Ok(may_be_rewritten
             || names
                 .find(&then.table.name)?

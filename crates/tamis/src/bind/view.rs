@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use sqlparser::ast;
-use tamis_catalog::{TableEntry, TableId};
+use tamis_catalog::TableEntry;
 
-use tamis_model::View;
-use tamis_model::{Table, TableName, ViewInput};
+use tamis_model::{ErrorKind, View};
 use tamis_sql::Query;
 
 use super::scope::{Enclosing, NamedColumn, Relation};
+use super::view_inputs::ViewInputs;
 use super::{BindContext, Binder, lake_view, spark_view};
 use crate::error::{EngineError, Result};
 
@@ -45,6 +45,16 @@ impl Binder<'_> {
         let known = self.statement.views.lock().get(&key).cloned();
         let _repeat = self.statement.budget.enter(known.is_some());
         let names = self.context.names.within_view(entry)?;
+        let reader = &self.context.names.rights;
+        let hides_rows = !reader.is_administrator() && names.rights.user != reader.user;
+        // The cause may name what the reader cannot see.
+        let for_reader = |failure: EngineError| match failure.kind() {
+            ErrorKind::Invalid | ErrorKind::NotFound if hides_rows => EngineError::new(
+                failure.kind(),
+                "what it reads has changed, and its owner can see how",
+            ),
+            _ => failure,
+        };
         let inner = Binder::in_database(
             BindContext { names: &names, ..self.context },
             &view.database,
@@ -54,14 +64,17 @@ impl Binder<'_> {
             Some(parsed) => parsed,
             None => {
                 let query = tamis_sql::parse_view(&view.query)?;
-                let parsed = Arc::new(ParsedView { sources: inner.open(&query)?, query });
+                let parsed = Arc::new(ParsedView {
+                    sources: inner.open(&query).map_err(for_reader)?,
+                    query,
+                });
                 self.statement.views.lock().insert(key, Arc::clone(&parsed));
                 parsed
             }
         };
         let binder = Binder {
             sources: parsed.sources.clone(),
-            view_inputs: view.inputs.clone(),
+            view_inputs: ViewInputs::new(view.inputs.clone()).into(),
             spark_view: lake_view::is_sparks(table).then(|| name.to_string()),
             variables,
             calls: self.calls.clone(),
@@ -69,18 +82,22 @@ impl Binder<'_> {
             within: [&self.within[..], std::slice::from_ref(name)].concat(),
             ..inner
         };
-        let mut rows = binder.query(&parsed.query.tree, Enclosing::default())?;
+        let mut rows =
+            binder.query(&parsed.query.tree, Enclosing::default()).map_err(for_reader)?;
         if name.catalog().is_some() {
             lake_view::check(table, view, &rows.plan, self.context.clock.zone)?;
         }
         if let Some(view) = &binder.spark_view {
             spark_view::guard_plan(&mut rows.plan, view)?;
         }
-        let declared = table.columns.iter().zip(outputs(&rows.columns, view)?);
+        // Hive has written out each `*`, and may have named the columns apart from the query.
+        let is_by_position = name.catalog().is_some() && binder.spark_view.is_none();
+        let declared = table
+            .columns
+            .iter()
+            .zip(outputs(&rows.columns, view, is_by_position).map_err(for_reader)?);
         let columns = declared
             .map(|(column, output)| NamedColumn::new(&column.name, output.attribute.clone()));
-        let reader = &self.context.names.rights;
-        let hides_rows = !reader.is_administrator() && names.rights.user != reader.user;
         let plan = if hides_rows {
             rows.plan.below(Operator::Alias(Alias::SecurityBarrier))
         } else {
@@ -88,52 +105,30 @@ impl Binder<'_> {
         };
         Ok(Relation { columns: columns.collect(), plan })
     }
-
-    /// Notes that `table` is read under `name`. In a view, its rows get the columns that they had when the
-    /// view was made: each by its name or, if it has been renamed, by its id.
-    pub(super) fn as_view_input(
-        &self,
-        name: TableName,
-        table_id: Option<TableId>,
-        table: &Table,
-        rows: Relation,
-    ) -> Relation {
-        let Some(input) = self.view_inputs.iter().find(|input| input.name == name) else {
-            let mut inputs = self.inputs.lock();
-            if !self.within.is_empty() && inputs.iter().all(|input| input.name != name) {
-                let columns = table.all_columns().map(|column| (column.id, column.name.clone()));
-                inputs.push(ViewInput { name, table_id, columns: columns.collect() });
-            }
-            return rows;
-        };
-        let mut by_name: HashMap<_, _> =
-            rows.columns.iter().map(|column| (&column.name, column)).collect();
-        let same: Vec<_> = input.columns.iter().map(|(_, name)| by_name.remove(name)).collect();
-        let is_same_table = table_id.is_some() && table_id == input.table_id;
-        let mut columns = Vec::new();
-        let mut lost = None;
-        for ((id, name), same) in input.columns.iter().zip(same) {
-            let mut renamed = || {
-                by_name.remove(
-                    &table.all_columns().find(|column| is_same_table && column.id == *id)?.name,
-                )
-            };
-            match same.or_else(&mut renamed) {
-                Some(column) => columns.push(NamedColumn { name: name.clone(), ..column.clone() }),
-                None => lost = Some(Arc::from(&**name)),
-            }
-        }
-        columns.iter_mut().for_each(|column| column.lost_sibling.clone_from(&lost));
-        Relation { columns, plan: rows.plan }
-    }
 }
 
 /// The column for each of the view's. Its files may have gained some since it was made, and so may its
 /// tables if that was before views kept their inputs.
-fn outputs<'a>(columns: &'a [NamedColumn], view: &View) -> Result<Vec<&'a NamedColumn>> {
+fn outputs<'a>(
+    columns: &'a [NamedColumn],
+    view: &View,
+    is_by_position: bool,
+) -> Result<Vec<&'a NamedColumn>> {
+    // Each engine and release has its own name for an expression.
+    let is_made_up = |name: &str| {
+        name.starts_with("_c")
+            || name.starts_with(|c: char| c.is_ascii_digit())
+            || !name.chars().all(|c| c.is_alphanumeric() || c == '_')
+    };
+    let may_be = |(column, output): (&NamedColumn, &String)| {
+        is_by_position
+            || column.name.eq_ignore_ascii_case(output)
+            || is_made_up(&column.name)
+            || is_made_up(output)
+    };
     if let Some(found) = by_unique_name(columns, &view.outputs) {
         return Ok(found);
-    } else if columns.len() == view.outputs.len() {
+    } else if columns.len() == view.outputs.len() && columns.iter().zip(&view.outputs).all(may_be) {
         return Ok(columns.iter().collect());
     }
     let first_named = |output: &String| {

@@ -12,7 +12,8 @@ use chrono::DateTime;
 use chrono::Utc;
 use datafusion::datasource::MemTable;
 use tamis_catalog::{
-    Database, FunctionEntry, Lease, Principal, TableChoice, TableEntry, Transaction, Version,
+    Database, FunctionEntry, Lease, Principal, RetainedTable, TableChoice, TableEntry, Transaction,
+    Version,
 };
 
 use tamis_model::RETENTION_DAYS;
@@ -241,9 +242,32 @@ impl Namespace {
         }
     }
 
+    /// The first version of a database that a user's rights reach. Before it, its name was another's, or it was dropped.
+    fn first_granted_version(&self, database: &str) -> Result<Version> {
+        if self.rights.is_administrator() {
+            return Ok(0);
+        }
+        let versions = self.transaction.database_versions(database)?;
+        let is_continued = |ended| versions.iter().any(|later| later.began == ended);
+        Ok(versions
+            .iter()
+            .filter_map(|earlier| earlier.ended)
+            .filter(|&ended| !is_continued(ended))
+            .max()
+            .unwrap_or(0))
+    }
+
+    /// Those whose last name is in a database, but for a user none that went with an earlier one of that name.
+    pub fn retained_tables(&self, database: &str) -> Result<Vec<RetainedTable>> {
+        let first = self.first_granted_version(database)?;
+        let mut tables = self.transaction.retained_tables(Some(database))?;
+        tables.retain(|retained| !retained.is_dropped || retained.changed_at > first);
+        Ok(tables)
+    }
+
     /// The error for a table that cannot be read at a version.
     pub fn not_kept(&self, name: &TableName, version: Version) -> Result<Error> {
-        let retained = self.transaction.retained_tables(Some(&name.database))?;
+        let retained = self.retained_tables(&name.database)?;
         let oldest = retained
             .iter()
             .filter(|retained| {
@@ -271,8 +295,17 @@ impl Namespace {
                 .lacks(format_args!("any privilege on table {name}"))
                 .about(&name.table));
         }
-        if entry.as_of.is_some() {
+        if let Some(version) = entry.as_of {
             self.rights.check_table(Privilege::Select, entry)?;
+            if version < self.first_granted_version(&name.database)? {
+                let now = self.transaction.tables(TableChoice::Id(entry.id), None)?;
+                if now.first().is_none_or(|now| !self.rights.has_on_table(Privilege::Select, now)) {
+                    return Err(self.rights.refusal(format_args!(
+                        "may not read database {} from before it was dropped",
+                        name.database
+                    )));
+                }
+            }
         }
         // An earlier definition is not what was granted.
         if entry.as_of.is_some()

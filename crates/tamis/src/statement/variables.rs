@@ -34,7 +34,7 @@ pub(crate) async fn variable(
                 functions: Arc::clone(&context.names.session.functions),
                 reads: binder.tables_read(),
                 version: context.transaction.version(),
-                staged_count: context.transaction.staged_count(),
+                staged_id: context.transaction.staged_id(),
             })));
         }
     };

@@ -182,6 +182,52 @@ fn a_view_reads_with_its_owners_rights_as_they_are_now() {
     );
 }
 
+fn version(house: &mut House) -> i64 {
+    house.run("SELECT 1");
+    house.job().read_version.unwrap()
+}
+
+#[test]
+fn history_gives_a_user_no_right_that_the_present_does_not() {
+    let (mut house, mut ana) = team();
+    house.run("GRANT ALL ON DATABASE other TO ana; CREATE VIEW other.v AS SELECT card FROM pay; CREATE TABLE other.moved (n INT);
+        CREATE DATABASE hr; CREATE TABLE hr.pay AS SELECT 4111 AS n");
+    let then = version(&mut house);
+    house.run("ALTER VIEW other.v AS SELECT id FROM pay; ALTER TABLE other.moved RENAME TO default.moved; DROP TABLE moved;
+        DROP DATABASE hr CASCADE; CREATE DATABASE hr; GRANT ALL ON DATABASE hr TO ana");
+    ana.run(&format!("RESTORE TABLE other.v TO VERSION AS OF {then}"));
+    for statement in [
+        "SELECT * FROM other.v".into(),
+        format!("RESTORE TABLE other.moved TO VERSION AS OF {then}"),
+        format!("SELECT * FROM hr.pay VERSION AS OF {then}"),
+        "UNDROP TABLE hr.pay".into(),
+    ] {
+        assert!(is_refused(&mut ana, &statement), "{statement}");
+    }
+    assert_eq!(ana.run("SHOW HISTORY FOR TABLES IN hr"), [""; 0]);
+    ana.refusal("PURGE TABLE hr.pay");
+    assert_eq!(house.run("UNDROP TABLE hr.pay; SELECT * FROM hr.pay"), ["4111"]);
+
+    let history = "SHOW HISTORY FOR TABLE other.mine";
+    assert!(
+        ana.run(&format!("CREATE TABLE other.mine AS SELECT 'secret' AS s; {history}"))[0]
+            .contains("secret")
+    );
+    house.run("DROP USER ana; CREATE USER ana PASSWORD 'x'; GRANT SELECT ON other.mine TO ana");
+    ana.session.act_as(&house.session.find_user("ana").unwrap().unwrap());
+    assert!(!ana.run(history)[0].contains("secret"));
+}
+
+#[test]
+fn a_view_that_is_broken_names_nothing_beneath_it_to_its_reader() {
+    let (mut house, mut ana) = team();
+    house.run("CREATE VIEW whole AS SELECT * FROM pay; CREATE VIEW v AS SELECT id FROM whole; GRANT SELECT ON v TO ana;
+        ALTER TABLE pay DROP COLUMNS (card)");
+    assert!(house.refusal("SELECT * FROM v").contains("card"));
+    let said = ana.refusal("SELECT * FROM v");
+    assert!(said.contains("its owner") && !said.contains("card"), "{said}");
+}
+
 #[test]
 fn a_grant_of_a_location_opens_its_files_and_never_the_warehouses() {
     let (mut house, mut ana) = team();

@@ -262,6 +262,36 @@ fn sessions_that_race_to_upgrade_a_warehouse_all_find_it_whole() {
 }
 
 #[test]
+fn a_view_keeps_the_columns_of_each_file_and_of_each_version() {
+    let mut house = House::new();
+    let file = house.save("a.csv", "id,fee\n1,5\n");
+    house.run(&format!(
+        "CREATE VIEW fees AS SELECT 0 AS id, 0 AS fee UNION ALL SELECT * FROM {file}"
+    ));
+    house.save("a.csv", "card,fee,id\n4111,5,1\n");
+    assert_eq!(house.run("SELECT sum(id), sum(fee) FROM fees"), ["1\t5"]);
+    house.save("a.csv", "id,card\n1,4111\n");
+    assert!(house.refusal("SELECT * FROM fees").contains("no longer gives the column fee"));
+
+    house.run("CREATE TABLE t AS SELECT 1 AS a");
+    let then = house.job().committed_version.unwrap();
+    house.run(&format!("ALTER TABLE t ADD COLUMNS (c INT); UPDATE t SET c = 3;
+        CREATE VIEW at_two AS SELECT (SELECT max(c) FROM t) AS n FROM t VERSION AS OF {then}, (SELECT 99 AS c) other"));
+    assert_eq!(house.run("SELECT * FROM at_two"), ["3"]);
+}
+
+#[test]
+fn a_variable_never_gives_the_rows_of_a_later_transaction() {
+    let mut house = House::new();
+    house.run(
+        "CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (5); @w := SELECT * FROM t; ROLLBACK",
+    );
+    assert!(
+        house.refusal("BEGIN; INSERT INTO t VALUES (6); SELECT * FROM @w").contains("has changed")
+    );
+}
+
+#[test]
 fn an_upgraded_view_knows_its_tables_columns() {
     let mut house = House::new();
     copy(&data("formats/1/warehouse"), &house.path());

@@ -175,6 +175,10 @@ impl Publication {
         partitions: &[PublishedPartition],
         files_of: &dyn Fn(i64) -> Result<Vec<PublishedFile>>,
     ) -> Result<()> {
+        // So that a table that was withdrawn does not get its old files' names again.
+        if self.metadata.snapshots.is_empty() {
+            self.number = version.unsigned_abs().saturating_sub(1);
+        }
         let metadata = &mut self.metadata;
         let (fields, last_id) = schema::fields(table)?;
         let spec_fields = schema::partition_fields(table);

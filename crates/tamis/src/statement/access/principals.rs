@@ -84,6 +84,7 @@ pub(crate) fn run(context: &QueryContext, command: AccessCommand) -> Result<()> 
             let new = Principal {
                 name: name.clone(),
                 id: rand::random_range(ADMIN_ROLE_ID + 1..=u64::MAX),
+                created_after: context.transaction.version(),
                 verifier: password.as_deref().map(verifier).transpose()?,
                 roles: BTreeSet::new(),
                 grants: BTreeSet::new(),

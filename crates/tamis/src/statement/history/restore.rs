@@ -7,7 +7,7 @@ use tamis_catalog::{
     Change, Partition, PartitionChoice, PartitionUpdate, RetainedTable, TableChoice, TableEntry,
     TableId, Version, WholeTable,
 };
-use tamis_model::{ErrorKind, Index, RETENTION_DAYS, Table, TableName, Uri};
+use tamis_model::{ErrorKind, Index, Privilege, RETENTION_DAYS, Table, TableName, Uri};
 use tamis_sql::{PartitionCondition, Restore};
 use tamis_storage::index::hashes_alike;
 
@@ -173,12 +173,22 @@ fn none_kept(table: &Table) -> EngineError {
 
 /// A past definition, to follow `latest`. No column id comes back into use, and the retention stays, so
 /// that a restore never shortens history.
-fn continuing(past: &Table, latest: &Table, name: TableName) -> Result<Arc<Table>> {
+fn continuing(
+    context: &QueryContext,
+    past: &Table,
+    latest: &Table,
+    name: TableName,
+) -> Result<Arc<Table>> {
     let mut table = Table {
         name,
         last_column_id: latest.last_column_id.max(past.last_column_id),
         ..past.clone()
     };
+    // A view reads with its owner's rights, so a user who brings back a query must have those that it needs.
+    let rights = &context.names.rights;
+    if table.kind.as_view().is_some() && !rights.is_administrator() {
+        table.owned_by = rights.user;
+    }
     table.properties.remove(RETENTION_DAYS);
     table.properties.extend(
         latest.properties.get(RETENTION_DAYS).map(|days| (RETENTION_DAYS.into(), days.clone())),
@@ -195,7 +205,11 @@ fn revive(
     retained: &RetainedTable,
     name: TableName,
 ) -> Result<Vec<Change>> {
-    let table = continuing(&source.table, &retained.table, name)?;
+    // It may have been moved since `source`.
+    for privilege in Privilege::ALL {
+        context.names.rights.check_database(privilege, &retained.table.name.database)?;
+    }
+    let table = continuing(context, &source.table, &retained.table, name)?;
     let mut changes = vec![Change::ReviveTable {
         id: source.id,
         created_time: source.created_time,
@@ -260,7 +274,7 @@ fn shared_indexes<'a>(present: &Table, past: &'a Table) -> Vec<&'a Index> {
 fn whole(context: &QueryContext, present: &TableEntry, source: &TableEntry) -> Result<Vec<Change>> {
     let transaction = &context.transaction;
     transaction.note_read(present, Arc::new(WholeTable));
-    let table = continuing(&source.table, &present.table, present.table.name.clone())?;
+    let table = continuing(context, &source.table, &present.table, present.table.name.clone())?;
     let shared = shared_indexes(&present.table, &source.table);
     let mut changes = Vec::new();
     if table != present.table {

@@ -34,8 +34,8 @@ pub(crate) fn show(context: &QueryContext) -> Result<Option<ResultSet>> {
 pub(crate) fn purge(context: &QueryContext, written: &Name) -> Result<()> {
     let name = context.names.qualify(written);
     let mut tables: Vec<_> = context
-        .transaction
-        .retained_tables(Some(&name.database))?
+        .names
+        .retained_tables(&name.database)?
         .into_iter()
         .map(|retained| (retained.id, retained.table))
         .collect();

@@ -36,7 +36,7 @@ pub(crate) fn of_table(
     if context.names.is_in_lake(&name)? {
         return of_iceberg(context, &name, conditions);
     }
-    let mut tables = transaction.retained_tables(Some(&name.database))?;
+    let mut tables = context.names.retained_tables(&name.database)?;
     let present = transaction.table(&name, None)?;
     let rights = &context.names.rights;
     let sees_dropped = rights.has_on_database(tamis_model::Privilege::Select, &name.database);
@@ -66,11 +66,11 @@ pub(crate) fn of_table(
         let figures = sizes.map(|sizes| [sizes.partitions, sizes.files, sizes.rows, sizes.bytes]);
         let mut cells = commit_cells(context, version, commit);
         cells.extend((0..4).map(|position| cell(figures?[position])));
-        // Another's statement may hold values of other tables.
-        let is_shown = |commit: &&CommitEntry| {
-            rights.is_administrator() || commit.user.as_ref() == Some(&context.user)
-        };
-        cells.push(commit.filter(is_shown).map(|commit| commit.statement.clone()));
+        cells.push(
+            commit
+                .filter(|commit| rights.sees_statement(commit))
+                .map(|commit| commit.statement.clone()),
+        );
         cells
     };
     let rows: Vec<_> = changes.into_iter().rev().map(row).collect();
@@ -173,7 +173,7 @@ pub(crate) fn of_tables(
     if transaction.database_versions(database)?.is_empty() {
         context.names.database(database)?;
     }
-    let tables = transaction.retained_tables(Some(database))?;
+    let tables = context.names.retained_tables(database)?;
     let versions: BTreeSet<_> = tables.iter().map(|retained| retained.changed_at).collect();
     let commits = transaction.commits(&Vec::from_iter(versions))?;
     let mut rows = Vec::new();
