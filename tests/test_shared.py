@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import shutil
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -143,6 +144,14 @@ def test_a_commit_that_is_cut_off_is_looked_up(shared, lost):
     else:
         assert "nothing was committed" in said and shared.run(SUM) == "300\t44850\n"
         assert len(shared.files()) == 13
+
+
+def test_a_host_that_never_answers_is_passed_over(shared):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hosts = f"@127.0.0.1:{silent.getsockname()[1]},"
+        assert "@" in shared.url
+        url = shared.url.replace("@", hosts) + "&connect_timeout=1"
+        assert shared.run(SUM, url=url) == "300\t44850\n"
 
 
 def test_a_writer_that_has_lost_its_lease_cannot_commit(shared):

@@ -35,6 +35,8 @@ pub struct Database {
     /// Where its external tables are, unless they say.
     pub location: Option<String>,
     pub properties: BTreeMap<String, String>,
+    /// The version that created it, or `None` until that is committed. An UNDROP keeps it.
+    pub created_at: Option<Version>,
 }
 
 /// Another catalog that has been attached, as CREATE CATALOG gave it. It holds no secret.

@@ -99,21 +99,21 @@ struct StoredViewInput {
     qualifier: String,
     table_id: Option<TableId>,
     columns: Vec<(ColumnId, String)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    nested: Vec<String>,
 }
 
 impl StoredView {
     fn of(view: View, committed: impl Fn(TableId) -> TableId) -> Self {
         let View { query, database, outputs, inputs, parameters, owner: _ } = view;
-        let store =
-            |ViewInput { name: TableName { database, table }, qualifier, table_id, columns }| {
-                StoredViewInput {
-                    database,
-                    table,
-                    qualifier,
-                    table_id: table_id.map(&committed),
-                    columns,
-                }
-            };
+        let store = |ViewInput { name, qualifier, table_id, columns, nested }| StoredViewInput {
+            database: name.database,
+            table: name.table,
+            qualifier,
+            table_id: table_id.map(&committed),
+            columns,
+            nested,
+        };
         let parameters =
             parameters.into_iter().map(|(name, declared)| (name, declared.to_string())).collect();
         Self {
@@ -131,11 +131,8 @@ impl StoredView {
             .into_iter()
             .map(|(name, declared)| Ok((name, declared.parse()?)))
             .collect::<Result<_>>()?;
-        let load = |StoredViewInput { database, table, qualifier, table_id, columns }| ViewInput {
-            qualifier,
-            table_id,
-            name: TableName { database, table },
-            columns,
+        let load = |StoredViewInput { database, table, qualifier, table_id, columns, nested }| {
+            ViewInput { qualifier, table_id, name: TableName { database, table }, columns, nested }
         };
         Ok(View {
             query,

@@ -39,7 +39,7 @@ pub struct View {
     pub owner: Option<String>,
 }
 
-/// A table, a view, a file or a struct that a view reads, as it was when the view was made. `*` goes on meaning these
+/// A table, a view, a file, a generator or a struct that a view reads, as it was when the view was made. `*` goes on meaning these
 /// columns, in this order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ViewInput {
@@ -49,6 +49,8 @@ pub struct ViewInput {
     /// The ids of its columns mean nothing in another table of that name. `None` if another system numbers them.
     pub table_id: Option<i64>,
     pub columns: Vec<(ColumnId, String)>,
+    /// The names of those that were structs, arrays or maps. Only for those is `a.b` a member of `a`.
+    pub nested: Vec<String>,
 }
 
 impl TableKind {

@@ -85,10 +85,14 @@ impl Rights {
         self.is_administrator() || self.has(privilege, Securable::Database(database.into()))
     }
 
+    pub fn owns(&self, entry: &TableEntry) -> bool {
+        entry.table.owned_by == self.user && self.confined_to.is_none()
+    }
+
     /// On the whole table, and not just some columns.
     pub fn has_on_table(&self, privilege: Privilege, entry: &TableEntry) -> bool {
         self.has(privilege, Securable::Table(entry.id))
-            || (entry.table.owned_by == self.user && self.confined_to.is_none())
+            || self.owns(entry)
             || self.has_on_database(privilege, &entry.table.name.database)
     }
 

@@ -46,7 +46,8 @@ impl Transaction {
 
     /// In order of name.
     pub fn databases(&self, as_of: Option<Version>) -> Result<Vec<Database>> {
-        let default = Database { name: DEFAULT_DATABASE.into(), ..Database::default() };
+        let default =
+            Database { name: DEFAULT_DATABASE.into(), created_at: Some(0), ..Database::default() };
         let stored = self.stored(|snapshot| snapshot.databases(as_of))?;
         let mut all: BTreeMap<_, _> = [default]
             .into_iter()

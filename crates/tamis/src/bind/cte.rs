@@ -68,7 +68,10 @@ impl Binder<'_> {
         let inner_ctes = Ctes::new(cte.query.with.as_ref(), around)?;
         let name = format!("{}#{}", folded(&cte.alias.name), unique_number());
         let mut first = self.set_expr(left, inner_ctes.enclosing())?;
+        let input_counts = self.view_inputs.lock().counts.clone();
         for round in 0..MAX_WIDENINGS {
+            // Each round meets the same inputs, and the number of rounds follows their types.
+            self.view_inputs.lock().counts.clone_from(&input_counts);
             let _repeat = self.statement.budget.enter(round > 0);
             // A declared type, such as that of `array()`, holds of the first round alone.
             let last_round = if round == 0 {

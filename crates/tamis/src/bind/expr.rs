@@ -138,7 +138,9 @@ impl Binder<'_> {
             E::Cast { expr, data_type, .. } => {
                 let to: ColumnType = data_type.to_string().parse()?;
                 self.context.expect_type(expr, &to.arrow());
-                Ok(bind(expr)?.cast(to, zone)?)
+                let value = bind(expr)?;
+                self.check_cast_input(&value.data_type, &to)?;
+                Ok(value.cast(to, zone)?)
             }
             E::UnaryOp { op, expr } => self.unary(op, expr, scope),
             E::IsNull(value) => Ok(TypedExpr::boolean(bind(value)?.expr.is_null())),

@@ -385,7 +385,8 @@ impl Binder<'_> {
                 });
             }
         }
-        let generated = tamis_functions::generate(name, arguments, &self.environment)?;
+        let mut generated = tamis_functions::generate(name, arguments, &self.environment)?;
+        generated.columns = self.members_as_view_input(("generator", name), generated.columns)?;
         let given = names.len();
         let needed = generated.columns.len();
         if given > 0 && given != needed {

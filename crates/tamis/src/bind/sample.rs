@@ -65,12 +65,15 @@ impl Binder<'_> {
             }
         };
         // The hash of a bucket key tells something of it, and `table_of` needs every column.
-        rows.columns.iter().try_for_each(|column| column.check_implied())?;
+        rows.columns
+            .iter()
+            .filter(|column| !column.is_lost)
+            .try_for_each(|column| column.check_implied())?;
         let table = table_of(&rows.plan);
         let cluster_key = table.and_then(|table| table.layout.buckets.as_ref()).map(|spec| {
             spec.columns
                 .iter()
-                .map(|&position| rows.columns[position].attribute.typed())
+                .map(|&position| rows.plan.columns[position].typed())
                 .collect::<Vec<_>>()
         });
         let listed = match &sample.on {

@@ -50,6 +50,10 @@ pub(super) struct NamedColumn {
     pub is_virtual: bool,
     /// What naming it gives, if the user may not read it, or if a view has lost it.
     pub refusal: Option<Arc<Error>>,
+    /// Whether a view has lost it. Its name is then no secret.
+    pub is_lost: bool,
+    /// Inside a view, whether it had members when the view was made.
+    pub was_nested: Option<bool>,
 }
 
 impl NamedColumn {
@@ -63,6 +67,8 @@ impl NamedColumn {
             is_member: false,
             is_virtual: false,
             refusal: None,
+            is_lost: false,
+            was_nested: None,
         }
     }
 
@@ -76,6 +82,11 @@ impl NamedColumn {
     /// For one that it takes in otherwise, as `*` does.
     pub fn check_implied(&self) -> Result<()> {
         self.refusal.as_deref().map_or(Ok(()), |refusal| Err(refusal.clone().into()))
+    }
+
+    /// Whether `name.x` means a part of it, and not a column of a table that has the same name.
+    fn has_members(&self) -> bool {
+        self.was_nested.unwrap_or_else(|| self.attribute.data_type.is_nested())
     }
 
     /// Whether `qualifiers` is nothing, its table, or its database and table.
@@ -350,7 +361,7 @@ impl<'a> Scope<'a> {
             let can_be_meant = |column: &&NamedColumn| {
                 column.name == *name
                     && column.is_under(qualifiers)
-                    && (used == parts.len() || column.attribute.data_type.is_nested())
+                    && (used == parts.len() || column.has_members())
             };
             let mut found = self.columns.iter().filter(can_be_meant);
             let Some(first) = found.next() else {

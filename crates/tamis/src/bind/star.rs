@@ -102,14 +102,15 @@ impl Binder<'_> {
         match qualifiers.last() {
             Some(last) if columns.is_empty() => match self.name(&qualifiers, scope) {
                 Ok(ref value @ TypedExpr { data_type: DataType::Struct(ref members), .. }) => {
-                    let column = |name: &String| {
+                    let column = |(name, ()): &(String, ())| {
                         Ok(SelectColumn {
                             name: name.clone(),
                             value: self.member(value.clone(), TypedExpr::literal(name.as_str()))?,
                             is_member: true,
                         })
                     };
-                    self.members_as_view_input(&qualifiers.join("."), members)?
+                    let names = members.iter().map(|member| (member.name().to_lowercase(), ()));
+                    self.members_as_view_input(("struct", &qualifiers.join(".")), names.collect())?
                         .iter()
                         .map(column)
                         .collect()
@@ -145,13 +146,16 @@ impl Binder<'_> {
         let whole = TypedExpr::literal(format!("(?i)\\A(?:{pattern})\\z").as_str());
         let mut columns = Vec::new();
         for column in shown(&names[..names.len() - 1], scope) {
-            // Whether it matches would tell of its name.
-            column.check_implied()?;
+            if !column.is_lost {
+                // Whether it matches would tell of its name.
+                column.check_implied()?;
+            }
             let test = self.plain_call(
                 "regexp_like",
                 vec![TypedExpr::literal(column.name.as_str()), whole.clone()],
             )?;
             if exprs::constant(&test.expr)? == ScalarValue::from(true) {
+                column.check_implied()?;
                 columns.push(column.into());
             }
         }

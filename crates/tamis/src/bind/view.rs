@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sqlparser::ast;
 use tamis_catalog::TableEntry;
 
-use tamis_model::{ErrorKind, View};
+use tamis_model::{ErrorKind, TableName, View};
 use tamis_sql::Query;
 
 use super::scope::{Enclosing, NamedColumn, Relation};
@@ -49,10 +49,9 @@ impl Binder<'_> {
         let hides_rows = !reader.is_administrator() && names.rights.user != reader.user;
         // The cause may name what the reader cannot see.
         let for_reader = |failure: EngineError| match failure.kind() {
-            ErrorKind::Invalid | ErrorKind::NotFound if hides_rows => EngineError::new(
-                failure.kind(),
-                "what it reads has changed, and its owner can see how",
-            ),
+            ErrorKind::Invalid | ErrorKind::NotFound if hides_rows => {
+                EngineError::new(failure.kind(), "it cannot be read, and its owner can see why")
+            }
             _ => failure,
         };
         let inner = Binder::in_database(
@@ -104,6 +103,21 @@ impl Binder<'_> {
             rows.plan
         };
         Ok(Relation { columns: columns.collect(), plan })
+    }
+
+    /// Refuses a view whose query the user could not run now.
+    pub fn check_view(context: BindContext, name: &TableName, view: &View) -> Result<()> {
+        let names = context.names.without_session();
+        let context = BindContext { names: &names, ..context };
+        let binder = Binder::in_database(context, &view.database, Binder::new(context).statement);
+        let query = tamis_sql::parse_view(&view.query)?;
+        let binder = Binder {
+            sources: binder.open(&query)?,
+            view_inputs: ViewInputs::new(view.inputs.clone()).into(),
+            reads_file_names: query.reads_file_names,
+            ..binder
+        };
+        binder.plan_view(name, &query, &view.parameters).map(drop)
     }
 }
 

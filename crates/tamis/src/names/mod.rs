@@ -153,11 +153,24 @@ impl Namespace {
         Ok(inner)
     }
 
+    /// The same, but for the session's temporary tables, frames, functions and variables.
+    pub fn without_session(&self) -> Self {
+        Self {
+            transaction: Arc::new(Transaction::clone(&self.transaction).in_session(None)),
+            session: SessionTables::default(),
+            ..self.clone()
+        }
+    }
+
     /// The tables and views of a database that it sees, in order of name.
     pub fn tables(&self, database: &str) -> Result<Vec<TableEntry>> {
-        let mut all = self.transaction.tables(TableChoice::InDatabase(database), self.as_of)?;
-        all.retain(|entry| self.rights.sees(entry));
-        Ok(all)
+        let mut seen = Vec::new();
+        for entry in self.transaction.tables(TableChoice::InDatabase(database), self.as_of)? {
+            if self.rights.sees(&entry) && self.reaches(&entry)? {
+                seen.push(entry);
+            }
+        }
+        Ok(seen)
     }
 
     /// The function that the catalog has under this name, if any.
@@ -242,19 +255,28 @@ impl Namespace {
         }
     }
 
-    /// The first version of a database that a user's rights reach. Before it, its name was another's, or it was dropped.
+    /// The first version of a database that a user's rights reach. Before it, its name was another's.
     fn first_granted_version(&self, database: &str) -> Result<Version> {
         if self.rights.is_administrator() {
             return Ok(0);
         }
-        let versions = self.transaction.database_versions(database)?;
-        let is_continued = |ended| versions.iter().any(|later| later.began == ended);
-        Ok(versions
-            .iter()
-            .filter_map(|earlier| earlier.ended)
-            .filter(|&ended| !is_continued(ended))
-            .max()
-            .unwrap_or(0))
+        let present =
+            self.transaction.databases(None)?.into_iter().find(|now| now.name == database);
+        Ok(present.and_then(|present| present.created_at).unwrap_or(Version::MAX))
+    }
+
+    /// Whether the user's rights reach the version that an entry is of. A grant on a table does only while the table
+    /// exists, since only then can it be shown and revoked.
+    fn reaches(&self, entry: &TableEntry) -> Result<bool> {
+        let Some(version) = entry.as_of else { return Ok(true) };
+        let database = &entry.table.name.database;
+        if (self.rights.owns(entry) || self.rights.has_on_database(Privilege::Select, database))
+            && version >= self.first_granted_version(database)?
+        {
+            return Ok(true);
+        }
+        let now = self.transaction.tables(TableChoice::Id(entry.id), None)?;
+        Ok(now.first().is_some_and(|now| self.rights.has_on_table(Privilege::Select, now)))
     }
 
     /// Those whose last name is in a database, but for a user none that went with an earlier one of that name.
@@ -295,17 +317,13 @@ impl Namespace {
                 .lacks(format_args!("any privilege on table {name}"))
                 .about(&name.table));
         }
-        if let Some(version) = entry.as_of {
+        if entry.as_of.is_some() {
             self.rights.check_table(Privilege::Select, entry)?;
-            if version < self.first_granted_version(&name.database)? {
-                let now = self.transaction.tables(TableChoice::Id(entry.id), None)?;
-                if now.first().is_none_or(|now| !self.rights.has_on_table(Privilege::Select, now)) {
-                    return Err(self.rights.refusal(format_args!(
-                        "may not read database {} from before it was dropped",
-                        name.database
-                    )));
-                }
-            }
+        }
+        if !self.reaches(entry)? {
+            return Err(self.rights.refusal(format_args!(
+                "may not read table {name} as it was, since it or its database has been dropped"
+            )));
         }
         // An earlier definition is not what was granted.
         if entry.as_of.is_some()
@@ -393,6 +411,7 @@ impl Namespace {
             .dropped_tables(name)?
             .first()
             .filter(|_| self.rights.has_on_database(Privilege::Select, &name.database))
+            && dropped.changed_at > self.first_granted_version(&name.database)?
         {
             help = format!(
                 "; it was dropped at version {}, and UNDROP TABLE {name} brings it back",

@@ -195,9 +195,8 @@ fn history_gives_a_user_no_right_that_the_present_does_not() {
     let then = version(&mut house);
     house.run("ALTER VIEW other.v AS SELECT id FROM pay; ALTER TABLE other.moved RENAME TO default.moved; DROP TABLE moved;
         DROP DATABASE hr CASCADE; CREATE DATABASE hr; GRANT ALL ON DATABASE hr TO ana");
-    ana.run(&format!("RESTORE TABLE other.v TO VERSION AS OF {then}"));
     for statement in [
-        "SELECT * FROM other.v".into(),
+        format!("RESTORE TABLE other.v TO VERSION AS OF {then}"),
         format!("RESTORE TABLE other.moved TO VERSION AS OF {then}"),
         format!("SELECT * FROM hr.pay VERSION AS OF {then}"),
         "UNDROP TABLE hr.pay".into(),
@@ -216,6 +215,53 @@ fn history_gives_a_user_no_right_that_the_present_does_not() {
     house.run("DROP USER ana; CREATE USER ana PASSWORD 'x'; GRANT SELECT ON other.mine TO ana");
     ana.session.act_as(&house.session.find_user("ana").unwrap().unwrap());
     assert!(!ana.run(history)[0].contains("secret"));
+}
+
+#[test]
+fn a_grant_reaches_nothing_of_a_database_that_was_made_anew_in_one_commit() {
+    let (mut house, mut ana) = team();
+    house.run("CREATE DATABASE hr; CREATE TABLE hr.pay AS SELECT 4111 AS n; CREATE TABLE other.moved (n INT)");
+    let then = version(&mut house);
+    house.run("ALTER TABLE other.moved RENAME TO hr.moved; BEGIN; DROP DATABASE hr CASCADE; CREATE DATABASE hr; COMMIT;
+        GRANT ALL ON DATABASE hr TO ana; GRANT ALL ON DATABASE other TO ana");
+    for statement in [
+        format!("SELECT * FROM hr.pay VERSION AS OF {then}"),
+        format!("RESTORE TABLE other.moved TO VERSION AS OF {then}"),
+        "UNDROP TABLE hr.pay".into(),
+    ] {
+        assert!(is_refused(&mut ana, &statement), "{statement}");
+    }
+    let listed = format!("SELECT table_name FROM information_schema.tables VERSION AS OF {then}");
+    assert_eq!(ana.run(&listed), ["moved"]);
+    assert!(!ana.refusal("SELECT * FROM hr.pay").contains("UNDROP"));
+
+    // One that is altered, or dropped and brought back, is still the same.
+    house.run("CREATE TABLE hr.own AS SELECT 7 AS n; DROP TABLE hr.own; ALTER DATABASE hr SET DBPROPERTIES ('a' = 'b');
+        DROP DATABASE hr; UNDROP DATABASE hr; GRANT ALL ON DATABASE hr TO ana");
+    assert_eq!(ana.run("UNDROP TABLE hr.own; SELECT * FROM hr.own"), ["7"]);
+}
+
+#[test]
+fn a_grant_on_a_table_reads_its_past_only_while_it_exists() {
+    let (mut house, mut ana) = team();
+    house.run("GRANT SELECT ON pay TO ana");
+    let past = format!("SELECT id FROM pay VERSION AS OF {}", version(&mut house));
+    assert_eq!(ana.run(&past), ["1"]);
+    house.run("CREATE OR REPLACE TABLE pay AS SELECT 2 AS id");
+    assert!(is_refused(&mut ana, &past));
+}
+
+#[test]
+fn bringing_back_a_view_neither_borrows_rights_nor_lends_them() {
+    let (mut house, mut ana) = team();
+    house.run("CREATE VIEW other.v AS SELECT card FROM pay; DROP VIEW other.v; GRANT ALL ON DATABASE other TO ana");
+    ana.run("CREATE TEMPORARY TABLE default.pay (card STRING)");
+    assert!(is_refused(&mut ana, "UNDROP VIEW other.v"));
+    house.run("GRANT SELECT ON pay TO ana");
+    ana.run("UNDROP VIEW other.v");
+    house.run("REVOKE SELECT ON pay FROM ana");
+    // It is still the administrator's.
+    assert_eq!(house.run("SELECT * FROM other.v"), ["secret"]);
 }
 
 #[test]

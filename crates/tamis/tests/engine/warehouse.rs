@@ -273,6 +273,14 @@ fn a_view_keeps_the_columns_of_each_file_and_of_each_version() {
     house.save("a.csv", "id,card\n1,4111\n");
     assert!(house.refusal("SELECT * FROM fees").contains("no longer gives the column fee"));
 
+    let edges = house.save("edges.csv", "src,dst,weight\n1,2,5\n");
+    house.run(&format!(
+        "CREATE VIEW path AS WITH RECURSIVE p (n, cost) AS (SELECT 1L, 0L UNION ALL
+             SELECT b, c FROM p JOIN {edges} e (a, b, c) ON a = n) SELECT max(n) AS n FROM p"
+    ));
+    house.save("edges.csv", "src,weight,dst\n1,5.25,2\n");
+    assert_eq!(house.run("SELECT * FROM path"), ["2"]);
+
     house.run("CREATE TABLE t AS SELECT 1 AS a");
     let then = house.job().committed_version.unwrap();
     house.run(&format!("ALTER TABLE t ADD COLUMNS (c INT); UPDATE t SET c = 3;

@@ -111,6 +111,12 @@ impl Address {
         if config.get_hosts().is_empty() {
             return Err(malformed("names no host"));
         }
+        let host_count = config.get_hosts().len();
+        if ![0, 1, host_count].contains(&config.get_ports().len())
+            || ![0, host_count].contains(&config.get_hostaddrs().len())
+        {
+            return Err(malformed("does not have one port, or one hostaddr, for each host"));
+        }
         let is_near = config.get_hosts().iter().all(is_on_this_machine)
             && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
         // As in libpq, to name authorities is to ask that they be checked.
@@ -142,6 +148,43 @@ impl Address {
             name,
         })
     }
+
+    /// The settings for each host alone, in order. The library would wait for ever on one that is silent.
+    pub fn each_host(&self) -> impl Iterator<Item = Config> {
+        let all = &self.config;
+        all.get_hosts().iter().enumerate().map(|(position, host)| {
+            let mut one = without_hosts(all);
+            match host {
+                Host::Tcp(name) => one.host(name),
+                Host::Unix(directory) => one.host_path(directory),
+            };
+            all.get_hostaddrs().get(position).map(|address| one.hostaddr(*address));
+            all.get_ports().get(position).or(all.get_ports().first()).map(|port| one.port(*port));
+            one
+        })
+    }
+}
+
+/// The library has no way to remove a host.
+fn without_hosts(all: &Config) -> Config {
+    let mut copy = Config::new();
+    copy.ssl_mode(all.get_ssl_mode())
+        .ssl_negotiation(all.get_ssl_negotiation())
+        .channel_binding(all.get_channel_binding())
+        .target_session_attrs(all.get_target_session_attrs())
+        .load_balance_hosts(all.get_load_balance_hosts())
+        .keepalives(all.get_keepalives())
+        .keepalives_idle(all.get_keepalives_idle());
+    all.get_user().map(|user| copy.user(user));
+    all.get_password().map(|password| copy.password(password));
+    all.get_dbname().map(|database| copy.dbname(database));
+    all.get_options().map(|options| copy.options(options));
+    all.get_application_name().map(|name| copy.application_name(name));
+    all.get_connect_timeout().map(|timeout| copy.connect_timeout(*timeout));
+    all.get_tcp_user_timeout().map(|timeout| copy.tcp_user_timeout(*timeout));
+    all.get_keepalives_interval().map(|interval| copy.keepalives_interval(interval));
+    all.get_keepalives_retries().map(|retries| copy.keepalives_retries(retries));
+    copy
 }
 
 /// Gives what the URL has left out.
@@ -209,6 +252,20 @@ mod tests {
         ] {
             assert!(!Address::parse(url).unwrap_err().to_string().contains("s3cret"), "{url}");
         }
+    }
+
+    #[test]
+    fn each_host_has_all_the_other_settings() {
+        let url = |hosts: &str, addresses: &str| {
+            let settings = "options=-x&sslmode=require&sslnegotiation=direct&channel_binding=require&keepalives=0\
+                &keepalives_retries=7&target_session_attrs=read-only&load_balance_hosts=random";
+            Address::parse(&format!("postgresql://ana:x@{hosts}/b?hostaddr={addresses}&{settings}"))
+                .unwrap()
+        };
+        assert_eq!(
+            Vec::from_iter(url("one:1,two:2", "192.0.2.1,192.0.2.2").each_host()),
+            [url("one:1", "192.0.2.1").config, url("two:2", "192.0.2.2").config]
+        );
     }
 
     #[test]

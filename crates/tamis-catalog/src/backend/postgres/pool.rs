@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use tamis_model::{Error, ErrorKind, PerProcess, Result};
 use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::{Address, PROBE_INTERVAL, SILENCE_TIMEOUT};
@@ -128,40 +128,46 @@ impl Pool {
         )
     }
 
+    /// Tries each host in turn.
     pub fn connect(&self) -> Result<Link> {
         let started = Instant::now();
         loop {
-            let (config, tls) = (self.address.config.clone(), self.tls.clone());
-            // The library's own limit is on each host's socket, and not on signing in.
-            let limit = config
-                .get_connect_timeout()
-                .copied()
-                .unwrap_or_default()
-                .saturating_mul(config.get_hosts().len() as u32 + 1);
-            let connected = runtime()?.spawn(async move {
-                let (client, connection) = tokio::time::timeout(limit, config.connect(tls))
-                    .await
-                    .map_err(|_| None)?
-                    .map_err(Some)?;
-                tokio::spawn(connection);
-                Ok::<_, Option<tokio_postgres::Error>>(client)
-            });
-            let error = match wait(connected).map_err(|cause| Error::internal(cause.to_string()))? {
-                Ok(client) => {
-                    return Ok(Link { client: client.into(), process: std::process::id() });
+            let mut errors = Vec::new();
+            for config in self.address.each_host() {
+                match self.sign_in(config)? {
+                    Ok(client) => {
+                        return Ok(Link { client: client.into(), process: std::process::id() });
+                    }
+                    Err(error) => errors.extend(error),
                 }
-                Err(error) => error,
-            };
+            }
             let is_busy = |code: &SqlState| {
                 [SqlState::CANNOT_CONNECT_NOW, SqlState::TOO_MANY_CONNECTIONS].contains(code)
             };
-            if !error.as_ref().and_then(tokio_postgres::Error::code).is_some_and(is_busy)
+            if !errors.iter().filter_map(tokio_postgres::Error::code).any(is_busy)
                 || started.elapsed() > LONGEST_WAIT
             {
-                return Err(self.refusal(error));
+                // A server's refusal says more than another's absence.
+                return Err(
+                    self.refusal(errors.into_iter().max_by_key(|error| error.code().is_some()))
+                );
             }
             std::thread::sleep(RETRY_PAUSE);
         }
+    }
+
+    /// The inner error is `None` if there was no answer.
+    fn sign_in(&self, config: Config) -> Result<Result<Client, Option<tokio_postgres::Error>>> {
+        // The library's own limit is on opening the socket, and not on signing in.
+        let limit = config.get_connect_timeout().copied().unwrap_or_default().saturating_mul(2);
+        let tls = self.tls.clone();
+        let connected = runtime()?.spawn(async move {
+            let answered = tokio::time::timeout(limit, config.connect(tls)).await;
+            let (client, connection) = answered.map_err(|_| None)?.map_err(Some)?;
+            tokio::spawn(connection);
+            Ok(client)
+        });
+        wait(connected).map_err(|cause| Error::internal(cause.to_string()))
     }
 
     /// With no `error`, there was no answer.

@@ -43,7 +43,7 @@ CREATE TABLE commits (
 );
 
 CREATE TABLE databases (
-    name text COLLATE "C" NOT NULL, comment text, location text, properties text NOT NULL,
+    name text COLLATE "C" NOT NULL, comment text, location text, properties text NOT NULL, created_at bigint NOT NULL,
     began bigint NOT NULL, ended bigint NOT NULL, checksum bigint NOT NULL,
     PRIMARY KEY (name, ended)
 );

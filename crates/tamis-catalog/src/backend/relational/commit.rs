@@ -55,9 +55,18 @@ pub fn write(
         DATABASES.end(connection, version, "name = ?1", values![name])?;
         if let Some(database) = edit {
             let properties = serde_json::to_string(&database.properties)?;
+            let created_at = database.created_at.unwrap_or(version);
             DATABASES.insert(
                 connection,
-                values![name, database.comment, database.location, properties, version, CURRENT],
+                values![
+                    name,
+                    database.comment,
+                    database.location,
+                    properties,
+                    created_at,
+                    version,
+                    CURRENT
+                ],
             )?;
         }
     }

@@ -80,7 +80,13 @@ impl Opening {
 
 pub fn database_of(row: &Row) -> Result<Database, CatalogError> {
     let properties = serde_json::from_str(&row.get::<String>(3)?)?;
-    Ok(Database { name: row.get(0)?, comment: row.get(1)?, location: row.get(2)?, properties })
+    Ok(Database {
+        name: row.get(0)?,
+        comment: row.get(1)?,
+        location: row.get(2)?,
+        properties,
+        created_at: Some(row.get(4)?),
+    })
 }
 
 pub fn functions(as_of: Option<Version>) -> Query<'static, FunctionEntry> {

@@ -152,11 +152,16 @@ pub(super) fn replace(
     has_files: bool,
 ) -> Result<()> {
     let is_by_position = !has_files || table.format.delimited().is_some();
-    let surplus: Vec<_> =
-        table.columns.iter().skip(columns.len()).map(|column| column.name.clone()).collect();
-    drop(table, &surplus, false)?;
+    let old_names = Vec::from_iter(table.columns.iter().map(|column| column.name.clone()));
+    drop(table, old_names.get(columns.len()..).unwrap_or_default(), false)?;
     for (position, column) in columns.into_iter().enumerate() {
-        let Some(old) = table.columns.get(position).map(|old| old.name.clone()) else {
+        if old_names.iter().position(|old| *old == column.name).is_some_and(|old| old != position) {
+            return Err(EngineError::unsupported(format!(
+                "REPLACE COLUMNS would move the name {}, and not its values; use ADD COLUMNS, DROP COLUMNS and CHANGE COLUMN",
+                column.name
+            )));
+        }
+        let Some(old) = old_names.get(position) else {
             add(
                 context,
                 table,
@@ -165,7 +170,7 @@ pub(super) fn replace(
             )?;
             continue;
         };
-        if (old != column.name && (!is_by_position || table.column(&column.name).is_ok()))
+        if (*old != column.name && !is_by_position)
             || column.is_required
             || column.default.is_some()
         {
@@ -176,7 +181,7 @@ pub(super) fn replace(
         }
         change(
             table,
-            &old,
+            old,
             Some(column.name),
             Some(column.column_type),
             Some(column.comment.unwrap_or_default()),

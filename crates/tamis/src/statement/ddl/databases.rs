@@ -26,7 +26,8 @@ pub(crate) fn create(context: &QueryContext, create: CreateDatabase) -> Result<(
     }
     check_properties(context, &properties)?;
     let location = location.map(|written| stored_location(context, &name, written)).transpose()?;
-    context.commit(vec![Change::CreateDatabase(Database { name, comment, location, properties })])
+    let database = Database { name, comment, location, properties, created_at: None };
+    context.commit(vec![Change::CreateDatabase(database)])
 }
 
 pub(crate) fn alter(context: &QueryContext, name: &str, change: DatabaseChange) -> Result<()> {

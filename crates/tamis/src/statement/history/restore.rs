@@ -184,10 +184,10 @@ fn continuing(
         last_column_id: latest.last_column_id.max(past.last_column_id),
         ..past.clone()
     };
-    // A view reads with its owner's rights, so a user who brings back a query must have those that it needs.
+    // A view reads with its owner's rights, so a user lends theirs only to a query that they put in another's place.
     let rights = &context.names.rights;
     if table.kind.as_view().is_some() && !rights.is_administrator() {
-        table.owned_by = rights.user;
+        table.owned_by = if past.kind == latest.kind { latest.owned_by } else { rights.user };
     }
     table.properties.remove(RETENTION_DAYS);
     table.properties.extend(
@@ -195,6 +195,15 @@ fn continuing(
     );
     table.validate()?;
     Ok(Arc::new(table))
+}
+
+/// A user may bring back only a view whose query they could run themselves.
+fn check_may_restore(context: &QueryContext, table: &Table) -> Result<()> {
+    match table.kind.as_view().filter(|_| !context.names.rights.is_administrator()) {
+        Some(view) => Binder::check_view(context.for_binder(), &table.name, view)
+            .map_err(|failure| failure.in_view(&table.name)),
+        None => Ok(()),
+    }
 }
 
 /// Brings a dropped table back as `source` had it.
@@ -209,7 +218,11 @@ fn revive(
     for privilege in Privilege::ALL {
         context.names.rights.check_database(privilege, &retained.table.name.database)?;
     }
+    if !context.names.rights.is_administrator() {
+        before_drop(context, retained)?;
+    }
     let table = continuing(context, &source.table, &retained.table, name)?;
+    check_may_restore(context, &table)?;
     let mut changes = vec![Change::ReviveTable {
         id: source.id,
         created_time: source.created_time,
@@ -278,6 +291,7 @@ fn whole(context: &QueryContext, present: &TableEntry, source: &TableEntry) -> R
     let shared = shared_indexes(&present.table, &source.table);
     let mut changes = Vec::new();
     if table != present.table {
+        check_may_restore(context, &table)?;
         // An index of the same name and columns may have hashed them as other types.
         let mut stripped = Table::clone(&present.table);
         stripped.indexes.retain(|index| shared.iter().any(|kept| kept.name == index.name));

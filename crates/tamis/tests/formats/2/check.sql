@@ -1,3 +1,4 @@
+SELECT max(city) FROM tools.cities;
 SHOW CATALOGS;
 SHOW GRANTS FOR ana;
 SELECT sum(tools.twice(k)) FROM tools.below(4);

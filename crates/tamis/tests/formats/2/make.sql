@@ -63,3 +63,6 @@ GRANT SELECT (k) ON covered TO clerk;
 
 -- 38
 CREATE CATALOG lake USING hive OPTIONS (uri 'thrift://127.0.0.1:1', timeout '5');
+
+-- 39
+CREATE VIEW tools.cities AS SELECT place.city FROM notes;

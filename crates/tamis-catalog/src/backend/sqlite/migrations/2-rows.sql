@@ -14,7 +14,7 @@ FROM old_clock;
 CREATE TEMP VIEW new_commits AS
 SELECT commit_number, CAST(unixepoch('subsec') * 1000000 AS INTEGER), NULL, 'History starts here' FROM old_clock;
 
-CREATE TEMP VIEW new_databases AS SELECT name, comment, NULL, '{}', current.* FROM old_databases, current;
+CREATE TEMP VIEW new_databases AS SELECT name, comment, NULL, '{}', 0, current.* FROM old_databases, current;
 
 -- A view is taken to read each table whose name is somewhere in its query. One too many does no harm.
 CREATE TEMP VIEW with_inputs AS
@@ -25,7 +25,9 @@ SELECT id, database, name, owner, created_time,
                FROM (SELECT key + 1 AS number, value FROM json_each(input.definition, '$.columns')
                      UNION ALL
                      SELECT json_array_length(input.definition, '$.columns') + key + 1, value
-                     FROM json_each(input.definition, '$.partition_columns'))))))
+                     FROM json_each(input.definition, '$.partition_columns')))), 'nested', json((
+               SELECT json_group_array(value ->> 'name') FROM json_each(input.definition, '$.columns')
+               WHERE instr(value ->> 'type', '<')))))
            FROM old_tables AS input
            WHERE input.owner = '' AND instr(lower(own.definition ->> '$.view.query'), input.name))))) AS definition
 FROM old_tables AS own;

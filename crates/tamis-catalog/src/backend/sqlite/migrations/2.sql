@@ -36,6 +36,8 @@ CREATE TABLE databases (
     comment    TEXT,
     location   TEXT,
     properties TEXT NOT NULL,
+    -- The version of its CREATE, which tells it from an earlier database of its name.
+    created_at INTEGER NOT NULL,
     began      INTEGER NOT NULL,
     ended      INTEGER NOT NULL,
     checksum   INTEGER NOT NULL,
