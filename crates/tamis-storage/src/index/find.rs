@@ -63,7 +63,14 @@ impl Run {
         limits: FindLimits,
         found: &mut Found,
     ) -> Result<bool> {
+        // The encodings take two reads in turn, as a block does. So they share the blocks' two waits.
+        let reads_encodings = limits.keeps_values && self.has_unread_encodings() && file.is_slow();
+        if reads_encodings {
+            file.prefetch(self.page_extent(self.last_block()).1);
+        }
         let blocks = self.locate(file, hashes)?;
+        let encodings = reads_encodings.then(|| self.encodings_extent(file)).transpose()?;
+        encodings.iter().for_each(|extent| file.prefetch(extent.clone()));
         let mut buffer = Vec::new();
         let mut has_prefetched = false;
         let mut rest = &blocks[..];
@@ -89,6 +96,7 @@ impl Run {
                 )?;
             }
         }
+        encodings.map(|extent| self.read_encodings(file, extent)).transpose()?;
         file.drop_prefetched();
         Ok(found.is_within(limits))
     }

@@ -255,16 +255,32 @@ impl Run {
 
     /// Those of its rows, by number. A run that is not covering has none.
     pub fn encodings(&self, metrics: &Arc<ReadMetrics>) -> Result<&[Arc<Encoding>]> {
-        if self.is_covering && self.encodings.get().is_none() {
+        if self.has_unread_encodings() {
             let file = OpenFile::open(&self.meta, metrics)?;
-            let last = (1 << self.bits) - 1;
-            let start = self.extent_of(&self.offset_page(&file, last)?, last)?.end;
-            let bytes =
-                file.read(start..self.offsets_start()).map_err(|cause| file.error(cause))?;
-            let parsed = rmp_serde::from_slice(self.checked(last + 1, &bytes)?);
-            let _ = self.encodings.set(parsed.map_err(|cause| self.meta.damaged(cause))?);
+            self.read_encodings(&file, self.encodings_extent(&file)?)?;
         }
         Ok(self.encodings.get().map_or(&[], Vec::as_slice))
+    }
+
+    pub(super) fn has_unread_encodings(&self) -> bool {
+        self.is_covering && self.encodings.get().is_none()
+    }
+
+    pub(super) fn last_block(&self) -> u64 {
+        (1 << self.bits) - 1
+    }
+
+    /// It reads the last page of offsets.
+    pub(super) fn encodings_extent(&self, file: &OpenFile) -> Result<Range<u64>> {
+        let last = self.last_block();
+        Ok(self.extent_of(&self.offset_page(file, last)?, last)?.end..self.offsets_start())
+    }
+
+    pub(super) fn read_encodings(&self, file: &OpenFile, extent: Range<u64>) -> Result<()> {
+        let bytes = file.read(extent).map_err(|cause| file.error(cause))?;
+        let parsed = rmp_serde::from_slice(self.checked(self.last_block() + 1, &bytes)?);
+        let _ = self.encodings.set(parsed.map_err(|cause| self.meta.damaged(cause))?);
+        Ok(())
     }
 
     /// That of an entry.

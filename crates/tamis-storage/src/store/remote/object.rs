@@ -33,8 +33,10 @@ const NEAR_BYTES: u64 =
 
 /// The bounds of a tail that is fetched whole.
 const TAIL_BYTES: RangeInclusive<u64> = 64 << 10..=4 << 20;
-/// Longer ranges are not fetched ahead, and no gap is bridged to make one.
+/// Longer ranges are not fetched ahead.
 const LONGEST_AHEAD: u64 = 8 << 20;
+/// No gap is bridged to make a longer request. One connection is slow, so two side by side end sooner.
+const LONGEST_MERGED: u64 = 2 << 20;
 
 /// An open object.
 #[derive(Debug)]
@@ -71,7 +73,7 @@ fn merged(mut ranges: Vec<Range<u64>>, object_bytes: u64) -> Vec<Range<u64>> {
     let near = NEAR_BYTES.min(object_bytes / 16);
     ranges.sort_by_key(|range| range.start);
     ranges.dedup_by(|next, run| {
-        let is_near = next.start <= run.end + near && next.end - run.start <= LONGEST_AHEAD;
+        let is_near = next.start <= run.end + near && next.end - run.start <= LONGEST_MERGED;
         let joins = is_near || next.start < run.end;
         run.end = if joins { run.end.max(next.end) } else { run.end };
         joins
