@@ -54,6 +54,10 @@ LOOKUPS = {
 }
 # The target is for planning, and this one also reads a file of each partition.
 UNTIMED = JOIN.format("id", "one")
+# No bucket or partition is ruled out, but each file is. It has no target, and shows what listing costs.
+LISTING = {
+    "A range, for which every file is listed": "SELECT count(*) FROM history WHERE id > 6 AND id < 8"
+}
 
 
 class Bench:
@@ -100,13 +104,15 @@ class Bench:
                 self.run(url, FILL.format(buckets=BUCKETS, first=first, end=end))
             # As the server does by itself within a minute.
             self.postgres.sql("VACUUM ANALYZE")
-            for name, sql in LOOKUPS.items():
+            for name, sql in (LOOKUPS | LISTING).items():
                 self.run(url, ";".join([sql] * 5), "--job-log", str(log))
                 jobs = [json.loads(line) for line in log.read_text().splitlines()[-5:]]
                 files, trips = jobs[0]["scans"][-1]["files"], self.round_trips(url, sql)
                 taken = statistics.median(job["wall_ms"] for job in jobs)
                 cells = [f"{files['total']:,}", name, f"{files['read']:,}", trips, f"{taken:.0f}"]
                 print("|", *(f"{cell} |" for cell in cells), flush=True)
+                if name in LISTING:
+                    continue
                 said = f"{name}, of {partitions * BUCKETS:,} files: {trips} round trips (at most 6)"
                 self.verdicts[said] = trips <= 6
                 if sql != UNTIMED:
