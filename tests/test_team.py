@@ -160,7 +160,9 @@ def exchange(port, data):
         answer = b""
         with contextlib.suppress(ConnectionError):
             connection.sendall(data)
-            connection.shutdown(socket.SHUT_WR)
+            # That fails if the server has already reset the connection.
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_WR)
             while part := connection.recv(65536):
                 answer += part
         return answer
