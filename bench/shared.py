@@ -54,7 +54,7 @@ LOOKUPS = {
 }
 # The target is for planning, and this one also reads a file of each partition.
 UNTIMED = JOIN.format("id", "one")
-# No bucket or partition is ruled out, but each file is. It has no target, and shows what listing costs.
+# No bucket or partition is ruled out, but nearly every file is. It has no target, and shows what listing costs.
 LISTING = {
     "A range, for which every file is listed": "SELECT count(*) FROM history WHERE id > 6 AND id < 8"
 }
@@ -182,13 +182,16 @@ class Bench:
 
     def load(self) -> None:
         os.environ["TAMIS_CLUSTER_TOKEN"] = secrets.token_hex()
-        seconds = []
-        for count in (1, 2):
+        seconds = dict.fromkeys((1, 2), float("inf"))
+        for turn, count in enumerate([*seconds, *seconds]):
+            # Or the kernel would write an earlier part's files on these cores.
+            os.sync()
             with ExitStack() as stack:
                 workers = ",".join(start_worker(self.binary, stack) for _ in range(count))
-                seconds.append(self.history(f"loaded{count}", "--workers", workers)[1])
-            self.discard(f"loaded{count}")
-        one, two = seconds
+                _, taken = self.history(f"loaded{turn}", "--workers", workers)
+            seconds[count] = min(seconds[count], taken)
+            self.discard(f"loaded{turn}")
+        one, two = seconds.values()
         said = f"a load: {one:.1f} s on one worker and {two:.1f} s on two"
         self.verdicts[f"{said}, {one / two:.2f} times as fast (at least 1.6)"] = one / two >= 1.6
 
