@@ -254,8 +254,10 @@ fn a_grant_on_a_table_reads_its_past_only_while_it_exists() {
 #[test]
 fn bringing_back_a_view_neither_borrows_rights_nor_lends_them() {
     let (mut house, mut ana) = team();
-    house.run("CREATE VIEW other.v AS SELECT card FROM pay; DROP VIEW other.v;
-        GRANT ALL ON DATABASE other TO ana; GRANT SELECT ON ids TO ana");
+    house.run(
+        "CREATE VIEW other.v AS SELECT card FROM pay; DROP VIEW other.v;
+        GRANT ALL ON DATABASE other TO ana; GRANT SELECT ON ids TO ana",
+    );
     ana.run("CREATE TEMPORARY TABLE default.pay (card STRING)");
     assert!(is_refused(&mut ana, "UNDROP VIEW other.v"));
     house.run("GRANT SELECT ON pay TO ana");
